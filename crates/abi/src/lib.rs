@@ -1,0 +1,1 @@
+//! rdma-core's C ABI over the softverbs adapter.

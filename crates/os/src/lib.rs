@@ -1,0 +1,1 @@
+//! What softverbs needs from Linux.

@@ -1,0 +1,1 @@
+//! The InfiniBand transport's rules, with no I/O.

@@ -1,0 +1,1 @@
+//! The structures that softverbs processes share.
