@@ -1,1 +1,44 @@
-//! The InfiniBand transport's rules, with no I/O.
+//! The InfiniBand transport's rules, with no I/O, no clock and no `unsafe`.
+//!
+//! Enumerations and flags carry the numbers that libibverbs gives them.
+
+#![forbid(unsafe_code)]
+
+/// Declares an enumeration whose numbers are part of an interface, with the way back from them.
+#[macro_export]
+macro_rules! numbered {
+    ($(#[$meta:meta])* $vis:vis enum $name:ident {
+        $($(#[$variant_meta:meta])* $variant:ident = $number:literal,)+
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[repr(u8)]
+        $vis enum $name {
+            $($(#[$variant_meta])* $variant = $number,)+
+        }
+
+        impl $name {
+            /// The value with this number, if there is one.
+            #[inline]
+            pub const fn from_raw(number: u32) -> Option<Self> {
+                match number {
+                    $($number => Some(Self::$variant),)+
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+pub mod adapter;
+pub mod address;
+pub mod event;
+pub mod grh;
+pub mod ids;
+pub mod limits;
+pub mod qp;
+pub mod region;
+pub mod responder;
+pub mod retry;
+pub mod transition;
+pub mod work;

@@ -1,0 +1,192 @@
+//! The adapters of a one-switch fabric: their addresses, and which one an address leads to.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use crate::address::{AddressVector, LinkLayer};
+use crate::ids::{Gid, Lid};
+use crate::limits::{GID_TABLE_LEN, MAX_ADAPTERS, PORT};
+
+/// A locally administered EUI-64, so that no vendor's adapter has the same.
+const FIRST_GUID: u64 = 0x0273_76ff_fe00_0001;
+/// Adapters' own IP addresses lie in the loopback range, which every host has.
+const FIRST_IP: Ipv4Addr = Ipv4Addr::new(127, 86, 0, 1);
+
+numbered! {
+    pub enum GidType {
+        InfiniBand = 0,
+        RoceV2 = 2,
+    }
+}
+
+/// One adapter, as every process on the fabric knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Adapter {
+    pub index: u8,
+    pub link: LinkLayer,
+}
+
+/// Which adapters take a packet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Route {
+    /// No port has the address: the switch drops the packet.
+    #[default]
+    Nowhere,
+    /// All adapters share the address, so the QP number alone decides.
+    AnyAdapter,
+    Adapter(u8),
+}
+
+/// Why an adapter cannot send by an address vector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AddressError {
+    #[error("port {0} does not exist; the adapter has port 1 only")]
+    NoSuchPort(u8),
+    #[error("an address on Ethernet needs a global route: set is_global and the GID")]
+    GrhRequired,
+    #[error("GID index {0} is not in use")]
+    NoSuchGid(u8),
+}
+
+impl Adapter {
+    pub fn name(self) -> String {
+        format!("soft{}", self.index)
+    }
+
+    /// The GUID of the node, and of its port.
+    pub const fn guid(self) -> u64 {
+        FIRST_GUID + self.index as u64
+    }
+
+    /// Zero on Ethernet, which has none.
+    pub const fn lid(self) -> Lid {
+        match self.link {
+            LinkLayer::InfiniBand => Lid(self.index as u16 + 1),
+            LinkLayer::Ethernet => Lid(0),
+        }
+    }
+
+    /// The IP address that names this adapter alone.
+    pub const fn ip(self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(FIRST_IP.to_bits() + self.index as u32)
+    }
+
+    /// An entry of the port's GID table; `None` if it is empty.
+    pub fn gid(self, index: u32) -> Option<Gid> {
+        match (self.link, index) {
+            (LinkLayer::InfiniBand, 0) | (LinkLayer::Ethernet, 1) => {
+                Some(Gid::link_local(self.guid()))
+            }
+            (LinkLayer::Ethernet, 0) => Some(IpAddr::V4(Ipv4Addr::LOCALHOST).into()),
+            (LinkLayer::Ethernet, 2) => Some(IpAddr::V6(Ipv6Addr::LOCALHOST).into()),
+            // Where scripts written for hardware expect the RoCEv2 IPv4 address.
+            (LinkLayer::Ethernet, 3) => Some(IpAddr::V4(self.ip()).into()),
+            _ => None,
+        }
+    }
+
+    pub fn gid_index(self, gid: Gid) -> Option<u32> {
+        (0..GID_TABLE_LEN).find(|&index| self.gid(index) == Some(gid))
+    }
+
+    pub const fn gid_type(self) -> GidType {
+        match self.link {
+            LinkLayer::InfiniBand => GidType::InfiniBand,
+            LinkLayer::Ethernet => GidType::RoceV2,
+        }
+    }
+
+    /// Checks that this adapter can send by `address`, and finds where that leads.
+    pub fn route(self, address: &AddressVector) -> Result<Route, AddressError> {
+        if address.port_num != PORT {
+            return Err(AddressError::NoSuchPort(address.port_num));
+        }
+        let by_gid = match address.grh {
+            Some(grh) if self.gid(grh.sgid_index.into()).is_none() => {
+                return Err(AddressError::NoSuchGid(grh.sgid_index));
+            }
+            Some(grh) => Some(self.route_to_gid(grh.dgid)),
+            None => None,
+        };
+        let by_lid = Route::to_nth(u64::from(address.dlid.0).wrapping_sub(1));
+        Ok(match (self.link, by_gid) {
+            (LinkLayer::Ethernet, None) => return Err(AddressError::GrhRequired),
+            (LinkLayer::InfiniBand, None) => by_lid,
+            // The switch forwards by LID, and the port there drops what bears another's GID.
+            (LinkLayer::InfiniBand, Some(route)) if address.dlid != Lid(0) && route != by_lid => {
+                Route::Nowhere
+            }
+            (_, Some(route)) => route,
+        })
+    }
+
+    fn route_to_gid(self, gid: Gid) -> Route {
+        match (self.link, gid.ip()) {
+            (LinkLayer::Ethernet, IpAddr::V4(Ipv4Addr::LOCALHOST))
+            | (LinkLayer::Ethernet, IpAddr::V6(Ipv6Addr::LOCALHOST)) => Route::AnyAdapter,
+            (LinkLayer::Ethernet, IpAddr::V4(ip)) => {
+                Route::to_nth(ip.to_bits().wrapping_sub(FIRST_IP.to_bits()).into())
+            }
+            _ => {
+                let first = u128::from_be_bytes(Gid::link_local(FIRST_GUID).0);
+                let distance = u128::from_be_bytes(gid.0).wrapping_sub(first);
+                u64::try_from(distance).map_or(Route::Nowhere, Route::to_nth)
+            }
+        }
+    }
+}
+
+impl Route {
+    fn to_nth(index: u64) -> Self {
+        match u8::try_from(index) {
+            Ok(index) if index < MAX_ADAPTERS => Self::Adapter(index),
+            _ => Self::Nowhere,
+        }
+    }
+
+    pub fn reaches(self, adapter: u8) -> bool {
+        self == Self::AnyAdapter || self == Self::Adapter(adapter)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::address::GlobalRoute;
+
+    const IB: Adapter = Adapter { index: 0, link: LinkLayer::InfiniBand };
+    const ROCE: Adapter = Adapter { index: 0, link: LinkLayer::Ethernet };
+
+    fn to(dlid: u16, dgid: Option<Gid>) -> AddressVector {
+        let grh = dgid.map(|dgid| GlobalRoute { dgid, ..Default::default() });
+        AddressVector { grh, dlid: Lid(dlid), port_num: PORT, ..Default::default() }
+    }
+
+    #[test]
+    fn infiniband_routes_by_lid_or_gid() {
+        let third = Adapter { index: 2, ..IB };
+        assert_eq!(IB.route(&to(third.lid().0, None)), Ok(Route::Adapter(2)));
+        assert_eq!(IB.route(&to(0, third.gid(0))), Ok(Route::Adapter(2)));
+        assert_eq!(IB.route(&to(third.lid().0, third.gid(0))), Ok(Route::Adapter(2)));
+        assert_eq!(IB.route(&to(1, third.gid(0))), Ok(Route::Nowhere));
+        assert_eq!(IB.route(&to(0, None)), Ok(Route::Nowhere));
+        assert_eq!(IB.route(&to(999, None)), Ok(Route::Nowhere));
+    }
+
+    #[test]
+    fn ethernet_routes_by_gid_and_ignores_the_lid() {
+        let third = Adapter { index: 2, ..ROCE };
+        let routes = [0, 1, 2, 3].map(|index| ROCE.route(&to(49152, third.gid(index))).unwrap());
+        let (any, own) = (Route::AnyAdapter, Route::Adapter(2));
+        assert_eq!(routes, [any, own, any, own]);
+        assert_eq!(ROCE.route(&to(1, None)), Err(AddressError::GrhRequired));
+    }
+
+    #[test]
+    fn the_port_and_the_source_gid_must_exist() {
+        let no_port = AddressVector { port_num: 0, ..to(1, None) };
+        assert_eq!(IB.route(&no_port), Err(AddressError::NoSuchPort(0)));
+        let grh = Some(GlobalRoute { sgid_index: 1, ..Default::default() });
+        let no_gid = AddressVector { grh, ..to(1, None) };
+        assert_eq!(IB.route(&no_gid), Err(AddressError::NoSuchGid(1)));
+    }
+}

@@ -1,0 +1,14 @@
+//! Asynchronous events (IBA 11.6.3).
+
+numbered! {
+    pub enum EventKind {
+        CqError = 0,
+        QpFatal = 1,
+        QpRequestError = 2,
+        QpAccessError = 3,
+        CommunicationEstablished = 4,
+        SendQueueDrained = 5,
+        SrqLimitReached = 15,
+        LastWqeReached = 16,
+    }
+}

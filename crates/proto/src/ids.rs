@@ -1,0 +1,104 @@
+//! The numbers that name things on a fabric.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+
+const LOW_24_BITS: u32 = 0xff_ffff;
+
+/// A queue pair number: 24 bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Qpn(u32);
+
+impl Qpn {
+    /// Keeps the low 24 bits, as an adapter does.
+    pub const fn new(raw: u32) -> Self {
+        Self(raw & LOW_24_BITS)
+    }
+
+    pub const fn get(self) -> u32 {
+        self.0
+    }
+}
+
+impl fmt::Display for Qpn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#08x}", self.0)
+    }
+}
+
+/// A packet sequence number: 24 bits that wrap around.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Psn(u32);
+
+impl Psn {
+    /// Keeps the low 24 bits, as an adapter does.
+    pub const fn new(raw: u32) -> Self {
+        Self(raw & LOW_24_BITS)
+    }
+
+    pub const fn get(self) -> u32 {
+        self.0
+    }
+
+    #[must_use]
+    pub const fn after(self, packets: u32) -> Self {
+        Self::new(self.0.wrapping_add(packets))
+    }
+}
+
+/// A port's local identifier.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Lid(pub u16);
+
+/// A global identifier, in network byte order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Gid(pub [u8; 16]);
+
+impl Gid {
+    /// A port's default GID: the link-local prefix, then its GUID.
+    pub const fn link_local(guid: u64) -> Self {
+        Self((0xfe80 << 112 | guid as u128).to_be_bytes())
+    }
+
+    /// The IP address that this GID stands for on RoCE.
+    pub fn ip(self) -> IpAddr {
+        Ipv6Addr::from(self.0).to_canonical()
+    }
+}
+
+impl From<IpAddr> for Gid {
+    fn from(address: IpAddr) -> Self {
+        match address {
+            IpAddr::V4(v4) => Self(v4.to_ipv6_mapped().octets()),
+            IpAddr::V6(v6) => Self(v6.octets()),
+        }
+    }
+}
+
+/// An L_Key or R_Key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct Key(pub u32);
+
+/// A protection domain, unique in its process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PdId(pub u32);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sequence_numbers_wrap_at_24_bits() {
+        assert_eq!(Psn::new(0xff_fffe).after(3), Psn::new(1));
+        assert_eq!(Psn::new(u32::MAX).after(u32::MAX).get(), 0xff_fffe);
+    }
+
+    #[test]
+    fn a_gid_holds_either_kind_of_ip_address() {
+        for text in ["127.0.0.1", "::1", "fd77::2"] {
+            let address: IpAddr = text.parse().unwrap();
+            assert_eq!(Gid::from(address).ip(), address);
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! A queue pair's attributes.
+
+use crate::address::{AddressVector, Mtu};
+use crate::ids::{Psn, Qpn};
+use crate::limits::{MAX_INLINE, MAX_SGE, MAX_WR, MIN_INLINE};
+use crate::region::Access;
+
+numbered! {
+    pub enum Transport {
+        Rc = 2,
+        Uc = 3,
+        Ud = 4,
+    }
+}
+
+numbered! {
+    #[derive(Default)]
+    pub enum QpState {
+        #[default]
+        Reset = 0,
+        Init = 1,
+        Rtr = 2,
+        Rts = 3,
+        Sqd = 4,
+        Sqe = 5,
+        Error = 6,
+    }
+}
+
+numbered! {
+    #[derive(Default)]
+    pub enum MigrationState {
+        #[default]
+        Migrated = 0,
+        Rearm = 1,
+        Armed = 2,
+    }
+}
+
+bitflags::bitflags! {
+    /// Which attributes a modification sets. The names are libibverbs', less `IBV_QP_`.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct AttrMask: u32 {
+        const STATE = 1;
+        const CUR_STATE = 1 << 1;
+        const EN_SQD_ASYNC_NOTIFY = 1 << 2;
+        const ACCESS_FLAGS = 1 << 3;
+        const PKEY_INDEX = 1 << 4;
+        const PORT = 1 << 5;
+        const QKEY = 1 << 6;
+        const AV = 1 << 7;
+        const PATH_MTU = 1 << 8;
+        const TIMEOUT = 1 << 9;
+        const RETRY_CNT = 1 << 10;
+        const RNR_RETRY = 1 << 11;
+        const RQ_PSN = 1 << 12;
+        const MAX_QP_RD_ATOMIC = 1 << 13;
+        const ALT_PATH = 1 << 14;
+        const MIN_RNR_TIMER = 1 << 15;
+        const SQ_PSN = 1 << 16;
+        const MAX_DEST_RD_ATOMIC = 1 << 17;
+        const PATH_MIG_STATE = 1 << 18;
+        const CAP = 1 << 19;
+        const DEST_QPN = 1 << 20;
+        const RATE_LIMIT = 1 << 25;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct AlternatePath {
+    pub address: AddressVector,
+    pub pkey_index: u16,
+    pub port_num: u8,
+    pub timeout: u8,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct QpAttr {
+    pub state: QpState,
+    pub cur_state: QpState,
+    pub path_mtu: Mtu,
+    pub path_mig_state: MigrationState,
+    pub qkey: u32,
+    pub rq_psn: Psn,
+    pub sq_psn: Psn,
+    pub dest_qpn: Qpn,
+    pub access: Access,
+    pub address: AddressVector,
+    pub alternate: AlternatePath,
+    pub pkey_index: u16,
+    pub en_sqd_async_notify: bool,
+    /// Reported only.
+    pub sq_draining: bool,
+    pub max_rd_atomic: u8,
+    pub max_dest_rd_atomic: u8,
+    pub min_rnr_timer: u8,
+    pub port_num: u8,
+    pub timeout: u8,
+    pub retry_cnt: u8,
+    pub rnr_retry: u8,
+}
+
+/// The sizes of a QP's queues, laid out as `struct ibv_qp_cap`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct QpCap {
+    pub max_send_wr: u32,
+    pub max_recv_wr: u32,
+    pub max_send_sge: u32,
+    pub max_recv_sge: u32,
+    pub max_inline_data: u32,
+}
+
+/// A size that is more than the adapter offers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{what} is {asked}, above the limit of {limit}")]
+pub struct OverLimit {
+    pub what: &'static str,
+    pub asked: u64,
+    pub limit: u32,
+}
+
+/// Passes `asked` on if it is within `limit`.
+#[inline]
+pub fn within(what: &'static str, asked: u64, limit: u32) -> Result<u32, OverLimit> {
+    u32::try_from(asked).ok().filter(|&n| n <= limit).ok_or(OverLimit { what, asked, limit })
+}
+
+impl QpCap {
+    /// What the adapter grants for this request. A QP on an SRQ has no receive queue of its own.
+    pub fn grant(self, has_srq: bool) -> Result<Self, OverLimit> {
+        let sges = |what, asked: u32| within(what, asked.max(1).into(), MAX_SGE);
+        let (max_recv_wr, max_recv_sge) = if has_srq {
+            (0, 0)
+        } else {
+            let depth = within("max_recv_wr", self.max_recv_wr.into(), MAX_WR)?;
+            (depth, sges("max_recv_sge", self.max_recv_sge)?)
+        };
+        let inline = self.max_inline_data.max(MIN_INLINE);
+        Ok(Self {
+            max_send_wr: within("max_send_wr", self.max_send_wr.into(), MAX_WR)?,
+            max_recv_wr,
+            max_send_sge: sges("max_send_sge", self.max_send_sge)?,
+            max_recv_sge,
+            max_inline_data: within("max_inline_data", inline.into(), MAX_INLINE)?,
+        })
+    }
+}

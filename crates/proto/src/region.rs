@@ -1,0 +1,99 @@
+//! Memory regions and the check that guards every access to one (IBA 10.6).
+
+use crate::ids::PdId;
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Access: u32 {
+        const LOCAL_WRITE = 1;
+        const REMOTE_WRITE = 1 << 1;
+        const REMOTE_READ = 1 << 2;
+        const REMOTE_ATOMIC = 1 << 3;
+        const MW_BIND = 1 << 4;
+        const ZERO_BASED = 1 << 5;
+        const ON_DEMAND = 1 << 6;
+        const HUGETLB = 1 << 7;
+        const FLUSH_GLOBAL = 1 << 8;
+        const FLUSH_PERSISTENT = 1 << 9;
+        /// Hints that an adapter may ignore, relaxed ordering among them.
+        const OPTIONAL = 0x3ff << 20;
+    }
+}
+
+/// A registered range of a process's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Region {
+    pub pd: PdId,
+    pub access: Access,
+    /// The address by which work requests name the first byte.
+    pub iova: u64,
+    /// Where that byte is in the process.
+    pub address: u64,
+    pub len: u64,
+}
+
+/// Why a range cannot be registered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RegisterError {
+    #[error("access flags {0:#x} are unknown")]
+    UnknownAccess(u32),
+    #[error("remote write and remote atomic access need IBV_ACCESS_LOCAL_WRITE too")]
+    NeedsLocalWrite,
+    #[error("the range wraps around the end of the address space")]
+    Wraps,
+    #[error("the range is empty")]
+    Empty,
+}
+
+numbered! {
+    /// Why a key does not grant an access.
+    pub enum KeyFault {
+        Unknown = 0,
+        OtherPd = 1,
+        MissingRight = 2,
+        OutOfRange = 3,
+        /// The key is good, but the process no longer has the memory.
+        Unmapped = 4,
+    }
+}
+
+impl Region {
+    pub fn new(
+        pd: PdId,
+        address: u64,
+        len: u64,
+        iova: u64,
+        access: Access,
+    ) -> Result<Self, RegisterError> {
+        let unknown = access.bits() & !Access::all().bits();
+        if unknown != 0 {
+            return Err(RegisterError::UnknownAccess(unknown));
+        }
+        if access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC)
+            && !access.contains(Access::LOCAL_WRITE)
+        {
+            return Err(RegisterError::NeedsLocalWrite);
+        }
+        let iova = if access.contains(Access::ZERO_BASED) { 0 } else { iova };
+        let last = len.checked_sub(1).ok_or(RegisterError::Empty)?;
+        if address.checked_add(len).is_none() || iova.checked_add(last).is_none() {
+            return Err(RegisterError::Wraps);
+        }
+        Ok(Self { pd, access, iova, address, len })
+    }
+
+    /// Where the `len` bytes at `va` are in the process, if a QP of `pd` may have `access` to them.
+    #[inline]
+    pub fn translate(&self, pd: PdId, access: Access, va: u64, len: u32) -> Result<u64, KeyFault> {
+        if pd != self.pd {
+            return Err(KeyFault::OtherPd);
+        }
+        if !self.access.contains(access) {
+            return Err(KeyFault::MissingRight);
+        }
+        match (va.checked_sub(self.iova), self.len.checked_sub(len.into())) {
+            (Some(offset), Some(room)) if offset <= room => Ok(self.address.wrapping_add(offset)),
+            _ => Err(KeyFault::OutOfRange),
+        }
+    }
+}

@@ -1,0 +1,304 @@
+//! The checks on an incoming request, in order, and what follows from each refusal (IBA 9.9.3).
+
+use crate::adapter::Route;
+use crate::address::Mtu;
+use crate::event::EventKind;
+use crate::grh::GRH_LEN;
+use crate::ids::{Key, Lid, PdId, Psn, Qpn};
+use crate::qp::{QpState, Transport};
+use crate::region::{Access, KeyFault, Region};
+use crate::retry::Setback;
+use crate::work::{ATOMIC_LEN, Completion, CompletionFlags, CompletionOpcode, Opcode, Status};
+
+/// A run of consecutive packets of one message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub transport: Transport,
+    pub opcode: Opcode,
+    pub solicited: bool,
+    /// The message is a datagram whose first 40 bytes are its network header.
+    pub has_grh: bool,
+    pub mtu: Mtu,
+    pub sl: u8,
+    pub slid: Lid,
+    pub route: Route,
+    pub src_qpn: Qpn,
+    pub dest_qpn: Qpn,
+    pub psn: Psn,
+    /// Where this run starts in the message, and its length.
+    pub offset: u32,
+    pub len: u32,
+    /// The length of the message.
+    pub total: u32,
+    /// The R_Key, or a datagram's Q_Key.
+    pub key: u32,
+    /// The remote address of the message's first byte.
+    pub va: u64,
+    pub imm: u32,
+}
+
+impl Request {
+    pub fn is_last(&self) -> bool {
+        self.total.checked_sub(self.offset) == Some(self.len)
+    }
+
+    pub fn next_psn(&self) -> Psn {
+        self.psn.after(self.mtu.packets(self.len))
+    }
+
+    /// Bytes of the receive buffer that stay unused before the message.
+    pub fn headroom(&self) -> u32 {
+        if self.transport == Transport::Ud && !self.has_grh { GRH_LEN as u32 } else { 0 }
+    }
+
+    /// The completion of the receive that this message consumes, less its `wr_id`.
+    #[inline]
+    pub fn completion(&self, status: Status) -> Completion {
+        let mut flags = CompletionFlags::empty();
+        flags.set(CompletionFlags::GRH, self.has_grh);
+        flags.set(CompletionFlags::WITH_IMM, self.opcode.has_immediate());
+        Completion {
+            wr_id: 0,
+            status,
+            opcode: match self.opcode {
+                Opcode::WriteWithImm => CompletionOpcode::ReceiveWriteWithImm,
+                _ => CompletionOpcode::Receive,
+            },
+            flags,
+            sl: self.sl,
+            byte_len: self.total.wrapping_add(self.headroom()),
+            imm: self.imm,
+            qpn: self.dest_qpn,
+            src_qpn: self.src_qpn,
+            slid: self.slid,
+        }
+    }
+}
+
+/// What the responder knows of the QP that a request names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Responder {
+    pub transport: Transport,
+    pub state: QpState,
+    pub adapter: u8,
+    pub pd: PdId,
+    /// Empty of read and atomic rights if the QP has no resources for them.
+    pub access: Access,
+    pub mtu: Mtu,
+    pub qkey: u32,
+    pub peer: Qpn,
+    pub expected_psn: Psn,
+}
+
+/// What the checks look up in the responder's process.
+pub trait Resources {
+    fn region(&self, key: Key) -> Option<Region>;
+    /// The room in the receive that the message fills, taken from the queue if it has none yet.
+    fn receive(&mut self) -> Option<u64>;
+}
+
+/// Where an admitted request's bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// At this address of the process.
+    Memory(u64),
+    /// At this offset of the receive's buffers.
+    Receive(u32),
+    /// It has none.
+    Empty,
+}
+
+/// Why a request is not carried out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    NoSuchQp,
+    NotReady,
+    InError,
+    WrongTransport,
+    WrongSource,
+    WrongQkey,
+    OutOfSequence,
+    WrongLength,
+    WrongMtu,
+    /// The QP's access flags do not allow the operation.
+    Forbidden,
+    Misaligned,
+    RemoteKey(KeyFault),
+    NoReceive,
+    ReceiveTooSmall,
+    ReceiveKey(KeyFault),
+}
+
+/// Runs every check on `request`, the cheapest and most general first.
+#[inline]
+pub fn admit(
+    request: &Request,
+    qp: &Responder,
+    resources: &mut impl Resources,
+) -> Result<Place, Refusal> {
+    check_qp(request, qp)?;
+    check_sequence(request, qp)?;
+    check_length(request, qp)?;
+    check_operation(request, qp)?;
+    if request.opcode.is_send() {
+        return check_receive(request, resources);
+    }
+    let place = check_remote_key(request, qp, resources)?;
+    if request.opcode.consumes_receive() && request.is_last() {
+        resources.receive().ok_or(Refusal::NoReceive)?;
+    }
+    Ok(place)
+}
+
+fn ensure(holds: bool, otherwise: Refusal) -> Result<(), Refusal> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+fn check_qp(request: &Request, qp: &Responder) -> Result<(), Refusal> {
+    ensure(request.route.reaches(qp.adapter), Refusal::NoSuchQp)?;
+    ensure(!matches!(qp.state, QpState::Reset | QpState::Init), Refusal::NotReady)?;
+    ensure(qp.state != QpState::Error, Refusal::InError)?;
+    ensure(request.transport == qp.transport, Refusal::WrongTransport)?;
+    match qp.transport {
+        // The acknowledgement would go to another QP, so the requester would hear nothing.
+        Transport::Rc => ensure(request.src_qpn == qp.peer, Refusal::WrongSource),
+        Transport::Uc => Ok(()),
+        Transport::Ud => ensure(request.key == qp.qkey, Refusal::WrongQkey),
+    }
+}
+
+fn check_sequence(request: &Request, qp: &Responder) -> Result<(), Refusal> {
+    // An unreliable responder takes up the sequence at the start of any message (9.8.2.2).
+    let restarts = qp.transport != Transport::Rc && request.offset == 0;
+    ensure(restarts || request.psn == qp.expected_psn, Refusal::OutOfSequence)
+}
+
+fn check_length(request: &Request, qp: &Responder) -> Result<(), Refusal> {
+    let end = request.offset.checked_add(request.len);
+    ensure(end.is_some_and(|end| end <= request.total), Refusal::WrongLength)?;
+    let whole_operand = request.len == ATOMIC_LEN && request.total == ATOMIC_LEN;
+    ensure(whole_operand || !request.opcode.is_atomic(), Refusal::WrongLength)?;
+    // Ends that disagree on the MTU get by until a message needs a second packet.
+    let agreed = request.mtu == qp.mtu || request.total <= request.mtu.min(qp.mtu).bytes();
+    ensure(agreed || qp.transport == Transport::Ud, Refusal::WrongMtu)
+}
+
+fn check_operation(request: &Request, qp: &Responder) -> Result<(), Refusal> {
+    let opcode = request.opcode;
+    let allowed = opcode.runs_on(qp.transport) && qp.access.contains(opcode.remote_access());
+    ensure(allowed, Refusal::Forbidden)?;
+    ensure(!opcode.is_atomic() || is_aligned(request.va), Refusal::Misaligned)
+}
+
+fn check_receive(request: &Request, resources: &mut impl Resources) -> Result<Place, Refusal> {
+    let room = resources.receive().ok_or(Refusal::NoReceive)?;
+    let needed = request.total.checked_add(request.headroom());
+    ensure(needed.is_some_and(|needed| u64::from(needed) <= room), Refusal::ReceiveTooSmall)?;
+    Ok(Place::Receive(request.headroom() + request.offset))
+}
+
+/// Checks the whole message each time, so that one that overruns its region writes nothing.
+fn check_remote_key(
+    request: &Request,
+    qp: &Responder,
+    resources: &impl Resources,
+) -> Result<Place, Refusal> {
+    if request.total == 0 {
+        return Ok(Place::Empty); // C9-88: neither the key nor the address is looked at.
+    }
+    let access = request.opcode.remote_access();
+    let start = (resources.region(Key(request.key)).ok_or(KeyFault::Unknown))
+        .and_then(|region| region.translate(qp.pd, access, request.va, request.total))
+        .map_err(Refusal::RemoteKey)?;
+    // An iova can put an aligned address on misaligned memory.
+    ensure(!request.opcode.is_atomic() || is_aligned(start), Refusal::Misaligned)?;
+    Ok(Place::Memory(start.wrapping_add(request.offset.into())))
+}
+
+fn is_aligned(address: u64) -> bool {
+    address.is_multiple_of(ATOMIC_LEN.into())
+}
+
+/// What a reliable requester learns from a refusal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Retry(Setback),
+    Nak(Status),
+}
+
+/// What a refusal does to the responder's QP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Damage {
+    None,
+    /// The receive completes with this status, and the QP enters the error state.
+    Receive(Status),
+    /// The QP enters the error state. No request is to blame, so this event tells its owner.
+    Qp(EventKind),
+}
+
+impl Refusal {
+    /// `rnr_timer` is the responder's.
+    pub fn answer(self, rnr_timer: u8) -> Answer {
+        use Refusal::*;
+        match self {
+            NoSuchQp | InError => Answer::Retry(Setback::Gone),
+            NotReady | WrongTransport | WrongSource | WrongQkey | OutOfSequence => {
+                Answer::Retry(Setback::Silence)
+            }
+            NoReceive => Answer::Retry(Setback::NotReady { timer: rnr_timer }),
+            WrongLength | WrongMtu | Forbidden | Misaligned | ReceiveTooSmall => {
+                Answer::Nak(Status::RemoteInvalidRequest)
+            }
+            RemoteKey(_) => Answer::Nak(Status::RemoteAccessError),
+            ReceiveKey(_) => Answer::Nak(Status::RemoteOperationError),
+        }
+    }
+
+    pub fn damage(self, transport: Transport) -> Damage {
+        match (self, self.answer(0)) {
+            (Self::ReceiveTooSmall, _) => Damage::Receive(Status::LocalLengthError),
+            (Self::ReceiveKey(_), _) => Damage::Receive(Status::LocalProtectionError),
+            // Unreliable services drop the message and carry on.
+            _ if transport != Transport::Rc => Damage::None,
+            (_, Answer::Retry(_)) => Damage::None,
+            (Self::RemoteKey(_), _) => Damage::Qp(EventKind::QpAccessError),
+            (_, Answer::Nak(_)) => Damage::Qp(EventKind::QpRequestError),
+        }
+    }
+
+    /// A number that is never zero, for shared memory.
+    pub fn code(self) -> u8 {
+        match self {
+            Self::RemoteKey(fault) => 0x20 | fault as u8,
+            Self::ReceiveKey(fault) => 0x40 | fault as u8,
+            plain => {
+                Self::PLAIN.iter().position(|&known| known == plain).map_or(1, |at| at as u8 + 1)
+            }
+        }
+    }
+
+    pub fn from_code(code: u8) -> Option<Self> {
+        let fault = KeyFault::from_raw((code & 0x1f).into());
+        match code & !0x1f {
+            0x20 => fault.map(Self::RemoteKey),
+            0x40 => fault.map(Self::ReceiveKey),
+            _ => Self::PLAIN.get(usize::from(code.checked_sub(1)?)).copied(),
+        }
+    }
+
+    const PLAIN: [Self; 13] = [
+        Self::NoSuchQp,
+        Self::NotReady,
+        Self::InError,
+        Self::WrongTransport,
+        Self::WrongSource,
+        Self::WrongQkey,
+        Self::OutOfSequence,
+        Self::WrongLength,
+        Self::WrongMtu,
+        Self::Forbidden,
+        Self::Misaligned,
+        Self::NoReceive,
+        Self::ReceiveTooSmall,
+    ];
+}

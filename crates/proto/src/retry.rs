@@ -1,0 +1,132 @@
+//! When a reliable requester tries again, and when it gives up (IBA 9.7.5.2.8 and 9.7.6.1).
+
+use std::time::Duration;
+
+use crate::qp::QpAttr;
+use crate::work::Status;
+
+/// Adapters have a floor too. Without one, a late scheduler would look like a dead peer.
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(4);
+/// Waiting longer for a peer that is known to be gone would only look like a hang.
+const LONGEST_TIMEOUT_WHEN_GONE: Duration = Duration::from_millis(250);
+const ENDLESS_RNR_RETRY: u8 = 7;
+
+/// Why a request was not carried out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setback {
+    /// An RNR NAK, with the responder's timer code.
+    NotReady { timer: u8 },
+    /// No answer, from a responder that may yet give one.
+    Silence,
+    /// No answer, and none will come.
+    Gone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    RetryAfter(Duration),
+    FailAfter(Duration, Status),
+}
+
+/// The tries that the oldest unacknowledged request has used.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Retries {
+    silent: u8,
+    not_ready: u8,
+}
+
+impl Retries {
+    pub fn after(&mut self, setback: Setback, attr: &QpAttr) -> Next {
+        let timeout = match (setback, ack_timeout(attr.timeout)) {
+            (Setback::NotReady { timer }, _) => return self.after_rnr_nak(timer, attr.rnr_retry),
+            (Setback::Silence, None) => return Next::RetryAfter(LONGEST_TIMEOUT_WHEN_GONE),
+            (Setback::Silence, Some(timeout)) => timeout,
+            (Setback::Gone, timeout) => {
+                timeout.unwrap_or(Duration::MAX).min(LONGEST_TIMEOUT_WHEN_GONE)
+            }
+        };
+        if self.silent >= attr.retry_cnt {
+            return Next::FailAfter(timeout, Status::RetryExceeded);
+        }
+        self.silent += 1;
+        Next::RetryAfter(timeout)
+    }
+
+    fn after_rnr_nak(&mut self, timer: u8, rnr_retry: u8) -> Next {
+        let used = self.not_ready;
+        *self = Self { silent: 0, not_ready: used.saturating_add(1) };
+        if rnr_retry == ENDLESS_RNR_RETRY {
+            // Tries are not counted, so their pace cannot be seen. Start fast, since on a busy host
+            // the receiver is usually just late, and slow down so that waiting costs no CPU.
+            Next::RetryAfter(Duration::from_micros(250 << used.min(7)))
+        } else if used >= rnr_retry {
+            Next::FailAfter(Duration::ZERO, Status::RnrRetryExceeded)
+        } else {
+            Next::RetryAfter(rnr_delay(timer))
+        }
+    }
+}
+
+/// How long a QP waits in all for a responder that never answers; `None` is for ever.
+pub fn patience(attr: &QpAttr) -> Option<Duration> {
+    Some(ack_timeout(attr.timeout)? * (u32::from(attr.retry_cnt) + 1))
+}
+
+/// 4.096 µs × 2^code; code 0 is endless.
+fn ack_timeout(code: u8) -> Option<Duration> {
+    (code != 0).then(|| Duration::from_nanos(4096 << code.min(31)).max(SHORTEST_TIMEOUT))
+}
+
+/// IBA table 45: 10 µs, 20 µs, then doubling every second code; code 0 is the longest.
+fn rnr_delay(code: u8) -> Duration {
+    let code = if code == 0 { 32 } else { code.min(31) };
+    Duration::from_micros(match code {
+        1 => 10,
+        even if even % 2 == 0 => 10 << (even / 2),
+        odd => 15 << (odd / 2),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn outcomes(setback: Setback, attr: QpAttr, count: usize) -> Vec<Next> {
+        let mut retries = Retries::default();
+        (0..count).map(|_| retries.after(setback, &attr)).collect()
+    }
+
+    #[test]
+    fn rnr_timer_codes_follow_the_specification() {
+        let micros = [1, 2, 3, 4, 5, 12, 13, 31, 0].map(|code| rnr_delay(code).as_micros());
+        assert_eq!(micros, [10, 20, 30, 40, 60, 640, 960, 491_520, 655_360]);
+    }
+
+    #[test]
+    fn a_retry_count_of_n_gives_n_plus_one_tries() {
+        let attr = QpAttr { timeout: 14, retry_cnt: 2, ..Default::default() };
+        let wait = Duration::from_nanos(67_108_864);
+        let (retry, fail) = (Next::RetryAfter(wait), Next::FailAfter(wait, Status::RetryExceeded));
+        assert_eq!(outcomes(Setback::Silence, attr, 3), [retry, retry, fail]);
+        assert_eq!(patience(&attr), Some(wait * 3));
+    }
+
+    #[test]
+    fn a_peer_that_is_gone_fails_even_an_endless_timeout() {
+        let attr = QpAttr::default();
+        assert!(matches!(outcomes(Setback::Silence, attr, 99)[98], Next::RetryAfter(_)));
+        let fail = Next::FailAfter(LONGEST_TIMEOUT_WHEN_GONE, Status::RetryExceeded);
+        assert_eq!(outcomes(Setback::Gone, attr, 1), [fail]);
+    }
+
+    #[test]
+    fn seven_rnr_retries_never_run_out() {
+        let after = |rnr_retry, count| {
+            let attr = QpAttr { rnr_retry, ..Default::default() };
+            outcomes(Setback::NotReady { timer: 1 }, attr, count).pop().unwrap()
+        };
+        assert_eq!(after(6, 6), Next::RetryAfter(Duration::from_micros(10)));
+        assert_eq!(after(6, 7), Next::FailAfter(Duration::ZERO, Status::RnrRetryExceeded));
+        assert_eq!(after(7, 1000), Next::RetryAfter(Duration::from_millis(32)));
+    }
+}

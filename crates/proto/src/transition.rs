@@ -1,0 +1,182 @@
+//! The queue pair state machine: what each transition needs and allows (IBA 11.2.4.2).
+
+use crate::adapter::{Adapter, AddressError};
+use crate::limits::{MAX_RD_ATOMIC, PKEY_TABLE_LEN, PORT};
+use crate::qp::{AttrMask as M, OverLimit, QpAttr, QpState, Transport, within};
+
+/// Why a modification is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ModifyError {
+    #[error("a QP cannot move from {from:?} to {to:?}")]
+    Illegal { from: QpState, to: QpState },
+    #[error("the move from {from:?} to {to:?} lacks {mask:?}")]
+    Missing { from: QpState, to: QpState, mask: M },
+    #[error("the move from {from:?} to {to:?} does not take {mask:?}")]
+    Unexpected { from: QpState, to: QpState, mask: M },
+    #[error("cur_qp_state is {given:?}, but the QP is in {actual:?}")]
+    WrongCurrentState { given: QpState, actual: QpState },
+    #[error(transparent)]
+    Address(#[from] AddressError),
+    #[error(transparent)]
+    OverLimit(#[from] OverLimit),
+}
+
+/// The attributes that a transition requires, and those it also accepts.
+fn masks(transport: Transport, from: QpState, to: QpState) -> Option<(M, M)> {
+    use QpState::{Error, Init, Reset, Rtr, Rts, Sqd, Sqe};
+    let none = M::empty();
+    // RC takes everything that UC takes, and more.
+    let by_transport = |ud: M, uc: M, rc_too: M| match transport {
+        Transport::Ud => ud,
+        Transport::Uc => uc,
+        Transport::Rc => uc | rc_too,
+    };
+    let admission = by_transport(M::QKEY, M::ACCESS_FLAGS, none);
+    let initial = admission | M::PKEY_INDEX | M::PORT;
+    let migration = M::ALT_PATH | M::PATH_MIG_STATE;
+    let running = M::CUR_STATE | admission | by_transport(none, migration, M::MIN_RNR_TIMER);
+    let responder = M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER;
+    let requester = M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY | M::MAX_QP_RD_ATOMIC;
+    Some(match (from, to) {
+        (Reset, Error) => return None,
+        (_, Reset | Error) => (none, none),
+        (Reset, Init) => (initial, none),
+        (Init, Init) => (none, initial),
+        (Init, Rtr) => (
+            by_transport(none, M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN, responder),
+            admission | M::PKEY_INDEX | by_transport(none, M::ALT_PATH, none),
+        ),
+        (Rtr, Rts) => (M::SQ_PSN | by_transport(none, none, requester), running),
+        (Rts | Sqd, Rts) => (none, running),
+        (Rts, Sqd) => (none, M::EN_SQD_ASYNC_NOTIFY),
+        (Sqd, Sqd) => {
+            let path = by_transport(none, M::AV | migration, M::PORT | requester | responder);
+            (none, admission | M::PKEY_INDEX | path)
+        }
+        (Sqe, Rts) => (none, M::CUR_STATE | admission),
+        _ => return None,
+    })
+}
+
+/// The attributes of a QP that has `old` after the part of `new` that `mask` names is applied.
+pub fn modify(
+    adapter: Adapter,
+    transport: Transport,
+    old: &QpAttr,
+    new: &QpAttr,
+    mask: M,
+) -> Result<QpAttr, ModifyError> {
+    let from = old.state;
+    let to = if mask.contains(M::STATE) { new.state } else { from };
+    if mask.contains(M::CUR_STATE) && new.cur_state != from {
+        return Err(ModifyError::WrongCurrentState { given: new.cur_state, actual: from });
+    }
+    let (required, optional) =
+        masks(transport, from, to).ok_or(ModifyError::Illegal { from, to })?;
+    if !mask.contains(required) {
+        return Err(ModifyError::Missing { from, to, mask: required - mask });
+    }
+    let unexpected = mask - required - optional - M::STATE;
+    if !unexpected.is_empty() {
+        return Err(ModifyError::Unexpected { from, to, mask: unexpected });
+    }
+    if to == QpState::Reset {
+        return Ok(QpAttr::default());
+    }
+
+    let mut next = QpAttr { state: to, cur_state: to, en_sqd_async_notify: false, ..*old };
+    macro_rules! take {
+        ($($flag:ident => $field:ident $(& $width:literal)?,)+) => {$(
+            if mask.contains(M::$flag) {
+                next.$field = new.$field $(& $width)?;
+            }
+        )+};
+    }
+    // Adapters cut the narrow fields to their width, and programs have come to rely on it.
+    take! {
+        EN_SQD_ASYNC_NOTIFY => en_sqd_async_notify,
+        ACCESS_FLAGS => access,
+        PKEY_INDEX => pkey_index,
+        PORT => port_num,
+        QKEY => qkey,
+        AV => address,
+        PATH_MTU => path_mtu,
+        TIMEOUT => timeout,
+        RETRY_CNT => retry_cnt & 7,
+        RNR_RETRY => rnr_retry & 7,
+        RQ_PSN => rq_psn,
+        MAX_QP_RD_ATOMIC => max_rd_atomic,
+        ALT_PATH => alternate,
+        MIN_RNR_TIMER => min_rnr_timer & 31,
+        SQ_PSN => sq_psn,
+        MAX_DEST_RD_ATOMIC => max_dest_rd_atomic,
+        PATH_MIG_STATE => path_mig_state,
+        DEST_QPN => dest_qpn,
+    }
+    check_values(adapter, &next, mask)?;
+    Ok(next)
+}
+
+fn check_values(adapter: Adapter, attr: &QpAttr, mask: M) -> Result<(), ModifyError> {
+    if attr.port_num != PORT {
+        return Err(AddressError::NoSuchPort(attr.port_num).into());
+    }
+    if mask.contains(M::AV) {
+        adapter.route(&attr.address)?;
+    }
+    if mask.contains(M::ALT_PATH) {
+        adapter.route(&attr.alternate.address)?;
+    }
+    let last_pkey = u32::from(PKEY_TABLE_LEN) - 1;
+    within("pkey_index", attr.pkey_index.into(), last_pkey)?;
+    within("alt_pkey_index", attr.alternate.pkey_index.into(), last_pkey)?;
+    within("timeout", attr.timeout.into(), 31)?;
+    within("max_rd_atomic", attr.max_rd_atomic.into(), MAX_RD_ATOMIC.into())?;
+    within("max_dest_rd_atomic", attr.max_dest_rd_atomic.into(), MAX_RD_ATOMIC.into())?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::address::{AddressVector, LinkLayer};
+    use QpState::{Init, Reset, Rtr, Rts};
+
+    const ADAPTER: Adapter = Adapter { index: 0, link: LinkLayer::InfiniBand };
+
+    fn attr(state: QpState) -> QpAttr {
+        let address = AddressVector { port_num: PORT, ..Default::default() };
+        QpAttr { state, port_num: PORT, address, ..Default::default() }
+    }
+
+    #[test]
+    fn a_refusal_names_the_attributes() {
+        let mask = M::STATE | M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN;
+        let to_rtr = |transport| modify(ADAPTER, transport, &attr(Init), &attr(Rtr), mask);
+        let missing = M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER;
+        assert_eq!(to_rtr(Transport::Uc).map(|attr| attr.state), Ok(Rtr));
+        assert_eq!(
+            to_rtr(Transport::Rc),
+            Err(ModifyError::Missing { from: Init, to: Rtr, mask: missing })
+        );
+        assert_eq!(
+            to_rtr(Transport::Ud),
+            Err(ModifyError::Unexpected { from: Init, to: Rtr, mask: mask - M::STATE })
+        );
+    }
+
+    #[test]
+    fn states_cannot_be_skipped() {
+        let skipped = modify(ADAPTER, Transport::Ud, &attr(Init), &attr(Rts), M::STATE | M::SQ_PSN);
+        assert_eq!(skipped, Err(ModifyError::Illegal { from: Init, to: Rts }));
+    }
+
+    #[test]
+    fn only_named_attributes_change_and_reset_clears_all() {
+        let old = QpAttr { qkey: 1, timeout: 14, ..attr(Rts) };
+        let new = QpAttr { qkey: 2, timeout: 99, ..attr(Reset) };
+        let next = modify(ADAPTER, Transport::Ud, &old, &new, M::QKEY).unwrap();
+        assert_eq!((next.state, next.qkey, next.timeout), (Rts, 2, 14));
+        assert_eq!(modify(ADAPTER, Transport::Ud, &old, &new, M::STATE), Ok(QpAttr::default()));
+    }
+}

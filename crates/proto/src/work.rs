@@ -1,0 +1,167 @@
+//! Work requests and their completions.
+
+use crate::ids::{Key, Lid, Qpn};
+use crate::qp::Transport;
+use crate::region::Access;
+
+numbered! {
+    /// What a send request does.
+    pub enum Opcode {
+        Write = 0,
+        WriteWithImm = 1,
+        Send = 2,
+        SendWithImm = 3,
+        Read = 4,
+        CompareSwap = 5,
+        FetchAdd = 6,
+    }
+}
+
+/// The size of an atomic's operand, and its alignment.
+pub const ATOMIC_LEN: u32 = 8;
+
+impl Opcode {
+    /// IBA 10.7.2, table 79.
+    pub const fn runs_on(self, transport: Transport) -> bool {
+        match transport {
+            Transport::Rc => true,
+            Transport::Uc => !self.returns_data(),
+            Transport::Ud => self.is_send(),
+        }
+    }
+
+    pub const fn is_send(self) -> bool {
+        matches!(self, Self::Send | Self::SendWithImm)
+    }
+
+    pub const fn is_atomic(self) -> bool {
+        matches!(self, Self::CompareSwap | Self::FetchAdd)
+    }
+
+    /// Whether data flows from the responder into the request's buffers.
+    pub const fn returns_data(self) -> bool {
+        matches!(self, Self::Read) || self.is_atomic()
+    }
+
+    pub const fn has_immediate(self) -> bool {
+        matches!(self, Self::WriteWithImm | Self::SendWithImm)
+    }
+
+    pub const fn consumes_receive(self) -> bool {
+        self.is_send() || self.has_immediate()
+    }
+
+    /// The right that the responder's QP and region must both grant.
+    pub const fn remote_access(self) -> Access {
+        match self {
+            Self::Send | Self::SendWithImm => Access::empty(),
+            Self::Write | Self::WriteWithImm => Access::REMOTE_WRITE,
+            Self::Read => Access::REMOTE_READ,
+            Self::CompareSwap | Self::FetchAdd => Access::REMOTE_ATOMIC,
+        }
+    }
+
+    /// The right that the request's own buffers need.
+    pub const fn local_access(self) -> Access {
+        if self.returns_data() { Access::LOCAL_WRITE } else { Access::empty() }
+    }
+
+    pub const fn completion(self) -> CompletionOpcode {
+        match self {
+            Self::Send | Self::SendWithImm => CompletionOpcode::Send,
+            Self::Write | Self::WriteWithImm => CompletionOpcode::Write,
+            Self::Read => CompletionOpcode::Read,
+            Self::CompareSwap => CompletionOpcode::CompareSwap,
+            Self::FetchAdd => CompletionOpcode::FetchAdd,
+        }
+    }
+}
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct SendFlags: u8 {
+        const FENCE = 1;
+        const SIGNALED = 1 << 1;
+        const SOLICITED = 1 << 2;
+    }
+
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct CompletionFlags: u8 {
+        const GRH = 1;
+        const WITH_IMM = 1 << 1;
+    }
+}
+
+/// A scatter/gather element, laid out as `struct ibv_sge`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Sge {
+    pub addr: u64,
+    pub length: u32,
+    pub lkey: Key,
+}
+
+/// The parts of `list` that hold the `len` bytes from `offset` of its message, none of them empty.
+#[inline]
+pub fn window(
+    list: impl Iterator<Item = Sge>,
+    mut offset: u32,
+    mut len: u32,
+) -> impl Iterator<Item = Sge> {
+    list.map_while(move |sge| {
+        (len > 0).then(|| {
+            let skipped = offset.min(sge.length);
+            let length = (sge.length - skipped).min(len);
+            offset -= skipped;
+            len -= length;
+            Sge { addr: sge.addr.wrapping_add(skipped.into()), length, lkey: sge.lkey }
+        })
+    })
+    .filter(|part| part.length > 0)
+}
+
+numbered! {
+    #[derive(Default)]
+    pub enum Status {
+        #[default]
+        Success = 0,
+        LocalLengthError = 1,
+        LocalProtectionError = 4,
+        Flushed = 5,
+        RemoteInvalidRequest = 9,
+        RemoteAccessError = 10,
+        RemoteOperationError = 11,
+        RetryExceeded = 12,
+        RnrRetryExceeded = 13,
+    }
+}
+
+numbered! {
+    #[derive(Default)]
+    pub enum CompletionOpcode {
+        #[default]
+        Send = 0,
+        Write = 1,
+        Read = 2,
+        CompareSwap = 3,
+        FetchAdd = 4,
+        Receive = 128,
+        ReceiveWriteWithImm = 129,
+    }
+}
+
+/// A work completion.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Completion {
+    pub wr_id: u64,
+    pub status: Status,
+    pub opcode: CompletionOpcode,
+    pub flags: CompletionFlags,
+    pub sl: u8,
+    pub byte_len: u32,
+    /// As the sender gave it: the adapter does not reorder its bytes.
+    pub imm: u32,
+    pub qpn: Qpn,
+    pub src_qpn: Qpn,
+    pub slid: Lid,
+}
