@@ -1,0 +1,45 @@
+/*
+ * Named cases. `PROGRAM --list` prints them, and `PROGRAM CASE PEER` runs one.
+ *
+ * A case lists the settings that it runs in, and each becomes one cargo test. A setting is a peer
+ * (see peer.h), then any of these, joined by `+`:
+ *
+ *   seccomp       process_vm_readv, process_vm_writev and ptrace are refused
+ *   undumpable    no process is dumpable, which closes /proc/PID/mem
+ *   ethernet      softverbs run --link ethernet
+ *   two_devices   softverbs run --devices 2
+ *   exclusive     no other case runs meanwhile
+ *   shared_fabric not isolated: run twice on the default fabric
+ */
+#pragma once
+
+#include "check.h"
+#include "peer.h"
+
+#define CONFINED(peer) peer "+seccomp " peer "+undumpable " peer "+seccomp+undumpable"
+
+/* One process. */
+#define ALONE "local"
+/* Two processes, for a case that itself decides what B does and when. */
+#define APART "asleep " CONFINED("asleep")
+/* Every way in which an operation can reach its target. */
+#define PAIRED "local asleep polling stopped asleep+seccomp+undumpable"
+/* The same and more, for a case that is about the bytes. */
+#define DATA "local polling spinning stopped stopped+seccomp polling+seccomp+undumpable " APART
+
+struct test_case {
+	const char *file, *name, *settings;
+	void (*run)(void);
+	struct test_case *next;
+};
+
+void add_case(struct test_case *);
+
+#define CASE(name, settings)                                                                      \
+	static void case_##name(void);                                                            \
+	__attribute__((constructor)) static void add_##name(void)                                 \
+	{                                                                                         \
+		static struct test_case entry = {__FILE__, #name, settings, case_##name, NULL};   \
+		add_case(&entry);                                                                 \
+	}                                                                                         \
+	static void case_##name(void)

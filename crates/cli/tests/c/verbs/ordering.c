@@ -1,0 +1,92 @@
+/* The order in which a program that watches its own memory sees writes land. */
+#include <string.h>
+
+#include "work.h"
+
+/* B spins on the last byte, with no verbs call, and must then find all the others in place. */
+static void watch_writes(enum ibv_qp_type type, size_t length, int rounds, bool as_two_requests)
+{
+	_Atomic int *checked = shared(sizeof *checked);
+
+	CONNECT(.type = type, .size = length + 1);
+	for (int round = 0; round < rounds; round++) {
+		uint8_t value = round % 200;
+		size_t head = as_two_requests ? length - 1 : 0;
+
+		if (here(A)) {
+			WAIT_UNTIL(*checked == round);
+			memset(a->buffer, value, length);
+			if (head)
+				POST(a, WRITE, head, .unsignalled = true);
+			PERFORM(a, SUCCESS, WRITE, length - head, .offset = head, .remote_offset = head);
+		} else {
+			WAIT_UNTIL(__atomic_load_n(b->buffer + length - 1, __ATOMIC_ACQUIRE) == value);
+			check_uniform(HERE, b->buffer, length, value);
+			++*checked;
+		}
+	}
+	pair_close();
+}
+
+static void watch_lengths(enum ibv_qp_type type, bool as_two_requests)
+{
+	watch_writes(type, 61, 1000, as_two_requests);
+	watch_writes(type, 4 * KIB, 2000, as_two_requests);
+	watch_writes(type, 65 * KIB, 200, as_two_requests);
+	watch_writes(type, MIB, 20, as_two_requests);
+}
+
+#define WATCHED "asleep+exclusive asleep+seccomp+exclusive asleep+undumpable+exclusive"
+
+CASE(last_byte_lands_last, WATCHED) { watch_lengths(IBV_QPT_RC, false); }
+CASE(last_byte_lands_last_on_uc, "asleep+exclusive") { watch_lengths(IBV_QPT_UC, false); }
+CASE(small_write_does_not_overtake_a_large_one, WATCHED) { watch_lengths(IBV_QPT_RC, true); }
+
+CASE(overlapping_writes_and_reads_keep_their_order, DATA)
+{
+	enum { SIZE = 256 * KIB, BATCH = 16, READ_BACK = BATCH * SIZE };
+	static uint8_t model[SIZE];
+	uint64_t seed = 1;
+
+	pair_open(OPTIONS(.size = READ_BACK + SIZE), OPTIONS(.size = SIZE));
+	pair_connect();
+	AT(A) {
+		memset(model, BLANK, SIZE);
+		fill(a->buffer, READ_BACK, 1);
+		for (int round = 0; round < 30; round++) {
+			for (int i = 0; i < BATCH; i++) {
+				size_t length = 1 + draw_below(&seed, SIZE / 2 >> draw_below(&seed, 16));
+				size_t from = draw_below(&seed, READ_BACK - length), to = draw_below(&seed, 64);
+
+				POST(a, WRITE, length, .offset = from, .remote_offset = to, .unsignalled = true);
+				memcpy(model + to, a->buffer + from, length);
+			}
+			PERFORM(a, SUCCESS, READ, SIZE, .offset = READ_BACK);
+			CHECK_OK(memcmp(a->buffer + READ_BACK, model, SIZE));
+		}
+	}
+}
+
+CASE(long_stream_of_sends_arrives_in_order, APART)
+{
+	enum { SLOTS = 32, SLOT = 16 * KIB, MESSAGES = 4000 };
+	uint64_t seed = 1;
+
+	CONNECT(.size = SLOTS * SLOT);
+	for (int i = 0; here(B) && i < SLOTS; i++)
+		RECEIVE(b, i, i * SLOT, SLOT);
+	for (int i = 0; i < MESSAGES; i++) {
+		size_t length = draw_below(&seed, SLOT >> draw_below(&seed, 10)), offset = i % SLOTS * SLOT;
+
+		if (here(A)) {
+			if (i >= SLOTS)
+				EXPECT(a, i - SLOTS, SUCCESS);
+			fill(a->buffer + offset, length, i);
+			POST(a, SEND, length, .id = i, .offset = offset);
+		} else {
+			CHECK_EQ(EXPECT(b, i, SUCCESS).byte_len, length);
+			CHECK_PATTERN(b->buffer + offset, length, i);
+			RECEIVE(b, i + SLOTS, offset, SLOT);
+		}
+	}
+}
