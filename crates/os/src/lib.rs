@@ -1,1 +1,38 @@
-//! What softverbs needs from Linux.
+//! What softverbs needs from Linux, behind safe interfaces where there can be one.
+//!
+//! System calls go through `rustix`, which libc's interposers and `pthread_cancel` do not see.
+//! The exception is [`notifier::Notifier::wait`], where a program's thread blocks.
+
+pub mod dirs;
+pub mod fabric;
+pub mod fork;
+pub mod mapping;
+pub mod memory;
+pub mod notifier;
+pub mod poller;
+pub mod settings;
+pub mod socket;
+pub mod sync;
+pub mod thread;
+
+pub use rustix::io::Errno;
+
+/// Writes one line to standard error, in one piece so that processes' lines do not mix.
+pub fn say(message: std::fmt::Arguments<'_>) {
+    let line = format!("softverbs: {message}\n");
+    // SAFETY: the descriptor is only written to; if the program closed it, the write fails.
+    let stderr = unsafe { std::os::fd::BorrowedFd::borrow_raw(libc::STDERR_FILENO) };
+    let _ = rustix::io::write(stderr, line.as_bytes());
+}
+
+/// Bits that differ from call to call and from process to process.
+pub fn random() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    // The keys are drawn once per thread and copied by fork, so mix in what a child does not share.
+    RandomState::new().hash_one((std::process::id(), std::time::Instant::now()))
+}
+
+/// What the last failed libc call on this thread set `errno` to.
+pub(crate) fn last_errno() -> Errno {
+    Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
+}

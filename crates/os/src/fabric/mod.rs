@@ -1,0 +1,290 @@
+//! Where processes meet: a directory for each fabric, with its table and a socket for each member.
+//!
+//! There is no daemon. The first process to come makes the directory, the last to go removes it,
+//! and what a killed process leaves blocks nobody and is removed by whoever notices.
+
+mod table;
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{AtFlags, unlinkat};
+use rustix::io::Errno;
+
+use crate::dirs::{DirError, PrivateDir};
+use crate::fork::Generation;
+use crate::settings::{FabricName, Settings};
+use crate::socket::{Connection, Listener};
+use table::{Hold, IN_USE, NEXT_BLOCK, Table, owner_of};
+
+/// Raise this with any change to what processes share: files, messages or memory.
+pub const LAYOUT_VERSION: u32 = 1;
+
+/// QP numbers are dealt out in blocks, so that the high bits of one name its process.
+pub const BLOCK_BITS: u32 = 12;
+pub const BLOCKS: u32 = 1 << (24 - BLOCK_BITS);
+/// The first block holds QP0 and QP1, and the last the multicast QP number.
+const USABLE_BLOCKS: u32 = BLOCKS - 2;
+
+const DIR_SUFFIX: &str = ".fabric";
+const SOCKET_SUFFIX: &str = ".sock";
+
+/// A process on a fabric: its first block, and random bits that its successor there will not have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct MemberId(u32);
+
+impl MemberId {
+    pub fn from_raw(raw: u32) -> Option<Self> {
+        (1..=USABLE_BLOCKS).contains(&(raw % BLOCKS)).then_some(Self(raw))
+    }
+
+    /// Never zero or all ones.
+    pub fn raw(self) -> u32 {
+        self.0
+    }
+
+    pub fn first_block(self) -> u32 {
+        self.0 % BLOCKS
+    }
+
+    fn socket_name(self) -> String {
+        format!("{:08x}{SOCKET_SUFFIX}", self.0)
+    }
+
+    fn from_socket_name(name: &str) -> Option<Self> {
+        Self::from_raw(u32::from_str_radix(name.strip_suffix(SOCKET_SUFFIX)?, 16).ok()?)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum JoinError {
+    #[error("{0}; set SOFTVERBS_DIR to a writable directory of your own, with some free space")]
+    Dir(#[from] DirError),
+    #[error(
+        "fabric {name} is in use by an incompatible version of softverbs (layout {theirs}, not \
+         {LAYOUT_VERSION}); run all programs with one version, or choose another --fabric"
+    )]
+    Incompatible { name: FabricName, theirs: u32 },
+    #[error("fabric {0} is locked by a stopped process; continue that, or choose another --fabric")]
+    Locked(FabricName),
+    #[error("the fabric has no QP numbers left; end some programs, or choose another --fabric")]
+    Full,
+}
+
+impl JoinError {
+    pub fn errno(&self) -> Errno {
+        match self {
+            Self::Dir(error) => error.errno(),
+            Self::Incompatible { .. } => Errno::PROTO,
+            Self::Locked(_) => Errno::BUSY,
+            Self::Full => Errno::NOMEM,
+        }
+    }
+}
+
+/// A hold on a fabric, which exists for as long as anyone has one.
+#[derive(Debug)]
+pub struct Fabric {
+    dir: PrivateDir,
+    table: Table,
+    generation: Generation,
+}
+
+impl Fabric {
+    /// Makes the fabric if nobody is on it.
+    pub fn join(settings: &Settings) -> Result<Self, JoinError> {
+        let name = &settings.fabric;
+        let deadline = Instant::now() + Duration::from_secs(5);
+        loop {
+            let runtime = PrivateDir::create(&settings.runtime_dir())?;
+            let outcome = Self::try_join(runtime.path().join(format!("{name}{DIR_SUFFIX}")));
+            let in_time = Instant::now() < deadline;
+            match outcome {
+                Ok(Some(fabric)) => {
+                    return match fabric.table.version().unwrap_or(0) {
+                        LAYOUT_VERSION => Ok(fabric),
+                        theirs => Err(JoinError::Incompatible { name: name.clone(), theirs }),
+                    };
+                }
+                Ok(None) if !in_time => return Err(JoinError::Locked(name.clone())),
+                Err(error) if error.errno() != Errno::NOENT || !in_time => return Err(error.into()),
+                // Someone else is making or removing it.
+                _ => crate::thread::sleep(Duration::from_micros(200)),
+            }
+        }
+    }
+
+    fn try_join(path: PathBuf) -> Result<Option<Self>, DirError> {
+        let fabric = Self::open(PrivateDir::create(&path)?)?;
+        let table = &fabric.table;
+        let held = || {
+            if table.try_hold(IN_USE, Hold::Exclusive)? {
+                table.initialise()?;
+            }
+            Ok(table.try_hold(IN_USE, Hold::Shared)? && !table.is_removed())
+        };
+        Ok(held().map_err(|errno: Errno| DirError::io(&path, errno))?.then_some(fabric))
+    }
+
+    fn open(dir: PrivateDir) -> Result<Self, DirError> {
+        let table = Table::open(&dir).map_err(|errno| DirError::io(dir.path(), errno))?;
+        Ok(Self { dir, table, generation: Generation::current() })
+    }
+
+    /// Takes a first block of QP numbers, and with it an identity and a socket.
+    pub fn enrol(&self) -> Result<(MemberId, Listener), JoinError> {
+        let salt = crate::random() as u32 / BLOCKS * BLOCKS;
+        let member = MemberId(salt | self.take_block(|block| MemberId(salt | block))?);
+        self.forget(member);
+        let listener =
+            Listener::bind(&self.socket_path(member)).map_err(|errno| self.failed(errno))?;
+        Ok((member, listener))
+    }
+
+    /// Takes one more block for `member`, who must have enrolled through this hold.
+    pub fn extend(&self, member: MemberId) -> Result<u32, JoinError> {
+        self.take_block(|_| member)
+    }
+
+    /// Goes round all blocks before it uses one again, so that a stale QP number names nothing.
+    fn take_block(&self, owner: impl Fn(u32) -> MemberId) -> Result<u32, JoinError> {
+        let next = self.table.get(NEXT_BLOCK) % USABLE_BLOCKS;
+        for block in (next..next + USABLE_BLOCKS).map(|turn| turn % USABLE_BLOCKS + 1) {
+            let (at, owner) = (owner_of(block), owner(block).0);
+            // The kernel would grant us a lock that we hold already.
+            let take = || {
+                if self.table.get(at) == owner || !self.table.try_hold(at, Hold::Exclusive)? {
+                    return Ok(false);
+                }
+                self.table.set(at, owner).and(self.table.set(NEXT_BLOCK, block)).map(|()| true)
+            };
+            if take().map_err(|errno| self.failed(errno))? {
+                return Ok(block);
+            }
+        }
+        Err(JoinError::Full)
+    }
+
+    fn failed(&self, errno: Errno) -> JoinError {
+        DirError::io(self.dir.path(), errno).into()
+    }
+
+    /// Who took `block` last. It may have ended since.
+    pub fn owner(&self, block: u32) -> Option<MemberId> {
+        MemberId::from_raw(self.table.get(owner_of(block)))
+    }
+
+    /// Fails with `ENOENT` or `ECONNREFUSED` if the member has ended.
+    pub fn connect(&self, member: MemberId) -> Result<Connection, Errno> {
+        Connection::connect(&self.socket_path(member))
+    }
+
+    fn socket_path(&self, member: MemberId) -> PathBuf {
+        const LONGEST: usize = 107;
+        let path = self.dir.path().join(member.socket_name());
+        if path.as_os_str().len() <= LONGEST {
+            return path;
+        }
+        format!("/proc/self/fd/{}/{}", self.dir.as_fd().as_raw_fd(), member.socket_name()).into()
+    }
+
+    /// Removes the socket of a member that has ended, or is about to.
+    pub fn forget(&self, member: MemberId) {
+        let _ = unlinkat(&self.dir, member.socket_name(), AtFlags::empty());
+    }
+
+    /// Gives up the hold, and removes the fabric if that was the last. Dropping does the same.
+    pub fn leave(&self) {
+        if !self.generation.is_current() {
+            return;
+        }
+        // Let go first, or two that leave at once would each see the other.
+        let _ = self.table.try_hold(IN_USE, Hold::Nothing);
+        if self.table.try_hold(IN_USE, Hold::Exclusive) == Ok(true) && !self.table.is_removed() {
+            self.members().for_each(|member| self.forget(member));
+            let _ = unlinkat(&self.dir, table::NAME, AtFlags::empty());
+            let _ = rustix::fs::rmdir(self.dir.path());
+        }
+    }
+
+    fn members(&self) -> impl Iterator<Item = MemberId> {
+        self.dir.names().into_iter().filter_map(|name| MemberId::from_socket_name(&name))
+    }
+
+    fn forget_the_dead(&self) {
+        for member in self.members() {
+            let block = member.first_block();
+            if self.owner(block) != Some(member) || !self.table.is_held_by_another(owner_of(block))
+            {
+                self.forget(member);
+            }
+        }
+    }
+}
+
+impl Drop for Fabric {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}
+
+/// Removes what killed processes left in the runtime directory.
+pub fn sweep(settings: &Settings) {
+    let Ok(runtime) = PrivateDir::open(&settings.runtime_dir()) else { return };
+    for name in runtime.names().iter().filter(|name| name.ends_with(DIR_SUFFIX)) {
+        // Dropping it removes a fabric that nobody is on.
+        if let Ok(fabric) = PrivateDir::open(&runtime.path().join(name)).and_then(Fabric::open)
+            && fabric.table.version() == Some(LAYOUT_VERSION)
+        {
+            fabric.forget_the_dead();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn settings(dir: &std::path::Path) -> Settings {
+        Settings { dir: Some(dir.into()), ..Settings::default() }
+    }
+
+    #[test]
+    fn members_get_distinct_blocks_and_the_last_one_tidies_up() {
+        let temporary = tempfile::tempdir().unwrap();
+        let dir = temporary.path().join("too-long-for-a-socket-address".repeat(4));
+        let [first, second] = [(); 2].map(|()| Fabric::join(&settings(&dir)).unwrap());
+        let (one, listener) = first.enrol().unwrap();
+        let (two, _) = second.enrol().unwrap();
+        assert_eq!([one.first_block(), two.first_block(), first.extend(one).unwrap()], [1, 2, 3]);
+        assert_eq!([second.owner(3), second.owner(4)], [Some(one), None]);
+        second.connect(one).unwrap();
+        assert!(listener.accept().unwrap().is_some());
+        assert_eq!(first.connect(two).unwrap_err(), Errno::CONNREFUSED);
+
+        drop(second);
+        sweep(&settings(&dir));
+        assert_eq!(first.members().collect::<Vec<_>>(), [one]);
+        drop(first);
+        assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn another_version_is_refused_only_while_it_runs() {
+        let dir = tempfile::tempdir().unwrap();
+        let table = dir.path().join("default.fabric/table");
+        let theirs = b"softverbs\0\0\0\x63\0\0\0";
+        let running = Fabric::join(&settings(dir.path())).unwrap();
+        fs::write(&table, theirs).unwrap();
+        let refused = Fabric::join(&settings(dir.path())).unwrap_err();
+        assert!(matches!(refused, JoinError::Incompatible { theirs: 99, .. }), "{refused}");
+
+        drop(running);
+        PrivateDir::create(table.parent().unwrap()).unwrap();
+        fs::write(&table, theirs).unwrap();
+        Fabric::join(&settings(dir.path())).unwrap();
+    }
+}

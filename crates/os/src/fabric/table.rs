@@ -1,0 +1,104 @@
+//! A fabric's table: a small file that says who owns what, with kernel locks that say who lives.
+//!
+//! | Bytes | Hold | A lock on the first byte means |
+//! |---|---|---|
+//! | 0..16 | `softverbs`, then the layout version | shared: in use; exclusive: being made or removed |
+//! | 16..20 | the block to try next | |
+//! | 64 + 4n | the member that last took block n | that member lives |
+//!
+//! The first row never changes, so that any two versions can tell each other apart.
+
+use std::os::fd::{AsFd, AsRawFd};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::{Errno, Result, pread, pwrite};
+
+use super::{BLOCKS, LAYOUT_VERSION};
+use crate::dirs::PrivateDir;
+use crate::fork::PrivateFd;
+
+pub(super) const NAME: &str = "table";
+const MAGIC: &[u8; 12] = b"softverbs\0\0\0";
+const VERSION: u64 = 12;
+pub(super) const IN_USE: u64 = 0;
+pub(super) const NEXT_BLOCK: u64 = 16;
+
+pub(super) const fn owner_of(block: u32) -> u64 {
+    64 + 4 * block as u64
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Hold {
+    Shared = libc::F_RDLCK as isize,
+    Exclusive = libc::F_WRLCK as isize,
+    Nothing = libc::F_UNLCK as isize,
+}
+
+#[derive(Debug)]
+pub(super) struct Table(PrivateFd);
+
+impl Table {
+    pub fn open(dir: &PrivateDir) -> Result<Self> {
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        PrivateFd::open(|| rustix::fs::openat(dir, NAME, flags, Mode::RUSR | Mode::WUSR)).map(Self)
+    }
+
+    /// Writes the whole file, so that a full file system shows now and not in mid-run.
+    pub fn initialise(&self) -> Result<()> {
+        let mut bytes = [&MAGIC[..], &LAYOUT_VERSION.to_le_bytes()].concat();
+        bytes.resize(owner_of(BLOCKS) as usize, 0);
+        if pwrite(&self.0, &bytes, 0)? == bytes.len() { Ok(()) } else { Err(Errno::NOSPC) }
+    }
+
+    /// `None` if the file is not a table at all.
+    pub fn version(&self) -> Option<u32> {
+        let mut magic = [0; MAGIC.len()];
+        pread(&self.0, &mut magic, 0).ok()?;
+        (magic == *MAGIC).then(|| self.get(VERSION))
+    }
+
+    pub fn is_removed(&self) -> bool {
+        rustix::fs::fstat(&self.0).is_ok_and(|stat| stat.st_nlink == 0)
+    }
+
+    /// Zero if it cannot be read.
+    pub fn get(&self, at: u64) -> u32 {
+        let mut bytes = [0; 4];
+        let _ = pread(&self.0, &mut bytes, at);
+        u32::from_le_bytes(bytes)
+    }
+
+    pub fn set(&self, at: u64, value: u32) -> Result<()> {
+        pwrite(&self.0, &value.to_le_bytes(), at).map(drop)
+    }
+
+    /// False if another holds the byte.
+    pub fn try_hold(&self, at: u64, hold: Hold) -> Result<bool> {
+        match self.lock(libc::F_OFD_SETLK, at, hold) {
+            Ok(_) => Ok(true),
+            Err(Errno::AGAIN | Errno::ACCESS) => Ok(false),
+            Err(errno) => Err(errno),
+        }
+    }
+
+    pub fn is_held_by_another(&self, at: u64) -> bool {
+        (self.lock(libc::F_OFD_GETLK, at, Hold::Exclusive))
+            .map_or(true, |lock| lock.l_type != Hold::Nothing as libc::c_short)
+    }
+
+    /// These locks belong to the open file, so closing another descriptor of it drops none.
+    fn lock(&self, command: libc::c_int, at: u64, hold: Hold) -> Result<libc::flock> {
+        let mut lock = libc::flock {
+            l_type: hold as libc::c_short,
+            l_whence: libc::SEEK_SET as libc::c_short,
+            l_start: at as libc::off_t,
+            l_len: 1,
+            l_pid: 0,
+        };
+        // SAFETY: both commands take a `struct flock`, and this one is ours.
+        match unsafe { libc::fcntl(self.0.as_fd().as_raw_fd(), command, &raw mut lock) } {
+            0 => Ok(lock),
+            _ => Err(crate::last_errno()),
+        }
+    }
+}

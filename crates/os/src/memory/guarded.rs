@@ -1,0 +1,166 @@
+//! The only instructions that touch registered memory.
+//!
+//! They are leaf functions that use no stack and lie side by side, so a fault in any of them is
+//! recognised by its program counter alone, and undone by resuming at `softverbs_guarded_fault`.
+//! Each returns true, or false from there.
+
+use std::arch::global_asm;
+
+unsafe extern "C" {
+    pub(super) fn softverbs_guarded_copy(to: *mut u8, from: *const u8, len: usize) -> bool;
+    /// `*old` gets what `*at` held.
+    pub(super) fn softverbs_guarded_swap(
+        at: *mut u64,
+        expected: u64,
+        new: u64,
+        old: *mut u64,
+    ) -> bool;
+    pub(super) fn softverbs_guarded_add(at: *mut u64, add: u64, old: *mut u64) -> bool;
+    fn softverbs_guarded_fault() -> bool;
+}
+
+macro_rules! function {
+    ($name:literal) => {
+        concat!(
+            ".globl ",
+            $name,
+            "\n.hidden ",
+            $name,
+            "\n.type ",
+            $name,
+            ", %function\n",
+            $name,
+            ":"
+        )
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+global_asm!(
+    ".pushsection .text.softverbs_guarded, \"ax\", @progbits",
+    ".p2align 6",
+    function!("softverbs_guarded_copy"),
+    "mov eax, 1",
+    "cmp rdx, 16",
+    "jae 4f",
+    "cmp rdx, 4",
+    "jb 2f",
+    // 4 to 15 bytes: four words that overlap as needed.
+    "mov ecx, edx",
+    "and ecx, 8",
+    "shr ecx, 1",
+    "lea r8, [rdx - 4]",
+    "mov r9d, [rsi]",
+    "mov [rdi], r9d",
+    "mov r9d, [rsi + rcx]",
+    "mov [rdi + rcx], r9d",
+    "sub r8, rcx",
+    "mov r9d, [rsi + r8]",
+    "mov [rdi + r8], r9d",
+    "mov r9d, [rsi + rdx - 4]",
+    "mov [rdi + rdx - 4], r9d",
+    "ret",
+    "2: test rdx, rdx",
+    "jz 3f",
+    "movzx ecx, byte ptr [rsi + rdx - 1]",
+    "mov [rdi + rdx - 1], cl",
+    "dec rdx",
+    "jmp 2b",
+    "3: ret",
+    // Below this size, starting the string instruction costs more than it saves.
+    "4: cmp rdx, 1024",
+    "jae 6f",
+    "xor ecx, ecx",
+    "sub rdx, 16",
+    "5: movups xmm0, [rsi + rcx]",
+    "movups [rdi + rcx], xmm0",
+    "add rcx, 16",
+    "cmp rcx, rdx",
+    "jb 5b",
+    "movups xmm0, [rsi + rdx]",
+    "movups [rdi + rdx], xmm0",
+    "ret",
+    "6: mov rcx, rdx",
+    "rep movsb",
+    "ret",
+    function!("softverbs_guarded_swap"),
+    "mov rax, rsi",
+    "lock cmpxchg [rdi], rdx",
+    "mov [rcx], rax",
+    "mov eax, 1",
+    "ret",
+    function!("softverbs_guarded_add"),
+    "lock xadd [rdi], rsi",
+    "mov [rdx], rsi",
+    "mov eax, 1",
+    "ret",
+    function!("softverbs_guarded_fault"),
+    "xor eax, eax",
+    "ret",
+    ".popsection",
+);
+
+#[cfg(target_arch = "aarch64")]
+global_asm!(
+    ".pushsection .text.softverbs_guarded, \"ax\", @progbits",
+    ".p2align 6",
+    function!("softverbs_guarded_copy"),
+    "2: cmp x2, 32",
+    "b.lo 3f",
+    "ldp q0, q1, [x1], 32",
+    "stp q0, q1, [x0], 32",
+    "sub x2, x2, 32",
+    "b 2b",
+    "3: cmp x2, 8",
+    "b.lo 4f",
+    "ldr x3, [x1], 8",
+    "str x3, [x0], 8",
+    "sub x2, x2, 8",
+    "b 3b",
+    "4: cbz x2, 5f",
+    "ldrb w3, [x1], 1",
+    "strb w3, [x0], 1",
+    "sub x2, x2, 1",
+    "b 4b",
+    "5: mov w0, 1",
+    "ret",
+    function!("softverbs_guarded_swap"),
+    "6: ldaxr x4, [x0]",
+    "cmp x4, x1",
+    "b.ne 7f",
+    "stlxr w5, x2, [x0]",
+    "cbnz w5, 6b",
+    "7: str x4, [x3]",
+    "mov w0, 1",
+    "ret",
+    function!("softverbs_guarded_add"),
+    "8: ldaxr x3, [x0]",
+    "add x4, x3, x1",
+    "stlxr w5, x4, [x0]",
+    "cbnz w5, 8b",
+    "str x3, [x2]",
+    "mov w0, 1",
+    "ret",
+    function!("softverbs_guarded_fault"),
+    "mov w0, 0",
+    "ret",
+    ".popsection",
+);
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+compile_error!("softverbs runs on x86-64 and AArch64");
+
+/// If `context` was interrupted in one of the functions above, makes that return false.
+pub(super) fn recover(context: &mut libc::ucontext_t) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    let pc = &mut context.uc_mcontext.gregs[libc::REG_RIP as usize];
+    #[cfg(target_arch = "aarch64")]
+    let pc = &mut context.uc_mcontext.pc;
+    let first = softverbs_guarded_copy as *const () as usize;
+    let fault = softverbs_guarded_fault as *const () as usize;
+    let ours = (first..fault).contains(&(*pc as usize));
+    if ours {
+        *pc = fault as _;
+    }
+    ours
+}

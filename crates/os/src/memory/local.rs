@@ -1,0 +1,160 @@
+//! This process's registered memory.
+
+use std::sync::atomic::{AtomicU8, Ordering, fence};
+
+use rustix::io::Errno;
+use rustix::mm::{Advice, MsyncFlags, madvise, msync};
+
+use super::guarded::{softverbs_guarded_add, softverbs_guarded_copy, softverbs_guarded_swap};
+use super::signal;
+
+/// The memory is not mapped, or not with the rights that the access needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault;
+
+fn outcome(done: bool) -> Result<(), Fault> {
+    if done { Ok(()) } else { Err(Fault) }
+}
+
+/// Fills `to` from `address`.
+///
+/// # Safety
+/// The program lent those bytes to the adapter, and [`fault_in`] has been called.
+#[inline]
+pub unsafe fn load(to: &[AtomicU8], address: u64) -> Result<(), Fault> {
+    // SAFETY: atomics may be written through a shared reference; the caller answers for the rest.
+    outcome(unsafe { softverbs_guarded_copy(to.as_ptr() as _, address as _, to.len()) })
+}
+
+/// Copies `from` to `address`.
+///
+/// # Safety
+/// The program lent those bytes to the adapter for writing, and [`fault_in`] has been called.
+#[inline]
+pub unsafe fn store(address: u64, from: &[AtomicU8]) -> Result<(), Fault> {
+    // SAFETY: the caller answers for the destination.
+    outcome(unsafe { softverbs_guarded_copy(address as _, from.as_ptr().cast(), from.len()) })
+}
+
+/// Like [`store`], for programs that wait for a message by watching its last byte.
+///
+/// # Safety
+/// As for [`store`].
+#[inline]
+pub unsafe fn store_last_byte_last(address: u64, from: &[AtomicU8]) -> Result<(), Fault> {
+    let (body, last) = from.split_at(from.len().saturating_sub(1));
+    // SAFETY: the two parts are the caller's range.
+    unsafe {
+        store(address, body)?;
+        fence(Ordering::Release); // Pairs with whatever the program does after it sees the byte.
+        store(address + body.len() as u64, last)
+    }
+}
+
+/// Returns what the word held.
+///
+/// # Safety
+/// As for [`store`], and `address` is a multiple of 8.
+pub unsafe fn compare_swap(address: u64, expected: u64, new: u64) -> Result<u64, Fault> {
+    let mut old = 0;
+    // SAFETY: the caller answers for the word.
+    outcome(unsafe { softverbs_guarded_swap(address as _, expected, new, &mut old) }).map(|()| old)
+}
+
+/// Returns what the word held.
+///
+/// # Safety
+/// As for [`compare_swap`].
+pub unsafe fn fetch_add(address: u64, add: u64) -> Result<u64, Fault> {
+    let mut old = 0;
+    // SAFETY: the caller answers for the word.
+    outcome(unsafe { softverbs_guarded_add(address as _, add, &mut old) }).map(|()| old)
+}
+
+/// Brings a range into memory, as the kernel does when it pins one, without changing it.
+///
+/// Fails with `EFAULT` unless all of it is mapped with the rights asked for, and with `ENOMEM` if
+/// it is larger than the machine's memory.
+pub fn fault_in(address: u64, len: u64, writable: bool) -> Result<(), Errno> {
+    signal::watch();
+    let page = rustix::param::page_size();
+    let start = address as usize & !(page - 1);
+    let end = address.checked_add(len).ok_or(Errno::FAULT)? as usize;
+    let span = end - start;
+    if span > 1 << 30 && span as u64 > total_memory() {
+        // SAFETY: an asynchronous sync does nothing but check that the range is mapped.
+        let mapped = unsafe { msync(start as _, span, MsyncFlags::ASYNC) }.is_ok();
+        return Err(if mapped { Errno::NOMEM } else { Errno::FAULT });
+    }
+    let advice = if writable { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };
+    // SAFETY: populating changes no byte.
+    match unsafe { madvise(start as _, span, advice) } {
+        Ok(()) => Ok(()),
+        Err(Errno::NOMEM | Errno::FAULT) => Err(Errno::FAULT),
+        // A missing right looks the same as a kernel before 5.14, so see for ourselves.
+        Err(_) => (start..end)
+            .step_by(page)
+            .try_for_each(|page| touch(page as u64, writable))
+            .map_err(|Fault| Errno::FAULT),
+    }
+}
+
+fn touch(page: u64, writable: bool) -> Result<(), Fault> {
+    // SAFETY: neither changes a byte, the handler is in place, and a page's start is aligned.
+    unsafe { if writable { fetch_add(page, 0).map(drop) } else { load(&[AtomicU8::new(0)], page) } }
+}
+
+fn total_memory() -> u64 {
+    let info = rustix::system::sysinfo();
+    info.totalram.saturating_mul(info.mem_unit.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bytes(values: impl Iterator<Item = u8>) -> Vec<AtomicU8> {
+        values.map(AtomicU8::new).collect()
+    }
+
+    fn values(bytes: &[AtomicU8]) -> Vec<u8> {
+        bytes.iter().map(|byte| byte.load(Ordering::Relaxed)).collect()
+    }
+
+    #[test]
+    fn a_copy_of_any_length_writes_its_bytes_and_no_others() {
+        for len in (0..300).chain([1023, 1024, 1025, 5000]) {
+            let from = bytes((0..len).map(|at| (at % 251) as u8 + 1));
+            let to = bytes((0..len + 6).map(|_| 0));
+            // SAFETY: the range lies in `to`.
+            unsafe { store_last_byte_last(to[3..].as_ptr() as u64, &from) }.unwrap();
+            assert_eq!(values(&to), [vec![0; 3], values(&from), vec![0; 3]].concat(), "{len}");
+        }
+    }
+
+    #[test]
+    fn atomics_return_the_old_value() {
+        let word = std::sync::atomic::AtomicU64::new(5);
+        let at = word.as_ptr() as u64;
+        // SAFETY: the word is ours and aligned.
+        let olds = unsafe { [fetch_add(at, 2), compare_swap(at, 5, 1), compare_swap(at, 7, 9)] };
+        assert_eq!((olds, word.into_inner()), ([Ok(5), Ok(7), Ok(7)], 9));
+    }
+
+    #[test]
+    fn missing_memory_and_missing_rights_are_errors() {
+        static CONSTANT: [u8; 8] = [1; 8];
+        let constant = CONSTANT.as_ptr() as u64;
+        assert_eq!(fault_in(constant, 8, false), Ok(()));
+        assert_eq!(fault_in(constant, 8, true), Err(Errno::FAULT));
+        assert_eq!(fault_in(8, 8, false), Err(Errno::FAULT));
+        assert_eq!(fault_in(8, 1 << 46, false), Err(Errno::FAULT));
+        for len in [1, 8, 100, 5000] {
+            let buffer = bytes((0..len).map(|_| 0));
+            // SAFETY: the first page is never mapped.
+            assert_eq!(unsafe { (store(8, &buffer), load(&buffer, 8)) }, (Err(Fault), Err(Fault)));
+        }
+        // SAFETY: as above.
+        assert_eq!(unsafe { (fetch_add(8, 1), compare_swap(8, 0, 1)) }, (Err(Fault), Err(Fault)));
+    }
+}

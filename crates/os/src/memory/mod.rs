@@ -1,0 +1,9 @@
+//! Reaching registered memory, which the program may have unmapped since.
+
+mod guarded;
+mod local;
+mod remote;
+mod signal;
+
+pub use local::{Fault, compare_swap, fault_in, fetch_add, load, store, store_last_byte_last};
+pub use remote::{CopyError, CopyOrder, ProcessMemory};

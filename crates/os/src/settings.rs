@@ -1,0 +1,174 @@
+//! What the launcher tells the library, through the environment.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use softverbs_proto::address::LinkLayer;
+use softverbs_proto::limits::MAX_ADAPTERS;
+
+const DIR: &str = "SOFTVERBS_DIR";
+const FABRIC: &str = "SOFTVERBS_FABRIC";
+const LINK: &str = "SOFTVERBS_LINK";
+const DEVICES: &str = "SOFTVERBS_DEVICES";
+const QUIET: &str = "SOFTVERBS_QUIET";
+
+/// A value that a setting cannot have.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{value:?} is not {expected}")]
+pub struct BadValue {
+    value: String,
+    expected: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{variable}: {cause}; correct it or unset it")]
+pub struct SettingsError {
+    variable: &'static str,
+    cause: BadValue,
+}
+
+/// A fabric's name, which is safe as a file name and on a terminal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FabricName(String);
+
+impl FabricName {
+    /// A name that no other run has.
+    pub fn unique() -> Self {
+        Self(format!("isolated-{:016x}", crate::random()))
+    }
+}
+
+impl Default for FabricName {
+    fn default() -> Self {
+        Self("default".into())
+    }
+}
+
+impl FromStr for FabricName {
+    type Err = BadValue;
+
+    fn from_str(name: &str) -> Result<Self, BadValue> {
+        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+        let expected =
+            "a fabric name: 1 to 64 letters, digits, '.', '_' or '-', not starting with '.'";
+        if plain && (1..=64).contains(&name.len()) && !name.starts_with('.') {
+            Ok(Self(name.into()))
+        } else {
+            Err(BadValue { value: name.into(), expected })
+        }
+    }
+}
+
+impl fmt::Display for FabricName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+fn link_name(link: LinkLayer) -> &'static str {
+    match link {
+        LinkLayer::InfiniBand => "infiniband",
+        LinkLayer::Ethernet => "ethernet",
+    }
+}
+
+pub fn parse_link(text: &str) -> Result<LinkLayer, BadValue> {
+    [LinkLayer::InfiniBand, LinkLayer::Ethernet]
+        .into_iter()
+        .find(|&link| link_name(link).eq_ignore_ascii_case(text))
+        .ok_or_else(|| BadValue { value: text.into(), expected: "infiniband or ethernet" })
+}
+
+pub fn parse_devices(text: &str) -> Result<u8, BadValue> {
+    const { assert!(MAX_ADAPTERS == 64) };
+    (text.parse().ok().filter(|count| (1..=MAX_ADAPTERS).contains(count)))
+        .ok_or_else(|| BadValue { value: text.into(), expected: "a number from 1 to 64" })
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// The runtime directory, if it is not the user's usual one.
+    pub dir: Option<PathBuf>,
+    pub fabric: FabricName,
+    pub link: LinkLayer,
+    pub devices: u8,
+    pub quiet: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            dir: None,
+            fabric: FabricName::default(),
+            link: LinkLayer::default(),
+            devices: 1,
+            quiet: false,
+        }
+    }
+}
+
+impl Settings {
+    /// An empty variable counts as unset.
+    pub fn from_env() -> Result<Self, SettingsError> {
+        fn get(variable: &str) -> Option<OsString> {
+            std::env::var_os(variable).filter(|value| !value.is_empty())
+        }
+        fn parsed<T>(
+            variable: &'static str,
+            parse: fn(&str) -> Result<T, BadValue>,
+            default: T,
+        ) -> Result<T, SettingsError> {
+            get(variable)
+                .map_or(Ok(default), |value| parse(&value.to_string_lossy()))
+                .map_err(|cause| SettingsError { variable, cause })
+        }
+        let default = Self::default();
+        Ok(Self {
+            // Absolute, so that it still holds after the program changes its directory.
+            dir: get(DIR).map(|dir| std::path::absolute(&dir).unwrap_or_else(|_| dir.into())),
+            fabric: parsed(FABRIC, str::parse, default.fabric)?,
+            link: parsed(LINK, parse_link, default.link)?,
+            devices: parsed(DEVICES, parse_devices, default.devices)?,
+            quiet: get(QUIET).is_some_and(|value| value != "0"),
+        })
+    }
+
+    /// The variables from which [`Self::from_env`] makes these settings.
+    pub fn to_env(&self) -> Vec<(&'static str, OsString)> {
+        let mut variables = vec![
+            (FABRIC, self.fabric.to_string().into()),
+            (LINK, link_name(self.link).into()),
+            (DEVICES, self.devices.to_string().into()),
+            (QUIET, u8::from(self.quiet).to_string().into()),
+        ];
+        variables.extend(self.dir.clone().map(|dir| (DIR, dir.into())));
+        variables
+    }
+
+    /// Where this user's processes meet. It does not follow `XDG_RUNTIME_DIR` or `TMPDIR`, which
+    /// differ between a terminal, `ssh` and `cron`.
+    pub fn runtime_dir(&self) -> PathBuf {
+        self.dir.clone().unwrap_or_else(|| {
+            let usable = rustix::fs::access(c"/dev/shm", rustix::fs::Access::WRITE_OK).is_ok();
+            let parent = if usable { "/dev/shm" } else { "/tmp" };
+            format!("{parent}/softverbs-{}", rustix::process::geteuid().as_raw()).into()
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fabric_name_cannot_leave_its_directory() {
+        for bad in ["", ".", "..", "a/b", "a b", "a\n", "é", &"x".repeat(65)] {
+            assert!(bad.parse::<FabricName>().is_err(), "{bad:?}");
+        }
+        for good in ["ci-7_a.b".into(), FabricName::unique().to_string()] {
+            assert_eq!(good.parse::<FabricName>().unwrap().to_string(), good);
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Threads of ours in someone else's process, and giving the processor away.
+
+use std::mem::MaybeUninit;
+use std::thread::JoinHandle;
+use std::time::Duration;
+use std::{io, ptr};
+
+/// Starts a thread that takes none of the program's signals.
+pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    let (mut blocked, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is filled in before it is read. The new thread inherits the mask.
+    unsafe {
+        libc::sigfillset(blocked.as_mut_ptr());
+        // The kernel ends a process that faults with these blocked, handler or not.
+        libc::sigdelset(blocked.as_mut_ptr(), libc::SIGSEGV);
+        libc::sigdelset(blocked.as_mut_ptr(), libc::SIGBUS);
+        libc::pthread_sigmask(libc::SIG_SETMASK, blocked.as_ptr(), before.as_mut_ptr());
+    }
+    let thread = std::thread::Builder::new().name(name.into()).spawn(body);
+    // SAFETY: the call above filled `before` in.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
+    thread
+}
+
+/// Sleeps for at most `duration`. Not a cancellation point, unlike the standard library's.
+pub fn sleep(duration: Duration) {
+    if let Ok(duration) = duration.try_into() {
+        let _ = rustix::thread::nanosleep(&duration);
+    }
+}
+
+pub fn yield_now() {
+    rustix::thread::sched_yield();
+}
+
+/// The processor that this thread is on, found without a system call.
+#[inline]
+pub fn processor() -> u32 {
+    // SAFETY: it takes no arguments and touches no memory of ours.
+    unsafe { libc::sched_getcpu() as u32 }
+}
+
+/// Waits for something that is usually a moment away, at less and less cost.
+#[derive(Debug, Default)]
+pub struct Backoff(u32);
+
+impl Backoff {
+    pub fn pause(&mut self) {
+        match self.0 {
+            0..200 => std::hint::spin_loop(),
+            200..220 => yield_now(),
+            _ => sleep(Duration::from_micros(100)),
+        }
+        self.0 = self.0.saturating_add(1);
+    }
+}
+
+/// Whether every thread of process `pid` is stopped, by a signal or a debugger; `None` if that
+/// cannot be seen from here.
+pub fn is_stopped(pid: u32) -> Option<bool> {
+    for task in std::fs::read_dir(format!("/proc/{pid}/task")).ok()? {
+        let stat = std::fs::read(task.ok()?.path().join("stat")).ok()?;
+        // The state follows the name, which is in parentheses and may hold anything.
+        let state = stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2)?;
+        if !b"TtZX".contains(state) {
+            return Some(false);
+        }
+    }
+    Some(true)
+}
