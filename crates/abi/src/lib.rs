@@ -1,1 +1,18 @@
-//! rdma-core's C ABI over the softverbs adapter.
+//! rdma-core's C interface, over the softverbs adapter. It converts, and holds no logic.
+//!
+//! `softverbs-exports` says which function stands behind each symbol. The `softverbs` command's
+//! build script links this archive into the libraries that programs load.
+//!
+//! # Pointers
+//!
+//! A parameter that points to one structure or object is an `Option` of a reference, so that null
+//! gets `EINVAL`; that any other value is valid is the C caller's side of the contract. Functions
+//! that follow further pointers, or take arrays, are `unsafe` and say what they need.
+
+mod cm;
+mod errno;
+mod refuse;
+pub mod sys;
+mod verbs;
+
+include!(concat!(env!("OUT_DIR"), "/stubs.rs"));

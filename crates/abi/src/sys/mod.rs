@@ -1,0 +1,78 @@
+//! The C types and constants of rdma-core 65, under their C names.
+//!
+//! An enumeration is a plain integer here, because a program can put any value in one. Everything
+//! declared through these macros is compared with the installed headers by the tests in `check`.
+
+#![allow(non_camel_case_types)]
+
+/// Declares C structures and unions. `in outer.field` names the place of a type that has no name
+/// in C. All-zero bytes must be valid for every field.
+macro_rules! c_types {
+    ($(
+        $(#[$meta:meta])*
+        $kind:ident $name:ident $(in $outer:ident $(.$path:ident)+)? {
+            $($(#[$field_meta:meta])* $field:ident: $type:ty,)*
+        }
+    )*) => {
+        $(
+            $(#[$meta])*
+            #[repr(C)]
+            #[derive(Clone, Copy)]
+            pub $kind $name {
+                $($(#[$field_meta])* pub $field: $type,)*
+            }
+
+            impl Default for $name {
+                fn default() -> Self {
+                    // SAFETY: the fields are integers, raw pointers and aggregates of those.
+                    unsafe { std::mem::zeroed() }
+                }
+            }
+        )*
+
+        #[cfg(test)]
+        pub(super) const LAYOUTS: &[$crate::sys::check::Layout] = &[$(
+            $crate::sys::check::Layout {
+                name: stringify!($name),
+                place: concat!($(stringify!($outer), $(".", stringify!($path),)+)?),
+                size: size_of::<$name>(),
+                align: align_of::<$name>(),
+                fields: &[$(
+                    (stringify!($field), std::mem::offset_of!($name, $field), size_of::<$type>()),
+                )*],
+            },
+        )*];
+    };
+}
+
+macro_rules! c_constants {
+    ($($name:ident = $value:expr,)*) => {
+        $(pub const $name: u32 = $value;)*
+
+        #[cfg(test)]
+        pub(super) const CONSTANTS: &[(&str, u32)] = &[$((stringify!($name), $name),)*];
+    };
+}
+
+#[cfg(test)]
+mod check;
+mod constants;
+mod context;
+mod cq;
+mod device;
+mod kernel;
+mod memory;
+mod qp;
+mod wr;
+
+pub use constants::*;
+pub use context::*;
+pub use cq::*;
+pub use device::*;
+pub use kernel::*;
+pub use memory::*;
+pub use qp::*;
+pub use wr::*;
+
+/// A function pointer that an inline function of the headers calls. Null means unsupported.
+pub type Slot = *const ();

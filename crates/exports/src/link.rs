@@ -1,0 +1,81 @@
+//! The table in the forms that the compiler, the assembler and the linker read.
+
+use crate::{Body, Export, LIBRARIES, Library, Refusal};
+
+/// Starts the name of every label that `.symver` renames.
+const LABEL: &str = "softverbs_export_";
+
+/// What the core must not export. `*` would also hide the unversioned private names.
+const HIDDEN: &[&str] = &["softverbs_export_*", "_R*", "_ZN*", "rust_*", "__rust*", "DW.ref.*"];
+
+/// Rust source for `softverbs-abi` that defines every row, on the architecture `arch`.
+///
+/// rustc cannot give a function a symbol version, so each is a jump to the Rust function. The
+/// jump leaves the arguments alone, which lets one refusal serve functions of any signature.
+pub fn stubs(arch: &str) -> Result<String, String> {
+    let jump = match arch {
+        "x86_64" => "jmp {}",
+        "aarch64" => "b {}",
+        _ => return Err(format!("softverbs supports x86_64 and aarch64, not {arch}")),
+    };
+    let stubs = LIBRARIES.iter().flat_map(Library::exports).map(|export| {
+        let target = match export.body {
+            Body::Works(module) => format!("sym crate::{module}::{}", export.name),
+            Body::Refused(Refusal::Null) => "sym crate::refuse::null".to_owned(),
+            Body::Refused(Refusal::Errno) => "sym crate::refuse::errno".to_owned(),
+            Body::Refused(Refusal::MinusOne) => "sym crate::refuse::minus_one".to_owned(),
+            Body::Refused(Refusal::Silent) => "sym crate::refuse::silent".to_owned(),
+            Body::Variable(_) => String::new(),
+        };
+        format!("std::arch::global_asm!({:?}, {target});\n", definition(&export, jump))
+    });
+    Ok(stubs.collect())
+}
+
+/// Assembly for a filter library. The loader takes every definition from the core instead, so
+/// these only have to exist for the linker.
+pub fn filter_source(library: &Library) -> String {
+    let mut source: String = library.exports().map(|row| definition(&row, ".zero 4")).collect();
+    source.push_str(".section .note.GNU-stack,\"\",%progbits\n");
+    source
+}
+
+/// The linker's version script for a file that serves `libraries`.
+pub fn version_map(libraries: &[Library]) -> String {
+    let mut map = String::new();
+    for library in libraries {
+        let mut parent = "";
+        for node in library.nodes {
+            let names: String = node.exports().map(|row| format!("    {};\n", row.name)).collect();
+            let local = if map.is_empty() {
+                format!("  local: {};\n", HIDDEN.join("; "))
+            } else {
+                "".into()
+            };
+            map += &format!("{} {{\n  global:\n{names}{local}}} {parent};\n", node.name);
+            parent = node.name;
+        }
+        map.extend(library.private_nodes.iter().map(|node| format!("{node} {{}};\n")));
+    }
+    map
+}
+
+/// Assembly that defines `export`, with `code` as its body if it is a function.
+fn definition(export: &Export, code: &str) -> String {
+    let (label, version) = match export.node {
+        Some(node) => {
+            let label = format!("{LABEL}{}_{}", export.name, node.replace('.', "_"));
+            let version = format!(".symver {label}, {}\n", export.versioned_name());
+            (label, version)
+        }
+        None => (export.name.to_owned(), String::new()),
+    };
+    let (section, kind, contents) = match export.body {
+        Body::Variable(size) => (".data", "object", format!(".zero {size}")),
+        Body::Works(_) | Body::Refused(_) => (".text", "function", code.to_owned()),
+    };
+    format!(
+        ".pushsection {section}\n.balign 8\n.globl {label}\n.type {label}, %{kind}\n\
+         {label}:\n{contents}\n.size {label}, . - {label}\n.popsection\n{version}"
+    )
+}
