@@ -1,2 +1,60 @@
-//! The softverbs command.
-fn main() {}
+//! The `softverbs` command.
+
+#![forbid(unsafe_code)]
+
+mod cache;
+mod environment;
+mod error;
+mod libraries;
+mod options;
+mod run;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+use softverbs_os::say;
+
+use crate::environment::Environment;
+use crate::error::Error;
+use crate::options::Invocation;
+
+softverbs_os::remember_sigpipe!();
+
+fn main() -> ExitCode {
+    let invocation = match Invocation::try_parse() {
+        Ok(invocation) => invocation,
+        Err(error) => {
+            // Anything else is the help text or the version.
+            let text = error.to_string();
+            let Some(mistake) = text.strip_prefix("error: ") else { error.exit() };
+            say(format_args!("{}", mistake.trim_end()));
+            return ExitCode::from(2);
+        }
+    };
+    match execute(invocation) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            say(format_args!("{error}"));
+            ExitCode::from(error.exit_status())
+        }
+    }
+}
+
+fn execute(invocation: Invocation) -> Result<(), Error> {
+    match invocation {
+        Invocation::Run { options, isolate, command } => {
+            let (settings, program, arguments) = (options.settings()?, &command[0], &command[1..]);
+            let start = if isolate { run::isolated } else { run::shared };
+            match start(settings, program, arguments)? {}
+        }
+        Invocation::Env { isolate: true, .. } => Err(Error::NobodyToWatch),
+        Invocation::Env { options, .. } => {
+            print(&Environment::prepare(&options.settings()?)?.shell_exports())
+        }
+    }
+}
+
+fn print(text: &[u8]) -> Result<(), Error> {
+    io::stdout().write_all(text).map_err(|error| Error::Io("write to standard output", error))
+}

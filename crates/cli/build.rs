@@ -1,0 +1,135 @@
+//! Builds the libraries that the `softverbs` binary carries.
+//!
+//! Cargo cannot link a `cdylib` with versioned symbols, nor hand one to a dependent crate. So a
+//! second cargo builds `softverbs-abi` as an archive, always with the release profile, and the C
+//! compiler links the core library and its filters from that.
+
+use std::error::Error;
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, slice};
+
+use softverbs_exports::{CORE, LIBRARIES, Library, link};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
+
+fn main() -> Result {
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let package = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
+    let workspace = package.ancestors().nth(2).ok_or("the package is outside its workspace")?;
+    watch_sources(workspace, &package)?;
+
+    let target_dir = nested_target_dir(&out);
+    fs::create_dir_all(&target_dir)?;
+    // Held until the archive has been read, lest another profile's build replace it meanwhile.
+    let lock = File::create(target_dir.join("link.lock"))?;
+    lock.lock()?;
+    link_core(&out, &build_archive(workspace, &target_dir)?)?;
+    drop(lock);
+
+    for library in LIBRARIES {
+        link_filter(&out, library)?;
+    }
+    write_index(&out)
+}
+
+fn watch_sources(workspace: &Path, package: &Path) -> Result {
+    let watch = |path: &Path| println!("cargo::rerun-if-changed={}", path.display());
+    watch(&workspace.join("Cargo.toml"));
+    watch(&workspace.join("Cargo.lock"));
+    for entry in fs::read_dir(workspace.join("crates"))? {
+        let path = entry?.path();
+        if path != package {
+            watch(&path);
+        }
+    }
+    Ok(())
+}
+
+/// A directory beside `debug` and `release`, so that every outer profile shares one build.
+fn nested_target_dir(out: &Path) -> PathBuf {
+    let build = out.ancestors().take(4).find(|dir| dir.ends_with("build"));
+    build.and_then(|dir| dir.ancestors().nth(2)).unwrap_or(out).join("softverbs-libraries")
+}
+
+fn build_archive(workspace: &Path, target_dir: &Path) -> Result<PathBuf> {
+    let target = env::var("TARGET")?;
+    // These replace the outer flags, which differ between the builds that share the directory.
+    let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let flags: Vec<_> = [(cargo_home.as_deref(), "cargo"), (Some(workspace), "softverbs")]
+        .into_iter()
+        .filter_map(|(from, to)| Some(format!("--remap-path-prefix={}={to}", from?.display())))
+        .collect();
+    run(Command::new(env::var("CARGO")?)
+        .args(["build", "--release", "--locked", "--package=softverbs-abi", "--target", &target])
+        .current_dir(workspace)
+        .env("CARGO_TARGET_DIR", target_dir)
+        .env("CARGO_BUILD_BUILD_DIR", target_dir)
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        .env_remove("RUSTC_WORKSPACE_WRAPPER"))?;
+    Ok(target_dir.join(target).join("release/libsoftverbs_abi.a"))
+}
+
+fn link_core(out: &Path, archive: &Path) -> Result {
+    run(linker(out, CORE, LIBRARIES)?
+        .arg("-Wl,--whole-archive")
+        .arg(archive)
+        .arg("-Wl,--no-whole-archive,--gc-sections,--strip-debug,--as-needed")
+        // Our threads outlive a dlclose, so the code must too.
+        .arg("-Wl,-z,defs,-z,now,-z,nodelete")
+        // A preloaded library that needed libgcc_s would shadow the newer one a program ships.
+        .arg("-static-libgcc")
+        .args(["-lpthread", "-ldl", "-lm", "-lrt"]))
+}
+
+fn link_filter(out: &Path, library: &Library) -> Result {
+    let source = format!("{}.s", library.soname);
+    fs::write(out.join(&source), link::filter_source(library))?;
+    run(linker(out, library.soname, slice::from_ref(library))?
+        .args(["-nostdlib", &source])
+        .arg(format!("-Wl,--filter={CORE},-rpath,$ORIGIN")))
+}
+
+/// A command that links `soname` in `out`, with the symbol versions of `libraries`.
+fn linker(out: &Path, soname: &str, libraries: &[Library]) -> Result<Command> {
+    let map = format!("{soname}.map");
+    fs::write(out.join(&map), link::version_map(libraries))?;
+    let mut cc = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()));
+    cc.current_dir(out).args(["-shared", "-o", soname]);
+    cc.arg(format!("-Wl,-soname,{soname},--version-script={map}"));
+    Ok(cc)
+}
+
+/// Writes the Rust source that embeds the libraries.
+fn write_index(out: &Path) -> Result {
+    let embed = |name| format!("include_bytes!(concat!(env!(\"OUT_DIR\"), \"/{name}\"))");
+    let mut digest = DefaultHasher::new();
+    fs::read(out.join(CORE))?.hash(&mut digest);
+    let mut filters = String::new();
+    for library in LIBRARIES {
+        let (soname, link_name) = (library.soname, library.link_name());
+        fs::read(out.join(soname))?.hash(&mut digest);
+        filters += &format!(
+            "({link_name:?}, Library {{ soname: {soname:?}, image: {} }}),",
+            embed(soname)
+        );
+    }
+    let index = format!(
+        "const DIGEST: &str = \"{:016x}\";\n\
+         static CORE: Library = Library {{ soname: {CORE:?}, image: {} }};\n\
+         static FILTERS: &[(&str, Library)] = &[{filters}];\n",
+        digest.finish(),
+        embed(CORE),
+    );
+    Ok(fs::write(out.join("libraries.rs"), index)?)
+}
+
+fn run(command: &mut Command) -> Result {
+    match command.status() {
+        Ok(status) if status.success() => Ok(()),
+        Ok(status) => Err(format!("{command:?} ended with {status}").into()),
+        Err(error) => Err(format!("cannot run {:?}: {error}", command.get_program()).into()),
+    }
+}

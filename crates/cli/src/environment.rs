@@ -1,0 +1,62 @@
+//! The environment variables that put a program on softverbs.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use softverbs_os::fabric::{self, Fabric};
+use softverbs_os::settings::Settings;
+
+use crate::{Error, cache, libraries};
+
+pub struct Environment(Vec<(&'static str, OsString)>);
+
+impl Environment {
+    /// Unpacks the libraries and tries the fabric, so that trouble is told here in plain words
+    /// and not later, by the program, as an error number.
+    pub fn prepare(settings: &Settings) -> Result<Self, Error> {
+        let dir = cache::libraries()?;
+        fabric::sweep(settings);
+        Fabric::join(settings)?;
+
+        // An outer run's libraries, perhaps of another version, give way to ours.
+        let preload = inherited("LD_PRELOAD", b": ")
+            .filter(|file| !file.parent().is_some_and(libraries::are_in));
+        let search = inherited("LD_LIBRARY_PATH", b":").filter(|dir| !libraries::are_in(dir));
+
+        let mut variables = settings.to_env();
+        // Preloading beats a program's RPATH. Ours go last: sanitizers and tracers must be first.
+        variables.push(("LD_PRELOAD", joined(preload.chain(libraries::preloads(&dir)))));
+        // The search path serves dlopen("libibverbs.so"), which no soname matches.
+        variables.push(("LD_LIBRARY_PATH", joined([dir].into_iter().chain(search))));
+        Ok(Self(variables))
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = (&str, &OsStr)> {
+        self.0.iter().map(|(name, value)| (*name, value.as_os_str()))
+    }
+
+    /// Commands that set the variables in a POSIX shell.
+    pub fn shell_exports(&self) -> Vec<u8> {
+        let export = |(name, value): (&str, &OsStr)| {
+            let unquoted: Vec<_> = value.as_bytes().split(|&byte| byte == b'\'').collect();
+            [b"export ", name.as_bytes(), b"='", &unquoted.join(&br"'\''"[..]), b"'\n"].concat()
+        };
+        self.variables().flat_map(export).collect()
+    }
+}
+
+/// The entries of one of the loader's lists, as this process got it.
+fn inherited(name: &str, separators: &[u8]) -> impl Iterator<Item = PathBuf> + use<> {
+    let list = env::var_os(name).filter(|list| !list.is_empty());
+    let entries =
+        list.iter().flat_map(|list| list.as_bytes().split(|byte| separators.contains(byte)));
+    let entries: Vec<_> = entries.map(|entry| Path::new(OsStr::from_bytes(entry)).into()).collect();
+    entries.into_iter()
+}
+
+fn joined(entries: impl Iterator<Item = PathBuf>) -> OsString {
+    let entries: Vec<_> = entries.map(|entry| entry.into_os_string().into_vec()).collect();
+    OsString::from_vec(entries.join(&b':'))
+}

@@ -1,0 +1,41 @@
+//! Why the launcher itself failed: one line, with the cause and the cure.
+
+use std::ffi::OsString;
+use std::io;
+
+use softverbs_os::fabric::JoinError;
+use softverbs_os::settings::SettingsError;
+
+use crate::cache::CacheError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
+    #[error(transparent)]
+    Cache(#[from] CacheError),
+    #[error(transparent)]
+    Fabric(#[from] JoinError),
+    #[error("env leaves no process to end an isolated fabric; use run --isolate, or --fabric NAME")]
+    NobodyToWatch,
+    #[error("command {0:?} not found; install it, or check its spelling and your PATH")]
+    NotFound(OsString),
+    #[error("command {0:?} is not executable; name a program, or allow this one with chmod +x")]
+    NotExecutable(OsString),
+    #[error("cannot start {0:?}: {1}")]
+    NotStarted(OsString, io::Error),
+    #[error("cannot {0}: {1}")]
+    Io(&'static str, io::Error),
+}
+
+impl Error {
+    /// As `env`, `timeout` and the shells have it, to stay clear of the command's own statuses.
+    pub fn exit_status(&self) -> u8 {
+        match self {
+            Self::NobodyToWatch => 2,
+            Self::NotFound(_) => 127,
+            Self::NotExecutable(_) | Self::NotStarted(..) => 126,
+            _ => 125,
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The command line.
+
+use std::ffi::OsString;
+
+use clap::{Args, Parser};
+use softverbs_os::settings::{self, FabricName, Settings, SettingsError};
+use softverbs_proto::address::LinkLayer;
+
+const EXAMPLES: &str = "\
+Examples:
+  softverbs run -- ibv_devinfo
+  softverbs run -- ib_write_bw &
+  softverbs run -- ib_write_bw 127.0.0.1
+  softverbs bench";
+
+const RUN_EXAMPLES: &str = "\
+Examples:
+  A server and a client, from any two terminals:
+    softverbs run -- ibv_rc_pingpong
+    softverbs run -- ibv_rc_pingpong 127.0.0.1
+  A test suite that meets no other, on two RoCE adapters:
+    softverbs run --isolate --link ethernet --devices 2 -- make check
+
+Inside another run, an option that is left out keeps the outer value.
+
+Exit status:
+  The command's own; 127 if it was not found, 126 if it could not be started,
+  125 if softverbs failed, 2 for a mistake in these options.
+
+Environment:
+  SOFTVERBS_DIR    Where processes meet [default: /dev/shm/softverbs-UID]
+  SOFTVERBS_CACHE  Where the libraries are unpacked [default: ~/.cache/softverbs]";
+
+const ENV_EXAMPLES: &str = "\
+Examples:
+  eval \"$(softverbs env)\"
+  eval \"$(softverbs env --fabric job-$$ --link ethernet)\"";
+
+/// RDMA without the hardware: runs unmodified verbs programs on a built-in adapter
+#[derive(Parser)]
+#[command(name = "softverbs", version, after_help = EXAMPLES)]
+pub enum Invocation {
+    /// Run a command, and all that it starts, on softverbs
+    #[command(after_help = RUN_EXAMPLES, override_usage = "softverbs run [OPTIONS] -- <COMMAND>...")]
+    Run {
+        #[command(flatten)]
+        options: Options,
+        /// Use a private fabric that ends with the command
+        #[arg(long, conflicts_with = "fabric")]
+        isolate: bool,
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Print what `run` would set, as shell exports
+    #[command(after_help = ENV_EXAMPLES)]
+    Env {
+        #[command(flatten)]
+        options: Options,
+        /// Accepted only to be refused with a reason.
+        #[arg(long, hide = true)]
+        isolate: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// Join this fabric; programs on different ones cannot meet [default: default]
+    #[arg(long, value_name = "NAME")]
+    fabric: Option<FabricName>,
+    /// The link layer that ports report [default: infiniband]
+    #[arg(long, value_name = "infiniband|ethernet", value_parser = settings::parse_link)]
+    link: Option<LinkLayer>,
+    /// How many adapters there are: soft0, soft1, ... [default: 1]
+    #[arg(long, value_name = "N", value_parser = settings::parse_devices)]
+    devices: Option<u8>,
+    /// Do not explain failed operations on standard error
+    #[arg(long)]
+    quiet: bool,
+}
+
+impl Options {
+    /// The inherited settings, with these options laid over them.
+    pub fn settings(self) -> Result<Settings, SettingsError> {
+        let outer = Settings::from_env()?;
+        Ok(Settings {
+            fabric: self.fabric.unwrap_or(outer.fabric),
+            link: self.link.unwrap_or(outer.link),
+            devices: self.devices.unwrap_or(outer.devices),
+            quiet: self.quiet || outer.quiet,
+            ..outer
+        })
+    }
+}

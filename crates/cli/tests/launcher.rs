@@ -1,0 +1,374 @@
+//! `softverbs run` and `softverbs env`, used as a person or a script would.
+
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use rustix::process::{Pid, Signal, geteuid, kill_process};
+use tempfile::TempDir;
+
+/// The ordinary user that the launcher runs as when the tests run as root.
+const USER: u32 = 54_321;
+const STRANGER: u32 = 54_322;
+const MODES: [&str; 2] = ["softverbs run --", "softverbs run --isolate --"];
+
+/// A user's directory that holds a lone copy of the binary, and an environment that stays in it.
+struct Home(TempDir);
+
+impl Home {
+    fn new() -> Self {
+        let home = Self(TempDir::new().unwrap());
+        // By a process of its own: a descriptor that another test's fork inherited would make the
+        // copy busy.
+        let binary = env!("CARGO_BIN_EXE_softverbs");
+        assert!(Command::new("cp").arg(binary).arg(home.0.path()).status().unwrap().success());
+        if geteuid().is_root() {
+            chown(home.0.path(), Some(USER), Some(USER)).unwrap();
+        }
+        home
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let home = self.0.path();
+        let mut command = Command::new(program);
+        command.current_dir(home).env_clear().env("HOME", home).env("TMPDIR", home);
+        command.env("PATH", format!("{}:/usr/bin:/bin", home.display()));
+        command.env("SOFTVERBS_DIR", self.path("run"));
+        command
+    }
+
+    fn shell(&self, script: &str) -> Command {
+        let mut shell = self.command("bash");
+        if geteuid().is_root() {
+            shell.uid(USER).gid(USER);
+        }
+        shell.args(["-ec", script]);
+        shell
+    }
+
+    /// A shell that may mount file systems, which nobody else sees.
+    fn shell_with_mounts(&self, script: &str) -> Command {
+        let mut shell = self.command("unshare");
+        if geteuid().is_root() {
+            chown(self.0.path(), Some(0), Some(0)).unwrap();
+        } else {
+            shell.arg("--map-root-user");
+        }
+        shell.args(["--mount", "bash", "-ec", script]);
+        shell
+    }
+
+    fn output(&self, script: &str) -> String {
+        succeeds(&mut self.shell(script))
+    }
+
+    /// Starts `script` and returns once it has printed a line.
+    fn start(&self, script: &str) -> (Child, BufReader<ChildStdout>, String) {
+        let mut child = self.shell(script).stdout(Stdio::piped()).spawn().unwrap();
+        let mut stdout = BufReader::new(child.stdout.take().unwrap());
+        let mut line = String::new();
+        stdout.read_line(&mut line).unwrap();
+        (child, stdout, line.trim_end().to_owned())
+    }
+
+    fn libraries(&self) -> PathBuf {
+        self.output("softverbs run -- printenv LD_LIBRARY_PATH").into()
+    }
+}
+
+/// The standard output of a command that must succeed in silence.
+#[track_caller]
+fn succeeds(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap().trim_end().to_owned()
+}
+
+/// Checks that a command ends with `status` and one line of ours that has all of `words`.
+#[track_caller]
+fn fails(command: &mut Command, status: i32, words: &[&str]) {
+    let output = command.output().unwrap();
+    let line = String::from_utf8_lossy(&output.stderr);
+    assert_eq!((output.status.code(), line.lines().count()), (Some(status), 1), "{output:?}");
+    assert!(line.starts_with("softverbs: ") && output.stdout.is_empty(), "{output:?}");
+    assert!(words.iter().all(|word| line.contains(word)), "{line}");
+}
+
+fn signal(child: &Child, signal: Signal) {
+    kill_process(Pid::from_child(child), signal).unwrap();
+}
+
+#[test]
+fn plain_run_becomes_the_command() {
+    let (mut child, _, pid) = Home::new().start("exec softverbs run -- sh -c 'echo $$'");
+    assert_eq!(pid, child.id().to_string());
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
+fn arguments_streams_and_status_pass_through() {
+    let home = Home::new();
+    for run in MODES {
+        let script = format!(r#"echo in | {run} sh -c 'cat; echo "$1" >&2; exit 7' - '--help x'"#);
+        let output = home.shell(&script).output().unwrap();
+        assert_eq!(output.status.code(), Some(7));
+        assert_eq!((&*output.stdout, &*output.stderr), (&b"in\n"[..], &b"--help x\n"[..]));
+    }
+}
+
+#[test]
+fn death_by_a_signal_is_passed_on() {
+    let home = Home::new();
+    for run in MODES {
+        for signal in [Signal::TERM, Signal::KILL, Signal::PIPE, Signal::SEGV].map(Signal::as_raw) {
+            let script = format!("ulimit -c 0; exec {run} sh -c 'kill -{signal} $$'");
+            assert_eq!(home.shell(&script).status().unwrap().signal(), Some(signal), "{script}");
+        }
+    }
+}
+
+#[test]
+fn the_command_inherits_signal_actions_and_mask() {
+    let home = Home::new();
+    let report = "grep -E '^Sig(Blk|Ign)' /proc/self/status";
+    for setup in ["--default-signal", "--ignore-signal=PIPE,CHLD,INT --block-signal=USR1,TERM"] {
+        let direct = home.output(&format!("env {setup} {report}"));
+        for run in MODES {
+            assert_eq!(home.output(&format!("env {setup} {run} {report}")), direct, "{run}");
+        }
+    }
+}
+
+#[test]
+fn the_watcher_forwards_signals() {
+    let home = Home::new();
+    let (mut child, mut stdout, _) = home.start(
+        r#"exec softverbs run --isolate -- sh -c '
+            trap "echo usr1" USR1; trap "exit 3" TERM; echo ready
+            for i in $(seq 1000); do sleep 0.01; done'"#,
+    );
+    signal(&child, Signal::USR1);
+    let mut line = String::new();
+    stdout.read_line(&mut line).unwrap();
+    assert_eq!(line, "usr1\n");
+    signal(&child, Signal::TERM);
+    assert_eq!(child.wait().unwrap().code(), Some(3));
+}
+
+#[test]
+fn a_killed_watcher_takes_the_command_with_it() {
+    let home = Home::new();
+    let (mut child, mut stdout, _) = home.start(
+        "mkfifo idle; exec softverbs run --isolate -- \
+         bash -c 'echo ready; read -t 10 <> idle; echo survived'",
+    );
+    signal(&child, Signal::KILL);
+    child.wait().unwrap();
+    let mut rest = String::new();
+    stdout.read_to_string(&mut rest).unwrap();
+    assert_eq!(rest, "");
+}
+
+#[test]
+fn a_command_that_cannot_start_gets_the_shell_s_status() {
+    let home = Home::new();
+    home.output("touch notes");
+    for run in MODES {
+        fails(&mut home.shell(&format!("{run} no-such")), 127, &["no-such", "not found", "PATH"]);
+        fails(&mut home.shell(&format!("{run} $'two\\nlines'")), 127, &["two\\nlines"]);
+        fails(&mut home.shell(&format!("{run} ./notes")), 126, &["notes", "chmod"]);
+    }
+}
+
+#[test]
+fn bad_options_are_refused_before_anything_runs() {
+    let home = Home::new();
+    for arguments in [
+        "run",
+        "run --fabric ../up -- echo ran",
+        "run --fabric '' -- echo ran",
+        "run --fabric a --isolate -- echo ran",
+        "run --devices 0 -- echo ran",
+        "run --devices 1000 -- echo ran",
+        "run --link token-ring -- echo ran",
+        "env --isolate",
+    ] {
+        let output = home.shell(&format!("softverbs {arguments}")).output().unwrap();
+        assert_eq!(output.status.code(), Some(2), "{arguments}: {output:?}");
+        assert!(
+            output.stdout.is_empty() && output.stderr.starts_with(b"softverbs: "),
+            "{output:?}"
+        );
+    }
+}
+
+#[test]
+fn an_inner_run_keeps_the_outer_settings_unless_told_otherwise() {
+    let home = Home::new();
+    let variables =
+        |command: &str| home.output(&format!("{command} env | grep -E '^(SOFT|LD_)' | sort"));
+    let outer = "softverbs run --fabric outer --link ethernet --devices 2 --quiet --";
+    assert_eq!(variables(&format!("{outer} softverbs run --")), variables(outer));
+
+    let fabric = |command: &str| home.output(&format!("{command} printenv SOFTVERBS_FABRIC"));
+    assert_eq!(fabric(&format!("{outer} softverbs run --fabric inner --")), "inner");
+    let isolated = format!("{outer} softverbs run --isolate --");
+    assert_ne!(fabric(&isolated), fabric(&isolated));
+}
+
+#[test]
+fn the_user_s_loader_variables_are_kept() {
+    let home = Home::new();
+    let ours = home.libraries().display().to_string();
+    let seen = home.output(
+        "LD_PRELOAD='libm.so.6 libdl.so.2' LD_LIBRARY_PATH=/a:/b softverbs run -- \
+         printenv LD_PRELOAD LD_LIBRARY_PATH",
+    );
+    let (preload, path) = seen.split_once('\n').unwrap();
+    assert!(preload.starts_with(&format!("libm.so.6:libdl.so.2:{ours}/libibverbs.so.1")), "{seen}");
+    assert_eq!(path, format!("{ours}:/a:/b"));
+
+    // An empty entry would make the loader search the current directory.
+    assert_eq!(home.output("LD_LIBRARY_PATH= softverbs run -- printenv LD_LIBRARY_PATH"), ours);
+    let moved = "softverbs run -- env SOFTVERBS_CACHE=other softverbs run -- printenv LD_PRELOAD";
+    assert!(!home.output(moved).contains(&ours));
+}
+
+#[test]
+fn env_prints_what_run_sets_and_keeps_text_as_text() {
+    let home = Home::new();
+    let mut shell = home.shell(
+        r#"show='env | grep -A1 -E "^(SOFT|LD_)" | grep -E "^(SOFT|LD_|second)" | sort'
+        run=$(softverbs run --fabric f -- bash -c "$show")
+        eval "$(softverbs env --fabric f)"
+        test "$run" = "$(bash -c "$show")"
+        printenv LD_LIBRARY_PATH"#,
+    );
+    let awkward = "/it's $(touch gotcha) `touch gotcha` \"q\" \\\nsecond line";
+    assert!(succeeds(shell.env("LD_LIBRARY_PATH", awkward)).ends_with(awkward));
+    assert!(!home.path("gotcha").exists());
+}
+
+#[test]
+fn the_cache_is_private_and_follows_the_environment() {
+    let home = Home::new();
+    let libraries = home.libraries();
+    assert_eq!(libraries.parent().unwrap(), home.path(".cache/softverbs"));
+    assert_eq!(libraries.metadata().unwrap().mode() & 0o777, 0o700);
+    for (variables, parent) in [
+        ("XDG_CACHE_HOME=$PWD/xdg", "xdg/softverbs"),
+        ("XDG_CACHE_HOME=$PWD/xdg SOFTVERBS_CACHE=my/own", "my/own"),
+    ] {
+        let dir = home.output(&format!("{variables} softverbs run -- printenv LD_LIBRARY_PATH"));
+        assert_eq!(Path::new(&dir).parent().unwrap(), home.path(parent));
+    }
+}
+
+#[test]
+fn a_user_without_a_usable_home_gets_a_temporary_cache() {
+    let home = Home::new();
+    for setup in ["unset HOME", "HOME=/nonexistent", "HOME=/", "HOME=", "HOME=\"$PWD/a b\""] {
+        let dir = home.output(&format!("{setup}; softverbs run -- printenv LD_LIBRARY_PATH"));
+        let cache = Path::new(&dir).parent().unwrap();
+        assert_eq!(cache.parent().unwrap(), home.0.path(), "{setup}");
+        assert_eq!(cache.metadata().unwrap().mode() & 0o777, 0o700);
+    }
+}
+
+#[test]
+fn a_damaged_cache_is_repaired() {
+    let home = Home::new();
+    let dir = home.libraries();
+    let state = || home.output(&format!("cd {dir:?}; sha256sum *; stat -c '%N %A' *; ls -A"));
+    let sound = state();
+    for damage in [
+        "rm libibverbs.so",
+        "ln -sf /dev/null libibverbs.so",
+        "rm -f librdmacm.so.1; mkdir -p librdmacm.so.1/x",
+        "chmod 666 libibverbs.so.1",
+        "chmod u+w libsoftverbs.so.0; printf 'flip' 1<> libsoftverbs.so.0; chmod u-w libsoftverbs.so.0",
+        "rm -f libsoftverbs.so.0; mkfifo libsoftverbs.so.0",
+    ] {
+        home.output(&format!("cd {dir:?}; {damage}; softverbs run -- true"));
+        assert_eq!(state(), sound, "{damage}");
+    }
+}
+
+#[test]
+fn first_runs_may_race() {
+    let home = Home::new();
+    home.output("seq 16 | xargs -P 16 -I {} softverbs run -- true");
+    assert_eq!(fs::read_dir(home.path(".cache/softverbs")).unwrap().count(), 1);
+    assert_eq!(home.output(&format!("find {:?} -name '.*'", home.libraries())), "");
+}
+
+#[test]
+fn a_cache_that_others_can_change_is_refused() {
+    let home = Home::new();
+    for cache in ["open", "open/below"] {
+        let script =
+            format!("mkdir -p -m 777 open; SOFTVERBS_CACHE={cache} softverbs run -- echo ran");
+        fails(&mut home.shell(&script), 125, &["open", "other users", "SOFTVERBS_CACHE"]);
+    }
+    assert_eq!(home.output("find open -type f"), "");
+}
+
+#[test]
+fn directories_planted_by_another_user_are_refused() {
+    let home = Home::new();
+    // Only root can make another user's files; anyone else borrows a directory of root's.
+    let planted = home.path("planted");
+    if geteuid().is_root() {
+        fs::create_dir(&planted).unwrap();
+        fs::set_permissions(&planted, Permissions::from_mode(0o755)).unwrap();
+        chown(&planted, Some(STRANGER), Some(STRANGER)).unwrap();
+    } else {
+        symlink("/usr", &planted).unwrap();
+    }
+    for variable in ["SOFTVERBS_CACHE", "SOFTVERBS_DIR"] {
+        let mut shell = home.shell("softverbs run -- echo ran");
+        fails(shell.env(variable, &planted), 125, &["another user", variable]);
+    }
+}
+
+#[test]
+fn a_cache_that_the_loader_cannot_name_is_refused() {
+    let home = Home::new();
+    for name in ["a b", "a:b", "a;b", "$LIB"] {
+        let mut shell = home.shell("softverbs run -- echo ran");
+        fails(shell.env("SOFTVERBS_CACHE", name), 125, &[name, "loader", "SOFTVERBS_CACHE"]);
+    }
+}
+
+#[test]
+fn an_unusable_file_system_is_named_with_the_cure() {
+    for (options, variable, cause) in [
+        ("noexec", "SOFTVERBS_CACHE", "noexec"),
+        ("ro", "SOFTVERBS_CACHE", "Read-only"),
+        ("size=16k", "SOFTVERBS_CACHE", "No space"),
+        ("ro", "SOFTVERBS_DIR", "Read-only"),
+        ("nr_inodes=1", "SOFTVERBS_DIR", "No space"),
+    ] {
+        let script = format!(
+            "mkdir m; mount -t tmpfs -o mode=700,{options} tmpfs m
+            {variable}=$PWD/m/sub softverbs run -- echo ran"
+        );
+        fails(&mut Home::new().shell_with_mounts(&script), 125, &[cause, variable]);
+    }
+}
+
+#[test]
+fn a_noexec_home_needs_no_setting() {
+    let home = Home::new();
+    let script = "mkdir m; mount -t tmpfs -o mode=700,noexec tmpfs m
+        HOME=$PWD/m softverbs run -- printenv LD_LIBRARY_PATH";
+    let dir = succeeds(&mut home.shell_with_mounts(script));
+    assert!(Path::new(&dir).join("libibverbs.so").exists(), "{dir}");
+}
