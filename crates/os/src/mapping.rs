@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU8;
 
-use rustix::fs::{MemfdFlags, fstat, ftruncate, memfd_create};
+use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, fstat, ftruncate, memfd_create};
 use rustix::io::{Errno, Result};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 
@@ -97,6 +97,12 @@ impl SharedFile {
             return Err(Errno::FBIG);
         }
         ftruncate(&self.0, len as u64)
+    }
+
+    /// Frees the memory of a range, which then reads as zeroes.
+    pub fn discard(&self, offset: usize, len: usize) {
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        let _ = fallocate(&self.0, flags, offset as u64, len as u64);
     }
 
     pub fn map(&self, offset: usize, len: usize) -> Result<Mapping> {

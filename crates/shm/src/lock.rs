@@ -1,0 +1,74 @@
+//! A lock among processes that is only ever tried, and that names its holder so that it can be
+//! taken from a dead one.
+
+use softverbs_os::fabric::MemberId;
+use softverbs_os::shareable;
+use softverbs_os::sync::{AtomicU64, Ordering, fence};
+
+shareable! {
+    pub struct SharedLock {
+        /// The number of past tenures in the high half, and the holder or zero in the low.
+        word: AtomicU64,
+    }
+}
+
+/// One holding of a lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tenure(u64);
+
+impl Tenure {
+    pub fn holder(self) -> Option<MemberId> {
+        MemberId::from_raw(self.0 as u32)
+    }
+
+    fn ended(self) -> u64 {
+        (self.0 | u64::from(u32::MAX)).wrapping_add(1)
+    }
+}
+
+pub struct Held<'a> {
+    lock: &'a SharedLock,
+    tenure: Tenure,
+}
+
+impl SharedLock {
+    #[inline]
+    pub fn try_lock(&self, member: MemberId) -> Option<Held<'_>> {
+        let word = self.word.load(Ordering::Relaxed);
+        if word as u32 == 0 { self.replace(word, member) } else { None }
+    }
+
+    /// Like [`Self::try_lock`], for a holder that goes on to look up keys: either it sees a key
+    /// withdrawn, or whoever withdrew that sees it in [`Self::tenure`].
+    #[inline]
+    pub fn try_enter(&self, member: MemberId) -> Option<Held<'_>> {
+        self.try_lock(member).inspect(|_| fence(Ordering::SeqCst))
+    }
+
+    /// Takes the lock over if `dead` holds it.
+    pub fn inherit(&self, dead: MemberId, member: MemberId) -> Option<Held<'_>> {
+        let tenure = self.tenure().filter(|tenure| tenure.holder() == Some(dead))?;
+        self.replace(tenure.0, member).inspect(|_| fence(Ordering::SeqCst))
+    }
+
+    #[inline]
+    fn replace(&self, word: u64, member: MemberId) -> Option<Held<'_>> {
+        let tenure = Tenure(word >> 32 << 32 | u64::from(member.raw()));
+        // Acquire: pairs with the last holder's release.
+        self.word.compare_exchange(word, tenure.0, Ordering::Acquire, Ordering::Relaxed).ok()?;
+        Some(Held { lock: self, tenure })
+    }
+
+    /// The present tenure. Once this differs, all that its holder did is visible.
+    pub fn tenure(&self) -> Option<Tenure> {
+        fence(Ordering::SeqCst); // Pairs with `try_enter`.
+        Some(Tenure(self.word.load(Ordering::Acquire))).filter(|tenure| tenure.0 as u32 != 0)
+    }
+}
+
+impl Drop for Held<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.lock.word.store(self.tenure.ended(), Ordering::Release);
+    }
+}

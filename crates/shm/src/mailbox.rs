@@ -1,0 +1,96 @@
+//! What an executor leaves for a process to finish in its private memory: receives that need a
+//! completion, and QPs that need an event or a flush. Only that process can see either, so a peer
+//! that works for it while it is stopped need not touch its CQs.
+
+use softverbs_os::shareable;
+use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
+
+use crate::packing::{HALVES, pack, unpack};
+use crate::receive::Receive;
+use crate::segment::Extent;
+
+const EMPTY: u64 = 0;
+/// Ends the list like `EMPTY`, but says that the owner is still at work on what it took.
+const COLLECTING: u64 = u64::MAX;
+
+shareable! {
+    pub struct Mailbox<const WORDS: usize> {
+        /// The latest finished receive, which links to the one before.
+        receives: AtomicU64,
+        any_marked: AtomicU32,
+        marked: [AtomicU64; WORDS],
+    }
+}
+
+impl<const WORDS: usize> Mailbox<WORDS> {
+    pub fn deliver(&self, queue: Extent, receive: &Receive<'_>) {
+        let _ = self.receives.fetch_update(Ordering::Release, Ordering::Relaxed, |earlier| {
+            receive.link().store(earlier, Ordering::Relaxed);
+            Some(pack([queue.0, receive.number + 1], HALVES))
+        });
+    }
+
+    /// False only when every delivered receive has been dealt with.
+    #[inline]
+    pub fn has_receives(&self) -> bool {
+        self.receives.load(Ordering::Acquire) != EMPTY // Pairs with the end of `collect`.
+    }
+
+    /// Hands the delivered receives to `complete`, oldest first. One thread at a time.
+    pub fn collect<'a>(
+        &self,
+        find: impl Fn(Extent, u32) -> Option<Receive<'a>>,
+        mut complete: impl FnMut(Extent, Receive<'a>),
+    ) {
+        let follow = |link: u64| {
+            let [queue, number] = unpack(link, HALVES);
+            let number = number.checked_sub(1).filter(|_| link != COLLECTING)?;
+            Some((Extent(queue), find(Extent(queue), number)?))
+        };
+        loop {
+            let mut newer = EMPTY;
+            // Acquire: pairs with `deliver`.
+            let mut link = self.receives.swap(COLLECTING, Ordering::Acquire);
+            while let Some((_, receive)) = follow(link) {
+                (newer, link) = (link, receive.link().swap(newer, Ordering::Relaxed));
+            }
+            while let Some((queue, receive)) = follow(newer) {
+                newer = receive.link().load(Ordering::Relaxed);
+                complete(queue, receive);
+            }
+            let done = self.receives.compare_exchange(
+                COLLECTING,
+                EMPTY,
+                Ordering::Release,
+                Ordering::Relaxed,
+            );
+            if done.is_ok() {
+                return;
+            }
+        }
+    }
+
+    /// Asks the owner to look at the QP with this index.
+    pub fn mark(&self, index: u32) {
+        if let Some(word) = self.marked.get(index as usize / 64) {
+            word.fetch_or(1 << (index % 64), Ordering::Release);
+            self.any_marked.swap(1, Ordering::Release);
+        }
+    }
+
+    #[inline]
+    pub fn has_marks(&self) -> bool {
+        self.any_marked.load(Ordering::Relaxed) != 0
+    }
+
+    pub fn take_marks(&self, mut attend: impl FnMut(u32)) {
+        // Both acquires pair with `mark`.
+        self.any_marked.swap(0, Ordering::Acquire);
+        for (first, word) in (0..).step_by(64).zip(&self.marked) {
+            if word.load(Ordering::Relaxed) != 0 {
+                let bits = word.swap(0, Ordering::Acquire);
+                (0..64).filter(|bit| bits >> bit & 1 != 0).for_each(|bit| attend(first + bit));
+            }
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The responder's half of a queue pair, kept where a peer can run it.
+
+use softverbs_os::shareable;
+use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
+use softverbs_proto::address::Mtu;
+use softverbs_proto::event::EventKind;
+use softverbs_proto::ids::{PdId, Psn, Qpn};
+use softverbs_proto::qp::{QpAttr, QpState, Transport};
+use softverbs_proto::region::Access;
+use softverbs_proto::responder::Responder;
+
+use crate::lock::SharedLock;
+use crate::packing::{HALVES, pack, unpack};
+use crate::segment::Extent;
+
+const PROGRESS: [u32; 4] = [4, 24, 1, 32];
+const IDENTITY: [u32; 4] = [24, 4, 8, 28];
+const PATH: [u32; 4] = [24, 3, 5, 32];
+
+shareable! {
+    #[repr(align(128))]
+    pub struct QpRecord {
+        /// Held while a request is executed.
+        pub lock: SharedLock,
+        progress: AtomicU64,
+        identity: AtomicU64,
+        queues: AtomicU64,
+        path: AtomicU64,
+        access: AtomicU32,
+        /// The receive that the message in progress fills, if that is claimed by this QP.
+        receive: AtomicU32,
+        /// A bit for each kind of event that the owner has yet to raise.
+        events: AtomicU32,
+    }
+}
+
+/// What never changes about a QP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub qpn: Qpn,
+    pub transport: Transport,
+    pub adapter: u8,
+    pub pd: PdId,
+    pub receive_queue: Extent,
+    pub receive_cq: u32,
+}
+
+/// What requests change. It is one word, so that an executor that was stopped for a while cannot
+/// undo what the owner has done since.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub state: QpState,
+    pub expected_psn: Psn,
+    /// A request has arrived since the QP was reset.
+    pub established: bool,
+    /// Counts resets, including those of earlier QPs with this number.
+    pub life: u32,
+}
+
+impl Progress {
+    #[inline]
+    fn pack(self) -> u64 {
+        pack(
+            [self.state as u32, self.expected_psn.get(), self.established.into(), self.life],
+            PROGRESS,
+        )
+    }
+
+    #[inline]
+    fn unpack(word: u64) -> Self {
+        let [state, psn, established, life] = unpack(word, PROGRESS);
+        let state = QpState::from_raw(state).unwrap_or(QpState::Error);
+        Self { state, expected_psn: Psn::new(psn), established: established != 0, life }
+    }
+}
+
+/// A record as an executor read it.
+#[derive(Clone, Copy, Debug)]
+pub struct Snapshot {
+    pub identity: Identity,
+    pub progress: Progress,
+    pub responder: Responder,
+    pub rnr_timer: u8,
+}
+
+impl QpRecord {
+    /// The record is in the reset state, so no request looks further than this.
+    pub fn open(&self, identity: &Identity) {
+        let Identity { qpn, transport, adapter, pd, receive_queue, receive_cq } = *identity;
+        self.queues.store(pack([receive_queue.0, receive_cq], HALVES), Ordering::Relaxed);
+        self.events.store(0, Ordering::Relaxed);
+        self.set_receive(None);
+        let word = pack([qpn.get(), transport as u32, adapter.into(), pd.0], IDENTITY);
+        self.identity.store(word, Ordering::Relaxed);
+    }
+
+    pub fn close(&self) {
+        self.identity.store(0, Ordering::Relaxed);
+    }
+
+    /// Takes effect for certain with the next [`Self::update`].
+    pub fn configure(&self, attr: &QpAttr) {
+        let mut access = attr.access;
+        if attr.max_dest_rd_atomic == 0 {
+            access -= Access::REMOTE_READ | Access::REMOTE_ATOMIC;
+        }
+        self.access.store(access.bits(), Ordering::Relaxed);
+        let path =
+            [attr.dest_qpn.get(), attr.path_mtu as u32, attr.min_rnr_timer.into(), attr.qkey];
+        self.path.store(pack(path, PATH), Ordering::Relaxed);
+    }
+
+    /// `None` if no QP has the record.
+    #[inline]
+    pub fn identity(&self) -> Option<Identity> {
+        let [qpn, transport, adapter, pd] = unpack(self.identity.load(Ordering::Relaxed), IDENTITY);
+        let [receive_queue, receive_cq] = unpack(self.queues.load(Ordering::Relaxed), HALVES);
+        Some(Identity {
+            qpn: Qpn::new(qpn),
+            transport: Transport::from_raw(transport)?,
+            adapter: adapter as u8,
+            pd: PdId(pd),
+            receive_queue: Extent(receive_queue),
+            receive_cq,
+        })
+    }
+
+    #[inline]
+    pub fn progress(&self) -> Progress {
+        Progress::unpack(self.progress.load(Ordering::Acquire)) // Pairs with `update`.
+    }
+
+    #[inline]
+    pub fn snapshot(&self) -> Option<Snapshot> {
+        let progress = self.progress();
+        let identity = self.identity()?;
+        let [peer, mtu, rnr_timer, qkey] = unpack(self.path.load(Ordering::Relaxed), PATH);
+        let responder = Responder {
+            transport: identity.transport,
+            state: progress.state,
+            adapter: identity.adapter,
+            pd: identity.pd,
+            access: Access::from_bits_retain(self.access.load(Ordering::Relaxed)),
+            mtu: Mtu::from_raw(mtu).unwrap_or_default(),
+            qkey,
+            peer: Qpn::new(peer),
+            expected_psn: progress.expected_psn,
+        };
+        Some(Snapshot { identity, progress, responder, rnr_timer: rnr_timer as u8 })
+    }
+
+    /// Applies `change`, unless it gives `None`, and returns what it was applied to.
+    #[inline]
+    pub fn update(&self, change: impl Fn(Progress) -> Option<Progress>) -> Option<Progress> {
+        let change = |word| change(Progress::unpack(word)).map(Progress::pack);
+        let old = self.progress.fetch_update(Ordering::AcqRel, Ordering::Acquire, change);
+        old.ok().map(Progress::unpack)
+    }
+
+    #[inline]
+    pub fn receive(&self) -> Option<u32> {
+        self.receive.load(Ordering::Relaxed).checked_sub(1)
+    }
+
+    #[inline]
+    pub fn set_receive(&self, slot: Option<u32>) {
+        self.receive.store(slot.map_or(0, |slot| slot + 1), Ordering::Relaxed);
+    }
+
+    /// The owner looks once the QP is marked in its [`crate::mailbox::Mailbox`].
+    pub fn raise(&self, event: EventKind) {
+        self.events.fetch_or(1 << event as u32, Ordering::Relaxed);
+    }
+
+    /// Highest number first, which puts the establishment of a connection before its failure.
+    pub fn take_events(&self) -> impl Iterator<Item = EventKind> + use<> {
+        let bits = self.events.swap(0, Ordering::Relaxed);
+        (0..u32::BITS).rev().filter(move |bit| bits >> bit & 1 != 0).filter_map(EventKind::from_raw)
+    }
+}

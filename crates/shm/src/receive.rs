@@ -1,0 +1,332 @@
+//! A receive queue or an SRQ: one poster, and any number of takers in any process.
+//!
+//! Receives live in a pool of slots, since those of an SRQ finish out of order, and a ring of slot
+//! numbers keeps the order of posting. A slot goes from free to posted, claimed, perhaps done, and
+//! free again. Each step is one atomic write, so a taker may die anywhere.
+
+use softverbs_os::mapping::Mapping;
+use softverbs_os::shareable;
+use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
+use softverbs_proto::ids::{Key, Lid, PdId, Qpn};
+use softverbs_proto::work::{Completion, CompletionFlags, CompletionOpcode, Sge, Status};
+
+use crate::packing::{HALVES, pack, unpack};
+
+// The words of a slot. Two for each SGE follow.
+/// The phase, the number of SGEs, and the position in the ring or the claimant's number.
+const STATE: usize = 0;
+const WR_ID: usize = 1;
+/// Links the slot into the list of free ones, or into its owner's mailbox.
+const NEXT: usize = 2;
+const OUTCOME: usize = 3;
+const SGES: usize = 6;
+
+const FREE: u64 = 0;
+const POSTED: u64 = 1;
+const CLAIMED: u64 = 2;
+const DONE: u64 = 3;
+const COUNT: u64 = 0xfc;
+
+const ENDS: [u32; 3] = [24, 24, 16];
+const KIND: [u32; 6] = [8, 8, 8, 7, 1, 32];
+
+const fn state(phase: u64, detail: u64) -> u64 {
+    detail << 8 | phase
+}
+
+shareable! {
+    #[repr(align(64))]
+    pub struct Header {
+        posted: AtomicU64,
+        /// May lag by one: whoever finds that receive taken moves it on.
+        claimed: AtomicU64,
+        /// Slots that the poster has yet to collect, as a number plus one.
+        freed: AtomicU64,
+        depth: AtomicU32,
+        max_sge: AtomicU32,
+        pd: AtomicU32,
+        limit: AtomicU32,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    pub depth: u32,
+    pub max_sge: u32,
+}
+
+impl Shape {
+    /// An even number, which keeps the words after them aligned.
+    pub const fn cells(self) -> usize {
+        (self.depth as usize).next_power_of_two().next_multiple_of(2)
+    }
+
+    const fn stride(self) -> usize {
+        SGES + 2 * self.max_sge as usize
+    }
+
+    pub const fn words(self) -> usize {
+        self.depth as usize * self.stride()
+    }
+
+    pub const fn bytes(self) -> usize {
+        size_of::<Header>() + 4 * self.cells() + 8 * self.words()
+    }
+}
+
+impl Header {
+    /// Makes the queue empty, whatever its memory held.
+    pub fn initialise(&self, shape: Shape, pd: PdId) {
+        for word in [&self.posted, &self.claimed, &self.freed] {
+            word.store(0, Ordering::Relaxed);
+        }
+        self.depth.store(shape.depth, Ordering::Relaxed);
+        self.max_sge.store(shape.max_sge, Ordering::Relaxed);
+        self.pd.store(pd.0, Ordering::Relaxed);
+        self.limit.store(0, Ordering::Relaxed);
+    }
+
+    #[inline]
+    fn shape(&self) -> Shape {
+        Shape {
+            depth: self.depth.load(Ordering::Relaxed),
+            max_sge: self.max_sge.load(Ordering::Relaxed),
+        }
+    }
+}
+
+/// The poster's own state.
+#[derive(Debug, Default)]
+pub struct Poster {
+    /// The collected free slots, as a number plus one. Using these first keeps memory untouched.
+    spare: u64,
+    used: u32,
+}
+
+#[derive(Clone, Copy)]
+pub struct ReceiveQueue<'a> {
+    header: &'a Header,
+    cells: &'a [AtomicU32],
+    words: &'a [AtomicU64],
+    shape: Shape,
+}
+
+impl<'a> ReceiveQueue<'a> {
+    /// The parts are as large as the shape in `header` says.
+    #[inline]
+    pub fn new(header: &'a Header, cells: &'a [AtomicU32], words: &'a [AtomicU64]) -> Self {
+        Self { header, cells, words, shape: header.shape() }
+    }
+
+    #[inline]
+    pub(crate) fn at(mapping: &'a Mapping, offset: usize) -> Option<Self> {
+        let header: &Header = mapping.slice(offset, 1)?.first()?;
+        let (shape, offset) = (header.shape(), offset + size_of::<Header>());
+        let cells = mapping.slice(offset, shape.cells())?;
+        let words = mapping.slice(offset + size_of_val(cells), shape.words())?;
+        Some(Self { header, cells, words, shape })
+    }
+
+    /// The domain of the receives' keys.
+    #[inline]
+    pub fn pd(&self) -> PdId {
+        PdId(self.header.pd.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub fn slot(&self, number: u32) -> Option<Receive<'a>> {
+        let stride = self.shape.stride();
+        let words = self.words.get(number as usize * stride..)?.get(..stride)?;
+        let (fixed, sges) = words.split_first_chunk()?;
+        Some(Receive { number, fixed, sges })
+    }
+
+    #[inline]
+    fn cell(&self, position: u64) -> &AtomicU32 {
+        &self.cells[position as usize & (self.cells.len() - 1)]
+    }
+
+    /// False if every slot is in use. There must be room for `sges`.
+    #[inline]
+    pub fn post(&self, poster: &mut Poster, wr_id: u64, sges: &[Sge]) -> bool {
+        let Some(slot) = self.free_slot(poster) else { return false };
+        slot.fixed[WR_ID].store(wr_id, Ordering::Relaxed);
+        for ([addr, rest], sge) in slot.sges.as_chunks().0.iter().zip(sges) {
+            addr.store(sge.addr, Ordering::Relaxed);
+            rest.store(pack([sge.length, sge.lkey.0], HALVES), Ordering::Relaxed);
+        }
+        let position = self.header.posted.load(Ordering::Relaxed);
+        let count = (sges.len() as u64) << 2 & COUNT;
+        slot.fixed[STATE].store(state(POSTED, position) | count, Ordering::Relaxed);
+        self.cell(position).store(slot.number, Ordering::Relaxed);
+        self.header.posted.store(position + 1, Ordering::Release);
+        true
+    }
+
+    #[inline]
+    fn free_slot(&self, poster: &mut Poster) -> Option<Receive<'a>> {
+        if poster.spare == 0 && self.header.freed.load(Ordering::Relaxed) != 0 {
+            poster.spare = self.header.freed.swap(0, Ordering::Acquire); // Pairs with `release`.
+        }
+        match poster.spare.checked_sub(1) {
+            Some(number) => (self.slot(number as u32))
+                .inspect(|slot| poster.spare = slot.fixed[NEXT].load(Ordering::Relaxed)),
+            None => self.slot(poster.used).inspect(|_| poster.used += 1),
+        }
+    }
+
+    /// Takes the oldest receive for `qpn`. `note` learns each slot before it is tried, so that one
+    /// claimed by a process that then dies can be found.
+    #[inline]
+    pub fn claim(&self, qpn: Qpn, note: impl Fn(u32)) -> Option<Receive<'a>> {
+        loop {
+            let position = self.header.claimed.load(Ordering::Acquire);
+            // Acquire: pairs with `post`.
+            if position >= self.header.posted.load(Ordering::Acquire) {
+                return None;
+            }
+            let slot = self.slot(self.cell(position).load(Ordering::Relaxed))?;
+            note(slot.number);
+            let won = slot.change(state(POSTED, position), state(CLAIMED, qpn.get().into()));
+            let claimed = &self.header.claimed;
+            let _ = claimed.compare_exchange(
+                position,
+                position + 1,
+                Ordering::Release,
+                Ordering::Relaxed,
+            );
+            if won {
+                return Some(slot);
+            }
+        }
+    }
+
+    /// Lets a slot that was taken back be posted again.
+    #[inline]
+    pub fn release(&self, number: u32) {
+        let Some(slot) = self.slot(number) else { return };
+        let _ = self.header.freed.fetch_update(Ordering::Release, Ordering::Relaxed, |next| {
+            slot.fixed[NEXT].store(next, Ordering::Relaxed);
+            Some(u64::from(number) + 1)
+        });
+    }
+
+    /// The receives that wait for a message.
+    #[inline]
+    pub fn len(&self) -> u64 {
+        let claimed = self.header.claimed.load(Ordering::Relaxed);
+        self.header.posted.load(Ordering::Relaxed).saturating_sub(claimed)
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn limit(&self) -> u32 {
+        self.header.limit.load(Ordering::Relaxed)
+    }
+
+    pub fn set_limit(&self, limit: u32) {
+        self.header.limit.store(limit, Ordering::Relaxed);
+    }
+
+    /// True once for each limit that is set, when fewer receives than that are left.
+    #[inline]
+    pub fn passes_limit(&self) -> bool {
+        let limit = self.limit();
+        limit != 0 && self.len() < limit.into() && self.header.limit.swap(0, Ordering::Relaxed) != 0
+    }
+}
+
+/// How a receive ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub completion: Completion,
+    pub solicited: bool,
+    /// The QP's life at the time: a completion does not outlast a reset.
+    pub life: u32,
+}
+
+/// One slot of a receive queue.
+#[derive(Clone, Copy)]
+pub struct Receive<'a> {
+    pub number: u32,
+    fixed: &'a [AtomicU64; SGES],
+    sges: &'a [AtomicU64],
+}
+
+impl<'a> Receive<'a> {
+    #[inline]
+    fn change(&self, from: u64, to: u64) -> bool {
+        let step = |word| (word & !COUNT == from).then_some(word & COUNT | to);
+        self.fixed[STATE].fetch_update(Ordering::AcqRel, Ordering::Acquire, step).is_ok()
+    }
+
+    #[inline]
+    pub fn is_claimed_by(&self, qpn: Qpn) -> bool {
+        self.fixed[STATE].load(Ordering::Acquire) & !COUNT == state(CLAIMED, qpn.get().into())
+    }
+
+    #[inline]
+    pub fn sges(&self) -> impl Iterator<Item = Sge> + use<'a> {
+        let count = (self.fixed[STATE].load(Ordering::Relaxed) & COUNT) >> 2;
+        self.sges.as_chunks().0.iter().take(count as usize).map(|[addr, rest]| {
+            let [length, lkey] = unpack(rest.load(Ordering::Relaxed), HALVES);
+            Sge { addr: addr.load(Ordering::Relaxed), length, lkey: Key(lkey) }
+        })
+    }
+
+    /// For the owner: ends a receive that `qpn` has claimed, and gives its `wr_id`.
+    #[inline]
+    pub fn take_back(&self, qpn: Qpn) -> Option<u64> {
+        (self.change(state(CLAIMED, qpn.get().into()), FREE))
+            .then(|| self.fixed[WR_ID].load(Ordering::Relaxed))
+    }
+
+    /// For a peer: records how the receive ended. False if the owner has taken it back.
+    pub fn finish(&self, outcome: &Outcome) -> bool {
+        let Outcome { completion: done, solicited, life } = *outcome;
+        let (status, opcode, flags) = (done.status as u32, done.opcode as u32, done.flags.bits());
+        let words = [
+            pack([done.byte_len, done.imm], HALVES),
+            pack([done.qpn.get(), done.src_qpn.get(), done.slid.0.into()], ENDS),
+            pack([status, opcode, flags.into(), done.sl.into(), solicited.into(), life], KIND),
+        ];
+        for (place, word) in self.fixed[OUTCOME..].iter().zip(words) {
+            place.store(word, Ordering::Relaxed);
+        }
+        let qpn = done.qpn.get().into();
+        self.change(state(CLAIMED, qpn), state(DONE, qpn))
+    }
+
+    /// For the owner: undoes [`Self::finish`], so that the receive can be taken back.
+    pub fn reopen(&self, qpn: Qpn) {
+        self.change(state(DONE, qpn.get().into()), state(CLAIMED, qpn.get().into()));
+    }
+
+    /// What [`Self::finish`] recorded.
+    pub fn outcome(&self) -> Outcome {
+        let word = |at: usize| self.fixed[OUTCOME + at].load(Ordering::Relaxed);
+        let [byte_len, imm] = unpack(word(0), HALVES);
+        let [qpn, src_qpn, slid] = unpack(word(1), ENDS);
+        let [status, opcode, flags, sl, solicited, life] = unpack(word(2), KIND);
+        let completion = Completion {
+            wr_id: self.fixed[WR_ID].load(Ordering::Relaxed),
+            status: Status::from_raw(status).unwrap_or(Status::Flushed),
+            opcode: CompletionOpcode::from_raw(opcode).unwrap_or(CompletionOpcode::Receive),
+            flags: CompletionFlags::from_bits_retain(flags as u8),
+            sl: sl as u8,
+            byte_len,
+            imm,
+            qpn: Qpn::new(qpn),
+            src_qpn: Qpn::new(src_qpn),
+            slid: Lid(slid as u16),
+        };
+        Outcome { completion, solicited: solicited != 0, life }
+    }
+
+    pub(crate) fn link(&self) -> &'a AtomicU64 {
+        &self.fixed[NEXT]
+    }
+}

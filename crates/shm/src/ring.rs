@@ -1,0 +1,232 @@
+//! Requests on their way from one process to another.
+//!
+//! The sender fills slots in order. Whoever holds the ring's lock, in either process, executes them
+//! in order. The sender then reads each slot's answer, and only after that fills it again.
+
+use std::sync::atomic::AtomicU8;
+
+use softverbs_os::fabric::MemberId;
+use softverbs_os::mapping::Line;
+use softverbs_os::shareable;
+use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
+use softverbs_proto::adapter::Route;
+use softverbs_proto::address::Mtu;
+use softverbs_proto::ids::{Lid, Psn, Qpn};
+use softverbs_proto::qp::Transport;
+use softverbs_proto::responder::{Refusal, Request};
+use softverbs_proto::work::Opcode;
+
+use crate::lock::{Held, SharedLock};
+use crate::packing::{HALVES, pack, unpack};
+
+/// Payloads up to this size travel in the slot; the first 16 bytes share its first cache line.
+pub const SLOT_PAYLOAD: usize = 72;
+/// Larger payloads start at a multiple of this in the link's data area.
+pub const DATA_ALIGN: usize = 64;
+
+const ENDS: [u32; 3] = [24, 24, 16];
+const SHAPE: [u32; 8] = [24, 20, 4, 4, 3, 4, 1, 1];
+const CONTROL: [u32; 2] = [16, 8];
+const REFUSED: u32 = 1 << 24;
+const CANCELLED: u32 = 1 << 25;
+const ANY_ADAPTER: u32 = 0xff;
+const NOWHERE: u32 = 0xfe;
+
+shareable! {
+    #[repr(align(128))]
+    pub struct Slot {
+        /// The slot's position plus one, once it is filled.
+        stamp: AtomicU32,
+        control: AtomicU32,
+        ends: AtomicU64,
+        shape: AtomicU64,
+        extent: AtomicU64,
+        key_and_imm: AtomicU64,
+        va: AtomicU64,
+        pub payload: [AtomicU8; SLOT_PAYLOAD],
+        refusal: AtomicU32,
+    }
+
+    pub struct Ring<const SLOTS: usize> {
+        lock: Line<SharedLock>,
+        executed: Line<AtomicU64>,
+        slots: [Slot; SLOTS],
+    }
+}
+
+impl Slot {
+    /// `None` if the sender has called the request off, or wrote nonsense.
+    #[inline]
+    pub fn request(&self) -> Option<Request> {
+        let control = self.control.load(Ordering::Relaxed);
+        if control & CANCELLED != 0 {
+            return None;
+        }
+        let [_, route] = unpack(control.into(), CONTROL);
+        let [dest_qpn, src_qpn, slid] = unpack(self.ends.load(Ordering::Relaxed), ENDS);
+        let [psn, len, opcode, transport, mtu, sl, solicited, has_grh] =
+            unpack(self.shape.load(Ordering::Relaxed), SHAPE);
+        let [offset, total] = unpack(self.extent.load(Ordering::Relaxed), HALVES);
+        let [key, imm] = unpack(self.key_and_imm.load(Ordering::Relaxed), HALVES);
+        Some(Request {
+            transport: Transport::from_raw(transport)?,
+            opcode: Opcode::from_raw(opcode)?,
+            solicited: solicited != 0,
+            has_grh: has_grh != 0,
+            mtu: Mtu::from_raw(mtu)?,
+            sl: sl as u8,
+            slid: Lid(slid as u16),
+            route: match route {
+                ANY_ADAPTER => Route::AnyAdapter,
+                NOWHERE => Route::Nowhere,
+                index => Route::Adapter(index as u8),
+            },
+            src_qpn: Qpn::new(src_qpn),
+            dest_qpn: Qpn::new(dest_qpn),
+            psn: Psn::new(psn),
+            offset,
+            len,
+            total,
+            key,
+            va: self.va.load(Ordering::Relaxed),
+            imm,
+        })
+    }
+
+    /// Where a payload that is too large for the slot starts in the data area.
+    #[inline]
+    pub fn data_offset(&self) -> usize {
+        unpack(self.control.load(Ordering::Relaxed).into(), CONTROL)[0] as usize * DATA_ALIGN
+    }
+
+    /// Success writes nothing, so that the sender's copy of the cache line stays good.
+    pub fn refuse(&self, refusal: Refusal, rnr_timer: u8) {
+        self.refusal
+            .store(u32::from(refusal.code()) | u32::from(rnr_timer) << 8, Ordering::Relaxed);
+        self.control.fetch_or(REFUSED, Ordering::Relaxed);
+    }
+
+    /// Of an executed slot: the refusal, and the responder's RNR timer.
+    #[inline]
+    pub fn refusal(&self) -> Option<(Refusal, u8)> {
+        (self.control.load(Ordering::Relaxed) & REFUSED != 0).then(|| {
+            let [code, rnr_timer, ..] = self.refusal.load(Ordering::Relaxed).to_le_bytes();
+            (Refusal::from_code(code).unwrap_or(Refusal::NoSuchQp), rnr_timer)
+        })
+    }
+
+    /// Makes the request a lost packet, unless its execution has begun.
+    pub fn cancel(&self) {
+        self.control.fetch_or(CANCELLED, Ordering::Relaxed);
+    }
+}
+
+impl<const SLOTS: usize> Ring<SLOTS> {
+    #[inline]
+    pub fn slot(&self, position: u64) -> &Slot {
+        &self.slots[position as usize % SLOTS]
+    }
+
+    /// Fills the next slot, whose payload is in place and whose last answer has been read.
+    #[inline]
+    pub fn publish(&self, position: u64, request: &Request, data_offset: usize) {
+        let Request { transport, opcode, mtu, sl, solicited, has_grh, psn, len, .. } = *request;
+        let route = match request.route {
+            Route::AnyAdapter => ANY_ADAPTER,
+            Route::Nowhere => NOWHERE,
+            Route::Adapter(index) => index.into(),
+        };
+        let control = pack([(data_offset / DATA_ALIGN) as u32, route], CONTROL);
+        let ends = [request.dest_qpn.get(), request.src_qpn.get(), request.slid.0.into()];
+        let (opcode, transport, mtu) = (opcode as u32, transport as u32, mtu as u32);
+        let shape =
+            [psn.get(), len, opcode, transport, mtu, sl.into(), solicited.into(), has_grh.into()];
+        let slot = self.slot(position);
+        slot.control.store(control as u32, Ordering::Relaxed);
+        slot.ends.store(pack(ends, ENDS), Ordering::Relaxed);
+        slot.shape.store(pack(shape, SHAPE), Ordering::Relaxed);
+        slot.extent.store(pack([request.offset, request.total], HALVES), Ordering::Relaxed);
+        slot.key_and_imm.store(pack([request.key, request.imm], HALVES), Ordering::Relaxed);
+        slot.va.store(request.va, Ordering::Relaxed);
+        slot.stamp.store(stamp(position), Ordering::Release);
+    }
+
+    #[inline]
+    fn filled(&self, position: u64) -> Option<&Slot> {
+        // Acquire: pairs with `publish`.
+        Some(self.slot(position))
+            .filter(|slot| slot.stamp.load(Ordering::Acquire) == stamp(position))
+    }
+
+    /// How many slots have been executed. Their answers and payloads can be read.
+    #[inline]
+    pub fn executed(&self) -> u64 {
+        self.executed.load(Ordering::Acquire) // Pairs with `Executor::acknowledge`.
+    }
+
+    /// Writes nothing, so it costs no more than a cache hit while the answer is no.
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        self.filled(self.executed()).is_some()
+    }
+
+    #[inline]
+    pub fn try_execute(&self, member: MemberId) -> Option<Executor<'_, SLOTS>> {
+        self.lock.try_enter(member).map(|held| self.executor(held))
+    }
+
+    /// Takes over from `dead` if it was executing. It may have done any part of the next slot.
+    pub fn inherit(&self, dead: MemberId, member: MemberId) -> Option<Executor<'_, SLOTS>> {
+        self.lock.inherit(dead, member).map(|held| self.executor(held))
+    }
+
+    #[inline]
+    fn executor<'a>(&'a self, held: Held<'a>) -> Executor<'a, SLOTS> {
+        let position = self.executed();
+        Executor { ring: self, position, acknowledged: position, _held: held }
+    }
+
+    pub fn lock(&self) -> &SharedLock {
+        &self.lock
+    }
+}
+
+const fn stamp(position: u64) -> u32 {
+    (position as u32).wrapping_add(1)
+}
+
+/// The right to execute a ring's slots.
+pub struct Executor<'a, const SLOTS: usize> {
+    ring: &'a Ring<SLOTS>,
+    position: u64,
+    acknowledged: u64,
+    _held: Held<'a>,
+}
+
+impl<'a, const SLOTS: usize> Executor<'a, SLOTS> {
+    #[inline]
+    pub fn peek(&self) -> Option<&'a Slot> {
+        self.ring.filled(self.position)
+    }
+
+    #[inline]
+    pub fn advance(&mut self) {
+        self.position += 1;
+    }
+
+    /// Shows the sender how far we are. Dropping does so too.
+    #[inline]
+    pub fn acknowledge(&mut self) {
+        if self.acknowledged != self.position {
+            self.acknowledged = self.position;
+            self.ring.executed.store(self.position, Ordering::Release);
+        }
+    }
+}
+
+impl<const SLOTS: usize> Drop for Executor<'_, SLOTS> {
+    #[inline]
+    fn drop(&mut self) {
+        self.acknowledge();
+    }
+}

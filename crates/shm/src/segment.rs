@@ -1,0 +1,199 @@
+//! Everything of a process that its peers may need: one sparse file, however many QPs it has.
+//!
+//! Fixed tables come first. Receive queues follow in chunks, which each process maps as it needs.
+
+use std::sync::OnceLock;
+
+use softverbs_os::fabric::{BLOCK_BITS, BLOCKS};
+use softverbs_os::mapping::{Line, Mapped, Mapping, SharedFile};
+use softverbs_os::memory::CopyOrder;
+use softverbs_os::sync::{AtomicU32, Ordering};
+use softverbs_os::{Errno, shareable};
+use softverbs_proto::ids::{Key, PdId, Qpn};
+use softverbs_proto::limits::{MAX_MR, MAX_QP};
+use softverbs_proto::region::Region;
+
+use crate::doorbell::Doorbell;
+use crate::keys::{self, KeyEntry};
+use crate::lock::SharedLock;
+use crate::mailbox::Mailbox;
+use crate::qp::QpRecord;
+use crate::receive::{Header, ReceiveQueue, Shape};
+
+/// Threads are spread over this many lanes, so that they seldom share a cache line or a lock.
+pub const LANES: usize = 8;
+pub const SEATS: usize = 16;
+/// Holds the largest receive queue.
+pub const CHUNK: usize = 32 << 20;
+pub const CHUNKS: usize = 1024;
+/// Chunks start on a page boundary, whatever the page size.
+const FIRST_CHUNK: usize = size_of::<Tables>().next_multiple_of(1 << 20);
+
+shareable! {
+    /// Where a peer sits while it executes requests for the segment's owner.
+    pub struct Seat {
+        pub lock: SharedLock,
+        /// The QP that it works on, for the owner to repair should it die.
+        pub qpn: AtomicU32,
+        pub order: CopyOrder,
+    }
+
+    pub struct Tables {
+        pub doorbell: Line<Doorbell>,
+        /// Where a thread last waited by polling, plus one.
+        pub processor: Line<AtomicU32>,
+        /// For each lane, whether its last poll found nothing, so that another is likely to follow.
+        pub polling: [Line<AtomicU32>; LANES],
+        pub seats: [Line<Seat>; SEATS],
+        /// By address. A peer's atomic is a read and a write, so all executors take turns.
+        pub atomics: [Line<SharedLock>; 64],
+        pub mailbox: Line<Mailbox<{ MAX_QP as usize / 64 }>>,
+        /// For each block of QP numbers, its place among the owner's, plus one.
+        blocks: [AtomicU32; BLOCKS as usize],
+        pub qps: [QpRecord; MAX_QP as usize],
+        pub keys: [KeyEntry; MAX_MR as usize],
+    }
+}
+
+/// A place in the chunks, in units of [`Extent::UNIT`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Extent(pub u32);
+
+impl Extent {
+    pub const UNIT: usize = 64;
+
+    pub const fn at(offset: usize) -> Self {
+        Self((offset / Self::UNIT) as u32)
+    }
+
+    pub const fn offset(self) -> usize {
+        self.0 as usize * Self::UNIT
+    }
+}
+
+pub struct Segment {
+    file: SharedFile,
+    tables: Mapped<Tables>,
+    chunks: Box<[OnceLock<Mapping>]>,
+}
+
+impl std::ops::Deref for Segment {
+    type Target = Tables;
+
+    #[inline]
+    fn deref(&self) -> &Tables {
+        &self.tables
+    }
+}
+
+impl Segment {
+    pub fn create() -> Result<Self, Errno> {
+        Self::open(SharedFile::create(FIRST_CHUNK)?)
+    }
+
+    pub fn open(file: SharedFile) -> Result<Self, Errno> {
+        let chunks = (0..CHUNKS).map(|_| OnceLock::new()).collect();
+        Ok(Self { tables: Mapped::new(&file)?, file, chunks })
+    }
+
+    pub fn file(&self) -> &SharedFile {
+        &self.file
+    }
+
+    /// For the owner: makes room for `chunks` in all.
+    pub fn grow(&self, chunks: usize) -> Result<(), Errno> {
+        if chunks > CHUNKS {
+            Err(Errno::NOMEM)
+        } else {
+            self.file.grow(FIRST_CHUNK + chunks * CHUNK)
+        }
+    }
+
+    #[inline]
+    fn locate(&self, extent: Extent) -> Option<(&Mapping, usize)> {
+        let (number, offset) = (extent.offset() / CHUNK, extent.offset() % CHUNK);
+        let chunk = self.chunks.get(number)?;
+        Some((chunk.get().or_else(|| self.map_chunk(chunk, number))?, offset))
+    }
+
+    #[cold]
+    fn map_chunk<'a>(&self, chunk: &'a OnceLock<Mapping>, number: usize) -> Option<&'a Mapping> {
+        let mapping = self.file.map(FIRST_CHUNK + number * CHUNK, CHUNK).ok()?;
+        Some(chunk.get_or_init(|| mapping))
+    }
+
+    /// For the owner. `None` if the chunk cannot be mapped.
+    pub fn create_receive_queue(
+        &self,
+        extent: Extent,
+        shape: Shape,
+        pd: PdId,
+    ) -> Option<ReceiveQueue<'_>> {
+        let (chunk, offset) = self.locate(extent)?;
+        chunk.slice::<Header>(offset, 1)?.first()?.initialise(shape, pd);
+        ReceiveQueue::at(chunk, offset)
+    }
+
+    /// For the owner: gives the whole pages among these bytes back to the system.
+    pub fn discard(&self, extent: Extent, len: usize) {
+        self.file.discard(FIRST_CHUNK + extent.offset(), len);
+    }
+
+    #[inline]
+    pub fn receive_queue(&self, extent: Extent) -> Option<ReceiveQueue<'_>> {
+        self.locate(extent).and_then(|(chunk, offset)| ReceiveQueue::at(chunk, offset))
+    }
+}
+
+impl Tables {
+    /// For the owner: QP numbers of `block` have the records from `place` blocks on.
+    pub fn add_block(&self, block: u32, place: u32) {
+        self.blocks[(block % BLOCKS) as usize].store(place + 1, Ordering::Release);
+    }
+
+    /// The index and the record for a QP number, if that is one of the owner's.
+    #[inline]
+    pub fn qp(&self, qpn: Qpn) -> Option<(u32, &QpRecord)> {
+        let place = self.blocks.get((qpn.get() >> BLOCK_BITS) as usize)?.load(Ordering::Acquire);
+        let index = place.checked_sub(1)? << BLOCK_BITS | qpn.get() & ((1 << BLOCK_BITS) - 1);
+        Some((index, self.qps.get(index as usize)?))
+    }
+
+    #[inline]
+    pub fn region(&self, key: Key) -> Option<Region> {
+        self.keys.get(keys::index_of(key))?.find(key)
+    }
+
+    pub fn atomic_lock(&self, address: u64) -> &SharedLock {
+        &self.atomics[(address / 8) as usize % self.atomics.len()]
+    }
+
+    pub fn is_polling(&self) -> bool {
+        self.polling.iter().any(|lane| lane.load(Ordering::Relaxed) != 0)
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use softverbs_os::fabric::LAYOUT_VERSION;
+    use softverbs_proto::limits::{MAX_SGE, MAX_WR};
+
+    use super::*;
+    use crate::ring::Slot;
+
+    #[test]
+    fn a_new_layout_comes_with_a_new_version() {
+        let sizes = [size_of::<Tables>(), size_of::<Slot>(), size_of::<Header>()];
+        assert_eq!((LAYOUT_VERSION, sizes), (1, [29_396_352, 128, 64]));
+    }
+
+    #[test]
+    fn a_peer_finds_the_largest_queue_in_a_later_chunk() {
+        let (segment, extent) = (Segment::create().unwrap(), Extent::at(CHUNK));
+        let shape = Shape { depth: MAX_WR, max_sge: MAX_SGE };
+        assert!(segment.create_receive_queue(extent, shape, PdId(3)).is_none());
+        segment.grow(2).unwrap();
+        segment.create_receive_queue(extent, shape, PdId(3)).unwrap();
+        assert_eq!(segment.receive_queue(extent).unwrap().pd(), PdId(3));
+    }
+}
