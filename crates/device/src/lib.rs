@@ -1,1 +1,28 @@
 //! The softverbs adapter.
+//!
+//! Start from [`Device::list`]. Dropping an object destroys it; one that others still use lives on
+//! until they are gone, and `check_unused` tells beforehand. Objects do not survive `fork`: in the
+//! child their calls fail with [`Error::Inherited`], and dropping them does nothing.
+//!
+//! - `verbs` has the objects that callers hold.
+//! - `qp` has what goes on inside a queue pair: its state and its requester.
+//! - `carrier` moves requests between processes and executes them.
+//! - `node` is this process on its fabric: tables, and the thread that works when nobody polls.
+
+mod carrier;
+mod error;
+mod events;
+mod node;
+mod qp;
+mod verbs;
+
+pub use error::Error;
+pub use qp::send_queue::{Datagram, Payload, SendRequest};
+pub use verbs::ah::Ah;
+pub use verbs::buffer::Buffer;
+pub use verbs::context::{AsyncEvent, Context, Device, DeviceAttr, GidEntry, PortAttr};
+pub use verbs::cq::{Channel, Cq};
+pub use verbs::mr::Mr;
+pub use verbs::pd::Pd;
+pub use verbs::qp::{Qp, QpInit, SendBatch};
+pub use verbs::srq::{Srq, SrqAttr};

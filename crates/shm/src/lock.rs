@@ -66,6 +66,14 @@ impl SharedLock {
     }
 }
 
+impl Held<'_> {
+    /// Leaves the lock held for ever, by no member.
+    pub(crate) fn seal(self) {
+        self.lock.word.store(u64::MAX, Ordering::Release);
+        std::mem::forget(self);
+    }
+}
+
 impl Drop for Held<'_> {
     #[inline]
     fn drop(&mut self) {

@@ -305,6 +305,11 @@ impl<'a> Receive<'a> {
         self.change(state(DONE, qpn.get().into()), state(CLAIMED, qpn.get().into()));
     }
 
+    /// For the owner: ends a receive that was finished and delivered.
+    pub fn clear(&self) {
+        self.fixed[STATE].store(FREE, Ordering::Relaxed);
+    }
+
     /// What [`Self::finish`] recorded.
     pub fn outcome(&self) -> Outcome {
         let word = |at: usize| self.fixed[OUTCOME + at].load(Ordering::Relaxed);

@@ -186,6 +186,17 @@ impl<const SLOTS: usize> Ring<SLOTS> {
         Executor { ring: self, position, acknowledged: position, _held: held }
     }
 
+    /// Takes the lock for good, calling `pause` while it has to wait.
+    pub fn close(&self, member: MemberId, mut pause: impl FnMut()) {
+        loop {
+            match self.lock.try_lock(member) {
+                Some(held) => return held.seal(),
+                None if self.lock.tenure().is_some_and(|it| it.holder().is_none()) => return,
+                None => pause(),
+            }
+        }
+    }
+
     pub fn lock(&self) -> &SharedLock {
         &self.lock
     }

@@ -1,0 +1,172 @@
+//! Another process on the fabric, or this one as the target of its own requests.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering, fence};
+use std::sync::{Arc, OnceLock};
+
+use softverbs_os::Errno;
+use softverbs_os::fabric::MemberId;
+use softverbs_os::mapping::{Mapped, SharedFile};
+use softverbs_os::memory::ProcessMemory;
+use softverbs_os::socket::Connection;
+use softverbs_os::sync::Lock;
+use softverbs_shm::segment::{LANES, Segment};
+
+use super::handshake::Message;
+use super::link::Link;
+use super::outbound::Outbound;
+use crate::node::Node;
+
+/// Something for each lane that is in use.
+struct Lanes<T> {
+    used: AtomicU32,
+    lanes: [OnceLock<T>; LANES],
+}
+
+impl<T> Lanes<T> {
+    fn new() -> Self {
+        Self { used: AtomicU32::new(0), lanes: [const { OnceLock::new() }; LANES] }
+    }
+
+    fn set(&self, lane: usize, value: T) -> &T {
+        let value = self.lanes[lane % LANES].get_or_init(|| value);
+        self.used.fetch_or(1 << (lane % LANES), Ordering::Release);
+        // Pairs with deregistration: it sees the link, or the link's users see the key gone.
+        fence(Ordering::SeqCst);
+        value
+    }
+
+    #[inline]
+    fn iter(&self) -> impl Iterator<Item = &T> {
+        let mut used = self.used.load(Ordering::Acquire);
+        std::iter::from_fn(move || {
+            let lane = self.lanes.get(used.trailing_zeros() as usize)?;
+            used &= used - 1;
+            lane.get()
+        })
+    }
+}
+
+pub struct Peer {
+    pub member: MemberId,
+    /// `None` for this process.
+    pub socket: Option<Arc<Connection>>,
+    segment: OnceLock<Arc<Segment>>,
+    memory: OnceLock<ProcessMemory>,
+    inbound: Lanes<Mapped<Link>>,
+    outbound: Lanes<Box<Outbound>>,
+    opening: Lock<()>,
+    gone: AtomicBool,
+}
+
+impl Peer {
+    pub fn new(member: MemberId, socket: Option<Arc<Connection>>) -> Arc<Self> {
+        Arc::new(Self {
+            member,
+            socket,
+            segment: OnceLock::new(),
+            memory: OnceLock::new(),
+            inbound: Lanes::new(),
+            outbound: Lanes::new(),
+            opening: Lock::default(),
+            gone: AtomicBool::new(false),
+        })
+    }
+
+    pub fn introduce(&self, segment: Arc<Segment>, memory: Option<ProcessMemory>) {
+        if let Some(memory) = memory {
+            let _ = self.memory.set(memory);
+        }
+        let _ = self.segment.set(segment);
+    }
+
+    /// `None` until the peer has answered.
+    #[inline]
+    pub fn segment(&self) -> Option<&Segment> {
+        self.segment.get().map(|segment| &**segment)
+    }
+
+    /// `None` if the peer cannot give access to it.
+    pub fn memory(&self) -> Option<&ProcessMemory> {
+        self.memory.get()
+    }
+
+    #[inline]
+    pub fn is_gone(&self) -> bool {
+        self.gone.load(Ordering::Acquire)
+    }
+
+    pub fn mark_gone(&self) {
+        self.gone.store(true, Ordering::Release);
+    }
+
+    /// Asks the kernel, which knows before the progress thread does.
+    pub fn has_ended(&self) -> bool {
+        self.socket.as_ref().is_some_and(|socket| socket.is_closed())
+    }
+
+    #[inline]
+    pub fn inbound(&self) -> impl Iterator<Item = &Link> {
+        self.inbound.iter().map(|link| &**link)
+    }
+
+    #[inline]
+    pub fn outbound(&self) -> impl Iterator<Item = &Outbound> {
+        self.outbound.iter().map(|link| &**link)
+    }
+
+    pub fn adopt_link(&self, lane: usize, file: &SharedFile) -> Result<(), Errno> {
+        self.inbound.set(lane, Mapped::new(file)?);
+        Ok(())
+    }
+
+    /// The link from `lane` to this peer, made on first use. The peer need not be running for that.
+    #[inline]
+    pub fn link(&self, lane: usize) -> Result<&Outbound, Errno> {
+        self.outbound.lanes[lane].get().map_or_else(|| self.open_link(lane), |link| Ok(link))
+    }
+
+    #[cold]
+    fn open_link(&self, lane: usize) -> Result<&Outbound, Errno> {
+        let _opening = self.opening.lock();
+        if let Some(link) = self.outbound.lanes[lane].get() {
+            return Ok(link);
+        }
+        let file = SharedFile::create(size_of::<Link>())?;
+        let link = Box::new(Outbound::new(Mapped::new(&file)?));
+        match &self.socket {
+            Some(socket) => Message::Link { lane }.send(socket, &[file.as_fd()])?,
+            None => self.adopt_link(lane, &file)?,
+        }
+        Ok(self.outbound.set(lane, link))
+    }
+
+    /// Makes sure that the peer sees what was just published. One that has not answered yet is rung
+    /// when it does.
+    #[inline]
+    pub fn ring(&self, node: &Node) {
+        let segment = self.segment().or_else(|| {
+            fence(Ordering::SeqCst); // Pairs with the ringing that follows `introduce`.
+            self.segment()
+        });
+        if let Some(segment) = segment {
+            segment.doorbell.ring(|| self.wake(node));
+        }
+    }
+
+    /// Wakes the peer's progress thread, although its program was thought to be polling.
+    pub fn kick(&self, node: &Node) {
+        if let Some(segment) = self.segment() {
+            segment.doorbell.kick(|| self.wake(node));
+        }
+    }
+
+    #[cold]
+    fn wake(&self, node: &Node) {
+        match &self.socket {
+            // It fails only if the peer has plenty to wake for, or has ended.
+            Some(socket) => drop(Message::Wake.send(socket, &[])),
+            None => node.progress.poller.wake(),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Why a call is refused, and the one place where that becomes an `errno`.
+
+use softverbs_os::Errno;
+use softverbs_os::fabric::JoinError;
+use softverbs_os::settings::SettingsError;
+use softverbs_proto::adapter::AddressError;
+use softverbs_proto::qp::{OverLimit, QpState, Transport};
+use softverbs_proto::region::RegisterError;
+use softverbs_proto::transition::ModifyError;
+use softverbs_proto::work::Opcode;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
+    #[error(transparent)]
+    Join(#[from] JoinError),
+    #[error(transparent)]
+    System(#[from] Errno),
+    #[error("the object belongs to the process that forked this one; open the device again")]
+    Inherited,
+
+    #[error(transparent)]
+    OverLimit(#[from] OverLimit),
+    #[error(transparent)]
+    Address(#[from] AddressError),
+    #[error(transparent)]
+    Modify(#[from] ModifyError),
+    #[error(transparent)]
+    Register(#[from] RegisterError),
+    #[error("{0}")]
+    Invalid(&'static str),
+    #[error("the adapter does not offer {0}")]
+    Unsupported(&'static str),
+    #[error("the process has as many {0} as the adapter allows")]
+    Exhausted(&'static str),
+    #[error("the {0} is still in use")]
+    InUse(&'static str),
+
+    #[error("a QP in the {0:?} state takes no such request")]
+    WrongState(QpState),
+    #[error("a {1:?} QP cannot do {0:?}")]
+    WrongTransport(Opcode, Transport),
+    #[error("the request does not fit in a send queue entry: {0}")]
+    RequestTooLarge(OverLimit),
+    #[error("the {0} is full; an entry is free again once its completion is polled")]
+    Full(&'static str),
+}
+
+impl Error {
+    /// A positive error number.
+    pub fn errno(&self) -> i32 {
+        let errno = match self {
+            Self::Join(error) => error.errno(),
+            Self::System(errno) => *errno,
+            Self::Inherited => Errno::IO,
+            Self::Settings(_)
+            | Self::OverLimit(_)
+            | Self::Address(_)
+            | Self::Modify(_)
+            | Self::Register(_)
+            | Self::Invalid(_)
+            | Self::WrongState(_)
+            | Self::WrongTransport(..) => Errno::INVAL,
+            Self::Unsupported(_) => Errno::OPNOTSUPP,
+            Self::Exhausted(_) | Self::RequestTooLarge(_) | Self::Full(_) => Errno::NOMEM,
+            Self::InUse(_) => Errno::BUSY,
+        };
+        errno.raw_os_error()
+    }
+}

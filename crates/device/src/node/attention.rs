@@ -1,0 +1,56 @@
+//! Finishes what executors have left in the mailbox.
+
+use super::Node;
+use super::completions::Credit;
+
+impl Node {
+    pub fn has_mail(&self) -> bool {
+        self.segment.mailbox.has_receives() || self.segment.mailbox.has_marks()
+    }
+
+    /// The caller holds no QP.
+    #[cold]
+    pub fn read_mail(&self) {
+        self.collect_receives();
+        if self.segment.mailbox.has_marks() {
+            self.segment.mailbox.take_marks(|index| {
+                if let Some(slot) = self.qps.get(index) {
+                    slot.with(|qp| qp.attend(self));
+                }
+            });
+        }
+    }
+
+    /// When this returns, every receive that peers have finished has its completion.
+    #[inline]
+    pub fn collect_receives(&self) {
+        if self.segment.mailbox.has_receives() {
+            self.collect();
+        }
+    }
+
+    #[cold]
+    fn collect(&self) {
+        let _collecting = self.collecting.lock();
+        let find = |queue, slot| self.segment.receive_queue(queue)?.slot(slot);
+        self.segment.mailbox.collect(find, |queue, receive| {
+            let outcome = receive.outcome();
+            let credit = Credit::Receive { queue, slot: receive.number };
+            let qp = (self.segment.qp(outcome.completion.qpn))
+                .and_then(|(_, record)| record.snapshot())
+                .filter(|qp| qp.progress.life == outcome.life);
+            receive.clear();
+            match qp {
+                Some(qp) => {
+                    self.complete(
+                        qp.identity.receive_cq,
+                        &outcome.completion,
+                        outcome.solicited,
+                        credit,
+                    );
+                }
+                None => self.repay(credit),
+            }
+        });
+    }
+}

@@ -1,0 +1,93 @@
+//! This process as a member of its fabric. All its contexts and adapters share one.
+
+mod attention;
+pub mod completions;
+pub mod numbers;
+pub mod polling;
+pub mod progress;
+pub mod receive_queues;
+mod registry;
+pub mod table;
+
+use std::fmt;
+use std::sync::Arc;
+
+use softverbs_os::fabric::{Fabric, MemberId};
+use softverbs_os::fork::Generation;
+use softverbs_os::settings::Settings;
+use softverbs_os::sync::Lock;
+use softverbs_proto::limits::{MAX_CQ, MAX_QP};
+use softverbs_shm::segment::Segment;
+
+use crate::Error;
+use crate::carrier::peers::Peers;
+use crate::qp::QpSlot;
+use completions::CompletionQueue;
+use numbers::Numbers;
+use progress::Progress;
+use receive_queues::Arena;
+pub use registry::Membership;
+use table::Table;
+
+pub struct Node {
+    pub settings: Settings,
+    pub generation: Generation,
+    pub fabric: Fabric,
+    pub member: MemberId,
+    pub segment: Arc<Segment>,
+    pub arena: Lock<Arena>,
+    pub numbers: Numbers,
+    pub qps: Table<QpSlot>,
+    pub cqs: Table<CompletionQueue>,
+    pub peers: Peers,
+    pub progress: Progress,
+    /// Held while the mailbox's receives are turned into completions.
+    collecting: Lock<()>,
+}
+
+impl Node {
+    fn join(settings: &Settings) -> Result<Self, Error> {
+        let fabric = Fabric::join(settings)?;
+        let segment = Arc::new(Segment::create()?);
+        let progress = Progress::new()?;
+        let (member, listener) = fabric.enrol()?;
+        Ok(Self {
+            settings: settings.clone(),
+            generation: Generation::current(),
+            peers: Peers::new(member, listener, &segment, &progress.poller)?,
+            fabric,
+            member,
+            segment,
+            arena: Lock::default(),
+            numbers: Numbers::new(),
+            qps: Table::new(MAX_QP),
+            cqs: Table::new(MAX_CQ),
+            progress,
+            collecting: Lock::default(),
+        })
+    }
+
+    /// A forked child has neither the shared memory nor a chance at the locks, so every call that
+    /// could touch them starts here.
+    #[inline]
+    pub fn check_ours(&self) -> Result<(), Error> {
+        if self.is_ours() { Ok(()) } else { Err(Error::Inherited) }
+    }
+
+    #[inline]
+    pub fn is_ours(&self) -> bool {
+        self.generation.is_current()
+    }
+
+    /// Leaves nothing of ours in the runtime directory.
+    fn tidy_up(&self) {
+        self.fabric.forget(self.member);
+        self.fabric.leave();
+    }
+
+    pub fn explain(&self, message: fmt::Arguments<'_>) {
+        if !self.settings.quiet {
+            softverbs_os::say(message);
+        }
+    }
+}

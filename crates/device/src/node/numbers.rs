@@ -1,0 +1,137 @@
+//! Hands out the numbers that name objects, and enforces how many there may be.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use softverbs_os::fabric::BLOCK_BITS;
+use softverbs_os::sync::Lock;
+use softverbs_proto::ids::{Key, Qpn};
+use softverbs_proto::limits::{MAX_AH, MAX_CQ, MAX_MR, MAX_PD, MAX_QP, MAX_SRQ};
+use softverbs_shm::keys::{TAG_BITS, index_of};
+
+use super::Node;
+use crate::Error;
+
+/// A number rests until this many more are freed, so that a stale one names nothing for a while.
+const REST: usize = 1024;
+
+/// Numbers below a limit. A freed one may carry more than its index.
+pub struct Pool<T = u32> {
+    what: &'static str,
+    limit: u32,
+    rest: usize,
+    state: Lock<(u32, VecDeque<T>)>,
+}
+
+impl<T> Pool<T> {
+    fn new(what: &'static str, limit: u32, rest: usize) -> Self {
+        Self { what, limit, rest, state: Lock::new((0, VecDeque::new())) }
+    }
+
+    /// `fresh` makes a number from an index that has never been used.
+    pub fn take(&self, fresh: impl FnOnce(u32) -> Result<T, Error>) -> Result<T, Error> {
+        let (used, freed) = &mut *self.state.lock();
+        if freed.len() > self.rest || *used == self.limit {
+            return freed.pop_front().ok_or(Error::Exhausted(self.what));
+        }
+        fresh(*used).inspect(|_| *used += 1)
+    }
+
+    pub fn give_back(&self, number: T) {
+        self.state.lock().1.push_back(number);
+    }
+}
+
+pub struct Numbers {
+    pub pds: Pool,
+    pub cqs: Pool,
+    pub srqs: Pool,
+    pub ahs: Pool,
+    pub qps: Pool<(u32, Qpn)>,
+    keys: Pool<Key>,
+    /// The block that fresh QP numbers come from.
+    block: AtomicU32,
+    serial: AtomicU64,
+}
+
+impl Numbers {
+    pub fn new() -> Self {
+        Self {
+            pds: Pool::new("protection domains", MAX_PD, 0),
+            cqs: Pool::new("completion queues", MAX_CQ, 0),
+            srqs: Pool::new("shared receive queues", MAX_SRQ, 0),
+            ahs: Pool::new("address handles", MAX_AH, 0),
+            qps: Pool::new("queue pairs", MAX_QP, REST),
+            keys: Pool::new("memory regions", MAX_MR, REST),
+            block: AtomicU32::new(0),
+            serial: AtomicU64::new(1),
+        }
+    }
+
+    /// A number that is not zero and never comes again.
+    pub fn serial(&self) -> u64 {
+        self.serial.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Tags start at random, so that one process's key is seldom good in another.
+    pub fn take_key(&self) -> Result<Key, Error> {
+        self.keys.take(|index| Ok(key(index, softverbs_os::random() as u32)))
+    }
+
+    pub fn give_back_key(&self, old: Key) {
+        // Coprime with the number of tags, so all of them pass before this one comes again.
+        const STRIDE: u32 = 0x9e3;
+        self.keys.give_back(key(index_of(old) as u32, (old.0 & TAGS) + STRIDE - 1));
+    }
+}
+
+const TAGS: u32 = (1 << TAG_BITS) - 1;
+
+/// The tag is never zero, and so neither is the key.
+fn key(index: u32, tag: u32) -> Key {
+    Key(index << TAG_BITS | (tag % TAGS + 1))
+}
+
+impl Node {
+    /// A QP's index in this process, and its number on the fabric.
+    pub fn take_qp_number(&self) -> Result<(u32, Qpn), Error> {
+        self.numbers.qps.take(|index| {
+            let (place, low) = (index >> BLOCK_BITS, index % (1 << BLOCK_BITS));
+            if low == 0 {
+                let block = match place {
+                    0 => self.member.first_block(),
+                    _ => self.fabric.extend(self.member)?,
+                };
+                self.segment.add_block(block, place);
+                self.numbers.block.store(block, Ordering::Relaxed);
+            }
+            Ok((index, Qpn::new(self.numbers.block.load(Ordering::Relaxed) << BLOCK_BITS | low)))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_does_not_come_back_for_millions_of_registrations() {
+        let numbers = Numbers::new();
+        let first = numbers.take_key().unwrap();
+        numbers.give_back_key(first);
+        for _ in 0..2_000_000 {
+            let key = numbers.take_key().unwrap();
+            assert!(key != first && key != Key(0));
+            numbers.give_back_key(key);
+        }
+    }
+
+    #[test]
+    fn a_full_pool_refuses_until_a_number_is_back() {
+        let pool = Pool::new("things", 2, REST);
+        assert_eq!([pool.take(Ok).unwrap(), pool.take(Ok).unwrap()], [0, 1]);
+        assert!(matches!(pool.take(Ok), Err(Error::Exhausted("things"))));
+        pool.give_back(0);
+        assert_eq!(pool.take(Ok).unwrap(), 0);
+    }
+}

@@ -1,0 +1,88 @@
+//! This process's receive queues: their room in the segment, and posting to them.
+
+use std::sync::Arc;
+
+use softverbs_os::Errno;
+use softverbs_os::sync::Lock;
+use softverbs_proto::ids::PdId;
+use softverbs_proto::qp::within;
+use softverbs_proto::work::Sge;
+use softverbs_shm::receive::{Poster, ReceiveQueue, Shape};
+use softverbs_shm::segment::{CHUNK, Extent, Segment};
+
+use super::Node;
+use crate::Error;
+
+/// Room in the segment's chunks, in powers of two. What is rounded up is never touched.
+#[derive(Default)]
+pub struct Arena {
+    end: usize,
+    free: [Vec<Extent>; CHUNK.ilog2() as usize + 1],
+}
+
+impl Arena {
+    fn take(&mut self, size: usize, segment: &Segment) -> Result<Extent, Errno> {
+        if let Some(extent) = self.free[size.ilog2() as usize].pop() {
+            return Ok(extent);
+        }
+        // Aligned to its size, it cannot straddle two chunks.
+        let start = self.end.next_multiple_of(size);
+        if start.is_multiple_of(CHUNK) {
+            segment.grow(start / CHUNK + 1)?;
+        }
+        self.end = start + size;
+        Ok(Extent::at(start))
+    }
+}
+
+/// The receive queue of a QP, or an SRQ.
+pub struct OwnedQueue {
+    node: Arc<Node>,
+    pub extent: Extent,
+    pub shape: Shape,
+    poster: Lock<Poster>,
+}
+
+impl OwnedQueue {
+    pub fn new(node: &Arc<Node>, shape: Shape, pd: PdId) -> Result<Arc<Self>, Error> {
+        let extent = node.arena.lock().take(size(shape), &node.segment)?;
+        let queue = Self { node: node.clone(), extent, shape, poster: Lock::default() };
+        node.segment.create_receive_queue(extent, shape, pd).ok_or(Errno::NOMEM)?;
+        Ok(Arc::new(queue))
+    }
+
+    #[inline]
+    pub fn shared(&self) -> Result<ReceiveQueue<'_>, Error> {
+        self.node.check_ours()?;
+        self.node.segment.receive_queue(self.extent).ok_or(Error::System(Errno::FAULT))
+    }
+
+    #[inline]
+    pub fn post(&self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
+        within("num_sge", sges.len() as u64, self.shape.max_sge)?;
+        let posted = self.shared()?.post(&mut self.poster.lock(), wr_id, sges);
+        if posted { Ok(()) } else { Err(Error::Full("receive queue")) }
+    }
+
+    /// After this, a receive is either visible to the caller, or its poster will see what the
+    /// caller did before.
+    pub fn synchronise(&self) {
+        drop(self.poster.lock());
+    }
+}
+
+fn size(shape: Shape) -> usize {
+    shape.bytes().next_power_of_two()
+}
+
+impl Drop for OwnedQueue {
+    fn drop(&mut self) {
+        if self.node.is_ours() {
+            let size = size(self.shape);
+            if size >= 4096 {
+                self.node.segment.discard(self.extent, size);
+            }
+            self.node.arena.lock().free[size.ilog2() as usize].push(self.extent);
+        }
+    }
+}

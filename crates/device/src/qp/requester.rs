@@ -1,0 +1,397 @@
+//! Sends a QP's requests in pieces, and turns the answers into completions, retries or errors.
+
+use std::sync::atomic::AtomicU8;
+use std::time::Duration;
+
+use softverbs_os::memory;
+use softverbs_proto::adapter::Route;
+use softverbs_proto::address::Mtu;
+use softverbs_proto::grh::GRH_LEN;
+use softverbs_proto::ids::Psn;
+use softverbs_proto::limits::MAX_MESSAGE;
+use softverbs_proto::qp::{QpState, Transport};
+use softverbs_proto::responder::{Answer, Refusal, Request};
+use softverbs_proto::retry::{self, Next, Retries, Setback};
+use softverbs_proto::work::{ATOMIC_LEN, Completion, SendFlags, Sge, Status, window};
+
+use super::send_queue::Wqe;
+use super::{Core, Ticket};
+use crate::carrier::link::FRAGMENT;
+use crate::carrier::outbound::{NotSent, Sender};
+use crate::node::completions::Credit;
+use crate::node::{Node, polling};
+
+/// A point in the send queue.
+#[derive(Clone, Copy, Default)]
+struct Cursor {
+    /// Counted from the oldest request that has not completed.
+    wqe: usize,
+    offset: u32,
+    psn: Psn,
+}
+
+impl Cursor {
+    /// Moves past a piece, and says whether that was the end of its request.
+    #[inline]
+    fn pass(&mut self, len: u32, total: u32, mtu: Mtu) -> bool {
+        self.psn = self.psn.after(mtu.packets(len));
+        self.offset += len;
+        let ends = self.offset == total;
+        if ends {
+            (self.wqe, self.offset) = (self.wqe + 1, 0);
+        }
+        ends
+    }
+}
+
+/// Why the requester is not sending.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pause {
+    ForRoom,
+    /// Until a timer runs out. Then it fails with the status, or else tries again.
+    ForTimer(Option<Status>),
+}
+
+/// The state of what has been sent.
+pub struct Flight {
+    pub ticket: Ticket,
+    next: Cursor,
+    answered: Cursor,
+    /// Pieces without an answer, and how many of them bring data back.
+    pieces: u32,
+    fetches: u32,
+    /// Requests that have been begun. Draining the send queue finishes these.
+    pub begun: usize,
+    pause: Option<Pause>,
+    retries: Retries,
+    lane: Option<usize>,
+}
+
+impl Flight {
+    pub fn new(ticket: Ticket) -> Self {
+        let start = Cursor::default();
+        let retries = Retries::default();
+        Self {
+            ticket,
+            next: start,
+            answered: start,
+            pieces: 0,
+            fetches: 0,
+            begun: 0,
+            pause: None,
+            retries,
+            lane: None,
+        }
+    }
+
+    pub fn start_at(&mut self, psn: Psn) {
+        (self.next.psn, self.answered.psn) = (psn, psn);
+    }
+
+    pub fn psn(&self) -> Psn {
+        self.next.psn
+    }
+
+    /// Whether waiting a moment is likely to get more done.
+    pub fn is_moving(&self) -> bool {
+        self.pieces > 0 || self.pause == Some(Pause::ForRoom)
+    }
+}
+
+impl Core {
+    /// Sends all that the state, fences and the link's room allow.
+    #[inline]
+    pub fn transmit(&mut self, node: &Node) {
+        self.transmit_with(node, false);
+    }
+
+    /// The link has room again. False if the QP has to wait once more.
+    pub fn take_turn(&mut self, node: &Node) -> bool {
+        self.flight.pause = None;
+        self.transmit_with(node, true);
+        self.flight.pause != Some(Pause::ForRoom)
+    }
+
+    fn transmit_with(&mut self, node: &Node, has_turn: bool) {
+        if matches!(self.attr.state, QpState::Error | QpState::Sqe) {
+            return self.flush_sends(node);
+        }
+        while let Some(wqe) = self.next_to_send() {
+            match self.send_piece(node, &wqe, has_turn) {
+                Ok(()) => {}
+                Err(NotSent::Waiting) => self.flight.pause = Some(Pause::ForRoom),
+                // Earlier requests complete first; we are back here when they have.
+                Err(_) if self.flight.pieces > 0 => break,
+                Err(NotSent::Local(status)) => return self.fail(node, status),
+                Err(NotSent::Gone) if self.transport() == Transport::Rc => {
+                    self.set_back(node, Setback::Gone)
+                }
+                Err(NotSent::Gone) => self.lose_oldest(node),
+            }
+        }
+        self.check_drained();
+    }
+
+    #[inline]
+    fn transport(&self) -> Transport {
+        self.setup.identity.transport
+    }
+
+    #[inline]
+    fn next_to_send(&self) -> Option<Wqe> {
+        let Flight { next, begun, fetches, pause, .. } = self.flight;
+        let wqe = self.queue.get(next.wqe).filter(|_| pause.is_none())?;
+        let fenced = wqe.flags.contains(SendFlags::FENCE) && next.offset == 0 && fetches > 0;
+        (!fenced && (self.attr.state == QpState::Rts || next.wqe < begun)).then_some(*wqe)
+    }
+
+    #[inline]
+    fn send_piece(&mut self, node: &Node, wqe: &Wqe, has_turn: bool) -> Result<(), NotSent> {
+        if self.flight.next.offset == 0 {
+            self.check_buffers(node, wqe).map_err(NotSent::Local)?;
+        }
+        let request = self.next_piece(wqe);
+        let (is_datagram, lane) = (request.transport == Transport::Ud, self.choose_lane());
+        if request.route == Route::Nowhere {
+            return Err(NotSent::Gone);
+        }
+        if is_datagram || self.peer.is_none() {
+            self.peer = node.owner_of(request.dest_qpn);
+        }
+        let peer = self.peer.as_deref().ok_or(NotSent::Gone)?;
+        let link = peer.link(lane).inspect_err(|&errno| node.report_trouble(errno));
+        let link =
+            link.ok().filter(|link| request.transport == Transport::Rc || !link.is_stalled());
+        let sender = Sender { ticket: self.flight.ticket, awaits_answer: !is_datagram, has_turn };
+        let fill = |payload: &[AtomicU8]| self.gather(node, wqe, request.offset, payload);
+        let sent = link.ok_or(NotSent::Gone)?.send(peer, sender, &request, fill);
+        peer.ring(node);
+        node.progress.keep_watch();
+        sent?;
+
+        let flight = &mut self.flight;
+        flight.begun = flight.begun.max(flight.next.wqe + 1);
+        flight.next.pass(request.len, request.total, request.mtu);
+        if is_datagram {
+            self.complete_oldest(node, Status::Success);
+        } else {
+            flight.pieces += 1;
+            flight.fetches += u32::from(wqe.opcode.returns_data());
+        }
+        Ok(())
+    }
+
+    /// A connected QP follows the thread that uses it, whenever no order is at stake. Datagrams get
+    /// no answers, so there is no telling when that is.
+    #[inline]
+    fn choose_lane(&mut self) -> usize {
+        if self.flight.begun == 0 && self.transport() != Transport::Ud {
+            self.flight.lane = None;
+        }
+        *self.flight.lane.get_or_insert_with(polling::lane)
+    }
+
+    /// Before the first byte goes, so that a bad request has no effect on the peer.
+    #[inline]
+    fn check_buffers(&self, node: &Node, wqe: &Wqe) -> Result<(), Status> {
+        let longest =
+            if self.transport() == Transport::Ud { Mtu::MAX.bytes() } else { MAX_MESSAGE };
+        if wqe.len > longest.into() || wqe.opcode.is_atomic() && wqe.len != ATOMIC_LEN.into() {
+            return Err(Status::LocalLengthError);
+        }
+        self.queue.sges(wqe).try_for_each(|sge| self.translate(node, wqe, sge).map(drop))
+    }
+
+    #[inline]
+    fn translate(&self, node: &Node, wqe: &Wqe, sge: Sge) -> Result<u64, Status> {
+        let (pd, access) = (self.setup.identity.pd, wqe.opcode.local_access());
+        (node.segment.region(sge.lkey))
+            .and_then(|region| region.translate(pd, access, sge.addr, sge.length).ok())
+            .ok_or(Status::LocalProtectionError)
+    }
+
+    #[inline]
+    fn next_piece(&self, wqe: &Wqe) -> Request {
+        let Cursor { offset, psn, .. } = self.flight.next;
+        let total = wqe.len as u32 + if wqe.path.has_grh { GRH_LEN as u32 } else { 0 };
+        let (route, dest_qpn, sl, mtu) = match self.transport() {
+            Transport::Ud => (wqe.path.route, wqe.path.qpn, wqe.path.sl, Mtu::MAX),
+            _ => (self.route, self.attr.dest_qpn, self.attr.address.sl, self.attr.path_mtu),
+        };
+        Request {
+            transport: self.transport(),
+            opcode: wqe.opcode,
+            solicited: wqe.flags.contains(SendFlags::SOLICITED),
+            has_grh: wqe.path.has_grh,
+            mtu,
+            sl,
+            slid: self.setup.adapter.lid(),
+            route,
+            src_qpn: self.setup.identity.qpn,
+            dest_qpn,
+            psn,
+            offset,
+            len: (total - offset).min(FRAGMENT),
+            total,
+            key: wqe.key,
+            va: wqe.va,
+            imm: wqe.imm,
+        }
+    }
+
+    /// Fills a piece's payload. A request that has bytes of its own is never more than one piece.
+    #[inline]
+    fn gather(
+        &self,
+        node: &Node,
+        wqe: &Wqe,
+        offset: u32,
+        payload: &[AtomicU8],
+    ) -> Result<(), Status> {
+        let (own, rest) = payload.split_at(payload.len().min(wqe.bytes.len as usize));
+        if !own.is_empty() {
+            self.queue.copy_bytes(wqe, own);
+        }
+        if wqe.opcode.returns_data() {
+            return Ok(());
+        }
+        // SAFETY: the range is registered, and deregistration waits for the link's lock.
+        self.copy(node, wqe, offset, rest, |address, bytes| unsafe { memory::load(bytes, address) })
+    }
+
+    /// Calls `copy` for each part of `payload`, with the address of its place in the SGEs.
+    #[inline]
+    fn copy(
+        &self,
+        node: &Node,
+        wqe: &Wqe,
+        offset: u32,
+        mut payload: &[AtomicU8],
+        copy: impl Fn(u64, &[AtomicU8]) -> Result<(), memory::Fault>,
+    ) -> Result<(), Status> {
+        for part in window(self.queue.sges(wqe), offset, payload.len() as u32) {
+            let (bytes, rest) = payload.split_at(part.length as usize);
+            copy(self.translate(node, wqe, part)?, bytes)
+                .map_err(|_| Status::LocalProtectionError)?;
+            payload = rest;
+        }
+        Ok(())
+    }
+
+    /// The oldest piece in flight has been executed, or refused with an RNR timer.
+    #[inline]
+    pub fn answered(
+        &mut self,
+        node: &Node,
+        ticket: Ticket,
+        payload: &[AtomicU8],
+        refusal: Option<(Refusal, u8)>,
+    ) {
+        let Some(&wqe) = self.queue.get(0).filter(|_| ticket == self.flight.ticket) else { return };
+        // An unreliable requester never learns what became of its message.
+        if let (Some((refusal, rnr_timer)), Transport::Rc) = (refusal, self.transport()) {
+            return match refusal.answer(rnr_timer) {
+                Answer::Retry(setback) => self.set_back(node, setback),
+                Answer::Nak(status) => self.fail(node, status),
+            };
+        }
+        let (offset, total) = (self.flight.answered.offset, wqe.len as u32);
+        let len = (total - offset).min(FRAGMENT);
+        if wqe.opcode.returns_data() {
+            let data = payload.get(..len as usize).unwrap_or_default();
+            // SAFETY: the range is registered for writing, and deregistration waits for the link.
+            let store =
+                |address, bytes: &_| unsafe { memory::store_last_byte_last(address, bytes) };
+            if let Err(status) = self.copy(node, &wqe, offset, data, store) {
+                return self.fail(node, status);
+            }
+            self.flight.fetches -= 1;
+        }
+        self.flight.pieces -= 1;
+        self.flight.retries = Retries::default();
+        if self.flight.answered.pass(len, total, self.attr.path_mtu) {
+            self.complete_oldest(node, Status::Success);
+        }
+    }
+
+    #[inline]
+    pub(super) fn complete_oldest(&mut self, node: &Node, status: Status) {
+        let Some((wqe, upto)) = self.queue.pop() else { return };
+        let Flight { next, answered, begun, .. } = &mut self.flight;
+        for place in [&mut next.wqe, &mut answered.wqe, begun] {
+            *place = place.saturating_sub(1);
+        }
+        if status != Status::Success
+            || self.setup.signal_all
+            || wqe.flags.contains(SendFlags::SIGNALED)
+        {
+            let completion = Completion {
+                wr_id: wqe.wr_id,
+                status,
+                opcode: wqe.opcode.completion(),
+                byte_len: wqe.len as u32,
+                qpn: self.setup.identity.qpn,
+                ..Completion::default()
+            };
+            node.complete(
+                self.setup.send_cq,
+                &completion,
+                false,
+                Credit::Sends { qp: self.setup.index, upto },
+            );
+        }
+    }
+
+    /// Forgets what is in flight, and goes back to the first piece that has no answer.
+    pub(super) fn rewind(&mut self, node: &Node) {
+        let flight = &mut self.flight;
+        flight.ticket = Ticket::new(node, self.setup.index);
+        (flight.next, flight.pieces, flight.fetches, flight.pause) = (flight.answered, 0, 0, None);
+    }
+
+    /// Forgets, as well, how far the oldest request had got.
+    pub(super) fn abandon_oldest(&mut self, node: &Node) {
+        self.flight.answered = Cursor { psn: self.flight.next.psn, ..Cursor::default() };
+        self.rewind(node);
+    }
+
+    /// An unreliable message that cannot arrive has been sent all the same.
+    #[cold]
+    fn lose_oldest(&mut self, node: &Node) {
+        self.abandon_oldest(node);
+        self.complete_oldest(node, Status::Success);
+    }
+
+    #[cold]
+    fn set_back(&mut self, node: &Node, setback: Setback) {
+        self.rewind(node);
+        self.flight.begun = self.flight.begun.max(1);
+        let (delay, failure) = match self.flight.retries.after(setback, &self.attr) {
+            Next::RetryAfter(delay) => (delay, None),
+            Next::FailAfter(Duration::ZERO, status) => return self.fail(node, status),
+            Next::FailAfter(delay, status) => (delay, Some(status)),
+        };
+        self.flight.pause = Some(Pause::ForTimer(failure));
+        node.progress.set_timer(delay, self.flight.ticket);
+    }
+
+    pub fn timer_expired(&mut self, node: &Node) {
+        match self.flight.pause.take() {
+            Some(Pause::ForTimer(Some(status))) => self.fail(node, status),
+            _ => self.transmit(node),
+        }
+    }
+
+    /// The link has not moved for `stalled_for`. True if the QP has given up on what it has there.
+    pub fn time_out(&mut self, node: &Node, stalled_for: Duration) -> bool {
+        if self.transport() != Transport::Rc {
+            self.lose_oldest(node);
+            self.transmit(node);
+        } else if retry::patience(&self.attr).is_some_and(|patience| stalled_for >= patience) {
+            self.fail(node, Status::RetryExceeded);
+        } else {
+            return false;
+        }
+        true
+    }
+}

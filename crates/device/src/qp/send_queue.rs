@@ -1,0 +1,286 @@
+//! Send requests, from their posting to their completion.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use softverbs_os::mapping::write_bytes;
+use softverbs_proto::adapter::Route;
+use softverbs_proto::ids::{Key, Qpn};
+use softverbs_proto::qp::{QpState, Transport, within};
+use softverbs_proto::work::{Opcode, SendFlags, Sge};
+
+use super::Core;
+use crate::node::Node;
+use crate::{Ah, Error};
+
+/// A request's own bytes: what it sends, or where what it fetches goes.
+#[derive(Clone, Copy, Debug)]
+pub enum Payload<'a> {
+    Registered(&'a [Sge]),
+    /// Joined and copied during the post. Each piece counts as an SGE.
+    Inline(&'a [&'a [u8]]),
+}
+
+/// Where a datagram goes.
+#[derive(Clone, Copy)]
+pub struct Datagram<'a> {
+    pub ah: &'a Ah,
+    pub qpn: Qpn,
+    /// With the high bit set, the QP's own is sent instead.
+    pub qkey: u32,
+}
+
+/// Fields that the opcode or the transport has no use for are ignored.
+#[derive(Clone, Copy)]
+pub struct SendRequest<'a> {
+    pub wr_id: u64,
+    pub opcode: Opcode,
+    pub flags: SendFlags,
+    pub payload: Payload<'a>,
+    pub imm: u32,
+    pub remote_addr: u64,
+    pub rkey: Key,
+    pub compare_add: u64,
+    pub swap: u64,
+    pub datagram: Option<Datagram<'a>>,
+}
+
+impl<'a> SendRequest<'a> {
+    /// A signalled request, with zero in every other field.
+    #[inline]
+    pub fn new(opcode: Opcode, payload: Payload<'a>) -> Self {
+        Self {
+            wr_id: 0,
+            opcode,
+            flags: SendFlags::SIGNALED,
+            payload,
+            imm: 0,
+            remote_addr: 0,
+            rkey: Key(0),
+            compare_add: 0,
+            swap: 0,
+            datagram: None,
+        }
+    }
+}
+
+/// A run of one of the send queue's side queues, by its count since the beginning.
+#[derive(Clone, Copy, Default)]
+pub struct Span {
+    start: u32,
+    pub len: u32,
+}
+
+/// A work queue element.
+#[derive(Clone, Copy)]
+pub struct Wqe {
+    pub wr_id: u64,
+    pub opcode: Opcode,
+    pub flags: SendFlags,
+    /// The bytes of the program's message.
+    pub len: u64,
+    pub va: u64,
+    pub key: u32,
+    pub imm: u32,
+    pub sges: Span,
+    /// Goes before what the SGEs hold: a datagram's header, inline data, or an atomic's operands.
+    pub bytes: Span,
+    pub path: DatagramPath,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct DatagramPath {
+    pub route: Route,
+    pub qpn: Qpn,
+    pub sl: u8,
+    pub has_grh: bool,
+}
+
+/// A queue that remembers how much has left it.
+struct Side<T> {
+    items: VecDeque<T>,
+    removed: u32,
+}
+
+impl<T> Default for Side<T> {
+    fn default() -> Self {
+        Self { items: VecDeque::new(), removed: 0 }
+    }
+}
+
+impl<T> Side<T> {
+    #[inline]
+    fn append(&mut self, add: impl FnOnce(&mut VecDeque<T>)) -> Span {
+        let before = self.items.len() as u32;
+        add(&mut self.items);
+        Span { start: self.removed.wrapping_add(before), len: self.items.len() as u32 - before }
+    }
+
+    #[inline]
+    fn offset(&self, span: Span) -> usize {
+        span.start.wrapping_sub(self.removed) as usize
+    }
+
+    #[inline]
+    fn remove_first(&mut self, span: Span) {
+        match span.len {
+            0 => {}
+            1 => drop(self.items.pop_front()),
+            len => drop(self.items.drain(..len as usize)),
+        }
+        self.removed = self.removed.wrapping_add(span.len);
+    }
+}
+
+/// It grows to what is used of it, so that an idle QP is small whatever its depth.
+#[derive(Default)]
+pub struct SendQueue {
+    wqes: Side<Wqe>,
+    sges: Side<Sge>,
+    bytes: Side<u8>,
+}
+
+impl SendQueue {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.wqes.items.len()
+    }
+
+    /// Counted from the oldest that has not completed.
+    #[inline]
+    pub fn get(&self, at: usize) -> Option<&Wqe> {
+        self.wqes.items.get(at)
+    }
+
+    #[inline]
+    pub fn sges(&self, wqe: &Wqe) -> impl Iterator<Item = Sge> {
+        let start = self.sges.offset(wqe.sges);
+        (start..start + wqe.sges.len as usize).map(|at| self.sges.items[at])
+    }
+
+    #[inline]
+    pub fn copy_bytes(&self, wqe: &Wqe, to: &[AtomicU8]) {
+        let (start, (front, back)) = (self.bytes.offset(wqe.bytes), self.bytes.items.as_slices());
+        let first = front.get(start..).unwrap_or_default();
+        write_bytes(to, first);
+        if let Some(rest) = to.get(first.len()..) {
+            write_bytes(rest, &back[start.saturating_sub(front.len())..]);
+        }
+    }
+
+    /// Removes the oldest, and gives it with the number of requests that have been removed in all.
+    #[inline]
+    pub fn pop(&mut self) -> Option<(Wqe, u32)> {
+        let wqe = self.wqes.items.pop_front()?;
+        self.wqes.removed = self.wqes.removed.wrapping_add(1);
+        self.sges.remove_first(wqe.sges);
+        self.bytes.remove_first(wqe.bytes);
+        Some((wqe, self.wqes.removed))
+    }
+
+    /// Takes back all but the oldest `len`.
+    pub fn truncate(&mut self, len: usize) {
+        if let Some(&first) = self.get(len) {
+            self.sges.items.truncate(self.sges.offset(first.sges));
+            self.bytes.items.truncate(self.bytes.offset(first.bytes));
+            self.wqes.items.truncate(len);
+        }
+    }
+}
+
+impl Core {
+    pub fn queued(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn withdraw_from(&mut self, queued: usize) {
+        self.queue.truncate(queued);
+    }
+
+    /// Adds a request to the send queue. It goes out with the next [`Self::transmit`].
+    #[inline]
+    pub fn enqueue(&mut self, node: &Node, request: &SendRequest<'_>) -> Result<(), Error> {
+        let len = self.admit(node, request)?;
+        let opcode = request.opcode;
+        let (mut key, mut path, mut header) = (request.rkey.0, DatagramPath::default(), None);
+        if self.setup.identity.transport == Transport::Ud {
+            let datagram =
+                request.datagram.ok_or(Error::Invalid("a datagram needs an address handle"))?;
+            let Datagram { ah, qpn, qkey } = datagram;
+            key = if qkey >> 31 == 0 { qkey } else { self.attr.qkey };
+            header = ah.header(len + if opcode.has_immediate() { 4 } else { 0 });
+            path = DatagramPath {
+                route: ah.route,
+                qpn,
+                sl: ah.reported_sl,
+                has_grh: header.is_some(),
+            };
+        }
+        let sges = self.queue.sges.append(|sges| {
+            if let Payload::Registered(list) = request.payload {
+                // Adapters skip an empty element without a look at its key.
+                list.iter().filter(|sge| sge.length > 0).for_each(|&sge| sges.push_back(sge));
+            }
+        });
+        let bytes = self.queue.bytes.append(|bytes| {
+            if let Some(header) = &header {
+                bytes.extend(header);
+            }
+            if let Payload::Inline(pieces) = request.payload {
+                pieces.iter().for_each(|&piece| bytes.extend(piece));
+            } else if opcode.is_atomic() {
+                bytes.extend(
+                    [request.compare_add, request.swap].map(u64::to_ne_bytes).as_flattened(),
+                );
+            }
+        });
+        let SendRequest { wr_id, flags, imm, remote_addr: va, .. } = *request;
+        let imm = if opcode.has_immediate() { imm } else { 0 };
+        self.queue.wqes.items.push_back(Wqe {
+            wr_id,
+            opcode,
+            flags,
+            len,
+            va,
+            key,
+            imm,
+            sges,
+            bytes,
+            path,
+        });
+        Ok(())
+    }
+
+    /// The checks that refuse a request at once, and its length.
+    #[inline]
+    fn admit(&self, node: &Node, request: &SendRequest<'_>) -> Result<u64, Error> {
+        let (cap, transport) = (&self.setup.cap, self.setup.identity.transport);
+        if matches!(self.attr.state, QpState::Reset | QpState::Init | QpState::Rtr) {
+            return Err(Error::WrongState(self.attr.state));
+        }
+        if !request.opcode.runs_on(transport) {
+            return Err(Error::WrongTransport(request.opcode, transport));
+        }
+        let posted = self.queue.wqes.removed.wrapping_add(self.queue.len() as u32);
+        let polled = node.qps.at(self.setup.index).sends_polled.load(Ordering::Relaxed);
+        if posted.wrapping_sub(polled) >= cap.max_send_wr {
+            return Err(Error::Full("send queue"));
+        }
+        let (count, len) = match request.payload {
+            Payload::Registered(list) => {
+                (list.len(), list.iter().map(|sge| u64::from(sge.length)).sum())
+            }
+            Payload::Inline(_) if request.opcode.returns_data() => {
+                return Err(Error::Invalid("a read or an atomic cannot be inline"));
+            }
+            Payload::Inline(pieces) => {
+                let len = pieces.iter().map(|piece| piece.len() as u64).sum();
+                within("the inline data", len, cap.max_inline_data)
+                    .map_err(Error::RequestTooLarge)?;
+                (pieces.len(), len)
+            }
+        };
+        within("num_sge", count as u64, cap.max_send_sge).map_err(Error::RequestTooLarge)?;
+        Ok(len)
+    }
+}

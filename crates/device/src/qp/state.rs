@@ -1,0 +1,200 @@
+//! A QP's changes of state, and what each does to its queues (IBA 10.3.1).
+
+use std::sync::atomic::Ordering;
+
+use softverbs_proto::event::EventKind;
+use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
+use softverbs_proto::transition;
+use softverbs_proto::work::{Completion, CompletionOpcode, Status};
+use softverbs_shm::qp::{Progress, QpRecord};
+
+use super::requester::Flight;
+use super::send_queue::SendQueue;
+use super::{Core, Ticket};
+use crate::Error;
+use crate::node::Node;
+use crate::node::completions::Credit;
+
+impl Core {
+    fn record<'a>(&self, node: &'a Node) -> &'a QpRecord {
+        &node.segment.qps[self.setup.index as usize]
+    }
+
+    pub fn is_moving(&self) -> bool {
+        self.flight.is_moving()
+    }
+
+    pub fn query(&mut self, node: &Node) -> QpAttr {
+        self.attend(node);
+        QpAttr {
+            cur_state: self.attr.state,
+            rq_psn: self.record(node).progress().expected_psn,
+            sq_psn: self.flight.psn(),
+            sq_draining: self.attr.state == QpState::Sqd && self.flight.begun > 0,
+            ..self.attr
+        }
+    }
+
+    pub fn modify(&mut self, node: &Node, new: &QpAttr, mask: AttrMask) -> Result<QpState, Error> {
+        self.attend(node);
+        let (adapter, transport) = (self.setup.adapter, self.setup.identity.transport);
+        let next = transition::modify(adapter, transport, &self.attr, new, mask)?;
+        match next.state {
+            QpState::Reset => drop(self.reset(node)),
+            QpState::Error => self.enter_error(node),
+            _ => self.apply(node, next, mask)?,
+        }
+        Ok(next.state)
+    }
+
+    fn apply(&mut self, node: &Node, next: QpAttr, mask: AttrMask) -> Result<(), Error> {
+        if mask.contains(AttrMask::AV) {
+            self.route = self.setup.adapter.route(&next.address)?;
+        }
+        if mask.contains(AttrMask::DEST_QPN) {
+            // Now, so that the peer has our descriptors even if we are stopped when it first sends.
+            self.peer = node.owner_of(next.dest_qpn);
+        }
+        if mask.contains(AttrMask::SQ_PSN) {
+            self.flight.start_at(next.sq_psn);
+        }
+        let record = self.record(node);
+        record.configure(&next);
+        // An executor may have broken the QP meanwhile. It has left a mark, so we shall hear of it.
+        record.update(|old| {
+            let expected_psn =
+                if mask.contains(AttrMask::RQ_PSN) { next.rq_psn } else { old.expected_psn };
+            (old.state != QpState::Error).then_some(Progress {
+                state: next.state,
+                expected_psn,
+                ..old
+            })
+        });
+        self.attr = next;
+        self.transmit(node);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn check_drained(&mut self) {
+        if self.attr.en_sqd_async_notify
+            && self.attr.state == QpState::Sqd
+            && self.flight.begun == 0
+        {
+            self.attr.en_sqd_async_notify = false;
+            self.setup.events.raise(EventKind::SendQueueDrained);
+        }
+    }
+
+    /// Acts on what executors have done to the QP.
+    pub fn attend(&mut self, node: &Node) {
+        if self.record(node).progress().state == QpState::Error {
+            self.enter_error(node);
+        }
+        self.raise_events(node);
+    }
+
+    fn raise_events(&self, node: &Node) {
+        for event in self.record(node).take_events() {
+            match (event, &self.setup.srq_events) {
+                (EventKind::SrqLimitReached, Some(srq)) => srq.raise(event),
+                _ => self.setup.events.raise(event),
+            }
+        }
+    }
+
+    /// The oldest request has failed.
+    #[cold]
+    pub(super) fn fail(&mut self, node: &Node, status: Status) {
+        // Without acknowledgements the two directions are independent, so receiving goes on.
+        let state = if self.setup.identity.transport == Transport::Rc {
+            QpState::Error
+        } else {
+            QpState::Sqe
+        };
+        self.record(node)
+            .update(|old| (old.state != QpState::Error).then_some(Progress { state, ..old }));
+        self.abandon_oldest(node);
+        self.complete_oldest(node, status);
+        if state == QpState::Error {
+            self.enter_error(node);
+        } else {
+            self.attr.state = state;
+            self.flush_sends(node);
+        }
+    }
+
+    /// Also flushes what has been posted since the last call.
+    fn enter_error(&mut self, node: &Node) {
+        self.record(node).update(|old| Some(Progress { state: QpState::Error, ..old }));
+        let is_news = std::mem::replace(&mut self.attr.state, QpState::Error) != QpState::Error;
+        self.abandon_oldest(node);
+        self.peer = None;
+        // First, since it waits for the completion that tells why the QP broke.
+        let _responder = node.lock_responder(self.record(node));
+        node.collect_receives();
+        self.raise_events(node);
+        self.flush_sends(node);
+        self.drain_receives(node, |wr_id, credit| {
+            let (status, opcode) = (Status::Flushed, CompletionOpcode::Receive);
+            let completion = Completion {
+                wr_id,
+                status,
+                opcode,
+                qpn: self.setup.identity.qpn,
+                ..Completion::default()
+            };
+            node.complete(self.setup.identity.receive_cq, &completion, false, credit);
+        });
+        if is_news && self.setup.srq_events.is_some() {
+            self.setup.events.raise(EventKind::LastWqeReached);
+        }
+    }
+
+    #[cold]
+    pub(super) fn flush_sends(&mut self, node: &Node) {
+        while self.queue.len() > 0 {
+            self.complete_oldest(node, Status::Flushed);
+        }
+    }
+
+    /// Ends the receive that a message had begun to fill, and all others that are this QP's alone.
+    fn drain_receives(&self, node: &Node, end: impl Fn(u64, Credit)) {
+        let (receives, qpn) = (&self.setup.receives, self.setup.identity.qpn);
+        let Ok(queue) = receives.shared() else { return };
+        receives.synchronise();
+        let begun = self.record(node).receive().and_then(|slot| queue.slot(slot));
+        let is_own = self.setup.srq_events.is_none();
+        let waiting = std::iter::from_fn(|| is_own.then(|| queue.claim(qpn, |_| {})).flatten());
+        for receive in begun.into_iter().chain(waiting) {
+            if let Some(wr_id) = receive.take_back(qpn) {
+                end(wr_id, Credit::Receive { queue: receives.extent, slot: receive.number });
+            }
+        }
+    }
+
+    /// Empties the queues without completions. False if a stopped visitor is still in the QP.
+    pub fn reset(&mut self, node: &Node) -> bool {
+        let record = self.record(node);
+        record.update(|old| {
+            let life = old.life.wrapping_add(1);
+            Some(Progress {
+                state: QpState::Reset,
+                expected_psn: Default::default(),
+                established: false,
+                life,
+            })
+        });
+        let responder = node.lock_responder(record);
+        node.collect_receives();
+        self.drain_receives(node, |_, credit| node.repay(credit));
+        for cq in [self.setup.send_cq, self.setup.identity.receive_cq] {
+            node.cqs.at(cq).purge(node, self.setup.identity.qpn);
+        }
+        self.raise_events(node);
+        node.qps.at(self.setup.index).sends_polled.store(0, Ordering::Relaxed);
+        self.flight = Flight::new(Ticket::new(node, self.setup.index));
+        (self.attr, self.peer, self.queue) = (QpAttr::default(), None, SendQueue::default());
+        responder.is_some()
+    }
+}

@@ -1,0 +1,82 @@
+//! Address handles.
+
+use softverbs_proto::adapter::Route;
+use softverbs_proto::address::{AddressVector, GlobalRoute, LinkLayer};
+use softverbs_proto::grh::{GRH_LEN, Grh};
+use softverbs_proto::ids::Lid;
+
+use super::context::Context;
+use super::pd::Pd;
+use crate::Error;
+
+pub struct Ah {
+    pd: Pd,
+    number: u32,
+    grh: Option<Grh>,
+    pub(crate) route: Route,
+    /// What the receiver's completion says.
+    pub(crate) reported_sl: u8,
+}
+
+impl Ah {
+    pub fn new(pd: &Pd, address: &AddressVector) -> Result<Self, Error> {
+        let adapter = pd.context().adapter;
+        let route = adapter.route(address)?;
+        let grh = address.grh.map(|global| Grh {
+            sgid: adapter.gid(global.sgid_index.into()).unwrap_or_default(),
+            dgid: global.dgid,
+            traffic_class: global.traffic_class,
+            flow_label: global.flow_label,
+            hop_limit: global.hop_limit,
+        });
+        let reported_sl = grh.map_or(address.sl, |grh| grh.reported_sl(adapter.link, address.sl));
+        let number = pd.node()?.numbers.ahs.take(Ok)?;
+        Ok(Self { pd: pd.clone(), number, grh, route, reported_sl })
+    }
+
+    /// The network header of a datagram of `len` bytes, if it has one.
+    pub(crate) fn header(&self, len: u64) -> Option<[u8; GRH_LEN]> {
+        // A longer one fails before it is sent.
+        let len = len.min(1 << 15) as u16;
+        self.grh.map(|grh| grh.encode(self.pd.context().adapter.link, len))
+    }
+}
+
+impl Drop for Ah {
+    fn drop(&mut self) {
+        if let Ok(node) = self.pd.node() {
+            node.numbers.ahs.give_back(self.number);
+        }
+    }
+}
+
+impl Context {
+    /// The way back to a datagram's sender, from its completion and, if that says so, its header.
+    pub fn reply_address(
+        &self,
+        port_num: u8,
+        slid: Lid,
+        sl: u8,
+        header: Option<&[u8; GRH_LEN]>,
+    ) -> Result<AddressVector, Error> {
+        let adapter = self.adapter();
+        let reverse = |header| {
+            let grh =
+                Grh::parse(header).ok_or(Error::Invalid("the buffer holds no network header"))?;
+            // A multicast address is not ours to send from, but one of its family is.
+            let same_family = |&index: &u32| {
+                adapter.gid(index).is_some_and(|gid| gid.ip().is_ipv4() == grh.sgid.ip().is_ipv4())
+            };
+            let index = adapter.gid_index(grh.dgid).or_else(|| (0..2).find(same_family));
+            Ok::<_, Error>(GlobalRoute {
+                dgid: grh.sgid,
+                flow_label: grh.flow_label,
+                sgid_index: index.unwrap_or(0) as u8,
+                hop_limit: if adapter.link == LinkLayer::Ethernet { 0xff } else { grh.hop_limit },
+                traffic_class: grh.traffic_class,
+            })
+        };
+        let grh = header.map(reverse).transpose()?;
+        Ok(AddressVector { grh, dlid: slid, sl, port_num, ..AddressVector::default() })
+    }
+}

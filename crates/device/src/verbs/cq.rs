@@ -1,0 +1,186 @@
+//! Completion queues and their channels.
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use softverbs_proto::event::EventKind;
+use softverbs_proto::limits::MAX_CQE;
+use softverbs_proto::qp::within;
+use softverbs_proto::work::Completion;
+
+use super::context::{Context, Shared};
+use crate::Error;
+use crate::events::{EventQueue, EventSource};
+use crate::node::Node;
+use crate::node::completions::{Armed, CompletionQueue, State};
+
+pub struct Channel {
+    context: Arc<Shared>,
+    queue: Arc<EventQueue<()>>,
+}
+
+impl Channel {
+    pub fn new(context: &Context) -> Result<Self, Error> {
+        context.shared.node.check_ours()?;
+        Ok(Self { context: context.shared.clone(), queue: EventQueue::new()? })
+    }
+
+    /// Readable while an event waits.
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.queue.fd()
+    }
+
+    /// The token of the next CQ with an event. It waits as [`Context::next_event`] does.
+    pub fn next_event(&self) -> Result<usize, Error> {
+        self.context.node.check_ours()?;
+        Ok(self.queue.next()?.0)
+    }
+
+    pub fn check_unused(&self) -> Result<(), Error> {
+        // In a forked child, destroyed CQs leave their references behind.
+        if self.context.node.is_ours() {
+            super::check_unused(&self.queue, "completion channel")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// A clone is a user of the queue, like a QP.
+#[derive(Clone)]
+pub struct Cq(Arc<Inner>);
+
+struct Inner {
+    context: Arc<Shared>,
+    index: u32,
+    channel: Option<EventSource<()>>,
+    events: EventSource<EventKind>,
+}
+
+/// Adapters round up, to one less than a power of two, and programs come to depend on the slack.
+fn grant(entries: u32) -> Result<u32, Error> {
+    match within("cqe", entries.into(), MAX_CQE)? {
+        0 => Err(Error::Invalid("a CQ needs at least one entry")),
+        entries => Ok((entries + 1).next_power_of_two() - 1),
+    }
+}
+
+impl Cq {
+    pub fn new(
+        context: &Context,
+        entries: u32,
+        channel: Option<&Channel>,
+        vector: u32,
+    ) -> Result<Self, Error> {
+        let node = &context.shared.node;
+        node.check_ours()?;
+        let capacity = grant(entries)?;
+        within("comp_vector", vector.into(), context.query_device().completion_vectors - 1)?;
+        let inner = Inner {
+            context: context.shared.clone(),
+            index: node.numbers.cqs.take(Ok)?,
+            channel: channel.map(|channel| EventSource::new(&channel.queue)),
+            events: EventSource::new(&context.shared.events),
+        };
+        let state = &mut *node.cqs.at(inner.index).state.lock();
+        (state.capacity, state.channel, state.events) =
+            (capacity, inner.channel.clone(), Some(inner.events.clone()));
+        Ok(Self(Arc::new(inner)))
+    }
+
+    #[inline]
+    fn parts(&self) -> Result<(&Node, &CompletionQueue), Error> {
+        let node = &*self.0.context.node;
+        node.check_ours().map(|()| (node, node.cqs.at(self.0.index)))
+    }
+
+    /// Unique in the process.
+    pub fn index(&self) -> u32 {
+        self.0.index
+    }
+
+    pub(crate) fn context(&self) -> &Arc<Shared> {
+        &self.0.context
+    }
+
+    pub fn set_token(&self, token: usize) {
+        self.0.events.set_token(token);
+        self.0.channel.iter().for_each(|channel| channel.set_token(token));
+    }
+
+    /// How many completions it holds before it overruns.
+    pub fn capacity(&self) -> u32 {
+        self.parts().map_or(0, |(_, queue)| queue.state.lock().capacity)
+    }
+
+    pub fn resize(&self, entries: u32) -> Result<(), Error> {
+        let (capacity, state) = (grant(entries)?, &mut self.parts()?.1.state.lock());
+        if state.len() > entries as usize {
+            return Err(Error::Invalid("the CQ holds more completions than the new size"));
+        }
+        state.capacity = capacity;
+        Ok(())
+    }
+
+    /// Passes up to `most` completions to `take`, which must not call the adapter.
+    #[inline]
+    pub fn poll(&self, most: usize, take: impl FnMut(&Completion)) -> Result<usize, Error> {
+        let (node, queue) = self.parts()?;
+        let found_work = queue.has_entries() || {
+            node.progress.count_poll();
+            node.work()
+        };
+        let count = if queue.has_entries() { queue.pop(node, most, take) } else { 0 };
+        node.set_waiting(count == 0);
+        node.pace(found_work);
+        Ok(count)
+    }
+
+    /// Asks for one event on the channel, for the next completion that is added.
+    pub fn request_notification(&self, solicited_only: bool) -> Result<(), Error> {
+        let (node, queue) = self.parts()?;
+        {
+            let armed = &mut queue.state.lock().armed;
+            *armed = (*armed).max(if solicited_only { Armed::Solicited } else { Armed::Any });
+        }
+        node.expect_sleep();
+        Ok(())
+    }
+
+    pub fn acknowledge_completion_events(&self, count: u32) {
+        if let (Ok(_), Some(channel)) = (self.parts(), &self.0.channel) {
+            channel.acknowledge(count);
+        }
+    }
+
+    pub fn acknowledge_async_event(&self) {
+        if self.parts().is_ok() {
+            self.0.events.acknowledge(1);
+        }
+    }
+
+    pub fn check_unused(&self) -> Result<(), Error> {
+        super::check_unused(&self.0, "completion queue")
+    }
+
+    /// Blocks until every event that was read is acknowledged, and withdraws the others. Call it
+    /// before dropping an unused CQ whose events another thread may still acknowledge.
+    pub fn retire(&self) {
+        if self.parts().is_ok() {
+            self.0.channel.iter().for_each(EventSource::retire);
+            self.0.events.retire();
+        }
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        let node = &self.context.node;
+        if node.is_ours() {
+            *node.cqs.at(self.index).state.lock() = State::default();
+            self.channel.iter().for_each(EventSource::withdraw);
+            self.events.withdraw();
+            node.numbers.cqs.give_back(self.index);
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! The objects that callers hold.
+//!
+//! Those that report events take a token, which comes back with each event and means nothing here.
+
+pub mod ah;
+pub mod buffer;
+pub mod context;
+pub mod cq;
+pub mod mr;
+pub mod pd;
+pub mod qp;
+pub mod srq;
+
+use std::sync::Arc;
+
+use crate::Error;
+
+/// Whatever uses an object holds a reference to it.
+fn check_unused<T>(object: &Arc<T>, what: &'static str) -> Result<(), Error> {
+    if Arc::strong_count(object) == 1 { Ok(()) } else { Err(Error::InUse(what)) }
+}

@@ -1,0 +1,252 @@
+//! Queue pairs.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use softverbs_os::sync::Guard;
+use softverbs_os::thread::Backoff;
+use softverbs_proto::event::EventKind;
+use softverbs_proto::ids::Qpn;
+use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState, Transport};
+use softverbs_proto::work::Sge;
+use softverbs_shm::qp::Identity;
+use softverbs_shm::receive::Shape;
+
+use super::cq::Cq;
+use super::pd::Pd;
+use super::srq::Srq;
+use crate::events::EventSource;
+use crate::node::Node;
+use crate::node::receive_queues::OwnedQueue;
+use crate::qp::{Core, QpSlot, Setup};
+use crate::{Error, SendRequest};
+
+const DESTROYED: Error = Error::Invalid("the QP is being destroyed");
+
+#[derive(Clone, Copy)]
+pub struct QpInit<'a> {
+    pub transport: Transport,
+    pub send_cq: &'a Cq,
+    pub recv_cq: &'a Cq,
+    pub srq: Option<&'a Srq>,
+    pub cap: QpCap,
+    pub signal_all: bool,
+}
+
+pub struct Qp {
+    pd: Pd,
+    index: u32,
+    identity: Identity,
+    cap: QpCap,
+    signal_all: bool,
+    receives: Arc<OwnedQueue>,
+    events: EventSource<EventKind>,
+    srq: Option<Srq>,
+    _cqs: [Cq; 2],
+}
+
+impl Qp {
+    pub fn new(pd: &Pd, init: &QpInit<'_>) -> Result<Self, Error> {
+        let (node, context) = (pd.node()?, pd.context());
+        let QpInit { transport, send_cq, recv_cq, srq, signal_all, .. } = *init;
+        let mut contexts = [send_cq.context(), recv_cq.context()]
+            .into_iter()
+            .chain(srq.map(|srq| srq.0.pd.context()));
+        if !contexts.all(|theirs| Arc::ptr_eq(theirs, context)) {
+            return Err(Error::Invalid("the PD, the CQs and the SRQ belong to different contexts"));
+        }
+        let cap = init.cap.grant(srq.is_some())?;
+        let receives = match srq {
+            Some(srq) => srq.0.queue.clone(),
+            None => OwnedQueue::new(
+                node,
+                Shape { depth: cap.max_recv_wr, max_sge: cap.max_recv_sge },
+                pd.id(),
+            )?,
+        };
+        let (index, qpn) = node.take_qp_number()?;
+        let identity = Identity {
+            qpn,
+            transport,
+            adapter: context.adapter.index,
+            pd: pd.id(),
+            receive_queue: receives.extent,
+            receive_cq: recv_cq.index(),
+        };
+        let events = EventSource::new(&context.events);
+        let setup = Setup {
+            index,
+            identity,
+            adapter: context.adapter,
+            context: context.serial,
+            cap,
+            signal_all,
+            send_cq: send_cq.index(),
+            receives: receives.clone(),
+            events: events.clone(),
+            srq_events: srq.map(|srq| srq.0.events.clone()),
+        };
+        node.segment.qps[index as usize].open(&identity);
+        *node.qps.at(index).core.lock() = Some(Box::new(Core::new(node, setup)));
+        let (srq, _cqs) = (srq.cloned(), [send_cq.clone(), recv_cq.clone()]);
+        Ok(Self { pd: pd.clone(), index, identity, cap, signal_all, receives, events, srq, _cqs })
+    }
+
+    pub fn number(&self) -> Qpn {
+        self.identity.qpn
+    }
+
+    pub fn transport(&self) -> Transport {
+        self.identity.transport
+    }
+
+    /// What was granted.
+    pub fn cap(&self) -> QpCap {
+        self.cap
+    }
+
+    pub fn signals_all(&self) -> bool {
+        self.signal_all
+    }
+
+    pub fn set_token(&self, token: usize) {
+        self.events.set_token(token);
+    }
+
+    #[inline]
+    fn parts(&self) -> Result<(&Node, &QpSlot), Error> {
+        self.pd.node().map(|node| (&**node, node.qps.at(self.index)))
+    }
+
+    pub fn query(&self) -> Result<QpAttr, Error> {
+        let (node, slot) = self.parts()?;
+        slot.with(|qp| qp.query(node)).ok_or(DESTROYED)
+    }
+
+    /// Sets the attributes that `mask` names, all or none, and returns the state that results.
+    pub fn modify(&self, attr: &QpAttr, mask: AttrMask) -> Result<QpState, Error> {
+        let (node, slot) = self.parts()?;
+        if mask.contains(AttrMask::STATE) && matches!(attr.state, QpState::Reset | QpState::Error) {
+            settle(node, slot);
+        }
+        slot.with(|qp| qp.modify(node, attr, mask)).ok_or(DESTROYED)?
+    }
+
+    #[inline]
+    pub fn post_send(&self, request: &SendRequest<'_>) -> Result<(), Error> {
+        self.send_batch()?.push(request)
+    }
+
+    /// Locks the send queue for several requests.
+    #[inline]
+    pub fn send_batch(&self) -> Result<SendBatch<'_>, Error> {
+        let (node, slot) = self.parts()?;
+        let core = slot.core.lock();
+        let start = core.as_ref().ok_or(DESTROYED)?.queued();
+        Ok(SendBatch { node, core, start })
+    }
+
+    #[inline]
+    pub fn post_recv(&self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
+        let (node, slot) = self.parts()?;
+        let state = || node.segment.qps[self.index as usize].progress().state;
+        if self.srq.is_some() {
+            return Err(Error::Invalid("the QP takes its receives from an SRQ"));
+        } else if state() == QpState::Reset {
+            return Err(Error::WrongState(QpState::Reset));
+        }
+        // A datagram that found no receive is lost, not kept for the next one.
+        if self.transport() == Transport::Ud && self.receives.shared()?.is_empty() {
+            node.catch_up();
+        }
+        self.receives.post(wr_id, sges)?;
+        if state() == QpState::Error {
+            slot.with(|qp| qp.attend(node));
+        }
+        Ok(())
+    }
+
+    pub fn acknowledge_async_event(&self) {
+        if self.parts().is_ok() {
+            self.events.acknowledge(1);
+        }
+    }
+
+    /// Stops the QP for good, and then does as [`Cq::retire`].
+    pub fn retire(&self) {
+        if self.shut_down() {
+            self.events.retire();
+        }
+    }
+
+    /// False in a forked child.
+    fn shut_down(&self) -> bool {
+        let Ok((node, slot)) = self.parts() else { return false };
+        settle(node, slot);
+        let mut entry = slot.core.lock();
+        // Its number may be another QP's by now, if this is not the first call.
+        if let Some(mut core) = entry.take_if(|core| core.setup.events.is(&self.events)) {
+            let is_vacant = core.reset(node);
+            node.segment.qps[self.index as usize].close();
+            if is_vacant {
+                node.numbers.qps.give_back((self.index, self.number()));
+            } else {
+                // The visitor will write to both when it goes on, so neither is ever used again.
+                std::mem::forget(self.receives.clone());
+            }
+        }
+        true
+    }
+}
+
+impl Drop for Qp {
+    fn drop(&mut self) {
+        if self.shut_down() {
+            self.events.withdraw();
+        }
+    }
+}
+
+/// Gives what is on its way, in either direction, a moment to arrive. On hardware it would have by
+/// the time the kernel gets round to a change of state, and programs count on that.
+pub(super) fn settle(node: &Node, slot: &QpSlot) {
+    let (start, mut backoff) = (Instant::now(), Backoff::default());
+    node.catch_up();
+    while slot.with(|qp| qp.is_moving()) == Some(true) && start.elapsed() < Duration::from_millis(5)
+    {
+        if !node.work() {
+            backoff.pause();
+        }
+    }
+}
+
+/// Requests that go out together, when this is dropped.
+pub struct SendBatch<'a> {
+    node: &'a Node,
+    core: Guard<'a, Option<Box<Core>>>,
+    start: usize,
+}
+
+impl SendBatch<'_> {
+    /// A refusal leaves the earlier requests in the batch.
+    #[inline]
+    pub fn push(&mut self, request: &SendRequest<'_>) -> Result<(), Error> {
+        self.core.as_mut().ok_or(DESTROYED)?.enqueue(self.node, request)
+    }
+
+    /// Takes back every request of the batch.
+    pub fn abort(mut self) {
+        if let Some(core) = &mut *self.core {
+            core.withdraw_from(self.start);
+        }
+    }
+}
+
+impl Drop for SendBatch<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(core) = &mut *self.core {
+            core.transmit(self.node);
+        }
+    }
+}

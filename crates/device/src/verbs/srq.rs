@@ -1,0 +1,108 @@
+//! Shared receive queues.
+
+use std::sync::Arc;
+
+use softverbs_proto::event::EventKind;
+use softverbs_proto::limits::{MAX_SGE, MAX_WR};
+use softverbs_proto::qp::within;
+use softverbs_proto::work::Sge;
+use softverbs_shm::receive::Shape;
+
+use super::pd::Pd;
+use crate::Error;
+use crate::events::EventSource;
+use crate::node::receive_queues::OwnedQueue;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SrqAttr {
+    pub max_wr: u32,
+    pub max_sge: u32,
+    /// An event comes when fewer receives than this are left; then it is zero again.
+    pub limit: u32,
+}
+
+/// A clone is a user of the queue, like a QP.
+#[derive(Clone)]
+pub struct Srq(pub(super) Arc<Inner>);
+
+pub(super) struct Inner {
+    pub pd: Pd,
+    number: u32,
+    pub queue: Arc<OwnedQueue>,
+    pub events: EventSource<EventKind>,
+}
+
+impl Srq {
+    pub fn new(pd: &Pd, max_wr: u32, max_sge: u32) -> Result<Self, Error> {
+        let node = pd.node()?;
+        let depth = within("max_wr", max_wr.into(), MAX_WR)?;
+        let max_sge = within("max_sge", max_sge.max(1).into(), MAX_SGE)?;
+        if depth == 0 {
+            return Err(Error::Invalid("an SRQ needs room for at least one request"));
+        }
+        let queue = OwnedQueue::new(node, Shape { depth, max_sge }, pd.id())?;
+        let (number, events) =
+            (node.numbers.srqs.take(Ok)?, EventSource::new(&pd.context().events));
+        Ok(Self(Arc::new(Inner { pd: pd.clone(), number, queue, events })))
+    }
+
+    /// Unique in the process.
+    pub fn number(&self) -> u32 {
+        self.0.number
+    }
+
+    pub fn set_token(&self, token: usize) {
+        self.0.events.set_token(token);
+    }
+
+    pub fn query(&self) -> Result<SrqAttr, Error> {
+        let Shape { depth, max_sge } = self.0.queue.shape;
+        Ok(SrqAttr { max_wr: depth, max_sge, limit: self.0.queue.shared()?.limit() })
+    }
+
+    pub fn modify(&self, max_wr: Option<u32>, limit: Option<u32>) -> Result<(), Error> {
+        if max_wr.is_some() {
+            // What adapters without IBV_DEVICE_SRQ_RESIZE answer.
+            return Err(Error::Invalid("an SRQ cannot be resized"));
+        }
+        if let Some(limit) = limit {
+            self.0.queue.shared()?.set_limit(within(
+                "srq_limit",
+                limit.into(),
+                self.0.queue.shape.depth,
+            )?);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn post_recv(&self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
+        self.0.queue.post(wr_id, sges)
+    }
+
+    pub fn acknowledge_async_event(&self) {
+        if self.0.pd.node().is_ok() {
+            self.0.events.acknowledge(1);
+        }
+    }
+
+    pub fn check_unused(&self) -> Result<(), Error> {
+        super::check_unused(&self.0, "shared receive queue")
+    }
+
+    /// As [`crate::Cq::retire`].
+    pub fn retire(&self) {
+        if self.0.pd.node().is_ok() {
+            self.0.events.retire();
+        }
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        if let Ok(node) = self.pd.node() {
+            self.events.withdraw();
+            node.numbers.srqs.give_back(self.number);
+        }
+    }
+}
