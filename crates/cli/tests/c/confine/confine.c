@@ -4,7 +4,8 @@
  *   confine [--seccomp] [--undumpable LIBRARY] COMMAND...
  *
  * --seccomp refuses process_vm_readv, process_vm_writev and ptrace. --undumpable preloads the library
- * built from undumpable.c. Both hold for all the command's descendants.
+ * built from undumpable.c. Both hold for all the command's descendants. The command always starts
+ * with the three standard descriptors and no others.
  */
 #include <errno.h>
 #include <linux/filter.h>
@@ -45,6 +46,7 @@ static int preload(const char *library)
 
 int main(int argc, char **argv)
 {
+	closefrom(3);
 	for (int i = 1; i < argc; i++) {
 		int failed;
 

@@ -1,0 +1,11 @@
+//! Runs real programs under the `softverbs` binary, as an ordinary user would.
+
+#![allow(dead_code, reason = "each test target uses its own part of the harness")]
+
+pub mod cases;
+mod compile;
+mod sandbox;
+mod stage;
+
+pub use sandbox::{Conditions, Sandbox};
+pub use stage::Stage;
