@@ -19,6 +19,13 @@ impl From<Errno> for Error {
     }
 }
 
+impl From<softverbs_device::Error> for Error {
+    #[cold]
+    fn from(error: softverbs_device::Error) -> Self {
+        Self(Errno::from_raw_os_error(error.errno()))
+    }
+}
+
 impl Error {
     /// Sets `errno`, and returns the number.
     #[cold]

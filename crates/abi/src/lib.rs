@@ -11,7 +11,9 @@
 
 mod cm;
 mod errno;
+mod object;
 mod refuse;
+mod section;
 pub mod sys;
 mod verbs;
 

@@ -106,6 +106,16 @@ fn signal(child: &Child, signal: Signal) {
 }
 
 #[test]
+fn a_lone_copy_of_the_binary_serves_a_real_program() {
+    let home = Home::new();
+    let list = home.output("softverbs run --devices 2 -- ibv_devices");
+    assert!(list.contains("soft0") && list.contains("soft1") && !list.contains("soft2"), "{list}");
+    assert!(home.output("softverbs run -- ibv_devinfo").contains("link_layer:\t\tInfiniBand"));
+    let roce = home.output(r#"eval "$(softverbs env --link ethernet)"; ibv_devinfo"#);
+    assert!(roce.contains("link_layer:\t\tEthernet"), "{roce}");
+}
+
+#[test]
 fn plain_run_becomes_the_command() {
     let (mut child, _, pid) = Home::new().start("exec softverbs run -- sh -c 'echo $$'");
     assert_eq!(pid, child.id().to_string());
@@ -254,6 +264,16 @@ fn env_prints_what_run_sets_and_keeps_text_as_text() {
     let awkward = "/it's $(touch gotcha) `touch gotcha` \"q\" \\\nsecond line";
     assert!(succeeds(shell.env("LD_LIBRARY_PATH", awkward)).ends_with(awkward));
     assert!(!home.path("gotcha").exists());
+}
+
+#[test]
+fn isolated_runs_leave_nothing_behind() {
+    let home = Home::new();
+    let runtime = || home.output("find run");
+    home.output("softverbs run --isolate -- true");
+    let before = runtime();
+    home.output("softverbs run --isolate -- ibv_devinfo");
+    assert_eq!(runtime(), before);
 }
 
 #[test]

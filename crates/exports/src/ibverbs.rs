@@ -8,11 +8,11 @@ pub const LIBRARY: Library = Library {
     nodes: &[
         node("IBVERBS_1.0", V1_0),
         node("IBVERBS_1.1", V1_1),
-        node("IBVERBS_1.5", &[refused(MinusOne, "ibv_get_pkey_index")]),
-        node("IBVERBS_1.6", &[refused(Null, "ibv_qp_to_qp_ex")]),
-        node("IBVERBS_1.7", &[refused(Null, "ibv_reg_mr_iova")]),
-        node("IBVERBS_1.8", &[refused(Null, "ibv_reg_mr_iova2")]),
-        node("IBVERBS_1.9", &[refused(MinusOne, "ibv_get_device_index")]),
+        node("IBVERBS_1.5", &[works("verbs::query", "ibv_get_pkey_index")]),
+        node("IBVERBS_1.6", &[works("verbs::wr", "ibv_qp_to_qp_ex")]),
+        node("IBVERBS_1.7", &[works("verbs::memory", "ibv_reg_mr_iova")]),
+        node("IBVERBS_1.8", &[works("verbs::memory", "ibv_reg_mr_iova2")]),
+        node("IBVERBS_1.9", &[works("verbs::device", "ibv_get_device_index")]),
         node(
             "IBVERBS_1.10",
             &[
@@ -21,7 +21,7 @@ pub const LIBRARY: Library = Library {
                 refused(Silent, "ibv_unimport_mr ibv_unimport_pd"),
             ],
         ),
-        node("IBVERBS_1.11", &[refused(Errno, "_ibv_query_gid_ex _ibv_query_gid_table")]),
+        node("IBVERBS_1.11", &[works("verbs::query", "_ibv_query_gid_ex _ibv_query_gid_table")]),
         node("IBVERBS_1.12", &[refused(Null, "ibv_reg_dmabuf_mr")]),
         node(
             "IBVERBS_1.13",
@@ -36,7 +36,7 @@ pub const LIBRARY: Library = Library {
         node(
             "IBVERBS_1.15",
             &[
-                refused(Null, "ibv_reg_mr_ex"),
+                works("verbs::memory", "ibv_reg_mr_ex"),
                 refused(Null, "ibv_alloc_dmah"),
                 refused(Errno, "ibv_dealloc_dmah"),
             ],
@@ -63,8 +63,7 @@ pub const LIBRARY: Library = Library {
 };
 
 const V1_0: &[Group] = &[
-    refused(Null, "ibv_create_comp_channel"),
-    refused(Errno, "ibv_destroy_comp_channel"),
+    works("verbs::channel", "ibv_create_comp_channel ibv_destroy_comp_channel"),
     works(
         "verbs::marshal",
         "ibv_copy_path_rec_from_kern ibv_copy_path_rec_to_kern ibv_copy_qp_attr_from_kern",
@@ -94,34 +93,26 @@ const V1_0: &[Group] = &[
 ];
 
 const V1_1: &[Group] = &[
-    refused(Null, "ibv_create_ah ibv_create_ah_from_wc"),
-    refused(Errno, "ibv_destroy_ah"),
-    refused(MinusOne, "ibv_init_ah_from_wc"),
-    refused(Silent, "ibv_ack_cq_events"),
-    refused(MinusOne, "ibv_get_cq_event"),
-    refused(MinusOne, "ibv_close_device"),
-    refused(Null, "ibv_open_device"),
-    refused(Null, "ibv_create_cq"),
-    refused(Errno, "ibv_destroy_cq ibv_resize_cq"),
-    refused(Silent, "ibv_free_device_list ibv_get_device_guid"),
-    refused(Null, "ibv_get_device_list ibv_get_device_name"),
-    refused(Silent, "ibv_ack_async_event"),
-    refused(MinusOne, "ibv_get_async_event"),
+    works("verbs::ah", "ibv_create_ah ibv_create_ah_from_wc ibv_destroy_ah ibv_init_ah_from_wc"),
+    works("verbs::channel", "ibv_ack_cq_events ibv_get_cq_event"),
+    works("verbs::context", "ibv_close_device ibv_open_device"),
+    works("verbs::cq", "ibv_create_cq ibv_destroy_cq ibv_resize_cq"),
+    works(
+        "verbs::device",
+        "ibv_free_device_list ibv_get_device_guid ibv_get_device_list ibv_get_device_name",
+    ),
+    works("verbs::event", "ibv_ack_async_event ibv_get_async_event"),
     works("verbs::fork", "ibv_dofork_range ibv_dontfork_range ibv_fork_init"),
     works("verbs::marshal", "ibv_copy_ah_attr_from_kern"),
-    refused(Null, "ibv_alloc_pd ibv_reg_mr"),
-    refused(Errno, "ibv_dealloc_pd ibv_dereg_mr"),
+    works("verbs::memory", "ibv_alloc_pd ibv_dealloc_pd ibv_dereg_mr ibv_reg_mr"),
     works(
         "verbs::names",
         "ibv_event_type_str ibv_node_type_str ibv_port_state_str ibv_wc_status_str",
     ),
-    refused(Null, "ibv_create_qp"),
-    refused(Errno, "ibv_destroy_qp ibv_modify_qp ibv_query_qp"),
-    refused(Errno, "ibv_query_device ibv_query_port"),
-    refused(MinusOne, "ibv_query_gid ibv_query_pkey"),
+    works("verbs::qp", "ibv_create_qp ibv_destroy_qp ibv_modify_qp ibv_query_qp"),
+    works("verbs::query", "ibv_query_device ibv_query_gid ibv_query_pkey ibv_query_port"),
     works("verbs::rate", "ibv_rate_to_mbps mbps_to_ibv_rate"),
-    refused(Null, "ibv_create_srq"),
-    refused(Errno, "ibv_destroy_srq ibv_modify_srq ibv_query_srq"),
+    works("verbs::srq", "ibv_create_srq ibv_destroy_srq ibv_modify_srq ibv_query_srq"),
     refused(Errno, "ibv_attach_mcast ibv_detach_mcast"),
     // From ibv_rereg_mr, -1 also says that the old region is still valid.
     refused(MinusOne, "ibv_rereg_mr ibv_resolve_eth_l2_from_gid"),
@@ -143,7 +134,7 @@ const V1_18: &[Group] = &[
 /// but find no device of theirs, so they only ever register themselves and log.
 const PRIVATE: &[Group] = &[
     works("verbs::names", "ibv_wr_opcode_str"),
-    refused(MinusOne, "ibv_query_gid_type"),
+    works("verbs::query", "ibv_query_gid_type"),
     variable(1, "verbs_allow_disassociate_destroy"),
     refused(
         Silent,

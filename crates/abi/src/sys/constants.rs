@@ -1,7 +1,24 @@
 //! The enumeration values and flags that `softverbs-proto` has no type for.
 
 c_constants! {
+    IBV_NODE_CA = 1,
+
+    IBV_TRANSPORT_IB = 0,
+
     IBV_FORK_UNNEEDED = 2,
+
+    IBV_ATOMIC_HCA = 1,
+
+    IBV_WC_EX_WITH_BYTE_LEN = 1 << 0,
+    IBV_WC_EX_WITH_IMM = 1 << 1,
+    IBV_WC_EX_WITH_QP_NUM = 1 << 2,
+    IBV_WC_EX_WITH_SRC_QP = 1 << 3,
+    IBV_WC_EX_WITH_SLID = 1 << 4,
+    IBV_WC_EX_WITH_SL = 1 << 5,
+    IBV_WC_EX_WITH_DLID_PATH_BITS = 1 << 6,
+
+    IBV_REG_MR_MASK_IOVA = 1 << 0,
+    IBV_REG_MR_MASK_ADDR = 1 << 1,
 
     IBV_RATE_MAX = 0,
     IBV_RATE_2_5_GBPS = 2,
@@ -27,4 +44,25 @@ c_constants! {
     IBV_RATE_600_GBPS = 22,
     IBV_RATE_800_GBPS = 23,
     IBV_RATE_1200_GBPS = 24,
+
+    IBV_SRQ_MAX_WR = 1 << 0,
+    IBV_SRQ_LIMIT = 1 << 1,
+
+    IBV_QPT_RAW_PACKET = 8,
+    IBV_QPT_XRC_SEND = 9,
+    IBV_QPT_XRC_RECV = 10,
+    IBV_QPT_DRIVER = 255,
+
+    IBV_QP_INIT_ATTR_PD = 1 << 0,
+    IBV_QP_INIT_ATTR_CREATE_FLAGS = 1 << 2,
+    IBV_QP_INIT_ATTR_SEND_OPS_FLAGS = 1 << 6,
+
+    IBV_SEND_INLINE = 1 << 3,
+
+    IBV_CQ_INIT_ATTR_MASK_FLAGS = 1 << 0,
+    IBV_CQ_INIT_ATTR_MASK_PD = 1 << 1,
+
+    IBV_CREATE_CQ_ATTR_SINGLE_THREADED = 1 << 0,
+
+    IBV_QPF_GRH_REQUIRED = 1 << 0,
 }

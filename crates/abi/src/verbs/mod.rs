@@ -1,7 +1,21 @@
 //! libibverbs.
 
+pub mod ah;
+pub mod channel;
+pub mod context;
+mod convert;
+pub mod cq;
+mod cq_ex;
+pub mod device;
+pub mod event;
 pub mod fork;
 pub mod marshal;
+pub mod memory;
 pub mod names;
+mod post;
+pub mod qp;
+pub mod query;
 pub mod rate;
+pub mod srq;
 pub mod sysfs;
+pub mod wr;

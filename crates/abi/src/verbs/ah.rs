@@ -1,0 +1,75 @@
+//! Address handles.
+
+use std::ffi::c_int;
+
+use softverbs_device as device;
+use softverbs_proto::address::AddressVector;
+use softverbs_proto::grh::GRH_LEN;
+use softverbs_proto::ids::Lid;
+use softverbs_proto::work::CompletionFlags;
+
+use super::context::Context;
+use super::memory::Pd;
+use crate::errno::{INVALID, Result, or_minus_one, or_null};
+use crate::object::{Object, Out, store};
+use crate::sys::*;
+
+pub type Ah = Object<ibv_ah, device::Ah>;
+
+/// An `ibv_grh`, as bytes: it lies in a receive buffer, at any alignment.
+type Header = [u8; GRH_LEN];
+const _: () = assert!(size_of::<Header>() == size_of::<ibv_grh>());
+
+fn create(pd: &Pd, address: &AddressVector) -> Result<*mut Ah> {
+    let c = ibv_ah { context: pd.public().context, pd: pd.as_c(), handle: 0 };
+    Ok(Ah::create(c, device::Ah::new(pd, address)?))
+}
+
+fn reply_address(
+    context: Option<&Context>,
+    port_num: u8,
+    wc: Option<&ibv_wc>,
+    header: Option<&Header>,
+) -> Result<AddressVector> {
+    let (context, wc) = context.zip(wc).ok_or(INVALID)?;
+    let has_header = wc.wc_flags & u32::from(CompletionFlags::GRH.bits()) != 0;
+    let header = has_header.then(|| header.ok_or(INVALID)).transpose()?;
+    Ok(context.reply_address(port_num, Lid(wc.slid), wc.sl, header)?)
+}
+
+pub extern "C" fn ibv_create_ah(pd: Option<&Pd>, attr: Option<&ibv_ah_attr>) -> *mut Ah {
+    or_null(|| create(pd.ok_or(INVALID)?, &attr.ok_or(INVALID)?.into()))
+}
+
+pub extern "C" fn ibv_init_ah_from_wc(
+    context: Option<&Context>,
+    port_num: u8,
+    wc: Option<&ibv_wc>,
+    header: Option<&Header>,
+    attr: Out<ibv_ah_attr>,
+) -> c_int {
+    or_minus_one(|| store(attr, reply_address(context, port_num, wc, header)?.into()).map(|()| 0))
+}
+
+/// # Safety
+/// The context of `pd` is still open.
+pub unsafe extern "C" fn ibv_create_ah_from_wc(
+    pd: Option<&Pd>,
+    wc: Option<&ibv_wc>,
+    header: Option<&Header>,
+    port_num: u8,
+) -> *mut Ah {
+    or_null(|| {
+        let pd = pd.ok_or(INVALID)?;
+        // SAFETY: the caller's promise.
+        let context = unsafe { Context::from_c(pd.public().context) };
+        create(pd, &reply_address(context, port_num, wc, header)?)
+    })
+}
+
+/// # Safety
+/// As for [`Object::destroy`].
+pub unsafe extern "C" fn ibv_destroy_ah(ah: *mut Ah) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { Ah::destroy(ah, |_| Ok(())) }
+}

@@ -1,0 +1,55 @@
+//! Completion channels.
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::AsRawFd;
+use std::ptr;
+
+use softverbs_device as device;
+
+use super::context::Context;
+use super::cq::Cq;
+use crate::errno::{INVALID, or_minus_one, or_null};
+use crate::object::{Object, Out};
+use crate::sys::*;
+
+pub type Channel = Object<ibv_comp_channel, device::Channel>;
+
+pub extern "C" fn ibv_create_comp_channel(context: Option<&Context>) -> *mut Channel {
+    or_null(|| {
+        let context = context.ok_or(INVALID)?;
+        let channel = device::Channel::new(context)?;
+        let c =
+            ibv_comp_channel { context: context.as_c(), fd: channel.fd().as_raw_fd(), refcnt: 0 };
+        Ok(Channel::create(c, channel))
+    })
+}
+
+/// # Safety
+/// As for [`Object::destroy`].
+pub unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut Channel) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { Channel::destroy(channel, |channel| Ok(channel.check_unused()?)) }
+}
+
+/// A cancellation point, so nothing here may need dropping.
+pub extern "C" fn ibv_get_cq_event(
+    channel: Option<&Channel>,
+    cq: Out<*mut ibv_cq>,
+    cq_context: Out<*mut c_void>,
+) -> c_int {
+    or_minus_one(|| {
+        let (Some(channel), Some(cq), Some(cq_context)) = (channel, cq, cq_context) else {
+            return Err(INVALID);
+        };
+        let source = *cq.write(ptr::with_exposed_provenance_mut(channel.next_event()?));
+        // SAFETY: the token is the CQ's address, and it lives until the event is acknowledged.
+        cq_context.write(unsafe { (*source).cq_context });
+        Ok(0)
+    })
+}
+
+pub extern "C" fn ibv_ack_cq_events(cq: Option<&Cq>, count: u32) {
+    if let Some(cq) = cq {
+        cq.queue.acknowledge_completion_events(count);
+    }
+}

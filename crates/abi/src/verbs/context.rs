@@ -1,0 +1,90 @@
+//! Opening and closing a device.
+
+use std::ffi::c_int;
+use std::mem::offset_of;
+use std::ops::Deref;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::ptr;
+
+use rustix::event::{EventfdFlags, eventfd};
+use softverbs_device as device;
+
+use super::device::Device;
+use super::{cq, post, qp, query};
+use crate::errno::{INVALID, or_null};
+use crate::object::Object;
+use crate::sys::*;
+
+/// What a program's `ibv_context` pointer leads to: the last part of an `Allocation`.
+pub type Context = Object<ibv_context, Hidden>;
+
+/// The extended operations lie before the `ibv_context`, which ends `verbs_context`.
+type Allocation = Object<verbs_context, Hidden>;
+
+const CONTEXT_OFFSET: usize = offset_of!(verbs_context, context);
+const _: () = assert!(size_of::<Allocation>() == CONTEXT_OFFSET + size_of::<Context>());
+
+#[repr(C)]
+pub struct Hidden {
+    /// Some vendor calls take any context for their own, larger one. Let them find zeros.
+    padding: [usize; 512],
+    context: device::Context,
+    /// Stands for the kernel's command file, which programs duplicate and inspect.
+    command_fd: OwnedFd,
+}
+
+impl Deref for Hidden {
+    type Target = device::Context;
+
+    fn deref(&self) -> &device::Context {
+        &self.context
+    }
+}
+
+pub extern "C" fn ibv_open_device(device: Option<&Device>) -> *mut Context {
+    or_null(|| {
+        let device = device.ok_or(INVALID)?;
+        let context = device.device.open()?;
+        let command_fd = eventfd(0, EventfdFlags::CLOEXEC)?;
+        let c = verbs_context {
+            query_port: query::query_port as Slot,
+            query_device_ex: query::query_device_ex as Slot,
+            create_cq_ex: cq::create_cq_ex as Slot,
+            create_qp_ex: qp::create_qp_ex as Slot,
+            sz: size_of::<verbs_context>(),
+            context: ibv_context {
+                device: device.as_c(),
+                ops: ibv_context_ops {
+                    _compat_query_device: query::ibv_query_device as Slot,
+                    _compat_query_port: query::ibv_query_port as Slot,
+                    poll_cq: cq::poll_cq as Slot,
+                    req_notify_cq: cq::req_notify_cq as Slot,
+                    post_send: post::post_send as Slot,
+                    post_recv: post::post_recv as Slot,
+                    post_srq_recv: post::post_srq_recv as Slot,
+                    ..Default::default()
+                },
+                cmd_fd: command_fd.as_raw_fd(),
+                async_fd: context.async_fd().as_raw_fd(),
+                num_comp_vectors: context.query_device().completion_vectors as c_int,
+                // All ones says that there is a `verbs_context`.
+                abi_compat: ptr::without_provenance_mut(usize::MAX),
+                ..Default::default()
+            },
+            ..Default::default()
+        };
+        let allocation = Allocation::create(c, Hidden { padding: [0; _], context, command_fd });
+        Ok(allocation.wrapping_byte_add(CONTEXT_OFFSET).cast())
+    })
+}
+
+/// # Safety
+/// `context` is null or open, and is not used again.
+pub unsafe extern "C" fn ibv_close_device(context: *mut Context) -> c_int {
+    if context.is_null() {
+        INVALID.report();
+        return -1;
+    }
+    // SAFETY: the caller's promise; this undoes the offset that `ibv_open_device` added.
+    unsafe { Allocation::destroy(context.byte_sub(CONTEXT_OFFSET).cast(), |_| Ok(())) }
+}

@@ -1,0 +1,50 @@
+//! Asynchronous events.
+
+use std::ffi::c_int;
+use std::ptr;
+
+use softverbs_proto::event::EventKind;
+
+use super::context::Context;
+use super::cq::Cq;
+use super::qp::Qp;
+use super::srq::Srq;
+use crate::errno::{INVALID, or_minus_one};
+use crate::object::Out;
+use crate::sys::*;
+
+/// A cancellation point, so nothing here may need dropping.
+pub extern "C" fn ibv_get_async_event(
+    context: Option<&Context>,
+    out: Out<ibv_async_event>,
+) -> c_int {
+    or_minus_one(|| {
+        let (context, out) = context.zip(out).ok_or(INVALID)?;
+        let event = context.next_event()?;
+        // The token is the address of the CQ, QP or SRQ, which share their place in the union.
+        let element = ibv_async_event_element { qp: ptr::with_exposed_provenance_mut(event.token) };
+        out.write(ibv_async_event { element, event_type: event.kind as u32 });
+        Ok(0)
+    })
+}
+
+/// # Safety
+/// `event` came from `ibv_get_async_event`, and has not been acknowledged yet.
+pub unsafe extern "C" fn ibv_ack_async_event(event: Option<&ibv_async_event>) {
+    use EventKind::*;
+    let Some(&ibv_async_event { element, event_type }) = event else { return };
+    let Some(kind) = EventKind::from_raw(event_type) else { return };
+    // SAFETY: the kind tells which object it is, and that lives until this acknowledgement.
+    unsafe {
+        match kind {
+            CqError => Cq::from_c(element.cq).map(|cq| cq.queue.acknowledge_async_event()),
+            SrqLimitReached => Srq::from_c(element.srq).map(|srq| srq.acknowledge_async_event()),
+            QpFatal
+            | QpRequestError
+            | QpAccessError
+            | CommunicationEstablished
+            | SendQueueDrained
+            | LastWqeReached => Qp::from_c(element.qp).map(|qp| qp.pair.acknowledge_async_event()),
+        }
+    };
+}

@@ -1,0 +1,160 @@
+//! Posting work requests.
+
+use std::ffi::c_int;
+use std::mem::{MaybeUninit, offset_of};
+use std::ptr;
+
+use rustix::io::Errno;
+use softverbs_device::{Datagram, Payload, SendBatch, SendRequest};
+use softverbs_proto::ids::{Key, Qpn};
+use softverbs_proto::limits::MAX_SGE;
+use softverbs_proto::qp::Transport;
+use softverbs_proto::work::{Opcode, SendFlags, Sge};
+
+use super::ah::Ah;
+use super::qp::Qp;
+use super::srq::Srq;
+use crate::errno::{INVALID, Result, or_errno};
+use crate::object::{Out, array, store};
+use crate::sys::*;
+
+// The program's lists of SGEs are read in place.
+const _: () = assert!(
+    size_of::<Sge>() == size_of::<ibv_sge>()
+        && offset_of!(Sge, length) == offset_of!(ibv_sge, length)
+        && offset_of!(Sge, lkey) == offset_of!(ibv_sge, lkey)
+);
+
+/// Posts a list of requests until one is refused, and stores that one in `bad`.
+///
+/// # Safety
+/// `request` is null or valid, as is each pointer that `next` finds.
+#[inline(always)]
+unsafe fn post_list<T>(
+    mut request: *mut T,
+    bad: Out<*mut T>,
+    next: impl Fn(&T) -> *mut T,
+    mut post: impl FnMut(&T) -> Result,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    while let Some(current) = unsafe { request.as_ref() } {
+        if let Err(error) = post(current) {
+            // Some programs pass null, expecting no failure.
+            let _ = store(bad, request);
+            return error.report();
+        }
+        request = next(current);
+    }
+    0
+}
+
+/// # Safety
+/// The request's SGEs, its inline data and, on UD, its address handle are null or valid.
+#[inline(always)]
+unsafe fn push(batch: &mut SendBatch<'_>, transport: Transport, wr: &ibv_send_wr) -> Result {
+    let opcode = Opcode::from_raw(wr.opcode).ok_or(INVALID)?;
+    // SAFETY: the caller's promise.
+    let sges = unsafe { array(wr.sg_list.cast::<Sge>(), wr.num_sge)? };
+    let mut pieces = [MaybeUninit::uninit(); MAX_SGE as usize];
+    // Adapters ignore the flag where the buffers are to be written.
+    let payload = if wr.send_flags & IBV_SEND_INLINE != 0 && !opcode.returns_data() {
+        let pieces = pieces.get_mut(..sges.len()).ok_or(Errno::NOMEM)?;
+        for (piece, sge) in pieces.iter_mut().zip(sges) {
+            let bytes = ptr::with_exposed_provenance::<u8>(sge.addr as usize);
+            // SAFETY: the caller's promise.
+            piece.write(unsafe { array(bytes, sge.length)? });
+        }
+        // SAFETY: the loop wrote every piece.
+        Payload::Inline(unsafe { pieces.assume_init_ref() })
+    } else {
+        Payload::Registered(sges)
+    };
+
+    let flags = SendFlags::from_bits_truncate(wr.send_flags as u8);
+    let mut request = SendRequest { wr_id: wr.wr_id, flags, ..SendRequest::new(opcode, payload) };
+    if opcode.has_immediate() {
+        request.imm = wr.imm_data;
+    }
+    // SAFETY: the opcode and the transport say which member of the union is in use.
+    unsafe {
+        if opcode.is_atomic() {
+            let atomic = &wr.wr.atomic;
+            (request.remote_addr, request.rkey) = (atomic.remote_addr, Key(atomic.rkey));
+            (request.compare_add, request.swap) = (atomic.compare_add, atomic.swap);
+        } else if !opcode.is_send() {
+            (request.remote_addr, request.rkey) = (wr.wr.rdma.remote_addr, Key(wr.wr.rdma.rkey));
+        } else if transport == Transport::Ud {
+            let ibv_send_wr_ud { ah, remote_qpn, remote_qkey } = wr.wr.ud;
+            let ah = Ah::from_c(ah).ok_or(INVALID)?;
+            request.datagram = Some(Datagram { ah, qpn: Qpn::new(remote_qpn), qkey: remote_qkey });
+        }
+    }
+    Ok(batch.push(&request)?)
+}
+
+/// # Safety
+/// `wr` is a list of requests that are valid for [`push`].
+pub unsafe extern "C" fn post_send(
+    qp: &Qp,
+    wr: *mut ibv_send_wr,
+    bad: Out<*mut ibv_send_wr>,
+) -> c_int {
+    let transport = qp.pair.transport();
+    match qp.pair.send_batch() {
+        // SAFETY: the caller's promise.
+        Ok(mut batch) => unsafe {
+            post_list(wr, bad, |wr| wr.next, |wr| push(&mut batch, transport, wr))
+        },
+        Err(error) => or_errno(|| {
+            let _ = store(bad, wr);
+            Err(error.into())
+        }),
+    }
+}
+
+/// Posts all of `requests`, or none.
+///
+/// # Safety
+/// Each is valid for [`push`].
+pub unsafe fn send_all(qp: &Qp, requests: &[ibv_send_wr]) -> Result {
+    let (mut batch, transport) = (qp.pair.send_batch()?, qp.pair.transport());
+    // SAFETY: the caller's promise.
+    let outcome = requests.iter().try_for_each(|wr| unsafe { push(&mut batch, transport, wr) });
+    outcome.inspect_err(|_| batch.abort())
+}
+
+/// # Safety
+/// `wr` is a list of requests whose SGEs are null or valid.
+#[inline(always)]
+unsafe fn post_receives(
+    wr: *mut ibv_recv_wr,
+    bad: Out<*mut ibv_recv_wr>,
+    post: impl Fn(u64, &[Sge]) -> Result,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        post_list(wr, bad, |wr| wr.next, |wr| post(wr.wr_id, array(wr.sg_list.cast(), wr.num_sge)?))
+    }
+}
+
+/// # Safety
+/// As for [`post_receives`].
+pub unsafe extern "C" fn post_recv(
+    qp: &Qp,
+    wr: *mut ibv_recv_wr,
+    bad: Out<*mut ibv_recv_wr>,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { post_receives(wr, bad, |wr_id, sges| Ok(qp.pair.post_recv(wr_id, sges)?)) }
+}
+
+/// # Safety
+/// As for [`post_receives`].
+pub unsafe extern "C" fn post_srq_recv(
+    srq: &Srq,
+    wr: *mut ibv_recv_wr,
+    bad: Out<*mut ibv_recv_wr>,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { post_receives(wr, bad, |wr_id, sges| Ok(srq.post_recv(wr_id, sges)?)) }
+}

@@ -1,0 +1,240 @@
+//! What a device and its port say about themselves.
+
+use std::ffi::c_int;
+use std::mem::offset_of;
+
+use rustix::io::Errno;
+use softverbs_proto::adapter::GidType;
+use softverbs_proto::address::Mtu;
+use softverbs_proto::limits::*;
+
+use super::context::Context;
+use super::device::c_string;
+use crate::errno::{INVALID, Result, or_errno, or_minus_one};
+use crate::object::{Out, store, store_sized};
+use crate::sys::*;
+
+/// The exported `ibv_query_port` serves programs whose structure ended here.
+const OLD_PORT_ATTR_SIZE: usize = offset_of!(ibv_port_attr, flags);
+
+fn device_attr(context: Option<&Context>) -> Result<ibv_device_attr> {
+    let attr = context.ok_or(INVALID)?.query_device();
+    Ok(ibv_device_attr {
+        fw_ver: c_string(attr.firmware),
+        node_guid: attr.guid.to_be(),
+        sys_image_guid: attr.guid.to_be(),
+        max_mr_size: u64::MAX,
+        page_size_cap: attr.page_sizes,
+        vendor_id: attr.vendor_id,
+        vendor_part_id: attr.vendor_part_id,
+        max_qp: MAX_QP as c_int,
+        max_qp_wr: MAX_WR as c_int,
+        device_cap_flags: attr.capabilities,
+        max_sge: MAX_SGE as c_int,
+        max_sge_rd: MAX_SGE as c_int,
+        max_cq: MAX_CQ as c_int,
+        max_cqe: MAX_CQE as c_int,
+        max_mr: MAX_MR as c_int,
+        max_pd: MAX_PD as c_int,
+        max_qp_rd_atom: MAX_RD_ATOMIC.into(),
+        max_res_rd_atom: c_int::from(MAX_RD_ATOMIC) * MAX_QP as c_int,
+        max_qp_init_rd_atom: MAX_RD_ATOMIC.into(),
+        atomic_cap: IBV_ATOMIC_HCA,
+        max_ah: MAX_AH as c_int,
+        max_srq: MAX_SRQ as c_int,
+        max_srq_wr: MAX_WR as c_int,
+        max_srq_sge: MAX_SGE as c_int,
+        max_pkeys: PKEY_TABLE_LEN,
+        phys_port_cnt: PORT,
+        ..Default::default()
+    })
+}
+
+fn port_attr(context: Option<&Context>, port: u8) -> Result<ibv_port_attr> {
+    let attr = context.ok_or(INVALID)?.query_port(port.into())?;
+    Ok(ibv_port_attr {
+        state: attr.state.into(),
+        max_mtu: Mtu::MAX as u32,
+        active_mtu: attr.mtu as u32,
+        gid_tbl_len: GID_TABLE_LEN as c_int,
+        port_cap_flags: attr.capabilities,
+        max_msg_sz: MAX_MESSAGE,
+        pkey_tbl_len: PKEY_TABLE_LEN,
+        lid: attr.lid.0,
+        sm_lid: attr.sm_lid.0,
+        max_vl_num: attr.max_vl_num,
+        subnet_timeout: attr.subnet_timeout,
+        active_width: attr.active_width,
+        active_speed: attr.active_speed,
+        active_speed_ex: attr.active_speed.into(),
+        phys_state: attr.phys_state,
+        link_layer: attr.link as u8,
+        flags: if attr.grh_required { IBV_QPF_GRH_REQUIRED as u8 } else { 0 },
+        ..Default::default()
+    })
+}
+
+/// `None` for an empty slot of the table.
+fn gid_entry(
+    context: Option<&Context>,
+    port_num: u32,
+    gid_index: u32,
+) -> Result<Option<ibv_gid_entry>> {
+    Ok(context.ok_or(INVALID)?.query_gid(port_num, gid_index)?.map(|entry| ibv_gid_entry {
+        gid: ibv_gid { raw: entry.gid.0 },
+        gid_index,
+        port_num,
+        gid_type: entry.kind as u32,
+        ndev_ifindex: entry.ifindex,
+    }))
+}
+
+pub extern "C" fn ibv_query_device(context: Option<&Context>, attr: Out<ibv_device_attr>) -> c_int {
+    or_errno(|| store(attr, device_attr(context)?))
+}
+
+/// # Safety
+/// `attr` is null or has room for `size` bytes.
+pub unsafe extern "C" fn query_device_ex(
+    context: Option<&Context>,
+    input: Option<&ibv_query_device_ex_input>,
+    attr: *mut ibv_device_attr_ex,
+    size: usize,
+) -> c_int {
+    or_errno(|| {
+        if input.is_some_and(|input| input.comp_mask != 0) || size < size_of::<ibv_device_attr>() {
+            return Err(INVALID);
+        }
+        let orig_attr = device_attr(context)?;
+        let all = ibv_device_attr_ex {
+            orig_attr,
+            device_cap_flags_ex: orig_attr.device_cap_flags.into(),
+            phys_port_cnt_ex: orig_attr.phys_port_cnt.into(),
+            ..Default::default()
+        };
+        // SAFETY: the caller's promise.
+        unsafe { store_sized(attr, size, &all) }
+    })
+}
+
+/// # Safety
+/// `attr` is null or has room for `size` bytes.
+pub unsafe extern "C" fn query_port(
+    context: Option<&Context>,
+    port_num: u8,
+    attr: *mut ibv_port_attr,
+    size: usize,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    or_errno(|| unsafe { store_sized(attr, size, &port_attr(context, port_num)?) })
+}
+
+/// # Safety
+/// `attr` is null or has room for the fields up to `link_layer`.
+pub unsafe extern "C" fn ibv_query_port(
+    context: Option<&Context>,
+    port_num: u8,
+    attr: *mut ibv_port_attr,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { query_port(context, port_num, attr, OLD_PORT_ATTR_SIZE) }
+}
+
+/// An empty slot reads as zeros.
+pub extern "C" fn ibv_query_gid(
+    context: Option<&Context>,
+    port_num: u8,
+    index: c_int,
+    gid: Out<[u8; 16]>,
+) -> c_int {
+    or_minus_one(|| {
+        let entry = gid_entry(context, port_num.into(), index as u32)?;
+        store(gid, entry.unwrap_or_default().gid.raw).map(|()| 0)
+    })
+}
+
+/// Answers in sysfs's terms: 0 for "IB/RoCE v1", 1 for "RoCE v2".
+pub extern "C" fn ibv_query_gid_type(
+    context: Option<&Context>,
+    port_num: u8,
+    index: u32,
+    gid_type: Out<u32>,
+) -> c_int {
+    or_minus_one(|| {
+        let entry = gid_entry(context, port_num.into(), index)?;
+        let is_v2 = entry.is_some_and(|entry| entry.gid_type == GidType::RoceV2 as u32);
+        store(gid_type, is_v2.into()).map(|()| 0)
+    })
+}
+
+/// # Safety
+/// `entry` is null or has room for `size` bytes.
+pub unsafe extern "C" fn _ibv_query_gid_ex(
+    context: Option<&Context>,
+    port_num: u32,
+    index: u32,
+    entry: *mut ibv_gid_entry,
+    flags: u32,
+    size: usize,
+) -> c_int {
+    or_errno(|| {
+        if flags != 0 || size < size_of::<ibv_gid_entry>() {
+            return Err(INVALID);
+        }
+        let found = gid_entry(context, port_num, index)?.ok_or(Errno::NODATA)?;
+        // SAFETY: the caller's promise.
+        unsafe { store_sized(entry, size, &found) }
+    })
+}
+
+/// Returns the number of entries in use, or a negated error number.
+///
+/// # Safety
+/// `entries` is null or has room for `capacity` entries of `size` bytes.
+pub unsafe extern "C" fn _ibv_query_gid_table(
+    context: Option<&Context>,
+    entries: *mut ibv_gid_entry,
+    capacity: usize,
+    flags: u32,
+    size: usize,
+) -> isize {
+    let fill = || {
+        context.ok_or(INVALID)?;
+        let used =
+            (0..GID_TABLE_LEN).filter_map(|index| gid_entry(context, PORT.into(), index).ok()?);
+        let count = used.clone().count();
+        if entries.is_null() || flags != 0 || size < size_of::<ibv_gid_entry>() || capacity < count
+        {
+            return Err(INVALID);
+        }
+        for (position, entry) in used.enumerate() {
+            // SAFETY: the caller's promise, and `position` is below `capacity`.
+            unsafe { store_sized(entries.byte_add(position * size), size, &entry)? };
+        }
+        Ok(count as isize)
+    };
+    fill().unwrap_or_else(|error| -error.report() as isize)
+}
+
+pub extern "C" fn ibv_query_pkey(
+    context: Option<&Context>,
+    port_num: u8,
+    index: c_int,
+    pkey: Out<u16>,
+) -> c_int {
+    or_minus_one(|| {
+        let found = context.ok_or(INVALID)?.query_pkey(port_num.into(), index as u32)?;
+        store(pkey, found.to_be()).map(|()| 0)
+    })
+}
+
+pub extern "C" fn ibv_get_pkey_index(context: Option<&Context>, port_num: u8, pkey: u16) -> c_int {
+    or_minus_one(|| {
+        for index in 0..PKEY_TABLE_LEN {
+            if context.ok_or(INVALID)?.query_pkey(port_num.into(), index.into())?.to_be() == pkey {
+                return Ok(index.into());
+            }
+        }
+        Err(Errno::NOENT.into())
+    })
+}

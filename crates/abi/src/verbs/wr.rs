@@ -1,0 +1,281 @@
+//! The `ibv_wr_*` calls. They collect ordinary work requests, which `wr_complete` posts together.
+
+use std::cell::RefCell;
+use std::ffi::{c_int, c_void};
+
+use rustix::io::Errno;
+use softverbs_proto::qp::{QpCap, Transport};
+use softverbs_proto::work::Opcode;
+
+use super::post;
+use super::qp::Qp;
+use crate::errno::{Error, INVALID, Result, UNSUPPORTED, or_errno, or_null};
+use crate::object::array;
+use crate::section::Section;
+use crate::sys::*;
+
+/// The state of a QP that was created with `send_ops_flags`.
+pub struct Builder {
+    /// Held from `wr_start` to `wr_complete` or `wr_abort`; it guards `batch`.
+    section: Section,
+    batch: RefCell<Batch>,
+}
+
+/// The vectors keep their capacity, so a steady flow of batches allocates nothing.
+#[derive(Default)]
+struct Batch {
+    cap: QpCap,
+    /// Their `sg_list` is set by `link`, once the vectors have stopped moving.
+    requests: Vec<ibv_send_wr>,
+    sges: Vec<ibv_sge>,
+    inline: Vec<u8>,
+    /// The first mistake, which only `wr_complete` can report.
+    error: Option<Error>,
+}
+
+/// Checks `send_ops_flags`, whose bit numbers are opcodes.
+pub fn check_operations(flags: u64, transport: Transport) -> Result {
+    let runs = |bit| Opcode::from_raw(bit).is_some_and(|opcode| opcode.runs_on(transport));
+    if (0..u64::BITS).all(|bit| flags >> bit & 1 == 0 || runs(bit)) {
+        Ok(())
+    } else {
+        Err(UNSUPPORTED)
+    }
+}
+
+impl Builder {
+    pub fn new(cap: QpCap) -> Self {
+        Self { section: Section::new(), batch: RefCell::new(Batch { cap, ..Batch::default() }) }
+    }
+}
+
+impl Batch {
+    fn begin(&mut self, request: ibv_send_wr) -> Result {
+        if self.requests.len() >= self.cap.max_send_wr as usize {
+            return Err(Errno::NOMEM.into());
+        }
+        self.requests.push(request);
+        Ok(())
+    }
+
+    /// The latest request, which must have no data yet.
+    fn bare_request(&mut self) -> Result<&mut ibv_send_wr> {
+        self.requests.last_mut().filter(|request| request.num_sge == 0).ok_or(INVALID)
+    }
+
+    fn set_sges(&mut self, sges: &[ibv_sge]) -> Result {
+        if sges.len() > self.cap.max_send_sge as usize {
+            return Err(INVALID);
+        }
+        self.bare_request()?.num_sge = sges.len() as c_int;
+        self.sges.extend_from_slice(sges);
+        Ok(())
+    }
+
+    /// Copies the data now, since the program may reuse its buffers before `wr_complete`.
+    ///
+    /// # Safety
+    /// Each buffer is readable.
+    unsafe fn set_inline(&mut self, buffers: &[ibv_data_buf]) -> Result {
+        let length = buffers.iter().fold(0, |sum, buffer| buffer.length.saturating_add(sum));
+        if length > self.cap.max_inline_data as usize {
+            return Err(Errno::NOMEM.into());
+        }
+        self.bare_request()?.send_flags |= IBV_SEND_INLINE;
+        self.set_sges(&[ibv_sge {
+            addr: self.inline.len() as u64,
+            length: length as u32,
+            lkey: 0,
+        }])?;
+        for buffer in buffers {
+            // SAFETY: the caller's promise.
+            self.inline.extend_from_slice(unsafe { array(buffer.addr.cast(), buffer.length)? });
+        }
+        Ok(())
+    }
+
+    /// Points each request at its SGEs, and each inline SGE at its bytes.
+    fn link(&mut self) {
+        let mut rest = &mut self.sges[..];
+        for request in &mut self.requests {
+            let own = rest.split_off_mut(..request.num_sge as usize).unwrap_or_default();
+            if request.send_flags & IBV_SEND_INLINE != 0 {
+                own.iter_mut().for_each(|sge| sge.addr += self.inline.as_ptr() as u64);
+            }
+            request.sg_list = own.as_mut_ptr();
+        }
+    }
+
+    fn clear(&mut self) {
+        self.requests.clear();
+        self.sges.clear();
+        self.inline.clear();
+        self.error = None;
+    }
+}
+
+pub extern "C" fn ibv_qp_to_qp_ex(qp: Option<&Qp>) -> *mut ibv_qp_ex {
+    or_null(|| {
+        let qp = qp.ok_or(INVALID)?;
+        qp.builder.as_ref().map(|_| qp.as_c()).ok_or(UNSUPPORTED)
+    })
+}
+
+/// The table of operations of a QP that has a builder.
+pub fn operations() -> ibv_qp_ex {
+    ibv_qp_ex {
+        wr_start: start as Slot,
+        wr_complete: complete as Slot,
+        wr_abort: abort as Slot,
+        wr_send: send as Slot,
+        wr_send_imm: send_imm as Slot,
+        wr_rdma_write: write as Slot,
+        wr_rdma_write_imm: write_imm as Slot,
+        wr_rdma_read: read as Slot,
+        wr_atomic_cmp_swp: compare_swap as Slot,
+        wr_atomic_fetch_add: fetch_add as Slot,
+        wr_set_ud_addr: set_ud_addr as Slot,
+        wr_set_sge: set_sge as Slot,
+        wr_set_sge_list: set_sge_list as Slot,
+        wr_set_inline_data: set_inline_data as Slot,
+        wr_set_inline_data_list: set_inline_data_list as Slot,
+        // The headers call these without looking, so null would crash a mistaken program.
+        wr_bind_mw: unsupported as Slot,
+        wr_local_inv: unsupported as Slot,
+        wr_send_inv: unsupported as Slot,
+        wr_send_tso: unsupported as Slot,
+        wr_set_xrc_srqn: unsupported as Slot,
+        wr_atomic_write: unsupported as Slot,
+        wr_flush: unsupported as Slot,
+        ..Default::default()
+    }
+}
+
+/// Takes one step in building the batch, unless an earlier one failed.
+#[inline]
+fn step(qp: &Qp, change: impl FnOnce(&mut Batch) -> Result) {
+    if let Some(Ok(mut batch)) = qp.builder.as_ref().map(|builder| builder.batch.try_borrow_mut())
+        && batch.error.is_none()
+    {
+        batch.error = change(&mut batch).err();
+    }
+}
+
+#[inline]
+fn begin(qp: &Qp, opcode: Opcode, imm_data: u32, wr: ibv_send_wr_wr) {
+    // SAFETY: the program sets these two fields before each call, inside the section.
+    let (wr_id, flags) = unsafe { ((*qp.as_c()).wr_id, (*qp.as_c()).wr_flags) };
+    // The call that gives the data decides whether it is inline.
+    let send_flags = flags & !IBV_SEND_INLINE;
+    let opcode = opcode as u32;
+    step(qp, |batch| {
+        batch.begin(ibv_send_wr { wr_id, opcode, send_flags, imm_data, wr, ..Default::default() })
+    });
+}
+
+fn rdma(rkey: u32, remote_addr: u64) -> ibv_send_wr_wr {
+    ibv_send_wr_wr { rdma: ibv_send_wr_rdma { remote_addr, rkey } }
+}
+
+fn atomic(rkey: u32, remote_addr: u64, compare_add: u64, swap: u64) -> ibv_send_wr_wr {
+    ibv_send_wr_wr { atomic: ibv_send_wr_atomic { remote_addr, compare_add, swap, rkey } }
+}
+
+extern "C" fn start(qp: &Qp) {
+    if let Some(builder) = &qp.builder {
+        builder.section.enter();
+    }
+}
+
+/// Ends the batch after `post` has had it, whatever comes of that.
+fn finish(qp: &Qp, post: impl FnOnce(&mut Batch) -> Result) -> Result {
+    let builder = qp.builder.as_ref().ok_or(INVALID)?;
+    let outcome = builder.batch.try_borrow_mut().map_or(Err(INVALID), |mut batch| {
+        let outcome = batch.error.map_or_else(|| post(&mut batch), Err);
+        batch.clear();
+        outcome
+    });
+    builder.section.leave();
+    outcome
+}
+
+/// # Safety
+/// The address handles in the batch still exist.
+unsafe extern "C" fn complete(qp: &Qp) -> c_int {
+    or_errno(|| {
+        finish(qp, |batch| {
+            batch.link();
+            // SAFETY: the caller's promise; all other pointers lead into the batch.
+            unsafe { post::send_all(qp, &batch.requests) }
+        })
+    })
+}
+
+extern "C" fn abort(qp: &Qp) {
+    let _ = finish(qp, |_| Ok(()));
+}
+
+extern "C" fn unsupported(qp: &Qp) {
+    step(qp, |_| Err(UNSUPPORTED));
+}
+
+extern "C" fn send(qp: &Qp) {
+    begin(qp, Opcode::Send, 0, Default::default());
+}
+
+extern "C" fn send_imm(qp: &Qp, imm_data: u32) {
+    begin(qp, Opcode::SendWithImm, imm_data, Default::default());
+}
+
+extern "C" fn write(qp: &Qp, rkey: u32, remote_addr: u64) {
+    begin(qp, Opcode::Write, 0, rdma(rkey, remote_addr));
+}
+
+extern "C" fn write_imm(qp: &Qp, rkey: u32, remote_addr: u64, imm_data: u32) {
+    begin(qp, Opcode::WriteWithImm, imm_data, rdma(rkey, remote_addr));
+}
+
+extern "C" fn read(qp: &Qp, rkey: u32, remote_addr: u64) {
+    begin(qp, Opcode::Read, 0, rdma(rkey, remote_addr));
+}
+
+extern "C" fn compare_swap(qp: &Qp, rkey: u32, remote_addr: u64, compare: u64, swap: u64) {
+    begin(qp, Opcode::CompareSwap, 0, atomic(rkey, remote_addr, compare, swap));
+}
+
+extern "C" fn fetch_add(qp: &Qp, rkey: u32, remote_addr: u64, add: u64) {
+    begin(qp, Opcode::FetchAdd, 0, atomic(rkey, remote_addr, add, 0));
+}
+
+extern "C" fn set_ud_addr(qp: &Qp, ah: *mut ibv_ah, remote_qpn: u32, remote_qkey: u32) {
+    step(qp, |batch| {
+        batch.requests.last_mut().ok_or(INVALID)?.wr.ud =
+            ibv_send_wr_ud { ah, remote_qpn, remote_qkey };
+        Ok(())
+    });
+}
+
+extern "C" fn set_sge(qp: &Qp, lkey: u32, addr: u64, length: u32) {
+    step(qp, |batch| batch.set_sges(&[ibv_sge { addr, length, lkey }]));
+}
+
+/// # Safety
+/// `sges` is null or holds `count` elements.
+unsafe extern "C" fn set_sge_list(qp: &Qp, count: usize, sges: *const ibv_sge) {
+    // SAFETY: the caller's promise.
+    step(qp, |batch| batch.set_sges(unsafe { array(sges, count)? }));
+}
+
+/// # Safety
+/// `addr` is null or holds `length` bytes.
+unsafe extern "C" fn set_inline_data(qp: &Qp, addr: *mut c_void, length: usize) {
+    // SAFETY: the caller's promise.
+    step(qp, |batch| unsafe { batch.set_inline(&[ibv_data_buf { addr, length }]) });
+}
+
+/// # Safety
+/// `buffers` is null or holds `count` readable buffers.
+unsafe extern "C" fn set_inline_data_list(qp: &Qp, count: usize, buffers: *const ibv_data_buf) {
+    // SAFETY: the caller's promise.
+    step(qp, |batch| unsafe { batch.set_inline(array(buffers, count)?) });
+}
