@@ -6,6 +6,7 @@ use std::io;
 use softverbs_os::fabric::JoinError;
 use softverbs_os::settings::SettingsError;
 
+use crate::bench::BenchError;
 use crate::cache::CacheError;
 
 #[derive(Debug, thiserror::Error)]
@@ -16,6 +17,8 @@ pub enum Error {
     Cache(#[from] CacheError),
     #[error(transparent)]
     Fabric(#[from] JoinError),
+    #[error("the benchmark failed: {0}")]
+    Bench(#[from] BenchError),
     #[error("env leaves no process to end an isolated fabric; use run --isolate, or --fabric NAME")]
     NobodyToWatch,
     #[error("command {0:?} not found; install it, or check its spelling and your PATH")]

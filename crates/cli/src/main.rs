@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bench;
 mod cache;
 mod environment;
 mod error;
@@ -14,6 +15,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use softverbs_os::say;
+use softverbs_os::settings::Settings;
 
 use crate::environment::Environment;
 use crate::error::Error;
@@ -48,6 +50,8 @@ fn execute(invocation: Invocation) -> Result<(), Error> {
             let start = if isolate { run::isolated } else { run::shared };
             match start(settings, program, arguments)? {}
         }
+        Invocation::Bench { json } => print(bench::run(Settings::from_env()?, json)?.as_bytes()),
+        Invocation::BenchPeer => Ok(bench::serve(&Settings::from_env()?)?),
         Invocation::Env { isolate: true, .. } => Err(Error::NobodyToWatch),
         Invocation::Env { options, .. } => {
             print(&Environment::prepare(&options.settings()?)?.shell_exports())

@@ -61,6 +61,15 @@ pub enum Invocation {
         #[arg(long, hide = true)]
         isolate: bool,
     },
+    /// Measure latency, rate and bandwidth between two processes, and check the data
+    Bench {
+        /// Print the results as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// The second process of `bench`.
+    #[command(hide = true)]
+    BenchPeer,
 }
 
 #[derive(Args)]
