@@ -1,0 +1,280 @@
+//! Models of the shipped protocols under every ordering that a weak processor allows.
+//!
+//! Payloads are stood in for by relaxed atomics, whose stale values loom does explore.
+
+#![cfg(loom)]
+
+use loom::sync::Arc;
+use loom::sync::atomic::Ordering::{AcqRel, Relaxed};
+use loom::sync::atomic::{AtomicU32, AtomicU64};
+use loom::thread::{self, JoinHandle};
+use softverbs_os::fabric::MemberId;
+use softverbs_os::mapping::Shareable;
+use softverbs_proto::adapter::Route;
+use softverbs_proto::address::Mtu;
+use softverbs_proto::ids::{Key, Lid, PdId, Psn, Qpn};
+use softverbs_proto::qp::Transport;
+use softverbs_proto::region::{Access, Region};
+use softverbs_proto::responder::{Refusal, Request};
+use softverbs_proto::work::{Opcode, Sge, Status};
+use softverbs_shm::doorbell::Doorbell;
+use softverbs_shm::keys::KeyEntry;
+use softverbs_shm::lock::SharedLock;
+use softverbs_shm::mailbox::Mailbox;
+use softverbs_shm::receive::{Header, Outcome, Poster, ReceiveQueue, Shape};
+use softverbs_shm::ring::Ring;
+use softverbs_shm::segment::Extent;
+
+fn model(body: impl Fn() + Send + Sync + 'static) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(3);
+    model.check(body);
+}
+
+fn spawn<S: Send + Sync + 'static, T: Send + 'static>(
+    shared: &Arc<S>,
+    body: impl FnOnce(&S) -> T + Send + 'static,
+) -> JoinHandle<T> {
+    let shared = shared.clone();
+    thread::spawn(move || body(&shared))
+}
+
+fn member(block: u32) -> MemberId {
+    MemberId::from_raw(block).unwrap()
+}
+
+fn request(number: u32) -> Request {
+    Request {
+        transport: Transport::Rc,
+        opcode: Opcode::Send,
+        solicited: true,
+        has_grh: false,
+        mtu: Mtu::MAX,
+        sl: 3,
+        slid: Lid(4),
+        route: Route::Adapter(5),
+        src_qpn: Qpn::new(6),
+        dest_qpn: Qpn::new(7),
+        psn: Psn::new(number),
+        offset: 8,
+        len: 9,
+        total: 17,
+        key: 10,
+        va: 11,
+        imm: number,
+    }
+}
+
+#[test]
+fn the_target_and_a_visitor_execute_each_slot_once_and_in_order() {
+    model(|| {
+        let shared = Arc::new((Ring::<2>::zeroed(), AtomicU32::new(0)));
+        let execute = |id| {
+            move |(ring, done): &(Ring<2>, AtomicU32)| {
+                let Some(mut executor) = ring.try_execute(member(id)) else { return };
+                while let Some(slot) = executor.peek() {
+                    let number = done.load(Relaxed);
+                    assert_eq!(slot.request(), Some(request(number)));
+                    done.store(number + 1, Relaxed);
+                    executor.advance();
+                }
+            }
+        };
+        let target = spawn(&shared, execute(1));
+        (0..2).for_each(|at| shared.0.publish(at.into(), &request(at), 0));
+        execute(2)(&shared);
+        target.join().unwrap();
+        execute(2)(&shared);
+        assert_eq!((shared.0.executed(), shared.1.load(Relaxed)), (2, 2));
+    });
+}
+
+#[test]
+fn a_slot_is_answered_before_it_is_filled_again() {
+    model(|| {
+        let ring = Arc::new(Ring::<1>::zeroed());
+        ring.publish(0, &request(0), 0);
+        let target = spawn(&ring, |ring| {
+            for number in 0..2 {
+                let mut executor = ring.try_execute(member(1)).unwrap();
+                let Some(slot) = executor.peek() else { return };
+                assert_eq!(slot.request(), Some(request(number)));
+                if number == 0 {
+                    slot.refuse(Refusal::NoReceive, 12);
+                }
+                executor.advance();
+            }
+        });
+        if ring.executed() == 1 {
+            assert_eq!(ring.slot(0).refusal(), Some((Refusal::NoReceive, 12)));
+            ring.publish(1, &request(1), 0);
+        }
+        target.join().unwrap();
+        assert!(ring.executed() == 1 || ring.slot(1).refusal().is_none());
+    });
+}
+
+#[test]
+fn a_sleeper_sees_the_work_or_is_woken() {
+    model(|| {
+        let shared = Arc::new((Doorbell::zeroed(), [Ring::<1>::zeroed(), Ring::zeroed()]));
+        let senders = [0, 1].map(|link| {
+            spawn(&shared, move |(doorbell, rings)| {
+                let mut woke = false;
+                rings[link].publish(0, &request(0), 0);
+                doorbell.ring(|| woke = true);
+                woke
+            })
+        });
+        shared.0.listen();
+        let saw_all = shared.1.iter().all(Ring::has_work);
+        let woken = senders.map(|sender| sender.join().unwrap()).contains(&true);
+        assert!(saw_all || woken);
+    });
+}
+
+#[test]
+fn neither_standing_by_nor_a_late_ringer_undoes_a_request_to_be_woken() {
+    model(|| {
+        let shared = Arc::new((Doorbell::zeroed(), AtomicU32::new(0)));
+        let (doorbell, wake_ups) = &*shared;
+        let awake = doorbell.wake_up();
+        doorbell.listen();
+        let thread = spawn(&shared, move |(doorbell, _)| doorbell.stand_by(awake));
+        let ringer = spawn(&shared, |(doorbell, wake_ups)| {
+            doorbell.ring(|| _ = wake_ups.fetch_add(1, AcqRel));
+        });
+        // The sleeper takes what wake-ups there are, and goes back to sleep.
+        wake_ups.swap(0, AcqRel);
+        doorbell.listen();
+        assert!(!thread.join().unwrap());
+        ringer.join().unwrap();
+        doorbell.ring(|| wake_ups.store(1, Relaxed));
+        assert_eq!(wake_ups.load(Relaxed), 1);
+    });
+}
+
+#[test]
+fn nothing_touches_a_region_after_its_deregistration() {
+    const KEY: Key = Key(1);
+    const REGION: Region =
+        Region { pd: PdId(1), access: Access::LOCAL_WRITE, iova: 2, address: 3, len: 4 };
+    model(|| {
+        let shared = Arc::new((KeyEntry::zeroed(), SharedLock::zeroed(), AtomicU32::new(0)));
+        let (entry, lock, memory) = &*shared;
+        let executor = spawn(&shared, |(entry, lock, memory)| {
+            let _held = lock.try_enter(member(1)).unwrap();
+            if let Some(region) = entry.find(KEY) {
+                assert_eq!(region, REGION);
+                memory.fetch_add(1, Relaxed);
+            }
+        });
+        entry.publish(KEY, &REGION);
+        entry.withdraw();
+        if let Some(tenure) = lock.tenure() {
+            while lock.tenure() == Some(tenure) {
+                thread::yield_now();
+            }
+        }
+        let at_return = memory.load(Relaxed);
+        executor.join().unwrap();
+        assert_eq!(memory.load(Relaxed), at_return);
+    });
+}
+
+struct Queue {
+    header: Header,
+    cells: Vec<AtomicU32>,
+    words: Vec<AtomicU64>,
+    mailbox: Mailbox<1>,
+}
+
+impl Queue {
+    fn new(depth: u32) -> Arc<Self> {
+        let (shape, header) = (Shape { depth, max_sge: 1 }, Header::zeroed());
+        header.initialise(shape, PdId(1));
+        let cells = (0..shape.cells()).map(|_| AtomicU32::new(0)).collect();
+        let words = (0..shape.words()).map(|_| AtomicU64::new(0)).collect();
+        Arc::new(Self { header, cells, words, mailbox: Mailbox::zeroed() })
+    }
+
+    fn view(&self) -> ReceiveQueue<'_> {
+        ReceiveQueue::new(&self.header, &self.cells, &self.words)
+    }
+
+    fn post(&self, poster: &mut Poster, wr_id: u64) -> bool {
+        self.view().post(poster, wr_id, &[Sge { addr: wr_id, length: 1, lkey: Key(2) }])
+    }
+
+    /// Consumes a receive as the owner does, and gives its `wr_id`.
+    fn consume(&self, qpn: u32) -> Option<u64> {
+        let receive = self.view().claim(Qpn::new(qpn), |_| {})?;
+        let sges: Vec<Sge> = receive.sges().collect();
+        let wr_id = receive.take_back(Qpn::new(qpn)).unwrap();
+        assert_eq!(sges, [Sge { addr: wr_id, length: 1, lkey: Key(2) }]);
+        self.view().release(receive.number);
+        Some(wr_id)
+    }
+}
+
+#[test]
+fn two_qps_on_an_srq_take_each_receive_once() {
+    model(|| {
+        let (queue, mut poster) = (Queue::new(2), Poster::default());
+        assert!(queue.post(&mut poster, 1));
+        let takers = [5, 6].map(|qpn| spawn(&queue, move |queue| queue.consume(qpn)));
+        assert!(queue.post(&mut poster, 2));
+        // This one fits only in a slot that a taker has released.
+        let posted = if queue.post(&mut poster, 3) { 3 } else { 2 };
+        let mut taken: Vec<u64> = takers.into_iter().filter_map(|it| it.join().unwrap()).collect();
+        taken.sort_unstable();
+        taken.extend(std::iter::from_fn(|| queue.consume(7)));
+        assert_eq!(taken, Vec::from_iter(1..=posted));
+    });
+}
+
+#[test]
+fn a_visitors_completions_reach_the_owner_whole_and_in_order() {
+    model(|| {
+        let (queue, mut poster) = (Queue::new(2), Poster::default());
+        assert!(queue.post(&mut poster, 0) && queue.post(&mut poster, 1));
+        let outcome = |number: u32| {
+            let mut completion = request(number).completion(Status::Success);
+            completion.wr_id = number.into();
+            Outcome { completion, solicited: true, life: 1 }
+        };
+        let visitor = spawn(&queue, move |queue| {
+            for number in 0..2 {
+                let receive = queue.view().claim(request(number).dest_qpn, |_| {}).unwrap();
+                assert!(receive.finish(&outcome(number)));
+                queue.mailbox.deliver(Extent(0), &receive);
+            }
+        });
+        let mut collected = Vec::new();
+        let mut collect = || {
+            let find = |_, slot| queue.view().slot(slot);
+            queue.mailbox.collect(find, |_, receive| collected.push(receive.outcome()));
+        };
+        collect();
+        visitor.join().unwrap();
+        collect();
+        assert_eq!(collected, [outcome(0), outcome(1)]);
+        assert!(!queue.mailbox.has_receives());
+    });
+}
+
+#[test]
+fn a_marked_qp_is_never_overlooked() {
+    model(|| {
+        let mailbox = Arc::new(Mailbox::<2>::zeroed());
+        let markers = [3, 70].map(|index| spawn(&mailbox, move |mailbox| mailbox.mark(index)));
+        let mut seen = Vec::new();
+        mailbox.take_marks(|index| seen.push(index));
+        markers.into_iter().for_each(|marker| marker.join().unwrap());
+        if mailbox.has_marks() {
+            mailbox.take_marks(|index| seen.push(index));
+        }
+        seen.sort_unstable();
+        assert_eq!(seen, [3, 70]);
+    });
+}
