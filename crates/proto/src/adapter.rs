@@ -95,6 +95,11 @@ impl Adapter {
         }
     }
 
+    /// Whether a multicast group can have these addresses. Ethernet ignores the LID.
+    pub fn is_group(self, gid: Gid, lid: Lid) -> bool {
+        gid.is_multicast() && (self.link == LinkLayer::Ethernet || lid.is_multicast())
+    }
+
     /// Checks that this adapter can send by `address`, and finds where that leads.
     pub fn route(self, address: &AddressVector) -> Result<Route, AddressError> {
         if address.port_num != PORT {

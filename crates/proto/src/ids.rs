@@ -10,6 +10,9 @@ const LOW_24_BITS: u32 = 0xff_ffff;
 pub struct Qpn(u32);
 
 impl Qpn {
+    /// Stands for every QP that is attached to a group.
+    pub const MULTICAST: Self = Self(LOW_24_BITS);
+
     /// Keeps the low 24 bits, as an adapter does.
     pub const fn new(raw: u32) -> Self {
         Self(raw & LOW_24_BITS)
@@ -50,6 +53,12 @@ impl Psn {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Lid(pub u16);
 
+impl Lid {
+    pub const fn is_multicast(self) -> bool {
+        matches!(self.0, 0xc000..=0xfffe)
+    }
+}
+
 /// A global identifier, in network byte order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Gid(pub [u8; 16]);
@@ -58,6 +67,10 @@ impl Gid {
     /// A port's default GID: the link-local prefix, then its GUID.
     pub const fn link_local(guid: u64) -> Self {
         Self((0xfe80 << 112 | guid as u128).to_be_bytes())
+    }
+
+    pub fn is_multicast(self) -> bool {
+        self.ip().is_multicast()
     }
 
     /// The IP address that this GID stands for on RoCE.

@@ -2,6 +2,7 @@
 
 mod attention;
 pub mod completions;
+mod multicast;
 pub mod numbers;
 pub mod polling;
 pub mod progress;
@@ -23,6 +24,7 @@ use crate::Error;
 use crate::carrier::peers::Peers;
 use crate::qp::QpSlot;
 use completions::CompletionQueue;
+use multicast::Multicast;
 use numbers::Numbers;
 use progress::Progress;
 use receive_queues::Arena;
@@ -40,6 +42,7 @@ pub struct Node {
     pub qps: Table<QpSlot>,
     pub cqs: Table<CompletionQueue>,
     pub peers: Peers,
+    pub multicast: Multicast,
     pub progress: Progress,
     /// Held while the mailbox's receives are turned into completions.
     collecting: Lock<()>,
@@ -62,6 +65,7 @@ impl Node {
             numbers: Numbers::new(),
             qps: Table::new(MAX_QP),
             cqs: Table::new(MAX_CQ),
+            multicast: Multicast::default(),
             progress,
             collecting: Lock::default(),
         })

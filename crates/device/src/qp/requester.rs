@@ -1,5 +1,6 @@
 //! Sends a QP's requests in pieces, and turns the answers into completions, retries or errors.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use softverbs_os::memory;
 use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::grh::GRH_LEN;
-use softverbs_proto::ids::Psn;
+use softverbs_proto::ids::{Gid, Psn, Qpn};
 use softverbs_proto::limits::MAX_MESSAGE;
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::responder::{Answer, Refusal, Request};
@@ -65,6 +66,8 @@ pub struct Flight {
     pause: Option<Pause>,
     retries: Retries,
     lane: Option<usize>,
+    /// The members that a multicast goes to, and how many have their copy.
+    copies: Option<(Arc<Vec<Qpn>>, usize)>,
 }
 
 impl Flight {
@@ -81,6 +84,7 @@ impl Flight {
             pause: None,
             retries,
             lane: None,
+            copies: None,
         }
     }
 
@@ -151,6 +155,31 @@ impl Core {
             self.check_buffers(node, wqe).map_err(NotSent::Local)?;
         }
         let request = self.next_piece(wqe);
+        match wqe.path.group {
+            Some(group) => self.multicast(node, wqe, &request, group, has_turn)?,
+            None => self.put(node, wqe, &request, has_turn)?,
+        }
+        let flight = &mut self.flight;
+        flight.begun = flight.begun.max(flight.next.wqe + 1);
+        flight.next.pass(request.len, request.total, request.mtu);
+        if request.transport == Transport::Ud {
+            self.complete_oldest(node, Status::Success);
+        } else {
+            flight.pieces += 1;
+            flight.fetches += u32::from(wqe.opcode.returns_data());
+        }
+        Ok(())
+    }
+
+    /// Puts a piece on the link to its target.
+    #[inline]
+    fn put(
+        &mut self,
+        node: &Node,
+        wqe: &Wqe,
+        request: &Request,
+        has_turn: bool,
+    ) -> Result<(), NotSent> {
         let (is_datagram, lane) = (request.transport == Transport::Ud, self.choose_lane());
         if request.route == Route::Nowhere {
             return Err(NotSent::Gone);
@@ -164,19 +193,33 @@ impl Core {
             link.ok().filter(|link| request.transport == Transport::Rc || !link.is_stalled());
         let sender = Sender { ticket: self.flight.ticket, awaits_answer: !is_datagram, has_turn };
         let fill = |payload: &[AtomicU8]| self.gather(node, wqe, request.offset, payload);
-        let sent = link.ok_or(NotSent::Gone)?.send(peer, sender, &request, fill);
+        let sent = link.ok_or(NotSent::Gone)?.send(peer, sender, request, fill);
         peer.ring(node);
         node.progress.keep_watch();
-        sent?;
+        sent
+    }
 
-        let flight = &mut self.flight;
-        flight.begun = flight.begun.max(flight.next.wqe + 1);
-        flight.next.pass(request.len, request.total, request.mtu);
-        if is_datagram {
-            self.complete_oldest(node, Status::Success);
-        } else {
-            flight.pieces += 1;
-            flight.fetches += u32::from(wqe.opcode.returns_data());
+    /// Puts a copy on the way to each member, starting where a full link interrupted that.
+    fn multicast(
+        &mut self,
+        node: &Node,
+        wqe: &Wqe,
+        request: &Request,
+        group: Gid,
+        has_turn: bool,
+    ) -> Result<(), NotSent> {
+        let begun = self.flight.copies.take();
+        let (members, sent) =
+            begun.or_else(|| Some((node.members_of(group)?, 0))).ok_or(NotSent::Gone)?;
+        for (at, &dest_qpn) in members.iter().enumerate().skip(sent) {
+            let copy = Request { route: Route::AnyAdapter, dest_qpn, ..*request };
+            match self.put(node, wqe, &copy, has_turn) {
+                Ok(()) | Err(NotSent::Gone) => {}
+                Err(cause) => {
+                    self.flight.copies = Some((members, at));
+                    return Err(cause);
+                }
+            }
         }
         Ok(())
     }
@@ -352,6 +395,7 @@ impl Core {
     /// Forgets, as well, how far the oldest request had got.
     pub(super) fn abandon_oldest(&mut self, node: &Node) {
         self.flight.answered = Cursor { psn: self.flight.next.psn, ..Cursor::default() };
+        self.flight.copies = None;
         self.rewind(node);
     }
 
@@ -385,7 +429,8 @@ impl Core {
     /// The link has not moved for `stalled_for`. True if the QP has given up on what it has there.
     pub fn time_out(&mut self, node: &Node, stalled_for: Duration) -> bool {
         if self.transport() != Transport::Rc {
-            self.lose_oldest(node);
+            // Sent again, it is dropped at the stalled link. Other members still get a multicast.
+            self.rewind(node);
             self.transmit(node);
         } else if retry::patience(&self.attr).is_some_and(|patience| stalled_for >= patience) {
             self.fail(node, Status::RetryExceeded);

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use softverbs_os::mapping::write_bytes;
 use softverbs_proto::adapter::Route;
-use softverbs_proto::ids::{Key, Qpn};
+use softverbs_proto::ids::{Gid, Key, Qpn};
 use softverbs_proto::qp::{QpState, Transport, within};
 use softverbs_proto::work::{Opcode, SendFlags, Sge};
 
@@ -91,6 +91,7 @@ pub struct Wqe {
 #[derive(Clone, Copy, Default)]
 pub struct DatagramPath {
     pub route: Route,
+    pub group: Option<Gid>,
     pub qpn: Qpn,
     pub sl: u8,
     pub has_grh: bool,
@@ -211,6 +212,7 @@ impl Core {
             header = ah.header(len + if opcode.has_immediate() { 4 } else { 0 });
             path = DatagramPath {
                 route: ah.route,
+                group: ah.group.filter(|_| qpn == Qpn::MULTICAST),
                 qpn,
                 sl: ah.reported_sl,
                 has_grh: header.is_some(),

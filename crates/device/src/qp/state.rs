@@ -173,8 +173,16 @@ impl Core {
         }
     }
 
+    /// Makes sure that nothing more arrives. The result is that of [`Self::reset`].
+    pub fn shut_down(&mut self, node: &Node) -> bool {
+        if let Some(groups) = node.multicast.opened() {
+            groups.detach(None, self.setup.identity.qpn);
+        }
+        self.reset(node)
+    }
+
     /// Empties the queues without completions. False if a stopped visitor is still in the QP.
-    pub fn reset(&mut self, node: &Node) -> bool {
+    fn reset(&mut self, node: &Node) -> bool {
         let record = self.record(node);
         record.update(|old| {
             let life = old.life.wrapping_add(1);

@@ -3,7 +3,7 @@
 use softverbs_proto::adapter::Route;
 use softverbs_proto::address::{AddressVector, GlobalRoute, LinkLayer};
 use softverbs_proto::grh::{GRH_LEN, Grh};
-use softverbs_proto::ids::Lid;
+use softverbs_proto::ids::{Gid, Lid};
 
 use super::context::Context;
 use super::pd::Pd;
@@ -14,6 +14,7 @@ pub struct Ah {
     number: u32,
     grh: Option<Grh>,
     pub(crate) route: Route,
+    pub(crate) group: Option<Gid>,
     /// What the receiver's completion says.
     pub(crate) reported_sl: u8,
 }
@@ -30,8 +31,9 @@ impl Ah {
             hop_limit: global.hop_limit,
         });
         let reported_sl = grh.map_or(address.sl, |grh| grh.reported_sl(adapter.link, address.sl));
+        let group = grh.map(|grh| grh.dgid).filter(|&gid| adapter.is_group(gid, address.dlid));
         let number = pd.node()?.numbers.ahs.take(Ok)?;
-        Ok(Self { pd: pd.clone(), number, grh, route, reported_sl })
+        Ok(Self { pd: pd.clone(), number, grh, route, group, reported_sl })
     }
 
     /// The network header of a datagram of `len` bytes, if it has one.

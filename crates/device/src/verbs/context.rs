@@ -202,7 +202,7 @@ impl Drop for Context {
             for slot in node.qps.iter() {
                 if slot.with(|qp| qp.setup.context == *serial) == Some(true) {
                     super::qp::settle(node, slot);
-                    slot.with(|qp| qp.reset(node));
+                    slot.with(|qp| qp.shut_down(node));
                 }
             }
         }

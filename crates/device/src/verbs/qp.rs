@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use softverbs_os::sync::Guard;
 use softverbs_os::thread::Backoff;
 use softverbs_proto::event::EventKind;
-use softverbs_proto::ids::Qpn;
+use softverbs_proto::ids::{Gid, Lid, Qpn};
 use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState, Transport};
 use softverbs_proto::work::Sge;
 use softverbs_shm::qp::Identity;
@@ -166,6 +166,39 @@ impl Qp {
         Ok(())
     }
 
+    /// From now on, the QP also receives the datagrams that are sent to the group.
+    pub fn attach_multicast(&self, gid: Gid, lid: Lid) -> Result<(), Error> {
+        let node = self.check_group(gid, lid)?;
+        Ok(node.groups()?.attach(gid, self.number())?)
+    }
+
+    pub fn detach_multicast(&self, gid: Gid, lid: Lid) -> Result<(), Error> {
+        let node = self.check_group(gid, lid)?;
+        let detached = node.groups()?.detach(Some(gid), self.number());
+        node.catch_up();
+        if detached { Ok(()) } else { Err(Error::Invalid("the QP is not attached to that group")) }
+    }
+
+    fn check_group(&self, gid: Gid, lid: Lid) -> Result<&Node, Error> {
+        if self.transport() != Transport::Ud {
+            return Err(Error::Invalid("only UD QPs take part in multicast"));
+        }
+        if !self.pd.context().adapter.is_group(gid, lid) {
+            return Err(Error::Invalid("the GID or the LID is not a multicast address"));
+        }
+        Ok(self.pd.node()?)
+    }
+
+    /// A QP is in use while it is attached to a multicast group.
+    pub fn check_unused(&self) -> Result<(), Error> {
+        let groups = self.pd.node().ok().and_then(|node| node.multicast.opened());
+        if groups.is_some_and(|groups| groups.is_attached(self.number())) {
+            Err(Error::InUse("QP"))
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn acknowledge_async_event(&self) {
         if self.parts().is_ok() {
             self.events.acknowledge(1);
@@ -186,7 +219,7 @@ impl Qp {
         let mut entry = slot.core.lock();
         // Its number may be another QP's by now, if this is not the first call.
         if let Some(mut core) = entry.take_if(|core| core.setup.events.is(&self.events)) {
-            let is_vacant = core.reset(node);
+            let is_vacant = core.shut_down(node);
             node.segment.qps[self.index as usize].close();
             if is_vacant {
                 node.numbers.qps.give_back((self.index, self.number()));

@@ -3,6 +3,7 @@
 //! There is no daemon. The first process to come makes the directory, the last to go removes it,
 //! and what a killed process leaves blocks nobody and is removed by whoever notices.
 
+mod groups;
 mod table;
 
 use std::os::fd::{AsFd, AsRawFd};
@@ -16,6 +17,7 @@ use crate::dirs::{DirError, PrivateDir};
 use crate::fork::Generation;
 use crate::settings::{FabricName, Settings};
 use crate::socket::{Connection, Listener};
+pub use groups::Groups;
 use table::{Hold, IN_USE, NEXT_BLOCK, Table, owner_of};
 
 /// Raise this with any change to what processes share: files, messages or memory.
@@ -202,8 +204,12 @@ impl Fabric {
         // Let go first, or two that leave at once would each see the other.
         let _ = self.table.try_hold(IN_USE, Hold::Nothing);
         if self.table.try_hold(IN_USE, Hold::Exclusive) == Ok(true) && !self.table.is_removed() {
-            self.members().for_each(|member| self.forget(member));
-            let _ = unlinkat(&self.dir, table::NAME, AtFlags::empty());
+            let mut names = self.dir.names();
+            // The table last: once it is gone, a newcomer may fill the directory again.
+            names.sort_by_key(|name| name == table::NAME);
+            for name in names {
+                let _ = unlinkat(&self.dir, name, AtFlags::empty());
+            }
             let _ = rustix::fs::rmdir(self.dir.path());
         }
     }

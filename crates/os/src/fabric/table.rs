@@ -16,6 +16,7 @@ use rustix::io::{Errno, Result, pread, pwrite};
 use super::{BLOCKS, LAYOUT_VERSION};
 use crate::dirs::PrivateDir;
 use crate::fork::PrivateFd;
+use crate::mapping::SharedFile;
 
 pub(super) const NAME: &str = "table";
 const MAGIC: &[u8; 12] = b"softverbs\0\0\0";
@@ -39,15 +40,36 @@ pub(super) struct Table(PrivateFd);
 
 impl Table {
     pub fn open(dir: &PrivateDir) -> Result<Self> {
+        Self::open_named(dir, NAME)
+    }
+
+    /// Another file of the fabric, whose bytes are locked in the same way.
+    pub fn open_named(dir: &PrivateDir, name: &str) -> Result<Self> {
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        PrivateFd::open(|| rustix::fs::openat(dir, NAME, flags, Mode::RUSR | Mode::WUSR)).map(Self)
+        PrivateFd::open(|| rustix::fs::openat(dir, name, flags, Mode::RUSR | Mode::WUSR)).map(Self)
     }
 
     /// Writes the whole file, so that a full file system shows now and not in mid-run.
     pub fn initialise(&self) -> Result<()> {
         let mut bytes = [&MAGIC[..], &LAYOUT_VERSION.to_le_bytes()].concat();
         bytes.resize(owner_of(BLOCKS) as usize, 0);
-        if pwrite(&self.0, &bytes, 0)? == bytes.len() { Ok(()) } else { Err(Errno::NOSPC) }
+        self.write(0, &bytes)
+    }
+
+    pub fn write(&self, at: u64, bytes: &[u8]) -> Result<()> {
+        if pwrite(&self.0, bytes, at)? == bytes.len() { Ok(()) } else { Err(Errno::NOSPC) }
+    }
+
+    /// As many of `len` bytes as there are.
+    pub fn read(&self, at: u64, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len];
+        let read = pread(&self.0, &mut bytes[..], at).unwrap_or(0);
+        bytes.truncate(read);
+        bytes
+    }
+
+    pub fn into_shared(self) -> SharedFile {
+        self.0.into()
     }
 
     /// `None` if the file is not a table at all.
@@ -69,7 +91,7 @@ impl Table {
     }
 
     pub fn set(&self, at: u64, value: u32) -> Result<()> {
-        pwrite(&self.0, &value.to_le_bytes(), at).map(drop)
+        self.write(at, &value.to_le_bytes())
     }
 
     /// False if another holds the byte.
