@@ -113,7 +113,7 @@ const V1_1: &[Group] = &[
     works("verbs::query", "ibv_query_device ibv_query_gid ibv_query_pkey ibv_query_port"),
     works("verbs::rate", "ibv_rate_to_mbps mbps_to_ibv_rate"),
     works("verbs::srq", "ibv_create_srq ibv_destroy_srq ibv_modify_srq ibv_query_srq"),
-    refused(Errno, "ibv_attach_mcast ibv_detach_mcast"),
+    works("verbs::multicast", "ibv_attach_mcast ibv_detach_mcast"),
     // From ibv_rereg_mr, -1 also says that the old region is still valid.
     refused(MinusOne, "ibv_rereg_mr ibv_resolve_eth_l2_from_gid"),
     superseded(Silent, "ibv_register_driver"),

@@ -11,6 +11,7 @@ pub mod event;
 pub mod fork;
 pub mod marshal;
 pub mod memory;
+pub mod multicast;
 pub mod names;
 mod post;
 pub mod qp;

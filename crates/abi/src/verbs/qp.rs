@@ -145,10 +145,6 @@ pub extern "C" fn ibv_query_qp(
 /// # Safety
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn ibv_destroy_qp(qp: *mut Qp) -> c_int {
-    let retire = |qp: &Qp| {
-        qp.pair.retire();
-        Ok(())
-    };
     // SAFETY: the caller's promise.
-    unsafe { Qp::destroy(qp, retire) }
+    unsafe { Qp::destroy(qp, |qp| Ok(qp.pair.check_unused().map(|()| qp.pair.retire())?)) }
 }
