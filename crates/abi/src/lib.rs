@@ -13,6 +13,7 @@ mod cm;
 mod errno;
 mod object;
 mod refuse;
+mod rsocket;
 mod section;
 pub mod sys;
 mod verbs;

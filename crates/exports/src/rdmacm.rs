@@ -25,6 +25,7 @@ pub const LIBRARY: Library = Library {
 
 const V1_0: &[Group] = &[
     works("cm::names", "rdma_event_str"),
+    works("rsocket::poll", "rpoll"),
     refused(Null, "rdma_create_event_channel rdma_get_devices"),
     refused(
         MinusOne,
@@ -42,7 +43,7 @@ const V1_0: &[Group] = &[
     refused(
         MinusOne,
         "raccept rbind rclose rconnect rfcntl rgetpeername rgetsockname rgetsockopt riomap
-         riounmap riowrite rlisten rpoll rread rreadv rrecv rrecvfrom rrecvmsg rselect rsend
+         riounmap riowrite rlisten rread rreadv rrecv rrecvfrom rrecvmsg rselect rsend
          rsendmsg rsendto rsetsockopt rshutdown rsocket rwrite rwritev",
     ),
 ];

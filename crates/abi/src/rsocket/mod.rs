@@ -1,0 +1,3 @@
+//! rsocket, which is part of librdmacm.
+
+pub mod poll;
