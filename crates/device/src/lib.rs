@@ -18,9 +18,10 @@ mod verbs;
 
 pub use error::Error;
 pub use qp::send_queue::{Datagram, Payload, SendRequest};
+pub use softverbs_proto::attributes::{DeviceAttr, PortAttr};
 pub use verbs::ah::Ah;
 pub use verbs::buffer::Buffer;
-pub use verbs::context::{AsyncEvent, Context, Device, DeviceAttr, GidEntry, PortAttr};
+pub use verbs::context::{AsyncEvent, Context, Device, GidEntry};
 pub use verbs::cq::{Channel, Cq};
 pub use verbs::mr::Mr;
 pub use verbs::pd::Pd;

@@ -52,6 +52,11 @@ impl Adapter {
         format!("soft{}", self.index)
     }
 
+    /// The name of its node in `/dev/infiniband`.
+    pub fn verbs_name(self) -> String {
+        format!("uverbs{}", self.index)
+    }
+
     /// The GUID of the node, and of its port.
     pub const fn guid(self) -> u64 {
         FIRST_GUID + self.index as u64

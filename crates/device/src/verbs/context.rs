@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use softverbs_os::settings::Settings;
 use softverbs_proto::adapter::{Adapter, AddressError, GidType};
-use softverbs_proto::address::{LinkLayer, Mtu};
+use softverbs_proto::address::LinkLayer;
+use softverbs_proto::attributes::{DeviceAttr, LOOPBACK_INDEX, PortAttr};
 use softverbs_proto::event::EventKind;
-use softverbs_proto::ids::{Gid, Lid};
+use softverbs_proto::ids::Gid;
 use softverbs_proto::limits::{DEFAULT_PKEY, GID_TABLE_LEN, PKEY_TABLE_LEN, PORT};
 use softverbs_proto::qp::within;
 
@@ -66,38 +67,6 @@ pub struct Context {
     _membership: Membership,
 }
 
-/// What [`softverbs_proto::limits`] does not say about an adapter.
-#[derive(Clone, Copy, Debug)]
-pub struct DeviceAttr {
-    pub firmware: &'static str,
-    pub guid: u64,
-    pub vendor_id: u32,
-    pub vendor_part_id: u32,
-    /// `IBV_DEVICE_*`.
-    pub capabilities: u32,
-    /// A bit for each size that is supported.
-    pub page_sizes: u64,
-    pub completion_vectors: u32,
-}
-
-/// A port, with the codes of PortInfo (IBA 14.2.5.6).
-#[derive(Clone, Copy, Debug)]
-pub struct PortAttr {
-    pub link: LinkLayer,
-    pub state: u8,
-    pub phys_state: u8,
-    pub mtu: Mtu,
-    pub lid: Lid,
-    pub sm_lid: Lid,
-    /// `IBV_PORT_*`.
-    pub capabilities: u32,
-    pub active_width: u8,
-    pub active_speed: u8,
-    pub max_vl_num: u8,
-    pub subnet_timeout: u8,
-    pub grh_required: bool,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GidEntry {
     pub gid: Gid,
@@ -119,53 +88,18 @@ impl Context {
     }
 
     pub fn query_device(&self) -> DeviceAttr {
-        const CURR_QP_STATE_MOD: u32 = 1 << 7;
-        const SYS_IMAGE_GUID: u32 = 1 << 11;
-        const RC_RNR_NAK_GEN: u32 = 1 << 12;
-        let guid = self.adapter().guid();
-        DeviceAttr {
-            firmware: env!("CARGO_PKG_VERSION"),
-            guid,
-            vendor_id: (guid >> 40) as u32,
-            vendor_part_id: 1,
-            capabilities: CURR_QP_STATE_MOD | SYS_IMAGE_GUID | RC_RNR_NAK_GEN,
-            page_sizes: !0xfff,
-            // All vectors are the same here, but programs pick one by thread or by processor.
-            completion_vectors: 64,
-        }
+        self.adapter().attr()
     }
 
     pub fn query_port(&self, port: u32) -> Result<PortAttr, Error> {
-        const ACTIVE: u8 = 4;
-        const LINK_UP: u8 = 5;
-        const WIDTH_4X: u8 = 2;
-        const SPEED_EDR: u8 = 32;
-        const EXTENDED_SPEEDS: u32 = 1 << 14;
-        const IP_BASED_GIDS: u32 = 1 << 26;
-        let adapter = self.adapter_with(port)?;
-        let is_ethernet = adapter.link == LinkLayer::Ethernet;
-        Ok(PortAttr {
-            link: adapter.link,
-            state: ACTIVE,
-            phys_state: LINK_UP,
-            mtu: Mtu::MAX,
-            lid: adapter.lid(),
-            sm_lid: Adapter { index: 0, ..adapter }.lid(),
-            capabilities: if is_ethernet { IP_BASED_GIDS } else { EXTENDED_SPEEDS },
-            active_width: WIDTH_4X,
-            active_speed: SPEED_EDR,
-            max_vl_num: 1,
-            subnet_timeout: if is_ethernet { 0 } else { 18 },
-            grh_required: is_ethernet,
-        })
+        Ok(self.adapter_with(port)?.port_attr())
     }
 
     /// `None` for an entry that is empty.
     pub fn query_gid(&self, port: u32, index: u32) -> Result<Option<GidEntry>, Error> {
-        const LOOPBACK: u32 = 1;
         let adapter = self.adapter_with(port)?;
         let gid = adapter.gid(within("the GID index", index.into(), GID_TABLE_LEN - 1)?);
-        let ifindex = if adapter.link == LinkLayer::Ethernet { LOOPBACK } else { 0 };
+        let ifindex = if adapter.link == LinkLayer::Ethernet { LOOPBACK_INDEX } else { 0 };
         Ok(gid.map(|gid| GidEntry { gid, kind: adapter.gid_type(), ifindex }))
     }
 

@@ -1,0 +1,84 @@
+//! What an adapter says about itself, to the verbs queries and in sysfs alike.
+
+use crate::adapter::Adapter;
+use crate::address::{LinkLayer, Mtu};
+use crate::ids::Lid;
+
+/// The network interface that has the adapters' IP addresses, in every network namespace.
+pub const LOOPBACK_NAME: &str = "lo";
+pub const LOOPBACK_INDEX: u32 = 1;
+
+/// What [`crate::limits`] does not say about an adapter.
+#[derive(Clone, Copy, Debug)]
+pub struct DeviceAttr {
+    pub firmware: &'static str,
+    pub guid: u64,
+    pub vendor_id: u32,
+    pub vendor_part_id: u32,
+    /// `IBV_DEVICE_*`.
+    pub capabilities: u32,
+    /// A bit for each size that is supported.
+    pub page_sizes: u64,
+    pub completion_vectors: u32,
+}
+
+/// A port, with the codes of PortInfo (IBA 14.2.5.6).
+#[derive(Clone, Copy, Debug)]
+pub struct PortAttr {
+    pub link: LinkLayer,
+    pub state: u8,
+    pub phys_state: u8,
+    pub mtu: Mtu,
+    pub lid: Lid,
+    pub sm_lid: Lid,
+    /// `IBV_PORT_*`.
+    pub capabilities: u32,
+    pub active_width: u8,
+    pub active_speed: u8,
+    pub max_vl_num: u8,
+    pub subnet_timeout: u8,
+    pub grh_required: bool,
+}
+
+impl Adapter {
+    pub fn attr(self) -> DeviceAttr {
+        const CURR_QP_STATE_MOD: u32 = 1 << 7;
+        const SYS_IMAGE_GUID: u32 = 1 << 11;
+        const RC_RNR_NAK_GEN: u32 = 1 << 12;
+        let guid = self.guid();
+        DeviceAttr {
+            firmware: env!("CARGO_PKG_VERSION"),
+            guid,
+            vendor_id: (guid >> 40) as u32,
+            vendor_part_id: 1,
+            capabilities: CURR_QP_STATE_MOD | SYS_IMAGE_GUID | RC_RNR_NAK_GEN,
+            page_sizes: !0xfff,
+            // All vectors are the same here, but programs pick one by thread or by processor.
+            completion_vectors: 64,
+        }
+    }
+
+    pub fn port_attr(self) -> PortAttr {
+        const ACTIVE: u8 = 4;
+        const LINK_UP: u8 = 5;
+        const WIDTH_4X: u8 = 2;
+        const SPEED_EDR: u8 = 32;
+        const EXTENDED_SPEEDS: u32 = 1 << 14;
+        const IP_BASED_GIDS: u32 = 1 << 26;
+        let is_ethernet = self.link == LinkLayer::Ethernet;
+        PortAttr {
+            link: self.link,
+            state: ACTIVE,
+            phys_state: LINK_UP,
+            mtu: Mtu::MAX,
+            lid: self.lid(),
+            sm_lid: Adapter { index: 0, ..self }.lid(),
+            capabilities: if is_ethernet { IP_BASED_GIDS } else { EXTENDED_SPEEDS },
+            active_width: WIDTH_4X,
+            active_speed: SPEED_EDR,
+            max_vl_num: 1,
+            subnet_timeout: if is_ethernet { 0 } else { 18 },
+            grh_required: is_ethernet,
+        }
+    }
+}
