@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, slice};
 
-use softverbs_exports::{CORE, LIBRARIES, Library, link};
+use softverbs_exports::{CORE, IN_CORE, LIBRARIES, Library, link};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -73,7 +73,7 @@ fn build_archive(workspace: &Path, target_dir: &Path) -> Result<PathBuf> {
 }
 
 fn link_core(out: &Path, archive: &Path) -> Result {
-    run(linker(out, CORE, LIBRARIES)?
+    run(linker(out, CORE, IN_CORE)?
         .arg("-Wl,--whole-archive")
         .arg(archive)
         .arg("-Wl,--no-whole-archive,--gc-sections,--strip-debug,--as-needed")

@@ -11,6 +11,7 @@
 
 mod cm;
 mod errno;
+mod host;
 mod object;
 mod refuse;
 mod rsocket;

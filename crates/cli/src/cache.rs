@@ -1,4 +1,4 @@
-//! Choosing the directory that the libraries are unpacked into.
+//! Choosing the directory that the libraries and the machine's files are unpacked into.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -6,8 +6,9 @@ use std::{env, path};
 
 use rustix::fs::{StatVfsMountFlags, fstatvfs};
 use softverbs_os::dirs::{DirError, PrivateDir};
+use softverbs_os::settings::Settings;
 
-use crate::libraries;
+use crate::{libraries, machine};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CacheError {
@@ -25,8 +26,14 @@ pub enum CacheError {
     Inexpressible(PathBuf),
 }
 
-/// A directory that holds this binary's libraries, intact, and that no other user can change.
-pub fn libraries() -> Result<PathBuf, CacheError> {
+/// Directories whose contents are intact, and that no other user can change.
+pub struct Unpacked {
+    pub libraries: PathBuf,
+    pub machine: PathBuf,
+}
+
+pub fn unpack(settings: &Settings) -> Result<Unpacked, CacheError> {
+    let unpack_in = |cache: &Path| unpack_in(cache, settings);
     if let Some(cache) = variable("SOFTVERBS_CACHE") {
         return unpack_in(&cache);
     }
@@ -48,7 +55,7 @@ fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-fn unpack_in(cache: &Path) -> Result<PathBuf, CacheError> {
+fn unpack_in(cache: &Path, settings: &Settings) -> Result<Unpacked, CacheError> {
     let absolute = path::absolute(cache).map_err(|error| DirError::io(cache, error))?;
     let cache = PrivateDir::create(&absolute)?;
     let path = cache.trusted_path()?;
@@ -61,6 +68,6 @@ fn unpack_in(cache: &Path) -> Result<PathBuf, CacheError> {
     }
     let dir = path.join(libraries::directory_name());
     PrivateDir::create(&dir)?;
-    libraries::unpack(&dir).map_err(|error| DirError::io(&dir, error))?;
-    Ok(dir)
+    let machine = libraries::unpack(&dir).and_then(|()| machine::unpack(&dir, settings));
+    Ok(Unpacked { machine: machine.map_err(|error| DirError::io(&dir, error))?, libraries: dir })
 }

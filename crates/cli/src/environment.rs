@@ -6,8 +6,10 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use softverbs_os::fabric::{self, Fabric};
+use softverbs_os::redirect;
 use softverbs_os::settings::Settings;
 
+use crate::cache::Unpacked;
 use crate::{Error, cache, libraries};
 
 pub struct Environment(Vec<(&'static str, OsString)>);
@@ -16,7 +18,7 @@ impl Environment {
     /// Unpacks the libraries and tries the fabric, so that trouble is told here in plain words
     /// and not later, by the program, as an error number.
     pub fn prepare(settings: &Settings) -> Result<Self, Error> {
-        let dir = cache::libraries()?;
+        let Unpacked { libraries: dir, machine } = cache::unpack(settings)?;
         fabric::sweep(settings);
         Fabric::join(settings)?;
 
@@ -30,6 +32,8 @@ impl Environment {
         variables.push(("LD_PRELOAD", joined(preload.chain(libraries::preloads(&dir)))));
         // The search path serves dlopen("libibverbs.so"), which no soname matches.
         variables.push(("LD_LIBRARY_PATH", joined([dir].into_iter().chain(search))));
+        variables.push((redirect::VARIABLE, machine.into()));
+        variables.push(("ASAN_OPTIONS", sanitizer_options()));
         Ok(Self(variables))
     }
 
@@ -45,6 +49,13 @@ impl Environment {
         };
         self.variables().flat_map(export).collect()
     }
+}
+
+/// AddressSanitizer refuses to start behind a preloaded library, unless it is told not to mind.
+fn sanitizer_options() -> OsString {
+    let ours = Path::new("verify_asan_link_order=0");
+    let theirs = inherited("ASAN_OPTIONS", b":").filter(|option| option != ours);
+    joined([ours.into()].into_iter().chain(theirs))
 }
 
 /// The entries of one of the loader's lists, as this process got it.

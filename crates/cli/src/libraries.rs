@@ -1,9 +1,9 @@
 //! The libraries inside this binary, and a directory that holds them for the loader.
 
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::io;
 use std::path::{Path, PathBuf};
+
+use crate::files::{ensure_file, ensure_link};
 
 struct Library {
     soname: &'static str,
@@ -35,50 +35,13 @@ pub fn unpack(dir: &Path) -> io::Result<()> {
     CORE.unpack(dir)?;
     for (link_name, filter) in FILTERS {
         filter.unpack(dir)?;
-        let link = dir.join(link_name);
-        if !fs::read_link(&link).is_ok_and(|target| target == Path::new(filter.soname)) {
-            replace(&link, |draft| symlink(filter.soname, draft))?;
-        }
+        ensure_link(&dir.join(link_name), Path::new(filter.soname))?;
     }
     Ok(())
 }
 
 impl Library {
     fn unpack(&self, dir: &Path) -> io::Result<()> {
-        let path = dir.join(self.soname);
-        if self.is_at(&path) {
-            return Ok(());
-        }
-        replace(&path, |draft| {
-            OpenOptions::new()
-                .write(true)
-                .create_new(true)
-                .mode(MODE)
-                .open(draft)?
-                .write_all(self.image)
-        })
+        ensure_file(&dir.join(self.soname), self.image, MODE)
     }
-
-    fn is_at(&self, path: &Path) -> bool {
-        let ours = |file: fs::Metadata| {
-            file.is_file()
-                && file.uid() == rustix::process::geteuid().as_raw()
-                && file.mode() & 0o777 == MODE
-                && file.len() == self.image.len() as u64
-        };
-        fs::symlink_metadata(path).is_ok_and(ours)
-            && fs::read(path).is_ok_and(|bytes| bytes == self.image)
-    }
-}
-
-/// Replaces `path` in one step, so that racing launchers and running programs see whole files.
-fn replace(path: &Path, create: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-    let draft = path.with_file_name(format!(".{:016x}", softverbs_os::random()));
-    if fs::symlink_metadata(path).is_ok_and(|found| found.is_dir()) {
-        fs::remove_dir_all(path)?;
-    }
-    create(&draft).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| {
-        // The first error is the one to report.
-        let _ = fs::remove_file(&draft);
-    })
 }

@@ -6,7 +6,9 @@ mod bench;
 mod cache;
 mod environment;
 mod error;
+mod files;
 mod libraries;
+mod machine;
 mod options;
 mod run;
 

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use softverbs_exports::{CORE, LIBRARIES, Library};
+use softverbs_exports::{CORE, IN_CORE, LIBRARIES, Library};
 
 fn stdout(command: &mut Command) -> String {
     let output = command.output().unwrap();
@@ -55,7 +55,7 @@ fn assert_same(ours: &BTreeSet<String>, wanted: &BTreeSet<String>, what: &str) {
 #[test]
 fn the_libraries_export_exactly_the_table() {
     let dir = our_directory();
-    assert_same(&definitions(&dir.join(CORE)), &table(LIBRARIES), CORE);
+    assert_same(&definitions(&dir.join(CORE)), &table(IN_CORE), CORE);
     for library in LIBRARIES {
         let wanted = table(std::slice::from_ref(library));
         assert_same(&definitions(&dir.join(library.link_name())), &wanted, library.soname);

@@ -306,10 +306,13 @@ fn a_user_without_a_usable_home_gets_a_temporary_cache() {
 fn a_damaged_cache_is_repaired() {
     let home = Home::new();
     let dir = home.libraries();
-    let state = || home.output(&format!("cd {dir:?}; sha256sum *; stat -c '%N %A' *; ls -A"));
+    let list = "find . -printf '%p %M %l\\n' -type f -exec cksum {} + | sort";
+    let state = || home.output(&format!("cd {dir:?}; {list}"));
     let sound = state();
     for damage in [
         "rm libibverbs.so",
+        "rm -r machines/*/dev",
+        "sed -i s/ACTIVE/ASLEEP/ machines/*/sys/class/infiniband/soft0/ports/1/state",
         "ln -sf /dev/null libibverbs.so",
         "rm -f librdmacm.so.1; mkdir -p librdmacm.so.1/x",
         "chmod 666 libibverbs.so.1",

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod host;
 mod ibverbs;
 pub mod link;
 mod rdmacm;
@@ -12,8 +13,11 @@ mod rdmacm;
 /// The library that holds all code and state. The others are ELF filters over it.
 pub const CORE: &str = "libsoftverbs.so.0";
 
-/// The libraries of rdma-core that softverbs stands in for.
-pub const LIBRARIES: &[Library] = &[ibverbs::LIBRARY, rdmacm::LIBRARY];
+/// All that the core exports.
+pub const IN_CORE: &[Library] = &[ibverbs::LIBRARY, rdmacm::LIBRARY, host::LIBRARY];
+
+/// The libraries of rdma-core that softverbs stands in for: all but the C library.
+pub const LIBRARIES: &[Library] = IN_CORE.split_at(IN_CORE.len() - 1).0;
 
 pub struct Library {
     pub soname: &'static str,
@@ -22,7 +26,7 @@ pub struct Library {
     /// Nodes that vendor libraries ask for, one per rdma-core release. They are left empty: the
     /// loader lets an unversioned definition satisfy them all.
     pub private_nodes: &'static [&'static str],
-    /// The unversioned definitions for `private_nodes`.
+    /// Unversioned definitions, which serve `private_nodes` and any other version.
     pub private: &'static [Group],
 }
 

@@ -1,6 +1,6 @@
 //! The table in the forms that the compiler, the assembler and the linker read.
 
-use crate::{Body, Export, LIBRARIES, Library, Refusal};
+use crate::{Body, Export, IN_CORE, Library, Refusal};
 
 /// Starts the name of every label that `.symver` renames.
 const LABEL: &str = "softverbs_export_";
@@ -18,7 +18,7 @@ pub fn stubs(arch: &str) -> Result<String, String> {
         "aarch64" => "b {}",
         _ => return Err(format!("softverbs supports x86_64 and aarch64, not {arch}")),
     };
-    let stubs = LIBRARIES.iter().flat_map(Library::exports).map(|export| {
+    let stubs = IN_CORE.iter().flat_map(Library::exports).map(|export| {
         let target = match export.body {
             Body::Works(module) => format!("sym crate::{module}::{}", export.name),
             Body::Refused(Refusal::Null) => "sym crate::refuse::null".to_owned(),

@@ -6,6 +6,7 @@ use std::ptr;
 use rustix::io::Errno;
 use softverbs_device as device;
 use softverbs_os::fork::ProcessLocal;
+use softverbs_os::redirect::{ADAPTER_CLASS, VERBS_CLASS};
 
 use crate::errno::{INVALID, Result, or_null};
 use crate::object::{Object, Out, store};
@@ -40,14 +41,14 @@ pub fn c_string<const N: usize>(text: &str) -> [c_char; N] {
 
 fn describe(device: device::Device) -> *mut Device {
     let adapter = device.adapter();
-    let (name, dev_name) = (adapter.name(), format!("uverbs{}", adapter.index));
+    let (name, dev_name) = (adapter.name(), adapter.verbs_name());
     let c = ibv_device {
         node_type: IBV_NODE_CA,
         transport_type: IBV_TRANSPORT_IB,
         name: c_string(&name),
         dev_name: c_string(&dev_name),
-        dev_path: c_string(&format!("/sys/class/infiniband_verbs/{dev_name}")),
-        ibdev_path: c_string(&format!("/sys/class/infiniband/{name}")),
+        dev_path: c_string(&format!("{VERBS_CLASS}/{dev_name}")),
+        ibdev_path: c_string(&format!("{ADAPTER_CLASS}/{name}")),
         ..Default::default()
     };
     Device::create(c, Hidden { no_driver: [0; _], device })

@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char, c_int};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
+use softverbs_os::redirect::Redirect;
 
 use crate::errno::{INVALID, or_minus_one};
 
@@ -33,8 +34,15 @@ pub unsafe extern "C" fn ibv_read_sysfs_file(
         if dir.is_empty() {
             return Err(INVALID);
         }
-        let path = [dir.to_bytes(), file.to_bytes()].join(&b'/');
-        let fd = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+        let path = [dir.to_bytes(), file.to_bytes_with_nul()].join(&b'/');
+        let path = CStr::from_bytes_with_nul(&path).or(Err(INVALID))?;
+        let open =
+            |path: &CStr| rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+        // SAFETY: the path is a C string of our own.
+        let fd = match unsafe { Redirect::of(path.as_ptr()) } {
+            Some(redirect) => redirect.follow(open)??,
+            None => open(path)?,
+        };
         let read = rustix::io::read(fd, &mut *buf)?;
         let length = read - usize::from(buf[..read].ends_with(b"\n"));
         *buf.get_mut(length).ok_or(Errno::OVERFLOW)? = 0;

@@ -1,0 +1,149 @@
+//! The files that Linux would show for our adapters, in the kernel's formats. The libraries
+//! redirect programs to them.
+
+use std::fmt::Display;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use softverbs_os::redirect::{ADAPTER_CLASS, BUS, NODES, VERBS_CLASS};
+use softverbs_os::settings::Settings;
+use softverbs_proto::adapter::{Adapter, GidType};
+use softverbs_proto::address::LinkLayer;
+use softverbs_proto::attributes::{LOOPBACK_NAME, PortAttr};
+use softverbs_proto::limits::{DEFAULT_PKEY, GID_TABLE_LEN, PKEY_TABLE_LEN, PORT};
+
+use crate::files::{ensure_file, ensure_link};
+
+/// Only root can make a device. Programs check that theirs is one, and leave the rest to us.
+const ANY_DEVICE: &str = "/dev/null";
+const VERBS_ABI_VERSION: u32 = 6;
+
+/// Puts in place, below `cache`, whatever is missing or damaged, and returns the machine's root.
+pub fn unpack(cache: &Path, settings: &Settings) -> io::Result<PathBuf> {
+    let root = Dir(cache.join(format!("machines/{:?}-{}", settings.link, settings.devices)));
+    root.dir(NODES).link("rdma_cm", ANY_DEVICE)?;
+    root.dir(VERBS_CLASS).file("abi_version", VERBS_ABI_VERSION)?;
+    for index in 0..settings.devices {
+        add_adapter(&root, Adapter { index, link: settings.link })?;
+    }
+    Ok(root.0)
+}
+
+fn add_adapter(root: &Dir, adapter: Adapter) -> io::Result<()> {
+    // Shaped like a PCI address, whose last digits NCCL clears to find ports of one card; but not
+    // one, lest a program look for it on the real bus.
+    let slot = format!("soft:{:02x}:00.0", adapter.index);
+    let card = root.dir(BUS).dir(&slot);
+    card.file("numa_node", -1)?;
+    card.dir("net").link(LOOPBACK_NAME, format!("/sys/class/net/{LOOPBACK_NAME}"))?;
+
+    // As in sysfs, a class only has links to directories below the card.
+    let member = |class: &str, name: &str| {
+        let place = format!("{}/{name}", class.trim_start_matches("/sys/class/"));
+        let bus = BUS.trim_start_matches("/sys/");
+        root.dir(class).link(name, format!("../../{bus}/{slot}/{place}"))?;
+        let dir = card.dir(&place);
+        dir.link("device", format!("../../../{slot}")).map(|()| dir)
+    };
+
+    root.dir(NODES).link(adapter.verbs_name(), ANY_DEVICE)?;
+    member(VERBS_CLASS, &adapter.verbs_name())?.file("ibdev", adapter.name())?;
+
+    let (dir, attr) = (member(ADAPTER_CLASS, &adapter.name())?, adapter.attr());
+    dir.file("node_type", "1: CA")?;
+    dir.file("node_desc", format!("softverbs {}", adapter.name()))?;
+    dir.file("node_guid", in_groups(&attr.guid.to_be_bytes()))?;
+    dir.file("sys_image_guid", in_groups(&attr.guid.to_be_bytes()))?;
+    dir.file("fw_ver", attr.firmware)?;
+
+    let port = dir.dir(&format!("ports/{PORT}"));
+    add_port(&port, &adapter.port_attr())?;
+    add_tables(&port, adapter)
+}
+
+fn add_port(dir: &Dir, port: &PortAttr) -> io::Result<()> {
+    const STATES: [&str; 5] = ["NOP", "DOWN", "INIT", "ARMED", "ACTIVE"];
+    const PHYSICAL_STATES: [&str; 6] =
+        ["<unknown>", "Sleep", "Polling", "Disabled", "PortConfigurationTraining", "LinkUp"];
+    let named = |code: u8, names: &[&str]| {
+        format!("{code}: {}", names.get(usize::from(code)).unwrap_or(&"<unknown>"))
+    };
+    dir.file("state", named(port.state, &STATES))?;
+    dir.file("phys_state", named(port.phys_state, &PHYSICAL_STATES))?;
+    dir.file("rate", rate(port))?;
+    dir.file("cap_mask", format!("{:#010x}", port.capabilities))?;
+    dir.file("lid", format!("{:#x}", port.lid.0))?;
+    dir.file("lid_mask_count", 0)?;
+    dir.file("sm_lid", format!("{:#x}", port.sm_lid.0))?;
+    dir.file("sm_sl", 0)?;
+    match port.link {
+        LinkLayer::InfiniBand => dir.file("link_layer", "InfiniBand"),
+        LinkLayer::Ethernet => dir.file("link_layer", "Ethernet"),
+    }
+}
+
+fn add_tables(port: &Dir, adapter: Adapter) -> io::Result<()> {
+    for index in 0..PKEY_TABLE_LEN {
+        port.dir("pkeys").file(index, format!("{DEFAULT_PKEY:#06x}"))?;
+    }
+    for index in 0..GID_TABLE_LEN {
+        let gid = adapter.gid(index);
+        port.dir("gids").file(index, in_groups(&gid.unwrap_or_default().0))?;
+        match gid.map(|_| adapter.gid_type()) {
+            None => {}
+            Some(GidType::InfiniBand) => port.dir("gid_attrs/types").file(index, "IB/RoCE v1")?,
+            Some(GidType::RoceV2) => {
+                port.dir("gid_attrs/types").file(index, "RoCE v2")?;
+                port.dir("gid_attrs/ndevs").file(index, LOOPBACK_NAME)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// As in `100 Gb/sec (4X EDR)`.
+fn rate(port: &PortAttr) -> String {
+    let lanes = match port.active_width {
+        2 => 4,
+        4 => 8,
+        8 => 12,
+        16 => 2,
+        _ => 1,
+    };
+    let (name, per_lane) = match port.active_speed {
+        2 => ("DDR", 5.0),
+        4 => ("QDR", 10.0),
+        8 => ("FDR10", 10.0),
+        16 => ("FDR", 14.0),
+        32 => ("EDR", 25.0),
+        64 => ("HDR", 50.0),
+        128 => ("NDR", 100.0),
+        _ => ("SDR", 2.5),
+    };
+    format!("{} Gb/sec ({lanes}X {name})", f64::from(lanes) * per_lane)
+}
+
+/// Hexadecimal, with a colon after every two bytes.
+fn in_groups(bytes: &[u8]) -> String {
+    let (pairs, _) = bytes.as_chunks();
+    let groups: Vec<_> =
+        pairs.iter().map(|&pair| format!("{:04x}", u16::from_be_bytes(pair))).collect();
+    groups.join(":")
+}
+
+/// A directory of the machine. It comes to exist with its first entry.
+struct Dir(PathBuf);
+
+impl Dir {
+    fn dir(&self, path: &str) -> Self {
+        Self(self.0.join(path.trim_start_matches('/')))
+    }
+
+    fn file(&self, name: impl Display, line: impl Display) -> io::Result<()> {
+        ensure_file(&self.0.join(name.to_string()), format!("{line}\n").as_bytes(), 0o400)
+    }
+
+    fn link(&self, name: impl AsRef<Path>, target: impl AsRef<Path>) -> io::Result<()> {
+        ensure_link(&self.0.join(name), target.as_ref())
+    }
+}

@@ -1,0 +1,31 @@
+//! What the core takes over from the C library and the sanitizers. No filter has these.
+
+use crate::{Body, Group, Library, node, works};
+
+pub const LIBRARY: Library = Library {
+    soname: "libc.so.6",
+    nodes: &[
+        // The first versions on x86_64 and on aarch64.
+        node("GLIBC_2.2.5", &[OLD_GLOB]),
+        node("GLIBC_2.17", &[OLD_GLOB]),
+        node("GLIBC_2.27", &[works("host::glob", "glob glob64")]),
+    ],
+    private_nodes: &[],
+    private: &[
+        works(
+            "host::files",
+            "open open64 openat openat64 __open_2 __open64_2 __openat_2 __openat64_2
+             fopen fopen64 freopen freopen64
+             stat stat64 lstat lstat64 fstatat fstatat64 statx
+             __xstat __xstat64 __lxstat __lxstat64 __fxstatat __fxstatat64
+             access eaccess euidaccess faccessat getxattr lgetxattr listxattr llistxattr
+             chdir opendir scandir scandir64 scandirat scandirat64
+             readlink readlinkat __readlink_chk __readlinkat_chk
+             realpath __realpath_chk canonicalize_file_name",
+        ),
+        works("host", "__asan_default_options"),
+    ],
+};
+
+const OLD_GLOB: Group =
+    Group { body: Body::Works("host::glob::superseded"), superseded: true, names: "glob glob64" };

@@ -1,0 +1,123 @@
+//! The paths at which programs look for adapters, and the directory that stands in for them.
+//!
+//! Every file call of every program comes through here, perhaps in a signal handler or before
+//! `malloc` works. So nothing allocates, locks or calls the system.
+
+use std::ffi::{CStr, c_char};
+use std::ptr::NonNull;
+
+use crate::Errno;
+
+/// Names the directory that has our [`ROOTS`] below it.
+pub const VARIABLE: &str = match C_VARIABLE.to_str() {
+    Ok(name) => name,
+    Err(_) => unreachable!(),
+};
+const C_VARIABLE: &CStr = c"SOFTVERBS_MACHINE";
+
+pub const ADAPTER_CLASS: &str = "/sys/class/infiniband";
+pub const VERBS_CLASS: &str = "/sys/class/infiniband_verbs";
+/// Where the links in the two classes lead.
+pub const BUS: &str = "/sys/devices/softverbs";
+pub const NODES: &str = "/dev/infiniband";
+
+const ROOTS: [&str; 4] = [ADAPTER_CLASS, VERBS_CLASS, BUS, NODES];
+const PATH_MAX: usize = libc::PATH_MAX as usize;
+
+/// A path that is to be looked up below another directory.
+#[derive(Clone, Copy)]
+pub struct Redirect<'a> {
+    machine: &'a [u8],
+    path: &'a CStr,
+}
+
+impl Redirect<'_> {
+    /// `None` for a path that is to be left alone.
+    ///
+    /// # Safety
+    /// `path` is null or a C string. Neither it nor the environment changes while the result lives.
+    #[inline]
+    pub unsafe fn of(path: *const c_char) -> Option<Self> {
+        // SAFETY: the caller's promise, and a C string has a first byte.
+        let path =
+            unsafe { (!path.is_null() && *path as u8 == b'/').then(|| CStr::from_ptr(path)) };
+        let path = path.filter(|path| is_ours(path.to_bytes()))?;
+        // SAFETY: the caller's promise, and `getenv` returns null or a C string.
+        let machine = unsafe {
+            CStr::from_ptr(NonNull::new(libc::getenv(C_VARIABLE.as_ptr()))?.as_ptr()).to_bytes()
+        };
+        machine.starts_with(b"/").then_some(Self { machine, path })
+    }
+
+    /// Calls `call` with the path that stands in.
+    // Out of line, so that calls for other paths do not need this much stack.
+    #[cold]
+    #[inline(never)]
+    pub fn follow<T>(self, call: impl FnOnce(&CStr) -> T) -> Result<T, Errno> {
+        let mut buffer = [0; PATH_MAX];
+        let bytes = self.machine.iter().chain(self.path.to_bytes());
+        buffer.iter_mut().zip(bytes).for_each(|(to, &byte)| *to = byte);
+        CStr::from_bytes_until_nul(&buffer).map(call).or(Err(Errno::NAMETOOLONG))
+    }
+
+    /// Turns what the stand-in resolved to into the path that a real adapter would have there.
+    ///
+    /// # Safety
+    /// `resolved` is null or a C string that may be changed.
+    pub unsafe fn restore(self, resolved: *mut c_char) {
+        if resolved.is_null() {
+            return;
+        }
+        // SAFETY: the caller's promise.
+        let whole = unsafe { CStr::from_ptr(resolved) }.to_bytes_with_nul();
+        let rest = whole.strip_prefix(self.machine).filter(|rest| rest.starts_with(b"/"));
+        if let Some(length) = rest.map(<[u8]>::len) {
+            // SAFETY: both ranges lie in the string.
+            unsafe { resolved.copy_from(resolved.add(self.machine.len()), length) };
+        }
+    }
+}
+
+/// Whether an absolute path is one of [`ROOTS`], or starts with one.
+fn is_ours(path: &[u8]) -> bool {
+    // Nearly every path ends here.
+    if !matches!(components(path).next(), Some(b"sys" | b"dev")) {
+        return false;
+    }
+    ROOTS.iter().any(|root| {
+        let mut path = components(path);
+        components(root.as_bytes()).all(|component| path.next() == Some(component))
+    })
+}
+
+fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|&byte| byte == b'/').filter(|component| !matches!(component, [] | [b'.']))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_components_match() {
+        for ours in
+            ["/dev/infiniband", "/sys/class/infiniband_verbs/", "//sys/./class//infiniband/x"]
+        {
+            assert!(is_ours(ours.as_bytes()), "{ours}");
+        }
+        for other in
+            ["/", "/sys/class", "/sys/class/infiniband_mad", "/dev/infiniban", "/a/dev/infiniband"]
+        {
+            assert!(!is_ours(other.as_bytes()), "{other}");
+        }
+    }
+
+    #[test]
+    fn a_path_that_does_not_fit_is_refused_and_not_cut() {
+        let path = c"/dev/infiniband";
+        let length = |machine: &[u8]| Redirect { machine, path }.follow(CStr::count_bytes);
+        let room = PATH_MAX - 1 - path.count_bytes();
+        assert_eq!(length(&vec![b'/'; room]), Ok(PATH_MAX - 1));
+        assert_eq!(length(&vec![b'/'; room + 1]), Err(Errno::NAMETOOLONG));
+    }
+}
