@@ -190,8 +190,13 @@ pub struct Mapped<T> {
 
 impl<T: Shareable> Mapped<T> {
     pub fn new(file: &SharedFile) -> Result<Self> {
+        Self::at(file, 0)
+    }
+
+    /// `offset` is a multiple of the page size.
+    pub fn at(file: &SharedFile, offset: usize) -> Result<Self> {
         const { assert!(align_of::<T>() <= 4096) };
-        Ok(Self { mapping: file.map(0, size_of::<T>())?, holds: std::marker::PhantomData })
+        Ok(Self { mapping: file.map(offset, size_of::<T>())?, holds: std::marker::PhantomData })
     }
 }
 
@@ -200,8 +205,20 @@ impl<T: Shareable> std::ops::Deref for Mapped<T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: `new` mapped a whole `T`, at the start of a page, and any bytes are a valid one.
+        // SAFETY: `at` mapped a whole `T`, at the start of a page, and any bytes are a valid one.
         unsafe { self.mapping.base.cast().as_ref() }
+    }
+}
+
+/// Starts fetching a cache line that is about to be written, so that the writer need not wait.
+#[inline]
+pub fn prefetch_for_writing<T>(value: &T) {
+    // SAFETY: a prefetch changes nothing that a program can see.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) value, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) value, options(nostack, readonly, preserves_flags));
     }
 }
 

@@ -1,5 +1,8 @@
 //! Atomics that loom can stand in for, and locks without poisoning.
 
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 #[cfg(loom)]
@@ -30,5 +33,72 @@ impl<T> Lock<T> {
             Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
             Err(TryLockError::WouldBlock) => None,
         }
+    }
+}
+
+/// A mutex for the data path. Nobody sleeps on it, so unlocking is a plain store, which need not
+/// wait for earlier ones to reach another processor. A waiter polls, less and less often.
+#[derive(Default)]
+pub struct BriefLock<T> {
+    held: AtomicBool,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: `held` lets one thread at a time reach the value.
+unsafe impl<T: Send> Sync for BriefLock<T> {}
+
+pub struct BriefGuard<'a, T> {
+    held: &'a AtomicBool,
+    value: &'a UnsafeCell<T>,
+}
+
+impl<T> BriefLock<T> {
+    #[inline]
+    pub fn lock(&self) -> BriefGuard<'_, T> {
+        self.try_lock().unwrap_or_else(|| self.wait())
+    }
+
+    #[inline]
+    pub fn try_lock(&self) -> Option<BriefGuard<'_, T>> {
+        (!self.held.swap(true, Ordering::Acquire))
+            .then(|| BriefGuard { held: &self.held, value: &self.value })
+    }
+
+    #[cold]
+    fn wait(&self) -> BriefGuard<'_, T> {
+        let mut backoff = crate::thread::Backoff::default();
+        loop {
+            backoff.pause();
+            if let Some(guard) =
+                (!self.held.load(Ordering::Relaxed)).then(|| self.try_lock()).flatten()
+            {
+                return guard;
+            }
+        }
+    }
+}
+
+impl<T> Deref for BriefGuard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: we hold the lock.
+        unsafe { &*self.value.get() }
+    }
+}
+
+impl<T> DerefMut for BriefGuard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: we hold the lock, and are borrowed exclusively.
+        unsafe { &mut *self.value.get() }
+    }
+}
+
+impl<T> Drop for BriefGuard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.held.store(false, Ordering::Release);
     }
 }

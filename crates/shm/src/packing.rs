@@ -1,19 +1,21 @@
 //! Several narrow fields in one word, so that one atomic access moves them all.
 
+// Indexed loops, since the compiler unrolls these and folds the widths, and not array iterators.
+
 /// Packs values, given with their widths, from the low bits up.
-#[inline]
+#[inline(always)]
 pub(crate) fn pack<const N: usize>(values: [u32; N], widths: [u32; N]) -> u64 {
-    let fields = values.into_iter().zip(widths).rev();
-    fields.fold(0, |word, (value, width)| word << width | u64::from(value) & mask(width))
+    (0..N).rev().fold(0, |word, at| word << widths[at] | u64::from(values[at]) & mask(widths[at]))
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn unpack<const N: usize>(mut word: u64, widths: [u32; N]) -> [u32; N] {
-    widths.map(|width| {
-        let value = word & mask(width);
-        word >>= width;
-        value as u32
-    })
+    let mut values = [0; N];
+    for at in 0..N {
+        values[at] = (word & mask(widths[at])) as u32;
+        word >>= widths[at];
+    }
+    values
 }
 
 const fn mask(width: u32) -> u64 {

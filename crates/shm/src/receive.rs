@@ -4,13 +4,24 @@
 //! numbers keeps the order of posting. A slot goes from free to posted, claimed, perhaps done, and
 //! free again. Each step is one atomic write, so a taker may die anywhere.
 
-use softverbs_os::mapping::Mapping;
-use softverbs_os::shareable;
-use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
+use softverbs_os::sync::{AtomicU64, Ordering};
 use softverbs_proto::ids::{Key, Lid, PdId, Qpn};
 use softverbs_proto::work::{Completion, CompletionFlags, CompletionOpcode, Sge, Status};
 
 use crate::packing::{HALVES, pack, unpack};
+
+// The words of a queue's header. The ring follows, and then the slots.
+const POSTS: usize = 0;
+/// May lag by one: whoever finds that receive taken moves it on.
+const CLAIMS: usize = 1;
+/// The slots that the poster has yet to collect, as a number plus one.
+const FREED: usize = 2;
+const LIMIT: usize = 3;
+const PD: usize = 4;
+const DEPTH: usize = 5;
+const CELLS: usize = 6;
+const STRIDE: usize = 7;
+const HEADER: usize = 8;
 
 // The words of a slot. Two for each SGE follow.
 /// The phase, the number of SGEs, and the position in the ring or the claimant's number.
@@ -34,21 +45,6 @@ const fn state(phase: u64, detail: u64) -> u64 {
     detail << 8 | phase
 }
 
-shareable! {
-    #[repr(align(64))]
-    pub struct Header {
-        posted: AtomicU64,
-        /// May lag by one: whoever finds that receive taken moves it on.
-        claimed: AtomicU64,
-        /// Slots that the poster has yet to collect, as a number plus one.
-        freed: AtomicU64,
-        depth: AtomicU32,
-        max_sge: AtomicU32,
-        pd: AtomicU32,
-        limit: AtomicU32,
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
     pub depth: u32,
@@ -56,9 +52,8 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// An even number, which keeps the words after them aligned.
-    pub const fn cells(self) -> usize {
-        (self.depth as usize).next_power_of_two().next_multiple_of(2)
+    const fn cells(self) -> usize {
+        (self.depth as usize).next_power_of_two()
     }
 
     const fn stride(self) -> usize {
@@ -66,32 +61,7 @@ impl Shape {
     }
 
     pub const fn words(self) -> usize {
-        self.depth as usize * self.stride()
-    }
-
-    pub const fn bytes(self) -> usize {
-        size_of::<Header>() + 4 * self.cells() + 8 * self.words()
-    }
-}
-
-impl Header {
-    /// Makes the queue empty, whatever its memory held.
-    pub fn initialise(&self, shape: Shape, pd: PdId) {
-        for word in [&self.posted, &self.claimed, &self.freed] {
-            word.store(0, Ordering::Relaxed);
-        }
-        self.depth.store(shape.depth, Ordering::Relaxed);
-        self.max_sge.store(shape.max_sge, Ordering::Relaxed);
-        self.pd.store(pd.0, Ordering::Relaxed);
-        self.limit.store(0, Ordering::Relaxed);
-    }
-
-    #[inline]
-    fn shape(&self) -> Shape {
-        Shape {
-            depth: self.depth.load(Ordering::Relaxed),
-            max_sge: self.max_sge.load(Ordering::Relaxed),
-        }
+        HEADER + self.cells() + self.depth as usize * self.stride()
     }
 }
 
@@ -105,72 +75,80 @@ pub struct Poster {
 
 #[derive(Clone, Copy)]
 pub struct ReceiveQueue<'a> {
-    header: &'a Header,
-    cells: &'a [AtomicU32],
-    words: &'a [AtomicU64],
-    shape: Shape,
+    header: &'a [AtomicU64; HEADER],
+    body: &'a [AtomicU64],
 }
 
 impl<'a> ReceiveQueue<'a> {
-    /// The parts are as large as the shape in `header` says.
+    /// The queue at the start of `words`.
     #[inline]
-    pub fn new(header: &'a Header, cells: &'a [AtomicU32], words: &'a [AtomicU64]) -> Self {
-        Self { header, cells, words, shape: header.shape() }
+    pub fn at(words: &'a [AtomicU64]) -> Option<Self> {
+        words.split_first_chunk().map(|(header, body)| Self { header, body })
+    }
+
+    /// Makes the queue empty, whatever its memory held.
+    pub fn initialise(&self, shape: Shape, pd: PdId) {
+        let mut header = [0; HEADER];
+        (header[PD], header[DEPTH]) = (pd.0.into(), shape.depth.into());
+        (header[CELLS], header[STRIDE]) = (shape.cells() as u64, shape.stride() as u64);
+        self.header
+            .iter()
+            .zip(header)
+            .for_each(|(word, value)| word.store(value, Ordering::Relaxed));
     }
 
     #[inline]
-    pub(crate) fn at(mapping: &'a Mapping, offset: usize) -> Option<Self> {
-        let header: &Header = mapping.slice(offset, 1)?.first()?;
-        let (shape, offset) = (header.shape(), offset + size_of::<Header>());
-        let cells = mapping.slice(offset, shape.cells())?;
-        let words = mapping.slice(offset + size_of_val(cells), shape.words())?;
-        Some(Self { header, cells, words, shape })
+    fn field(&self, at: usize) -> u32 {
+        self.header[at].load(Ordering::Relaxed) as u32
     }
 
     /// The domain of the receives' keys.
     #[inline]
     pub fn pd(&self) -> PdId {
-        PdId(self.header.pd.load(Ordering::Relaxed))
+        PdId(self.field(PD))
     }
 
     #[inline]
     pub fn slot(&self, number: u32) -> Option<Receive<'a>> {
-        let stride = self.shape.stride();
-        let words = self.words.get(number as usize * stride..)?.get(..stride)?;
-        let (fixed, sges) = words.split_first_chunk()?;
+        let stride = self.field(STRIDE) as usize;
+        let start = self.field(CELLS) as usize + number as usize * stride;
+        let (fixed, sges) = self.body.get(start..start + stride)?.split_first_chunk()?;
         Some(Receive { number, fixed, sges })
     }
 
     #[inline]
-    fn cell(&self, position: u64) -> &AtomicU32 {
-        &self.cells[position as usize & (self.cells.len() - 1)]
+    fn cell(&self, position: u64) -> Option<&AtomicU64> {
+        self.body.get(position as usize & self.field(CELLS).wrapping_sub(1) as usize)
     }
 
     /// False if every slot is in use. There must be room for `sges`.
     #[inline]
     pub fn post(&self, poster: &mut Poster, wr_id: u64, sges: &[Sge]) -> bool {
-        let Some(slot) = self.free_slot(poster) else { return false };
+        let position = self.header[POSTS].load(Ordering::Relaxed);
+        let Some((cell, slot)) = self.cell(position).zip(self.free_slot(poster)) else {
+            return false;
+        };
         slot.fixed[WR_ID].store(wr_id, Ordering::Relaxed);
         for ([addr, rest], sge) in slot.sges.as_chunks().0.iter().zip(sges) {
             addr.store(sge.addr, Ordering::Relaxed);
             rest.store(pack([sge.length, sge.lkey.0], HALVES), Ordering::Relaxed);
         }
-        let position = self.header.posted.load(Ordering::Relaxed);
         let count = (sges.len() as u64) << 2 & COUNT;
         slot.fixed[STATE].store(state(POSTED, position) | count, Ordering::Relaxed);
-        self.cell(position).store(slot.number, Ordering::Relaxed);
-        self.header.posted.store(position + 1, Ordering::Release);
+        cell.store(slot.number.into(), Ordering::Relaxed);
+        self.header[POSTS].store(position + 1, Ordering::Release);
         true
     }
 
     #[inline]
     fn free_slot(&self, poster: &mut Poster) -> Option<Receive<'a>> {
-        if poster.spare == 0 && self.header.freed.load(Ordering::Relaxed) != 0 {
-            poster.spare = self.header.freed.swap(0, Ordering::Acquire); // Pairs with `release`.
+        if poster.spare == 0 && self.header[FREED].load(Ordering::Relaxed) != 0 {
+            poster.spare = self.header[FREED].swap(0, Ordering::Acquire); // Pairs with `release`.
         }
         match poster.spare.checked_sub(1) {
             Some(number) => (self.slot(number as u32))
                 .inspect(|slot| poster.spare = slot.fixed[NEXT].load(Ordering::Relaxed)),
+            None if poster.used == self.field(DEPTH) => None,
             None => self.slot(poster.used).inspect(|_| poster.used += 1),
         }
     }
@@ -180,15 +158,15 @@ impl<'a> ReceiveQueue<'a> {
     #[inline]
     pub fn claim(&self, qpn: Qpn, note: impl Fn(u32)) -> Option<Receive<'a>> {
         loop {
-            let position = self.header.claimed.load(Ordering::Acquire);
+            let position = self.header[CLAIMS].load(Ordering::Acquire);
             // Acquire: pairs with `post`.
-            if position >= self.header.posted.load(Ordering::Acquire) {
+            if position >= self.header[POSTS].load(Ordering::Acquire) {
                 return None;
             }
-            let slot = self.slot(self.cell(position).load(Ordering::Relaxed))?;
+            let slot = self.slot(self.cell(position)?.load(Ordering::Relaxed) as u32)?;
             note(slot.number);
             let won = slot.change(state(POSTED, position), state(CLAIMED, qpn.get().into()));
-            let claimed = &self.header.claimed;
+            let claimed = &self.header[CLAIMS];
             let _ = claimed.compare_exchange(
                 position,
                 position + 1,
@@ -205,7 +183,7 @@ impl<'a> ReceiveQueue<'a> {
     #[inline]
     pub fn release(&self, number: u32) {
         let Some(slot) = self.slot(number) else { return };
-        let _ = self.header.freed.fetch_update(Ordering::Release, Ordering::Relaxed, |next| {
+        let _ = self.header[FREED].fetch_update(Ordering::Release, Ordering::Relaxed, |next| {
             slot.fixed[NEXT].store(next, Ordering::Relaxed);
             Some(u64::from(number) + 1)
         });
@@ -214,8 +192,8 @@ impl<'a> ReceiveQueue<'a> {
     /// The receives that wait for a message.
     #[inline]
     pub fn len(&self) -> u64 {
-        let claimed = self.header.claimed.load(Ordering::Relaxed);
-        self.header.posted.load(Ordering::Relaxed).saturating_sub(claimed)
+        let claimed = self.header[CLAIMS].load(Ordering::Relaxed);
+        self.header[POSTS].load(Ordering::Relaxed).saturating_sub(claimed)
     }
 
     #[inline]
@@ -224,18 +202,20 @@ impl<'a> ReceiveQueue<'a> {
     }
 
     pub fn limit(&self) -> u32 {
-        self.header.limit.load(Ordering::Relaxed)
+        self.field(LIMIT)
     }
 
     pub fn set_limit(&self, limit: u32) {
-        self.header.limit.store(limit, Ordering::Relaxed);
+        self.header[LIMIT].store(limit.into(), Ordering::Relaxed);
     }
 
     /// True once for each limit that is set, when fewer receives than that are left.
     #[inline]
     pub fn passes_limit(&self) -> bool {
         let limit = self.limit();
-        limit != 0 && self.len() < limit.into() && self.header.limit.swap(0, Ordering::Relaxed) != 0
+        limit != 0
+            && self.len() < limit.into()
+            && self.header[LIMIT].swap(0, Ordering::Relaxed) != 0
     }
 }
 

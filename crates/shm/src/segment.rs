@@ -5,11 +5,11 @@
 use std::sync::OnceLock;
 
 use softverbs_os::fabric::{BLOCK_BITS, BLOCKS};
-use softverbs_os::mapping::{Line, Mapped, Mapping, SharedFile};
+use softverbs_os::mapping::{Line, Mapped, SharedFile};
 use softverbs_os::memory::CopyOrder;
-use softverbs_os::sync::{AtomicU32, Ordering};
+use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
 use softverbs_os::{Errno, shareable};
-use softverbs_proto::ids::{Key, PdId, Qpn};
+use softverbs_proto::ids::{Key, Qpn};
 use softverbs_proto::limits::{MAX_MR, MAX_QP};
 use softverbs_proto::region::Region;
 
@@ -18,7 +18,7 @@ use crate::keys::{self, KeyEntry};
 use crate::lock::SharedLock;
 use crate::mailbox::Mailbox;
 use crate::qp::QpRecord;
-use crate::receive::{Header, ReceiveQueue, Shape};
+use crate::receive::ReceiveQueue;
 
 /// Threads are spread over this many lanes, so that they seldom share a cache line or a lock.
 pub const LANES: usize = 8;
@@ -71,10 +71,12 @@ impl Extent {
     }
 }
 
+type Chunk = Mapped<[AtomicU64; CHUNK / size_of::<AtomicU64>()]>;
+
 pub struct Segment {
     file: SharedFile,
     tables: Mapped<Tables>,
-    chunks: Box<[OnceLock<Mapping>]>,
+    chunks: Box<[OnceLock<Chunk>]>,
 }
 
 impl std::ops::Deref for Segment {
@@ -109,39 +111,24 @@ impl Segment {
         }
     }
 
+    /// `None` if its chunk cannot be mapped.
     #[inline]
-    fn locate(&self, extent: Extent) -> Option<(&Mapping, usize)> {
+    pub fn receive_queue(&self, extent: Extent) -> Option<ReceiveQueue<'_>> {
         let (number, offset) = (extent.offset() / CHUNK, extent.offset() % CHUNK);
         let chunk = self.chunks.get(number)?;
-        Some((chunk.get().or_else(|| self.map_chunk(chunk, number))?, offset))
+        let chunk = chunk.get().or_else(|| self.map_chunk(chunk, number))?;
+        ReceiveQueue::at(&chunk[offset / size_of::<AtomicU64>()..])
     }
 
     #[cold]
-    fn map_chunk<'a>(&self, chunk: &'a OnceLock<Mapping>, number: usize) -> Option<&'a Mapping> {
-        let mapping = self.file.map(FIRST_CHUNK + number * CHUNK, CHUNK).ok()?;
+    fn map_chunk<'a>(&self, chunk: &'a OnceLock<Chunk>, number: usize) -> Option<&'a Chunk> {
+        let mapping = Mapped::at(&self.file, FIRST_CHUNK + number * CHUNK).ok()?;
         Some(chunk.get_or_init(|| mapping))
-    }
-
-    /// For the owner. `None` if the chunk cannot be mapped.
-    pub fn create_receive_queue(
-        &self,
-        extent: Extent,
-        shape: Shape,
-        pd: PdId,
-    ) -> Option<ReceiveQueue<'_>> {
-        let (chunk, offset) = self.locate(extent)?;
-        chunk.slice::<Header>(offset, 1)?.first()?.initialise(shape, pd);
-        ReceiveQueue::at(chunk, offset)
     }
 
     /// For the owner: gives the whole pages among these bytes back to the system.
     pub fn discard(&self, extent: Extent, len: usize) {
         self.file.discard(FIRST_CHUNK + extent.offset(), len);
-    }
-
-    #[inline]
-    pub fn receive_queue(&self, extent: Extent) -> Option<ReceiveQueue<'_>> {
-        self.locate(extent).and_then(|(chunk, offset)| ReceiveQueue::at(chunk, offset))
     }
 }
 
@@ -179,21 +166,22 @@ mod tests {
     use softverbs_proto::limits::{MAX_SGE, MAX_WR};
 
     use super::*;
+    use crate::receive::Shape;
     use crate::ring::Slot;
 
     #[test]
     fn a_new_layout_comes_with_a_new_version() {
-        let sizes = [size_of::<Tables>(), size_of::<Slot>(), size_of::<Header>()];
-        assert_eq!((LAYOUT_VERSION, sizes), (1, [29_396_352, 128, 64]));
+        let sizes = [size_of::<Tables>(), size_of::<Slot>()];
+        assert_eq!((LAYOUT_VERSION, sizes), (1, [29_396_352, 128]));
     }
 
     #[test]
-    fn a_peer_finds_the_largest_queue_in_a_later_chunk() {
+    fn a_chunk_exists_once_grown_and_holds_the_largest_queue() {
         let (segment, extent) = (Segment::create().unwrap(), Extent::at(CHUNK));
-        let shape = Shape { depth: MAX_WR, max_sge: MAX_SGE };
-        assert!(segment.create_receive_queue(extent, shape, PdId(3)).is_none());
+        assert!(segment.receive_queue(extent).is_none());
         segment.grow(2).unwrap();
-        segment.create_receive_queue(extent, shape, PdId(3)).unwrap();
-        assert_eq!(segment.receive_queue(extent).unwrap().pd(), PdId(3));
+        let queue = segment.receive_queue(extent).unwrap();
+        queue.initialise(Shape { depth: MAX_WR, max_sge: MAX_SGE }, Default::default());
+        assert!(queue.slot(MAX_WR - 1).is_some());
     }
 }

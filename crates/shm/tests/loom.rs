@@ -21,7 +21,7 @@ use softverbs_shm::doorbell::Doorbell;
 use softverbs_shm::keys::KeyEntry;
 use softverbs_shm::lock::SharedLock;
 use softverbs_shm::mailbox::Mailbox;
-use softverbs_shm::receive::{Header, Outcome, Poster, ReceiveQueue, Shape};
+use softverbs_shm::receive::{Outcome, Poster, ReceiveQueue, Shape};
 use softverbs_shm::ring::Ring;
 use softverbs_shm::segment::Extent;
 
@@ -183,23 +183,21 @@ fn nothing_touches_a_region_after_its_deregistration() {
 }
 
 struct Queue {
-    header: Header,
-    cells: Vec<AtomicU32>,
     words: Vec<AtomicU64>,
     mailbox: Mailbox<1>,
 }
 
 impl Queue {
     fn new(depth: u32) -> Arc<Self> {
-        let (shape, header) = (Shape { depth, max_sge: 1 }, Header::zeroed());
-        header.initialise(shape, PdId(1));
-        let cells = (0..shape.cells()).map(|_| AtomicU32::new(0)).collect();
+        let shape = Shape { depth, max_sge: 1 };
         let words = (0..shape.words()).map(|_| AtomicU64::new(0)).collect();
-        Arc::new(Self { header, cells, words, mailbox: Mailbox::zeroed() })
+        let queue = Self { words, mailbox: Mailbox::zeroed() };
+        queue.view().initialise(shape, PdId(1));
+        Arc::new(queue)
     }
 
     fn view(&self) -> ReceiveQueue<'_> {
-        ReceiveQueue::new(&self.header, &self.cells, &self.words)
+        ReceiveQueue::at(&self.words).unwrap()
     }
 
     fn post(&self, poster: &mut Poster, wr_id: u64) -> bool {

@@ -8,8 +8,8 @@ use softverbs_proto::work::ATOMIC_LEN;
 use softverbs_shm::ring::{Ring, SLOT_PAYLOAD, Slot};
 
 pub const SLOTS: usize = 512;
-/// Small enough to stay in the processors' caches.
-pub const DATA: usize = 256 << 10;
+/// Two cores copy fastest through a ring that has left their own caches but not the shared one.
+pub const DATA: usize = 1 << 20;
 /// Messages are cut into pieces, so that one process copies in while the other copies out.
 pub const FRAGMENT: u32 = 32 << 10;
 const _: () = assert!(FRAGMENT.is_multiple_of(Mtu::MAX.bytes()));

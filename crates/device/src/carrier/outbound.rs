@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 use std::time::Duration;
 
-use softverbs_os::mapping::Mapped;
-use softverbs_os::sync::Lock;
+use softverbs_os::mapping::{Mapped, prefetch_for_writing};
+use softverbs_os::sync::BriefLock;
 use softverbs_proto::responder::{Refusal, Request};
 use softverbs_proto::work::Status;
 use softverbs_shm::ring::{DATA_ALIGN, SLOT_PAYLOAD};
@@ -23,9 +23,9 @@ const LONGEST_LOOK: Duration = Duration::from_millis(250);
 pub struct Outbound {
     pub memory: Mapped<Link>,
     /// Held while keys are looked up and a payload is copied in.
-    producer: Lock<Producer>,
+    producer: BriefLock<Producer>,
     /// Held while answers are read, and data that came back is copied out. Taken before any QP.
-    retirer: Lock<Patience>,
+    retirer: BriefLock<Patience>,
     published: AtomicU64,
     retired: AtomicU64,
     data_retired: AtomicU64,
@@ -73,8 +73,8 @@ impl Outbound {
     pub fn new(memory: Mapped<Link>) -> Self {
         Self {
             memory,
-            producer: Lock::default(),
-            retirer: Lock::default(),
+            producer: BriefLock::default(),
+            retirer: BriefLock::default(),
             published: AtomicU64::new(0),
             retired: AtomicU64::new(0),
             data_retired: AtomicU64::new(0),
@@ -125,6 +125,8 @@ impl Outbound {
         sent.data_end.store(end, Ordering::Relaxed);
         self.published.store(position + 1, Ordering::Release); // Pairs with `retire`.
         self.memory.ring.publish(position, request, offset);
+        // Far enough ahead that the target is not watching it.
+        prefetch_for_writing(self.memory.ring.slot(position + 4));
         Ok(())
     }
 
@@ -231,6 +233,14 @@ impl Outbound {
         given
     }
 
+    /// Calls off what a QP has sent under `ticket`. Its lock is held, so those slots stay its own.
+    pub fn cancel(&self, ticket: Ticket) {
+        let pending = self.retired.load(Ordering::Acquire)..self.published.load(Ordering::Acquire);
+        for position in pending.filter(|&position| self.ticket(position) == ticket) {
+            self.memory.ring.slot(position).cancel();
+        }
+    }
+
     /// The peer has ended: what it did not execute is lost.
     pub fn abandon(&self, node: &Node) {
         let _retiring = self.retirer.lock();
@@ -274,10 +284,7 @@ impl Outbound {
         let time_out =
             |ticket| node.with_ticket(ticket, |qp| qp.time_out(node, stalled_for)) != Some(false);
         for position in pending {
-            let ticket = self.ticket(position);
-            if ticket.0 != 0 && time_out(ticket) {
-                self.memory.ring.slot(position).cancel();
-            }
+            time_out(self.ticket(position));
         }
         let waiters = self.producer.lock().waiters.clone();
         let ended: Vec<Ticket> = waiters.into_iter().filter(|&ticket| time_out(ticket)).collect();

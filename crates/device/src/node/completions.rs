@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use softverbs_os::sync::Lock;
+use softverbs_os::sync::BriefLock;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::work::{Completion, Status};
@@ -54,7 +54,7 @@ impl State {
 #[derive(Default)]
 #[repr(align(128))]
 pub struct CompletionQueue {
-    pub state: Lock<State>,
+    pub state: BriefLock<State>,
     /// Lets an idle poller skip the lock.
     has_entries: AtomicBool,
 }

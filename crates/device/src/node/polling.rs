@@ -2,11 +2,14 @@
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use softverbs_os::thread;
+use softverbs_proto::work::{Completion, CompletionOpcode};
 use softverbs_shm::segment::LANES;
 
 use super::Node;
+use super::completions::CompletionQueue;
 use crate::carrier::link::SLOTS;
 
 /// Requests executed from one link in one poll. More would let arrivals outrun the program's
@@ -16,57 +19,144 @@ const BUDGET: usize = 32;
 const LOOK_AROUND: u32 = 64;
 /// Empty polls between offers of it to whoever else may: a few hundred microseconds.
 const GIVE_WAY: u32 = 16384;
+/// How long a poll waits for the answer to a write: less than that would take through the kernel.
+const LINGER: Duration = Duration::from_nanos(1500);
 
-// No destructors, so that calls from `atexit` handlers work.
+/// What a thread remembers from poll to poll.
+#[derive(Clone, Copy)]
+struct Habits {
+    lane: usize,
+    empty_polls: u32,
+    /// A request has arrived since a poll last returned completions.
+    heard: bool,
+    /// Times in a row that lingering was in vain, and chances to skip because of that.
+    misses: u8,
+    skips: u16,
+}
+
 thread_local! {
-    static LANE: Cell<usize> = const { Cell::new(LANES) };
-    static EMPTY_POLLS: Cell<u32> = const { Cell::new(0) };
+    // No destructor, so that calls from `atexit` handlers work.
+    static HABITS: Cell<Option<Habits>> = const { Cell::new(None) };
+}
+
+#[inline]
+fn habits(cell: &Cell<Option<Habits>>) -> Habits {
+    #[cold]
+    fn first(cell: &Cell<Option<Habits>>) -> Habits {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        let lane = NEXT.fetch_add(1, Ordering::Relaxed) % LANES;
+        let habits = Habits { lane, empty_polls: 0, heard: false, misses: 0, skips: 0 };
+        cell.set(Some(habits));
+        habits
+    }
+    cell.get().unwrap_or_else(|| first(cell))
 }
 
 /// The lane of the calling thread.
 #[inline]
 pub fn lane() -> usize {
-    static NEXT: AtomicUsize = AtomicUsize::new(0);
-    if LANE.get() == LANES {
-        LANE.set(NEXT.fetch_add(1, Ordering::Relaxed) % LANES);
-    }
-    LANE.get()
+    HABITS.with(habits).lane
+}
+
+/// What one pass over the links found.
+#[derive(Clone, Copy, Default)]
+struct Pass {
+    worked: bool,
+    served: bool,
+    /// Requests of ours are still on their way.
+    sending: bool,
 }
 
 impl Node {
     /// Does some of whatever can be done, and says whether there was any. The caller holds no lock.
-    #[inline]
     pub fn work(&self) -> bool {
-        self.work_within(BUDGET)
+        self.pass(BUDGET).worked
     }
 
     /// Executes all that has arrived, as hardware would have by now.
     pub fn catch_up(&self) {
-        self.work_within(SLOTS);
+        self.pass(SLOTS);
     }
 
-    #[inline]
-    fn work_within(&self, budget: usize) -> bool {
-        let mut worked = false;
+    fn pass(&self, budget: usize) -> Pass {
+        let mut pass = Pass::default();
         for peer in &self.peers.roster().all {
             for link in peer.inbound() {
-                worked |= link.ring.has_work() && self.serve(peer, link, budget);
+                pass.served |= link.ring.has_work() && self.serve(peer, link, budget);
             }
-            for link in peer.outbound() {
-                worked |= link.is_busy() && link.tend(self, peer);
+            for link in peer.outbound().filter(|link| link.is_busy()) {
+                pass.worked |= link.tend(self, peer);
+                pass.sending |= link.is_busy();
             }
         }
         if self.has_mail() {
             self.read_mail();
-            worked = true;
+            pass.worked = true;
         }
-        worked
+        pass.worked |= pass.served;
+        pass
+    }
+
+    #[inline]
+    pub fn poll(
+        &self,
+        queue: &CompletionQueue,
+        most: usize,
+        mut take: impl FnMut(&Completion),
+    ) -> usize {
+        HABITS.with(|cell| {
+            let (mut habits, mut pass) = (habits(cell), None);
+            if !queue.has_entries() {
+                self.progress.count_poll();
+                pass = Some(self.pass(BUDGET));
+            }
+            habits.heard |= pass.is_some_and(|pass| pass.served);
+            let (mut count, mut last) = (0, CompletionOpcode::Send);
+            if queue.has_entries() {
+                count = queue.pop(self, most, |completion| {
+                    last = completion.opcode;
+                    take(completion);
+                });
+                let is_quiet =
+                    pass.is_some_and(|pass| !pass.sending) && !std::mem::take(&mut habits.heard);
+                if is_quiet && last == CompletionOpcode::Write {
+                    self.linger(&mut habits);
+                }
+            }
+            self.set_lane_waiting(habits.lane, count == 0);
+            self.pace(&mut habits, pass.is_none_or(|pass| pass.worked));
+            cell.set(Some(habits));
+            count
+        })
+    }
+
+    /// A program whose last write has completed may go on to watch its memory for the answer, where
+    /// only a system call can reach it. So wait for that answer here, for as long as that pays.
+    fn linger(&self, habits: &mut Habits) {
+        if habits.skips > 0 {
+            habits.skips -= 1;
+            return;
+        }
+        self.set_lane_waiting(habits.lane, true);
+        let start = Instant::now();
+        while start.elapsed() < LINGER {
+            if (0..4).any(|_| self.pass(BUDGET).served) {
+                habits.misses = 0;
+                return;
+            }
+        }
+        habits.misses = (habits.misses + 1).min(12);
+        habits.skips = (1 << habits.misses) / 8;
     }
 
     /// Tells peers whether this thread can be expected to look for work again at once.
-    #[inline]
     pub fn set_waiting(&self, waiting: bool) {
-        let flag = &self.segment.polling[lane()];
+        self.set_lane_waiting(lane(), waiting);
+    }
+
+    #[inline]
+    fn set_lane_waiting(&self, lane: usize, waiting: bool) {
+        let flag = &self.segment.polling[lane % LANES];
         if flag.load(Ordering::Relaxed) != u32::from(waiting) {
             flag.store(waiting.into(), Ordering::Relaxed);
         }
@@ -74,9 +164,9 @@ impl Node {
 
     /// Keeps pollers that share a processor from starving each other.
     #[inline]
-    pub fn pace(&self, found_work: bool) {
-        let count = if found_work { 0 } else { EMPTY_POLLS.get().wrapping_add(1) };
-        EMPTY_POLLS.set(count);
+    fn pace(&self, habits: &mut Habits, found_work: bool) {
+        let count = if found_work { 0 } else { habits.empty_polls.wrapping_add(1) };
+        habits.empty_polls = count;
         if count % LOOK_AROUND == LOOK_AROUND - 1
             && (self.shares_processor() || count % GIVE_WAY == GIVE_WAY - 1)
         {

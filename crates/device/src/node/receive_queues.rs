@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use softverbs_os::Errno;
-use softverbs_os::sync::Lock;
+use softverbs_os::sync::BriefLock;
 use softverbs_proto::ids::PdId;
 use softverbs_proto::qp::within;
 use softverbs_proto::work::Sge;
@@ -40,21 +40,21 @@ pub struct OwnedQueue {
     node: Arc<Node>,
     pub extent: Extent,
     pub shape: Shape,
-    poster: Lock<Poster>,
+    poster: BriefLock<Poster>,
 }
 
 impl OwnedQueue {
     pub fn new(node: &Arc<Node>, shape: Shape, pd: PdId) -> Result<Arc<Self>, Error> {
         let extent = node.arena.lock().take(size(shape), &node.segment)?;
-        let queue = Self { node: node.clone(), extent, shape, poster: Lock::default() };
-        node.segment.create_receive_queue(extent, shape, pd).ok_or(Errno::NOMEM)?;
+        let queue = Self { node: node.clone(), extent, shape, poster: BriefLock::default() };
+        queue.shared()?.initialise(shape, pd);
         Ok(Arc::new(queue))
     }
 
     #[inline]
     pub fn shared(&self) -> Result<ReceiveQueue<'_>, Error> {
         self.node.check_ours()?;
-        self.node.segment.receive_queue(self.extent).ok_or(Error::System(Errno::FAULT))
+        Ok(self.node.segment.receive_queue(self.extent).ok_or(Errno::NOMEM)?)
     }
 
     #[inline]
@@ -72,7 +72,7 @@ impl OwnedQueue {
 }
 
 fn size(shape: Shape) -> usize {
-    shape.bytes().next_power_of_two()
+    (shape.words() * size_of::<u64>()).next_power_of_two()
 }
 
 impl Drop for OwnedQueue {

@@ -7,7 +7,7 @@ mod state;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
-use softverbs_os::sync::Lock;
+use softverbs_os::sync::BriefLock;
 use softverbs_proto::adapter::{Adapter, Route};
 use softverbs_proto::event::EventKind;
 use softverbs_proto::limits::MAX_QP;
@@ -40,7 +40,7 @@ impl Ticket {
 #[derive(Default)]
 #[repr(align(128))]
 pub struct QpSlot {
-    pub core: Lock<Option<Box<Core>>>,
+    pub core: BriefLock<Option<Box<Core>>>,
     /// How many requests have left the send queue for good: their completion, or a later one, has
     /// been polled.
     pub sends_polled: AtomicU32,

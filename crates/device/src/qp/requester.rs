@@ -385,9 +385,12 @@ impl Core {
         }
     }
 
-    /// Forgets what is in flight, and goes back to the first piece that has no answer.
-    pub(super) fn rewind(&mut self, node: &Node) {
+    /// Calls off what is in flight, and goes back to the first piece that has no answer.
+    fn rewind(&mut self, node: &Node) {
         let flight = &mut self.flight;
+        if let Some(peer) = self.peer.as_ref().filter(|_| flight.pieces > 0) {
+            peer.outbound().for_each(|link| link.cancel(flight.ticket));
+        }
         flight.ticket = Ticket::new(node, self.setup.index);
         (flight.next, flight.pieces, flight.fetches, flight.pause) = (flight.answered, 0, 0, None);
     }

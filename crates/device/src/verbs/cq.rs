@@ -126,14 +126,7 @@ impl Cq {
     #[inline]
     pub fn poll(&self, most: usize, take: impl FnMut(&Completion)) -> Result<usize, Error> {
         let (node, queue) = self.parts()?;
-        let found_work = queue.has_entries() || {
-            node.progress.count_poll();
-            node.work()
-        };
-        let count = if queue.has_entries() { queue.pop(node, most, take) } else { 0 };
-        node.set_waiting(count == 0);
-        node.pace(found_work);
-        Ok(count)
+        Ok(node.poll(queue, most, take))
     }
 
     /// Asks for one event on the channel, for the next completion that is added.

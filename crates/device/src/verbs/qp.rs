@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use softverbs_os::sync::Guard;
+use softverbs_os::sync::BriefGuard;
 use softverbs_os::thread::Backoff;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::{Gid, Lid, Qpn};
@@ -21,7 +21,9 @@ use crate::node::receive_queues::OwnedQueue;
 use crate::qp::{Core, QpSlot, Setup};
 use crate::{Error, SendRequest};
 
-const DESTROYED: Error = Error::Invalid("the QP is being destroyed");
+fn destroyed() -> Error {
+    Error::Invalid("the QP is being destroyed")
+}
 
 #[derive(Clone, Copy)]
 pub struct QpInit<'a> {
@@ -120,7 +122,7 @@ impl Qp {
 
     pub fn query(&self) -> Result<QpAttr, Error> {
         let (node, slot) = self.parts()?;
-        slot.with(|qp| qp.query(node)).ok_or(DESTROYED)
+        slot.with(|qp| qp.query(node)).ok_or_else(destroyed)
     }
 
     /// Sets the attributes that `mask` names, all or none, and returns the state that results.
@@ -129,7 +131,7 @@ impl Qp {
         if mask.contains(AttrMask::STATE) && matches!(attr.state, QpState::Reset | QpState::Error) {
             settle(node, slot);
         }
-        slot.with(|qp| qp.modify(node, attr, mask)).ok_or(DESTROYED)?
+        slot.with(|qp| qp.modify(node, attr, mask)).ok_or_else(destroyed)?
     }
 
     #[inline]
@@ -142,7 +144,7 @@ impl Qp {
     pub fn send_batch(&self) -> Result<SendBatch<'_>, Error> {
         let (node, slot) = self.parts()?;
         let core = slot.core.lock();
-        let start = core.as_ref().ok_or(DESTROYED)?.queued();
+        let start = core.as_ref().ok_or_else(destroyed)?.queued();
         Ok(SendBatch { node, core, start })
     }
 
@@ -256,7 +258,7 @@ pub(super) fn settle(node: &Node, slot: &QpSlot) {
 /// Requests that go out together, when this is dropped.
 pub struct SendBatch<'a> {
     node: &'a Node,
-    core: Guard<'a, Option<Box<Core>>>,
+    core: BriefGuard<'a, Option<Box<Core>>>,
     start: usize,
 }
 
@@ -264,7 +266,7 @@ impl SendBatch<'_> {
     /// A refusal leaves the earlier requests in the batch.
     #[inline]
     pub fn push(&mut self, request: &SendRequest<'_>) -> Result<(), Error> {
-        self.core.as_mut().ok_or(DESTROYED)?.enqueue(self.node, request)
+        self.core.as_mut().ok_or_else(destroyed)?.enqueue(self.node, request)
     }
 
     /// Takes back every request of the batch.

@@ -7,7 +7,12 @@
 use std::arch::global_asm;
 
 unsafe extern "C" {
-    pub(super) fn softverbs_guarded_copy(to: *mut u8, from: *const u8, len: usize) -> bool;
+    fn softverbs_guarded_copy(to: *mut u8, from: *const u8, len: usize) -> bool;
+    /// Needs AVX, and at least 128 bytes.
+    #[cfg(target_arch = "x86_64")]
+    fn softverbs_guarded_copy_wide(to: *mut u8, from: *const u8, len: usize) -> bool;
+    /// Goes around the caches. `to` and `len` are multiples of 64, and `len` is not zero.
+    pub(super) fn softverbs_guarded_stream(to: *mut u8, from: *const u8, len: usize) -> bool;
     /// `*old` gets what `*at` held.
     pub(super) fn softverbs_guarded_swap(
         at: *mut u64,
@@ -17,6 +22,20 @@ unsafe extern "C" {
     ) -> bool;
     pub(super) fn softverbs_guarded_add(at: *mut u64, add: u64, old: *mut u64) -> bool;
     fn softverbs_guarded_fault() -> bool;
+}
+
+/// # Safety
+/// The ranges do not overlap, and each is ours to use in that way or else faults.
+#[inline]
+pub(super) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) -> bool {
+    // Not `rep movsb`, which is ten times slower on some processors when the two are misaligned.
+    #[cfg(target_arch = "x86_64")]
+    if len >= 128 && std::arch::is_x86_feature_detected!("avx") {
+        // SAFETY: the caller's promise, and the checks above.
+        return unsafe { softverbs_guarded_copy_wide(to, from, len) };
+    }
+    // SAFETY: the caller's promise.
+    unsafe { softverbs_guarded_copy(to, from, len) }
 }
 
 macro_rules! function {
@@ -67,10 +86,7 @@ global_asm!(
     "dec rdx",
     "jmp 2b",
     "3: ret",
-    // Below this size, starting the string instruction costs more than it saves.
-    "4: cmp rdx, 1024",
-    "jae 6f",
-    "xor ecx, ecx",
+    "4: xor ecx, ecx",
     "sub rdx, 16",
     "5: movups xmm0, [rsi + rcx]",
     "movups [rdi + rcx], xmm0",
@@ -80,8 +96,45 @@ global_asm!(
     "movups xmm0, [rsi + rdx]",
     "movups [rdi + rdx], xmm0",
     "ret",
-    "6: mov rcx, rdx",
-    "rep movsb",
+    function!("softverbs_guarded_copy_wide"),
+    // The first and the last 64 bytes as they lie, and those between with aligned stores.
+    "vmovups ymm0, [rsi]",
+    "vmovups ymm1, [rsi + 32]",
+    "vmovups [rdi], ymm0",
+    "vmovups [rdi + 32], ymm1",
+    "mov ecx, edi",
+    "not ecx",
+    "and ecx, 63",
+    "inc ecx",
+    "sub rdx, 64",
+    "6: vmovups ymm0, [rsi + rcx]",
+    "vmovups ymm1, [rsi + rcx + 32]",
+    "vmovaps [rdi + rcx], ymm0",
+    "vmovaps [rdi + rcx + 32], ymm1",
+    "add rcx, 64",
+    "cmp rcx, rdx",
+    "jb 6b",
+    "vmovups ymm0, [rsi + rdx]",
+    "vmovups ymm1, [rsi + rdx + 32]",
+    "vmovups [rdi + rdx], ymm0",
+    "vmovups [rdi + rdx + 32], ymm1",
+    "vzeroupper",
+    "mov eax, 1",
+    "ret",
+    function!("softverbs_guarded_stream"),
+    "xor ecx, ecx",
+    ".p2align 5",
+    "7:",
+    ".irp at, 0, 16, 32, 48",
+    r"movups xmm0, [rsi + rcx + \at]",
+    r"movntps [rdi + rcx + \at], xmm0",
+    ".endr",
+    "add rcx, 64",
+    "cmp rcx, rdx",
+    "jb 7b",
+    // No release store orders these.
+    "sfence",
+    "mov eax, 1",
     "ret",
     function!("softverbs_guarded_swap"),
     "mov rax, rsi",
@@ -124,6 +177,9 @@ global_asm!(
     "b 4b",
     "5: mov w0, 1",
     "ret",
+    // Arm cores switch to streaming by themselves.
+    function!("softverbs_guarded_stream"),
+    "b 2b",
     function!("softverbs_guarded_swap"),
     "6: ldaxr x4, [x0]",
     "cmp x4, x1",

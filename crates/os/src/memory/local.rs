@@ -5,8 +5,10 @@ use std::sync::atomic::{AtomicU8, Ordering, fence};
 use rustix::io::Errno;
 use rustix::mm::{Advice, MsyncFlags, madvise, msync};
 
-use super::guarded::{softverbs_guarded_add, softverbs_guarded_copy, softverbs_guarded_swap};
-use super::signal;
+use super::guarded::{
+    copy, softverbs_guarded_add, softverbs_guarded_stream, softverbs_guarded_swap,
+};
+use super::{signal, streaming};
 
 /// The memory is not mapped, or not with the rights that the access needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,14 +18,21 @@ fn outcome(done: bool) -> Result<(), Fault> {
     if done { Ok(()) } else { Err(Fault) }
 }
 
-/// Fills `to` from `address`.
+/// Fills `to`, which another process is about to read, from `address`.
 ///
 /// # Safety
 /// The program lent those bytes to the adapter, and [`fault_in`] has been called.
 #[inline]
 pub unsafe fn load(to: &[AtomicU8], address: u64) -> Result<(), Fault> {
-    // SAFETY: atomics may be written through a shared reference; the caller answers for the rest.
-    outcome(unsafe { softverbs_guarded_copy(to.as_ptr() as _, address as _, to.len()) })
+    let streams = to.len() >= streaming::BULK
+        && to.as_ptr().addr().is_multiple_of(64)
+        && streaming::is_faster(to.len());
+    let (lines, rest) = to.split_at(if streams { to.len() / 64 * 64 } else { 0 });
+    // SAFETY: atomics may be written through a shared reference; the caller answers for the source.
+    outcome(unsafe {
+        (!streams || softverbs_guarded_stream(lines.as_ptr() as _, address as _, lines.len()))
+            && copy(rest.as_ptr() as _, (address + lines.len() as u64) as _, rest.len())
+    })
 }
 
 /// Copies `from` to `address`.
@@ -33,7 +42,7 @@ pub unsafe fn load(to: &[AtomicU8], address: u64) -> Result<(), Fault> {
 #[inline]
 pub unsafe fn store(address: u64, from: &[AtomicU8]) -> Result<(), Fault> {
     // SAFETY: the caller answers for the destination.
-    outcome(unsafe { softverbs_guarded_copy(address as _, from.as_ptr().cast(), from.len()) })
+    outcome(unsafe { copy(address as _, from.as_ptr().cast(), from.len()) })
 }
 
 /// Like [`store`], for programs that wait for a message by watching its last byte.
@@ -129,6 +138,22 @@ mod tests {
             // SAFETY: the range lies in `to`.
             unsafe { store_last_byte_last(to[3..].as_ptr() as u64, &from) }.unwrap();
             assert_eq!(values(&to), [vec![0; 3], values(&from), vec![0; 3]].concat(), "{len}");
+        }
+    }
+
+    #[test]
+    fn a_long_run_of_bulk_copies_is_right_whichever_way_it_goes() {
+        let len = streaming::BULK + 65;
+        let (from, to) =
+            (bytes((0..len + 1).map(|at| (at % 251) as u8)), bytes((0..len + 64).map(|_| 0)));
+        let to = &to[to.as_ptr().align_offset(64)..][..len];
+        for round in 0..2000 {
+            let from = &from[round % 2..][..len];
+            // SAFETY: the range is `from`.
+            unsafe { load(to, from.as_ptr() as u64) }.unwrap();
+            for at in [0, 63, len - 2, len - 1] {
+                assert_eq!(values(&to[at..=at]), values(&from[at..=at]));
+            }
         }
     }
 

@@ -4,6 +4,7 @@ mod guarded;
 mod local;
 mod remote;
 mod signal;
+mod streaming;
 
 pub use local::{Fault, compare_swap, fault_in, fetch_add, load, store, store_last_byte_last};
 pub use remote::{CopyError, CopyOrder, ProcessMemory};
