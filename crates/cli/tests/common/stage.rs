@@ -36,16 +36,19 @@ impl Stage {
         fs::set_permissions(stage.root(), Permissions::from_mode(0o755))?;
         create_private(&stage.path("home"))?;
         stage.add("softverbs", Path::new(env!("CARGO_BIN_EXE_softverbs")))?;
-        stage.add("confine", &compile("confine", &["confine/confine.c".into()], &[])?)?;
-        let library =
-            compile("undumpable", &["confine/undumpable.c".into()], &["-shared", "-fPIC"])?;
-        stage.add("undumpable.so", &library)?;
+        stage.add_program("confine", "confine/confine.c", &[])?;
+        stage.add_program("undumpable.so", "confine/undumpable.c", &["-shared", "-fPIC"])?;
         Ok(stage)
     }
 
     /// Adds a file from the repository's `scripts` folder.
     pub fn add_script(&self, name: &str) -> io::Result<PathBuf> {
         self.add(name, &script(name))
+    }
+
+    /// Adds the program made of one file in `tests/c`.
+    pub fn add_program(&self, name: &str, source: &str, flags: &[&str]) -> io::Result<PathBuf> {
+        self.add(name, &compile(name, &[source.into()], flags)?)
     }
 
     /// Adds the program made of the cases in `tests/c/<name>` and the test library.

@@ -1,0 +1,84 @@
+//! However a program finds its libraries, it gets ours; and other tools live with them.
+
+mod common;
+
+use std::io;
+
+use common::{Conditions, Sandbox, Stage};
+
+/// What `script` prints on softverbs, with the stage's programs on its path.
+fn output(stage: &Stage, script: &str) -> io::Result<String> {
+    let script = format!("PATH={}:$PATH; {script}", stage.root().display());
+    let conditions = Conditions { private_network: true, ..Conditions::default() };
+    let outcome = Sandbox::new(stage)?.run(&conditions, "bash", &["-ec", &script])?;
+    assert!(outcome.status.success(), "{script}: {outcome}");
+    Ok(outcome.output.trim_end().to_owned())
+}
+
+fn with_finder(flags: &[&str]) -> io::Result<Stage> {
+    let stage = Stage::new()?;
+    stage.add_program("finder", "loading/finder.c", &[flags, &["-ldl"]].concat())?;
+    Ok(stage)
+}
+
+#[test]
+fn dlopen_finds_ours_with_or_without_the_suffix() -> io::Result<()> {
+    let stage = with_finder(&[])?;
+    // A handle of librdmacm serves the verbs too, since rdma-core's depends on them.
+    for library in ["libibverbs.so", "libibverbs.so.1", "librdmacm.so", "librdmacm.so.1"] {
+        assert_eq!(output(&stage, &format!("finder {library}"))?, "soft0");
+    }
+    Ok(())
+}
+
+#[test]
+fn dlvsym_finds_the_versions_that_nccl_asks_for() -> io::Result<()> {
+    assert_eq!(output(&with_finder(&[])?, "finder libibverbs.so IBVERBS_1.1")?, "soft0");
+    Ok(())
+}
+
+/// As in a conda environment: `DT_RPATH`, which beats `LD_LIBRARY_PATH`, leads to rdma-core.
+#[test]
+fn an_rpath_does_not_win() -> io::Result<()> {
+    let rpath = "-Wl,--disable-new-dtags,-rpath,$ORIGIN/lib";
+    let stage = with_finder(&[rpath])?;
+    stage.add_program("linked", "loading/linked.c", &[rpath, "-libverbs"])?;
+    let script = r#"
+        mkdir lib; cp "$(cc -print-file-name=libibverbs.so.1)" lib
+        cp "$(which finder)" "$(which linked)" .
+        LD_PRELOAD= ldd linked | grep -c "$PWD/lib/libibverbs"
+        ./linked; ./finder libibverbs.so.1"#;
+    assert_eq!(output(&stage, script)?, "1\nsoft0\nsoft0");
+    Ok(())
+}
+
+#[test]
+fn address_sanitizer_starts_whatever_its_options() -> io::Result<()> {
+    let stage = with_finder(&["-fsanitize=address"])?;
+    let script = "finder libibverbs.so.1; ASAN_OPTIONS=detect_leaks=1 finder libibverbs.so.1";
+    assert_eq!(output(&stage, script)?, "soft0\nsoft0");
+    Ok(())
+}
+
+#[test]
+fn an_interposer_works_ahead_of_ours_and_behind() -> io::Result<()> {
+    let check = "touch file; chown 123 file; stat -c %u file; ls /sys/class/infiniband";
+    let behind = "LD_PRELOAD=${LD_PRELOAD#*:}:${LD_PRELOAD%%:*}";
+    let script = format!("fakeroot sh -ec '{check}'; fakeroot sh -c '{behind} sh -ec \"{check}\"'");
+    assert_eq!(output(&Stage::new()?, &script)?, "123\nsoft0\n123\nsoft0");
+    Ok(())
+}
+
+#[test]
+fn shell_tools_see_the_adapters_under_env_too() -> io::Result<()> {
+    let script = r#"
+        unset LD_PRELOAD LD_LIBRARY_PATH SOFTVERBS_MACHINE
+        eval "$(softverbs env --link ethernet --devices 2)"
+        exec bash -ec '
+            ls -lRL /dev/infiniband /sys/class/infiniband/soft0/ports >/dev/null
+            test -c /dev/infiniband/uverbs1
+            cat /sys/class/infiniband/*/ports/1/link_layer
+            ls "$(readlink -e /sys/class/infiniband/soft1/device)/infiniband"'"#;
+    assert_eq!(output(&Stage::new()?, script)?, "Ethernet\nEthernet\nsoft1");
+    Ok(())
+}
