@@ -87,9 +87,17 @@ fn link_core(out: &Path, archive: &Path) -> Result {
 fn link_filter(out: &Path, library: &Library) -> Result {
     let source = format!("{}.s", library.soname);
     fs::write(out.join(&source), link::filter_source(library))?;
-    run(linker(out, library.soname, slice::from_ref(library))?
-        .args(["-nostdlib", &source])
-        .arg(format!("-Wl,--filter={CORE},-rpath,$ORIGIN")))
+    let filter = |soname| {
+        let mut cc = linker(out, soname, slice::from_ref(library))?;
+        cc.args(["-nostdlib", &source]);
+        // DT_RPATH, which unlike DT_RUNPATH comes before anything that the program says.
+        cc.arg(format!("-Wl,--filter={CORE},--disable-new-dtags,-rpath,$ORIGIN"));
+        Result::<Command>::Ok(cc)
+    };
+    // The filter needs itself by its link name. The loader then knows it by that name too, and
+    // answers dlopen("libibverbs.so") without a search, which a program's RPATH would win.
+    run(&mut filter(library.link_name())?)?;
+    run(filter(library.soname)?.args(["-Wl,--no-as-needed", library.link_name()]))
 }
 
 /// A command that links `soname` in `out`, with the symbol versions of `libraries`.

@@ -30,7 +30,7 @@ impl Environment {
         let mut variables = settings.to_env();
         // Preloading beats a program's RPATH. Ours go last: sanitizers and tracers must be first.
         variables.push(("LD_PRELOAD", joined(preload.chain(libraries::preloads(&dir)))));
-        // The search path serves dlopen("libibverbs.so"), which no soname matches.
+        // The search path serves children that are started without the preloads.
         variables.push(("LD_LIBRARY_PATH", joined([dir].into_iter().chain(search))));
         variables.push((redirect::VARIABLE, machine.into()));
         variables.push(("ASAN_OPTIONS", sanitizer_options()));

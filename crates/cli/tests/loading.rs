@@ -45,10 +45,11 @@ fn an_rpath_does_not_win() -> io::Result<()> {
     stage.add_program("linked", "loading/linked.c", &[rpath, "-libverbs"])?;
     let script = r#"
         mkdir lib; cp "$(cc -print-file-name=libibverbs.so.1)" lib
+        ln -s libibverbs.so.1 lib/libibverbs.so
         cp "$(which finder)" "$(which linked)" .
-        LD_PRELOAD= ldd linked | grep -c "$PWD/lib/libibverbs"
-        ./linked; ./finder libibverbs.so.1"#;
-    assert_eq!(output(&stage, script)?, "1\nsoft0\nsoft0");
+        LD_PRELOAD= ldd "$PWD/linked" | grep -c "$PWD/lib/libibverbs"
+        ./linked; ./finder libibverbs.so.1; ./finder libibverbs.so"#;
+    assert_eq!(output(&stage, script)?, "1\nsoft0\nsoft0\nsoft0");
     Ok(())
 }
 
