@@ -130,7 +130,7 @@ pub enum Refusal {
 }
 
 /// Runs every check on `request`, the cheapest and most general first.
-#[inline]
+#[inline(always)]
 pub fn admit(
     request: &Request,
     qp: &Responder,

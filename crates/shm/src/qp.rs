@@ -130,7 +130,7 @@ impl QpRecord {
         Progress::unpack(self.progress.load(Ordering::Acquire)) // Pairs with `update`.
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn snapshot(&self) -> Option<Snapshot> {
         let progress = self.progress();
         let identity = self.identity()?;

@@ -225,7 +225,7 @@ struct Target<'a> {
     segment: &'a Segment,
     index: u32,
     record: &'a QpRecord,
-    qp: Snapshot,
+    qp: &'a Snapshot,
     receive: Option<(ReceiveQueue<'a>, Receive<'a>)>,
 }
 
@@ -278,7 +278,7 @@ impl<R: Role> Executor<'_, R> {
             return Ok(());
         };
         let _held = record.lock.try_lock(self.member).ok_or(Later)?;
-        let Some(qp) = record.snapshot() else {
+        let Some(qp) = &record.snapshot() else {
             slot.refuse(Refusal::NoSuchQp, 0);
             return Ok(());
         };
@@ -385,7 +385,7 @@ impl<R: Role> Executor<'_, R> {
         if let Some((_, receive)) = target.receive {
             let (completion, life) = (request.completion(status), target.qp.progress.life);
             let outcome = Outcome { completion, solicited: request.solicited, life };
-            self.role.complete(self.segment, &target.qp, receive, outcome);
+            self.role.complete(self.segment, target.qp, receive, outcome);
             target.record.set_receive(None);
         }
     }

@@ -66,7 +66,7 @@ impl CompletionQueue {
     }
 
     /// False if the CQ has overrun, now or before.
-    #[inline]
+    #[inline(always)]
     fn push(&self, completion: &Completion, solicited: bool, credit: Credit) -> bool {
         let state = &mut *self.state.lock();
         if state.overrun || state.len() >= state.capacity as usize {
@@ -93,9 +93,12 @@ impl CompletionQueue {
     pub fn pop(&self, node: &Node, most: usize, mut take: impl FnMut(&Completion)) -> usize {
         let entries = &mut self.state.lock().entries;
         let count = most.min(entries.len());
-        for (completion, credit) in std::iter::from_fn(|| entries.pop_front()).take(count) {
-            node.repay(credit);
-            take(&completion);
+        for _ in 0..count {
+            if let Some((completion, credit)) = entries.front() {
+                take(completion);
+                node.repay(*credit);
+            }
+            entries.pop_front();
         }
         self.has_entries.store(!entries.is_empty(), Ordering::Relaxed);
         count
@@ -114,7 +117,7 @@ impl CompletionQueue {
 
 impl Node {
     /// Adds a completion to the CQ with this index. A QP that loses one to an overrun fails.
-    #[inline]
+    #[inline(always)]
     pub fn complete(&self, cq: u32, completion: &Completion, solicited: bool, credit: Credit) {
         if !self.cqs.get(cq).is_some_and(|cq| cq.push(completion, solicited, credit)) {
             self.repay(credit);

@@ -23,39 +23,37 @@ const GIVE_WAY: u32 = 16384;
 const LINGER: Duration = Duration::from_nanos(1500);
 
 /// What a thread remembers from poll to poll.
-#[derive(Clone, Copy)]
 struct Habits {
-    lane: usize,
-    empty_polls: u32,
+    /// `LANES` until it has one.
+    lane: Cell<usize>,
+    empty_polls: Cell<u32>,
     /// A request has arrived since a poll last returned completions.
-    heard: bool,
+    heard: Cell<bool>,
     /// Times in a row that lingering was in vain, and chances to skip because of that.
-    misses: u8,
-    skips: u16,
+    misses: Cell<u8>,
+    skips: Cell<u16>,
 }
 
 thread_local! {
     // No destructor, so that calls from `atexit` handlers work.
-    static HABITS: Cell<Option<Habits>> = const { Cell::new(None) };
+    static HABITS: Habits = const { Habits { lane: Cell::new(LANES), empty_polls: Cell::new(0), heard: Cell::new(false), misses: Cell::new(0), skips: Cell::new(0) } };
 }
 
-#[inline]
-fn habits(cell: &Cell<Option<Habits>>) -> Habits {
-    #[cold]
-    fn first(cell: &Cell<Option<Habits>>) -> Habits {
+impl Habits {
+    #[inline]
+    fn lane(&self) -> usize {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
-        let lane = NEXT.fetch_add(1, Ordering::Relaxed) % LANES;
-        let habits = Habits { lane, empty_polls: 0, heard: false, misses: 0, skips: 0 };
-        cell.set(Some(habits));
-        habits
+        if self.lane.get() >= LANES {
+            self.lane.set(NEXT.fetch_add(1, Ordering::Relaxed) % LANES);
+        }
+        self.lane.get()
     }
-    cell.get().unwrap_or_else(|| first(cell))
 }
 
 /// The lane of the calling thread.
 #[inline]
 pub fn lane() -> usize {
-    HABITS.with(habits).lane
+    HABITS.with(Habits::lane)
 }
 
 /// What one pass over the links found.
@@ -104,49 +102,48 @@ impl Node {
         most: usize,
         mut take: impl FnMut(&Completion),
     ) -> usize {
-        HABITS.with(|cell| {
-            let (mut habits, mut pass) = (habits(cell), None);
-            if !queue.has_entries() {
+        HABITS.with(|habits| {
+            let is_fresh = !queue.has_entries();
+            let mut pass = Pass::default();
+            if is_fresh {
                 self.progress.count_poll();
-                pass = Some(self.pass(BUDGET));
+                pass = self.pass(BUDGET);
+                habits.heard.update(|heard| heard | pass.served);
             }
-            habits.heard |= pass.is_some_and(|pass| pass.served);
             let (mut count, mut last) = (0, CompletionOpcode::Send);
             if queue.has_entries() {
                 count = queue.pop(self, most, |completion| {
                     last = completion.opcode;
                     take(completion);
                 });
-                let is_quiet =
-                    pass.is_some_and(|pass| !pass.sending) && !std::mem::take(&mut habits.heard);
+                let is_quiet = is_fresh && !pass.sending && !habits.heard.take();
                 if is_quiet && last == CompletionOpcode::Write {
-                    self.linger(&mut habits);
+                    self.linger(habits);
                 }
             }
-            self.set_lane_waiting(habits.lane, count == 0);
-            self.pace(&mut habits, pass.is_none_or(|pass| pass.worked));
-            cell.set(Some(habits));
+            self.set_lane_waiting(habits.lane(), count == 0);
+            self.pace(habits, pass.worked || count > 0);
             count
         })
     }
 
     /// A program whose last write has completed may go on to watch its memory for the answer, where
     /// only a system call can reach it. So wait for that answer here, for as long as that pays.
-    fn linger(&self, habits: &mut Habits) {
-        if habits.skips > 0 {
-            habits.skips -= 1;
+    fn linger(&self, habits: &Habits) {
+        if habits.skips.get() > 0 {
+            habits.skips.update(|skips| skips - 1);
             return;
         }
-        self.set_lane_waiting(habits.lane, true);
+        self.set_lane_waiting(habits.lane(), true);
         let start = Instant::now();
         while start.elapsed() < LINGER {
             if (0..4).any(|_| self.pass(BUDGET).served) {
-                habits.misses = 0;
+                habits.misses.set(0);
                 return;
             }
         }
-        habits.misses = (habits.misses + 1).min(12);
-        habits.skips = (1 << habits.misses) / 8;
+        habits.misses.update(|misses| (misses + 1).min(12));
+        habits.skips.set((1 << habits.misses.get()) / 8);
     }
 
     /// Tells peers whether this thread can be expected to look for work again at once.
@@ -164,9 +161,9 @@ impl Node {
 
     /// Keeps pollers that share a processor from starving each other.
     #[inline]
-    fn pace(&self, habits: &mut Habits, found_work: bool) {
-        let count = if found_work { 0 } else { habits.empty_polls.wrapping_add(1) };
-        habits.empty_polls = count;
+    fn pace(&self, habits: &Habits, found_work: bool) {
+        let count = if found_work { 0 } else { habits.empty_polls.get().wrapping_add(1) };
+        habits.empty_polls.set(count);
         if count % LOOK_AROUND == LOOK_AROUND - 1
             && (self.shares_processor() || count % GIVE_WAY == GIVE_WAY - 1)
         {

@@ -120,7 +120,7 @@ impl Core {
         if matches!(self.attr.state, QpState::Error | QpState::Sqe) {
             return self.flush_sends(node);
         }
-        while let Some(wqe) = self.next_to_send() {
+        while let Some(&wqe) = self.next_to_send() {
             match self.send_piece(node, &wqe, has_turn) {
                 Ok(()) => {}
                 Err(NotSent::Waiting) => self.flight.pause = Some(Pause::ForRoom),
@@ -142,11 +142,11 @@ impl Core {
     }
 
     #[inline]
-    fn next_to_send(&self) -> Option<Wqe> {
+    fn next_to_send(&self) -> Option<&Wqe> {
         let Flight { next, begun, fetches, pause, .. } = self.flight;
         let wqe = self.queue.get(next.wqe).filter(|_| pause.is_none())?;
         let fenced = wqe.flags.contains(SendFlags::FENCE) && next.offset == 0 && fetches > 0;
-        (!fenced && (self.attr.state == QpState::Rts || next.wqe < begun)).then_some(*wqe)
+        (!fenced && (self.attr.state == QpState::Rts || next.wqe < begun)).then_some(wqe)
     }
 
     #[inline]
@@ -359,20 +359,19 @@ impl Core {
 
     #[inline]
     pub(super) fn complete_oldest(&mut self, node: &Node, status: Status) {
-        let Some((wqe, upto)) = self.queue.pop() else { return };
+        let Some(&Wqe { wr_id, opcode, flags, len, .. }) = self.queue.get(0) else { return };
+        let upto = self.queue.pop();
         let Flight { next, answered, begun, .. } = &mut self.flight;
         for place in [&mut next.wqe, &mut answered.wqe, begun] {
             *place = place.saturating_sub(1);
         }
-        if status != Status::Success
-            || self.setup.signal_all
-            || wqe.flags.contains(SendFlags::SIGNALED)
+        if status != Status::Success || self.setup.signal_all || flags.contains(SendFlags::SIGNALED)
         {
             let completion = Completion {
-                wr_id: wqe.wr_id,
+                wr_id,
                 status,
-                opcode: wqe.opcode.completion(),
-                byte_len: wqe.len as u32,
+                opcode: opcode.completion(),
+                byte_len: len as u32,
                 qpn: self.setup.identity.qpn,
                 ..Completion::default()
             };

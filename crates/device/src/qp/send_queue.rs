@@ -123,13 +123,13 @@ impl<T> Side<T> {
     }
 
     #[inline]
-    fn remove_first(&mut self, span: Span) {
-        match span.len {
+    fn remove_first(&mut self, len: u32) {
+        match len {
             0 => {}
             1 => drop(self.items.pop_front()),
             len => drop(self.items.drain(..len as usize)),
         }
-        self.removed = self.removed.wrapping_add(span.len);
+        self.removed = self.removed.wrapping_add(len);
     }
 }
 
@@ -169,14 +169,15 @@ impl SendQueue {
         }
     }
 
-    /// Removes the oldest, and gives it with the number of requests that have been removed in all.
+    /// Removes the oldest, and says how many requests have been removed in all.
     #[inline]
-    pub fn pop(&mut self) -> Option<(Wqe, u32)> {
-        let wqe = self.wqes.items.pop_front()?;
-        self.wqes.removed = self.wqes.removed.wrapping_add(1);
-        self.sges.remove_first(wqe.sges);
-        self.bytes.remove_first(wqe.bytes);
-        Some((wqe, self.wqes.removed))
+    pub fn pop(&mut self) -> u32 {
+        if let Some(&Wqe { sges, bytes, .. }) = self.get(0) {
+            self.wqes.remove_first(1);
+            self.sges.remove_first(sges.len);
+            self.bytes.remove_first(bytes.len);
+        }
+        self.wqes.removed
     }
 
     /// Takes back all but the oldest `len`.
