@@ -1,0 +1,262 @@
+//! All connections of one manager: which of them a message or a timeout belongs to.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Instant;
+
+use softverbs_proto::ids::Qpn;
+
+use super::connection::{Connection, Event, State, Step, WrongState};
+use super::message::*;
+
+/// A communication manager. `P` is how the carrier names another one.
+///
+/// Feed it calls, [`Self::handle_message`] and [`Self::handle_timeout`]. After each, drain
+/// [`Self::poll_event`] and [`Self::poll_transmit`], and look at [`Self::poll_timeout`] again.
+/// Every connection stays until it is released or forgotten. The IDs in the messages that it is
+/// given are filled in here.
+pub struct Machine<P> {
+    connections: BTreeMap<CommId, (P, Connection)>,
+    by_remote_id: BTreeMap<(P, CommId), CommId>,
+    by_remote_qpn: BTreeMap<(P, Qpn), CommId>,
+    deadlines: BTreeSet<(Instant, CommId)>,
+    last_id: CommId,
+    transmits: VecDeque<(P, Message)>,
+    events: VecDeque<(CommId, Event)>,
+}
+
+impl<P: Copy + Ord> Machine<P> {
+    /// With a random `seed`, messages for an earlier manager at the same address match nothing.
+    pub fn new(seed: u32) -> Self {
+        Self {
+            connections: BTreeMap::new(),
+            by_remote_id: BTreeMap::new(),
+            by_remote_qpn: BTreeMap::new(),
+            deadlines: BTreeSet::new(),
+            last_id: seed,
+            transmits: VecDeque::new(),
+            events: VecDeque::new(),
+        }
+    }
+
+    pub fn poll_transmit(&mut self) -> Option<(P, Message)> {
+        self.transmits.pop_front()
+    }
+
+    pub fn poll_event(&mut self) -> Option<(CommId, Event)> {
+        self.events.pop_front()
+    }
+
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.deadlines.first().map(|&(deadline, _)| deadline)
+    }
+
+    /// The managers with which there are connections.
+    pub fn peers(&self) -> BTreeSet<P> {
+        self.connections.values().map(|&(peer, _)| peer).collect()
+    }
+
+    pub fn connect(&mut self, now: Instant, peer: P, req: Req, ece_options: u32) -> CommId {
+        self.open(now, peer, |step, id| Connection::connect(step, id, req, ece_options))
+    }
+
+    /// Asks which UD QP offers a service.
+    pub fn resolve(&mut self, now: Instant, peer: P, req: SidrReq) -> CommId {
+        self.open(now, peer, |step, id| Connection::resolve(step, id, req))
+    }
+
+    pub fn accept(
+        &mut self,
+        now: Instant,
+        id: CommId,
+        rep: Rep,
+        ece_options: u32,
+    ) -> Result<(), WrongState> {
+        self.step(now, id, |connection, step| connection.accept(step, rep, ece_options))?
+    }
+
+    /// Answers a SIDR request.
+    pub fn answer(&mut self, now: Instant, id: CommId, rep: SidrRep) -> Result<(), WrongState> {
+        self.step(now, id, |connection, step| connection.answer(step, rep))?
+    }
+
+    pub fn reject(&mut self, now: Instant, id: CommId, rej: Rej) -> Result<(), WrongState> {
+        self.step(now, id, |connection, step| connection.reject(step, rej))?
+    }
+
+    /// Sends the RTU.
+    pub fn establish(&mut self, now: Instant, id: CommId) -> Result<(), WrongState> {
+        self.step(now, id, Connection::establish)?
+    }
+
+    /// Data has arrived, which stands for an RTU that has not.
+    pub fn confirm(&mut self, now: Instant, id: CommId) -> Result<(), WrongState> {
+        self.step(now, id, Connection::confirm)?
+    }
+
+    /// Sends a DREQ, or answers the peer's. Does nothing if there is no connection to end.
+    pub fn disconnect(&mut self, now: Instant, id: CommId) {
+        let _ = self.step(now, id, Connection::disconnect);
+    }
+
+    /// Rejects or disconnects as need be, and reports no more events for the connection.
+    pub fn release(&mut self, now: Instant, id: CommId) {
+        let _ = self.step(now, id, Connection::release);
+    }
+
+    /// Drops a request without a word, so that the peer's next try counts as a new one.
+    pub fn forget(&mut self, now: Instant, id: CommId) {
+        let _ = self.step(now, id, |connection, _| {
+            (connection.state, connection.released) = (State::Closed, true);
+        });
+    }
+
+    /// The carrier knows that the manager has ended.
+    pub fn handle_departure(&mut self, now: Instant, peer: P) {
+        let theirs = self.connections.iter().filter(|(_, (other, _))| *other == peer);
+        for id in theirs.map(|(&id, _)| id).collect::<Vec<_>>() {
+            let _ = self.step(now, id, Connection::lose_peer);
+        }
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant) {
+        while let Some(&(_, id)) = self.deadlines.first().filter(|&&(due, _)| due <= now) {
+            let _ = self.step(now, id, Connection::time_out);
+        }
+    }
+
+    pub fn handle_message(&mut self, now: Instant, peer: P, message: &Message) {
+        let Some(id) = self.addressee(peer, &message.body) else {
+            return self.handle_stranger(now, peer, message);
+        };
+        if let Body::Rep(rep) = message.body
+            && self.connections[&id].1.state == State::ReqSent
+            && self.end_stale(now, peer, rep.qpn)
+        {
+            let rej = Rej { reason: reason::STALE_CONNECTION, ..Rej::default() };
+            let _ = self.step(now, id, |connection, step| {
+                connection.handle(step, message);
+                step.events = vec![Event::Rejected(rej)];
+                connection.reject(step, rej)
+            });
+        } else {
+            let _ = self.step(now, id, |connection, step| connection.handle(step, message));
+        }
+    }
+
+    fn addressee(&self, peer: P, body: &Body) -> Option<CommId> {
+        let (theirs, ours) = match *body {
+            Body::Req(Req { local_id, .. })
+            | Body::SidrReq(SidrReq { request_id: local_id, .. })
+            | Body::Rej(Rej { local_id, remote_id: 0, .. }) => {
+                return self.by_remote_id.get(&(peer, local_id)).copied();
+            }
+            Body::SidrRep(SidrRep { request_id, .. }) => (0, request_id),
+            Body::Mra(Mra { local_id, remote_id, .. })
+            | Body::Rej(Rej { local_id, remote_id, .. })
+            | Body::Rep(Rep { local_id, remote_id, .. })
+            | Body::Dreq(Dreq { local_id, remote_id, .. })
+            | Body::Rtu(Confirmation { local_id, remote_id })
+            | Body::Drep(Confirmation { local_id, remote_id }) => (local_id, remote_id),
+        };
+        let (known, connection) = self.connections.get(&ours)?;
+        (*known == peer && [0, theirs].contains(&connection.remote_id)).then_some(ours)
+    }
+
+    /// A message that belongs to no connection.
+    fn handle_stranger(&mut self, now: Instant, peer: P, message: &Message) {
+        let Message { transaction, ece_options, body } = *message;
+        let rej = |remote_id, subject, reason| {
+            Body::Rej(Rej { remote_id, subject, reason, ..Rej::default() })
+        };
+        let answer = match body {
+            Body::Req(Req { local_id: 0, .. }) | Body::SidrReq(SidrReq { request_id: 0, .. }) => {
+                return;
+            }
+            Body::Req(req) if self.end_stale(now, peer, req.qpn) => {
+                rej(req.local_id, subject::REQ, reason::STALE_CONNECTION)
+            }
+            Body::Req(req) => {
+                let id = self.open(now, peer, |_, id| Connection::requested(id, transaction, &req));
+                return self.events.push_back((id, Event::Request { req, ece_options }));
+            }
+            Body::SidrReq(req) => {
+                let id =
+                    self.open(now, peer, |_, id| Connection::sidr_requested(id, transaction, &req));
+                return self.events.push_back((id, Event::SidrRequest(req)));
+            }
+            Body::Rep(rep) => rej(rep.local_id, subject::REP, reason::INVALID_COMM_ID),
+            Body::Dreq(dreq) => {
+                Body::Drep(Confirmation { local_id: dreq.remote_id, remote_id: dreq.local_id })
+            }
+            _ => return,
+        };
+        self.transmits.push_back((peer, Message::new(transaction, answer)));
+    }
+
+    /// A peer that offers a QP which we think is connected has forgotten that (IBA 12.9.8.3.1).
+    fn end_stale(&mut self, now: Instant, peer: P, qpn: Qpn) -> bool {
+        let stale = self.by_remote_qpn.get(&(peer, qpn)).copied();
+        stale.inspect(|&id| self.disconnect(now, id)).is_some()
+    }
+
+    fn open(
+        &mut self,
+        now: Instant,
+        peer: P,
+        make: impl FnOnce(&mut Step, CommId) -> Connection,
+    ) -> CommId {
+        let id = loop {
+            self.last_id = self.last_id.wrapping_add(1);
+            if self.last_id != 0 && !self.connections.contains_key(&self.last_id) {
+                break self.last_id;
+            }
+        };
+        let mut step = Step { now, messages: Vec::new(), events: Vec::new() };
+        let connection = make(&mut step, id);
+        self.file(id, peer, connection, step);
+        id
+    }
+
+    /// Takes the connection out of every index, lets it change, and files it again.
+    fn step<T>(
+        &mut self,
+        now: Instant,
+        id: CommId,
+        change: impl FnOnce(&mut Connection, &mut Step) -> T,
+    ) -> Result<T, WrongState> {
+        let (peer, mut connection) = self.connections.remove(&id).ok_or(WrongState)?;
+        unlist(&mut self.by_remote_id, (peer, connection.remote_id), id);
+        if let Some(qpn) = connection.remote_qpn {
+            unlist(&mut self.by_remote_qpn, (peer, qpn), id);
+        }
+        if let Some(deadline) = connection.deadline {
+            self.deadlines.remove(&(deadline, id));
+        }
+        let mut step = Step { now, messages: Vec::new(), events: Vec::new() };
+        let outcome = change(&mut connection, &mut step);
+        self.file(id, peer, connection, step);
+        Ok(outcome)
+    }
+
+    fn file(&mut self, id: CommId, peer: P, connection: Connection, step: Step) {
+        self.transmits.extend(step.messages.into_iter().map(|message| (peer, message)));
+        if !connection.released {
+            self.events.extend(step.events.into_iter().map(|event| (id, event)));
+        } else if connection.state == State::Closed {
+            return;
+        }
+        if connection.remote_id != 0 {
+            self.by_remote_id.insert((peer, connection.remote_id), id);
+        }
+        self.by_remote_qpn.extend(connection.remote_qpn.map(|qpn| ((peer, qpn), id)));
+        self.deadlines.extend(connection.deadline.map(|deadline| (deadline, id)));
+        self.connections.insert(id, (peer, connection));
+    }
+}
+
+/// Removes the entry, unless another connection has taken the key over.
+fn unlist<K: Ord>(index: &mut BTreeMap<K, CommId>, key: K, id: CommId) {
+    if index.get(&key) == Some(&id) {
+        index.remove(&key);
+    }
+}

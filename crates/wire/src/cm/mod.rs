@@ -1,0 +1,11 @@
+//! The InfiniBand communication manager (IBA chapter 12).
+
+mod connection;
+mod ip;
+mod machine;
+mod message;
+
+pub use connection::{Event, WrongState};
+pub use ip::{IP_HEADER_LEN, IpHeader};
+pub use machine::Machine;
+pub use message::*;

@@ -1,0 +1,7 @@
+//! What InfiniBand sends between ports, with no I/O, no clock and no `unsafe`.
+
+#![forbid(unsafe_code)]
+
+pub mod cm;
+pub mod layout;
+pub mod mad;
