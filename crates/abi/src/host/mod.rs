@@ -14,7 +14,7 @@ macro_rules! call_next {
             type Function = unsafe extern "C" fn($($type),*) -> $result;
             // SAFETY: it has the signature of the function that our caller meant to call, and the
             // arguments are as good as the caller's own.
-            unsafe { std::mem::transmute::<_, Function>(address)($($argument),*) }
+            unsafe { std::mem::transmute::<*mut c_void, Function>(address.as_ptr())($($argument),*) }
         })
     }};
 }
