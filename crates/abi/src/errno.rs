@@ -3,39 +3,13 @@
 use std::ffi::c_int;
 
 use rustix::io::Errno;
+use softverbs_device::seam;
 
-/// A failure, as a C caller learns of it.
-#[derive(Clone, Copy, Debug)]
-pub struct Error(Errno);
-
+pub type Error = seam::Failure;
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
-pub const INVALID: Error = Error(Errno::INVAL);
-pub const UNSUPPORTED: Error = Error(Errno::OPNOTSUPP);
-
-impl From<Errno> for Error {
-    fn from(errno: Errno) -> Self {
-        Self(errno)
-    }
-}
-
-impl From<softverbs_device::Error> for Error {
-    #[cold]
-    fn from(error: softverbs_device::Error) -> Self {
-        Self(Errno::from_raw_os_error(error.errno()))
-    }
-}
-
-impl Error {
-    /// Sets `errno`, and returns the number.
-    #[cold]
-    pub fn report(self) -> c_int {
-        let number = self.0.raw_os_error();
-        // SAFETY: libc returns the address of this thread's `errno`.
-        unsafe { *libc::__errno_location() = number };
-        number
-    }
-}
+pub const INVALID: Error = Error::plain(Errno::INVAL);
+pub const UNSUPPORTED: Error = Error::plain(Errno::OPNOTSUPP);
 
 /// For functions that return zero or a positive error number.
 #[inline]
@@ -46,10 +20,36 @@ pub fn or_errno(call: impl FnOnce() -> Result) -> c_int {
 /// For functions that return a count, or -1.
 #[inline]
 pub fn or_minus_one(call: impl FnOnce() -> Result<c_int>) -> c_int {
-    call().inspect_err(|error| _ = error.report()).unwrap_or(-1)
+    call().map_err(Error::report).unwrap_or(-1)
 }
 
 /// For functions that return an object, or null.
 pub fn or_null<T>(call: impl FnOnce() -> Result<*mut T>) -> *mut T {
-    call().inspect_err(|error| _ = error.report()).unwrap_or(std::ptr::null_mut())
+    call().map_err(Error::report).unwrap_or(std::ptr::null_mut())
+}
+
+/// A set-up call, by the name that programs know. It reports as the functions above do, and passes
+/// through the seam, where it is explained or made to fail.
+#[derive(Clone, Copy)]
+pub struct Call(pub &'static str);
+
+impl Call {
+    pub fn or_errno(self, call: impl FnOnce() -> Result) -> c_int {
+        or_errno(|| seam::call(self.0, call))
+    }
+
+    pub fn or_minus_one(self, call: impl FnOnce() -> Result<c_int>) -> c_int {
+        or_minus_one(|| seam::call(self.0, call))
+    }
+
+    pub fn or_null<T>(self, call: impl FnOnce() -> Result<*mut T>) -> *mut T {
+        or_null(|| seam::call(self.0, call))
+    }
+
+    /// For the data path, where the seam sees only failures: as [`Error::report`].
+    #[cold]
+    pub fn refuse(self, error: Error) -> c_int {
+        seam::refused(self.0, &error);
+        error.report()
+    }
 }

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::ops::Deref;
 
-use crate::errno::{INVALID, Result, or_errno};
+use crate::errno::{Call, INVALID, Result};
 
 /// The structure `C`, which the program may read and write, followed by what only we see.
 #[repr(C)]
@@ -32,8 +32,12 @@ impl<C, T> Object<C, T> {
     ///
     /// # Safety
     /// `object` is null or came from `create`, and nothing uses it after it is freed.
-    pub unsafe fn destroy(object: *mut Self, release: impl FnOnce(&Self) -> Result) -> c_int {
-        or_errno(|| {
+    pub unsafe fn destroy(
+        call: Call,
+        object: *mut Self,
+        release: impl FnOnce(&Self) -> Result,
+    ) -> c_int {
+        call.or_errno(|| {
             // SAFETY: the caller's promise.
             release(unsafe { object.as_ref() }.ok_or(INVALID)?)?;
             // SAFETY: `create` boxed it, and the borrow above has ended.

@@ -21,6 +21,10 @@ pub enum Error {
     Bench(#[from] BenchError),
     #[error("env leaves no process to end an isolated fabric; use run --isolate, or --fabric NAME")]
     NobodyToWatch,
+    #[error("env leaves no process to collect the findings of --strict; use run --strict")]
+    NobodyToJudge,
+    #[error("--strict fails this run: it did what some hardware rejects (findings above: {0})")]
+    NotPortable(usize),
     #[error("command {0:?} not found; install it, or check its spelling and your PATH")]
     NotFound(OsString),
     #[error("command {0:?} is not executable; name a program, or allow this one with chmod +x")]
@@ -35,7 +39,8 @@ impl Error {
     /// As `env`, `timeout` and the shells have it, to stay clear of the command's own statuses.
     pub fn exit_status(&self) -> u8 {
         match self {
-            Self::NobodyToWatch => 2,
+            Self::NotPortable(_) => 1,
+            Self::NobodyToWatch | Self::NobodyToJudge => 2,
             Self::NotFound(_) => 127,
             Self::NotExecutable(_) | Self::NotStarted(..) => 126,
             _ => 125,

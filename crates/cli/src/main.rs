@@ -22,6 +22,7 @@ use softverbs_os::settings::Settings;
 use crate::environment::Environment;
 use crate::error::Error;
 use crate::options::Invocation;
+use crate::run::Duties;
 
 softverbs_os::remember_sigpipe!();
 
@@ -47,14 +48,16 @@ fn main() -> ExitCode {
 
 fn execute(invocation: Invocation) -> Result<(), Error> {
     match invocation {
-        Invocation::Run { options, isolate, command } => {
-            let (settings, program, arguments) = (options.settings()?, &command[0], &command[1..]);
-            let start = if isolate { run::isolated } else { run::shared };
-            match start(settings, program, arguments)? {}
+        Invocation::Run { options, isolate, strict, command } => {
+            let duties = Duties { isolate, collect: strict };
+            let mut settings = options.settings()?;
+            settings.strict |= strict;
+            match run::run(settings, duties, &command[0], &command[1..])? {}
         }
         Invocation::Bench { json } => print(bench::run(Settings::from_env()?, json)?.as_bytes()),
         Invocation::BenchPeer => Ok(bench::serve(&Settings::from_env()?)?),
         Invocation::Env { isolate: true, .. } => Err(Error::NobodyToWatch),
+        Invocation::Env { strict: true, .. } => Err(Error::NobodyToJudge),
         Invocation::Env { options, .. } => {
             print(&Environment::prepare(&options.settings()?)?.shell_exports())
         }

@@ -25,7 +25,8 @@ Inside another run, an option that is left out keeps the outer value.
 
 Exit status:
   The command's own; 127 if it was not found, 126 if it could not be started,
-  125 if softverbs failed, 2 for a mistake in these options.
+  125 if softverbs failed, 2 for a mistake in these options;
+  1 if the command succeeded but --strict found fault with it.
 
 Environment:
   SOFTVERBS_DIR    Where processes meet [default: /dev/shm/softverbs-UID]
@@ -48,6 +49,9 @@ pub enum Invocation {
         /// Use a private fabric that ends with the command
         #[arg(long, conflicts_with = "fabric")]
         isolate: bool,
+        /// Fail the run if the program does something that some hardware rejects
+        #[arg(long)]
+        strict: bool,
         /// The program and its arguments
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
@@ -60,6 +64,9 @@ pub enum Invocation {
         /// Accepted only to be refused with a reason.
         #[arg(long, hide = true)]
         isolate: bool,
+        /// Likewise.
+        #[arg(long, hide = true)]
+        strict: bool,
     },
     /// Measure latency, rate and bandwidth between two processes, and check the data
     Bench {

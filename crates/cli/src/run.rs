@@ -6,34 +6,61 @@ use std::io::{self, ErrorKind};
 use std::process::Command;
 
 use softverbs_os::child::{self, Watched};
-use softverbs_os::fabric;
+use softverbs_os::fabric::{self, JoinError};
+use softverbs_os::run::{RunDir, STRICT_TOPIC};
+use softverbs_os::say;
 use softverbs_os::settings::{FabricName, Settings};
 
 use crate::Error;
 use crate::environment::Environment;
 
-/// Becomes the command, so that whoever started us holds its process id.
-pub fn shared(
-    settings: Settings,
-    program: &OsStr,
-    arguments: &[OsString],
-) -> Result<Infallible, Error> {
-    let mut command = command(&settings, program, arguments)?;
-    Err(not_started(program, child::exec(&mut command)))
+/// What the launcher has to stay for.
+#[derive(Clone, Copy)]
+pub struct Duties {
+    /// Give the command a fabric of its own, and clear that away.
+    pub isolate: bool,
+    /// Sum up what the run's processes report.
+    pub collect: bool,
 }
 
-/// Runs the command on a fabric of its own, and stays to clear that away.
-pub fn isolated(
-    settings: Settings,
+pub fn run(
+    mut settings: Settings,
+    duties: Duties,
     program: &OsStr,
     arguments: &[OsString],
 ) -> Result<Infallible, Error> {
-    let settings = Settings { fabric: FabricName::unique(), ..settings };
+    if !duties.isolate && !duties.collect {
+        // Become the command, so that whoever started us holds its process id.
+        let mut command = command(&settings, program, arguments)?;
+        return Err(not_started(program, child::exec(&mut command)));
+    }
+    if duties.isolate {
+        settings.fabric = FabricName::unique();
+    }
+    let reports = duties.collect.then(|| RunDir::create(&settings)).transpose();
+    let reports = reports.map_err(JoinError::Dir)?;
+    if let Some(reports) = &reports {
+        settings.run_dir = Some(reports.path().into());
+    }
     let mut command = command(&settings, program, arguments)?;
     let child = Watched::spawn(&mut command).map_err(|error| not_started(program, error))?;
     let status = child.wait().map_err(|error| Error::Io("wait for the command", error))?;
+    let verdict = reports.map_or(Ok(()), |reports| sum_up(&reports));
     fabric::sweep(&settings);
+    match verdict {
+        Err(error) if status.success() => return Err(error),
+        Err(error) => say(format_args!("{error}")),
+        Ok(()) => {}
+    }
     child::exit_like(status)
+}
+
+/// Tells what the processes reported. An error fails a run that would have succeeded.
+fn sum_up(reports: &RunDir) -> Result<(), Error> {
+    match reports.lines(STRICT_TOPIC).len() {
+        0 => Ok(()),
+        count => Err(Error::NotPortable(count)),
+    }
 }
 
 fn command(settings: &Settings, program: &OsStr, arguments: &[OsString]) -> Result<Command, Error> {

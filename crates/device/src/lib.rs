@@ -8,12 +8,14 @@
 //! - `qp` has what goes on inside a queue pair: its state and its requester.
 //! - `carrier` moves requests between processes and executes them.
 //! - `node` is this process on its fabric: tables, and the thread that works when nobody polls.
+//! - [`seam`] watches all of them, to explain failures and to cause them.
 
 mod carrier;
 mod error;
 mod events;
 mod node;
 mod qp;
+pub mod seam;
 mod verbs;
 
 pub use error::Error;

@@ -13,6 +13,7 @@ pub mod memory;
 pub mod notifier;
 pub mod poller;
 pub mod redirect;
+pub mod run;
 pub mod settings;
 pub mod socket;
 pub mod sync;
@@ -38,4 +39,9 @@ pub fn random() -> u64 {
 /// What the last failed libc call on this thread set `errno` to.
 pub(crate) fn last_errno() -> Errno {
     Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
+}
+
+pub fn set_errno(errno: Errno) {
+    // SAFETY: libc returns the address of this thread's `errno`.
+    unsafe { *libc::__errno_location() = errno.raw_os_error() };
 }

@@ -13,6 +13,8 @@ const FABRIC: &str = "SOFTVERBS_FABRIC";
 const LINK: &str = "SOFTVERBS_LINK";
 const DEVICES: &str = "SOFTVERBS_DEVICES";
 const QUIET: &str = "SOFTVERBS_QUIET";
+const STRICT: &str = "SOFTVERBS_STRICT";
+const RUN_DIR: &str = "SOFTVERBS_RUN_DIR";
 
 /// A value that a setting cannot have.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -95,6 +97,9 @@ pub struct Settings {
     pub link: LinkLayer,
     pub devices: u8,
     pub quiet: bool,
+    pub strict: bool,
+    /// Where the launcher that watches this run takes reports: see [`crate::run`].
+    pub run_dir: Option<PathBuf>,
 }
 
 impl Default for Settings {
@@ -105,6 +110,8 @@ impl Default for Settings {
             link: LinkLayer::default(),
             devices: 1,
             quiet: false,
+            strict: false,
+            run_dir: None,
         }
     }
 }
@@ -132,6 +139,8 @@ impl Settings {
             link: parsed(LINK, parse_link, default.link)?,
             devices: parsed(DEVICES, parse_devices, default.devices)?,
             quiet: get(QUIET).is_some_and(|value| value != "0"),
+            strict: get(STRICT).is_some_and(|value| value != "0"),
+            run_dir: get(RUN_DIR).map(PathBuf::from),
         })
     }
 
@@ -144,6 +153,8 @@ impl Settings {
             (QUIET, u8::from(self.quiet).to_string().into()),
         ];
         variables.extend(self.dir.clone().map(|dir| (DIR, dir.into())));
+        variables.extend(self.strict.then(|| (STRICT, "1".into())));
+        variables.extend(self.run_dir.clone().map(|dir| (RUN_DIR, dir.into())));
         variables
     }
 

@@ -10,7 +10,7 @@ use softverbs_proto::work::CompletionFlags;
 
 use super::context::Context;
 use super::memory::Pd;
-use crate::errno::{INVALID, Result, or_minus_one, or_null};
+use crate::errno::{Call, INVALID, Result};
 use crate::object::{Object, Out, store};
 use crate::sys::*;
 
@@ -38,7 +38,7 @@ fn reply_address(
 }
 
 pub extern "C" fn ibv_create_ah(pd: Option<&Pd>, attr: Option<&ibv_ah_attr>) -> *mut Ah {
-    or_null(|| create(pd.ok_or(INVALID)?, &attr.ok_or(INVALID)?.into()))
+    Call("ibv_create_ah").or_null(|| create(pd.ok_or(INVALID)?, &attr.ok_or(INVALID)?.into()))
 }
 
 pub extern "C" fn ibv_init_ah_from_wc(
@@ -48,7 +48,9 @@ pub extern "C" fn ibv_init_ah_from_wc(
     header: Option<&Header>,
     attr: Out<ibv_ah_attr>,
 ) -> c_int {
-    or_minus_one(|| store(attr, reply_address(context, port_num, wc, header)?.into()).map(|()| 0))
+    Call("ibv_init_ah_from_wc").or_minus_one(|| {
+        store(attr, reply_address(context, port_num, wc, header)?.into()).map(|()| 0)
+    })
 }
 
 /// # Safety
@@ -59,7 +61,7 @@ pub unsafe extern "C" fn ibv_create_ah_from_wc(
     header: Option<&Header>,
     port_num: u8,
 ) -> *mut Ah {
-    or_null(|| {
+    Call("ibv_create_ah_from_wc").or_null(|| {
         let pd = pd.ok_or(INVALID)?;
         // SAFETY: the caller's promise.
         let context = unsafe { Context::from_c(pd.public().context) };
@@ -71,5 +73,5 @@ pub unsafe extern "C" fn ibv_create_ah_from_wc(
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn ibv_destroy_ah(ah: *mut Ah) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Ah::destroy(ah, |_| Ok(())) }
+    unsafe { Ah::destroy(Call("ibv_destroy_ah"), ah, |_| Ok(())) }
 }

@@ -8,14 +8,14 @@ use softverbs_device as device;
 
 use super::context::Context;
 use super::cq::Cq;
-use crate::errno::{INVALID, or_minus_one, or_null};
+use crate::errno::{Call, INVALID, or_minus_one};
 use crate::object::{Object, Out};
 use crate::sys::*;
 
 pub type Channel = Object<ibv_comp_channel, device::Channel>;
 
 pub extern "C" fn ibv_create_comp_channel(context: Option<&Context>) -> *mut Channel {
-    or_null(|| {
+    Call("ibv_create_comp_channel").or_null(|| {
         let context = context.ok_or(INVALID)?;
         let channel = device::Channel::new(context)?;
         let c =
@@ -28,7 +28,11 @@ pub extern "C" fn ibv_create_comp_channel(context: Option<&Context>) -> *mut Cha
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut Channel) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Channel::destroy(channel, |channel| Ok(channel.check_unused()?)) }
+    unsafe {
+        Channel::destroy(Call("ibv_destroy_comp_channel"), channel, |channel| {
+            Ok(channel.check_unused()?)
+        })
+    }
 }
 
 /// A cancellation point, so nothing here may need dropping.

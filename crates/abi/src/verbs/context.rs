@@ -11,7 +11,7 @@ use softverbs_device as device;
 
 use super::device::Device;
 use super::{cq, post, qp, query};
-use crate::errno::{INVALID, or_null};
+use crate::errno::{Call, INVALID};
 use crate::object::Object;
 use crate::sys::*;
 
@@ -42,7 +42,7 @@ impl Deref for Hidden {
 }
 
 pub extern "C" fn ibv_open_device(device: Option<&Device>) -> *mut Context {
-    or_null(|| {
+    Call("ibv_open_device").or_null(|| {
         let device = device.ok_or(INVALID)?;
         let context = device.device.open()?;
         let command_fd = eventfd(0, EventfdFlags::CLOEXEC)?;
@@ -86,5 +86,11 @@ pub unsafe extern "C" fn ibv_close_device(context: *mut Context) -> c_int {
         return -1;
     }
     // SAFETY: the caller's promise; this undoes the offset that `ibv_open_device` added.
-    unsafe { Allocation::destroy(context.byte_sub(CONTEXT_OFFSET).cast(), |_| Ok(())) }
+    unsafe {
+        Allocation::destroy(
+            Call("ibv_close_device"),
+            context.byte_sub(CONTEXT_OFFSET).cast(),
+            |_| Ok(()),
+        )
+    }
 }

@@ -8,7 +8,7 @@ use softverbs_device as device;
 use super::channel::Channel;
 use super::context::Context;
 use super::cq_ex;
-use crate::errno::{INVALID, Result, UNSUPPORTED, or_errno, or_minus_one, or_null};
+use crate::errno::{Call, INVALID, Result, UNSUPPORTED, or_errno, or_minus_one};
 use crate::object::{Object, link};
 use crate::section::Section;
 use crate::sys::*;
@@ -51,7 +51,8 @@ pub extern "C" fn ibv_create_cq(
     channel: Option<&Channel>,
     vector: c_int,
 ) -> *mut Cq {
-    or_null(|| create(context, cqe as u32, cq_context, channel, vector as u32))
+    Call("ibv_create_cq")
+        .or_null(|| create(context, cqe as u32, cq_context, channel, vector as u32))
 }
 
 /// # Safety
@@ -60,7 +61,7 @@ pub unsafe extern "C" fn create_cq_ex(
     context: Option<&Context>,
     attr: Option<&ibv_cq_init_attr_ex>,
 ) -> *mut Cq {
-    or_null(|| {
+    Call("ibv_create_cq_ex").or_null(|| {
         let attr = attr.ok_or(INVALID)?;
         let flags = match attr.comp_mask {
             0 => 0,
@@ -82,7 +83,7 @@ pub unsafe extern "C" fn create_cq_ex(
 }
 
 pub extern "C" fn ibv_resize_cq(cq: Option<&Cq>, cqe: c_int) -> c_int {
-    or_errno(|| {
+    Call("ibv_resize_cq").or_errno(|| {
         let cq = cq.ok_or(INVALID)?;
         cq.queue.resize(cqe as u32)?;
         // SAFETY: the field is ours to write; the program reads it after this call.
@@ -95,7 +96,11 @@ pub extern "C" fn ibv_resize_cq(cq: Option<&Cq>, cqe: c_int) -> c_int {
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn ibv_destroy_cq(cq: *mut Cq) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Cq::destroy(cq, |cq| Ok(cq.queue.check_unused().map(|()| cq.queue.retire())?)) }
+    unsafe {
+        Cq::destroy(Call("ibv_destroy_cq"), cq, |cq| {
+            Ok(cq.queue.check_unused().map(|()| cq.queue.retire())?)
+        })
+    }
 }
 
 /// # Safety

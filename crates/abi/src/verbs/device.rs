@@ -8,7 +8,7 @@ use softverbs_device as device;
 use softverbs_os::fork::ProcessLocal;
 use softverbs_os::redirect::{ADAPTER_CLASS, VERBS_CLASS};
 
-use crate::errno::{INVALID, Result, or_null};
+use crate::errno::{Call, INVALID, or_null};
 use crate::object::{Object, Out, store};
 use crate::sys::*;
 
@@ -30,7 +30,7 @@ unsafe impl Sync for Devices {}
 // SAFETY: as above.
 unsafe impl Send for Devices {}
 
-static DEVICES: ProcessLocal<Result<Devices>> = ProcessLocal::new();
+static DEVICES: ProcessLocal<Result<Devices, Errno>> = ProcessLocal::new();
 
 /// `text` in a C array, cut short if need be.
 pub fn c_string<const N: usize>(text: &str) -> [c_char; N] {
@@ -57,8 +57,11 @@ fn describe(device: device::Device) -> *mut Device {
 pub extern "C" fn ibv_get_device_list(mut count: Out<c_int>) -> *mut *mut Device {
     // The count is optional.
     let _ = store(count.as_deref_mut(), 0);
-    or_null(|| {
-        let discover = || Ok(Devices(device::Device::list()?.into_iter().map(describe).collect()));
+    Call("ibv_get_device_list").or_null(|| {
+        let discover = || match device::Device::list() {
+            Ok(devices) => Ok(Devices(devices.into_iter().map(describe).collect())),
+            Err(error) => Err(Errno::from_raw_os_error(error.errno())),
+        };
         let Devices(devices) = DEVICES.get_or_init(discover).as_ref().map_err(|&error| error)?;
         // SAFETY: a plain allocation; from libc, so that freeing it needs no length.
         let list: *mut *mut Device =

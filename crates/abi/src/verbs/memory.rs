@@ -6,7 +6,7 @@ use softverbs_device as device;
 use softverbs_proto::region::Access;
 
 use super::context::Context;
-use crate::errno::{INVALID, UNSUPPORTED, or_null};
+use crate::errno::{Call, INVALID, UNSUPPORTED, or_null};
 use crate::object::Object;
 use crate::sys::*;
 
@@ -14,7 +14,7 @@ pub type Pd = Object<ibv_pd, device::Pd>;
 pub type Mr = Object<ibv_mr, device::Mr>;
 
 pub extern "C" fn ibv_alloc_pd(context: Option<&Context>) -> *mut Pd {
-    or_null(|| {
+    Call("ibv_alloc_pd").or_null(|| {
         let context = context.ok_or(INVALID)?;
         let pd = device::Pd::new(context)?;
         Ok(Pd::create(ibv_pd { context: context.as_c(), handle: pd.id().0 }, pd))
@@ -25,7 +25,7 @@ pub extern "C" fn ibv_alloc_pd(context: Option<&Context>) -> *mut Pd {
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn ibv_dealloc_pd(pd: *mut Pd) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Pd::destroy(pd, |pd| Ok(pd.check_unused()?)) }
+    unsafe { Pd::destroy(Call("ibv_dealloc_pd"), pd, |pd| Ok(pd.check_unused()?)) }
 }
 
 /// # Safety
@@ -37,7 +37,7 @@ pub unsafe extern "C" fn ibv_reg_mr_iova2(
     iova: u64,
     access: u32,
 ) -> *mut Mr {
-    or_null(|| {
+    Call("ibv_reg_mr").or_null(|| {
         let (pd, access) = (pd.ok_or(INVALID)?, Access::from_bits_retain(access));
         // SAFETY: the caller's promise.
         let mr = unsafe { device::Mr::new(pd, addr as u64, length as u64, iova, access) }?;
@@ -85,5 +85,5 @@ pub unsafe extern "C" fn ibv_reg_mr_ex(
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn ibv_dereg_mr(mr: *mut Mr) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Mr::destroy(mr, |_| Ok(())) }
+    unsafe { Mr::destroy(Call("ibv_dereg_mr"), mr, |_| Ok(())) }
 }

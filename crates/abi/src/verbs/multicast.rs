@@ -5,17 +5,17 @@ use std::ffi::c_int;
 use softverbs_proto::ids::{Gid, Lid};
 
 use super::qp::Qp;
-use crate::errno::{INVALID, or_errno};
+use crate::errno::{Call, INVALID};
 
 pub extern "C" fn ibv_attach_mcast(qp: Option<&Qp>, gid: Option<&[u8; 16]>, lid: u16) -> c_int {
-    or_errno(|| {
+    Call("ibv_attach_mcast").or_errno(|| {
         let (qp, gid) = qp.zip(gid).ok_or(INVALID)?;
         Ok(qp.pair.attach_multicast(Gid(*gid), Lid(lid))?)
     })
 }
 
 pub extern "C" fn ibv_detach_mcast(qp: Option<&Qp>, gid: Option<&[u8; 16]>, lid: u16) -> c_int {
-    or_errno(|| {
+    Call("ibv_detach_mcast").or_errno(|| {
         let (qp, gid) = qp.zip(gid).ok_or(INVALID)?;
         Ok(qp.pair.detach_multicast(Gid(*gid), Lid(lid))?)
     })

@@ -14,7 +14,7 @@ use softverbs_proto::work::{Opcode, SendFlags, Sge};
 use super::ah::Ah;
 use super::qp::Qp;
 use super::srq::Srq;
-use crate::errno::{INVALID, Result, or_errno};
+use crate::errno::{Call, INVALID, Result};
 use crate::object::{Out, array, store};
 use crate::sys::*;
 
@@ -31,6 +31,7 @@ const _: () = assert!(
 /// `request` is null or valid, as is each pointer that `next` finds.
 #[inline(always)]
 unsafe fn post_list<T>(
+    call: Call,
     mut request: *mut T,
     bad: Out<*mut T>,
     next: impl Fn(&T) -> *mut T,
@@ -41,7 +42,7 @@ unsafe fn post_list<T>(
         if let Err(error) = post(current) {
             // Some programs pass null, expecting no failure.
             let _ = store(bad, request);
-            return error.report();
+            return call.refuse(error);
         }
         request = next(current);
     }
@@ -99,16 +100,16 @@ pub unsafe extern "C" fn post_send(
     wr: *mut ibv_send_wr,
     bad: Out<*mut ibv_send_wr>,
 ) -> c_int {
-    let transport = qp.pair.transport();
+    let (call, transport) = (Call("ibv_post_send"), qp.pair.transport());
     match qp.pair.send_batch() {
         // SAFETY: the caller's promise.
         Ok(mut batch) => unsafe {
-            post_list(wr, bad, |wr| wr.next, |wr| push(&mut batch, transport, wr))
+            post_list(call, wr, bad, |wr| wr.next, |wr| push(&mut batch, transport, wr))
         },
-        Err(error) => or_errno(|| {
+        Err(error) => {
             let _ = store(bad, wr);
-            Err(error.into())
-        }),
+            call.refuse(error.into())
+        }
     }
 }
 
@@ -127,13 +128,20 @@ pub unsafe fn send_all(qp: &Qp, requests: &[ibv_send_wr]) -> Result {
 /// `wr` is a list of requests whose SGEs are null or valid.
 #[inline(always)]
 unsafe fn post_receives(
+    call: Call,
     wr: *mut ibv_recv_wr,
     bad: Out<*mut ibv_recv_wr>,
     post: impl Fn(u64, &[Sge]) -> Result,
 ) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        post_list(wr, bad, |wr| wr.next, |wr| post(wr.wr_id, array(wr.sg_list.cast(), wr.num_sge)?))
+        post_list(
+            call,
+            wr,
+            bad,
+            |wr| wr.next,
+            |wr| post(wr.wr_id, array(wr.sg_list.cast(), wr.num_sge)?),
+        )
     }
 }
 
@@ -145,7 +153,11 @@ pub unsafe extern "C" fn post_recv(
     bad: Out<*mut ibv_recv_wr>,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { post_receives(wr, bad, |wr_id, sges| Ok(qp.pair.post_recv(wr_id, sges)?)) }
+    unsafe {
+        post_receives(Call("ibv_post_recv"), wr, bad, |wr_id, sges| {
+            Ok(qp.pair.post_recv(wr_id, sges)?)
+        })
+    }
 }
 
 /// # Safety
@@ -156,5 +168,9 @@ pub unsafe extern "C" fn post_srq_recv(
     bad: Out<*mut ibv_recv_wr>,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { post_receives(wr, bad, |wr_id, sges| Ok(srq.post_recv(wr_id, sges)?)) }
+    unsafe {
+        post_receives(Call("ibv_post_srq_recv"), wr, bad, |wr_id, sges| {
+            Ok(srq.post_recv(wr_id, sges)?)
+        })
+    }
 }

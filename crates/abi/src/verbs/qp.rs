@@ -11,7 +11,7 @@ use super::cq::Cq;
 use super::memory::Pd;
 use super::srq::Srq;
 use super::wr::{self, Builder};
-use crate::errno::{INVALID, Result, UNSUPPORTED, or_errno, or_null};
+use crate::errno::{Call, INVALID, Result, UNSUPPORTED};
 use crate::object::{Object, Out, store};
 use crate::sys::*;
 
@@ -87,7 +87,7 @@ pub unsafe extern "C" fn ibv_create_qp(
     init: Option<&mut ibv_qp_init_attr>,
 ) -> *mut Qp {
     // SAFETY: the caller's promise.
-    or_null(|| unsafe { create(pd, init.ok_or(INVALID)?, None) })
+    Call("ibv_create_qp").or_null(|| unsafe { create(pd, init.ok_or(INVALID)?, None) })
 }
 
 /// # Safety
@@ -98,7 +98,7 @@ pub unsafe extern "C" fn create_qp_ex(
 ) -> *mut Qp {
     const KNOWN: u32 =
         IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-    or_null(|| {
+    Call("ibv_create_qp_ex").or_null(|| {
         let init = init.ok_or(INVALID)?;
         let has = |flags| init.comp_mask & flags != 0;
         if has(!KNOWN) || has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && init.create_flags != 0 {
@@ -113,7 +113,7 @@ pub unsafe extern "C" fn create_qp_ex(
 }
 
 pub extern "C" fn ibv_modify_qp(qp: Option<&Qp>, attr: Option<&ibv_qp_attr>, mask: u32) -> c_int {
-    or_errno(|| {
+    Call("ibv_modify_qp").or_errno(|| {
         let (qp, attr) = qp.zip(attr).ok_or(INVALID)?;
         let mask = AttrMask::from_bits_retain(mask);
         qp.note_state(qp.pair.modify(&attr.select(mask)?, mask)?);
@@ -128,7 +128,7 @@ pub extern "C" fn ibv_query_qp(
     _mask: u32,
     init: Out<ibv_qp_init_attr>,
 ) -> c_int {
-    or_errno(|| {
+    Call("ibv_query_qp").or_errno(|| {
         let qp = qp.ok_or(INVALID)?;
         let (current, cap) = (qp.pair.query()?, qp.pair.cap());
         qp.note_state(current.state);
@@ -146,5 +146,9 @@ pub extern "C" fn ibv_query_qp(
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn ibv_destroy_qp(qp: *mut Qp) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Qp::destroy(qp, |qp| Ok(qp.pair.check_unused().map(|()| qp.pair.retire())?)) }
+    unsafe {
+        Qp::destroy(Call("ibv_destroy_qp"), qp, |qp| {
+            Ok(qp.pair.check_unused().map(|()| qp.pair.retire())?)
+        })
+    }
 }

@@ -10,7 +10,7 @@ use softverbs_proto::limits::*;
 
 use super::context::Context;
 use super::device::c_string;
-use crate::errno::{INVALID, Result, or_errno, or_minus_one};
+use crate::errno::{Call, INVALID, Result};
 use crate::object::{Out, store, store_sized};
 use crate::sys::*;
 
@@ -93,7 +93,7 @@ fn gid_entry(
 }
 
 pub extern "C" fn ibv_query_device(context: Option<&Context>, attr: Out<ibv_device_attr>) -> c_int {
-    or_errno(|| store(attr, device_attr(context)?))
+    Call("ibv_query_device").or_errno(|| store(attr, device_attr(context)?))
 }
 
 /// # Safety
@@ -104,7 +104,7 @@ pub unsafe extern "C" fn query_device_ex(
     attr: *mut ibv_device_attr_ex,
     size: usize,
 ) -> c_int {
-    or_errno(|| {
+    Call("ibv_query_device_ex").or_errno(|| {
         if input.is_some_and(|input| input.comp_mask != 0) || size < size_of::<ibv_device_attr>() {
             return Err(INVALID);
         }
@@ -129,7 +129,8 @@ pub unsafe extern "C" fn query_port(
     size: usize,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    or_errno(|| unsafe { store_sized(attr, size, &port_attr(context, port_num)?) })
+    Call("ibv_query_port")
+        .or_errno(|| unsafe { store_sized(attr, size, &port_attr(context, port_num)?) })
 }
 
 /// # Safety
@@ -150,7 +151,7 @@ pub extern "C" fn ibv_query_gid(
     index: c_int,
     gid: Out<[u8; 16]>,
 ) -> c_int {
-    or_minus_one(|| {
+    Call("ibv_query_gid").or_minus_one(|| {
         let entry = gid_entry(context, port_num.into(), index as u32)?;
         store(gid, entry.unwrap_or_default().gid.raw).map(|()| 0)
     })
@@ -163,7 +164,7 @@ pub extern "C" fn ibv_query_gid_type(
     index: u32,
     gid_type: Out<u32>,
 ) -> c_int {
-    or_minus_one(|| {
+    Call("ibv_query_gid_type").or_minus_one(|| {
         let entry = gid_entry(context, port_num.into(), index)?;
         let is_v2 = entry.is_some_and(|entry| entry.gid_type == GidType::RoceV2 as u32);
         store(gid_type, is_v2.into()).map(|()| 0)
@@ -180,7 +181,7 @@ pub unsafe extern "C" fn _ibv_query_gid_ex(
     flags: u32,
     size: usize,
 ) -> c_int {
-    or_errno(|| {
+    Call("ibv_query_gid_ex").or_errno(|| {
         if flags != 0 || size < size_of::<ibv_gid_entry>() {
             return Err(INVALID);
         }
@@ -225,14 +226,14 @@ pub extern "C" fn ibv_query_pkey(
     index: c_int,
     pkey: Out<u16>,
 ) -> c_int {
-    or_minus_one(|| {
+    Call("ibv_query_pkey").or_minus_one(|| {
         let found = context.ok_or(INVALID)?.query_pkey(port_num.into(), index as u32)?;
         store(pkey, found.to_be()).map(|()| 0)
     })
 }
 
 pub extern "C" fn ibv_get_pkey_index(context: Option<&Context>, port_num: u8, pkey: u16) -> c_int {
-    or_minus_one(|| {
+    Call("ibv_get_pkey_index").or_minus_one(|| {
         for index in 0..PKEY_TABLE_LEN {
             if context.ok_or(INVALID)?.query_pkey(port_num.into(), index.into())?.to_be() == pkey {
                 return Ok(index.into());

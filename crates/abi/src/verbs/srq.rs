@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use softverbs_device::{self as device, SrqAttr};
 
 use super::memory::Pd;
-use crate::errno::{INVALID, or_errno, or_null};
+use crate::errno::{Call, INVALID};
 use crate::object::{Object, Out, store};
 use crate::sys::*;
 
@@ -15,7 +15,7 @@ pub extern "C" fn ibv_create_srq(
     pd: Option<&Pd>,
     init: Option<&mut ibv_srq_init_attr>,
 ) -> *mut Srq {
-    or_null(|| {
+    Call("ibv_create_srq").or_null(|| {
         let (pd, init) = pd.zip(init).ok_or(INVALID)?;
         let srq = device::Srq::new(pd, init.attr.max_wr, init.attr.max_sge)?;
         SrqAttr { max_wr: init.attr.max_wr, max_sge: init.attr.max_sge, .. } = srq.query()?;
@@ -35,7 +35,7 @@ pub extern "C" fn ibv_modify_srq(
     attr: Option<&ibv_srq_attr>,
     mask: u32,
 ) -> c_int {
-    or_errno(|| {
+    Call("ibv_modify_srq").or_errno(|| {
         let (srq, attr) = srq.zip(attr).ok_or(INVALID)?;
         if mask & !(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) != 0 {
             return Err(INVALID);
@@ -46,7 +46,7 @@ pub extern "C" fn ibv_modify_srq(
 }
 
 pub extern "C" fn ibv_query_srq(srq: Option<&Srq>, attr: Out<ibv_srq_attr>) -> c_int {
-    or_errno(|| {
+    Call("ibv_query_srq").or_errno(|| {
         let SrqAttr { max_wr, max_sge, limit } = srq.ok_or(INVALID)?.query()?;
         store(attr, ibv_srq_attr { max_wr, max_sge, srq_limit: limit })
     })
@@ -56,5 +56,9 @@ pub extern "C" fn ibv_query_srq(srq: Option<&Srq>, attr: Out<ibv_srq_attr>) -> c
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn ibv_destroy_srq(srq: *mut Srq) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Srq::destroy(srq, |srq| Ok(srq.check_unused().map(|()| srq.retire())?)) }
+    unsafe {
+        Srq::destroy(Call("ibv_destroy_srq"), srq, |srq| {
+            Ok(srq.check_unused().map(|()| srq.retire())?)
+        })
+    }
 }

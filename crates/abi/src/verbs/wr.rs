@@ -9,7 +9,7 @@ use softverbs_proto::work::Opcode;
 
 use super::post;
 use super::qp::Qp;
-use crate::errno::{Error, INVALID, Result, UNSUPPORTED, or_errno, or_null};
+use crate::errno::{Call, Error, INVALID, Result, UNSUPPORTED, or_null};
 use crate::object::array;
 use crate::section::Section;
 use crate::sys::*;
@@ -191,7 +191,7 @@ extern "C" fn start(qp: &Qp) {
 fn finish(qp: &Qp, post: impl FnOnce(&mut Batch) -> Result) -> Result {
     let builder = qp.builder.as_ref().ok_or(INVALID)?;
     let outcome = builder.batch.try_borrow_mut().map_or(Err(INVALID), |mut batch| {
-        let outcome = batch.error.map_or_else(|| post(&mut batch), Err);
+        let outcome = batch.error.take().map_or_else(|| post(&mut batch), Err);
         batch.clear();
         outcome
     });
@@ -202,13 +202,12 @@ fn finish(qp: &Qp, post: impl FnOnce(&mut Batch) -> Result) -> Result {
 /// # Safety
 /// The address handles in the batch still exist.
 unsafe extern "C" fn complete(qp: &Qp) -> c_int {
-    or_errno(|| {
-        finish(qp, |batch| {
-            batch.link();
-            // SAFETY: the caller's promise; all other pointers lead into the batch.
-            unsafe { post::send_all(qp, &batch.requests) }
-        })
-    })
+    let outcome = finish(qp, |batch| {
+        batch.link();
+        // SAFETY: the caller's promise; all other pointers lead into the batch.
+        unsafe { post::send_all(qp, &batch.requests) }
+    });
+    outcome.map_or_else(|error| Call("ibv_wr_complete").refuse(error), |()| 0)
 }
 
 extern "C" fn abort(qp: &Qp) {

@@ -238,6 +238,7 @@ impl Drop for Fabric {
 /// Removes what killed processes left in the runtime directory.
 pub fn sweep(settings: &Settings) {
     let Ok(runtime) = PrivateDir::open(&settings.runtime_dir()) else { return };
+    crate::run::sweep(&runtime);
     for name in runtime.names().iter().filter(|name| name.ends_with(DIR_SUFFIX)) {
         // Dropping it removes a fabric that nobody is on.
         if let Ok(fabric) = PrivateDir::open(&runtime.path().join(name)).and_then(Fabric::open)

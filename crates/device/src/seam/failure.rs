@@ -1,0 +1,67 @@
+//! A refused call: the error number that the caller gets, and the cause that it does not.
+
+use std::fmt;
+
+use softverbs_os::Errno;
+
+use crate::Error;
+
+#[derive(Debug)]
+pub struct Failure {
+    errno: Errno,
+    pub(super) cause: Cause,
+}
+
+#[derive(Debug)]
+pub(super) enum Cause {
+    /// The number says it all, or the outcome is an ordinary one.
+    Unstated,
+    Mistake(&'static str),
+    Described(Box<str>),
+    Adapter(Box<Error>),
+}
+
+impl Failure {
+    /// One that needs no explanation.
+    pub const fn plain(errno: Errno) -> Self {
+        Self { errno, cause: Cause::Unstated }
+    }
+
+    /// The program's mistake, which is explained to the user.
+    pub const fn mistake(errno: Errno, cause: &'static str) -> Self {
+        Self { errno, cause: Cause::Mistake(cause) }
+    }
+
+    /// As [`Self::mistake`], with facts.
+    #[cold]
+    pub fn described(errno: Errno, cause: impl fmt::Display) -> Self {
+        Self { errno, cause: Cause::Described(cause.to_string().into()) }
+    }
+
+    #[inline]
+    pub fn errno(&self) -> Errno {
+        self.errno
+    }
+
+    /// Sets `errno`, and returns the number.
+    #[cold]
+    pub fn report(self) -> i32 {
+        softverbs_os::set_errno(self.errno);
+        self.errno.raw_os_error()
+    }
+}
+
+impl From<Errno> for Failure {
+    #[inline]
+    fn from(errno: Errno) -> Self {
+        Self::plain(errno)
+    }
+}
+
+impl From<Error> for Failure {
+    #[cold]
+    fn from(error: Error) -> Self {
+        let errno = Errno::from_raw_os_error(error.errno());
+        Self { errno, cause: Cause::Adapter(Box::new(error)) }
+    }
+}

@@ -1,0 +1,97 @@
+//! A directory in which all processes of one run leave reports for the launcher that watches it.
+
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::{fs, io};
+
+use rustix::fs::{FlockOperation, Mode, OFlags, flock};
+
+use crate::dirs::{DirError, PrivateDir};
+use crate::settings::Settings;
+
+/// A line for each thing that `--strict` objects to.
+pub const STRICT_TOPIC: &str = "strict";
+
+const SUFFIX: &str = ".run";
+
+/// The launcher's hold on the directory, which is removed with it.
+pub struct RunDir(PrivateDir);
+
+impl RunDir {
+    pub fn create(settings: &Settings) -> Result<Self, DirError> {
+        let runtime = PrivateDir::create(&settings.runtime_dir())?;
+        loop {
+            let path = runtime.path().join(format!("{:016x}{SUFFIX}", crate::random()));
+            let held = PrivateDir::create(&path).and_then(|dir| {
+                flock(&dir, FlockOperation::LockShared)
+                    .map_err(|errno| DirError::io(&path, errno))?;
+                Ok(Self(dir))
+            });
+            // Otherwise a sweep came before the lock.
+            match held {
+                Ok(dir) if path.exists() => return Ok(dir),
+                Err(error) if error.errno() != rustix::io::Errno::NOENT => return Err(error),
+                _ => {}
+            }
+        }
+    }
+
+    /// For [`Settings::run_dir`].
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// The lines that have been reported on `topic`, in order.
+    pub fn lines(&self, topic: &str) -> Vec<String> {
+        let bytes = fs::read(self.path().join(topic)).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).lines().map(String::from).collect()
+    }
+}
+
+impl Drop for RunDir {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(self.path());
+    }
+}
+
+/// Adds a line to the report on `topic`, in one piece. Does nothing if no launcher watches.
+pub fn report(settings: &Settings, topic: &str, line: &str) -> io::Result<()> {
+    let Some(dir) = &settings.run_dir else { return Ok(()) };
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND | OFlags::CLOEXEC;
+    let file = rustix::fs::open(dir.join(topic), flags, Mode::RUSR | Mode::WUSR)?;
+    rustix::io::write(file, format!("{line}\n").as_bytes())?;
+    Ok(())
+}
+
+/// Removes the directories of launchers that were killed.
+pub(crate) fn sweep(runtime: &PrivateDir) {
+    for name in runtime.names().iter().filter(|name| name.ends_with(SUFFIX)) {
+        if let Ok(dir) = PrivateDir::open(&runtime.path().join(name))
+            && flock(dir.as_fd(), FlockOperation::NonBlockingLockExclusive).is_ok()
+        {
+            drop(RunDir(dir));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reports_last_as_long_as_the_launcher() {
+        let runtime = tempfile::tempdir().unwrap();
+        let settings = Settings { dir: Some(runtime.path().into()), ..Settings::default() };
+        let run = RunDir::create(&settings).unwrap();
+        let settings = Settings { run_dir: Some(run.path().into()), ..settings };
+        let abandoned = PrivateDir::create(&runtime.path().join("0.run")).unwrap();
+        for line in ["one", "two"] {
+            report(&settings, "topic", line).unwrap();
+        }
+        crate::fabric::sweep(&settings);
+        assert!(!abandoned.path().exists());
+        assert_eq!(run.lines("topic"), ["one", "two"]);
+        drop(run);
+        assert_eq!(fs::read_dir(runtime.path()).unwrap().count(), 0);
+    }
+}
