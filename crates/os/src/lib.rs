@@ -7,6 +7,7 @@ pub mod child;
 pub mod dirs;
 pub mod fabric;
 pub mod fork;
+pub mod host;
 pub mod interpose;
 pub mod mapping;
 pub mod memory;

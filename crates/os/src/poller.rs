@@ -59,3 +59,8 @@ impl Poller {
         }
     }
 }
+
+/// For a descriptor that is read until it has no more, since [`Poller`] reports it only once.
+pub fn set_nonblocking(fd: impl AsFd) -> Result<()> {
+    rustix::io::ioctl_fionbio(fd, true)
+}

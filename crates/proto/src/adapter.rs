@@ -93,6 +93,14 @@ impl Adapter {
         (0..GID_TABLE_LEN).find(|&index| self.gid(index) == Some(gid))
     }
 
+    /// The index of the adapter that alone has this GID, or the IP address that it stands for.
+    pub fn index_of(gid: Gid) -> Option<u8> {
+        match (Self { index: 0, link: LinkLayer::Ethernet }).route_to_gid(gid) {
+            Route::Adapter(index) => Some(index),
+            _ => None,
+        }
+    }
+
     pub const fn gid_type(self) -> GidType {
         match self.link {
             LinkLayer::InfiniBand => GidType::InfiniBand,

@@ -34,6 +34,7 @@ impl Node {
         peer.outbound().for_each(|link| link.abandon(self));
         self.peers.strike_off(peer);
         self.fabric.forget(peer.member);
+        self.mourners.lock().iter().for_each(|mourner| mourner());
     }
 
     /// Frees the locks that it held as a visitor.

@@ -44,6 +44,8 @@ pub struct Node {
     pub peers: Peers,
     pub multicast: Multicast,
     pub progress: Progress,
+    /// Called after each peer's end.
+    pub mourners: Lock<Vec<Box<dyn Fn() + Send>>>,
     /// Held while the mailbox's receives are turned into completions.
     collecting: Lock<()>,
 }
@@ -67,6 +69,7 @@ impl Node {
             cqs: Table::new(MAX_CQ),
             multicast: Multicast::default(),
             progress,
+            mourners: Lock::default(),
             collecting: Lock::default(),
         })
     }

@@ -6,6 +6,7 @@ pub mod ah;
 pub mod buffer;
 pub mod context;
 pub mod cq;
+mod fabric;
 pub mod mr;
 pub mod pd;
 pub mod qp;

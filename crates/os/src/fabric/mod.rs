@@ -4,6 +4,7 @@
 //! and what a killed process leaves blocks nobody and is removed by whoever notices.
 
 mod groups;
+mod ports;
 mod table;
 
 use std::os::fd::{AsFd, AsRawFd};
@@ -18,6 +19,7 @@ use crate::fork::Generation;
 use crate::settings::{FabricName, Settings};
 use crate::socket::{Connection, Listener};
 pub use groups::Groups;
+pub use ports::{Place, Ports, Terms};
 use table::{Hold, IN_USE, NEXT_BLOCK, Table, owner_of};
 
 /// Raise this with any change to what processes share: files, messages or memory.

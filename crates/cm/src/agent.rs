@@ -1,0 +1,160 @@
+//! The process's stand-in for QP1: an ordinary UD QP, which peers find in the table of ports.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use softverbs_device::{
+    Ah, Buffer, Channel, Context, Cq, Datagram, Error, Payload, Pd, Qp, QpInit, SendRequest,
+};
+use softverbs_os::poller::Poller;
+use softverbs_proto::grh::GRH_LEN;
+use softverbs_proto::ids::{Gid, Qpn};
+use softverbs_proto::limits::{MAX_WR, PORT};
+use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState, Transport};
+use softverbs_proto::region::Access;
+use softverbs_proto::work::{Completion, CompletionOpcode, Opcode, SendFlags, Status};
+use softverbs_wire::cm::Message;
+use softverbs_wire::mad::{GSI_QKEY, MAD_LEN};
+
+use crate::Route;
+
+/// A longer burst loses messages if our thread is late, and their senders try again.
+const RECEIVES: usize = 1024;
+const SLOT: usize = GRH_LEN + MAD_LEN;
+/// One send in this many asks for a completion, which frees the entries of all before it.
+const SIGNAL_EVERY: u64 = 256;
+
+pub struct Agent {
+    pub context: Arc<Context>,
+    qp: Qp,
+    cq: Cq,
+    channel: Channel,
+    buffer: Buffer,
+    /// Every agent is on its process's first adapter, so one address serves for all.
+    ah: Ah,
+    alarm: Arc<Alarm>,
+}
+
+struct Alarm {
+    poller: Poller,
+    departure: AtomicBool,
+}
+
+impl Alarm {
+    fn note_departure(&self) {
+        // Release: pairs with `saw_departure`, after which the peer's last messages are seen.
+        self.departure.store(true, Ordering::Release);
+        self.poller.wake();
+    }
+}
+
+impl Agent {
+    pub fn new(context: Arc<Context>) -> Result<Self, Error> {
+        let (pd, channel) = (Pd::new(&context)?, Channel::new(&context)?);
+        let cq = Cq::new(&context, 2 * RECEIVES as u32, Some(&channel), 0)?;
+        let cap = QpCap {
+            max_send_wr: MAX_WR,
+            max_recv_wr: RECEIVES as u32,
+            max_inline_data: MAD_LEN as u32,
+            ..QpCap::default()
+        };
+        let (transport, srq, signal_all) = (Transport::Ud, None, false);
+        let qp =
+            Qp::new(&pd, &QpInit { transport, send_cq: &cq, recv_cq: &cq, srq, cap, signal_all })?;
+        for state in [QpState::Init, QpState::Rtr, QpState::Rts] {
+            let (attr, mask) = datagram_attr(state, GSI_QKEY).unwrap_or_default();
+            qp.modify(&attr, mask)?;
+        }
+        let (adapter, host) = (context.adapter(), Gid::link_local(context.adapter().guid()));
+        let ah = Ah::new(&pd, &Route::new(adapter, host, host).vector(adapter))?;
+        let buffer = Buffer::new(&pd, RECEIVES * SLOT, Access::LOCAL_WRITE)?;
+
+        let alarm = Arc::new(Alarm { poller: Poller::new()?, departure: AtomicBool::new(false) });
+        softverbs_os::poller::set_nonblocking(channel.fd())?;
+        alarm.poller.watch(channel.fd(), 0)?;
+        let agent = Self { context, qp, cq, channel, buffer, ah, alarm: alarm.clone() };
+        (0..RECEIVES).try_for_each(|slot| agent.post_receive(slot))?;
+        agent.context.on_departure(move || alarm.note_departure());
+        agent.cq.request_notification(false)?;
+        Ok(agent)
+    }
+
+    pub fn number(&self) -> Qpn {
+        self.qp.number()
+    }
+
+    fn post_receive(&self, slot: usize) -> Result<(), Error> {
+        self.qp.post_recv(slot as u64, &[self.buffer.sge(slot * SLOT, SLOT as u32)])
+    }
+
+    /// `sent` counts the messages that were taken. One that is not is lost, as on a wire.
+    pub fn send(&self, peer: Qpn, message: &Message, sent: &mut u64) {
+        let (mad, signalled) = (message.encode(), (*sent + 1).is_multiple_of(SIGNAL_EVERY));
+        let pieces = [&mad[..]];
+        let request = SendRequest {
+            flags: if signalled { SendFlags::SIGNALED } else { SendFlags::empty() },
+            datagram: Some(Datagram { ah: &self.ah, qpn: peer, qkey: GSI_QKEY }),
+            ..SendRequest::new(Opcode::Send, Payload::Inline(&pieces))
+        };
+        *sent += u64::from(self.qp.post_send(&request).is_ok());
+    }
+
+    /// Some of the messages that have arrived, or `None` if there is nothing left to poll.
+    pub fn receive(&self) -> Option<Vec<(Qpn, Message)>> {
+        let mut completions = Vec::new();
+        self.cq.poll(64, |completion| completions.push(*completion)).ok().filter(|&n| n > 0)?;
+        let read = |completion: &Completion| {
+            let (slot, mut mad) = (completion.wr_id as usize, [0; MAD_LEN]);
+            if (completion.status, completion.opcode)
+                != (Status::Success, CompletionOpcode::Receive)
+            {
+                return None;
+            }
+            self.buffer.read(slot * SLOT + GRH_LEN, &mut mad);
+            self.post_receive(slot).ok()?;
+            let message = Message::parse(&mad).ok().filter(|_| completion.byte_len == SLOT as u32);
+            Some((completion.src_qpn, message?))
+        };
+        Some(completions.iter().filter_map(read).collect())
+    }
+
+    pub fn note_departure(&self) {
+        self.alarm.note_departure();
+    }
+
+    /// Whether a process has ended since the last call.
+    pub fn saw_departure(&self) -> bool {
+        self.alarm.departure.swap(false, Ordering::Acquire)
+    }
+
+    /// Waits for a message, a departure, [`Self::wake`] or the timeout. Call [`Self::receive`]
+    /// afterwards until it has no more.
+    pub fn sleep(&self, timeout: Option<Duration>) {
+        // The CQ is armed already, or its event waits. This tells the adapter that polling is over.
+        let _ = self.cq.request_notification(false);
+        let mut has_event = false;
+        self.alarm.poller.wait(timeout, |_| has_event = true);
+        if has_event {
+            while self.channel.next_event().is_ok() {
+                self.cq.acknowledge_completion_events(1);
+            }
+            let _ = self.cq.request_notification(false);
+        }
+    }
+
+    pub fn wake(&self) {
+        self.alarm.poller.wake();
+    }
+}
+
+/// What takes a UD QP into the state.
+pub fn datagram_attr(state: QpState, qkey: u32) -> Option<(QpAttr, AttrMask)> {
+    let mask = match state {
+        QpState::Init => AttrMask::PKEY_INDEX | AttrMask::PORT | AttrMask::QKEY,
+        QpState::Rtr => AttrMask::empty(),
+        QpState::Rts => AttrMask::SQ_PSN,
+        _ => return None,
+    };
+    Some((QpAttr { state, qkey, port_num: PORT, ..QpAttr::default() }, mask | AttrMask::STATE))
+}

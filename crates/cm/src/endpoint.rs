@@ -1,0 +1,186 @@
+//! What the manager keeps for one id.
+
+use std::sync::Arc;
+
+use softverbs_os::fabric::Place;
+use softverbs_proto::adapter::Adapter;
+use softverbs_proto::ids::{Gid, Lid, Psn};
+use softverbs_proto::limits::{MAX_RD_ATOMIC, PORT};
+use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
+use softverbs_proto::region::Access;
+use softverbs_wire::cm::CommId;
+
+use crate::agent::datagram_attr;
+use crate::channel::Ledger;
+use crate::claim::Claim;
+use crate::{Address, Channel, ConnParam, Error, Event, PortSpace, Route};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IdOption {
+    /// The traffic class of the route that is resolved next.
+    Tos(u8),
+    /// Ids that all set this may share a port, until one of them listens.
+    ReuseAddress(bool),
+    /// A wildcard takes requests of its own family only. That is the default for IPv4.
+    AfOnly(bool),
+    /// The QP's `timeout`, in place of the route's.
+    AckTimeout(u8),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    pub tos: u8,
+    pub reuse_address: bool,
+    pub af_only: Option<bool>,
+    pub ack_timeout: Option<u8>,
+}
+
+/// What is known so far of an id's two ends.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Addresses {
+    pub local: Option<Address>,
+    pub peer: Option<Address>,
+    pub adapter: Option<Adapter>,
+    /// Known once the address is resolved, but final only with `is_routed`.
+    pub route: Option<Route>,
+    pub is_routed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Idle,
+    Bound,
+    Listening {
+        backlog: usize,
+    },
+    Resolved,
+    /// A request was made or received. The state machine knows the rest.
+    Engaged(CommId),
+}
+
+#[derive(Clone, Copy)]
+pub struct Binding {
+    pub index: u32,
+    pub place: Place,
+    pub claim: Claim,
+}
+
+/// What the two sides have agreed on, from this side's view.
+#[derive(Clone, Copy)]
+pub struct Agreement {
+    pub param: ConnParam,
+    pub remote_psn: Psn,
+}
+
+pub struct Endpoint {
+    pub ledger: Arc<Ledger>,
+    pub channel: Channel,
+    pub space: PortSpace,
+    pub transport: Transport,
+    pub options: Options,
+    pub phase: Phase,
+    pub addresses: Addresses,
+    pub binding: Option<Binding>,
+    /// The first that this side expects to receive.
+    pub psn: Psn,
+    pub retry_count: u8,
+    pub agreement: Option<Agreement>,
+    pub is_established: bool,
+    pub is_disconnected: bool,
+    pub groups: Vec<(Address, Gid, Lid)>,
+}
+
+impl Endpoint {
+    pub fn new(channel: Channel, space: PortSpace, transport: Transport) -> Self {
+        Self {
+            ledger: Ledger::new(),
+            channel,
+            space,
+            transport,
+            options: Options::default(),
+            phase: Phase::Idle,
+            addresses: Addresses::default(),
+            binding: None,
+            psn: Psn::new(softverbs_os::random() as u32),
+            retry_count: 0,
+            agreement: None,
+            is_established: false,
+            is_disconnected: false,
+            groups: Vec::new(),
+        }
+    }
+
+    pub fn raise(&self, event: Event) {
+        self.channel.raise(&self.ledger, event);
+    }
+
+    pub fn connection(&self) -> Result<CommId, Error> {
+        match self.phase {
+            Phase::Engaged(id) => Ok(id),
+            _ => Err(Error::WrongState),
+        }
+    }
+
+    pub fn set_option(&mut self, option: IdOption) -> Result<(), Error> {
+        let (options, phase) = (&mut self.options, self.phase);
+        match option {
+            IdOption::Tos(tos) => options.tos = tos,
+            IdOption::ReuseAddress(reuse)
+                if phase == Phase::Idle || reuse && !matches!(phase, Phase::Listening { .. }) =>
+            {
+                options.reuse_address = reuse;
+            }
+            IdOption::AfOnly(only) if matches!(phase, Phase::Idle | Phase::Bound) => {
+                options.af_only = Some(only);
+            }
+            IdOption::AckTimeout(timeout) if self.transport == Transport::Rc => {
+                options.ack_timeout = Some(timeout);
+            }
+            _ => return Err(Error::WrongState),
+        }
+        Ok(())
+    }
+
+    pub fn qp_attr(&self, state: QpState) -> Result<(QpAttr, AttrMask), Error> {
+        use AttrMask as M;
+        const NO_SUCH_STEP: Error = Error::Invalid("only Init, RTR and RTS have attributes");
+        let adapter = self.addresses.adapter.ok_or(Error::WrongState)?;
+        if self.transport == Transport::Ud {
+            return datagram_attr(state, self.space.qkey()).ok_or(NO_SUCH_STEP);
+        }
+        let mut attr = QpAttr { state, port_num: PORT, ..QpAttr::default() };
+        let initial = M::STATE | M::PKEY_INDEX | M::PORT | M::ACCESS_FLAGS;
+        let Some((Agreement { param, remote_psn }, route)) =
+            self.agreement.zip(self.addresses.route)
+        else {
+            return (state == QpState::Init).then_some((attr, initial)).ok_or(Error::WrongState);
+        };
+        let if_reliable = |mask| if self.transport == Transport::Rc { mask } else { M::empty() };
+        let mask = match state {
+            QpState::Init => {
+                attr.access = Access::REMOTE_WRITE;
+                if param.responder_resources > 0 {
+                    attr.access |= Access::REMOTE_READ | Access::REMOTE_ATOMIC;
+                }
+                initial
+            }
+            QpState::Rtr => {
+                (attr.address, attr.path_mtu) = (route.vector(adapter), route.mtu);
+                (attr.dest_qpn, attr.rq_psn) = (param.qpn, self.psn);
+                attr.max_dest_rd_atomic = param.responder_resources.min(MAX_RD_ATOMIC);
+                let responder = if_reliable(M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER);
+                M::STATE | M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN | responder
+            }
+            QpState::Rts => {
+                attr.sq_psn = remote_psn;
+                attr.timeout = self.options.ack_timeout.unwrap_or(route.path.ack_timeout);
+                (attr.retry_cnt, attr.rnr_retry) = (self.retry_count, param.rnr_retry_count);
+                attr.max_rd_atomic = param.initiator_depth.min(MAX_RD_ATOMIC);
+                let retries = M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY;
+                M::STATE | M::SQ_PSN | if_reliable(retries | M::MAX_QP_RD_ATOMIC)
+            }
+            _ => return Err(NO_SUCH_STEP),
+        };
+        Ok((attr, mask))
+    }
+}

@@ -1,0 +1,35 @@
+//! Why a call is refused.
+
+use softverbs_os::Errno;
+use softverbs_wire::cm::WrongState;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Device(#[from] softverbs_device::Error),
+    #[error(transparent)]
+    System(#[from] Errno),
+    #[error("the state of the id does not allow that")]
+    WrongState,
+    #[error("{0}")]
+    Invalid(&'static str),
+}
+
+pub(crate) const TOO_LONG: Error = Error::Invalid("the private data does not fit in the message");
+
+impl From<WrongState> for Error {
+    fn from(_: WrongState) -> Self {
+        Self::WrongState
+    }
+}
+
+impl Error {
+    /// A positive error number.
+    pub fn errno(&self) -> i32 {
+        match self {
+            Self::Device(error) => error.errno(),
+            Self::System(errno) => errno.raw_os_error(),
+            Self::WrongState | Self::Invalid(_) => Errno::INVAL.raw_os_error(),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! What a channel reports.
+
+use softverbs_os::Errno;
+use softverbs_proto::address::AddressVector;
+use softverbs_proto::ids::Qpn;
+
+use crate::Id;
+use crate::channel::Receipt;
+
+softverbs_proto::numbered! {
+    pub enum EventKind {
+        AddressResolved = 0,
+        AddressError = 1,
+        RouteResolved = 2,
+        RouteError = 3,
+        ConnectRequest = 4,
+        ConnectResponse = 5,
+        ConnectError = 6,
+        Unreachable = 7,
+        Rejected = 8,
+        Established = 9,
+        Disconnected = 10,
+        MulticastJoin = 12,
+        MulticastError = 13,
+        TimewaitExit = 15,
+        AddrinfoResolved = 16,
+        AddrinfoError = 17,
+        User = 18,
+        Internal = 19,
+    }
+}
+
+/// Enhanced connection establishment: options that only the vendor's adapters understand.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ece {
+    pub vendor_id: u32,
+    pub options: u32,
+}
+
+/// What one side says of its QP.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ConnParam {
+    pub qpn: Qpn,
+    /// How many reads and atomics it serves at once.
+    pub responder_resources: u8,
+    /// How many it issues at once.
+    pub initiator_depth: u8,
+    pub flow_control: bool,
+    /// For both sides; only the active one's counts.
+    pub retry_count: u8,
+    /// For the other side.
+    pub rnr_retry_count: u8,
+    pub srq: bool,
+    pub ece: Ece,
+}
+
+/// Where to send datagrams for a service or a group.
+#[derive(Clone, Copy, Debug)]
+pub struct DatagramPeer {
+    pub address: AddressVector,
+    pub qpn: Qpn,
+    pub qkey: u32,
+}
+
+/// Dropping it acknowledges it.
+pub struct Event {
+    pub kind: EventKind,
+    /// That of the id; in a connection request, the listener's.
+    pub token: usize,
+    /// Zero, a negative error number, the reason of a rejection, or a SIDR status.
+    pub status: i32,
+    /// The peer's, with its resources and depth swapped into those that it asks of this side.
+    pub param: ConnParam,
+    /// Padded with zeros to the size that the message has room for.
+    pub private_data: Vec<u8>,
+    pub datagram: Option<DatagramPeer>,
+    /// What the caller gave with a join, or with an event of its own.
+    pub argument: u64,
+    /// The new id of a connection request. Dropping that rejects the request.
+    pub request: Option<Id>,
+    pub(crate) receipt: Option<Receipt>,
+}
+
+impl Event {
+    pub fn new(kind: EventKind) -> Self {
+        Self {
+            kind,
+            token: 0,
+            status: 0,
+            param: ConnParam::default(),
+            private_data: Vec::new(),
+            datagram: None,
+            argument: 0,
+            request: None,
+            receipt: None,
+        }
+    }
+
+    pub(crate) fn failure(kind: EventKind, errno: Errno) -> Self {
+        Self { status: -errno.raw_os_error(), ..Self::new(kind) }
+    }
+
+    /// Acknowledges the event ahead of its drop.
+    pub fn acknowledge(&mut self) {
+        self.receipt = None;
+    }
+}

@@ -1,0 +1,252 @@
+//! Communication identifiers: what a socket is to TCP.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use softverbs_device::{Context, Qp};
+use softverbs_os::Errno;
+use softverbs_proto::adapter::Adapter;
+use softverbs_proto::address::{AddressVector, Mtu};
+use softverbs_proto::ids::{Gid, Lid, Qpn};
+use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
+
+use crate::channel::{Key, Ledger};
+use crate::endpoint::{Endpoint, Phase};
+use crate::manager::{self, Manager};
+use crate::{
+    Address, Addresses, Channel, ConnParam, DatagramPeer, Error, Event, EventKind, IdOption,
+    PortSpace, Route, multicast, reason,
+};
+
+/// Dropping it frees its port, rejects or ends its connection, and withdraws its unread events.
+pub struct Id {
+    pub(crate) ledger: Arc<Ledger>,
+}
+
+impl Id {
+    pub fn new(channel: &Channel, space: PortSpace) -> Result<Self, Error> {
+        Self::with_transport(channel, space, space.transport())
+    }
+
+    /// Only the IB port space leaves a choice of transport.
+    pub fn with_transport(
+        channel: &Channel,
+        space: PortSpace,
+        transport: Transport,
+    ) -> Result<Self, Error> {
+        channel.check_ours()?;
+        let transport = if space == PortSpace::Ib { transport } else { space.transport() };
+        let endpoint = Endpoint::new(channel.clone(), space, transport);
+        let ledger = endpoint.ledger.clone();
+        manager::with(|manager| {
+            manager.add(endpoint);
+            Ok(Self { ledger })
+        })
+    }
+
+    fn call<T>(
+        &self,
+        call: impl FnOnce(&mut Manager, Key) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.ledger.check_ours()?;
+        manager::with(|manager| call(manager, self.ledger.key))
+    }
+
+    fn with<T>(&self, call: impl FnOnce(&mut Endpoint) -> Result<T, Error>) -> Result<T, Error> {
+        self.call(|manager, key| call(manager.endpoint(key)?))
+    }
+
+    /// The token comes back with each of the id's events, and means nothing here.
+    pub fn set_token(&self, token: usize) {
+        self.ledger.token.store(token, Ordering::Relaxed);
+    }
+
+    pub fn set_option(&self, option: IdOption) -> Result<(), Error> {
+        self.with(|endpoint| endpoint.set_option(option))
+    }
+
+    /// Port zero picks one from 32768 up. A wildcard leaves the adapter open.
+    pub fn bind(&self, address: Address) -> Result<(), Error> {
+        self.call(|manager, key| manager.bind(key, address))
+    }
+
+    /// While `backlog` requests are unread, further ones are dropped and their senders try again.
+    /// Zero, or 1024 and more, sets no limit.
+    pub fn listen(&self, backlog: u32) -> Result<(), Error> {
+        self.call(|manager, key| manager.listen(key, backlog))
+    }
+
+    /// Binds first, if need be. `AddressResolved` or `AddressError` is queued before it returns.
+    pub fn resolve_address(
+        &self,
+        source: Option<Address>,
+        destination: Address,
+    ) -> Result<(), Error> {
+        self.call(|manager, key| manager.resolve_address(key, source, destination))
+    }
+
+    /// `RouteResolved` is queued before it returns.
+    pub fn resolve_route(&self) -> Result<(), Error> {
+        self.set_route(Mtu::MAX, 0)
+    }
+
+    /// Like [`Self::resolve_route`], with the caller's choice of MTU and service level.
+    pub fn set_route(&self, mtu: Mtu, sl: u8) -> Result<(), Error> {
+        self.with(|endpoint| {
+            let Addresses { route: Some(route), is_routed: is_routed @ false, .. } =
+                &mut endpoint.addresses
+            else {
+                return Err(Error::WrongState);
+            };
+            (route.mtu, route.path.sl, route.path.traffic_class) = (mtu, sl, endpoint.options.tos);
+            *is_routed = true;
+            endpoint.raise(Event::new(EventKind::RouteResolved));
+            Ok(())
+        })
+    }
+
+    /// Takes up to 56 bytes of private data, or 180 for datagram service; 36 more with `AF_IB`.
+    pub fn connect(&self, param: &ConnParam, private_data: &[u8]) -> Result<(), Error> {
+        self.call(|manager, key| manager.connect(key, param, private_data))
+    }
+
+    /// Completes the connection after `ConnectResponse`. No event follows on this side.
+    pub fn establish(&self) -> Result<(), Error> {
+        self.call(Manager::establish)
+    }
+
+    /// Takes up to 196 bytes of private data, or 136 for datagram service.
+    pub fn accept(&self, param: &ConnParam, private_data: &[u8]) -> Result<(), Error> {
+        self.call(|manager, key| manager.accept(key, param, private_data))
+    }
+
+    /// Takes up to 148 bytes of private data, or 136 for datagram service.
+    pub fn reject(&self, private_data: &[u8]) -> Result<(), Error> {
+        self.reject_for(reason::CONSUMER, private_data)
+    }
+
+    pub fn reject_for(&self, reason: u16, private_data: &[u8]) -> Result<(), Error> {
+        self.call(|manager, key| manager.reject(key, reason, private_data))
+    }
+
+    /// Data has arrived on the accepted QP, so `Established` need not wait for the peer's word.
+    pub fn notify_established(&self) -> Result<(), Error> {
+        self.call(Manager::notify_established)
+    }
+
+    /// Starts a disconnection, or answers the peer's. The QP is the caller's to stop.
+    pub fn disconnect(&self) -> Result<(), Error> {
+        self.call(Manager::disconnect)
+    }
+
+    /// Moves the id and its unread events, and waits until those that were read are acknowledged.
+    pub fn migrate(&self, channel: &Channel) -> Result<(), Error> {
+        channel.check_ours()?;
+        self.call(|manager, key| manager.migrate(key, channel)).map(|()| self.ledger.settle())
+    }
+
+    /// Queues an event of the caller's own making.
+    pub fn raise(&self, kind: EventKind, status: i32, argument: u64) -> Result<(), Error> {
+        self.with(|endpoint| {
+            endpoint.raise(Event { status, argument, ..Event::new(kind) });
+            Ok(())
+        })
+    }
+
+    /// Queues `MulticastJoin` with the group's addresses. Attaching a QP is the caller's part.
+    pub fn join(&self, group: Address, argument: u64) -> Result<(), Error> {
+        self.with(|endpoint| {
+            let (Phase::Bound | Phase::Resolved, Transport::Ud, Some(adapter)) =
+                (endpoint.phase, endpoint.transport, endpoint.addresses.adapter)
+            else {
+                return Err(Error::WrongState);
+            };
+            let (gid, lid) =
+                multicast::group(adapter.link, endpoint.space, group, softverbs_os::random())
+                    .ok_or(Error::Invalid("the address names no multicast group"))?;
+            let local = endpoint.addresses.local.filter(|it| it.family() == group.family());
+            let mut route = Route::new(adapter, local.unwrap_or(group).host(), gid);
+            let path = &mut route.path;
+            (path.remote_gid, path.remote_lid, path.subnet_local) = (gid, lid, false);
+            path.traffic_class = endpoint.options.tos;
+            let (address, qkey) = (route.vector(adapter), endpoint.space.qkey());
+            let datagram = Some(DatagramPeer { address, qpn: Qpn::MULTICAST, qkey });
+            endpoint.groups.push((group, gid, lid));
+            endpoint.raise(Event { datagram, argument, ..Event::new(EventKind::MulticastJoin) });
+            Ok(())
+        })
+    }
+
+    /// Returns the group's addresses, for detaching the QP.
+    pub fn leave(&self, group: Address) -> Result<(Gid, Lid), Error> {
+        self.with(|endpoint| {
+            let at = endpoint.groups.iter().position(|(joined, ..)| joined.host() == group.host());
+            let (_, gid, lid) = endpoint.groups.remove(at.ok_or(Errno::ADDRNOTAVAIL)?);
+            let grh = |event: &Event| event.datagram?.address.grh;
+            let is_its_join = |event: &Event| grh(event).is_some_and(|grh| grh.dgid == gid);
+            endpoint.channel.withdraw(endpoint.ledger.key, is_its_join);
+            Ok((gid, lid))
+        })
+    }
+
+    pub fn addresses(&self) -> Addresses {
+        self.with(|endpoint| Ok(endpoint.addresses)).unwrap_or_default()
+    }
+
+    pub fn local_address(&self) -> Option<Address> {
+        self.addresses().local
+    }
+
+    pub fn peer_address(&self) -> Option<Address> {
+        self.addresses().peer
+    }
+
+    /// `None` until the id is bound to more than a wildcard, resolved, or made by a request.
+    pub fn adapter(&self) -> Option<Adapter> {
+        self.addresses().adapter
+    }
+
+    /// The context that all ids on the adapter share.
+    pub fn context(&self) -> Result<Arc<Context>, Error> {
+        let adapter = self.with(|it| it.addresses.adapter.ok_or(Error::WrongState))?;
+        self.call(|manager, _| manager.context(adapter))
+    }
+
+    /// The way to the peer's port.
+    pub fn peer_vector(&self) -> Option<AddressVector> {
+        let Addresses { route, adapter, .. } = self.addresses();
+        Some(route?.vector(adapter?))
+    }
+
+    /// What takes a QP to `Init`, `Rtr` or `Rts`. A connected one gets past `Init`, and its access
+    /// rights, once the peer's request or response is here.
+    pub fn init_qp_attr(&self, state: QpState) -> Result<(QpAttr, AttrMask), Error> {
+        self.with(|endpoint| endpoint.qp_attr(state))
+    }
+
+    /// Applies [`Self::init_qp_attr`]. `Rtr` first repeats `Init`, for the access rights.
+    pub fn move_qp(&self, qp: &Qp, state: QpState) -> Result<(), Error> {
+        if state == QpState::Rtr {
+            self.move_qp(qp, QpState::Init)?;
+        }
+        let (attr, mask) = self.init_qp_attr(state)?;
+        Ok(qp.modify(&attr, mask).map(drop)?)
+    }
+
+    /// Does what dropping does, and then waits until every event that was read is acknowledged.
+    pub fn retire(&self) {
+        if self.close().is_ok() {
+            self.ledger.settle();
+        }
+    }
+
+    fn close(&self) -> Result<(), Error> {
+        self.call(|manager, key| Ok(manager.remove(key))).map(drop)
+    }
+}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        let _ = self.close();
+    }
+}

@@ -1,0 +1,39 @@
+//! The RDMA connection manager: socket-like addresses for queue pairs.
+//!
+//! An [`Id`] never owns a QP. Make one on [`Id::context`], and step it with [`Id::move_qp`].
+//!
+//! | Side | Calls, and the events that they lead to |
+//! |---|---|
+//! | Active | `resolve_address`, `resolve_route`, `connect` → `ConnectResponse`, `establish` |
+//! | Passive | `bind`, `listen` → `ConnectRequest`; on its new id, `accept` → `Established` |
+//! | Either | `disconnect` → `Disconnected` on both sides, as after a drop or a peer's death |
+//! | Datagram | `connect` → `Established`, with the QP that the listener named in `accept` |
+//!
+//! Nothing survives `fork`: in the child, calls on the parent's objects fail.
+//!
+//! - `id` and `channel` have the objects that callers hold.
+//! - `manager` has the process's ids and its state machine, under one lock.
+//! - `agent` carries the messages, in place of QP1.
+
+#![forbid(unsafe_code)]
+
+mod address;
+mod agent;
+mod channel;
+mod claim;
+mod endpoint;
+mod error;
+mod event;
+mod id;
+mod manager;
+mod multicast;
+mod route;
+
+pub use address::{Address, IbAddress, PortSpace, UDP_QKEY};
+pub use channel::Channel;
+pub use endpoint::{Addresses, IdOption};
+pub use error::Error;
+pub use event::{ConnParam, DatagramPeer, Ece, Event, EventKind};
+pub use id::Id;
+pub use route::Route;
+pub use softverbs_wire::cm::{Path, reason};

@@ -1,0 +1,194 @@
+//! Giving an id its addresses, its adapter and its port.
+
+use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
+
+use softverbs_os::{Errno, host};
+use softverbs_proto::adapter::Adapter;
+use softverbs_proto::ids::{Gid, Qpn};
+
+use super::Manager;
+use crate::address::{Family, loopback_like, table_index};
+use crate::channel::Key;
+use crate::claim::{Claim, Fit, Target};
+use crate::endpoint::{Binding, Phase};
+use crate::route::gid_for;
+use crate::{Address, Error, Event, EventKind, PortSpace, Route};
+
+const EPHEMERAL: RangeInclusive<u16> = 32768..=u16::MAX;
+/// Linux cuts a backlog to this, unless it is configured for more. We take it to mean no limit.
+const LARGE_BACKLOG: u32 = 1024;
+
+impl Manager {
+    /// The adapter that serves an address of this host; `None` if it is not one.
+    fn adapter_for(&self, address: Address) -> Result<Option<Adapter>, Error> {
+        if let Some(index) = Adapter::index_of(address.host()) {
+            return Ok(self.adapter(index));
+        }
+        let is_local = match address {
+            Address::Ip(address) => host::is_local(address)?,
+            Address::Ib(address) => address.gid.ip().is_loopback(),
+        };
+        Ok(self.adapter(0).filter(|_| is_local))
+    }
+
+    pub fn bind(&mut self, key: Key, address: Address) -> Result<(), Error> {
+        let adapter = match address.is_wildcard() {
+            true => None,
+            false => Some(self.adapter_for(address)?.ok_or(Errno::ADDRNOTAVAIL)?),
+        };
+        let claim = self.claim(key, address, false)?;
+        let endpoint = self.endpoint(key)?;
+        if endpoint.phase != Phase::Idle {
+            return Err(Error::WrongState);
+        }
+        let service = address.service_id(endpoint.space);
+        let index = table_index(service)
+            .filter(|_| endpoint.space == PortSpace::Ib || service >> 16 == endpoint.space as u64)
+            .ok_or(Error::Invalid("the service ID is not in the id's port space"))?;
+        let binding = match address.port() {
+            0 => self.take_ephemeral(index, claim)?,
+            _ => self.take(index, claim, None)?,
+        };
+        let endpoint = self.endpoint(key)?;
+        (endpoint.phase, endpoint.binding) = (Phase::Bound, Some(binding));
+        endpoint.addresses.adapter = adapter;
+        endpoint.addresses.local =
+            Some(address.with_service(service | u64::from(binding.index as u16)));
+        Ok(())
+    }
+
+    fn claim(&mut self, key: Key, address: Address, listening: bool) -> Result<Claim, Error> {
+        let (options, family) = (self.endpoint(key)?.options, address.family());
+        Ok(Claim {
+            host: address.host(),
+            family,
+            af_only: options.af_only.unwrap_or(family == Family::V4),
+            reusable: options.reuse_address,
+            listening,
+            namespace: self.namespace,
+        })
+    }
+
+    fn take(&mut self, index: u32, claim: Claim, held: Option<Binding>) -> Result<Binding, Error> {
+        let conflict = |terms: &_| claim.conflicts_with(&Claim::decode(terms));
+        let place = self.ports.take(index, &claim.encode(), held.map(|it| it.place), conflict)?;
+        Ok(Binding { index, place, claim })
+    }
+
+    /// Takes a port that nobody has, in the space whose port zero has the index `first`.
+    fn take_ephemeral(&mut self, first: u32, claim: Claim) -> Result<Binding, Error> {
+        for _ in EPHEMERAL {
+            self.last_ephemeral = self.last_ephemeral.wrapping_add(1) | EPHEMERAL.start();
+            let index = first + u32::from(self.last_ephemeral);
+            match self.ports.take(index, &claim.encode(), None, |_| true) {
+                Err(Errno::ADDRINUSE) => {}
+                place => return Ok(Binding { index, place: place?, claim }),
+            }
+        }
+        Err(Errno::ADDRNOTAVAIL.into())
+    }
+
+    pub fn listen(&mut self, key: Key, backlog: u32) -> Result<(), Error> {
+        if self.endpoint(key)?.phase == Phase::Idle {
+            self.bind(key, Address::Ip((Ipv4Addr::UNSPECIFIED, 0).into()))?;
+        }
+        let endpoint = self.endpoint(key)?;
+        let (Phase::Bound, Some(local), Some(held)) =
+            (endpoint.phase, endpoint.addresses.local, endpoint.binding)
+        else {
+            return Err(Error::WrongState);
+        };
+        let claim = self.claim(key, local, true)?;
+        let binding = self.take(held.index, claim, Some(held))?;
+        self.listeners.entry(held.index).or_default().push(key);
+        let limited = (1..LARGE_BACKLOG).contains(&backlog);
+        let backlog = if limited { backlog as usize } else { usize::MAX };
+        let endpoint = self.endpoint(key)?;
+        (endpoint.phase, endpoint.binding) = (Phase::Listening { backlog }, Some(binding));
+        Ok(())
+    }
+
+    /// The listeners on the fabric that would take a request, with their agents.
+    pub(super) fn listeners_for(
+        &self,
+        service_id: u64,
+        target: Target,
+    ) -> impl Iterator<Item = (Fit, Qpn, Claim)> {
+        let holders = table_index(service_id).into_iter().flat_map(|it| self.ports.holders(it));
+        holders.filter_map(move |(agent, terms)| {
+            let claim = Claim::decode(&terms);
+            Some((claim.fit(target)?, agent, claim))
+        })
+    }
+
+    /// Another container's addresses are unknown here, but its listeners are in the table.
+    fn is_in_another_container(&self, service_id: u64, address: Address) -> bool {
+        let target = Target { ip: address.ip().map(|it| it.ip().to_canonical()), gid: None };
+        self.listeners_for(service_id, target).any(|(.., claim)| claim.namespace != self.namespace)
+    }
+
+    pub fn resolve_address(
+        &mut self,
+        key: Key,
+        source: Option<Address>,
+        mut peer: Address,
+    ) -> Result<(), Error> {
+        if self.endpoint(key)?.phase == Phase::Idle {
+            self.bind(key, source.unwrap_or(peer.wildcard()))?;
+        }
+        let endpoint = self.endpoint(key)?;
+        let (space, bound_adapter) = (endpoint.space, endpoint.addresses.adapter);
+        let mut local = (endpoint.addresses.local.filter(|_| endpoint.phase == Phase::Bound))
+            .ok_or(Error::WrongState)?;
+        // An IPv6 wildcard reaches IPv4 by its mapped addresses.
+        let dual = |address: Address| address.ip().is_some_and(|it| it.is_ipv6());
+        if local.family() != peer.family() && !(local.is_wildcard() && dual(local) && dual(peer)) {
+            return Err(Error::Invalid("the source and the destination are of different families"));
+        }
+        if peer.is_wildcard() {
+            peer = peer.with_host(match local.is_wildcard() {
+                true => loopback_like(peer.host()),
+                false => local.host(),
+            });
+        }
+
+        let (host, nearest) = (peer.host(), self.adapter_for(peer)?);
+        let reachable = nearest.is_some()
+            || host.is_multicast()
+            || Adapter::index_of(host).is_some()
+            || self.is_in_another_container(peer.service_id(space), peer);
+        if !reachable {
+            self.agent.context.explain(format_args!(
+                "cannot resolve {}: it is not an address of this host, or of an adapter",
+                host.ip()
+            ));
+            self.endpoint(key)?.raise(Event::failure(EventKind::AddressError, Errno::HOSTUNREACH));
+            return Ok(());
+        }
+        let adapter = bound_adapter.or(nearest).unwrap_or(self.agent.context.adapter());
+        if local.is_wildcard() {
+            local = match nearest {
+                _ if peer.family() == Family::Ib => local.with_host(gid_for(adapter, host)),
+                // With the destination's scope.
+                Some(_) => peer.with_service(local.port().into()),
+                None => local.with_host(loopback_like(host)),
+            };
+        }
+        let endpoint = self.endpoint(key)?;
+        let addresses = &mut endpoint.addresses;
+        (addresses.local, addresses.peer) = (Some(local), Some(peer));
+        addresses.adapter = Some(adapter);
+        addresses.route = Some(Route::new(adapter, local.host(), host));
+        endpoint.phase = Phase::Resolved;
+        endpoint.raise(Event::new(EventKind::AddressResolved));
+        Ok(())
+    }
+
+    /// The adapter on which a listener takes a request for this IP address or GID.
+    pub(super) fn serving_adapter(&self, claim: &Claim, target: Target) -> Option<Adapter> {
+        let named = target.gid.or(target.ip.map(Gid::from));
+        let index = Adapter::index_of(claim.host).or_else(|| named.and_then(Adapter::index_of));
+        self.adapter(index.unwrap_or(0))
+    }
+}

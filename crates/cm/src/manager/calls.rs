@@ -1,0 +1,173 @@
+//! The calls that send a message.
+
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use softverbs_os::Errno;
+use softverbs_proto::adapter::Adapter;
+use softverbs_proto::limits::{DEFAULT_PKEY, MAX_RD_ATOMIC};
+use softverbs_proto::qp::Transport;
+use softverbs_wire::cm::{IpHeader, Rej, Rep, Req, SidrRep, SidrReq, padded, sidr_status};
+
+use super::Manager;
+use crate::channel::Key;
+use crate::claim::Target;
+use crate::endpoint::{Addresses, Phase};
+use crate::error::TOO_LONG;
+use crate::{ConnParam, Error};
+
+/// About 4.3 seconds. It and the retries are what Linux asks for.
+const RESPONSE_TIMEOUT: u8 = 20;
+const MAX_RETRIES: u8 = 15;
+/// The most that the three bits of a retry count hold.
+const MAX_RETRY_COUNT: u8 = 7;
+
+fn check(param: &ConnParam) -> Result<(), Error> {
+    if param.responder_resources.max(param.initiator_depth) > MAX_RD_ATOMIC {
+        return Err(Error::Invalid("more reads at once than the adapter allows"));
+    }
+    Ok(())
+}
+
+impl Manager {
+    pub fn connect(&mut self, key: Key, param: &ConnParam, data: &[u8]) -> Result<(), Error> {
+        check(param)?;
+        let endpoint = self.endpoint(key)?;
+        let (transport, starting_psn) = (endpoint.transport, endpoint.psn);
+        let Addresses {
+            local: Some(local),
+            peer: Some(peer),
+            adapter: Some(adapter),
+            route: Some(mut route),
+            is_routed: true,
+        } = endpoint.addresses
+        else {
+            return Err(Error::WrongState);
+        };
+        if endpoint.phase != Phase::Resolved {
+            return Err(Error::WrongState);
+        }
+        let service_id = peer.service_id(endpoint.space);
+        let header = peer.ip().map(|_| {
+            let source = SocketAddr::new(local.host().ip(), local.port());
+            IpHeader { source, destination: peer.host().ip() }.encode()
+        });
+        let data = [header.as_ref().map_or(&[][..], |header| header), data].concat();
+
+        let ip = IpHeader::parse(&data).map(|header| header.destination);
+        let target = Target { ip, gid: Some(route.path.remote_gid) };
+        let listener = self.listeners_for(service_id, target).max_by_key(|&(fit, ..)| fit);
+        if let Some((.., claim)) = listener.filter(|it| Adapter::index_of(it.2.host).is_some()) {
+            route.aim(adapter.link, claim.host);
+        }
+        // With nobody listening the request comes back to us, and we answer as a kernel would.
+        let agent = listener.map_or(self.agent.number(), |(_, agent, _)| agent);
+
+        let retry_count = param.retry_count.min(MAX_RETRY_COUNT);
+        let connection = if transport == Transport::Ud {
+            let private_data = padded(&data).ok_or(TOO_LONG)?;
+            let req = SidrReq { request_id: 0, pkey: DEFAULT_PKEY, service_id, private_data };
+            self.machine.resolve(Instant::now(), agent, req)
+        } else {
+            let req = Req {
+                vendor_id: param.ece.vendor_id,
+                service_id,
+                ca_guid: adapter.guid(),
+                qpn: param.qpn,
+                responder_resources: param.responder_resources,
+                initiator_depth: param.initiator_depth,
+                remote_response_timeout: RESPONSE_TIMEOUT,
+                transport: (transport == Transport::Uc).into(),
+                flow_control: param.flow_control,
+                starting_psn,
+                local_response_timeout: RESPONSE_TIMEOUT,
+                retry_count,
+                pkey: DEFAULT_PKEY,
+                mtu: route.mtu as u8,
+                rnr_retry_count: param.rnr_retry_count.min(MAX_RETRY_COUNT),
+                max_retries: MAX_RETRIES,
+                srq: param.srq,
+                path: route.path,
+                private_data: padded(&data).ok_or(TOO_LONG)?,
+                ..Req::default()
+            };
+            self.machine.connect(Instant::now(), agent, req, param.ece.options)
+        };
+        self.watch(agent);
+        self.by_connection.insert(connection, key);
+        let endpoint = self.endpoint(key)?;
+        (endpoint.phase, endpoint.retry_count) = (Phase::Engaged(connection), retry_count);
+        endpoint.addresses.route = Some(route);
+        Ok(())
+    }
+
+    pub fn accept(&mut self, key: Key, param: &ConnParam, data: &[u8]) -> Result<(), Error> {
+        check(param)?;
+        let endpoint = self.endpoint(key)?;
+        if endpoint.transport == Transport::Ud {
+            let rep = SidrRep { qpn: param.qpn, qkey: endpoint.space.qkey(), ..SidrRep::default() };
+            return self.answer(key, rep, data);
+        }
+        let connection = endpoint.connection()?;
+        let mut rep = Rep {
+            qpn: param.qpn,
+            starting_psn: endpoint.psn,
+            responder_resources: param.responder_resources,
+            initiator_depth: param.initiator_depth,
+            flow_control: param.flow_control,
+            rnr_retry_count: param.rnr_retry_count.min(MAX_RETRY_COUNT),
+            srq: param.srq,
+            ca_guid: endpoint.addresses.adapter.map_or(0, Adapter::guid),
+            private_data: padded(data).ok_or(TOO_LONG)?,
+            ..Rep::default()
+        };
+        rep.set_vendor_id(param.ece.vendor_id);
+        self.machine.accept(Instant::now(), connection, rep, param.ece.options)?;
+        if let Some(agreement) = &mut self.endpoint(key)?.agreement {
+            agreement.param.responder_resources = param.responder_resources;
+            agreement.param.initiator_depth = param.initiator_depth;
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, key: Key, rep: SidrRep, data: &[u8]) -> Result<(), Error> {
+        let endpoint = self.endpoint(key)?;
+        let connection = endpoint.connection()?;
+        let service_id = endpoint.addresses.local.map_or(0, |it| it.service_id(endpoint.space));
+        let rep = SidrRep { service_id, private_data: padded(data).ok_or(TOO_LONG)?, ..rep };
+        Ok(self.machine.answer(Instant::now(), connection, rep)?)
+    }
+
+    pub fn reject(&mut self, key: Key, reason: u16, data: &[u8]) -> Result<(), Error> {
+        let endpoint = self.endpoint(key)?;
+        if endpoint.transport == Transport::Ud {
+            let rep = SidrRep { status: sidr_status::REJECTED, ..SidrRep::default() };
+            return self.answer(key, rep, data);
+        }
+        let connection = endpoint.connection()?;
+        let rej = Rej { reason, private_data: padded(data).ok_or(TOO_LONG)?, ..Rej::default() };
+        Ok(self.machine.reject(Instant::now(), connection, rej)?)
+    }
+
+    pub fn establish(&mut self, key: Key) -> Result<(), Error> {
+        let connection = self.endpoint(key)?.connection()?;
+        self.machine.establish(Instant::now(), connection)?;
+        self.endpoint(key)?.is_established = true;
+        Ok(())
+    }
+
+    pub fn notify_established(&mut self, key: Key) -> Result<(), Error> {
+        let endpoint = self.endpoint(key)?;
+        if endpoint.is_established && !endpoint.is_disconnected {
+            return Err(Errno::ISCONN.into());
+        }
+        let connection = endpoint.connection()?;
+        Ok(self.machine.confirm(Instant::now(), connection)?)
+    }
+
+    pub fn disconnect(&mut self, key: Key) -> Result<(), Error> {
+        let connection = self.endpoint(key)?.connection()?;
+        self.machine.disconnect(Instant::now(), connection);
+        Ok(())
+    }
+}

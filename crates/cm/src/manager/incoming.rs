@@ -1,0 +1,222 @@
+//! Turns what the state machine reports into events, and requests into ids.
+
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use softverbs_os::Errno;
+use softverbs_proto::address::{LinkLayer, Mtu};
+use softverbs_proto::qp::Transport;
+use softverbs_wire::cm::{
+    self, CommId, IP_HEADER_LEN, IpHeader, Rej, Rep, Req, SidrRep, SidrReq, reason, sidr_status,
+};
+
+use super::Manager;
+use crate::address::{Family, table_index};
+use crate::channel::Key;
+use crate::claim::Target;
+use crate::endpoint::{Addresses, Agreement, Endpoint, Phase};
+use crate::route::gid_for;
+use crate::{Address, ConnParam, DatagramPeer, Ece, Event, EventKind, Id, Route};
+
+/// What a REQ and a SIDR request have in common.
+struct Request<'a> {
+    service_id: u64,
+    transport: Transport,
+    route: Option<Route>,
+    private_data: &'a [u8],
+}
+
+enum Refusal {
+    Reject(u16),
+    /// The listener is behind. The peer will try again.
+    Later,
+}
+
+/// A request's new id and its event, with the listener that gets them.
+type Admission = (Key, Endpoint, Event);
+
+impl Manager {
+    pub(super) fn report(&mut self, connection: CommId, event: cm::Event) {
+        let admission = match event {
+            cm::Event::Request { req, ece_options } => self.admit_req(&req, ece_options),
+            cm::Event::SidrRequest(SidrReq { service_id, ref private_data, .. }) => {
+                let transport = Transport::Ud;
+                self.admit(&Request { service_id, transport, route: None, private_data })
+            }
+            _ => {
+                let key = self.by_connection.get(&connection);
+                if let Some(endpoint) = key.and_then(|key| self.endpoints.get_mut(key))
+                    && let Some(event) = endpoint.digest(event)
+                {
+                    endpoint.raise(event);
+                }
+                return;
+            }
+        };
+        let now = Instant::now();
+        match admission {
+            Ok((listener, mut endpoint, event)) => {
+                let request = Some(Id { ledger: endpoint.ledger.clone() });
+                endpoint.phase = Phase::Engaged(connection);
+                self.by_connection.insert(connection, endpoint.ledger.key);
+                self.add(endpoint);
+                self.endpoints[&listener].raise(Event { request, ..event });
+            }
+            Err(Refusal::Reject(reason)) => {
+                let _ = match event {
+                    cm::Event::SidrRequest(SidrReq { service_id, .. }) => {
+                        let status = sidr_status::UNSUPPORTED;
+                        let rep = SidrRep { status, service_id, ..SidrRep::default() };
+                        self.machine.answer(now, connection, rep)
+                    }
+                    _ => self.machine.reject(now, connection, Rej { reason, ..Rej::default() }),
+                };
+                self.machine.release(now, connection);
+            }
+            Err(Refusal::Later) => self.machine.forget(now, connection),
+        }
+    }
+
+    fn admit_req(&self, req: &Req, ece_options: u32) -> Result<Admission, Refusal> {
+        let transport = match (req.transport, req.extended_transport) {
+            (0, 0) => Transport::Rc,
+            (1, 0) => Transport::Uc,
+            _ => return Err(Refusal::Reject(reason::INVALID_TRANSPORT)),
+        };
+        let mtu = Mtu::from_raw(req.mtu.into()).ok_or(Refusal::Reject(reason::INVALID_MTU))?;
+        let route = Some(Route { path: req.path.reversed(), mtu });
+        let (service_id, private_data) = (req.service_id, &req.private_data);
+        let (listener, mut endpoint, event) =
+            self.admit(&Request { service_id, transport, route, private_data })?;
+        let param = ConnParam {
+            qpn: req.qpn,
+            responder_resources: req.initiator_depth,
+            initiator_depth: req.responder_resources,
+            flow_control: req.flow_control,
+            retry_count: req.retry_count,
+            rnr_retry_count: req.rnr_retry_count,
+            srq: req.srq,
+            ece: Ece { vendor_id: req.vendor_id, options: ece_options },
+        };
+        endpoint.agreement = Some(Agreement { param, remote_psn: req.starting_psn });
+        endpoint.retry_count = req.retry_count;
+        Ok((listener, endpoint, Event { param, ..event }))
+    }
+
+    fn admit(&self, request: &Request<'_>) -> Result<Admission, Refusal> {
+        const NOBODY: Refusal = Refusal::Reject(reason::INVALID_SERVICE_ID);
+        let header = IpHeader::parse(request.private_data);
+        let target = Target {
+            ip: header.map(|header| header.destination),
+            gid: request.route.map(|route| route.path.local_gid),
+        };
+        let keys = table_index(request.service_id).and_then(|index| self.listeners.get(&index));
+        let suits = |key| {
+            let listener = self.endpoints.get(key)?;
+            let claim = listener.binding?.claim;
+            Some((claim.fit(target)?, listener, claim, listener.addresses.local?))
+        };
+        let best = keys.into_iter().flatten().filter_map(suits).max_by_key(|&(fit, ..)| fit);
+        let (_, listener, claim, bound) = best.ok_or(NOBODY)?;
+        let adapter = self.serving_adapter(&claim, target).ok_or(NOBODY)?;
+        if listener.transport != request.transport {
+            return Err(Refusal::Reject(reason::INVALID_TRANSPORT));
+        }
+        if request.route.is_some_and(|it| it.is_ethernet() != (adapter.link == LinkLayer::Ethernet))
+        {
+            self.agent.context.explain(format_args!(
+                "rejected a connection from the other link layer; give both programs one --link"
+            ));
+            return Err(Refusal::Reject(reason::INVALID_LID));
+        }
+        let unread = listener.ledger.unread.load(Ordering::Relaxed);
+        if matches!(listener.phase, Phase::Listening { backlog } if unread >= backlog) {
+            return Err(Refusal::Later);
+        }
+
+        let (local, peer, private_data) = match header.filter(|_| claim.family != Family::Ib) {
+            Some(IpHeader { source, destination }) => (
+                Address::Ip((destination, bound.port()).into()),
+                Address::Ip(source),
+                &request.private_data[IP_HEADER_LEN..],
+            ),
+            None => {
+                let own = gid_for(adapter, claim.host);
+                let theirs = request.route.map_or(own, |route| route.path.remote_gid);
+                let local = bound.with_host(target.gid.unwrap_or(own));
+                (local, bound.with_host(theirs), request.private_data)
+            }
+        };
+        let addresses = Addresses {
+            local: Some(local),
+            peer: Some(peer),
+            adapter: Some(adapter),
+            route: request.route.or_else(|| Some(Route::new(adapter, local.host(), peer.host()))),
+            is_routed: request.route.is_some(),
+        };
+        let endpoint = Endpoint {
+            options: listener.options,
+            addresses,
+            ..Endpoint::new(listener.channel.clone(), listener.space, request.transport)
+        };
+        let event =
+            Event { private_data: private_data.into(), ..Event::new(EventKind::ConnectRequest) };
+        Ok((listener.ledger.key, endpoint, event))
+    }
+}
+
+impl Endpoint {
+    /// Notes what has become of the connection, and says what its user is told.
+    fn digest(&mut self, event: cm::Event) -> Option<Event> {
+        let carrying = |kind, status: u16, data: &[u8]| Event {
+            status: status.into(),
+            private_data: data.into(),
+            ..Event::new(kind)
+        };
+        Some(match event {
+            cm::Event::Reply { rep, ece_options } => {
+                let param = reply_param(&rep, ece_options);
+                self.agreement = Some(Agreement { param, remote_psn: rep.starting_psn });
+                Event { param, ..carrying(EventKind::ConnectResponse, 0, &rep.private_data) }
+            }
+            cm::Event::Established => {
+                self.is_established = true;
+                Event::new(EventKind::Established)
+            }
+            cm::Event::Rejected(rej) => {
+                carrying(EventKind::Rejected, rej.reason, &rej.private_data)
+            }
+            cm::Event::Unreachable => Event::failure(EventKind::Unreachable, Errno::TIMEDOUT),
+            cm::Event::Disconnected { timed_out } => {
+                self.is_disconnected = true;
+                match timed_out {
+                    true => Event::failure(EventKind::Disconnected, Errno::TIMEDOUT),
+                    false => Event::new(EventKind::Disconnected),
+                }
+            }
+            cm::Event::TimewaitExit if self.is_disconnected => Event::new(EventKind::TimewaitExit),
+            cm::Event::SidrReply(rep) if rep.status == sidr_status::VALID => {
+                let address = self.addresses.route?.vector(self.addresses.adapter?);
+                let datagram = Some(DatagramPeer { address, qpn: rep.qpn, qkey: rep.qkey });
+                Event { datagram, ..carrying(EventKind::Established, 0, &rep.private_data) }
+            }
+            cm::Event::SidrReply(rep) => {
+                carrying(EventKind::Unreachable, rep.status.into(), &rep.private_data)
+            }
+            _ => return None,
+        })
+    }
+}
+
+fn reply_param(rep: &Rep, ece_options: u32) -> ConnParam {
+    ConnParam {
+        qpn: rep.qpn,
+        responder_resources: rep.initiator_depth,
+        initiator_depth: rep.responder_resources,
+        flow_control: rep.flow_control,
+        retry_count: 0,
+        rnr_retry_count: rep.rnr_retry_count,
+        srq: rep.srq,
+        ece: Ece { vendor_id: rep.vendor_id(), options: ece_options },
+    }
+}

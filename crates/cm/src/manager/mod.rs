@@ -1,0 +1,187 @@
+//! The process's ids and its state machine, and the thread that serves them.
+
+mod binding;
+mod calls;
+mod incoming;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use softverbs_device::{Context, Device};
+use softverbs_os::fabric::Ports;
+use softverbs_os::fork::ProcessLocal;
+use softverbs_os::sync::Lock;
+use softverbs_os::{Errno, host, thread};
+use softverbs_proto::adapter::Adapter;
+use softverbs_proto::ids::Qpn;
+use softverbs_wire::cm::{CommId, Machine};
+
+use crate::agent::Agent;
+use crate::channel::Key;
+use crate::endpoint::{Endpoint, Phase};
+use crate::{Channel, Error, Event};
+
+pub struct Manager {
+    agent: Arc<Agent>,
+    /// Each with its context, once that is open.
+    devices: Vec<(Device, Option<Arc<Context>>)>,
+    /// Peers are named by their agents.
+    machine: Machine<Qpn>,
+    ports: Ports,
+    endpoints: HashMap<Key, Endpoint>,
+    by_connection: HashMap<CommId, Key>,
+    /// By their ports' index in the table.
+    listeners: HashMap<u32, Vec<Key>>,
+    namespace: [u8; 3],
+    last_ephemeral: u16,
+    sent: u64,
+    /// When the thread will look in unasked.
+    next_look: Option<Instant>,
+}
+
+fn shared() -> &'static Lock<Option<Manager>> {
+    static MANAGER: ProcessLocal<Lock<Option<Manager>>> = ProcessLocal::new();
+    MANAGER.get_or_init(Lock::default)
+}
+
+/// Runs `call` under the lock, and then sends and reports whatever came of it.
+pub fn with<T>(call: impl FnOnce(&mut Manager) -> Result<T, Error>) -> Result<T, Error> {
+    let mut shared = shared().lock();
+    let manager = match &mut *shared {
+        Some(manager) => manager,
+        vacant => vacant.insert(Manager::start()?),
+    };
+    let outcome = call(manager);
+    manager.flush();
+    let due = manager.machine.poll_timeout();
+    if due.is_some_and(|due| manager.next_look.is_none_or(|look| due < look)) {
+        manager.next_look = due;
+        manager.agent.wake();
+    }
+    outcome
+}
+
+/// The thread, which lasts as long as the process.
+fn serve(agent: &Agent) {
+    let locked = |work: &mut dyn FnMut(&mut Manager, Instant)| {
+        if let Some(manager) = &mut *shared().lock() {
+            work(manager, Instant::now());
+            manager.flush();
+        }
+    };
+    loop {
+        // Found before the messages are read, so that a process's last words count.
+        let mut departed = Vec::new();
+        if agent.saw_departure() {
+            locked(&mut |manager, _| departed.extend(manager.machine.peers()));
+            departed.retain(|&peer| !agent.context.watch(peer));
+        }
+        while let Some(messages) = agent.receive() {
+            locked(&mut |manager, now| {
+                for (peer, message) in &messages {
+                    manager.machine.handle_message(now, *peer, message);
+                    manager.flush();
+                    manager.watch(*peer);
+                }
+            });
+        }
+        let mut next_look = None;
+        locked(&mut |manager, now| {
+            departed.iter().for_each(|&peer| manager.machine.handle_departure(now, peer));
+            manager.machine.handle_timeout(now);
+            next_look = manager.machine.poll_timeout();
+            manager.next_look = next_look;
+        });
+        agent.sleep(next_look.map(|due| due.saturating_duration_since(Instant::now())));
+    }
+}
+
+impl Manager {
+    fn start() -> Result<Self, Error> {
+        let mut devices: Vec<_> = Device::list()?.into_iter().map(|it| (it, None)).collect();
+        let (first, context) = devices.first_mut().ok_or(Errno::NODEV)?;
+        let agent = Arc::new(Agent::new(Arc::clone(context.insert(Arc::new(first.open()?))))?);
+        let ports = agent.context.ports(agent.number())?;
+        let its_agent = agent.clone();
+        thread::spawn("softverbs-cm", move || serve(&its_agent))
+            .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::AGAIN))?;
+        let [_, namespace @ ..] = host::network_namespace().to_be_bytes();
+        Ok(Self {
+            agent,
+            devices,
+            machine: Machine::new(softverbs_os::random() as u32),
+            ports,
+            endpoints: HashMap::new(),
+            by_connection: HashMap::new(),
+            listeners: HashMap::new(),
+            namespace,
+            last_ephemeral: softverbs_os::random() as u16,
+            sent: 0,
+            next_look: None,
+        })
+    }
+
+    fn flush(&mut self) {
+        while let Some((connection, event)) = self.machine.poll_event() {
+            self.report(connection, event);
+        }
+        while let Some((peer, message)) = self.machine.poll_transmit() {
+            self.agent.send(peer, &message, &mut self.sent);
+        }
+    }
+
+    /// Makes sure that the peer's end is noticed, even if that is past.
+    fn watch(&self, peer: Qpn) {
+        if !self.agent.context.watch(peer) {
+            self.agent.note_departure();
+        }
+    }
+
+    fn adapter(&self, index: u8) -> Option<Adapter> {
+        self.devices.get(usize::from(index)).map(|(device, _)| device.adapter())
+    }
+
+    pub fn context(&mut self, adapter: Adapter) -> Result<Arc<Context>, Error> {
+        match self.devices.get_mut(usize::from(adapter.index)).ok_or(Errno::NODEV)? {
+            (_, Some(context)) => Ok(context.clone()),
+            (device, vacant) => Ok(vacant.insert(Arc::new(device.open()?)).clone()),
+        }
+    }
+
+    pub fn add(&mut self, endpoint: Endpoint) {
+        self.endpoints.insert(endpoint.ledger.key, endpoint);
+    }
+
+    pub fn endpoint(&mut self, key: Key) -> Result<&mut Endpoint, Error> {
+        self.endpoints.get_mut(&key).ok_or(Error::WrongState)
+    }
+
+    /// Returns the id's unread events, to be dropped outside the lock.
+    pub fn remove(&mut self, key: Key) -> Vec<Event> {
+        let Some(endpoint) = self.endpoints.remove(&key) else { return Vec::new() };
+        if let Some(binding) = endpoint.binding {
+            self.ports.give_back(binding.place);
+            if let Some(listeners) = self.listeners.get_mut(&binding.index) {
+                listeners.retain(|&listener| listener != key);
+            }
+        }
+        if let Phase::Engaged(connection) = endpoint.phase {
+            self.by_connection.remove(&connection);
+            self.machine.release(Instant::now(), connection);
+        }
+        endpoint.channel.withdraw(key, |_| true)
+    }
+
+    /// The ids of a listener's unread requests go with it.
+    pub fn migrate(&mut self, key: Key, channel: &Channel) -> Result<(), Error> {
+        let endpoint = self.endpoint(key)?;
+        let old = std::mem::replace(&mut endpoint.channel, channel.clone());
+        let mut requests = Vec::new();
+        for event in old.withdraw(key, |_| true) {
+            requests.extend(event.request.as_ref().map(|id| id.ledger.key));
+            endpoint.raise(event);
+        }
+        requests.into_iter().try_for_each(|request| self.migrate(request, channel))
+    }
+}

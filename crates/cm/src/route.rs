@@ -1,0 +1,80 @@
+//! The path between two adapters, for the addresses that a connection is made with.
+
+use softverbs_proto::adapter::Adapter;
+use softverbs_proto::address::{AddressVector, GlobalRoute, LinkLayer, Mtu};
+use softverbs_proto::ids::Gid;
+use softverbs_proto::limits::PORT;
+use softverbs_wire::cm::{PERMISSIVE_LID, Path};
+
+use crate::address::loopback_like;
+
+/// About half a second.
+const ACK_TIMEOUT: u8 = 17;
+/// 100 Gb/s, which is what the port reports.
+const RATE: u8 = 16;
+const HOP_LIMIT: u8 = 64;
+
+/// A path as this side sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub path: Path,
+    pub mtu: Mtu,
+}
+
+/// The GID that stands for `host` on the adapter.
+pub(crate) fn gid_for(adapter: Adapter, host: Gid) -> Gid {
+    match adapter.link {
+        LinkLayer::InfiniBand => Gid::link_local(adapter.guid()),
+        LinkLayer::Ethernet if adapter.gid_index(host).is_some() => host,
+        // The table has none of the host's other addresses, and loopback leads to any adapter.
+        LinkLayer::Ethernet => loopback_like(host),
+    }
+}
+
+impl Route {
+    pub(crate) fn new(adapter: Adapter, source: Gid, destination: Gid) -> Self {
+        let is_ethernet = adapter.link == LinkLayer::Ethernet;
+        let path = Path {
+            local_lid: if is_ethernet { PERMISSIVE_LID } else { adapter.lid() },
+            local_gid: gid_for(adapter, source),
+            rate: RATE,
+            hop_limit: if is_ethernet { HOP_LIMIT } else { 0 },
+            subnet_local: !is_ethernet,
+            ack_timeout: ACK_TIMEOUT,
+            ..Path::default()
+        };
+        let mut route = Self { path, mtu: Mtu::MAX };
+        route.aim(adapter.link, destination);
+        route
+    }
+
+    /// Makes it lead to the adapter that has `host`, or else to the first.
+    pub(crate) fn aim(&mut self, link: LinkLayer, host: Gid) {
+        let remote = Adapter { index: Adapter::index_of(host).unwrap_or(0), link };
+        self.path.remote_gid = gid_for(remote, host);
+        self.path.remote_lid = if self.is_ethernet() { PERMISSIVE_LID } else { remote.lid() };
+    }
+
+    pub fn is_ethernet(&self) -> bool {
+        self.path.local_lid == PERMISSIVE_LID
+    }
+
+    pub(crate) fn vector(&self, adapter: Adapter) -> AddressVector {
+        let path = &self.path;
+        let grh = (!path.subnet_local).then(|| GlobalRoute {
+            dgid: path.remote_gid,
+            flow_label: path.flow_label,
+            sgid_index: adapter.gid_index(path.local_gid).unwrap_or(0) as u8,
+            hop_limit: path.hop_limit,
+            traffic_class: path.traffic_class,
+        });
+        AddressVector {
+            grh,
+            dlid: if self.is_ethernet() { Default::default() } else { path.remote_lid },
+            sl: path.sl,
+            src_path_bits: 0,
+            static_rate: path.rate,
+            port_num: PORT,
+        }
+    }
+}
