@@ -12,12 +12,14 @@ pub trait Field: Sized {
     fn write(&self, bytes: &mut [u8], at: usize, width: usize);
 }
 
+#[inline(always)]
 fn read_bits(bytes: &[u8], at: usize, width: usize) -> u64 {
     let end = (at + width).div_ceil(8);
     let word = bytes[at / 8..end].iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
     word >> (8 * end - at - width) & u64::MAX >> (64 - width)
 }
 
+#[inline(always)]
 fn write_bits(bytes: &mut [u8], at: usize, width: usize, value: u64) {
     let end = (at + width).div_ceil(8);
     let word = (value & u64::MAX >> (64 - width)) << (8 * end - at - width);
@@ -31,10 +33,12 @@ macro_rules! numbers {
         impl Field for $type {
             const ZERO: Self = $zero;
 
+            #[inline(always)]
             fn read(bytes: &[u8], at: usize, width: usize) -> Self {
                 $from_bits(read_bits(bytes, at, width))
             }
 
+            #[inline(always)]
             fn write(&self, bytes: &mut [u8], at: usize, width: usize) {
                 write_bits(bytes, at, width, $to_bits(*self).into());
             }
@@ -56,10 +60,12 @@ numbers! {
 impl<const N: usize> Field for [u8; N] {
     const ZERO: Self = [0; N];
 
+    #[inline(always)]
     fn read(bytes: &[u8], at: usize, _width: usize) -> Self {
         std::array::from_fn(|index| bytes[at / 8 + index])
     }
 
+    #[inline(always)]
     fn write(&self, bytes: &mut [u8], at: usize, _width: usize) {
         bytes[at / 8..][..N].copy_from_slice(self);
     }
@@ -68,10 +74,12 @@ impl<const N: usize> Field for [u8; N] {
 impl Field for Gid {
     const ZERO: Self = Self([0; 16]);
 
+    #[inline(always)]
     fn read(bytes: &[u8], at: usize, width: usize) -> Self {
         Self(Field::read(bytes, at, width))
     }
 
+    #[inline(always)]
     fn write(&self, bytes: &mut [u8], at: usize, width: usize) {
         self.0.write(bytes, at, width);
     }
@@ -101,11 +109,13 @@ macro_rules! layouts {
         impl $crate::layout::Field for $name {
             const ZERO: Self = Self { $($field: $crate::layout::Field::ZERO,)+ };
 
+            #[inline(always)]
             fn read(bytes: &[u8], at: usize, _width: usize) -> Self {
                 let bytes = &bytes[at / 8..];
                 Self { $($field: $crate::layout::Field::read(&bytes[$byte..], $bit, $width),)+ }
             }
 
+            #[inline(always)]
             fn write(&self, bytes: &mut [u8], at: usize, _width: usize) {
                 $($crate::layout::Field::write(
                     &self.$field, &mut bytes[at / 8 + $byte..], $bit, $width

@@ -5,3 +5,4 @@
 pub mod cm;
 pub mod layout;
 pub mod mad;
+pub mod packet;

@@ -1,0 +1,139 @@
+//! The invariant CRC, which covers the IP and UDP headers too (IBA A17.3.3).
+//!
+//! One of the fields that it covers, IPv4's identification, is hidden from a UDP socket. The sender
+//! knows what its kernel will choose; the receiver solves for it.
+
+use std::net::IpAddr;
+
+use softverbs_proto::ids::Gid;
+
+use super::{BTH_LEN, UDP_PORT};
+
+pub const ICRC_LEN: usize = 4;
+
+const UDP: u8 = 17;
+const UDP_LEN: usize = 8;
+const IPV4_LEN: usize = 20;
+const IPV6_LEN: usize = 40;
+/// RoCE has no local route header, and ones take its place.
+const LRH_LEN: usize = 8;
+const DONT_FRAGMENT: u8 = 0x40;
+
+/// The addresses of the datagram around a packet. It is IPv4 if both GIDs are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    pub source: Gid,
+    pub destination: Gid,
+    pub source_port: u16,
+}
+
+impl Envelope {
+    /// Writes the ICRC over the end of `datagram`, which leaves with IPv4 identification `id` and
+    /// "don't fragment". One too short for a BTH is left alone.
+    pub fn seal(&self, id: u16, datagram: &mut [u8]) {
+        if let Some((body, icrc)) = datagram.split_last_chunk_mut()
+            && let Some(sum) = self.icrc(id, body)
+        {
+            *icrc = sum.to_le_bytes();
+        }
+    }
+
+    /// Checks the ICRC, and gives the IPv4 identification that the datagram had. A right guess,
+    /// `likely_id`, saves time.
+    ///
+    /// Solving for 16 bits leaves 16 to catch corruption on IPv4. "Don't fragment" is required, since
+    /// without it some errors of a single bit would pass.
+    pub fn verify(&self, likely_id: u16, datagram: &[u8]) -> Option<u16> {
+        let (body, &icrc) = datagram.split_last_chunk()?;
+        let difference = self.icrc(likely_id, body)? ^ u32::from_le_bytes(icrc);
+        if difference == 0 {
+            return Some(likely_id);
+        }
+        self.ipv4()?;
+        // A CRC is linear: the difference is that of the ID and flags, moved by all that follows.
+        let distance = IPV4_LEN - 4 + UDP_LEN + body.len();
+        match move_back(difference, u16::try_from(distance).ok()?).to_le_bytes() {
+            [high, low, 0, 0] => Some(likely_id ^ u16::from_be_bytes([high, low])),
+            _ => None,
+        }
+    }
+
+    fn ipv4(&self) -> Option<[[u8; 4]; 2]> {
+        match (self.source.ip(), self.destination.ip()) {
+            (IpAddr::V4(from), IpAddr::V4(to)) => Some([from.octets(), to.octets()]),
+            _ => None,
+        }
+    }
+
+    fn icrc(&self, id: u16, body: &[u8]) -> Option<u32> {
+        let (bth, rest) = body.split_first_chunk::<BTH_LEN>()?;
+        let udp_len = (UDP_LEN + body.len() + ICRC_LEN) as u16;
+        // What a router may change stays all ones.
+        let mut headers = [0xff; LRH_LEN + IPV6_LEN + UDP_LEN + BTH_LEN];
+        let ip = &mut headers[LRH_LEN..];
+        let ip_len = if let Some(addresses) = self.ipv4() {
+            ip[0] = 0x45;
+            ip[2..4].copy_from_slice(&udp_len.wrapping_add(IPV4_LEN as u16).to_be_bytes());
+            ip[4..6].copy_from_slice(&id.to_be_bytes());
+            (ip[6], ip[7], ip[9]) = (DONT_FRAGMENT, 0, UDP);
+            ip[12..IPV4_LEN].copy_from_slice(addresses.as_flattened());
+            IPV4_LEN
+        } else {
+            (ip[0], ip[6]) = (0x6f, UDP);
+            ip[4..6].copy_from_slice(&udp_len.to_be_bytes());
+            ip[8..IPV6_LEN].copy_from_slice([self.source.0, self.destination.0].as_flattened());
+            IPV6_LEN
+        };
+        let udp = &mut ip[ip_len..];
+        udp[..6].copy_from_slice(
+            [self.source_port, UDP_PORT, udp_len].map(u16::to_be_bytes).as_flattened(),
+        );
+        udp[UDP_LEN..][..BTH_LEN].copy_from_slice(bth);
+        udp[UDP_LEN + 4] = 0xff;
+
+        let mut crc = crc32fast::Hasher::new();
+        crc.update(&headers[..LRH_LEN + ip_len + UDP_LEN + BTH_LEN]);
+        crc.update(rest);
+        Some(crc.finalize())
+    }
+}
+
+// Polynomials modulo CRC-32's, with x^0 in the highest bit, as the CRC's register holds them.
+const POLYNOMIAL: u32 = 0xedb8_8320;
+const ONE: u32 = 1 << 31;
+
+const fn multiply(mut left: u32, mut right: u32) -> u32 {
+    let mut product = 0;
+    while left != 0 {
+        product ^= right * (left >> 31);
+        left <<= 1;
+        right = (right >> 1) ^ (POLYNOMIAL * (right & 1));
+    }
+    product
+}
+
+/// x^(-8n), for each value of the low byte of n and of its high byte.
+static BACK: [[u32; 256]; 2] = {
+    let x_inverse = POLYNOMIAL << 1 | 1;
+    let squared = multiply(x_inverse, x_inverse);
+    let fourth = multiply(squared, squared);
+    let mut step = multiply(fourth, fourth);
+    let mut tables = [[ONE; 256]; 2];
+    let mut digit = 0;
+    while digit < 2 {
+        let mut value = 1;
+        while value < 256 {
+            tables[digit][value] = multiply(tables[digit][value - 1], step);
+            value += 1;
+        }
+        step = multiply(tables[digit][255], step);
+        digit += 1;
+    }
+    tables
+};
+
+/// What the CRC's register held before `bytes` zeros made it `register`.
+fn move_back(register: u32, bytes: u16) -> u32 {
+    let [low, high] = bytes.to_le_bytes().map(usize::from);
+    multiply(multiply(register, BACK[0][low]), BACK[1][high])
+}

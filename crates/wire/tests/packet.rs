@@ -1,0 +1,123 @@
+//! Packet formats and the ICRC, against Soft-RoCE's own frames.
+
+mod common;
+
+use common::frames;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use softverbs_proto::ids::Psn;
+use softverbs_wire::packet::{
+    Feth, Headers, Malformed, Nak, Operation, Packet, Reth, Service, Syndrome, XrcEth,
+};
+
+fn headers(capture: &str) -> Vec<Headers> {
+    frames(capture).iter().map(|frame| Packet::parse(&frame.datagram).unwrap().headers).collect()
+}
+
+#[test]
+fn every_captured_frame_parses_verifies_and_encodes_alike() {
+    let frames = frames("");
+    assert_eq!(frames.len(), 125);
+    for frame in frames {
+        assert_eq!(frame.envelope.verify(0, &frame.datagram), Some(frame.id));
+        assert_eq!(frame.envelope.verify(frame.id, &frame.datagram), Some(frame.id));
+        let mut again = Vec::new();
+        Packet::parse(&frame.datagram).unwrap().encode(&frame.envelope, frame.id, &mut again);
+        assert_eq!(again, frame.datagram);
+    }
+}
+
+#[test]
+fn fields_have_the_values_that_were_sent() {
+    let sends = frames("rc-send");
+    let packets = sends.iter().map(|frame| Packet::parse(&frame.datagram).unwrap());
+    let first: Vec<_> =
+        packets.filter(|packet| packet.headers.operation.is_send()).take(3).collect();
+    let message: Vec<u8> = first.iter().flat_map(|packet| packet.payload).copied().collect();
+    assert_eq!(message, (0..601).map(|i| (i % 251) as u8).collect::<Vec<_>>());
+    assert!(first.iter().any(|packet| packet.headers.bth.psn == Psn::new(0xff_ffff)));
+
+    let write = headers("rc-write-imm");
+    assert_eq!((write[0].operation, write[0].reth.len), (Operation::WriteFirst, 601));
+    assert_eq!(write[2].immediate, [1, 2, 3, 4]);
+    assert_eq!(headers("cm-reject")[0].deth.qkey, 0x8001_0000);
+    assert_eq!(headers("rc-rnr-nak")[1].aeth.meaning(), Some(Syndrome::ReceiverNotReady(30)));
+    for (capture, nak) in [
+        ("rc-nak-sequence", Nak::Sequence),
+        ("rc-nak-invalid", Nak::InvalidRequest),
+        ("rc-nak-access", Nak::RemoteAccess),
+        ("rc-nak-operation", Nak::RemoteOperation),
+    ] {
+        assert_eq!(headers(capture)[1].aeth.meaning(), Some(Syndrome::Nak(nak)));
+    }
+    let atomic = headers("rc-atomic");
+    assert_eq!(atomic[3].original, atomic[1].original.wrapping_add(atomic[0].atomic.swap_or_add));
+    assert_eq!(atomic[2].atomic.compare, atomic[3].original);
+}
+
+#[test]
+fn every_flipped_bit_is_caught_unless_a_switch_may_flip_it() {
+    for mut frame in [frames("rc-mtu4096").remove(0), frames("ipv6").remove(0)] {
+        for bit in 0..8 * frame.datagram.len() {
+            frame.datagram[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!(frame.envelope.verify(0, &frame.datagram).is_some(), bit / 8 == 4, "{bit}");
+            frame.datagram[bit / 8] ^= 1 << (bit % 8);
+        }
+    }
+}
+
+#[test]
+fn an_xrc_flush_has_its_headers_in_order() {
+    let headers = Headers {
+        service: Service::Xrc,
+        operation: Operation::Flush,
+        xrc: XrcEth { srq: 0x01_0203 },
+        feth: Feth { selectivity: 1, placement: 2 },
+        reth: Reth { va: 4, rkey: 5, len: 6 },
+        ..Default::default()
+    };
+    let mut bytes = Vec::new();
+    Packet { headers, payload: &[] }.encode(&frames("ud")[0].envelope, 0, &mut bytes);
+    assert_eq!(bytes[0], 0xbc);
+    assert_eq!(bytes[12..28], [0, 1, 2, 3, 0, 0, 0, 0x12, 0, 0, 0, 0, 0, 0, 0, 4]);
+    assert_eq!(Packet::parse(&bytes).unwrap().headers, headers);
+}
+
+#[test]
+fn malformed_datagrams_say_why() {
+    let parse = |start: [u8; 2], len: usize| {
+        let mut datagram = vec![0; len];
+        datagram[..2].copy_from_slice(&start);
+        Packet::parse(&datagram).err()
+    };
+    assert_eq!(parse([0x04, 0], 15), Some(Malformed::Short));
+    assert_eq!(parse([0x0a, 0], 28), Some(Malformed::Short));
+    assert_eq!(parse([0x04, 0], 17), Some(Malformed::Length));
+    assert_eq!(parse([0x04, 0x10], 16), Some(Malformed::Length));
+    assert_eq!(parse([0x11, 0], 24), Some(Malformed::Length));
+    assert_eq!(parse([0x2c, 0], 32), Some(Malformed::Opcode(0x2c)));
+    assert_eq!(parse([0x04, 1], 16), Some(Malformed::Version(1)));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 4000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn whatever_parses_survives_a_round_trip(
+        mut words in prop::collection::vec(any::<[u8; 4]>(), 1..16),
+        id: u16,
+    ) {
+        words[0][1] &= 0xf0;
+        if let Ok(packet) = Packet::parse(words.as_flattened()) {
+            let (envelope, mut again) = (frames("ud")[0].envelope, Vec::new());
+            packet.encode(&envelope, id, &mut again);
+            prop_assert_eq!(Packet::parse(&again), Ok(packet));
+            prop_assert_eq!(envelope.verify(0, &again), Some(id));
+        }
+    }
+}
