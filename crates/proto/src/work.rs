@@ -126,13 +126,21 @@ numbered! {
         #[default]
         Success = 0,
         LocalLengthError = 1,
+        LocalOperationError = 2,
         LocalProtectionError = 4,
         Flushed = 5,
+        BindError = 6,
+        BadResponse = 7,
+        LocalAccessError = 8,
         RemoteInvalidRequest = 9,
         RemoteAccessError = 10,
         RemoteOperationError = 11,
         RetryExceeded = 12,
         RnrRetryExceeded = 13,
+        RemoteAborted = 16,
+        Fatal = 19,
+        ResponseTimeout = 20,
+        GeneralError = 21,
     }
 }
 

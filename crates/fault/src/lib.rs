@@ -1,0 +1,24 @@
+//! Fault rules: `ACTION,key=value,...`, and which calls and operations each one strikes.
+//!
+//! Nothing here does I/O or reads a clock. `docs/faults.md` is the language's reference; a rule
+//! that is accepted once keeps its meaning.
+
+#![forbid(unsafe_code)]
+
+mod calls;
+mod decide;
+mod parse;
+mod rule;
+mod values;
+mod words;
+
+pub use calls::{CALLS, Calls};
+pub use decide::{Dice, Event, Phase, Process, Subject};
+pub use parse::{MAX_RULE_LEN, RuleError};
+pub use rule::{Action, Rule};
+pub use words::{errno_name, status_name};
+
+/// In one run, and on one fabric.
+pub const MAX_RULES: usize = 64;
+/// Stands between the rules of a list, and so in none of them.
+pub const SEPARATOR: char = ';';

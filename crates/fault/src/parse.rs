@@ -1,0 +1,271 @@
+//! From text to a rule.
+
+use std::str::FromStr;
+
+use softverbs_proto::qp::Transport;
+use softverbs_proto::work::Status;
+
+use crate::decide::needs_acknowledgement;
+use crate::rule::{Action, Choice, Operations, Rule, Scope, Window};
+use crate::words::{ERRNOS, OPERATIONS, STATUSES, TRANSPORTS, Words, normal, unknown};
+use crate::{Calls, SEPARATOR, values};
+
+/// In bytes.
+pub const MAX_RULE_LEN: usize = 256;
+
+/// Why a text is no rule. The user's words are shown escaped.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RuleError {
+    #[error("the rule is empty; write ACTION,key=value,... such as drop,rate=0.01")]
+    Empty,
+    #[error("the rule is longer than {MAX_RULE_LEN} bytes")]
+    TooLong,
+    #[error("a rule cannot contain {0:?}; separate keys with commas, and give each rule by itself")]
+    Character(char),
+    #[error("unknown {kind} {word:?}; did you mean {nearest}?")]
+    Unknown { kind: &'static str, word: String, nearest: &'static str },
+    #[error("{action} has no key {word:?}; its keys are {keys}")]
+    Misplaced { action: &'static str, word: String, keys: String },
+    #[error("{0} has no value; write {0}=VALUE")]
+    NoValue(&'static str),
+    #[error("{0} is given twice")]
+    Twice(&'static str),
+    #[error("{key} is {value:?}, which is not {expected}")]
+    Value { key: &'static str, value: String, expected: &'static str },
+    #[error("{0}")]
+    Senseless(&'static str),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verb {
+    Fail,
+    Error,
+    Delay,
+    Drop,
+    PortDown,
+    DeviceFatal,
+}
+
+const VERBS: Words<Verb> = Words {
+    kind: "action",
+    prefixes: &[],
+    all: &[
+        ("fail", Verb::Fail),
+        ("error", Verb::Error),
+        ("delay", Verb::Delay),
+        ("drop", Verb::Drop),
+        ("port-down", Verb::PortDown),
+        ("device-fatal", Verb::DeviceFatal),
+    ],
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Key {
+    Call,
+    Errno,
+    Op,
+    Status,
+    Time,
+    Nth,
+    Every,
+    Rate,
+    After,
+    For,
+    Device,
+    Qp,
+    Transport,
+    Process,
+    Program,
+}
+
+const KEYS: Words<Key> = Words {
+    kind: "key",
+    prefixes: &[],
+    all: &[
+        ("call", Key::Call),
+        ("errno", Key::Errno),
+        ("op", Key::Op),
+        ("status", Key::Status),
+        ("time", Key::Time),
+        ("nth", Key::Nth),
+        ("every", Key::Every),
+        ("rate", Key::Rate),
+        ("after", Key::After),
+        ("for", Key::For),
+        ("device", Key::Device),
+        ("qp", Key::Qp),
+        ("transport", Key::Transport),
+        ("process", Key::Process),
+        ("program", Key::Program),
+        ("qpn", Key::Qp),
+        ("pid", Key::Process),
+    ],
+};
+
+impl Verb {
+    fn takes(self, key: Key) -> bool {
+        let is_timed = matches!(self, Self::PortDown | Self::DeviceFatal);
+        match key {
+            Key::Call | Key::Errno => self == Self::Fail,
+            Key::Status => self == Self::Error,
+            Key::Time => self == Self::Delay,
+            Key::Op | Key::Transport => !is_timed && self != Self::Fail,
+            Key::Nth | Key::Every | Key::Rate | Key::Qp => !is_timed,
+            Key::After | Key::For | Key::Device | Key::Process | Key::Program => true,
+        }
+    }
+
+    fn find_key(self, word: &str) -> Result<Key, RuleError> {
+        let names = (KEYS.all.iter())
+            .filter(|&&(name, key)| self.takes(key) && name == KEYS.name(key))
+            .map(|&(name, _)| name);
+        match KEYS.find(word) {
+            Ok(key) if self.takes(key) => Ok(key),
+            Ok(_) => Err(RuleError::Misplaced {
+                action: VERBS.name(self),
+                word: word.into(),
+                keys: names.collect::<Vec<_>>().join(", "),
+            }),
+            Err(_) => Err(unknown(KEYS.kind, word, &normal(word), names)),
+        }
+    }
+}
+
+/// A rule's values, as they were written.
+struct Fields<'a>(Vec<(Key, &'a str)>);
+
+impl<'a> Fields<'a> {
+    fn split(verb: Verb, pairs: impl Iterator<Item = &'a str>) -> Result<Self, RuleError> {
+        let mut fields = Self(Vec::new());
+        for pair in pairs.filter(|pair| !pair.is_empty()) {
+            let (word, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let key = verb.find_key(word.trim_end())?;
+            if value.is_empty() {
+                return Err(RuleError::NoValue(KEYS.name(key)));
+            } else if fields.text(key).is_some() {
+                return Err(RuleError::Twice(KEYS.name(key)));
+            }
+            fields.0.push((key, value.trim_start()));
+        }
+        Ok(fields)
+    }
+
+    fn text(&self, key: Key) -> Option<&'a str> {
+        self.0.iter().find(|&&(given, _)| given == key).map(|&(_, value)| value)
+    }
+
+    fn word<T: Copy + PartialEq>(&self, key: Key, of: &Words<T>) -> Result<Option<T>, RuleError> {
+        self.text(key).map(|word| of.find(word)).transpose()
+    }
+
+    fn number<T>(
+        &self,
+        key: Key,
+        parse: impl Fn(&str) -> Result<T, &'static str>,
+    ) -> Result<Option<T>, RuleError> {
+        let parse = |value: &str| {
+            parse(&value.replace(' ', "").to_ascii_lowercase()).map_err(|expected| {
+                RuleError::Value { key: KEYS.name(key), value: value.into(), expected }
+            })
+        };
+        self.text(key).map(parse).transpose()
+    }
+
+    fn errno(&self) -> Result<Option<i32>, RuleError> {
+        match self.text(Key::Errno).and_then(values::errno) {
+            Some(number) => self.number(Key::Errno, |_| number),
+            None => self.word(Key::Errno, &ERRNOS),
+        }
+    }
+
+    fn action(&self, verb: Verb) -> Result<Action, RuleError> {
+        let lacks = RuleError::Senseless;
+        Ok(match verb {
+            Verb::Fail => {
+                let call = self.text(Key::Call);
+                let call = call.ok_or(lacks("fail needs a call, such as call=ibv_reg_mr"))?;
+                let calls = Calls::parse(&normal(call), call)?;
+                Action::Fail { calls, errno: self.errno()?.unwrap_or(libc::ENOMEM) }
+            }
+            Verb::Error => Action::Error(
+                (self.word(Key::Status, &STATUSES)?)
+                    .ok_or(lacks("error needs a status, such as status=RETRY_EXC_ERR"))?,
+            ),
+            Verb::Delay => Action::Delay(
+                (self.number(Key::Time, values::duration)?)
+                    .ok_or(lacks("delay needs a time, such as time=5ms"))?,
+            ),
+            Verb::Drop => Action::Drop,
+            Verb::PortDown => Action::PortDown,
+            Verb::DeviceFatal => Action::DeviceFatal,
+        })
+    }
+
+    fn scope(&self) -> Result<Scope, RuleError> {
+        Ok(Scope {
+            operations: self.word(Key::Op, &OPERATIONS)?.unwrap_or_default(),
+            transport: self.word(Key::Transport, &TRANSPORTS)?,
+            qpn: self.number(Key::Qp, values::qpn)?,
+            device: self.number(Key::Device, values::device)?,
+            process: self.number(Key::Process, values::process)?,
+            program: self.text(Key::Program).map(Into::into),
+        })
+    }
+
+    fn window(&self) -> Result<Window, RuleError> {
+        Ok(Window {
+            after: self.number(Key::After, values::duration)?.unwrap_or_default(),
+            length: self.number(Key::For, values::duration)?,
+        })
+    }
+
+    fn choice(&self) -> Result<Choice, RuleError> {
+        Ok(Choice {
+            nth: self.number(Key::Nth, values::ordinals)?,
+            every: self.number(Key::Every, values::count)?,
+            rate: self.number(Key::Rate, values::rate)?,
+        })
+    }
+}
+
+/// Refuses what no adapter would do.
+fn check_sense(action: &Action, scope: &Scope) -> Result<(), RuleError> {
+    let is_unreliable = matches!(scope.transport, Some(Transport::Uc | Transport::Ud));
+    Err(RuleError::Senseless(match (action, scope.operations) {
+        (Action::Error(Status::LocalLengthError | Status::LocalProtectionError), _) => {
+            return Ok(());
+        }
+        (Action::Error(_), Operations::Receive) => {
+            "a receive fails with status LOC_LEN_ERR or LOC_PROT_ERR; for others, name op=send"
+        }
+        (_, Operations::Receive) => "a receive does not travel; name the peer's op=send instead",
+        (Action::Error(status), _) if is_unreliable && needs_acknowledgement(*status) => {
+            "UC and UD hear nothing from their peer, so they have local statuses only"
+        }
+        _ => return Ok(()),
+    }))
+}
+
+impl FromStr for Rule {
+    type Err = RuleError;
+
+    fn from_str(written: &str) -> Result<Self, RuleError> {
+        if written.len() > MAX_RULE_LEN {
+            return Err(RuleError::TooLong);
+        }
+        let text = written.trim().replace(char::is_whitespace, " ");
+        // Rules are shown on terminals as they were written.
+        let is_hidden = |c: char| !c.is_ascii_graphic() && c.escape_debug().len() > 1;
+        if let Some(character) = text.chars().find(|&c| c == SEPARATOR || is_hidden(c)) {
+            return Err(RuleError::Character(character));
+        }
+        let mut parts = text.split(',').map(str::trim);
+        let verb = parts.next().filter(|_| !text.is_empty()).ok_or(RuleError::Empty)?;
+        let verb = VERBS.find(verb)?;
+        let fields = Fields::split(verb, parts)?;
+        let (scope, window, choice) = (fields.scope()?, fields.window()?, fields.choice()?);
+        let action = fields.action(verb)?;
+        check_sense(&action, &scope)?;
+        Ok(Self { text, action, scope, window, choice })
+    }
+}
