@@ -26,6 +26,7 @@ pub use verbs::buffer::Buffer;
 pub use verbs::context::{AsyncEvent, Context, Device, GidEntry};
 pub use verbs::cq::{Channel, Cq};
 pub use verbs::mr::Mr;
+pub use verbs::mw::Mw;
 pub use verbs::pd::Pd;
 pub use verbs::qp::{Qp, QpInit, SendBatch};
 pub use verbs::srq::{Srq, SrqAttr};

@@ -160,6 +160,13 @@ impl Mapping {
         Self::new(unsafe { mmap_anonymous(ptr::null_mut(), len, RW, MapFlags::PRIVATE) }?, len)
     }
 
+    /// Like [`Self::private`], for a range of which little will ever be written.
+    pub fn sparse(len: usize) -> Result<Self> {
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        // SAFETY: the kernel picks the address, so nothing that exists is replaced.
+        Self::new(unsafe { mmap_anonymous(ptr::null_mut(), len, RW, flags) }?, len)
+    }
+
     /// `count` values from `offset`; `None` if they do not fit or are misaligned.
     #[inline]
     pub fn slice<T: Shareable>(&self, offset: usize, count: usize) -> Option<&[T]> {

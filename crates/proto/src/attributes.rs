@@ -45,13 +45,19 @@ impl Adapter {
         const CURR_QP_STATE_MOD: u32 = 1 << 7;
         const SYS_IMAGE_GUID: u32 = 1 << 11;
         const RC_RNR_NAK_GEN: u32 = 1 << 12;
+        const MEM_WINDOW: u32 = 1 << 17;
+        const MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
         let guid = self.guid();
         DeviceAttr {
             firmware: env!("CARGO_PKG_VERSION"),
             guid,
             vendor_id: (guid >> 40) as u32,
             vendor_part_id: 1,
-            capabilities: CURR_QP_STATE_MOD | SYS_IMAGE_GUID | RC_RNR_NAK_GEN,
+            capabilities: CURR_QP_STATE_MOD
+                | SYS_IMAGE_GUID
+                | RC_RNR_NAK_GEN
+                | MEM_WINDOW
+                | MEM_WINDOW_TYPE_2B,
             page_sizes: !0xfff,
             // All vectors are the same here, but programs pick one by thread or by processor.
             completion_vectors: 64,

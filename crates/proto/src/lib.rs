@@ -42,4 +42,5 @@ pub mod region;
 pub mod responder;
 pub mod retry;
 pub mod transition;
+pub mod window;
 pub mod work;

@@ -21,6 +21,7 @@ pub const MAX_WR: u32 = 1 << 15;
 pub const MAX_SRQ: u32 = 1 << 16;
 pub const MAX_CQ: u32 = 1 << 17;
 pub const MAX_CQE: u32 = (1 << 22) - 1;
+/// Regions and windows together.
 pub const MAX_MR: u32 = 1 << 19;
 pub const MAX_PD: u32 = 1 << 20;
 pub const MAX_AH: u32 = 1 << 24;

@@ -10,6 +10,27 @@ numbered! {
         Rc = 2,
         Uc = 3,
         Ud = 4,
+        /// The initiator of an extended reliable connection, which only sends.
+        XrcSend = 9,
+        /// Its target, which only receives, and does so for every SRQ of its domain.
+        XrcRecv = 10,
+    }
+}
+
+impl Transport {
+    #[inline]
+    pub const fn is_reliable(self) -> bool {
+        !matches!(self, Self::Uc | Self::Ud)
+    }
+
+    /// The kind of QP that takes this one's requests.
+    #[inline]
+    pub const fn counterpart(self) -> Self {
+        match self {
+            Self::XrcSend => Self::XrcRecv,
+            Self::XrcRecv => Self::XrcSend,
+            same => same,
+        }
     }
 }
 

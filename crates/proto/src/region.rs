@@ -1,6 +1,6 @@
 //! Memory regions and the check that guards every access to one (IBA 10.6).
 
-use crate::ids::PdId;
+use crate::ids::{PdId, Qpn};
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,9 +20,27 @@ bitflags::bitflags! {
     }
 }
 
-/// A registered range of a process's memory.
+impl Access {
+    pub const REMOTE: Self = Self::REMOTE_WRITE.union(Self::REMOTE_READ).union(Self::REMOTE_ATOMIC);
+}
+
+/// What a key stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RegionKind {
+    Memory,
+    /// Every address reads as zero and forgets what is written. The zeros are at `address`, and
+    /// writes go to `iova`; both have room for `len` bytes.
+    Null,
+    /// A window of type 1, which serves every QP of its domain.
+    Window,
+    /// A window of type 2, which serves the QP that bound it.
+    WindowOf(Qpn),
+}
+
+/// A registered range of a process's memory, or a window on one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Region {
+    pub kind: RegionKind,
     pub pd: PdId,
     pub access: Access,
     /// The address by which work requests name the first byte.
@@ -54,6 +72,10 @@ numbered! {
         OutOfRange = 3,
         /// The key is good, but the process no longer has the memory.
         Unmapped = 4,
+        /// The key is of a window that another QP bound.
+        OtherQp = 5,
+        /// A window's key was used for a local buffer, or a region's to bind or invalidate.
+        WrongKind = 6,
     }
 }
 
@@ -79,7 +101,13 @@ impl Region {
         if address.checked_add(len).is_none() || iova.checked_add(last).is_none() {
             return Err(RegisterError::Wraps);
         }
-        Ok(Self { pd, access, iova, address, len })
+        Ok(Self { kind: RegionKind::Memory, pd, access, iova, address, len })
+    }
+
+    /// Whether requests that arrive at the QP may use it.
+    #[inline]
+    pub fn serves(&self, qpn: Qpn) -> bool {
+        !matches!(self.kind, RegionKind::WindowOf(owner) if owner != qpn)
     }
 
     /// Where the `len` bytes at `va` are in the process, if a QP of `pd` may have `access` to them.
@@ -88,12 +116,24 @@ impl Region {
         if pd != self.pd {
             return Err(KeyFault::OtherPd);
         }
+        if self.kind != RegionKind::Memory && Access::LOCAL_WRITE.contains(access) {
+            return self.translate_local(access, len);
+        }
         if !self.access.contains(access) {
             return Err(KeyFault::MissingRight);
         }
         match (va.checked_sub(self.iova), self.len.checked_sub(len.into())) {
             (Some(offset), Some(room)) if offset <= room => Ok(self.address.wrapping_add(offset)),
             _ => Err(KeyFault::OutOfRange),
+        }
+    }
+
+    #[cold]
+    fn translate_local(&self, access: Access, len: u32) -> Result<u64, KeyFault> {
+        match self.kind {
+            RegionKind::Null if u64::from(len) > self.len => Err(KeyFault::OutOfRange),
+            RegionKind::Null => Ok(if access.is_empty() { self.address } else { self.iova }),
+            _ => Err(KeyFault::WrongKind),
         }
     }
 }

@@ -6,9 +6,11 @@ use crate::event::EventKind;
 use crate::grh::GRH_LEN;
 use crate::ids::{Key, Lid, PdId, Psn, Qpn};
 use crate::qp::{QpState, Transport};
-use crate::region::{Access, KeyFault, Region};
+use crate::region::{Access, KeyFault, Region, RegionKind};
 use crate::retry::Setback;
-use crate::work::{ATOMIC_LEN, Completion, CompletionFlags, CompletionOpcode, Opcode, Status};
+use crate::work::{
+    ATOMIC_LEN, Completion, CompletionFlags, CompletionOpcode, Opcode, Placement, Status,
+};
 
 /// A run of consecutive packets of one message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +26,8 @@ pub struct Request {
     pub route: Route,
     pub src_qpn: Qpn,
     pub dest_qpn: Qpn,
+    /// On XRC, the SRQ that takes the message, and whose domain its key is of.
+    pub srqn: Qpn,
     pub psn: Psn,
     /// Where this run starts in the message, and its length.
     pub offset: u32,
@@ -34,12 +38,21 @@ pub struct Request {
     pub key: u32,
     /// The remote address of the message's first byte.
     pub va: u64,
+    /// The immediate data; or the key to invalidate; or the bytes to flush, zero for the region.
     pub imm: u32,
+    /// Empty unless it is a flush.
+    pub placement: Placement,
 }
 
 impl Request {
     pub fn is_last(&self) -> bool {
         self.total.checked_sub(self.offset) == Some(self.len)
+    }
+
+    /// The rights that the responder's QP and region must both grant.
+    #[inline]
+    pub fn remote_access(&self) -> Access {
+        self.opcode.remote_access() | self.placement.access()
     }
 
     pub fn next_psn(&self) -> Psn {
@@ -57,6 +70,7 @@ impl Request {
         let mut flags = CompletionFlags::empty();
         flags.set(CompletionFlags::GRH, self.has_grh);
         flags.set(CompletionFlags::WITH_IMM, self.opcode.has_immediate());
+        flags.set(CompletionFlags::WITH_INV, self.opcode == Opcode::SendWithInvalidate);
         Completion {
             wr_id: 0,
             status,
@@ -127,6 +141,10 @@ pub enum Refusal {
     NoReceive,
     ReceiveTooSmall,
     ReceiveKey(KeyFault),
+    /// The key to invalidate is not of a type 2 window that the QP has bound.
+    InvalidateKey(KeyFault),
+    /// No SRQ of the XRC target's domain has the number.
+    NoSuchSrq,
 }
 
 /// Runs every check on `request`, the cheapest and most general first.
@@ -141,7 +159,11 @@ pub fn admit(
     check_length(request, qp)?;
     check_operation(request, qp)?;
     if request.opcode.is_send() {
-        return check_receive(request, resources);
+        let place = check_receive(request, resources)?;
+        if request.opcode == Opcode::SendWithInvalidate && request.is_last() {
+            check_invalidation(request, qp, resources).map_err(Refusal::InvalidateKey)?;
+        }
+        return Ok(place);
     }
     let place = check_remote_key(request, qp, resources)?;
     if request.opcode.consumes_receive() && request.is_last() {
@@ -158,18 +180,18 @@ fn check_qp(request: &Request, qp: &Responder) -> Result<(), Refusal> {
     ensure(request.route.reaches(qp.adapter), Refusal::NoSuchQp)?;
     ensure(!matches!(qp.state, QpState::Reset | QpState::Init), Refusal::NotReady)?;
     ensure(qp.state != QpState::Error, Refusal::InError)?;
-    ensure(request.transport == qp.transport, Refusal::WrongTransport)?;
+    ensure(request.transport.counterpart() == qp.transport, Refusal::WrongTransport)?;
     match qp.transport {
-        // The acknowledgement would go to another QP, so the requester would hear nothing.
-        Transport::Rc => ensure(request.src_qpn == qp.peer, Refusal::WrongSource),
         Transport::Uc => Ok(()),
         Transport::Ud => ensure(request.key == qp.qkey, Refusal::WrongQkey),
+        // The acknowledgement would go to another QP, so the requester would hear nothing.
+        _ => ensure(request.src_qpn == qp.peer, Refusal::WrongSource),
     }
 }
 
 fn check_sequence(request: &Request, qp: &Responder) -> Result<(), Refusal> {
     // An unreliable responder takes up the sequence at the start of any message (9.8.2.2).
-    let restarts = qp.transport != Transport::Rc && request.offset == 0;
+    let restarts = !qp.transport.is_reliable() && request.offset == 0;
     ensure(restarts || request.psn == qp.expected_psn, Refusal::OutOfSequence)
 }
 
@@ -177,7 +199,7 @@ fn check_length(request: &Request, qp: &Responder) -> Result<(), Refusal> {
     let end = request.offset.checked_add(request.len);
     ensure(end.is_some_and(|end| end <= request.total), Refusal::WrongLength)?;
     let whole_operand = request.len == ATOMIC_LEN && request.total == ATOMIC_LEN;
-    ensure(whole_operand || !request.opcode.is_atomic(), Refusal::WrongLength)?;
+    ensure(whole_operand || !request.opcode.is_one_word(), Refusal::WrongLength)?;
     // Ends that disagree on the MTU get by until a message needs a second packet.
     let agreed = request.mtu == qp.mtu || request.total <= request.mtu.min(qp.mtu).bytes();
     ensure(agreed || qp.transport == Transport::Ud, Refusal::WrongMtu)
@@ -185,9 +207,9 @@ fn check_length(request: &Request, qp: &Responder) -> Result<(), Refusal> {
 
 fn check_operation(request: &Request, qp: &Responder) -> Result<(), Refusal> {
     let opcode = request.opcode;
-    let allowed = opcode.runs_on(qp.transport) && qp.access.contains(opcode.remote_access());
-    ensure(allowed, Refusal::Forbidden)?;
-    ensure(!opcode.is_atomic() || is_aligned(request.va), Refusal::Misaligned)
+    let exists = opcode.runs_on(request.transport) && !opcode.is_local();
+    ensure(exists && qp.access.contains(request.remote_access()), Refusal::Forbidden)?;
+    ensure(!opcode.is_one_word() || is_aligned(request.va), Refusal::Misaligned)
 }
 
 fn check_receive(request: &Request, resources: &mut impl Resources) -> Result<Place, Refusal> {
@@ -203,16 +225,49 @@ fn check_remote_key(
     qp: &Responder,
     resources: &impl Resources,
 ) -> Result<Place, Refusal> {
-    if request.total == 0 {
+    if request.opcode == Opcode::Flush {
+        return check_flush(request, qp, resources).map_err(Refusal::RemoteKey);
+    } else if request.total == 0 {
         return Ok(Place::Empty); // C9-88: neither the key nor the address is looked at.
     }
     let access = request.opcode.remote_access();
-    let start = (resources.region(Key(request.key)).ok_or(KeyFault::Unknown))
+    let start = find(Key(request.key), request, resources)
         .and_then(|region| region.translate(qp.pd, access, request.va, request.total))
         .map_err(Refusal::RemoteKey)?;
     // An iova can put an aligned address on misaligned memory.
-    ensure(!request.opcode.is_atomic() || is_aligned(start), Refusal::Misaligned)?;
+    ensure(!request.opcode.is_one_word() || is_aligned(start), Refusal::Misaligned)?;
     Ok(Place::Memory(start.wrapping_add(request.offset.into())))
+}
+
+#[inline]
+fn find(key: Key, request: &Request, resources: &impl Resources) -> Result<Region, KeyFault> {
+    let region = resources.region(key).ok_or(KeyFault::Unknown)?;
+    if region.serves(request.dest_qpn) { Ok(region) } else { Err(KeyFault::OtherQp) }
+}
+
+/// Every earlier write is visible by the time its turn comes, so a flush has nothing more to do.
+#[cold]
+fn check_flush(
+    request: &Request,
+    qp: &Responder,
+    resources: &impl Resources,
+) -> Result<Place, KeyFault> {
+    let region = find(Key(request.key), request, resources)?;
+    let va = if request.imm == 0 { region.iova } else { request.va };
+    region.translate(qp.pd, request.remote_access(), va, request.imm).map(|_| Place::Empty)
+}
+
+#[cold]
+fn check_invalidation(
+    request: &Request,
+    qp: &Responder,
+    resources: &impl Resources,
+) -> Result<(), KeyFault> {
+    match find(Key(request.imm), request, resources)? {
+        region if region.pd != qp.pd => Err(KeyFault::OtherPd),
+        Region { kind: RegionKind::WindowOf(_), .. } => Ok(()),
+        _ => Err(KeyFault::WrongKind),
+    }
 }
 
 fn is_aligned(address: u64) -> bool {
@@ -246,10 +301,10 @@ impl Refusal {
                 Answer::Retry(Setback::Silence)
             }
             NoReceive => Answer::Retry(Setback::NotReady { timer: rnr_timer }),
-            WrongLength | WrongMtu | Forbidden | Misaligned | ReceiveTooSmall => {
+            WrongLength | WrongMtu | Forbidden | Misaligned | ReceiveTooSmall | NoSuchSrq => {
                 Answer::Nak(Status::RemoteInvalidRequest)
             }
-            RemoteKey(_) => Answer::Nak(Status::RemoteAccessError),
+            RemoteKey(_) | InvalidateKey(_) => Answer::Nak(Status::RemoteAccessError),
             ReceiveKey(_) => Answer::Nak(Status::RemoteOperationError),
         }
     }
@@ -258,8 +313,9 @@ impl Refusal {
         match (self, self.answer(0)) {
             (Self::ReceiveTooSmall, _) => Damage::Receive(Status::LocalLengthError),
             (Self::ReceiveKey(_), _) => Damage::Receive(Status::LocalProtectionError),
+            (Self::InvalidateKey(_), _) => Damage::Receive(Status::BindError),
             // Unreliable services drop the message and carry on.
-            _ if transport != Transport::Rc => Damage::None,
+            _ if !transport.is_reliable() => Damage::None,
             (_, Answer::Retry(_)) => Damage::None,
             (Self::RemoteKey(_), _) => Damage::Qp(EventKind::QpAccessError),
             (_, Answer::Nak(_)) => Damage::Qp(EventKind::QpRequestError),
@@ -271,6 +327,7 @@ impl Refusal {
         match self {
             Self::RemoteKey(fault) => 0x20 | fault as u8,
             Self::ReceiveKey(fault) => 0x40 | fault as u8,
+            Self::InvalidateKey(fault) => 0x60 | fault as u8,
             plain => {
                 Self::PLAIN.iter().position(|&known| known == plain).map_or(1, |at| at as u8 + 1)
             }
@@ -282,11 +339,12 @@ impl Refusal {
         match code & !0x1f {
             0x20 => fault.map(Self::RemoteKey),
             0x40 => fault.map(Self::ReceiveKey),
+            0x60 => fault.map(Self::InvalidateKey),
             _ => Self::PLAIN.get(usize::from(code.checked_sub(1)?)).copied(),
         }
     }
 
-    const PLAIN: [Self; 13] = [
+    const PLAIN: [Self; 14] = [
         Self::NoSuchQp,
         Self::NotReady,
         Self::InError,
@@ -300,5 +358,6 @@ impl Refusal {
         Self::Misaligned,
         Self::NoReceive,
         Self::ReceiveTooSmall,
+        Self::NoSuchSrq,
     ];
 }

@@ -21,6 +21,18 @@ pub enum ModifyError {
     OverLimit(#[from] OverLimit),
 }
 
+const RESPONDER: M = M::MAX_DEST_RD_ATOMIC.union(M::MIN_RNR_TIMER);
+const REQUESTER: M = M::RETRY_CNT.union(M::RNR_RETRY).union(M::MAX_QP_RD_ATOMIC);
+
+/// The attributes of the half that an XRC QP lacks. Linux ignores them, so code for RC works.
+fn idle(transport: Transport) -> M {
+    match transport {
+        Transport::XrcSend => RESPONDER,
+        Transport::XrcRecv => REQUESTER,
+        _ => M::empty(),
+    }
+}
+
 /// The attributes that a transition requires, and those it also accepts.
 fn masks(transport: Transport, from: QpState, to: QpState) -> Option<(M, M)> {
     use QpState::{Error, Init, Reset, Rtr, Rts, Sqd, Sqe};
@@ -29,14 +41,14 @@ fn masks(transport: Transport, from: QpState, to: QpState) -> Option<(M, M)> {
     let by_transport = |ud: M, uc: M, rc_too: M| match transport {
         Transport::Ud => ud,
         Transport::Uc => uc,
-        Transport::Rc => uc | rc_too,
+        Transport::Rc | Transport::XrcSend | Transport::XrcRecv => (uc | rc_too) - idle(transport),
     };
     let admission = by_transport(M::QKEY, M::ACCESS_FLAGS, none);
     let initial = admission | M::PKEY_INDEX | M::PORT;
     let migration = M::ALT_PATH | M::PATH_MIG_STATE;
     let running = M::CUR_STATE | admission | by_transport(none, migration, M::MIN_RNR_TIMER);
-    let responder = M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER;
-    let requester = M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY | M::MAX_QP_RD_ATOMIC;
+    let responder = RESPONDER;
+    let requester = REQUESTER | M::TIMEOUT;
     Some(match (from, to) {
         (Reset, Error) => return None,
         (_, Reset | Error) => (none, none),
@@ -66,7 +78,7 @@ pub fn modify(
     new: &QpAttr,
     mask: M,
 ) -> Result<QpAttr, ModifyError> {
-    let from = old.state;
+    let (from, mask) = (old.state, mask - idle(transport));
     let to = if mask.contains(M::STATE) { new.state } else { from };
     if mask.contains(M::CUR_STATE) && new.cur_state != from {
         return Err(ModifyError::WrongCurrentState { given: new.cur_state, actual: from });

@@ -14,6 +14,11 @@ numbered! {
         Read = 4,
         CompareSwap = 5,
         FetchAdd = 6,
+        LocalInvalidate = 7,
+        BindWindow = 8,
+        SendWithInvalidate = 9,
+        Flush = 14,
+        AtomicWrite = 15,
     }
 }
 
@@ -24,14 +29,33 @@ impl Opcode {
     /// IBA 10.7.2, table 79.
     pub const fn runs_on(self, transport: Transport) -> bool {
         match transport {
-            Transport::Rc => true,
-            Transport::Uc => !self.returns_data(),
-            Transport::Ud => self.is_send(),
+            Transport::Rc | Transport::XrcSend => true,
+            Transport::Uc => {
+                !self.returns_data()
+                    && !matches!(self, Self::SendWithInvalidate | Self::Flush | Self::AtomicWrite)
+            }
+            Transport::Ud => matches!(self, Self::Send | Self::SendWithImm),
+            Transport::XrcRecv => false,
         }
     }
 
     pub const fn is_send(self) -> bool {
-        matches!(self, Self::Send | Self::SendWithImm)
+        matches!(self, Self::Send | Self::SendWithImm | Self::SendWithInvalidate)
+    }
+
+    /// Whether the requester's own adapter carries it out, and sends nothing.
+    pub const fn is_local(self) -> bool {
+        matches!(self, Self::LocalInvalidate | Self::BindWindow)
+    }
+
+    /// Whether it has buffers at all.
+    pub const fn has_data(self) -> bool {
+        !self.is_local() && !matches!(self, Self::Flush)
+    }
+
+    /// Whether it works on one aligned word.
+    pub const fn is_one_word(self) -> bool {
+        self.is_atomic() || matches!(self, Self::AtomicWrite)
     }
 
     pub const fn is_atomic(self) -> bool {
@@ -47,17 +71,23 @@ impl Opcode {
         matches!(self, Self::WriteWithImm | Self::SendWithImm)
     }
 
+    /// Whether it carries 32 bits beside its data: an immediate, a key or a length.
+    pub const fn uses_imm(self) -> bool {
+        self.has_immediate()
+            || matches!(self, Self::LocalInvalidate | Self::SendWithInvalidate | Self::Flush)
+    }
+
     pub const fn consumes_receive(self) -> bool {
         self.is_send() || self.has_immediate()
     }
 
-    /// The right that the responder's QP and region must both grant.
+    /// The right that the responder's QP and region must both grant. A flush names its own.
     pub const fn remote_access(self) -> Access {
         match self {
-            Self::Send | Self::SendWithImm => Access::empty(),
-            Self::Write | Self::WriteWithImm => Access::REMOTE_WRITE,
+            Self::Write | Self::WriteWithImm | Self::AtomicWrite => Access::REMOTE_WRITE,
             Self::Read => Access::REMOTE_READ,
             Self::CompareSwap | Self::FetchAdd => Access::REMOTE_ATOMIC,
+            _ => Access::empty(),
         }
     }
 
@@ -68,11 +98,15 @@ impl Opcode {
 
     pub const fn completion(self) -> CompletionOpcode {
         match self {
-            Self::Send | Self::SendWithImm => CompletionOpcode::Send,
+            Self::Send | Self::SendWithImm | Self::SendWithInvalidate => CompletionOpcode::Send,
             Self::Write | Self::WriteWithImm => CompletionOpcode::Write,
             Self::Read => CompletionOpcode::Read,
             Self::CompareSwap => CompletionOpcode::CompareSwap,
             Self::FetchAdd => CompletionOpcode::FetchAdd,
+            Self::LocalInvalidate => CompletionOpcode::LocalInvalidate,
+            Self::BindWindow => CompletionOpcode::BindWindow,
+            Self::Flush => CompletionOpcode::Flush,
+            Self::AtomicWrite => CompletionOpcode::AtomicWrite,
         }
     }
 }
@@ -89,6 +123,25 @@ bitflags::bitflags! {
     pub struct CompletionFlags: u8 {
         const GRH = 1;
         const WITH_IMM = 1 << 1;
+        const WITH_INV = 1 << 3;
+        const TM_SYNC_REQ = 1 << 4;
+        const TM_MATCH = 1 << 5;
+        const TM_DATA_VALID = 1 << 6;
+    }
+
+    /// How far a flush takes the writes before it.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Placement: u8 {
+        const GLOBAL = 1;
+        const PERSISTENT = 1 << 1;
+    }
+}
+
+impl Placement {
+    /// The rights that such a flush needs.
+    #[inline]
+    pub const fn access(self) -> Access {
+        Access::from_bits_retain(self.bits() as u32 * Access::FLUSH_GLOBAL.bits())
     }
 }
 
@@ -141,6 +194,8 @@ numbered! {
         Fatal = 19,
         ResponseTimeout = 20,
         GeneralError = 21,
+ TagMatchingError = 22,
+ RendezvousIncomplete = 23,
     }
 }
 
@@ -153,8 +208,17 @@ numbered! {
         Read = 2,
         CompareSwap = 3,
         FetchAdd = 4,
+        BindWindow = 5,
+        LocalInvalidate = 6,
+        Flush = 8,
+        AtomicWrite = 9,
         Receive = 128,
         ReceiveWriteWithImm = 129,
+        TagAdd = 130,
+        TagDelete = 131,
+        TagSync = 132,
+        TaggedReceive = 133,
+        UntaggedReceive = 134,
     }
 }
 
@@ -167,7 +231,7 @@ pub struct Completion {
     pub flags: CompletionFlags,
     pub sl: u8,
     pub byte_len: u32,
-    /// As the sender gave it: the adapter does not reorder its bytes.
+    /// As the sender gave it, with no reordering of its bytes; or the key that was invalidated.
     pub imm: u32,
     pub qpn: Qpn,
     pub src_qpn: Qpn,

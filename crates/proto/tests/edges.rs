@@ -6,7 +6,7 @@ use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::{Key, Lid, PdId, Psn, Qpn};
 use softverbs_proto::qp::{QpState, Transport};
-use softverbs_proto::region::{Access, KeyFault, Region};
+use softverbs_proto::region::{Access, KeyFault, Region, RegionKind};
 use softverbs_proto::responder::{Place, Refusal, Request, Resources, Responder, admit};
 use softverbs_proto::work::{Opcode, Sge, window};
 
@@ -77,6 +77,8 @@ fn request(transport: Transport, opcode: Opcode, total: u32) -> Request {
         key: KEY.0,
         va: 0,
         imm: 0,
+        srqn: Default::default(),
+        placement: Default::default(),
     }
 }
 
@@ -110,7 +112,7 @@ proptest! {
     #[test]
     fn a_key_grants_exactly_its_rights_in_its_domain(held in 0..16u32, asked in 0..16u32, pd in edge32()) {
         let access = Access::from_bits_retain(held);
-        let region = Region { pd: PdId(0), access, iova: 0, address: 0, len: 1 };
+        let region = Region { kind: RegionKind::Memory, pd: PdId(0), access, iova: 0, address: 0, len: 1 };
         let granted = region.translate(PdId(pd), Access::from_bits_retain(asked), 0, 1);
         prop_assert_eq!(granted.is_ok(), pd == 0 && asked & !held == 0);
     }

@@ -1,10 +1,10 @@
-//! A process's memory regions, by key.
+//! A process's memory regions and bound windows, by key.
 
 use softverbs_os::shareable;
 use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
-use softverbs_proto::ids::{Key, PdId};
+use softverbs_proto::ids::{Key, PdId, Qpn};
 use softverbs_proto::limits::MAX_MR;
-use softverbs_proto::region::{Access, Region};
+use softverbs_proto::region::{Access, Region, RegionKind};
 
 /// The low bits of a key tell it from earlier keys of its entry; the rest index the table.
 pub const TAG_BITS: u32 = u32::BITS - MAX_MR.ilog2();
@@ -13,12 +13,18 @@ pub const fn index_of(key: Key) -> usize {
     (key.0 >> TAG_BITS) as usize
 }
 
+// An entry's kind. Any other value is the QP of a type 2 window.
+const MEMORY: u32 = 1 << 24;
+const NULL: u32 = 2 << 24;
+const WINDOW: u32 = 3 << 24;
+
 shareable! {
     pub struct KeyEntry {
         /// Zero, which is no region's key, while the entry is free.
         key: AtomicU32,
         access: AtomicU32,
         pd: AtomicU32,
+        kind: AtomicU32,
         iova: AtomicU64,
         address: AtomicU64,
         len: AtomicU64,
@@ -28,6 +34,13 @@ shareable! {
 impl KeyEntry {
     /// The entry must be free, and everyone who found its last region must be done with that.
     pub fn publish(&self, key: Key, region: &Region) {
+        let kind = match region.kind {
+            RegionKind::Memory => MEMORY,
+            RegionKind::Null => NULL,
+            RegionKind::Window => WINDOW,
+            RegionKind::WindowOf(qpn) => qpn.get(),
+        };
+        self.kind.store(kind, Ordering::Relaxed);
         self.access.store(region.access.bits(), Ordering::Relaxed);
         self.pd.store(region.pd.0, Ordering::Relaxed);
         self.iova.store(region.iova, Ordering::Relaxed);
@@ -41,10 +54,26 @@ impl KeyEntry {
         self.key.store(0, Ordering::Relaxed);
     }
 
+    /// Like [`Self::withdraw`], for a peer: it leaves a later binding alone.
+    pub fn invalidate(&self, key: Key) {
+        let _ = self.key.compare_exchange(key.0, 0, Ordering::Relaxed, Ordering::Relaxed);
+    }
+
+    /// `None` while the entry is free.
+    pub fn key(&self) -> Option<Key> {
+        Some(Key(self.key.load(Ordering::Relaxed))).filter(|key| key.0 != 0)
+    }
+
     #[inline]
     pub fn find(&self, key: Key) -> Option<Region> {
         // Acquire: pairs with `publish`.
         (key.0 != 0 && self.key.load(Ordering::Acquire) == key.0).then(|| Region {
+            kind: match self.kind.load(Ordering::Relaxed) {
+                MEMORY => RegionKind::Memory,
+                NULL => RegionKind::Null,
+                WINDOW => RegionKind::Window,
+                qpn => RegionKind::WindowOf(Qpn::new(qpn)),
+            },
             pd: PdId(self.pd.load(Ordering::Relaxed)),
             access: Access::from_bits_retain(self.access.load(Ordering::Relaxed)),
             iova: self.iova.load(Ordering::Relaxed),

@@ -14,7 +14,7 @@ use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::{Lid, Psn, Qpn};
 use softverbs_proto::qp::Transport;
 use softverbs_proto::responder::{Refusal, Request};
-use softverbs_proto::work::Opcode;
+use softverbs_proto::work::{Opcode, Placement};
 
 use crate::lock::{Held, SharedLock};
 use crate::packing::{HALVES, pack, unpack};
@@ -25,7 +25,7 @@ pub const SLOT_PAYLOAD: usize = 72;
 pub const DATA_ALIGN: usize = 64;
 
 const ENDS: [u32; 3] = [24, 24, 16];
-const SHAPE: [u32; 8] = [24, 20, 4, 4, 3, 4, 1, 1];
+const SHAPE: [u32; 9] = [24, 20, 4, 4, 3, 4, 1, 1, 2];
 const CONTROL: [u32; 2] = [16, 8];
 const REFUSED: u32 = 1 << 24;
 const CANCELLED: u32 = 1 << 25;
@@ -45,6 +45,8 @@ shareable! {
         va: AtomicU64,
         pub payload: [AtomicU8; SLOT_PAYLOAD],
         refusal: AtomicU32,
+        /// Touched only for XRC, since it lies in the second cache line.
+        srqn: AtomicU32,
     }
 
     pub struct Ring<const SLOTS: usize> {
@@ -64,12 +66,16 @@ impl Slot {
         }
         let [_, route] = unpack(control.into(), CONTROL);
         let [dest_qpn, src_qpn, slid] = unpack(self.ends.load(Ordering::Relaxed), ENDS);
-        let [psn, len, opcode, transport, mtu, sl, solicited, has_grh] =
+        let [psn, len, opcode, transport, mtu, sl, solicited, has_grh, placement] =
             unpack(self.shape.load(Ordering::Relaxed), SHAPE);
         let [offset, total] = unpack(self.extent.load(Ordering::Relaxed), HALVES);
         let [key, imm] = unpack(self.key_and_imm.load(Ordering::Relaxed), HALVES);
+        let transport = Transport::from_raw(transport)?;
+        let is_xrc = transport == Transport::XrcSend;
         Some(Request {
-            transport: Transport::from_raw(transport)?,
+            transport,
+            srqn: Qpn::new(if is_xrc { self.srqn.load(Ordering::Relaxed) } else { 0 }),
+            placement: Placement::from_bits_retain(placement as u8),
             opcode: Opcode::from_raw(opcode)?,
             solicited: solicited != 0,
             has_grh: has_grh != 0,
@@ -139,9 +145,14 @@ impl<const SLOTS: usize> Ring<SLOTS> {
         let control = pack([(data_offset / DATA_ALIGN) as u32, route], CONTROL);
         let ends = [request.dest_qpn.get(), request.src_qpn.get(), request.slid.0.into()];
         let (opcode, transport, mtu) = (opcode as u32, transport as u32, mtu as u32);
+        let (solicited, has_grh) = (solicited.into(), has_grh.into());
+        let placement = request.placement.bits().into();
         let shape =
-            [psn.get(), len, opcode, transport, mtu, sl.into(), solicited.into(), has_grh.into()];
+            [psn.get(), len, opcode, transport, mtu, sl.into(), solicited, has_grh, placement];
         let slot = self.slot(position);
+        if request.transport == Transport::XrcSend {
+            slot.srqn.store(request.srqn.get(), Ordering::Relaxed);
+        }
         slot.control.store(control as u32, Ordering::Relaxed);
         slot.ends.store(pack(ends, ENDS), Ordering::Relaxed);
         slot.shape.store(pack(shape, SHAPE), Ordering::Relaxed);

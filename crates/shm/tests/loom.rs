@@ -62,6 +62,8 @@ fn request(number: u32) -> Request {
         key: 10,
         va: 11,
         imm: number,
+        srqn: Default::default(),
+        placement: Default::default(),
     }
 }
 

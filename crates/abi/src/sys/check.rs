@@ -33,7 +33,8 @@ const INCLUDES: &str = "#include <infiniband/verbs.h>\n#include <infiniband/sa.h
                         #include <rdma/ib_user_sa.h>\n";
 
 /// What rdma-core 44 lacks. Nothing else may go unchecked.
-const NEWER: &str = "active_speed_ex alloc_buf alloc_dmah dealloc_dmah dm_export_dmabuf_fd free_buf
+const NEWER: &str = "IBV_FLUSH_MR IBV_FLUSH_RANGE IBV_QP_EX_WITH_FLUSH
+    active_speed_ex alloc_buf alloc_dmah dealloc_dmah dm_export_dmabuf_fd free_buf
     ibv_mr_init_attr reg_mr_ex wr_flush IBV_RATE_800_GBPS IBV_RATE_1200_GBPS IBV_REG_MR_MASK_ADDR
     IBV_REG_MR_MASK_IOVA";
 

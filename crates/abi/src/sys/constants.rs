@@ -57,6 +57,12 @@ c_constants! {
     IBV_QP_INIT_ATTR_CREATE_FLAGS = 1 << 2,
     IBV_QP_INIT_ATTR_SEND_OPS_FLAGS = 1 << 6,
 
+    IBV_QP_EX_WITH_FLUSH = 1 << 11,
+    IBV_QP_EX_WITH_ATOMIC_WRITE = 1 << 12,
+
+    IBV_FLUSH_RANGE = 0,
+    IBV_FLUSH_MR = 1,
+
     IBV_SEND_INLINE = 1 << 3,
 
     IBV_CQ_INIT_ATTR_MASK_FLAGS = 1 << 0,

@@ -20,6 +20,14 @@ c_types! {
         rkey: u32,
     }
 
+    struct ibv_mw {
+        context: *mut ibv_context,
+        pd: *mut ibv_pd,
+        rkey: u32,
+        handle: u32,
+        r#type: u32,
+    }
+
     struct ibv_mr_init_attr {
         length: usize,
         access: c_int,

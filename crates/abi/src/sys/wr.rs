@@ -30,6 +30,12 @@ c_types! {
         mw_access_flags: u32,
     }
 
+    struct ibv_mw_bind {
+        wr_id: u64,
+        send_flags: u32,
+        bind_info: ibv_mw_bind_info,
+    }
+
     struct ibv_send_wr_rdma in ibv_send_wr.wr.rdma {
         remote_addr: u64,
         rkey: u32,
@@ -63,7 +69,7 @@ c_types! {
     }
 
     struct ibv_send_wr_bind_mw in ibv_send_wr.bind_mw {
-        mw: *mut c_void,
+        mw: *mut ibv_mw,
         rkey: u32,
         bind_info: ibv_mw_bind_info,
     }

@@ -10,7 +10,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use softverbs_device as device;
 
 use super::device::Device;
-use super::{cq, post, qp, query};
+use super::{cq, memory, post, qp, query, window};
 use crate::errno::{Call, INVALID};
 use crate::object::Object;
 use crate::sys::*;
@@ -51,12 +51,16 @@ pub extern "C" fn ibv_open_device(device: Option<&Device>) -> *mut Context {
             query_device_ex: query::query_device_ex as Slot,
             create_cq_ex: cq::create_cq_ex as Slot,
             create_qp_ex: qp::create_qp_ex as Slot,
+            alloc_null_mr: memory::alloc_null_mr as Slot,
             sz: size_of::<verbs_context>(),
             context: ibv_context {
                 device: device.as_c(),
                 ops: ibv_context_ops {
                     _compat_query_device: query::ibv_query_device as Slot,
                     _compat_query_port: query::ibv_query_port as Slot,
+                    alloc_mw: window::alloc_mw as Slot,
+                    bind_mw: window::bind_mw as Slot,
+                    dealloc_mw: window::dealloc_mw as Slot,
                     poll_cq: cq::poll_cq as Slot,
                     req_notify_cq: cq::req_notify_cq as Slot,
                     post_send: post::post_send as Slot,

@@ -47,6 +47,17 @@ pub unsafe extern "C" fn ibv_reg_mr_iova2(
     })
 }
 
+pub extern "C" fn alloc_null_mr(pd: Option<&Pd>) -> *mut Mr {
+    Call("ibv_alloc_null_mr").or_null(|| {
+        let pd = pd.ok_or(INVALID)?;
+        let mr = device::Mr::null(pd)?;
+        let (context, pd, lkey) = (pd.public().context, pd.as_c(), mr.key().0);
+        let c =
+            ibv_mr { context, pd, length: usize::MAX, handle: lkey, lkey, ..Default::default() };
+        Ok(Mr::create(c, mr))
+    })
+}
+
 pub use ibv_reg_mr_iova2 as ibv_reg_mr_iova;
 
 /// # Safety
@@ -85,5 +96,5 @@ pub unsafe extern "C" fn ibv_reg_mr_ex(
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn ibv_dereg_mr(mr: *mut Mr) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Mr::destroy(Call("ibv_dereg_mr"), mr, |_| Ok(())) }
+    unsafe { Mr::destroy(Call("ibv_dereg_mr"), mr, |mr| Ok(mr.check_unused()?)) }
 }

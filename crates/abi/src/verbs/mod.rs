@@ -19,4 +19,5 @@ pub mod query;
 pub mod rate;
 pub mod srq;
 pub mod sysfs;
+pub mod window;
 pub mod wr;

@@ -9,11 +9,12 @@ use softverbs_device::{Datagram, Payload, SendBatch, SendRequest};
 use softverbs_proto::ids::{Key, Qpn};
 use softverbs_proto::limits::MAX_SGE;
 use softverbs_proto::qp::Transport;
-use softverbs_proto::work::{Opcode, SendFlags, Sge};
+use softverbs_proto::work::{Opcode, Placement, SendFlags, Sge};
 
 use super::ah::Ah;
 use super::qp::Qp;
 use super::srq::Srq;
+use super::window;
 use crate::errno::{Call, INVALID, Result};
 use crate::object::{Out, array, store};
 use crate::sys::*;
@@ -50,20 +51,26 @@ unsafe fn post_list<T>(
 }
 
 /// # Safety
-/// The request's SGEs, its inline data and, on UD, its address handle are null or valid.
+/// The request's SGEs, its inline data, and the objects that it names are null or valid.
 #[inline(always)]
-unsafe fn push(batch: &mut SendBatch<'_>, transport: Transport, wr: &ibv_send_wr) -> Result {
+unsafe fn push(
+    batch: &mut SendBatch<'_>,
+    transport: Transport,
+    wr: &ibv_send_wr,
+    placement: Placement,
+) -> Result {
     let opcode = Opcode::from_raw(wr.opcode).ok_or(INVALID)?;
+    let count = if opcode.has_data() { wr.num_sge } else { 0 };
     // SAFETY: the caller's promise.
-    let sges = unsafe { array(wr.sg_list.cast::<Sge>(), wr.num_sge)? };
+    let sges = unsafe { array(wr.sg_list.cast(), count)? };
     let mut pieces = [MaybeUninit::uninit(); MAX_SGE as usize];
     // Adapters ignore the flag where the buffers are to be written.
     let payload = if wr.send_flags & IBV_SEND_INLINE != 0 && !opcode.returns_data() {
         let pieces = pieces.get_mut(..sges.len()).ok_or(Errno::NOMEM)?;
-        for (piece, sge) in pieces.iter_mut().zip(sges) {
-            let bytes = ptr::with_exposed_provenance::<u8>(sge.addr as usize);
+        for (piece, &Sge { addr, length, .. }) in pieces.iter_mut().zip(sges) {
+            let bytes = ptr::with_exposed_provenance::<u8>(addr as usize);
             // SAFETY: the caller's promise.
-            piece.write(unsafe { array(bytes, sge.length)? });
+            piece.write(unsafe { array(bytes, length)? });
         }
         // SAFETY: the loop wrote every piece.
         Payload::Inline(unsafe { pieces.assume_init_ref() })
@@ -72,13 +79,21 @@ unsafe fn push(batch: &mut SendBatch<'_>, transport: Transport, wr: &ibv_send_wr
     };
 
     let flags = SendFlags::from_bits_truncate(wr.send_flags as u8);
-    let mut request = SendRequest { wr_id: wr.wr_id, flags, ..SendRequest::new(opcode, payload) };
-    if opcode.has_immediate() {
+    let mut request =
+        SendRequest { wr_id: wr.wr_id, flags, placement, ..SendRequest::new(opcode, payload) };
+    if opcode.uses_imm() {
         request.imm = wr.imm_data;
     }
+    let binding;
     // SAFETY: the opcode and the transport say which member of the union is in use.
     unsafe {
-        if opcode.is_atomic() {
+        if transport == Transport::XrcSend {
+            request.srqn = Qpn::new(wr.qp_type.xrc.remote_srqn);
+        }
+        if opcode == Opcode::BindWindow {
+            binding = window::posted_binding(&wr.bind_mw)?;
+            request.binding = Some(&binding);
+        } else if opcode.is_atomic() {
             let atomic = &wr.wr.atomic;
             (request.remote_addr, request.rkey) = (atomic.remote_addr, Key(atomic.rkey));
             (request.compare_add, request.swap) = (atomic.compare_add, atomic.swap);
@@ -104,7 +119,13 @@ pub unsafe extern "C" fn post_send(
     match qp.pair.send_batch() {
         // SAFETY: the caller's promise.
         Ok(mut batch) => unsafe {
-            post_list(call, wr, bad, |wr| wr.next, |wr| push(&mut batch, transport, wr))
+            post_list(
+                call,
+                wr,
+                bad,
+                |wr| wr.next,
+                |wr| push(&mut batch, transport, wr, Placement::empty()),
+            )
         },
         Err(error) => {
             let _ = store(bad, wr);
@@ -113,14 +134,16 @@ pub unsafe extern "C" fn post_send(
     }
 }
 
-/// Posts all of `requests`, or none.
+/// Posts all of `requests`, or none. A flush has a placement, for which C has no field.
 ///
 /// # Safety
 /// Each is valid for [`push`].
-pub unsafe fn send_all(qp: &Qp, requests: &[ibv_send_wr]) -> Result {
+pub unsafe fn send_all(qp: &Qp, requests: &[(ibv_send_wr, Placement)]) -> Result {
     let (mut batch, transport) = (qp.pair.send_batch()?, qp.pair.transport());
     // SAFETY: the caller's promise.
-    let outcome = requests.iter().try_for_each(|wr| unsafe { push(&mut batch, transport, wr) });
+    let outcome = requests
+        .iter()
+        .try_for_each(|(wr, placement)| unsafe { push(&mut batch, transport, wr, *placement) });
     outcome.inspect_err(|_| batch.abort())
 }
 

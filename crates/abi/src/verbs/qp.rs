@@ -32,7 +32,7 @@ impl Qp {
 }
 
 fn transport(qp_type: u32) -> Result<Transport> {
-    Transport::from_raw(qp_type).ok_or(match qp_type {
+    Transport::from_raw(qp_type).filter(|_| qp_type < IBV_QPT_XRC_SEND).ok_or(match qp_type {
         IBV_QPT_RAW_PACKET | IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV | IBV_QPT_DRIVER => UNSUPPORTED,
         _ => INVALID,
     })

@@ -35,6 +35,7 @@ fn device_attr(context: Option<&Context>) -> Result<ibv_device_attr> {
         max_cq: MAX_CQ as c_int,
         max_cqe: MAX_CQE as c_int,
         max_mr: MAX_MR as c_int,
+        max_mw: MAX_MR as c_int,
         max_pd: MAX_PD as c_int,
         max_qp_rd_atom: MAX_RD_ATOMIC.into(),
         max_res_rd_atom: c_int::from(MAX_RD_ATOMIC) * MAX_QP as c_int,

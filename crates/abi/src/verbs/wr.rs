@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 
 use rustix::io::Errno;
 use softverbs_proto::qp::{QpCap, Transport};
-use softverbs_proto::work::Opcode;
+use softverbs_proto::work::{ATOMIC_LEN, Opcode, Placement};
 
 use super::post;
 use super::qp::Qp;
@@ -26,16 +26,21 @@ pub struct Builder {
 struct Batch {
     cap: QpCap,
     /// Their `sg_list` is set by `link`, once the vectors have stopped moving.
-    requests: Vec<ibv_send_wr>,
+    requests: Vec<(ibv_send_wr, Placement)>,
     sges: Vec<ibv_sge>,
     inline: Vec<u8>,
     /// The first mistake, which only `wr_complete` can report.
     error: Option<Error>,
 }
 
-/// Checks `send_ops_flags`, whose bit numbers are opcodes.
+/// Checks `send_ops_flags`, most of whose bit numbers are opcodes.
 pub fn check_operations(flags: u64, transport: Transport) -> Result {
-    let runs = |bit| Opcode::from_raw(bit).is_some_and(|opcode| opcode.runs_on(transport));
+    let opcode = |bit| match 1u32.checked_shl(bit)? {
+        IBV_QP_EX_WITH_FLUSH => Some(Opcode::Flush),
+        IBV_QP_EX_WITH_ATOMIC_WRITE => Some(Opcode::AtomicWrite),
+        flag => Opcode::from_raw(bit).filter(|_| flag < IBV_QP_EX_WITH_FLUSH),
+    };
+    let runs = |bit| opcode(bit).is_some_and(|opcode| opcode.runs_on(transport));
     if (0..u64::BITS).all(|bit| flags >> bit & 1 == 0 || runs(bit)) {
         Ok(())
     } else {
@@ -54,13 +59,17 @@ impl Batch {
         if self.requests.len() >= self.cap.max_send_wr as usize {
             return Err(Errno::NOMEM.into());
         }
-        self.requests.push(request);
+        self.requests.push((request, Placement::empty()));
         Ok(())
+    }
+
+    fn latest(&mut self) -> Result<&mut ibv_send_wr> {
+        Ok(&mut self.requests.last_mut().ok_or(INVALID)?.0)
     }
 
     /// The latest request, which must have no data yet.
     fn bare_request(&mut self) -> Result<&mut ibv_send_wr> {
-        self.requests.last_mut().filter(|request| request.num_sge == 0).ok_or(INVALID)
+        Some(self.latest()?).filter(|request| request.num_sge == 0).ok_or(INVALID)
     }
 
     fn set_sges(&mut self, sges: &[ibv_sge]) -> Result {
@@ -97,7 +106,7 @@ impl Batch {
     /// Points each request at its SGEs, and each inline SGE at its bytes.
     fn link(&mut self) {
         let mut rest = &mut self.sges[..];
-        for request in &mut self.requests {
+        for (request, _) in &mut self.requests {
             let own = rest.split_off_mut(..request.num_sge as usize).unwrap_or_default();
             if request.send_flags & IBV_SEND_INLINE != 0 {
                 own.iter_mut().for_each(|sge| sge.addr += self.inline.as_ptr() as u64);
@@ -139,14 +148,14 @@ pub fn operations() -> ibv_qp_ex {
         wr_set_sge_list: set_sge_list as Slot,
         wr_set_inline_data: set_inline_data as Slot,
         wr_set_inline_data_list: set_inline_data_list as Slot,
-        // The headers call these without looking, so null would crash a mistaken program.
-        wr_bind_mw: unsupported as Slot,
-        wr_local_inv: unsupported as Slot,
-        wr_send_inv: unsupported as Slot,
+        wr_bind_mw: bind_mw as Slot,
+        wr_local_inv: local_inv as Slot,
+        wr_send_inv: send_inv as Slot,
+        wr_set_xrc_srqn: set_xrc_srqn as Slot,
+        wr_atomic_write: atomic_write as Slot,
+        wr_flush: flush as Slot,
+        // The headers call it without looking, so null would crash a mistaken program.
         wr_send_tso: unsupported as Slot,
-        wr_set_xrc_srqn: unsupported as Slot,
-        wr_atomic_write: unsupported as Slot,
-        wr_flush: unsupported as Slot,
         ..Default::default()
     }
 }
@@ -200,7 +209,7 @@ fn finish(qp: &Qp, post: impl FnOnce(&mut Batch) -> Result) -> Result {
 }
 
 /// # Safety
-/// The address handles in the batch still exist.
+/// The address handles, windows and regions in the batch still exist.
 unsafe extern "C" fn complete(qp: &Qp) -> c_int {
     let outcome = finish(qp, |batch| {
         batch.link();
@@ -246,10 +255,52 @@ extern "C" fn fetch_add(qp: &Qp, rkey: u32, remote_addr: u64, add: u64) {
     begin(qp, Opcode::FetchAdd, 0, atomic(rkey, remote_addr, add, 0));
 }
 
+extern "C" fn send_inv(qp: &Qp, rkey: u32) {
+    begin(qp, Opcode::SendWithInvalidate, rkey, Default::default());
+}
+
+extern "C" fn local_inv(qp: &Qp, rkey: u32) {
+    begin(qp, Opcode::LocalInvalidate, rkey, Default::default());
+}
+
+extern "C" fn bind_mw(qp: &Qp, mw: *mut ibv_mw, rkey: u32, info: Option<&ibv_mw_bind_info>) {
+    begin(qp, Opcode::BindWindow, 0, Default::default());
+    step(qp, |batch| {
+        batch.latest()?.bind_mw =
+            ibv_send_wr_bind_mw { mw, rkey, bind_info: *info.ok_or(INVALID)? };
+        Ok(())
+    });
+}
+
+/// # Safety
+/// `word` is null or holds eight bytes.
+unsafe extern "C" fn atomic_write(qp: &Qp, rkey: u32, remote_addr: u64, word: *mut c_void) {
+    begin(qp, Opcode::AtomicWrite, 0, rdma(rkey, remote_addr));
+    // SAFETY: the caller's promise.
+    unsafe { set_inline_data(qp, word, ATOMIC_LEN as usize) };
+}
+
+extern "C" fn flush(qp: &Qp, rkey: u32, remote_addr: u64, len: usize, placement: u8, level: u8) {
+    let len = match level.into() {
+        IBV_FLUSH_RANGE => u32::try_from(len).ok(),
+        IBV_FLUSH_MR => Some(0),
+        _ => None,
+    };
+    begin(qp, Opcode::Flush, len.unwrap_or(0), rdma(rkey, remote_addr));
+    step(qp, |batch| {
+        let placement = len.and(Placement::from_bits(placement)).ok_or(INVALID)?;
+        batch.requests.last_mut().ok_or(INVALID)?.1 = placement;
+        Ok(())
+    });
+}
+
+extern "C" fn set_xrc_srqn(qp: &Qp, remote_srqn: u32) {
+    step(qp, |batch| batch.latest().map(|it| it.qp_type.xrc = ibv_send_wr_xrc { remote_srqn }));
+}
+
 extern "C" fn set_ud_addr(qp: &Qp, ah: *mut ibv_ah, remote_qpn: u32, remote_qkey: u32) {
     step(qp, |batch| {
-        batch.requests.last_mut().ok_or(INVALID)?.wr.ud =
-            ibv_send_wr_ud { ah, remote_qpn, remote_qkey };
+        batch.latest()?.wr.ud = ibv_send_wr_ud { ah, remote_qpn, remote_qkey };
         Ok(())
     });
 }

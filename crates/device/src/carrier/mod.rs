@@ -13,3 +13,5 @@ pub mod peer;
 pub mod peers;
 mod quiesce;
 mod recovery;
+pub mod role;
+mod serving;

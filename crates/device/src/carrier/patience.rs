@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use softverbs_proto::responder::Request;
 
-use super::executor;
 use super::link::Link;
 use super::peer::Peer;
+use super::serving;
 use crate::node::Node;
 
 /// No request times out sooner against a live peer, which may just be short of a processor.
@@ -63,7 +63,7 @@ impl Patience {
             // A receive is of no use before the target polls. An atomic is better left to it, where
             // it is atomic with the program's own too.
             Some(Request { opcode, .. }) if opcode.consumes_receive() => (A_WAKE_UP, ABSENCE),
-            Some(Request { opcode, .. }) if opcode.is_atomic() => (A_MOMENT, ABSENCE),
+            Some(Request { opcode, .. }) if opcode.is_one_word() => (A_MOMENT, ABSENCE),
             _ if peer.memory().is_none() => (A_MOMENT, ABSENCE),
             // The kernel copies several times more slowly than a second thread.
             _ if backlog > 2 => (A_MOMENT, A_WAKE_UP),
@@ -73,9 +73,8 @@ impl Patience {
             peer.kick(node);
         }
         let absent = self.absent || waited >= ABSENCE;
-        let Some(taken_to) = (waited >= take_over_after)
-            .then(|| executor::visit(node, peer, link, absent))
-            .flatten()
+        let Some(taken_to) =
+            (waited >= take_over_after).then(|| serving::visit(node, peer, link, absent)).flatten()
         else {
             return false;
         };

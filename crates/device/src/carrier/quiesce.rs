@@ -16,6 +16,14 @@ const LONGEST_COPY: Duration = Duration::from_secs(2);
 impl Node {
     /// Returns once nothing can touch memory through a key that was withdrawn before the call.
     pub fn wait_for_copies(&self) {
+        for peer in &self.peers.roster().all {
+            peer.outbound().for_each(|link| link.wait_for_copies());
+        }
+        self.wait_for_responders();
+    }
+
+    /// The same for an R_Key, which only incoming requests use. The caller may hold a QP.
+    pub fn wait_for_responders(&self) {
         // In a seat, also when it holds a link's lock, and even if we have yet to meet it.
         for seat in &self.segment.seats {
             if let Some(tenure) = seat.lock.tenure() {
@@ -23,7 +31,6 @@ impl Node {
             }
         }
         for peer in &self.peers.roster().all {
-            peer.outbound().for_each(|link| link.wait_for_copies());
             for lock in peer.inbound().map(|link| link.ring.lock()) {
                 if let Some(tenure) = lock.tenure().filter(|it| it.holder() == Some(self.member)) {
                     self.outlast(lock, tenure);

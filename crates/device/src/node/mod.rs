@@ -3,12 +3,14 @@
 mod attention;
 pub mod completions;
 mod multicast;
+mod null;
 pub mod numbers;
 pub mod polling;
 pub mod progress;
 pub mod receive_queues;
 mod registry;
 pub mod table;
+mod windows;
 
 use std::fmt;
 use std::sync::Arc;
@@ -25,11 +27,13 @@ use crate::carrier::peers::Peers;
 use crate::qp::QpSlot;
 use completions::CompletionQueue;
 use multicast::Multicast;
+use null::NullMemory;
 use numbers::Numbers;
 use progress::Progress;
 use receive_queues::Arena;
 pub use registry::Membership;
 use table::Table;
+use windows::Windows;
 
 pub struct Node {
     pub settings: Settings,
@@ -43,6 +47,8 @@ pub struct Node {
     pub cqs: Table<CompletionQueue>,
     pub peers: Peers,
     pub multicast: Multicast,
+    windows: Windows,
+    null: NullMemory,
     pub progress: Progress,
     /// Called after each peer's end.
     pub mourners: Lock<Vec<Box<dyn Fn() + Send>>>,
@@ -68,6 +74,8 @@ impl Node {
             qps: Table::new(MAX_QP),
             cqs: Table::new(MAX_CQ),
             multicast: Multicast::default(),
+            windows: Windows::default(),
+            null: NullMemory::default(),
             progress,
             mourners: Lock::default(),
             collecting: Lock::default(),

@@ -8,12 +8,12 @@ use softverbs_os::memory;
 use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::grh::GRH_LEN;
-use softverbs_proto::ids::{Gid, Psn, Qpn};
+use softverbs_proto::ids::{Gid, Key, Psn, Qpn};
 use softverbs_proto::limits::MAX_MESSAGE;
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::responder::{Answer, Refusal, Request};
 use softverbs_proto::retry::{self, Next, Retries, Setback};
-use softverbs_proto::work::{ATOMIC_LEN, Completion, SendFlags, Sge, Status, window};
+use softverbs_proto::work::{ATOMIC_LEN, Completion, Opcode, SendFlags, Sge, Status, window};
 
 use super::send_queue::Wqe;
 use super::{Core, Ticket};
@@ -127,7 +127,7 @@ impl Core {
                 // Earlier requests complete first; we are back here when they have.
                 Err(_) if self.flight.pieces > 0 => break,
                 Err(NotSent::Local(status)) => return self.fail(node, status),
-                Err(NotSent::Gone) if self.transport() == Transport::Rc => {
+                Err(NotSent::Gone) if self.transport().is_reliable() => {
                     self.set_back(node, Setback::Gone)
                 }
                 Err(NotSent::Gone) => self.lose_oldest(node),
@@ -143,14 +143,19 @@ impl Core {
 
     #[inline]
     fn next_to_send(&self) -> Option<&Wqe> {
-        let Flight { next, begun, fetches, pause, .. } = self.flight;
+        let Flight { next, begun, pieces, fetches, pause, .. } = self.flight;
         let wqe = self.queue.get(next.wqe).filter(|_| pause.is_none())?;
-        let fenced = wqe.flags.contains(SendFlags::FENCE) && next.offset == 0 && fetches > 0;
+        let fenced = wqe.flags.contains(SendFlags::FENCE) && next.offset == 0 && fetches > 0
+// What is sent may be sent again, but a window must change only once.
+ || wqe.opcode.is_local() && pieces > 0;
         (!fenced && (self.attr.state == QpState::Rts || next.wqe < begun)).then_some(wqe)
     }
 
     #[inline]
     fn send_piece(&mut self, node: &Node, wqe: &Wqe, has_turn: bool) -> Result<(), NotSent> {
+        if wqe.opcode.is_local() {
+            return self.change_window(node, wqe).map_err(NotSent::Local);
+        }
         if self.flight.next.offset == 0 {
             self.check_buffers(node, wqe).map_err(NotSent::Local)?;
         }
@@ -171,6 +176,23 @@ impl Core {
         Ok(())
     }
 
+    /// Carries out the oldest request, which is a bind or a local invalidation.
+    #[cold]
+    pub(super) fn change_window(&mut self, node: &Node, wqe: &Wqe) -> Result<(), Status> {
+        let qp = &self.setup.identity;
+        let outcome = match self.queue.next_binding().filter(|_| wqe.opcode == Opcode::BindWindow) {
+            Some(binding) => node.bind_window(qp, binding),
+            None => node.invalidate_window(qp, Key(wqe.imm)),
+        };
+        outcome.map(|()| self.complete_oldest(node, Status::Success)).map_err(|error| {
+            node.explain(format_args!(
+                "QP {}: IBV_WC_MW_BIND_ERR: {error}",
+                self.setup.identity.qpn
+            ));
+            Status::BindError
+        })
+    }
+
     /// Puts a piece on the link to its target.
     #[inline]
     fn put(
@@ -189,8 +211,7 @@ impl Core {
         }
         let peer = self.peer.as_deref().ok_or(NotSent::Gone)?;
         let link = peer.link(lane).inspect_err(|&errno| node.report_trouble(errno));
-        let link =
-            link.ok().filter(|link| request.transport == Transport::Rc || !link.is_stalled());
+        let link = link.ok().filter(|link| request.transport.is_reliable() || !link.is_stalled());
         let sender = Sender { ticket: self.flight.ticket, awaits_answer: !is_datagram, has_turn };
         let fill = |payload: &[AtomicU8]| self.gather(node, wqe, request.offset, payload);
         let sent = link.ok_or(NotSent::Gone)?.send(peer, sender, request, fill);
@@ -239,7 +260,7 @@ impl Core {
     fn check_buffers(&self, node: &Node, wqe: &Wqe) -> Result<(), Status> {
         let longest =
             if self.transport() == Transport::Ud { Mtu::MAX.bytes() } else { MAX_MESSAGE };
-        if wqe.len > longest.into() || wqe.opcode.is_atomic() && wqe.len != ATOMIC_LEN.into() {
+        if wqe.len > longest.into() || wqe.opcode.is_one_word() && wqe.len != ATOMIC_LEN.into() {
             return Err(Status::LocalLengthError);
         }
         self.queue.sges(wqe).try_for_each(|sge| self.translate(node, wqe, sge).map(drop))
@@ -279,6 +300,8 @@ impl Core {
             key: wqe.key,
             va: wqe.va,
             imm: wqe.imm,
+            srqn: wqe.srqn,
+            placement: wqe.placement,
         }
     }
 
@@ -332,7 +355,7 @@ impl Core {
     ) {
         let Some(&wqe) = self.queue.get(0).filter(|_| ticket == self.flight.ticket) else { return };
         // An unreliable requester never learns what became of its message.
-        if let (Some((refusal, rnr_timer)), Transport::Rc) = (refusal, self.transport()) {
+        if let Some((refusal, rnr_timer)) = refusal.filter(|_| self.transport().is_reliable()) {
             return match refusal.answer(rnr_timer) {
                 Answer::Retry(setback) => self.set_back(node, setback),
                 Answer::Nak(status) => self.fail(node, status),
@@ -430,7 +453,7 @@ impl Core {
 
     /// The link has not moved for `stalled_for`. True if the QP has given up on what it has there.
     pub fn time_out(&mut self, node: &Node, stalled_for: Duration) -> bool {
-        if self.transport() != Transport::Rc {
+        if !self.transport().is_reliable() {
             // Sent again, it is dropped at the stalled link. Other members still get a multicast.
             self.rewind(node);
             self.transmit(node);

@@ -7,7 +7,8 @@ use softverbs_os::mapping::write_bytes;
 use softverbs_proto::adapter::Route;
 use softverbs_proto::ids::{Gid, Key, Qpn};
 use softverbs_proto::qp::{QpState, Transport, within};
-use softverbs_proto::work::{Opcode, SendFlags, Sge};
+use softverbs_proto::window::Binding;
+use softverbs_proto::work::{Opcode, Placement, SendFlags, Sge};
 
 use super::Core;
 use crate::node::Node;
@@ -37,12 +38,17 @@ pub struct SendRequest<'a> {
     pub opcode: Opcode,
     pub flags: SendFlags,
     pub payload: Payload<'a>,
+    /// The immediate data; or the key to invalidate; or the bytes to flush, zero for the region.
     pub imm: u32,
     pub remote_addr: u64,
     pub rkey: Key,
     pub compare_add: u64,
     pub swap: u64,
     pub datagram: Option<Datagram<'a>>,
+    /// On XRC, the SRQ that the request is for.
+    pub srqn: Qpn,
+    pub placement: Placement,
+    pub binding: Option<&'a Binding>,
 }
 
 impl<'a> SendRequest<'a> {
@@ -60,6 +66,9 @@ impl<'a> SendRequest<'a> {
             compare_add: 0,
             swap: 0,
             datagram: None,
+            srqn: Qpn::new(0),
+            placement: Placement::empty(),
+            binding: None,
         }
     }
 }
@@ -82,6 +91,8 @@ pub struct Wqe {
     pub va: u64,
     pub key: u32,
     pub imm: u32,
+    pub srqn: Qpn,
+    pub placement: Placement,
     pub sges: Span,
     /// Goes before what the SGEs hold: a datagram's header, inline data, or an atomic's operands.
     pub bytes: Span,
@@ -139,6 +150,8 @@ pub struct SendQueue {
     wqes: Side<Wqe>,
     sges: Side<Sge>,
     bytes: Side<u8>,
+    /// One for each request that binds a window.
+    bindings: VecDeque<Binding>,
 }
 
 impl SendQueue {
@@ -169,10 +182,18 @@ impl SendQueue {
         }
     }
 
+    /// That of the oldest request that has one.
+    pub fn next_binding(&self) -> Option<&Binding> {
+        self.bindings.front()
+    }
+
     /// Removes the oldest, and says how many requests have been removed in all.
     #[inline]
     pub fn pop(&mut self) -> u32 {
-        if let Some(&Wqe { sges, bytes, .. }) = self.get(0) {
+        if let Some(&Wqe { opcode, sges, bytes, .. }) = self.get(0) {
+            if opcode == Opcode::BindWindow {
+                self.bindings.pop_front();
+            }
             self.wqes.remove_first(1);
             self.sges.remove_first(sges.len);
             self.bytes.remove_first(bytes.len);
@@ -185,7 +206,8 @@ impl SendQueue {
         if let Some(&first) = self.get(len) {
             self.sges.items.truncate(self.sges.offset(first.sges));
             self.bytes.items.truncate(self.bytes.offset(first.bytes));
-            self.wqes.items.truncate(len);
+            let binds = self.wqes.items.drain(len..).filter(|it| it.opcode == Opcode::BindWindow);
+            self.bindings.truncate(self.bindings.len().saturating_sub(binds.count()));
         }
     }
 }
@@ -219,6 +241,7 @@ impl Core {
                 has_grh: header.is_some(),
             };
         }
+        let placement = if opcode.has_data() { Placement::empty() } else { self.note(request)? };
         let sges = self.queue.sges.append(|sges| {
             if let Payload::Registered(list) = request.payload {
                 // Adapters skip an empty element without a look at its key.
@@ -237,8 +260,8 @@ impl Core {
                 );
             }
         });
-        let SendRequest { wr_id, flags, imm, remote_addr: va, .. } = *request;
-        let imm = if opcode.has_immediate() { imm } else { 0 };
+        let SendRequest { wr_id, flags, imm, remote_addr: va, srqn, .. } = *request;
+        let imm = if opcode.uses_imm() { imm } else { 0 };
         self.queue.wqes.items.push_back(Wqe {
             wr_id,
             opcode,
@@ -247,11 +270,31 @@ impl Core {
             va,
             key,
             imm,
+            srqn,
+            placement,
             sges,
             bytes,
             path,
         });
         Ok(())
+    }
+
+    /// Checks and keeps what a request without data has instead.
+    #[cold]
+    fn note(&mut self, request: &SendRequest<'_>) -> Result<Placement, Error> {
+        if !matches!(request.payload, Payload::Registered([]) | Payload::Inline([])) {
+            return Err(Error::Invalid("a bind, an invalidation or a flush has no buffers"));
+        }
+        match (request.opcode, request.binding) {
+            (Opcode::Flush, _) if request.placement.is_empty() => {
+                return Err(Error::Invalid("a flush needs a placement type"));
+            }
+            (Opcode::Flush, _) => return Ok(request.placement),
+            (Opcode::BindWindow, None) => return Err(Error::Invalid("a bind needs a window")),
+            (Opcode::BindWindow, Some(binding)) => self.queue.bindings.push_back(*binding),
+            _ => {}
+        }
+        Ok(Placement::empty())
     }
 
     /// The checks that refuse a request at once, and its length.

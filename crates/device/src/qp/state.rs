@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use softverbs_proto::event::EventKind;
-use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
+use softverbs_proto::qp::{AttrMask, QpAttr, QpState};
 use softverbs_proto::transition;
 use softverbs_proto::work::{Completion, CompletionOpcode, Status};
 use softverbs_shm::qp::{Progress, QpRecord};
@@ -107,11 +107,8 @@ impl Core {
     #[cold]
     pub(super) fn fail(&mut self, node: &Node, status: Status) {
         // Without acknowledgements the two directions are independent, so receiving goes on.
-        let state = if self.setup.identity.transport == Transport::Rc {
-            QpState::Error
-        } else {
-            QpState::Sqe
-        };
+        let state =
+            if self.setup.identity.transport.is_reliable() { QpState::Error } else { QpState::Sqe };
         self.record(node)
             .update(|old| (old.state != QpState::Error).then_some(Progress { state, ..old }));
         self.abandon_oldest(node);

@@ -8,6 +8,7 @@ pub mod context;
 pub mod cq;
 mod fabric;
 pub mod mr;
+pub mod mw;
 pub mod pd;
 pub mod qp;
 pub mod srq;

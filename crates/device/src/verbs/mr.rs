@@ -32,13 +32,30 @@ impl Mr {
         if access.contains(Access::ON_DEMAND) {
             return Err(Error::Unsupported("on-demand paging"));
         }
-        if access.intersects(Access::FLUSH_GLOBAL | Access::FLUSH_PERSISTENT) {
-            return Err(Error::Unsupported("the flush operation"));
+        if access.contains(Access::FLUSH_PERSISTENT) {
+            return Err(Error::Unsupported("flushing to persistent memory"));
         }
         memory::fault_in(address, len, access.contains(Access::LOCAL_WRITE))?;
         let key = node.numbers.take_key()?;
         node.segment.keys[index_of(key)].publish(key, &region);
         Ok(Self { pd: pd.clone(), key })
+    }
+
+    /// A region for local buffers that read as zeros and forget what is written, at any address.
+    pub fn null(pd: &Pd) -> Result<Self, Error> {
+        let node = pd.node()?;
+        let (region, key) = (node.null_region(pd.id())?, node.numbers.take_key()?);
+        node.segment.keys[index_of(key)].publish(key, &region);
+        Ok(Self { pd: pd.clone(), key })
+    }
+
+    /// A region is in use while a window is bound to it.
+    pub fn check_unused(&self) -> Result<(), Error> {
+        if self.pd.node().is_ok_and(|node| node.has_windows_on(self.key)) {
+            Err(Error::InUse("memory region"))
+        } else {
+            Ok(())
+        }
     }
 
     /// Both the L_Key and the R_Key.
@@ -52,6 +69,7 @@ impl Drop for Mr {
         if let Ok(node) = self.pd.node() {
             node.catch_up();
             node.segment.keys[index_of(self.key)].withdraw();
+            node.unbind_windows_on(self.key);
             node.wait_for_copies();
             node.numbers.give_back_key(self.key);
         }

@@ -80,6 +80,21 @@ pub unsafe fn fetch_add(address: u64, add: u64) -> Result<u64, Fault> {
     outcome(unsafe { softverbs_guarded_add(address as _, add, &mut old) }).map(|()| old)
 }
 
+/// Returns what the word held.
+///
+/// # Safety
+/// As for [`compare_swap`].
+pub unsafe fn swap(address: u64, new: u64) -> Result<u64, Fault> {
+    let mut expected = 0;
+    loop {
+        // SAFETY: the caller's promise.
+        match unsafe { compare_swap(address, expected, new) }? {
+            old if old == expected => return Ok(old),
+            old => expected = old,
+        }
+    }
+}
+
 /// Brings a range into memory, as the kernel does when it pins one, without changing it.
 ///
 /// Fails with `EFAULT` unless all of it is mapped with the rights asked for, and with `ENOMEM` if

@@ -6,5 +6,7 @@ mod remote;
 mod signal;
 mod streaming;
 
-pub use local::{Fault, compare_swap, fault_in, fetch_add, load, store, store_last_byte_last};
+pub use local::{
+    Fault, compare_swap, fault_in, fetch_add, load, store, store_last_byte_last, swap,
+};
 pub use remote::{CopyError, CopyOrder, ProcessMemory};

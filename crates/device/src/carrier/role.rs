@@ -1,0 +1,117 @@
+//! The two who can execute a request: its target, and a sender that visits the target.
+//!
+//! They differ in how they reach the target's memory, and in who makes the completion.
+
+use std::sync::atomic::AtomicU8;
+
+use softverbs_os::mapping::{Shareable, read_bytes, write_bytes};
+use softverbs_os::memory::{self, CopyError, Fault, ProcessMemory};
+use softverbs_proto::work::Opcode;
+use softverbs_shm::qp::Snapshot;
+use softverbs_shm::receive::{Outcome, Receive};
+use softverbs_shm::segment::{Seat, Segment};
+
+use crate::node::Node;
+use crate::node::completions::Credit;
+
+/// How an executor reaches the target. Addresses come from regions that it has just looked up,
+/// under a lock that deregistration waits for.
+pub trait Role {
+    fn load(&self, to: &[AtomicU8], address: u64) -> Result<(), CopyError>;
+    fn store(&self, address: u64, from: &[AtomicU8], ends_message: bool) -> Result<(), CopyError>;
+    /// Applies an atomic, and returns what the word held.
+    fn modify(&self, address: u64, opcode: Opcode, operands: [u64; 2]) -> Result<u64, CopyError>;
+    fn complete(&self, segment: &Segment, qp: &Snapshot, receive: Receive<'_>, outcome: Outcome);
+}
+
+pub struct Owner<'a>(pub &'a Node);
+
+impl Role for Owner<'_> {
+    #[inline]
+    fn load(&self, to: &[AtomicU8], address: u64) -> Result<(), CopyError> {
+        // SAFETY: the range is registered.
+        unsafe { memory::load(to, address) }.map_err(|Fault| CopyError::Unmapped)
+    }
+
+    #[inline]
+    fn store(&self, address: u64, from: &[AtomicU8], ends_message: bool) -> Result<(), CopyError> {
+        let store = if ends_message { memory::store_last_byte_last } else { memory::store };
+        // SAFETY: the range is registered for writing.
+        unsafe { store(address, from) }.map_err(|Fault| CopyError::Unmapped)
+    }
+
+    fn modify(
+        &self,
+        address: u64,
+        opcode: Opcode,
+        [first, swap]: [u64; 2],
+    ) -> Result<u64, CopyError> {
+        // SAFETY: the word is registered for writing, and the responder checked its alignment.
+        let old = unsafe {
+            match opcode {
+                Opcode::CompareSwap => memory::compare_swap(address, first, swap),
+                Opcode::AtomicWrite => memory::swap(address, first),
+                _ => memory::fetch_add(address, first),
+            }
+        };
+        old.map_err(|Fault| CopyError::Unmapped)
+    }
+
+    #[inline]
+    fn complete(&self, _: &Segment, qp: &Snapshot, receive: Receive<'_>, outcome: Outcome) {
+        // Those that a visitor finished come first.
+        self.0.collect_receives();
+        if let Some(wr_id) = receive.take_back(qp.identity.qpn) {
+            let completion = softverbs_proto::work::Completion { wr_id, ..outcome.completion };
+            let credit = Credit::Receive { queue: qp.identity.receive_queue, slot: receive.number };
+            self.0.complete(qp.identity.receive_cq, &completion, outcome.solicited, credit);
+        }
+    }
+}
+
+pub struct Visitor<'a> {
+    pub memory: &'a ProcessMemory,
+    pub seat: &'a Seat,
+}
+
+impl Role for Visitor<'_> {
+    fn load(&self, to: &[AtomicU8], address: u64) -> Result<(), CopyError> {
+        self.memory.read(&self.seat.order, to, address)
+    }
+
+    fn store(&self, address: u64, from: &[AtomicU8], ends_message: bool) -> Result<(), CopyError> {
+        let write = if ends_message { ProcessMemory::write } else { ProcessMemory::write_whole };
+        write(self.memory, &self.seat.order, address, from)
+    }
+
+    fn modify(
+        &self,
+        address: u64,
+        opcode: Opcode,
+        [first, swap]: [u64; 2],
+    ) -> Result<u64, CopyError> {
+        let word = <[AtomicU8; 8]>::zeroed();
+        self.load(&word, address)?;
+        let old = read_word(&word);
+        let new = match opcode {
+            Opcode::CompareSwap if old != first => return Ok(old),
+            Opcode::CompareSwap => swap,
+            Opcode::AtomicWrite => first,
+            _ => old.wrapping_add(first),
+        };
+        write_bytes(&word, &new.to_ne_bytes());
+        self.store(address, &word, false).map(|()| old)
+    }
+
+    fn complete(&self, segment: &Segment, qp: &Snapshot, receive: Receive<'_>, outcome: Outcome) {
+        if receive.finish(&outcome) {
+            segment.mailbox.deliver(qp.identity.receive_queue, &receive);
+        }
+    }
+}
+
+pub fn read_word(bytes: &[AtomicU8]) -> u64 {
+    let mut word = [0; 8];
+    read_bytes(&mut word, bytes);
+    u64::from_ne_bytes(word)
+}
