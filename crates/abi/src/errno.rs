@@ -6,7 +6,7 @@ use rustix::io::Errno;
 use softverbs_device::seam;
 
 pub type Error = seam::Failure;
-pub type Result<T = ()> = std::result::Result<T, Error>;
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 pub const INVALID: Error = Error::plain(Errno::INVAL);
 pub const UNSUPPORTED: Error = Error::plain(Errno::OPNOTSUPP);
@@ -40,6 +40,11 @@ impl Call {
 
     pub fn or_minus_one(self, call: impl FnOnce() -> Result<c_int>) -> c_int {
         or_minus_one(|| seam::call(self.0, call))
+    }
+
+    /// For functions that return zero or -1.
+    pub fn or_status(self, call: impl FnOnce() -> Result) -> c_int {
+        self.or_minus_one(|| call().map(|()| 0))
     }
 
     pub fn or_null<T>(self, call: impl FnOnce() -> Result<*mut T>) -> *mut T {

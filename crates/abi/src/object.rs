@@ -124,3 +124,15 @@ pub fn store<T>(out: Out<T>, value: T) -> Result {
 pub fn link<C, T, Head>(object: Option<&Object<C, T>>) -> *mut Head {
     object.map_or(std::ptr::null_mut(), |object| object.as_c().cast())
 }
+
+/// A copy of `items` that `free` takes back.
+pub fn allocate<T: Copy>(items: &[T]) -> Result<*mut T> {
+    // SAFETY: a plain allocation, which is aligned for any C type.
+    let copy: *mut T = unsafe { libc::malloc(size_of_val(items).max(1)) }.cast();
+    if copy.is_null() {
+        return Err(rustix::io::Errno::NOMEM.into());
+    }
+    // SAFETY: there is room for them all.
+    unsafe { copy.copy_from_nonoverlapping(items.as_ptr(), items.len()) };
+    Ok(copy)
+}

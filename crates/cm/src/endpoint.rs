@@ -13,6 +13,7 @@ use softverbs_wire::cm::CommId;
 use crate::agent::datagram_attr;
 use crate::channel::Ledger;
 use crate::claim::Claim;
+use crate::route::gid_for;
 use crate::{Address, Channel, ConnParam, Error, Event, PortSpace, Route};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +45,14 @@ pub struct Addresses {
     /// Known once the address is resolved, but final only with `is_routed`.
     pub route: Option<Route>,
     pub is_routed: bool,
+}
+
+impl Addresses {
+    /// The GID that this side sends from.
+    pub fn local_gid(&self) -> Option<Gid> {
+        let bound = || Some(gid_for(self.adapter?, self.local?.host()));
+        self.route.map(|route| route.path.local_gid).or_else(bound)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

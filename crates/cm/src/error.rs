@@ -1,5 +1,6 @@
 //! Why a call is refused.
 
+use softverbs_device::seam::Failure;
 use softverbs_os::Errno;
 use softverbs_wire::cm::WrongState;
 
@@ -20,6 +21,17 @@ pub(crate) const TOO_LONG: Error = Error::Invalid("the private data does not fit
 impl From<WrongState> for Error {
     fn from(_: WrongState) -> Self {
         Self::WrongState
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Device(error) => error.into(),
+            Error::System(errno) => errno.into(),
+            Error::WrongState => Self::described(Errno::INVAL, error),
+            Error::Invalid(cause) => Self::mistake(Errno::INVAL, cause),
+        }
     }
 }
 

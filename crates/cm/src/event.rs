@@ -3,9 +3,10 @@
 use softverbs_os::Errno;
 use softverbs_proto::address::AddressVector;
 use softverbs_proto::ids::Qpn;
+use softverbs_proto::limits::MAX_RD_ATOMIC;
 
-use crate::Id;
 use crate::channel::Receipt;
+use crate::{Error, Id};
 
 softverbs_proto::numbered! {
     pub enum EventKind {
@@ -54,6 +55,14 @@ pub struct ConnParam {
     pub ece: Ece,
 }
 
+/// Checks a count of responder resources, or an initiator depth.
+pub fn check_reads(count: u8) -> Result<u8, Error> {
+    if count > MAX_RD_ATOMIC {
+        return Err(Error::Invalid("more reads at once than the adapter's max_qp_rd_atom"));
+    }
+    Ok(count)
+}
+
 /// Where to send datagrams for a service or a group.
 #[derive(Clone, Copy, Debug)]
 pub struct DatagramPeer {
@@ -74,6 +83,8 @@ pub struct Event {
     /// Padded with zeros to the size that the message has room for.
     pub private_data: Vec<u8>,
     pub datagram: Option<DatagramPeer>,
+    /// The group was joined only to send to it.
+    pub send_only: bool,
     /// What the caller gave with a join, or with an event of its own.
     pub argument: u64,
     /// The new id of a connection request. Dropping that rejects the request.
@@ -90,6 +101,7 @@ impl Event {
             param: ConnParam::default(),
             private_data: Vec::new(),
             datagram: None,
+            send_only: false,
             argument: 0,
             request: None,
             receipt: None,

@@ -139,6 +139,15 @@ impl Id {
         self.call(Manager::disconnect)
     }
 
+    /// Whether it is connected, or on the way there, so that `Disconnected` may yet come.
+    pub fn is_connected(&self) -> bool {
+        self.call(|manager, key| manager.is_connected(key)).unwrap_or(false)
+    }
+
+    pub fn has_unread_events(&self) -> bool {
+        self.ledger.unread.load(Ordering::Relaxed) > 0
+    }
+
     /// Moves the id and its unread events, and waits until those that were read are acknowledged.
     pub fn migrate(&self, channel: &Channel) -> Result<(), Error> {
         channel.check_ours()?;
@@ -154,7 +163,7 @@ impl Id {
     }
 
     /// Queues `MulticastJoin` with the group's addresses. Attaching a QP is the caller's part.
-    pub fn join(&self, group: Address, argument: u64) -> Result<(), Error> {
+    pub fn join(&self, group: Address, send_only: bool, argument: u64) -> Result<(), Error> {
         self.with(|endpoint| {
             let (Phase::Bound | Phase::Resolved, Transport::Ud, Some(adapter)) =
                 (endpoint.phase, endpoint.transport, endpoint.addresses.adapter)
@@ -172,7 +181,8 @@ impl Id {
             let (address, qkey) = (route.vector(adapter), endpoint.space.qkey());
             let datagram = Some(DatagramPeer { address, qpn: Qpn::MULTICAST, qkey });
             endpoint.groups.push((group, gid, lid));
-            endpoint.raise(Event { datagram, argument, ..Event::new(EventKind::MulticastJoin) });
+            let event = Event::new(EventKind::MulticastJoin);
+            endpoint.raise(Event { datagram, send_only, argument, ..event });
             Ok(())
         })
     }

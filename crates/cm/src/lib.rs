@@ -33,7 +33,7 @@ pub use address::{Address, IbAddress, PortSpace, UDP_QKEY};
 pub use channel::Channel;
 pub use endpoint::{Addresses, IdOption};
 pub use error::Error;
-pub use event::{ConnParam, DatagramPeer, Ece, Event, EventKind};
+pub use event::{ConnParam, DatagramPeer, Ece, Event, EventKind, check_reads};
 pub use id::Id;
 pub use route::Route;
 pub use softverbs_wire::cm::{Path, reason};

@@ -38,7 +38,7 @@ pub fn random() -> u64 {
 }
 
 /// What the last failed libc call on this thread set `errno` to.
-pub(crate) fn last_errno() -> Errno {
+pub fn last_errno() -> Errno {
     Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
 }
 

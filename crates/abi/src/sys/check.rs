@@ -20,6 +20,7 @@ pub struct Layout {
 }
 
 const TYPES: &[&[Layout]] = &[
+    cm::LAYOUTS,
     context::LAYOUTS,
     cq::LAYOUTS,
     device::LAYOUTS,
@@ -30,13 +31,14 @@ const TYPES: &[&[Layout]] = &[
 ];
 
 const INCLUDES: &str = "#include <infiniband/verbs.h>\n#include <infiniband/sa.h>\n\
-                        #include <rdma/ib_user_sa.h>\n";
+                        #include <rdma/ib_user_sa.h>\n#include <rdma/rdma_cma.h>\n\
+                        #include <infiniband/ib.h>\n";
 
 /// What rdma-core 44 lacks. Nothing else may go unchecked.
 const NEWER: &str = "IBV_FLUSH_MR IBV_FLUSH_RANGE IBV_QP_EX_WITH_FLUSH
     active_speed_ex alloc_buf alloc_dmah dealloc_dmah dm_export_dmabuf_fd free_buf
     ibv_mr_init_attr reg_mr_ex wr_flush IBV_RATE_800_GBPS IBV_RATE_1200_GBPS IBV_REG_MR_MASK_ADDR
-    IBV_REG_MR_MASK_IOVA";
+    RAI_DNS RAI_SA IBV_REG_MR_MASK_IOVA";
 
 impl Layout {
     /// Equalities in C that hold if the headers agree, leaving out the fields in `absent`.
@@ -88,7 +90,8 @@ fn verify(include: &Path, claims: &[String]) -> Result<String, String> {
 
 fn check_headers(include: &Path, absent: &[&str]) {
     let types = TYPES.iter().copied().flatten().filter(|layout| !absent.contains(&layout.name));
-    let constants = constants::CONSTANTS.iter().filter(|(name, _)| !absent.contains(name));
+    let constants = constants::CONSTANTS.iter().chain(cm::CONSTANTS);
+    let constants = constants.filter(|(name, _)| !absent.contains(name));
     let claims: Vec<_> = types
         .flat_map(|layout| layout.claims(absent))
         .chain(constants.map(|(name, value)| format!("{name} == {value}u")))

@@ -56,6 +56,7 @@ macro_rules! c_constants {
 
 #[cfg(test)]
 mod check;
+pub mod cm;
 mod constants;
 mod context;
 mod cq;

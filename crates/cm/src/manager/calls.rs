@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use softverbs_os::Errno;
 use softverbs_proto::adapter::Adapter;
-use softverbs_proto::limits::{DEFAULT_PKEY, MAX_RD_ATOMIC};
+use softverbs_proto::limits::DEFAULT_PKEY;
 use softverbs_proto::qp::Transport;
 use softverbs_wire::cm::{IpHeader, Rej, Rep, Req, SidrRep, SidrReq, padded, sidr_status};
 
@@ -14,7 +14,7 @@ use crate::channel::Key;
 use crate::claim::Target;
 use crate::endpoint::{Addresses, Phase};
 use crate::error::TOO_LONG;
-use crate::{ConnParam, Error};
+use crate::{ConnParam, Error, check_reads};
 
 /// About 4.3 seconds. It and the retries are what Linux asks for.
 const RESPONSE_TIMEOUT: u8 = 20;
@@ -23,10 +23,7 @@ const MAX_RETRIES: u8 = 15;
 const MAX_RETRY_COUNT: u8 = 7;
 
 fn check(param: &ConnParam) -> Result<(), Error> {
-    if param.responder_resources.max(param.initiator_depth) > MAX_RD_ATOMIC {
-        return Err(Error::Invalid("more reads at once than the adapter allows"));
-    }
-    Ok(())
+    check_reads(param.responder_resources.max(param.initiator_depth)).map(drop)
 }
 
 impl Manager {
@@ -165,9 +162,18 @@ impl Manager {
         Ok(self.machine.confirm(Instant::now(), connection)?)
     }
 
-    pub fn disconnect(&mut self, key: Key) -> Result<(), Error> {
+    pub fn is_connected(&mut self, key: Key) -> Result<bool, Error> {
         let connection = self.endpoint(key)?.connection()?;
-        self.machine.disconnect(Instant::now(), connection);
+        Ok(self.machine.is_connected(connection))
+    }
+
+    pub fn disconnect(&mut self, key: Key) -> Result<(), Error> {
+        match self.endpoint(key)?.phase {
+            Phase::Engaged(connection) => self.machine.disconnect(Instant::now(), connection),
+            Phase::Listening { .. } => {}
+            // Programs disconnect whatever they tear down, so this needs no explanation.
+            _ => return Err(Errno::INVAL.into()),
+        }
         Ok(())
     }
 }

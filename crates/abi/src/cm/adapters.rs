@@ -1,0 +1,80 @@
+//! The context and the default PD that all ids on an adapter share. They last as long as the process.
+
+use std::ffi::c_int;
+
+use rustix::io::Errno;
+use softverbs_os::fork::ProcessLocal;
+use softverbs_os::sync::Lock;
+
+use super::made;
+use crate::errno::{Call, Result};
+use crate::object::{Out, allocate, store};
+use crate::sys::*;
+use crate::verbs::context::{Context, ibv_open_device};
+use crate::verbs::device::{Device, ibv_free_device_list, ibv_get_device_list};
+use crate::verbs::memory::ibv_alloc_pd;
+
+struct Adapter {
+    device: *mut Device,
+    /// Null until it is needed, as is the PD.
+    context: *mut Context,
+    pd: *mut ibv_pd,
+}
+
+// SAFETY: verbs objects may be used from any thread.
+unsafe impl Send for Adapter {}
+
+impl Adapter {
+    fn context(&mut self) -> Result<*mut Context> {
+        if self.context.is_null() {
+            // SAFETY: devices are never freed.
+            self.context = made(ibv_open_device(unsafe { self.device.as_ref() }))?;
+        }
+        Ok(self.context)
+    }
+}
+
+fn with<T>(call: impl FnOnce(&mut [Adapter]) -> Result<T>) -> Result<T> {
+    static ADAPTERS: ProcessLocal<Lock<Vec<Adapter>>> = ProcessLocal::new();
+    let mut adapters = ADAPTERS.get_or_init(Lock::default).lock();
+    if adapters.is_empty() {
+        let list = made(ibv_get_device_list(None))?;
+        // SAFETY: a null pointer ends the list.
+        let devices = (0..).map(|at| unsafe { *list.add(at) }).take_while(|it| !it.is_null());
+        let (context, pd) = Default::default();
+        adapters.extend(devices.map(|device| Adapter { device, context, pd }));
+        // SAFETY: we are done with it.
+        unsafe { ibv_free_device_list(list) };
+    }
+    call(&mut adapters)
+}
+
+pub(super) fn open(index: u8) -> Result<(*mut ibv_context, *mut ibv_pd)> {
+    with(|adapters| {
+        let adapter = adapters.get_mut(usize::from(index)).ok_or(Errno::NODEV)?;
+        let context = adapter.context()?;
+        if adapter.pd.is_null() {
+            // SAFETY: it stays open.
+            adapter.pd = made(ibv_alloc_pd(unsafe { context.as_ref() }))?.cast();
+        }
+        Ok((context.cast(), adapter.pd))
+    })
+}
+
+pub extern "C" fn rdma_get_devices(mut count: Out<c_int>) -> *mut *mut Context {
+    // The count is optional.
+    let _ = store(count.as_deref_mut(), 0);
+    Call("rdma_get_devices").or_null(|| {
+        let mut list: Vec<_> = with(|all| all.iter_mut().map(Adapter::context).collect())?;
+        let _ = store(count, list.len() as c_int);
+        list.push(std::ptr::null_mut());
+        allocate(&list)
+    })
+}
+
+/// # Safety
+/// `list` is null, or came from `rdma_get_devices` and is not used again.
+pub unsafe extern "C" fn rdma_free_devices(list: *mut *mut Context) {
+    // SAFETY: the caller's promise.
+    unsafe { libc::free(list.cast()) }
+}

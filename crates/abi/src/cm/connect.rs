@@ -1,0 +1,229 @@
+//! Making and ending connections, and stepping the id's QP along.
+
+use std::ffi::{c_int, c_void};
+
+use rustix::io::Errno;
+use softverbs_cm::{self as cm, ConnParam, Ece, EventKind, reason};
+use softverbs_proto::event::EventKind as AsyncEvent;
+use softverbs_proto::ids::Qpn;
+use softverbs_proto::limits::MAX_RD_ATOMIC;
+use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState};
+
+use super::done;
+use super::id::Id;
+use crate::errno::{Call, Error, INVALID, Result};
+use crate::object::{Out, array, store};
+use crate::sys::cm::{RDMA_MAX_INIT_DEPTH, RDMA_MAX_RESP_RES, ibv_ece, rdma_conn_param};
+use crate::sys::ibv_qp_attr;
+use crate::verbs::qp::{Qp, ibv_modify_qp};
+
+/// What a null `conn_param` stands for.
+const DEFAULTS: rdma_conn_param = rdma_conn_param {
+    private_data: std::ptr::null(),
+    private_data_len: 0,
+    responder_resources: RDMA_MAX_RESP_RES as u8,
+    initiator_depth: RDMA_MAX_INIT_DEPTH as u8,
+    flow_control: 0,
+    retry_count: 7,
+    rnr_retry_count: 7,
+    srq: 0,
+    qp_num: 0,
+};
+
+fn modify(qp: &Qp, attr: &QpAttr, mask: AttrMask) -> Result {
+    done(ibv_modify_qp(Some(qp), Some(&ibv_qp_attr::new(attr, QpCap::default())), mask.bits()))
+}
+
+impl Id {
+    pub(super) fn qp(&self) -> Option<&Qp> {
+        // SAFETY: the field is null, or names a QP that the program has not destroyed.
+        unsafe { Qp::from_c(self.public().qp) }
+    }
+
+    /// Takes a QP through the states. `accepted` has this side's last word on reads and atomics.
+    pub(super) fn step(&self, qp: &Qp, states: &[QpState], accepted: Option<&ConnParam>) -> Result {
+        states.iter().try_for_each(|&state| {
+            let (mut attr, mask) = self.manager.init_qp_attr(state)?;
+            if let Some(param) = accepted {
+                attr.max_dest_rd_atomic = param.responder_resources;
+                attr.max_rd_atomic = param.initiator_depth;
+            }
+            modify(qp, &attr, mask)
+        })
+    }
+
+    /// `Init` comes again, since the access rights depend on what the peer has said.
+    fn start_qp(&self, accepted: Option<&ConnParam>) -> Result {
+        let states = [QpState::Init, QpState::Rtr, QpState::Rts];
+        self.qp().map_or(Ok(()), |qp| self.step(qp, &states, accepted))
+    }
+
+    pub(super) fn stop_qp(&self) {
+        if let Some(qp) = self.qp() {
+            let attr = QpAttr { state: QpState::Error, ..QpAttr::default() };
+            let _ = modify(qp, &attr, AttrMask::STATE);
+        }
+    }
+
+    /// Completes the connection, unless the program steps its QP itself.
+    pub(super) fn take_response(&self, event: &mut cm::Event) -> Result {
+        self.offer.set(event.param);
+        self.publish()?;
+        if self.qp().is_some() {
+            let started = self.start_qp(None).and_then(|()| Ok(self.manager.establish()?));
+            started.inspect_err(|_| self.stop_qp())?;
+            event.kind = EventKind::Established;
+        }
+        Ok(())
+    }
+
+    /// What this side says, with its private data. `most` has what "the maximum" comes to.
+    ///
+    /// # Safety
+    /// The private data in `given` is as long as that says.
+    unsafe fn terms<'a>(
+        &self,
+        given: Option<&'a rdma_conn_param>,
+        most: [u8; 2],
+    ) -> Result<(ConnParam, &'a [u8])> {
+        let (qpn, srq) = match (self.qp(), given) {
+            (Some(qp), _) => (qp.pair.number(), !qp.public().qp_base.srq.is_null()),
+            (None, Some(given)) => (Qpn::new(given.qp_num), given.srq != 0),
+            (None, None) => {
+                let cause = "the id has no QP, and there is no conn_param to name one";
+                return Err(Error::mistake(Errno::INVAL, cause));
+            }
+        };
+        let c = given.unwrap_or(&DEFAULTS);
+        let reads = |asked, most: u8| match asked {
+            _ if self.is_datagram() => Ok(0),
+            u8::MAX => Ok(most.min(MAX_RD_ATOMIC)),
+            asked => cm::check_reads(asked),
+        };
+        let param = ConnParam {
+            qpn,
+            responder_resources: reads(c.responder_resources, most[0])?,
+            initiator_depth: reads(c.initiator_depth, most[1])?,
+            flow_control: c.flow_control != 0,
+            retry_count: c.retry_count,
+            rnr_retry_count: c.rnr_retry_count,
+            srq,
+            ece: self.local_ece.get(),
+        };
+        // SAFETY: the caller's promise.
+        Ok((param, unsafe { private_data(c.private_data, c.private_data_len) }))
+    }
+}
+
+/// # Safety
+/// `data` is null, or has `len` bytes that outlive `'a`.
+unsafe fn private_data<'a>(data: *const c_void, len: u8) -> &'a [u8] {
+    // SAFETY: the caller's promise.
+    unsafe { array(data.cast(), len) }.unwrap_or_default()
+}
+
+/// # Safety
+/// The private data in `given` is as long as that says.
+pub unsafe extern "C" fn rdma_connect(id: Option<&Id>, given: Option<&rdma_conn_param>) -> c_int {
+    Call("rdma_connect").or_status(|| {
+        let id = id.ok_or(INVALID)?;
+        // SAFETY: the caller's promise.
+        let (param, data) = unsafe { id.terms(given, [MAX_RD_ATOMIC; 2]) }?;
+        let preamble = id.preamble.get().map_or(&[][..], |preamble| preamble);
+        id.perform(|id| id.connect(&param, &[preamble, data].concat()))
+    })
+}
+
+/// # Safety
+/// As for [`rdma_connect`].
+pub unsafe extern "C" fn rdma_accept(id: Option<&Id>, given: Option<&rdma_conn_param>) -> c_int {
+    Call("rdma_accept").or_status(|| {
+        let id = id.ok_or(INVALID)?;
+        let ConnParam { responder_resources, initiator_depth, .. } = id.offer.get();
+        // SAFETY: the caller's promise.
+        let (param, data) = unsafe { id.terms(given, [responder_resources, initiator_depth]) }?;
+        if id.is_datagram() {
+            return Ok(id.manager.accept(&param, data)?);
+        }
+        id.start_qp(Some(&param))?;
+        id.perform(|manager| manager.accept(&param, data).inspect_err(|_| id.stop_qp()))
+    })
+}
+
+/// # Safety
+/// `data` is null, or has `len` bytes.
+pub unsafe extern "C" fn rdma_reject(id: Option<&Id>, data: *const c_void, len: u8) -> c_int {
+    // SAFETY: the caller's promise.
+    let data = unsafe { private_data(data, len) };
+    Call("rdma_reject").or_status(|| Ok(id.ok_or(INVALID)?.manager.reject(data)?))
+}
+
+/// # Safety
+/// As for [`rdma_reject`].
+pub unsafe extern "C" fn rdma_reject_ece(id: Option<&Id>, data: *const c_void, len: u8) -> c_int {
+    // SAFETY: the caller's promise.
+    let data = unsafe { private_data(data, len) };
+    Call("rdma_reject_ece")
+        .or_status(|| Ok(id.ok_or(INVALID)?.manager.reject_for(reason::VENDOR_OPTION, data)?))
+}
+
+/// The id, for a call that is only for programs that step their QPs themselves.
+fn without_qp(id: Option<&Id>) -> Result<&Id> {
+    const MANAGED: Error = Error::mistake(Errno::INVAL, "the id has a QP from rdma_create_qp");
+    id.ok_or(INVALID).and_then(|id| if id.qp().is_none() { Ok(id) } else { Err(MANAGED) })
+}
+
+pub extern "C" fn rdma_establish(id: Option<&Id>) -> c_int {
+    Call("rdma_establish").or_status(|| Ok(without_qp(id)?.manager.establish()?))
+}
+
+pub extern "C" fn rdma_notify(id: Option<&Id>, event: u32) -> c_int {
+    Call("rdma_notify").or_status(|| match (id, AsyncEvent::from_raw(event)) {
+        (Some(id), Some(AsyncEvent::CommunicationEstablished)) => {
+            Ok(id.manager.notify_established()?)
+        }
+        _ => Err(INVALID),
+    })
+}
+
+pub extern "C" fn rdma_disconnect(id: Option<&Id>) -> c_int {
+    Call("rdma_disconnect").or_status(|| {
+        let id = id.ok_or(INVALID)?;
+        id.stop_qp();
+        // A synchronous id must not wait for an event that will never come.
+        if id.manager.is_connected() || id.manager.has_unread_events() {
+            id.perform(cm::Id::disconnect)
+        } else {
+            Ok(id.manager.disconnect()?)
+        }
+    })
+}
+
+pub extern "C" fn rdma_init_qp_attr(
+    id: Option<&Id>,
+    attr: Option<&mut ibv_qp_attr>,
+    mask: Out<u32>,
+) -> c_int {
+    Call("rdma_init_qp_attr").or_status(|| {
+        let (id, attr) = id.zip(attr).ok_or(INVALID)?;
+        let state = QpState::from_raw(attr.qp_state).ok_or(INVALID)?;
+        let (wanted, wanted_mask) = id.manager.init_qp_attr(state)?;
+        *attr = ibv_qp_attr::new(&wanted, QpCap::default());
+        store(mask, wanted_mask.bits())
+    })
+}
+
+pub extern "C" fn rdma_set_local_ece(id: Option<&Id>, ece: Option<&ibv_ece>) -> c_int {
+    Call("rdma_set_local_ece").or_status(|| {
+        let ece = ece.filter(|ece| ece.vendor_id != 0 && ece.comp_mask == 0).ok_or(INVALID)?;
+        without_qp(id)?.local_ece.set(Ece { vendor_id: ece.vendor_id, options: ece.options });
+        Ok(())
+    })
+}
+
+pub extern "C" fn rdma_get_remote_ece(id: Option<&Id>, ece: Out<ibv_ece>) -> c_int {
+    Call("rdma_get_remote_ece").or_status(|| {
+        let Ece { vendor_id, options } = without_qp(id)?.offer.get().ece;
+        store(ece, ibv_ece { vendor_id, options, comp_mask: 0 })
+    })
+}

@@ -1,0 +1,194 @@
+//! Event channels, and what taking an event does to the id's C objects.
+
+use std::ffi::c_int;
+use std::os::fd::AsRawFd;
+use std::ptr;
+
+use rustix::io::Errno;
+use softverbs_cm::{self as cm, EventKind};
+
+use super::id::Id;
+use crate::errno::{Call, INVALID, Result, or_minus_one};
+use crate::object::{Object, Out};
+use crate::sys::cm::*;
+
+pub type Channel = Object<rdma_event_channel, cm::Channel>;
+pub type Event = Object<rdma_cm_event, cm::Event>;
+
+pub(super) fn create_channel() -> Result<*mut Channel> {
+    let channel = cm::Channel::new()?;
+    Ok(Channel::create(rdma_event_channel { fd: channel.fd().as_raw_fd() }, channel))
+}
+
+pub extern "C" fn rdma_create_event_channel() -> *mut Channel {
+    Call("rdma_create_event_channel").or_null(create_channel)
+}
+
+/// # Safety
+/// As for [`Object::destroy`].
+pub unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut Channel) {
+    if !channel.is_null() {
+        // SAFETY: the caller's promise.
+        drop(unsafe { Box::from_raw(channel) });
+    }
+}
+
+impl Channel {
+    /// A cancellation point, so nothing may need dropping while it waits.
+    fn take(&self, acknowledged: bool) -> Result<*mut Event> {
+        loop {
+            let mut event = self.next_event()?;
+            // SAFETY: the token is the id's address, and it lives until the event is acknowledged.
+            let owner = unsafe { &*ptr::with_exposed_provenance::<Id>(event.token) };
+            let (id, listen_id) = match event.request.take() {
+                None => (owner.digest(&mut event), ptr::null_mut()),
+                Some(request) => match self.admit(owner, request, &event) {
+                    Ok(id) => (id, owner.as_c()),
+                    // The peer is rejected, and the listener never hears of it.
+                    Err(_) => continue,
+                },
+            };
+            if acknowledged {
+                event.acknowledge();
+            }
+            let (kind, status, param) = (event.kind as u32, event.status, param(&event));
+            let c = rdma_cm_event { id, listen_id, event: kind, status, param };
+            return Ok(Event::create(c, event));
+        }
+    }
+
+    fn admit(&self, listener: &Id, request: cm::Id, event: &cm::Event) -> Result<*mut rdma_cm_id> {
+        let new = Id::adopt(request, self, &listener.public());
+        // SAFETY: it was just made.
+        let id = unsafe { &*new };
+        id.offer.set(event.param);
+        let leave = || if listener.is_synchronous.get() { id.migrate(None) } else { Ok(()) };
+        // SAFETY: nobody else has it yet.
+        id.publish().and_then(|()| leave()).inspect_err(|_| unsafe { Id::discard(new) })?;
+        Ok(new.cast())
+    }
+}
+
+/// The pointers in it last as long as the event.
+fn param(event: &cm::Event) -> rdma_event_param {
+    let private_data_len = event.private_data.len() as u8;
+    let private_data = match private_data_len {
+        0 => ptr::with_exposed_provenance(event.argument as usize),
+        _ => event.private_data.as_ptr().cast(),
+    };
+    let mut param = rdma_event_param::default();
+    match (event.datagram, event.param) {
+        (Some(peer), _) => {
+            let (ah_attr, qp_num, qkey) = (peer.address.into(), peer.qpn.get(), peer.qkey);
+            param.ud = rdma_ud_param { private_data, private_data_len, ah_attr, qp_num, qkey };
+        }
+        (None, offer) => {
+            param.conn = rdma_conn_param {
+                private_data,
+                private_data_len,
+                responder_resources: offer.responder_resources,
+                initiator_depth: offer.initiator_depth,
+                flow_control: offer.flow_control.into(),
+                retry_count: offer.retry_count,
+                rnr_retry_count: offer.rnr_retry_count,
+                srq: offer.srq.into(),
+                qp_num: offer.qpn.get(),
+            };
+        }
+    }
+    param
+}
+
+impl Id {
+    /// Does the library's part of an event, which may turn it into another.
+    fn digest(&self, event: &mut cm::Event) -> *mut rdma_cm_id {
+        use EventKind::*;
+        let outcome = match event.kind {
+            AddressResolved => self.publish().map_err(|error| (AddressError, error)),
+            RouteResolved => self.publish().map_err(|error| (RouteError, error)),
+            ConnectResponse => self.take_response(event).map_err(|error| (ConnectError, error)),
+            MulticastJoin => self.attach(event).map_err(|error| (MulticastError, error)),
+            Rejected => {
+                self.stop_qp();
+                Ok(())
+            }
+            _ => Ok(()),
+        };
+        if let Err((kind, error)) = outcome {
+            (event.kind, event.status) = (kind, -error.errno().raw_os_error());
+        }
+        self.as_c()
+    }
+
+    /// Puts `event` in the id's `event` field, and frees the one that was there.
+    pub(super) fn keep_event(&self, event: *mut Event) {
+        let old = self.update(|c| std::mem::replace(&mut c.event, event.cast()));
+        if !old.is_null() {
+            // SAFETY: the field holds only events that `take` made, and which nobody else frees.
+            drop(unsafe { Box::from_raw(old.cast::<Event>()) });
+        }
+    }
+
+    /// Waits for a synchronous id's next event. It holds up nobody's destruction.
+    pub(super) fn await_event(&self) -> Result<*mut Event> {
+        self.keep_event(ptr::null_mut());
+        // SAFETY: the channel is the id's own.
+        unsafe { Channel::from_c(self.public().channel) }.ok_or(INVALID)?.take(true)
+    }
+
+    /// Makes a call that leads to an event, and on a synchronous id waits for that. On another, the
+    /// thread that takes the event may destroy the id before the call has returned.
+    pub(super) fn perform(&self, call: impl FnOnce(&cm::Id) -> Result<(), cm::Error>) -> Result {
+        let is_synchronous = self.is_synchronous.get();
+        call(&self.manager)?;
+        if !is_synchronous {
+            return Ok(());
+        }
+        let event = self.await_event()?;
+        self.keep_event(event);
+        // SAFETY: the id keeps it.
+        outcome(unsafe { &*event })
+    }
+}
+
+/// How a synchronous call reports its event.
+pub(super) fn outcome(event: &cm::Event) -> Result {
+    match event.status {
+        0 => Ok(()),
+        status @ -4095..0 => Err(Errno::from_raw_os_error(-status).into()),
+        _ => Err(Errno::CONNREFUSED.into()),
+    }
+}
+
+/// A cancellation point.
+pub extern "C" fn rdma_get_cm_event(channel: Option<&Channel>, event: Out<*mut Event>) -> c_int {
+    or_minus_one(|| {
+        let (channel, event) = channel.zip(event).ok_or(INVALID)?;
+        event.write(channel.take(false)?);
+        Ok(0)
+    })
+}
+
+/// # Safety
+/// As for [`Object::destroy`].
+pub unsafe extern "C" fn rdma_ack_cm_event(event: *mut Event) -> c_int {
+    or_minus_one(|| {
+        // SAFETY: the caller's promise.
+        (!event.is_null()).then(|| drop(unsafe { Box::from_raw(event) })).ok_or(INVALID)?;
+        Ok(0)
+    })
+}
+
+pub extern "C" fn rdma_write_cm_event(
+    id: Option<&Id>,
+    kind: u32,
+    status: c_int,
+    arg: u64,
+) -> c_int {
+    Call("rdma_write_cm_event").or_status(|| match (id, EventKind::from_raw(kind)) {
+        (Some(id), Some(kind @ (EventKind::User | EventKind::Internal))) => {
+            Ok(id.manager.raise(kind, status, arg)?)
+        }
+        _ => Err(INVALID),
+    })
+}

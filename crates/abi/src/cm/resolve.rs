@@ -1,0 +1,144 @@
+//! An id's addresses, route and options.
+
+use std::ffi::{c_int, c_void};
+
+use libc::sockaddr;
+use rustix::io::Errno;
+use softverbs_cm::IdOption;
+use softverbs_proto::address::Mtu;
+
+use super::address;
+use super::id::Id;
+use crate::errno::{Call, Error, INVALID, Result};
+use crate::sys::cm::*;
+
+impl Id {
+    /// # Safety
+    /// `local` is null, or as long as its family says.
+    pub(super) unsafe fn bind(&self, local: *const sockaddr) -> Result {
+        // SAFETY: the caller's promise.
+        self.manager.bind(unsafe { address::read(local) }?)?;
+        self.publish()
+    }
+
+    /// # Safety
+    /// As for [`Self::bind`], for both.
+    pub(super) unsafe fn resolve(&self, local: *const sockaddr, peer: *const sockaddr) -> Result {
+        // SAFETY: the caller's promise.
+        let (local, peer) = unsafe { (address::read_optional(local)?, address::read(peer)?) };
+        self.update(|c| c.route.addr.dst_storage = address::encode(Some(peer)).0);
+        self.perform(|id| id.resolve_address(local, peer))
+    }
+
+    /// # Safety
+    /// `paths` is null, or has `len` bytes.
+    pub(super) unsafe fn read_path(paths: *const c_void, len: usize) -> Result<(Mtu, u8)> {
+        const USABLE: u32 = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL;
+        if paths.is_null() || !len.is_multiple_of(size_of::<ibv_path_data>()) {
+            return Err(INVALID);
+        }
+        let path = (0..len / size_of::<ibv_path_data>())
+            // SAFETY: the caller's promise.
+            .map(|at| unsafe { paths.cast::<ibv_path_data>().add(at).read_unaligned() })
+            .find(|data| data.flags == USABLE)
+            .ok_or(Error::mistake(Errno::INVAL, "no path is primary, for GMPs and bidirectional"))?
+            .path;
+        let mtu = Mtu::from_raw(u32::from(path.mtu) & 0x3f).ok_or(INVALID)?;
+        Ok((mtu, u16::from_be(path.qosclass_sl) as u8 & 0xf))
+    }
+}
+
+/// # Safety
+/// `local` is null, or as long as its family says.
+pub unsafe extern "C" fn rdma_bind_addr(id: Option<&Id>, local: *const sockaddr) -> c_int {
+    // SAFETY: the caller's promise.
+    Call("rdma_bind_addr").or_status(|| unsafe { id.ok_or(INVALID)?.bind(local) })
+}
+
+pub extern "C" fn rdma_listen(id: Option<&Id>, backlog: c_int) -> c_int {
+    Call("rdma_listen").or_status(|| {
+        let id = id.ok_or(INVALID)?;
+        id.manager.listen(backlog.try_into().unwrap_or(0))?;
+        id.publish()
+    })
+}
+
+/// The answer is known at once, so the timeout plays no part.
+///
+/// # Safety
+/// The addresses are null, or as long as their families say.
+pub unsafe extern "C" fn rdma_resolve_addr(
+    id: Option<&Id>,
+    local: *const sockaddr,
+    peer: *const sockaddr,
+    _timeout_ms: c_int,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    Call("rdma_resolve_addr").or_status(|| unsafe { id.ok_or(INVALID)?.resolve(local, peer) })
+}
+
+pub extern "C" fn rdma_resolve_route(id: Option<&Id>, _timeout_ms: c_int) -> c_int {
+    Call("rdma_resolve_route").or_status(|| id.ok_or(INVALID)?.perform(|id| id.resolve_route()))
+}
+
+/// # Safety
+/// `value` is null, or has `len` bytes.
+pub unsafe extern "C" fn rdma_set_option(
+    id: Option<&Id>,
+    level: u32,
+    name: u32,
+    value: *const c_void,
+    len: usize,
+) -> c_int {
+    /// # Safety
+    /// As for the function around it.
+    unsafe fn read<T>(value: *const c_void, len: usize) -> Result<T> {
+        if value.is_null() || len != size_of::<T>() {
+            return Err(Error::mistake(
+                Errno::INVAL,
+                "optlen is not the size of the option's type",
+            ));
+        }
+        // SAFETY: the caller's promise; `T` is an integer.
+        Ok(unsafe { value.cast::<T>().read_unaligned() })
+    }
+    Call("rdma_set_option").or_status(|| {
+        let id = &id.ok_or(INVALID)?.manager;
+        // SAFETY: the caller's promise.
+        let (byte, flag, path) = unsafe {
+            let flag = || read::<c_int>(value, len).map(|flag| flag != 0);
+            (|| read::<u8>(value, len), flag, || Id::read_path(value, len))
+        };
+        Ok(match (level, name) {
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS) => id.set_option(IdOption::Tos(byte()?)),
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR) => {
+                id.set_option(IdOption::ReuseAddress(flag()?))
+            }
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY) => id.set_option(IdOption::AfOnly(flag()?)),
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT) => {
+                id.set_option(IdOption::AckTimeout(byte()?))
+            }
+            (RDMA_OPTION_IB, RDMA_OPTION_IB_PATH) => {
+                path().map(|(mtu, sl)| id.set_route(mtu, sl))?
+            }
+            _ => Err(Errno::NOSYS.into()),
+        }?)
+    })
+}
+
+/// Big-endian, and zero if there is no address.
+fn port(id: Option<&Id>, pick: fn(&rdma_addr) -> &libc::sockaddr_storage) -> u16 {
+    // SAFETY: the storage is as long as any address.
+    let read = |id: &Id| unsafe {
+        address::read(std::ptr::from_ref(pick(&id.public().route.addr)).cast())
+    };
+    id.and_then(|id| read(id).ok()).map_or(0, |address| address.port().to_be())
+}
+
+pub extern "C" fn rdma_get_src_port(id: Option<&Id>) -> u16 {
+    port(id, |addr| &addr.src_storage)
+}
+
+pub extern "C" fn rdma_get_dst_port(id: Option<&Id>) -> u16 {
+    port(id, |addr| &addr.dst_storage)
+}
