@@ -63,6 +63,8 @@ pub enum Phase {
         backlog: usize,
     },
     Resolved,
+    /// Its request waits for a listener.
+    Waiting,
     /// A request was made or received. The state machine knows the rest.
     Engaged(CommId),
 }

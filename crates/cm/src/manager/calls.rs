@@ -10,6 +10,7 @@ use softverbs_proto::qp::Transport;
 use softverbs_wire::cm::{IpHeader, Rej, Rep, Req, SidrRep, SidrReq, padded, sidr_status};
 
 use super::Manager;
+use super::outgoing::Question;
 use crate::channel::Key;
 use crate::claim::Target;
 use crate::endpoint::{Addresses, Phase};
@@ -35,7 +36,7 @@ impl Manager {
             local: Some(local),
             peer: Some(peer),
             adapter: Some(adapter),
-            route: Some(mut route),
+            route: Some(route),
             is_routed: true,
         } = endpoint.addresses
         else {
@@ -53,18 +54,12 @@ impl Manager {
 
         let ip = IpHeader::parse(&data).map(|header| header.destination);
         let target = Target { ip, gid: Some(route.path.remote_gid) };
-        let listener = self.listeners_for(service_id, target).max_by_key(|&(fit, ..)| fit);
-        if let Some((.., claim)) = listener.filter(|it| Adapter::index_of(it.2.host).is_some()) {
-            route.aim(adapter.link, claim.host);
-        }
-        // With nobody listening the request comes back to us, and we answer as a kernel would.
-        let agent = listener.map_or(self.agent.number(), |(_, agent, _)| agent);
 
         let retry_count = param.retry_count.min(MAX_RETRY_COUNT);
-        let connection = if transport == Transport::Ud {
+        let question = if transport == Transport::Ud {
             let private_data = padded(&data).ok_or(TOO_LONG)?;
             let req = SidrReq { request_id: 0, pkey: DEFAULT_PKEY, service_id, private_data };
-            self.machine.resolve(Instant::now(), agent, req)
+            Question::Resolve(req)
         } else {
             let req = Req {
                 vendor_id: param.ece.vendor_id,
@@ -84,17 +79,13 @@ impl Manager {
                 rnr_retry_count: param.rnr_retry_count.min(MAX_RETRY_COUNT),
                 max_retries: MAX_RETRIES,
                 srq: param.srq,
-                path: route.path,
                 private_data: padded(&data).ok_or(TOO_LONG)?,
                 ..Req::default()
             };
-            self.machine.connect(Instant::now(), agent, req, param.ece.options)
+            Question::Connect { req, ece_options: param.ece.options }
         };
-        self.watch(agent);
-        self.by_connection.insert(connection, key);
-        let endpoint = self.endpoint(key)?;
-        (endpoint.phase, endpoint.retry_count) = (Phase::Engaged(connection), retry_count);
-        endpoint.addresses.route = Some(route);
+        self.endpoint(key)?.retry_count = retry_count;
+        self.submit(key, service_id, target, question);
         Ok(())
     }
 
@@ -170,7 +161,7 @@ impl Manager {
     pub fn disconnect(&mut self, key: Key) -> Result<(), Error> {
         match self.endpoint(key)?.phase {
             Phase::Engaged(connection) => self.machine.disconnect(Instant::now(), connection),
-            Phase::Listening { .. } => {}
+            Phase::Listening { .. } | Phase::Waiting => {}
             // Programs disconnect whatever they tear down, so this needs no explanation.
             _ => return Err(Errno::INVAL.into()),
         }

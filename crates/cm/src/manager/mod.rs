@@ -3,6 +3,7 @@
 mod binding;
 mod calls;
 mod incoming;
+mod outgoing;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -29,6 +30,7 @@ pub struct Manager {
     /// Peers are named by their agents.
     machine: Machine<Qpn>,
     ports: Ports,
+    outbox: outgoing::Outbox,
     endpoints: HashMap<Key, Endpoint>,
     by_connection: HashMap<CommId, Key>,
     /// By their ports' index in the table.
@@ -54,7 +56,7 @@ pub fn with<T>(call: impl FnOnce(&mut Manager) -> Result<T, Error>) -> Result<T,
     };
     let outcome = call(manager);
     manager.flush();
-    let due = manager.machine.poll_timeout();
+    let due = manager.due();
     if due.is_some_and(|due| manager.next_look.is_none_or(|look| due < look)) {
         manager.next_look = due;
         manager.agent.wake();
@@ -90,7 +92,9 @@ fn serve(agent: &Agent) {
         locked(&mut |manager, now| {
             departed.iter().for_each(|&peer| manager.machine.handle_departure(now, peer));
             manager.machine.handle_timeout(now);
-            next_look = manager.machine.poll_timeout();
+            manager.dispatch_waiting(now);
+            manager.flush();
+            next_look = manager.due();
             manager.next_look = next_look;
         });
         agent.sleep(next_look.map(|due| due.saturating_duration_since(Instant::now())));
@@ -112,6 +116,7 @@ impl Manager {
             devices,
             machine: Machine::new(softverbs_os::random() as u32),
             ports,
+            outbox: outgoing::Outbox::default(),
             endpoints: HashMap::new(),
             by_connection: HashMap::new(),
             listeners: HashMap::new(),
@@ -120,6 +125,11 @@ impl Manager {
             sent: 0,
             next_look: None,
         })
+    }
+
+    /// When there is next something to do unasked.
+    fn due(&self) -> Option<Instant> {
+        self.machine.poll_timeout().into_iter().chain(self.outbox.next_look()).min()
     }
 
     fn flush(&mut self) {

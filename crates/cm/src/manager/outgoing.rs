@@ -1,0 +1,89 @@
+//! Finding the listener that a request goes to.
+//!
+//! On hardware a client needs milliseconds to get its request out, and programs count on that: they
+//! tell a client to go ahead, and only then listen. So a request waits a moment for its listener.
+
+use std::time::{Duration, Instant};
+
+use softverbs_proto::adapter::Adapter;
+use softverbs_wire::cm::{Req, SidrReq};
+
+use super::Manager;
+use crate::channel::Key;
+use crate::claim::Target;
+use crate::endpoint::{Addresses, Phase};
+
+const GRACE: Duration = Duration::from_millis(5);
+/// For a service that took our last request: its server may be between two listeners.
+const LONG_GRACE: Duration = Duration::from_millis(500);
+/// How often a waiting request looks in the table of ports.
+const INTERVAL: Duration = Duration::from_millis(1);
+
+pub enum Question {
+    Connect { req: Req, ece_options: u32 },
+    Resolve(SidrReq),
+}
+
+struct Outgoing {
+    key: Key,
+    service_id: u64,
+    target: Target,
+    question: Question,
+    deadline: Instant,
+}
+
+#[derive(Default)]
+pub struct Outbox {
+    waiting: Vec<Outgoing>,
+    last_served: Option<u64>,
+}
+
+impl Outbox {
+    pub fn next_look(&self) -> Option<Instant> {
+        (!self.waiting.is_empty()).then(|| Instant::now() + INTERVAL)
+    }
+}
+
+impl Manager {
+    pub(super) fn submit(&mut self, key: Key, service_id: u64, target: Target, question: Question) {
+        let was_served = self.outbox.last_served == Some(service_id);
+        let now = Instant::now();
+        let deadline = now + if was_served { LONG_GRACE } else { GRACE };
+        self.dispatch(now, Outgoing { key, service_id, target, question, deadline });
+    }
+
+    pub(super) fn dispatch_waiting(&mut self, now: Instant) {
+        for outgoing in std::mem::take(&mut self.outbox.waiting) {
+            self.dispatch(now, outgoing);
+        }
+    }
+
+    fn dispatch(&mut self, now: Instant, outgoing: Outgoing) {
+        let Outgoing { key, service_id, target, deadline, .. } = outgoing;
+        let listener = self.listeners_for(service_id, target).max_by_key(|&(fit, ..)| fit);
+        let Some(endpoint) = self.endpoints.get_mut(&key) else { return };
+        let Addresses { route: Some(route), adapter: Some(adapter), .. } = &mut endpoint.addresses
+        else {
+            return;
+        };
+        if listener.is_none() && now < deadline {
+            endpoint.phase = Phase::Waiting;
+            return self.outbox.waiting.push(outgoing);
+        }
+        self.outbox.last_served = listener.map(|_| service_id);
+        if let Some((.., claim)) = listener.filter(|it| Adapter::index_of(it.2.host).is_some()) {
+            route.aim(adapter.link, claim.host);
+        }
+        // With nobody listening the request comes back to us, and we answer as a kernel would.
+        let agent = listener.map_or(self.agent.number(), |(_, agent, _)| agent);
+        let connection = match outgoing.question {
+            Question::Connect { req, ece_options } => {
+                self.machine.connect(now, agent, Req { path: route.path, ..req }, ece_options)
+            }
+            Question::Resolve(req) => self.machine.resolve(now, agent, req),
+        };
+        endpoint.phase = Phase::Engaged(connection);
+        self.by_connection.insert(connection, key);
+        self.watch(agent);
+    }
+}
