@@ -47,6 +47,16 @@ impl Psn {
     pub const fn after(self, packets: u32) -> Self {
         Self::new(self.0.wrapping_add(packets))
     }
+
+    #[must_use]
+    pub const fn before(self) -> Self {
+        self.after(LOW_24_BITS)
+    }
+
+    /// How many packets lead from `earlier` to this one.
+    pub const fn since(self, earlier: Self) -> u32 {
+        self.0.wrapping_sub(earlier.0) & LOW_24_BITS
+    }
 }
 
 /// A port's local identifier.

@@ -73,12 +73,12 @@ pub fn patience(attr: &QpAttr) -> Option<Duration> {
 }
 
 /// 4.096 µs × 2^code; code 0 is endless.
-fn ack_timeout(code: u8) -> Option<Duration> {
+pub fn ack_timeout(code: u8) -> Option<Duration> {
     (code != 0).then(|| Duration::from_nanos(4096 << code.min(31)).max(SHORTEST_TIMEOUT))
 }
 
 /// IBA table 45: 10 µs, 20 µs, then doubling every second code; code 0 is the longest.
-fn rnr_delay(code: u8) -> Duration {
+pub fn rnr_delay(code: u8) -> Duration {
     let code = if code == 0 { 32 } else { code.min(31) };
     Duration::from_micros(match code {
         1 => 10,

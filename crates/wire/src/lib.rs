@@ -6,3 +6,4 @@ pub mod cm;
 pub mod layout;
 pub mod mad;
 pub mod packet;
+pub mod transport;
