@@ -1,7 +1,6 @@
 //! librdmacm, as of rdma-core 65.
 
-use crate::Refusal::MinusOne;
-use crate::{Group, Library, node, refused, works};
+use crate::{Group, Library, node, works};
 
 pub const LIBRARY: Library = Library {
     soname: "librdmacm.so.1",
@@ -11,7 +10,7 @@ pub const LIBRARY: Library = Library {
         node("RDMACM_1.2", &[works("cm::connect", "rdma_establish rdma_init_qp_attr")]),
         node("RDMACM_1.3", V1_3),
         node("RDMACM_1.4", V1_4),
-        node("RDMACM_1.5", &[refused(MinusOne, "repoll_create repoll_ctl repoll_wait")]),
+        node("RDMACM_1.5", &[works("rsocket::poll", "repoll_create repoll_ctl repoll_wait")]),
     ],
     private_nodes: &[],
     private: &[],
@@ -47,11 +46,15 @@ const V1_0: &[Group] = &[
          rdma_resolve_route rdma_set_option",
     ),
     works("cm::names", "rdma_event_str"),
-    works("rsocket::poll", "rpoll"),
-    refused(
-        MinusOne,
-        "raccept rbind rclose rconnect rfcntl rgetpeername rgetsockname rgetsockopt riomap
-         riounmap riowrite rlisten rread rreadv rrecv rrecvfrom rrecvmsg rselect rsend
-         rsendmsg rsendto rsetsockopt rshutdown rsocket rwrite rwritev",
+    works("rsocket::options", "rgetsockopt rsetsockopt"),
+    works("rsocket::poll", "rpoll rselect"),
+    works(
+        "rsocket::socket",
+        "raccept rbind rclose rconnect rfcntl rgetpeername rgetsockname rlisten rshutdown rsocket",
+    ),
+    works(
+        "rsocket::transfer",
+        "riomap riounmap riowrite rread rreadv rrecv rrecvfrom rrecvmsg rsend rsendmsg rsendto
+         rwrite rwritev",
     ),
 ];

@@ -1,7 +1,7 @@
 //! librdmacm. `softverbs-cm` does what the kernel would; here are the C objects that hang on an id.
 
 pub mod adapters;
-mod address;
+pub mod address;
 pub mod addrinfo;
 pub mod connect;
 pub mod endpoint;

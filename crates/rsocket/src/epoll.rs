@@ -1,0 +1,160 @@
+//! `epoll`, for rsockets and ordinary descriptors together.
+//!
+//! The kernel keeps the ordinary members. A wait looks at each rsocket, as `poll` does.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use libc::{POLLIN, POLLNVAL, pollfd};
+use rustix::buffer::spare_capacity;
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use softverbs_os::Errno;
+use softverbs_os::sync::Lock;
+
+use crate::wait::{Sleeper, Sleepers, Wait};
+use crate::{Error, Result, Socket, descriptors};
+
+/// The most events that one wait takes from the kernel.
+const BATCH: usize = 1024;
+
+/// `struct epoll_event`.
+#[derive(Clone, Copy)]
+pub struct Event {
+    pub events: u32,
+    pub data: u64,
+}
+
+impl Event {
+    fn flags(self) -> EventFlags {
+        EventFlags::from_bits_retain(self.events)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Change {
+    Add(Event),
+    Modify(Event),
+    Delete,
+}
+
+struct Member {
+    socket: Weak<Socket>,
+    interest: Event,
+    /// The socket's count of changes when it was last reported.
+    reported: Option<u64>,
+}
+
+impl Member {
+    fn new(socket: Weak<Socket>, interest: Event) -> Self {
+        Self { socket, interest, reported: None }
+    }
+
+    fn poll(&mut self, sleeper: Option<&Arc<Sleeper>>) -> Option<Event> {
+        let wanted = self.interest.flags();
+        if wanted.contains(EventFlags::ONESHOT) && self.reported.is_some() {
+            return None;
+        }
+        let (events, changes) = self.socket.upgrade()?.readiness(sleeper);
+        // The two interfaces give their events the same bits.
+        let flags = EventFlags::from_bits_retain((events & !POLLNVAL) as u32)
+            & (wanted | EventFlags::ERR | EventFlags::HUP);
+        if flags.is_empty() || wanted.contains(EventFlags::ET) && self.reported == Some(changes) {
+            return None;
+        }
+        self.reported = Some(changes);
+        Some(Event { events: flags.bits(), ..self.interest })
+    }
+}
+
+#[derive(Default)]
+struct Set {
+    /// Each goes to the back when it has been looked at, so that none is starved.
+    members: VecDeque<Member>,
+    sleepers: Sleepers,
+    /// Alternates, for the same reason.
+    kernel_first: bool,
+}
+
+impl Set {
+    fn poll_members(
+        &mut self,
+        sleeper: Option<&Arc<Sleeper>>,
+        most: usize,
+        found: &mut Vec<Event>,
+    ) {
+        self.members.retain(|member| member.socket.strong_count() > 0);
+        for _ in 0..self.members.len() {
+            if found.len() < most {
+                found.extend(self.members[0].poll(sleeper));
+                self.members.rotate_left(1);
+            }
+        }
+    }
+}
+
+/// Its calls take the descriptor that [`descriptors::add_epoll`] gave it.
+#[derive(Default)]
+pub struct Epoll(Lock<Set>);
+
+impl Epoll {
+    pub fn change(&self, own: BorrowedFd<'_>, fd: BorrowedFd<'_>, change: Change) -> Result {
+        let Ok(socket) = descriptors::socket(fd.as_raw_fd()) else {
+            return Ok(match change {
+                Change::Add(event) => {
+                    epoll::add(own, fd, EventData::new_u64(event.data), event.flags())
+                }
+                Change::Modify(event) => {
+                    epoll::modify(own, fd, EventData::new_u64(event.data), event.flags())
+                }
+                Change::Delete => epoll::delete(own, fd),
+            }?);
+        };
+        let (socket, set) = (Arc::downgrade(&socket), &mut *self.0.lock());
+        match (change, set.members.iter().position(|member| member.socket.ptr_eq(&socket))) {
+            (Change::Add(event), None) => set.members.push_back(Member::new(socket, event)),
+            (Change::Modify(event), Some(at)) => set.members[at] = Member::new(socket, event),
+            (Change::Delete, Some(at)) => _ = set.members.remove(at),
+            (Change::Add(_), Some(_)) => return Err(Errno::EXIST.into()),
+            (_, None) => return Err(Errno::NOENT.into()),
+        }
+        set.sleepers.wake();
+        Ok(())
+    }
+
+    /// Up to `most` events, or none if the time runs out. A cancellation point.
+    pub fn wait(
+        &self,
+        own: BorrowedFd<'_>,
+        most: usize,
+        timeout: Option<Duration>,
+    ) -> Result<Vec<Event>> {
+        let kernel = [pollfd { fd: own.as_raw_fd(), events: POLLIN, revents: 0 }];
+        let outcome = Wait::for_many(timeout, &kernel).until(|sleeper| {
+            let (set, mut found) = (&mut *self.0.lock(), Vec::new());
+            if let Some(sleeper) = sleeper {
+                set.sleepers.add(sleeper);
+            }
+            set.kernel_first ^= true;
+            if !set.kernel_first {
+                set.poll_members(sleeper, most, &mut found);
+            }
+            if found.len() < most {
+                let mut ordinary = Vec::with_capacity(BATCH.min(most - found.len()));
+                epoll::wait(own, spare_capacity(&mut ordinary), Some(&Timespec::default()))?;
+                found.extend(ordinary.iter().map(|&epoll::Event { flags, data, .. }| Event {
+                    events: flags.bits(),
+                    data: data.u64(),
+                }));
+            }
+            if set.kernel_first {
+                set.poll_members(sleeper, most, &mut found);
+            }
+            if found.is_empty() { Err(Error::WouldBlock) } else { Ok(found) }
+        });
+        outcome
+            .or_else(|error| if error == Error::WouldBlock { Ok(Vec::new()) } else { Err(error) })
+    }
+}
