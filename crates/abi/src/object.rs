@@ -46,6 +46,17 @@ impl<C, T> Object<C, T> {
         })
     }
 
+    /// Frees the object, for calls that cannot fail.
+    ///
+    /// # Safety
+    /// As for [`Self::destroy`].
+    pub unsafe fn release(object: *mut Self) {
+        if !object.is_null() {
+            // SAFETY: `create` boxed it.
+            drop(unsafe { Box::from_raw(object) });
+        }
+    }
+
     /// The object behind a pointer that was found inside another structure.
     ///
     /// # Safety
@@ -91,6 +102,20 @@ pub unsafe fn array<'a, T>(first: *const T, count: impl TryInto<u32>) -> Result<
         _ if first.is_null() => Err(INVALID),
         // SAFETY: the caller's promise.
         count => Ok(unsafe { std::slice::from_raw_parts(first, count as usize) }),
+    }
+}
+
+/// As [`array`], for one that is written.
+///
+/// # Safety
+/// As for [`array`], and nothing else uses the elements meanwhile.
+pub unsafe fn array_mut<'a, T>(first: *mut T, count: impl TryInto<u32>) -> Result<&'a mut [T]> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        Ok(match array(first, count)?.len() {
+            0 => &mut [],
+            count => std::slice::from_raw_parts_mut(first, count),
+        })
     }
 }
 

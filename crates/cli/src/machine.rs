@@ -103,24 +103,8 @@ fn add_tables(port: &Dir, adapter: Adapter) -> io::Result<()> {
 
 /// As in `100 Gb/sec (4X EDR)`.
 fn rate(port: &PortAttr) -> String {
-    let lanes = match port.active_width {
-        2 => 4,
-        4 => 8,
-        8 => 12,
-        16 => 2,
-        _ => 1,
-    };
-    let (name, per_lane) = match port.active_speed {
-        2 => ("DDR", 5.0),
-        4 => ("QDR", 10.0),
-        8 => ("FDR10", 10.0),
-        16 => ("FDR", 14.0),
-        32 => ("EDR", 25.0),
-        64 => ("HDR", 50.0),
-        128 => ("NDR", 100.0),
-        _ => ("SDR", 2.5),
-    };
-    format!("{} Gb/sec ({lanes}X {name})", f64::from(lanes) * per_lane)
+    let (lanes, (name, _)) = (port.lanes(), port.lane_speed());
+    format!("{} Gb/sec ({lanes}X {name})", f64::from(port.megabits()) / 1000.0)
 }
 
 /// Hexadecimal, with a colon after every two bytes.

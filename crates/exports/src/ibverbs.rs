@@ -16,9 +16,9 @@ pub const LIBRARY: Library = Library {
         node(
             "IBVERBS_1.10",
             &[
-                refused(Null, "ibv_import_device ibv_import_mr ibv_import_pd"),
-                refused(Errno, "ibv_query_ece ibv_set_ece"),
-                refused(Silent, "ibv_unimport_mr ibv_unimport_pd"),
+                works("verbs::import", "ibv_import_device ibv_import_mr ibv_import_pd"),
+                works("verbs::import", "ibv_unimport_mr ibv_unimport_pd"),
+                works("verbs::qp_options", "ibv_query_ece ibv_set_ece"),
             ],
         ),
         node("IBVERBS_1.11", &[works("verbs::query", "_ibv_query_gid_ex _ibv_query_gid_table")]),
@@ -27,12 +27,10 @@ pub const LIBRARY: Library = Library {
             "IBVERBS_1.13",
             &[
                 works("verbs::fork", "ibv_is_fork_initialized"),
-                refused(Null, "ibv_import_dm"),
-                refused(Silent, "ibv_unimport_dm"),
+                works("verbs::import", "ibv_import_dm ibv_unimport_dm"),
             ],
         ),
-        // Zero says that the bytes of a message may land in any order.
-        node("IBVERBS_1.14", &[refused(Silent, "ibv_query_qp_data_in_order")]),
+        node("IBVERBS_1.14", &[works("verbs::qp_options", "ibv_query_qp_data_in_order")]),
         node(
             "IBVERBS_1.15",
             &[
@@ -43,11 +41,14 @@ pub const LIBRARY: Library = Library {
         ),
         node(
             "IBVERBS_1.16",
-            &[refused(MinusOne, "ibv_dm_export_dmabuf_fd"), refused(Errno, "ibv_query_port_speed")],
+            &[
+                refused(MinusOne, "ibv_dm_export_dmabuf_fd"),
+                works("verbs::query", "ibv_query_port_speed"),
+            ],
         ),
         node(
             "IBVERBS_1.17",
-            &[refused(Null, "ibv_alloc_buf ibv_reg_buf_mr"), refused(Silent, "ibv_free_buf")],
+            &[works("verbs::buffer", "ibv_alloc_buf ibv_free_buf ibv_reg_buf_mr")],
         ),
         node("IBVERBS_1.18", V1_18),
     ],
@@ -104,7 +105,7 @@ const V1_1: &[Group] = &[
     works("verbs::event", "ibv_ack_async_event ibv_get_async_event"),
     works("verbs::fork", "ibv_dofork_range ibv_dontfork_range ibv_fork_init"),
     works("verbs::marshal", "ibv_copy_ah_attr_from_kern"),
-    works("verbs::memory", "ibv_alloc_pd ibv_dealloc_pd ibv_dereg_mr ibv_reg_mr"),
+    works("verbs::memory", "ibv_alloc_pd ibv_dealloc_pd ibv_dereg_mr ibv_reg_mr ibv_rereg_mr"),
     works(
         "verbs::names",
         "ibv_event_type_str ibv_node_type_str ibv_port_state_str ibv_wc_status_str",
@@ -114,8 +115,7 @@ const V1_1: &[Group] = &[
     works("verbs::rate", "ibv_rate_to_mbps mbps_to_ibv_rate"),
     works("verbs::srq", "ibv_create_srq ibv_destroy_srq ibv_modify_srq ibv_query_srq"),
     works("verbs::multicast", "ibv_attach_mcast ibv_detach_mcast"),
-    // From ibv_rereg_mr, -1 also says that the old region is still valid.
-    refused(MinusOne, "ibv_rereg_mr ibv_resolve_eth_l2_from_gid"),
+    refused(MinusOne, "ibv_resolve_eth_l2_from_gid"),
     superseded(Silent, "ibv_register_driver"),
 ];
 

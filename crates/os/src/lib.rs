@@ -4,11 +4,14 @@
 //! The exception is [`notifier::Notifier::wait`], where a program's thread blocks.
 
 pub mod child;
+pub mod clock;
 pub mod dirs;
 pub mod fabric;
+pub mod fifo;
 pub mod fork;
 pub mod host;
 pub mod interpose;
+pub mod loan;
 pub mod mapping;
 pub mod memory;
 pub mod notifier;

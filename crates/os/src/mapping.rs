@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU8;
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, fstat, ftruncate, memfd_create};
 use rustix::io::{Errno, Result};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
+pub use rustix::param::page_size;
 
 use crate::fork::{Generation, PrivateFd};
 use crate::sync::{AtomicU32, AtomicU64};

@@ -40,6 +40,36 @@ pub struct PortAttr {
     pub grh_required: bool,
 }
 
+impl PortAttr {
+    pub fn lanes(&self) -> u32 {
+        match self.active_width {
+            2 => 4,
+            4 => 8,
+            8 => 12,
+            16 => 2,
+            _ => 1,
+        }
+    }
+
+    /// The name of a lane's speed, and that speed in Mb/s.
+    pub fn lane_speed(&self) -> (&'static str, u32) {
+        match self.active_speed {
+            2 => ("DDR", 5_000),
+            4 => ("QDR", 10_000),
+            8 => ("FDR10", 10_000),
+            16 => ("FDR", 14_000),
+            32 => ("EDR", 25_000),
+            64 => ("HDR", 50_000),
+            128 => ("NDR", 100_000),
+            _ => ("SDR", 2_500),
+        }
+    }
+
+    pub fn megabits(&self) -> u32 {
+        self.lanes() * self.lane_speed().1
+    }
+}
+
 impl Adapter {
     pub fn attr(self) -> DeviceAttr {
         const CURR_QP_STATE_MOD: u32 = 1 << 7;

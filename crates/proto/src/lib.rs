@@ -37,6 +37,7 @@ pub mod event;
 pub mod grh;
 pub mod ids;
 pub mod limits;
+pub mod moderation;
 pub mod qp;
 pub mod region;
 pub mod responder;

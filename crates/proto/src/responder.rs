@@ -85,6 +85,7 @@ impl Request {
             qpn: self.dest_qpn,
             src_qpn: self.src_qpn,
             slid: self.slid,
+            ..Completion::default()
         }
     }
 }

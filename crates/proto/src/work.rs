@@ -236,4 +236,6 @@ pub struct Completion {
     pub qpn: Qpn,
     pub src_qpn: Qpn,
     pub slid: Lid,
+    /// The adapter's clock when it entered a CQ that keeps time, and otherwise zero.
+    pub time: u64,
 }

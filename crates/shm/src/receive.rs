@@ -307,6 +307,7 @@ impl<'a> Receive<'a> {
             qpn: Qpn::new(qpn),
             src_qpn: Qpn::new(src_qpn),
             slid: Lid(slid as u16),
+            ..Completion::default()
         };
         Outcome { completion, solicited: solicited != 0, life }
     }

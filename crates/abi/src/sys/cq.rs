@@ -69,6 +69,17 @@ c_types! {
         parent_domain: *mut ibv_pd,
     }
 
+    struct ibv_moderate_cq {
+        cq_count: u16,
+        /// Microseconds.
+        cq_period: u16,
+    }
+
+    struct ibv_modify_cq_attr {
+        attr_mask: u32,
+        moderate: ibv_moderate_cq,
+    }
+
     struct ibv_poll_cq_attr {
         comp_mask: u32,
     }

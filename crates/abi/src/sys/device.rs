@@ -144,6 +144,17 @@ c_types! {
         phys_port_cnt_ex: u32,
     }
 
+    struct ibv_values_ex {
+        comp_mask: u32,
+        raw_clock: libc::timespec,
+    }
+
+    struct ibv_ece {
+        vendor_id: u32,
+        options: u32,
+        comp_mask: u32,
+    }
+
     struct ibv_port_attr {
         state: u32,
         max_mtu: u32,

@@ -5,12 +5,12 @@ use std::mem::offset_of;
 use std::ops::Deref;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr;
+use std::sync::Arc;
 
-use rustix::event::{EventfdFlags, eventfd};
 use softverbs_device as device;
 
 use super::device::Device;
-use super::{cq, memory, post, qp, query, window};
+use super::{cq, dm, domain, import, memory, post, qp, query, window};
 use crate::errno::{Call, INVALID};
 use crate::object::Object;
 use crate::sys::*;
@@ -28,7 +28,8 @@ const _: () = assert!(size_of::<Allocation>() == CONTEXT_OFFSET + size_of::<Cont
 pub struct Hidden {
     /// Some vendor calls take any context for their own, larger one. Let them find zeros.
     padding: [usize; 512],
-    context: device::Context,
+    /// Shared with the contexts that are imported from it.
+    context: Arc<device::Context>,
     /// Stands for the kernel's command file, which programs duplicate and inspect.
     command_fd: OwnedFd,
 }
@@ -44,42 +45,58 @@ impl Deref for Hidden {
 pub extern "C" fn ibv_open_device(device: Option<&Device>) -> *mut Context {
     Call("ibv_open_device").or_null(|| {
         let device = device.ok_or(INVALID)?;
-        let context = device.device.open()?;
-        let command_fd = eventfd(0, EventfdFlags::CLOEXEC)?;
-        let c = verbs_context {
-            query_port: query::query_port as Slot,
-            query_device_ex: query::query_device_ex as Slot,
-            create_cq_ex: cq::create_cq_ex as Slot,
-            create_qp_ex: qp::create_qp_ex as Slot,
-            alloc_null_mr: memory::alloc_null_mr as Slot,
-            sz: size_of::<verbs_context>(),
-            context: ibv_context {
-                device: device.as_c(),
-                ops: ibv_context_ops {
-                    _compat_query_device: query::ibv_query_device as Slot,
-                    _compat_query_port: query::ibv_query_port as Slot,
-                    alloc_mw: window::alloc_mw as Slot,
-                    bind_mw: window::bind_mw as Slot,
-                    dealloc_mw: window::dealloc_mw as Slot,
-                    poll_cq: cq::poll_cq as Slot,
-                    req_notify_cq: cq::req_notify_cq as Slot,
-                    post_send: post::post_send as Slot,
-                    post_recv: post::post_recv as Slot,
-                    post_srq_recv: post::post_srq_recv as Slot,
-                    ..Default::default()
-                },
-                cmd_fd: command_fd.as_raw_fd(),
-                async_fd: context.async_fd().as_raw_fd(),
-                num_comp_vectors: context.query_device().completion_vectors as c_int,
-                // All ones says that there is a `verbs_context`.
-                abi_compat: ptr::without_provenance_mut(usize::MAX),
+        let context = Arc::new(device.device.open()?);
+        Ok(create(device, import::command_file(device, &context)?, context))
+    })
+}
+
+pub(super) fn create(
+    device: &Device,
+    command_fd: OwnedFd,
+    context: Arc<device::Context>,
+) -> *mut Context {
+    let c = verbs_context {
+        advise_mr: memory::advise_mr as Slot,
+        alloc_null_mr: memory::alloc_null_mr as Slot,
+        reg_dm_mr: dm::reg_dm_mr as Slot,
+        alloc_dm: dm::alloc_dm as Slot,
+        free_dm: dm::free_dm as Slot,
+        alloc_parent_domain: domain::alloc_parent_domain as Slot,
+        dealloc_td: domain::dealloc_td as Slot,
+        alloc_td: domain::alloc_td as Slot,
+        modify_cq: cq::modify_cq as Slot,
+        query_rt_values: query::query_rt_values as Slot,
+        query_port: query::query_port as Slot,
+        query_device_ex: query::query_device_ex as Slot,
+        create_cq_ex: cq::create_cq_ex as Slot,
+        create_qp_ex: qp::create_qp_ex as Slot,
+        sz: size_of::<verbs_context>(),
+        context: ibv_context {
+            device: device.as_c(),
+            ops: ibv_context_ops {
+                _compat_query_device: query::ibv_query_device as Slot,
+                _compat_query_port: query::ibv_query_port as Slot,
+                alloc_mw: window::alloc_mw as Slot,
+                bind_mw: window::bind_mw as Slot,
+                dealloc_mw: window::dealloc_mw as Slot,
+                poll_cq: cq::poll_cq as Slot,
+                req_notify_cq: cq::req_notify_cq as Slot,
+                post_send: post::post_send as Slot,
+                post_recv: post::post_recv as Slot,
+                post_srq_recv: post::post_srq_recv as Slot,
                 ..Default::default()
             },
+            cmd_fd: command_fd.as_raw_fd(),
+            async_fd: context.async_fd().as_raw_fd(),
+            num_comp_vectors: context.query_device().completion_vectors as c_int,
+            // All ones says that there is a `verbs_context`.
+            abi_compat: ptr::without_provenance_mut(usize::MAX),
             ..Default::default()
-        };
-        let allocation = Allocation::create(c, Hidden { padding: [0; _], context, command_fd });
-        Ok(allocation.wrapping_byte_add(CONTEXT_OFFSET).cast())
-    })
+        },
+        ..Default::default()
+    };
+    let allocation = Allocation::create(c, Hidden { padding: [0; _], context, command_fd });
+    allocation.wrapping_byte_add(CONTEXT_OFFSET).cast()
 }
 
 /// # Safety

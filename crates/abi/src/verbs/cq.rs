@@ -2,12 +2,15 @@
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::time::Duration;
 
-use softverbs_device as device;
+use softverbs_device::{self as device, CqOptions};
+use softverbs_proto::work::Completion;
 
 use super::channel::Channel;
 use super::context::Context;
 use super::cq_ex;
+use super::memory::Pd;
 use crate::errno::{Call, INVALID, Result, UNSUPPORTED, or_errno, or_minus_one};
 use crate::object::{Object, link};
 use crate::section::Section;
@@ -20,7 +23,7 @@ pub struct Hidden {
     pub queue: device::Cq,
     /// Held from `start_poll` to `end_poll`; it guards `current`.
     pub(super) polling: Section,
-    pub(super) current: Cell<ibv_wc>,
+    pub(super) current: Cell<Completion>,
 }
 
 fn create(
@@ -29,16 +32,19 @@ fn create(
     cq_context: *mut c_void,
     channel: Option<&Channel>,
     vector: u32,
+    options: CqOptions<'_>,
+    single_threaded: bool,
 ) -> Result<*mut Cq> {
     let context = context.ok_or(INVALID)?;
-    let queue = device::Cq::new(context, cqe, channel.map(|channel| &**channel), vector)?;
+    let queue =
+        device::Cq::extended(context, cqe, channel.map(|channel| &**channel), vector, options)?;
     let c = ibv_cq_ex {
         context: context.as_c(),
         channel: link(channel),
         cq_context,
         handle: queue.index(),
         cqe: queue.capacity() as c_int,
-        ..cq_ex::operations()
+        ..cq_ex::operations(single_threaded)
     };
     let hidden = Hidden { queue, polling: Section::new(), current: Cell::default() };
     Ok(Cq::create_with_token(c, hidden, |cq, token| cq.queue.set_token(token)))
@@ -51,34 +57,60 @@ pub extern "C" fn ibv_create_cq(
     channel: Option<&Channel>,
     vector: c_int,
 ) -> *mut Cq {
-    Call("ibv_create_cq")
-        .or_null(|| create(context, cqe as u32, cq_context, channel, vector as u32))
+    Call("ibv_create_cq").or_null(|| {
+        create(context, cqe as u32, cq_context, channel, vector as u32, CqOptions::default(), false)
+    })
 }
 
 /// # Safety
-/// The channel in `attr` is null or valid.
+/// The channel in `attr` is null or valid, and so is a parent domain that its mask names.
 pub unsafe extern "C" fn create_cq_ex(
     context: Option<&Context>,
     attr: Option<&ibv_cq_init_attr_ex>,
 ) -> *mut Cq {
+    const FLAGS: u32 = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
     Call("ibv_create_cq_ex").or_null(|| {
         let attr = attr.ok_or(INVALID)?;
-        let flags = match attr.comp_mask {
-            0 => 0,
-            IBV_CQ_INIT_ATTR_MASK_FLAGS => attr.flags,
-            mask if mask & !IBV_CQ_INIT_ATTR_MASK_FLAGS == IBV_CQ_INIT_ATTR_MASK_PD => {
-                return Err(UNSUPPORTED);
-            }
-            _ => return Err(INVALID),
-        };
-        if flags & !IBV_CREATE_CQ_ATTR_SINGLE_THREADED != 0
-            || attr.wc_flags & !u64::from(cq_ex::FIELDS) != 0
-        {
+        let has = |mask| attr.comp_mask & mask != 0;
+        if has(!(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) {
+            return Err(INVALID);
+        }
+        let flags = if has(IBV_CQ_INIT_ATTR_MASK_FLAGS) { attr.flags } else { 0 };
+        if flags & !FLAGS != 0 || attr.wc_flags & !u64::from(cq_ex::FIELDS) != 0 {
             return Err(UNSUPPORTED);
         }
         // SAFETY: the caller's promise.
-        let channel = unsafe { Channel::from_c(attr.channel) };
-        create(context, attr.cqe, attr.cq_context, channel, attr.comp_vector)
+        let (channel, domain) = unsafe {
+            let domain = || Pd::from_c(attr.parent_domain).ok_or(INVALID);
+            (Channel::from_c(attr.channel), has(IBV_CQ_INIT_ATTR_MASK_PD).then(domain).transpose()?)
+        };
+        let options = CqOptions {
+            keeps_time: attr.wc_flags & u64::from(cq_ex::TIMES) != 0,
+            ignores_overrun: flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN != 0,
+            domain: domain.map(|domain| &***domain),
+        };
+        let single_threaded = flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED != 0
+            || domain.is_some_and(|domain| domain.is_single_threaded());
+        create(
+            context,
+            attr.cqe,
+            attr.cq_context,
+            channel,
+            attr.comp_vector,
+            options,
+            single_threaded,
+        )
+    })
+}
+
+pub extern "C" fn modify_cq(cq: Option<&Cq>, attr: Option<&ibv_modify_cq_attr>) -> c_int {
+    Call("ibv_modify_cq").or_errno(|| {
+        let (cq, attr) = cq.zip(attr).ok_or(INVALID)?;
+        if attr.attr_mask != IBV_CQ_ATTR_MODERATE {
+            return Err(if attr.attr_mask == 0 { INVALID } else { UNSUPPORTED });
+        }
+        let ibv_moderate_cq { cq_count, cq_period } = attr.moderate;
+        Ok(cq.queue.moderate(cq_count, Duration::from_micros(cq_period.into()))?)
     })
 }
 

@@ -3,6 +3,8 @@
 use std::ffi::c_int;
 
 use rustix::io::Errno;
+use softverbs_os::clock;
+use softverbs_proto::work::Completion;
 
 use super::cq::Cq;
 use crate::errno::{INVALID, or_errno};
@@ -15,22 +17,30 @@ pub const FIELDS: u32 = IBV_WC_EX_WITH_BYTE_LEN
     | IBV_WC_EX_WITH_SRC_QP
     | IBV_WC_EX_WITH_SLID
     | IBV_WC_EX_WITH_SL
-    | IBV_WC_EX_WITH_DLID_PATH_BITS;
+    | IBV_WC_EX_WITH_DLID_PATH_BITS
+    | TIMES;
 
-/// The table of operations of every CQ.
-pub fn operations() -> ibv_cq_ex {
+pub const TIMES: u32 =
+    IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+
+/// The table of operations of a CQ. One that is single-threaded takes no lock between calls.
+pub fn operations(single_threaded: bool) -> ibv_cq_ex {
     macro_rules! reader {
         ($field:ident: $type:ty) => {{
             extern "C" fn read(cq: &Cq) -> $type {
-                cq.current.get().$field.into()
+                ibv_wc::from(&cq.current.get()).$field.into()
             }
             read as Slot
         }};
     }
+    let (start_poll, end_poll) = match single_threaded {
+        true => (start_poll::<false> as Slot, end_poll::<false> as Slot),
+        false => (start_poll::<true> as Slot, end_poll::<true> as Slot),
+    };
     ibv_cq_ex {
-        start_poll: start_poll as Slot,
+        start_poll,
         next_poll: next_poll as Slot,
-        end_poll: end_poll as Slot,
+        end_poll,
         read_opcode: reader!(opcode: u32),
         read_vendor_err: reader!(vendor_err: u32),
         read_byte_len: reader!(byte_len: u32),
@@ -41,35 +51,49 @@ pub fn operations() -> ibv_cq_ex {
         read_slid: reader!(slid: u32),
         read_sl: reader!(sl: u8),
         read_dlid_path_bits: reader!(dlid_path_bits: u8),
+        read_completion_ts: read_time as Slot,
+        read_completion_wallclock_ns: read_wall_clock as Slot,
         ..Default::default()
     }
 }
 
+extern "C" fn read_time(cq: &Cq) -> u64 {
+    cq.current.get().time
+}
+
+extern "C" fn read_wall_clock(cq: &Cq) -> u64 {
+    clock::to_wall_clock(read_time(cq))
+}
+
 /// On success, this thread has `current` to itself until `end_poll`.
-extern "C" fn start_poll(cq: &Cq, attr: Option<&ibv_poll_cq_attr>) -> c_int {
+extern "C" fn start_poll<const LOCKS: bool>(cq: &Cq, attr: Option<&ibv_poll_cq_attr>) -> c_int {
     if attr.is_some_and(|attr| attr.comp_mask != 0) {
         return INVALID.report();
     }
-    cq.polling.enter();
+    if LOCKS {
+        cq.polling.enter();
+    }
     let outcome = next_poll(cq);
     if outcome != 0 {
-        cq.polling.leave();
+        end_poll::<LOCKS>(cq);
     }
     outcome
 }
 
 extern "C" fn next_poll(cq: &Cq) -> c_int {
     or_errno(|| {
-        if cq.queue.poll(1, |completion| cq.current.set(completion.into()))? == 0 {
+        if cq.queue.poll(1, |completion| cq.current.set(*completion))? == 0 {
             return Err(Errno::NOENT.into());
         }
-        let (c, ibv_wc { wr_id, status, .. }) = (cq.as_c(), cq.current.get());
+        let (c, Completion { wr_id, status, .. }) = (cq.as_c(), cq.current.get());
         // SAFETY: between `start_poll` and `end_poll`, only this thread uses these two fields.
-        unsafe { ((*c).wr_id, (*c).status) = (wr_id, status) };
+        unsafe { ((*c).wr_id, (*c).status) = (wr_id, status as u32) };
         Ok(())
     })
 }
 
-extern "C" fn end_poll(cq: &Cq) {
-    cq.polling.leave();
+extern "C" fn end_poll<const LOCKS: bool>(cq: &Cq) {
+    if LOCKS {
+        cq.polling.leave();
+    }
 }

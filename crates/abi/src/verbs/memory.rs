@@ -2,22 +2,36 @@
 
 use std::ffi::{c_int, c_void};
 
-use softverbs_device as device;
+use softverbs_device::{self as device, Advice, Handle, MrChange};
 use softverbs_proto::region::Access;
 
+use super::buffer::{self, Buf};
 use super::context::Context;
-use crate::errno::{Call, INVALID, UNSUPPORTED, or_null};
-use crate::object::Object;
+use crate::errno::{Call, INVALID, Result, UNSUPPORTED, or_null};
+use crate::object::{Object, array, link};
 use crate::sys::*;
 
-pub type Pd = Object<ibv_pd, device::Pd>;
-pub type Mr = Object<ibv_mr, device::Mr>;
+pub type Pd = Object<ibv_pd, Handle<device::Pd>>;
+pub type Mr = Object<ibv_mr, Handle<device::Mr>>;
+
+impl Pd {
+    pub fn new(context: &Context, pd: Handle<device::Pd>) -> *mut Self {
+        Self::create(ibv_pd { context: context.as_c(), handle: pd.number() }, pd)
+    }
+}
+
+impl Mr {
+    pub fn new(pd: &Pd, mr: Handle<device::Mr>, addr: *mut c_void, length: usize) -> *mut Self {
+        let (context, key) = (pd.public().context, mr.key().0);
+        let c = ibv_mr { context, pd: pd.as_c(), addr, length, handle: key, lkey: key, rkey: key };
+        Self::create(c, mr)
+    }
+}
 
 pub extern "C" fn ibv_alloc_pd(context: Option<&Context>) -> *mut Pd {
     Call("ibv_alloc_pd").or_null(|| {
         let context = context.ok_or(INVALID)?;
-        let pd = device::Pd::new(context)?;
-        Ok(Pd::create(ibv_pd { context: context.as_c(), handle: pd.id().0 }, pd))
+        Ok(Pd::new(context, Handle::new(device::Pd::new(context)?)))
     })
 }
 
@@ -25,7 +39,11 @@ pub extern "C" fn ibv_alloc_pd(context: Option<&Context>) -> *mut Pd {
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn ibv_dealloc_pd(pd: *mut Pd) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Pd::destroy(Call("ibv_dealloc_pd"), pd, |pd| Ok(pd.check_unused()?)) }
+    unsafe {
+        Pd::destroy(Call("ibv_dealloc_pd"), pd, |pd| {
+            Ok(pd.check_unused().map(|()| pd.withdraw())?)
+        })
+    }
 }
 
 /// # Safety
@@ -41,16 +59,14 @@ pub unsafe extern "C" fn ibv_reg_mr_iova2(
         let (pd, access) = (pd.ok_or(INVALID)?, Access::from_bits_retain(access));
         // SAFETY: the caller's promise.
         let mr = unsafe { device::Mr::new(pd, addr as u64, length as u64, iova, access) }?;
-        let (context, key) = (pd.public().context, mr.key().0);
-        let c = ibv_mr { context, pd: pd.as_c(), addr, length, handle: key, lkey: key, rkey: key };
-        Ok(Mr::create(c, mr))
+        Ok(Mr::new(pd, Handle::new(mr), addr, length))
     })
 }
 
 pub extern "C" fn alloc_null_mr(pd: Option<&Pd>) -> *mut Mr {
     Call("ibv_alloc_null_mr").or_null(|| {
         let pd = pd.ok_or(INVALID)?;
-        let mr = device::Mr::null(pd)?;
+        let mr = Handle::new(device::Mr::null(pd)?);
         let (context, pd, lkey) = (pd.public().context, pd.as_c(), mr.key().0);
         let c =
             ibv_mr { context, pd, length: usize::MAX, handle: lkey, lkey, ..Default::default() };
@@ -73,28 +89,110 @@ pub unsafe extern "C" fn ibv_reg_mr(
 }
 
 /// # Safety
-/// As for [`ibv_reg_mr_iova2`].
+/// As for [`ibv_reg_mr_iova2`], and a buffer that `attr` names is valid.
 pub unsafe extern "C" fn ibv_reg_mr_ex(
     pd: Option<&Pd>,
     attr: Option<&ibv_mr_init_attr>,
 ) -> *mut Mr {
+    const BUF: u64 = IBV_REG_MR_MASK_BUF as u64;
     const WITH_IOVA: u32 = IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_IOVA;
     or_null(|| {
         let attr = attr.ok_or(INVALID)?;
-        let iova = match u32::try_from(attr.comp_mask) {
+        let iova = match u32::try_from(attr.comp_mask & !BUF) {
             Ok(IBV_REG_MR_MASK_ADDR) => attr.addr as u64,
             Ok(WITH_IOVA) => attr.iova,
             Ok(0 | IBV_REG_MR_MASK_IOVA) => return Err(INVALID),
             _ => return Err(UNSUPPORTED),
         };
+        let (addr, length, access) = (attr.addr, attr.length, attr.access as u32);
         // SAFETY: the caller's promise.
-        Ok(unsafe { ibv_reg_mr_iova2(pd, attr.addr, attr.length, iova, attr.access as u32) })
+        Ok(unsafe {
+            match attr.comp_mask & BUF {
+                0 => ibv_reg_mr_iova2(pd, addr, length, iova, access),
+                _ => buffer::register(pd, Buf::from_c(attr.buf), addr, length, iova, access),
+            }
+        })
+    })
+}
+
+/// The part of `ibv_rereg_mr` that libibverbs checks before it asks the adapter.
+fn change_of(
+    flags: u32,
+    pd: Option<&Pd>,
+    addr: *mut c_void,
+    length: usize,
+    access: u32,
+) -> Result<MrChange<'_>> {
+    let has = |flag| flags & flag != 0;
+    if has(!IBV_REREG_MR_FLAGS_SUPPORTED)
+        || has(IBV_REREG_MR_CHANGE_TRANSLATION) && (addr.is_null() || length == 0)
+        || has(IBV_REREG_MR_CHANGE_PD) && pd.is_none()
+        || !has(IBV_REREG_MR_CHANGE_ACCESS) && access != 0
+    {
+        return Err(INVALID);
+    }
+    Ok(MrChange {
+        pd: pd.filter(|_| has(IBV_REREG_MR_CHANGE_PD)).map(|pd| &***pd),
+        range: has(IBV_REREG_MR_CHANGE_TRANSLATION).then_some((addr as u64, length as u64)),
+        access: has(IBV_REREG_MR_CHANGE_ACCESS).then_some(Access::from_bits_retain(access)),
+    })
+}
+
+/// Returns zero or an `ibv_rereg_mr_err_code`, and sets `errno`.
+///
+/// # Safety
+/// As for [`ibv_reg_mr_iova2`].
+pub unsafe extern "C" fn ibv_rereg_mr(
+    mr: Option<&Mr>,
+    flags: u32,
+    pd: Option<&Pd>,
+    addr: *mut c_void,
+    length: usize,
+    access: u32,
+) -> u32 {
+    let mut code = IBV_REREG_MR_ERR_INPUT;
+    let errno = Call("ibv_rereg_mr").or_errno(|| {
+        let (mr, change) = (mr.ok_or(INVALID)?, change_of(flags, pd, addr, length, access)?);
+        code = IBV_REREG_MR_ERR_CMD;
+        // SAFETY: the caller's promise. The fields are ours to write during the call.
+        let c = unsafe { mr.reregister(&change).map(|()| &mut *mr.as_c()) }?;
+        if change.pd.is_some() {
+            c.pd = link(pd);
+        }
+        if change.range.is_some() {
+            (c.addr, c.length) = (addr, length);
+        }
+        Ok(())
+    });
+    if errno == 0 { 0 } else { code }
+}
+
+/// # Safety
+/// `parts` is null or has `count` elements.
+pub unsafe extern "C" fn advise_mr(
+    pd: Option<&Pd>,
+    advice: u32,
+    flags: u32,
+    parts: *const ibv_sge,
+    count: u32,
+) -> c_int {
+    Call("ibv_advise_mr").or_errno(|| {
+        let pd = pd.filter(|_| flags & !IBV_ADVISE_MR_FLAG_FLUSH == 0).ok_or(INVALID)?;
+        let advice = Advice::from_raw(advice).ok_or(UNSUPPORTED)?;
+        // SAFETY: the caller's promise. An `Sge` is laid out as an `ibv_sge` is.
+        Ok(pd.advise(advice, flags != 0, unsafe { array(parts.cast(), count) }?)?)
     })
 }
 
 /// # Safety
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn ibv_dereg_mr(mr: *mut Mr) -> c_int {
+    let release = |mr: &Mr| {
+        mr.check_unused()?;
+        mr.withdraw();
+        mr.deregister();
+        Ok(())
+    };
     // SAFETY: the caller's promise.
-    unsafe { Mr::destroy(Call("ibv_dereg_mr"), mr, |mr| Ok(mr.check_unused()?)) }
+    unsafe { Mr::destroy(Call("ibv_dereg_mr"), mr, release) }
 }

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::mem::offset_of;
 
 use rustix::io::Errno;
+use softverbs_os::clock;
 use softverbs_proto::adapter::GidType;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::limits::*;
@@ -16,6 +17,21 @@ use crate::sys::*;
 
 /// The exported `ibv_query_port` serves programs whose structure ended here.
 const OLD_PORT_ATTR_SIZE: usize = offset_of!(ibv_port_attr, flags);
+
+/// Every operation of every transport works on such a region.
+const ON_DEMAND_PAGING: ibv_odp_caps = {
+    let ud_odp_caps = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+    let uc_odp_caps = ud_odp_caps | IBV_ODP_SUPPORT_WRITE;
+    let rc_odp_caps = uc_odp_caps | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+    ibv_odp_caps {
+        general_caps: (IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT) as u64,
+        per_transport_caps: ibv_odp_caps_per_transport_caps {
+            rc_odp_caps,
+            uc_odp_caps,
+            ud_odp_caps,
+        },
+    }
+};
 
 fn device_attr(context: Option<&Context>) -> Result<ibv_device_attr> {
     let attr = context.ok_or(INVALID)?.query_device();
@@ -113,6 +129,11 @@ pub unsafe extern "C" fn query_device_ex(
         let all = ibv_device_attr_ex {
             orig_attr,
             device_cap_flags_ex: orig_attr.device_cap_flags.into(),
+            odp_caps: ON_DEMAND_PAGING,
+            completion_timestamp_mask: u64::MAX,
+            hca_core_clock: clock::KILOHERTZ,
+            cq_mod_caps: ibv_cq_moderation_caps { max_cq_count: u16::MAX, max_cq_period: u16::MAX },
+            max_dm_size: MAX_DEVICE_MEMORY.into(),
             phys_port_cnt_ex: orig_attr.phys_port_cnt.into(),
             ..Default::default()
         };
@@ -143,6 +164,32 @@ pub unsafe extern "C" fn ibv_query_port(
 ) -> c_int {
     // SAFETY: the caller's promise.
     unsafe { query_port(context, port_num, attr, OLD_PORT_ATTR_SIZE) }
+}
+
+/// In units of 100 Mb/s.
+pub extern "C" fn ibv_query_port_speed(
+    context: Option<&Context>,
+    port_num: u32,
+    speed: Out<u64>,
+) -> c_int {
+    Call("ibv_query_port_speed").or_errno(|| {
+        store(speed, (context.ok_or(INVALID)?.query_port(port_num)?.megabits() / 100).into())
+    })
+}
+
+/// As with hardware, the whole count of ticks is in `tv_nsec`.
+pub extern "C" fn query_rt_values(
+    _context: Option<&Context>,
+    values: Option<&mut ibv_values_ex>,
+) -> c_int {
+    Call("ibv_query_rt_values_ex").or_errno(|| {
+        let values =
+            values.filter(|it| it.comp_mask & !IBV_VALUES_MASK_RAW_CLOCK == 0).ok_or(INVALID)?;
+        if values.comp_mask != 0 {
+            values.raw_clock = libc::timespec { tv_sec: 0, tv_nsec: clock::now() as i64 };
+        }
+        Ok(())
+    })
 }
 
 /// An empty slot reads as zeros.

@@ -1,15 +1,19 @@
 //! Completion queues. They are private to the process: peers go through its mailbox.
 
-use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
+use softverbs_os::clock;
+use softverbs_os::fifo::Fifo;
 use softverbs_os::sync::BriefLock;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::Qpn;
+use softverbs_proto::moderation::{Moderation, Verdict};
 use softverbs_proto::work::{Completion, Status};
 use softverbs_shm::segment::Extent;
 
 use super::Node;
+use super::progress::Timer;
 use crate::events::EventSource;
 
 /// The room in a work queue that polling a completion gives back, as on hardware.
@@ -34,13 +38,18 @@ pub enum Armed {
     Any,
 }
 
+pub type Entries = Fifo<(Completion, Credit)>;
+
 #[derive(Default)]
 pub struct State {
     /// Grows as it is used, so a CQ of millions costs nothing until then.
-    entries: VecDeque<(Completion, Credit)>,
+    pub entries: Entries,
     pub capacity: u32,
     pub armed: Armed,
     overrun: bool,
+    pub ignores_overrun: bool,
+    pub keeps_time: bool,
+    pub moderation: Moderation,
     pub channel: Option<EventSource<()>>,
     pub events: Option<EventSource<EventKind>>,
 }
@@ -48,6 +57,37 @@ pub struct State {
 impl State {
     pub fn len(&self) -> usize {
         self.entries.len()
+    }
+
+    /// For a CQ that is full. False if that is the end of it.
+    #[cold]
+    fn make_room(&mut self, node: &Node) -> bool {
+        if self.ignores_overrun {
+            self.entries.get(0).into_iter().for_each(|&(_, credit)| node.repay(credit));
+            self.entries.skip(1);
+        } else if let (false, Some(events)) =
+            (std::mem::replace(&mut self.overrun, true), &self.events)
+        {
+            events.raise(EventKind::CqError);
+        }
+        self.ignores_overrun
+    }
+
+    /// The CQ with this index was armed for the completion that it has just got.
+    #[inline(never)]
+    fn notify(&mut self, node: &Node, index: u32) {
+        match self.moderation.admit(Instant::now) {
+            Verdict::Raise => self.raise_event(),
+            Verdict::HoldFor(period) => node.progress.set_timer(period, Timer::Cq(index)),
+            Verdict::Hold => {}
+        }
+    }
+
+    fn raise_event(&mut self) {
+        self.armed = Armed::No;
+        if let Some(channel) = &self.channel {
+            channel.raise(());
+        }
     }
 }
 
@@ -67,26 +107,33 @@ impl CompletionQueue {
 
     /// False if the CQ has overrun, now or before.
     #[inline(always)]
-    fn push(&self, completion: &Completion, solicited: bool, credit: Credit) -> bool {
+    fn push(
+        &self,
+        node: &Node,
+        index: u32,
+        completion: &Completion,
+        solicited: bool,
+        credit: Credit,
+    ) -> bool {
         let state = &mut *self.state.lock();
-        if state.overrun || state.len() >= state.capacity as usize {
-            if let (false, Some(events)) =
-                (std::mem::replace(&mut state.overrun, true), &state.events)
-            {
-                events.raise(EventKind::CqError);
-            }
+        if (state.overrun || state.len() >= state.capacity as usize) && !state.make_room(node) {
             return false;
         }
-        state.entries.push_back((*completion, credit));
+        let time = if state.keeps_time { clock::now() } else { 0 };
+        state.entries.push_back((Completion { time, ..*completion }, credit));
         self.has_entries.store(true, Ordering::Relaxed);
         let urgent = solicited || completion.status != Status::Success;
         if state.armed >= if urgent { Armed::Solicited } else { Armed::Any } {
-            state.armed = Armed::No;
-            if let Some(channel) = &state.channel {
-                channel.raise(());
-            }
+            state.notify(node, index);
         }
         true
+    }
+
+    pub fn timer_expired(&self, now: Instant) {
+        let state = &mut *self.state.lock();
+        if state.moderation.expire(now) {
+            state.raise_event();
+        }
     }
 
     #[inline]
@@ -94,11 +141,11 @@ impl CompletionQueue {
         let entries = &mut self.state.lock().entries;
         let count = most.min(entries.len());
         for _ in 0..count {
-            if let Some((completion, credit)) = entries.front() {
+            if let Some((completion, credit)) = entries.get(0) {
                 take(completion);
                 node.repay(*credit);
             }
-            entries.pop_front();
+            entries.skip(1);
         }
         self.has_entries.store(!entries.is_empty(), Ordering::Relaxed);
         count
@@ -119,7 +166,11 @@ impl Node {
     /// Adds a completion to the CQ with this index. A QP that loses one to an overrun fails.
     #[inline(always)]
     pub fn complete(&self, cq: u32, completion: &Completion, solicited: bool, credit: Credit) {
-        if !self.cqs.get(cq).is_some_and(|cq| cq.push(completion, solicited, credit)) {
+        if !self
+            .cqs
+            .get(cq)
+            .is_some_and(|queue| queue.push(self, cq, completion, solicited, credit))
+        {
             self.repay(credit);
             crate::carrier::executor::break_qp(
                 &self.segment,

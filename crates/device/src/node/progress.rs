@@ -28,13 +28,27 @@ const LINGER: Duration = Duration::from_millis(20);
 /// A yield that takes this long shows that another thread wants the processor.
 const CROWDED: Duration = Duration::from_micros(500);
 
+/// Who is told when a time has come.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    Qp(Ticket),
+    /// The index of a CQ that holds an event back.
+    Cq(u32),
+}
+
+impl From<Ticket> for Timer {
+    fn from(ticket: Ticket) -> Self {
+        Self::Qp(ticket)
+    }
+}
+
 pub struct Progress {
     pub poller: Poller,
     /// Rung from this process, when the thread must be sure to look in within a tick.
     watch: Doorbell,
     /// Recent polls by the program, up to two ticks' worth, so that it is seldom written.
     polls: AtomicU32,
-    timers: Lock<BinaryHeap<Reverse<(Instant, Ticket)>>>,
+    timers: Lock<BinaryHeap<Reverse<(Instant, Timer)>>>,
     stopping: AtomicBool,
 }
 
@@ -67,15 +81,15 @@ impl Progress {
         self.watch.ring(|| self.poller.wake());
     }
 
-    pub fn set_timer(&self, delay: Duration, ticket: Ticket) {
-        self.timers.lock().push(Reverse((Instant::now() + delay, ticket)));
+    pub fn set_timer(&self, delay: Duration, timer: impl Into<Timer>) {
+        self.timers.lock().push(Reverse((Instant::now() + delay, timer.into())));
         self.keep_watch();
     }
 
-    fn due_timer(&self, now: Instant) -> Option<Ticket> {
+    fn due_timer(&self, now: Instant) -> Option<Timer> {
         let mut timers = self.timers.lock();
         timers.peek().filter(|Reverse((due, _))| *due <= now)?;
-        timers.pop().map(|Reverse((_, ticket))| ticket)
+        timers.pop().map(|Reverse((_, timer))| timer)
     }
 
     pub fn stop(&self) {
@@ -130,8 +144,11 @@ pub fn run(node: &Node) {
 impl Thread<'_> {
     fn keep_time(&mut self) {
         let (node, now) = (self.node, Instant::now());
-        while let Some(ticket) = node.progress.due_timer(now) {
-            node.with_ticket(ticket, |qp| qp.timer_expired(node));
+        while let Some(timer) = node.progress.due_timer(now) {
+            match timer {
+                Timer::Qp(ticket) => _ = node.with_ticket(ticket, |qp| qp.timer_expired(node)),
+                Timer::Cq(index) => node.cqs.at(index).timer_expired(now),
+            }
         }
         let elapsed = now - self.last_tick;
         if elapsed < TICK {

@@ -89,14 +89,14 @@ pub struct Core {
 }
 
 impl Core {
-    pub fn new(node: &Node, setup: Setup) -> Self {
+    pub fn new(node: &Node, setup: Setup, queue: SendQueue) -> Self {
         Self {
             flight: Flight::new(Ticket::new(node, setup.index)),
             setup,
             attr: QpAttr::default(),
             route: Route::Nowhere,
             peer: None,
-            queue: SendQueue::default(),
+            queue,
         }
     }
 }

@@ -1,8 +1,9 @@
 //! Send requests, from their posting to their completion.
 
-use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU8, Ordering};
 
+use softverbs_os::fifo::Fifo;
+use softverbs_os::loan::Purpose;
 use softverbs_os::mapping::write_bytes;
 use softverbs_proto::adapter::Route;
 use softverbs_proto::ids::{Gid, Key, Qpn};
@@ -12,7 +13,7 @@ use softverbs_proto::work::{Opcode, Placement, SendFlags, Sge};
 
 use super::Core;
 use crate::node::Node;
-use crate::{Ah, Error};
+use crate::{Ah, Error, Pd};
 
 /// A request's own bytes: what it sends, or where what it fetches goes.
 #[derive(Clone, Copy, Debug)]
@@ -110,19 +111,19 @@ pub struct DatagramPath {
 
 /// A queue that remembers how much has left it.
 struct Side<T> {
-    items: VecDeque<T>,
+    items: Fifo<T>,
     removed: u32,
 }
 
 impl<T> Default for Side<T> {
     fn default() -> Self {
-        Self { items: VecDeque::new(), removed: 0 }
+        Self { items: Fifo::default(), removed: 0 }
     }
 }
 
-impl<T> Side<T> {
+impl<T: Copy> Side<T> {
     #[inline]
-    fn append(&mut self, add: impl FnOnce(&mut VecDeque<T>)) -> Span {
+    fn append(&mut self, add: impl FnOnce(&mut Fifo<T>)) -> Span {
         let before = self.items.len() as u32;
         add(&mut self.items);
         Span { start: self.removed.wrapping_add(before), len: self.items.len() as u32 - before }
@@ -135,17 +136,17 @@ impl<T> Side<T> {
 
     #[inline]
     fn remove_first(&mut self, len: u32) {
-        match len {
-            0 => {}
-            1 => drop(self.items.pop_front()),
-            len => drop(self.items.drain(..len as usize)),
-        }
+        self.items.skip(len as usize);
         self.removed = self.removed.wrapping_add(len);
+    }
+
+    fn clear(&mut self) {
+        self.items.clear();
+        self.removed = 0;
     }
 }
 
 /// It grows to what is used of it, so that an idle QP is small whatever its depth.
-#[derive(Default)]
 pub struct SendQueue {
     wqes: Side<Wqe>,
     sges: Side<Sge>,
@@ -155,6 +156,18 @@ pub struct SendQueue {
 }
 
 impl SendQueue {
+    /// The allocator of a parent domain supplies room for all `depth` WQEs at once.
+    pub fn new(pd: &Pd, depth: u32) -> Result<Self, Error> {
+        let items = Fifo::lent_by(pd.lender(), depth, Purpose::SendQueue)?;
+        Ok(Self { wqes: Side { items, removed: 0 }, sges: Side::default(), bytes: Side::default() })
+    }
+
+    pub fn clear(&mut self) {
+        self.wqes.clear();
+        self.sges.clear();
+        self.bytes.clear();
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.wqes.items.len()
@@ -169,7 +182,7 @@ impl SendQueue {
     #[inline]
     pub fn sges(&self, wqe: &Wqe) -> impl Iterator<Item = Sge> {
         let start = self.sges.offset(wqe.sges);
-        (start..start + wqe.sges.len as usize).map(|at| self.sges.items[at])
+        (start..start + wqe.sges.len as usize).map_while(|at| self.sges.items.get(at).copied())
     }
 
     #[inline]

@@ -9,7 +9,6 @@ use softverbs_proto::work::{Completion, CompletionOpcode, Status};
 use softverbs_shm::qp::{Progress, QpRecord};
 
 use super::requester::Flight;
-use super::send_queue::SendQueue;
 use super::{Core, Ticket};
 use crate::Error;
 use crate::node::Node;
@@ -199,7 +198,8 @@ impl Core {
         self.raise_events(node);
         node.qps.at(self.setup.index).sends_polled.store(0, Ordering::Relaxed);
         self.flight = Flight::new(Ticket::new(node, self.setup.index));
-        (self.attr, self.peer, self.queue) = (QpAttr::default(), None, SendQueue::default());
+        (self.attr, self.peer) = (QpAttr::default(), None);
+        self.queue.clear();
         responder.is_some()
     }
 }

@@ -12,6 +12,7 @@ use softverbs_proto::ids::Gid;
 use softverbs_proto::limits::{DEFAULT_PKEY, GID_TABLE_LEN, PKEY_TABLE_LEN, PORT};
 use softverbs_proto::qp::within;
 
+use super::handles::Handles;
 use crate::Error;
 use crate::events::AsyncQueue;
 use crate::node::{Membership, Node};
@@ -48,7 +49,8 @@ impl Device {
         })?;
         let node = membership.node().clone();
         let serial = node.numbers.serial();
-        let shared = Shared { node, adapter: self.adapter, serial, events: AsyncQueue::new()? };
+        let (events, handles) = (AsyncQueue::new()?, Handles::default());
+        let shared = Shared { node, adapter: self.adapter, serial, events, handles };
         Ok(Context { shared: Arc::new(shared), _membership: membership })
     }
 }
@@ -59,6 +61,15 @@ pub(crate) struct Shared {
     pub adapter: Adapter,
     pub serial: u64,
     pub events: Arc<AsyncQueue>,
+    pub handles: Handles,
+}
+
+impl Shared {
+    /// Checks the context of an object that is to be used with this one's.
+    pub fn check_owns(&self, theirs: &Self) -> Result<(), Error> {
+        let owns = std::ptr::eq(self, theirs);
+        if owns { Ok(()) } else { Err(Error::Invalid("the objects belong to different contexts")) }
+    }
 }
 
 /// An open device. Dropping it resets the QPs that are left, so their memory is safe to free.
@@ -131,6 +142,7 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
+        self.shared.forget_handles();
         let Shared { node, serial, .. } = &*self.shared;
         if node.is_ours() && Arc::strong_count(&self.shared) > 1 {
             for slot in node.qps.iter() {

@@ -2,17 +2,20 @@
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
+use softverbs_os::loan::Purpose;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::limits::MAX_CQE;
 use softverbs_proto::qp::within;
 use softverbs_proto::work::Completion;
 
 use super::context::{Context, Shared};
+use super::pd::Pd;
 use crate::Error;
 use crate::events::{EventQueue, EventSource};
 use crate::node::Node;
-use crate::node::completions::{Armed, CompletionQueue, State};
+use crate::node::completions::{Armed, CompletionQueue, Entries};
 
 pub struct Channel {
     context: Arc<Shared>,
@@ -55,6 +58,22 @@ struct Inner {
     index: u32,
     channel: Option<EventSource<()>>,
     events: EventSource<EventKind>,
+    domain: Option<Pd>,
+}
+
+/// What only an extended CQ can ask for.
+#[derive(Clone, Copy, Default)]
+pub struct CqOptions<'a> {
+    /// Completions carry the adapter's clock.
+    pub keeps_time: bool,
+    /// When it is full, a new completion takes the place of the oldest.
+    pub ignores_overrun: bool,
+    /// A parent domain, whose allocator supplies the memory.
+    pub domain: Option<&'a Pd>,
+}
+
+fn room(domain: Option<&Pd>, capacity: u32) -> Result<Entries, Error> {
+    Ok(Entries::lent_by(domain.and_then(Pd::lender), capacity, Purpose::CompletionQueue)?)
 }
 
 /// Adapters round up, to one less than a power of two, and programs come to depend on the slack.
@@ -72,19 +91,39 @@ impl Cq {
         channel: Option<&Channel>,
         vector: u32,
     ) -> Result<Self, Error> {
+        Self::extended(context, entries, channel, vector, CqOptions::default())
+    }
+
+    pub fn extended(
+        context: &Context,
+        entries: u32,
+        channel: Option<&Channel>,
+        vector: u32,
+        CqOptions { keeps_time, ignores_overrun, domain }: CqOptions<'_>,
+    ) -> Result<Self, Error> {
         let node = &context.shared.node;
         node.check_ours()?;
         let capacity = grant(entries)?;
         within("comp_vector", vector.into(), context.query_device().completion_vectors - 1)?;
+        if let Some(domain) = domain {
+            context.shared.check_owns(domain.context())?;
+            if !domain.is_parent() {
+                return Err(Error::Invalid("a CQ takes a parent domain, not a plain PD"));
+            }
+        }
+        let entries = room(domain, capacity)?;
         let inner = Inner {
             context: context.shared.clone(),
             index: node.numbers.cqs.take(Ok)?,
             channel: channel.map(|channel| EventSource::new(&channel.queue)),
             events: EventSource::new(&context.shared.events),
+            domain: domain.cloned(),
         };
         let state = &mut *node.cqs.at(inner.index).state.lock();
         (state.capacity, state.channel, state.events) =
             (capacity, inner.channel.clone(), Some(inner.events.clone()));
+        (state.entries, state.keeps_time, state.ignores_overrun) =
+            (entries, keeps_time, ignores_overrun);
         Ok(Self(Arc::new(inner)))
     }
 
@@ -114,12 +153,21 @@ impl Cq {
     }
 
     pub fn resize(&self, entries: u32) -> Result<(), Error> {
-        let (capacity, state) = (grant(entries)?, &mut self.parts()?.1.state.lock());
+        let (capacity, (_, queue)) = (grant(entries)?, self.parts()?);
+        // Whichever memory is left over goes back after the lock is released.
+        let mut spare = room(self.0.domain.as_ref(), capacity)?;
+        let state = &mut *queue.state.lock();
         if state.len() > entries as usize {
             return Err(Error::Invalid("the CQ holds more completions than the new size"));
         }
+        state.entries.exchange_memory(&mut spare);
         state.capacity = capacity;
         Ok(())
+    }
+
+    /// From now on an event waits until there are `count` completions for it, or for `period`.
+    pub fn moderate(&self, count: u16, period: Duration) -> Result<(), Error> {
+        self.parts().map(|(_, queue)| queue.state.lock().moderation.set(count, period))
     }
 
     /// Passes up to `most` completions to `take`, which must not call the adapter.
@@ -170,7 +218,7 @@ impl Drop for Inner {
     fn drop(&mut self) {
         let node = &self.context.node;
         if node.is_ours() {
-            *node.cqs.at(self.index).state.lock() = State::default();
+            let _state = std::mem::take(&mut *node.cqs.at(self.index).state.lock());
             self.channel.iter().for_each(EventSource::withdraw);
             self.events.withdraw();
             node.numbers.cqs.give_back(self.index);

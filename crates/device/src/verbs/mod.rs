@@ -3,12 +3,16 @@
 //! Those that report events take a token, which comes back with each event and means nothing here.
 
 pub mod ah;
+pub mod allocation;
 pub mod buffer;
 pub mod context;
 pub mod cq;
+pub mod dm;
 mod fabric;
+pub mod handles;
 pub mod mr;
 pub mod mw;
+pub mod paging;
 pub mod pd;
 pub mod qp;
 pub mod srq;

@@ -1,17 +1,57 @@
 //! Memory regions.
 
-use softverbs_os::memory;
-use softverbs_proto::ids::Key;
-use softverbs_proto::region::{Access, Region};
-use softverbs_shm::keys::index_of;
+use std::sync::Arc;
 
+use softverbs_os::memory;
+use softverbs_os::sync::Lock;
+use softverbs_proto::ids::Key;
+use softverbs_proto::region::{Access, Region, RegionKind};
+use softverbs_shm::keys::{KeyEntry, index_of};
+
+use super::context::Shared;
 use super::pd::Pd;
 use crate::Error;
 
 /// Once it has been dropped, nothing touches the memory through it.
 pub struct Mr {
-    pd: Pd,
+    context: Arc<Shared>,
     key: Key,
+    /// `None` once it is deregistered.
+    registration: Lock<Option<Registration>>,
+}
+
+struct Registration {
+    pd: Pd,
+    region: Region,
+    backing: Option<Backing>,
+}
+
+/// Keeps memory that the adapter allocated for as long as it is registered.
+pub(super) type Backing = Arc<dyn Send + Sync>;
+
+/// What [`Mr::reregister`] changes.
+#[derive(Clone, Copy, Default)]
+pub struct MrChange<'a> {
+    pub pd: Option<&'a Pd>,
+    /// The address and the length.
+    pub range: Option<(u64, u64)>,
+    pub access: Option<Access>,
+}
+
+fn deregistered() -> Error {
+    Error::Invalid("the region has been deregistered")
+}
+
+/// Makes sure that the adapter can use the memory as `region` says.
+fn prepare(region: &Region) -> Result<(), Error> {
+    let Region { access, address, len, .. } = *region;
+    if access.contains(Access::FLUSH_PERSISTENT) {
+        return Err(Error::Unsupported("flushing to persistent memory"));
+    }
+    if access.contains(Access::ON_DEMAND) {
+        return super::paging::prepare(region);
+    }
+    Ok(memory::fault_in(address, len, access.contains(Access::LOCAL_WRITE))?)
 }
 
 impl Mr {
@@ -27,51 +67,114 @@ impl Mr {
         iova: u64,
         access: Access,
     ) -> Result<Self, Error> {
-        let node = pd.node()?;
-        let region = Region::new(pd.id(), address, len, iova, access)?;
-        if access.contains(Access::ON_DEMAND) {
-            return Err(Error::Unsupported("on-demand paging"));
-        }
-        if access.contains(Access::FLUSH_PERSISTENT) {
-            return Err(Error::Unsupported("flushing to persistent memory"));
-        }
-        memory::fault_in(address, len, access.contains(Access::LOCAL_WRITE))?;
-        let key = node.numbers.take_key()?;
-        node.segment.keys[index_of(key)].publish(key, &region);
-        Ok(Self { pd: pd.clone(), key })
+        Self::publish(pd, Region::new(pd.id(), address, len, iova, access)?, None)
     }
 
     /// A region for local buffers that read as zeros and forget what is written, at any address.
     pub fn null(pd: &Pd) -> Result<Self, Error> {
-        let node = pd.node()?;
-        let (region, key) = (node.null_region(pd.id())?, node.numbers.take_key()?);
-        node.segment.keys[index_of(key)].publish(key, &region);
-        Ok(Self { pd: pd.clone(), key })
+        Self::publish(pd, pd.node()?.null_region(pd.id())?, None)
     }
 
     /// A region is in use while a window is bound to it.
     pub fn check_unused(&self) -> Result<(), Error> {
-        if self.pd.node().is_ok_and(|node| node.has_windows_on(self.key)) {
+        let node = &self.context.node;
+        if node.is_ours() && node.has_windows_on(self.key) {
             Err(Error::InUse("memory region"))
         } else {
             Ok(())
         }
     }
 
+    /// `region` lies in `backing`, or else the program has lent it.
+    pub(super) fn publish(
+        pd: &Pd,
+        region: Region,
+        backing: Option<Backing>,
+    ) -> Result<Self, Error> {
+        let node = pd.node()?;
+        if region.kind == RegionKind::Memory {
+            prepare(&region)?;
+        }
+        let registration = Lock::new(Some(Registration { pd: pd.clone(), region, backing }));
+        let mr =
+            Self { context: pd.context().clone(), key: node.numbers.take_key()?, registration };
+        mr.entry().publish(mr.key, &region);
+        Ok(mr)
+    }
+
     /// Both the L_Key and the R_Key.
     pub fn key(&self) -> Key {
         self.key
+    }
+
+    pub(super) fn context(&self) -> &Arc<Shared> {
+        &self.context
+    }
+
+    fn entry(&self) -> &KeyEntry {
+        &self.context.node.segment.keys[index_of(self.key)]
+    }
+
+    /// What is registered now.
+    pub fn region(&self) -> Result<Region, Error> {
+        self.context.node.check_ours()?;
+        self.registration.lock().as_ref().map(|it| it.region).ok_or_else(deregistered)
+    }
+
+    /// Changes the region and keeps its key. After a failure it is as it was.
+    ///
+    /// # Safety
+    /// As for [`Self::new`], for the range and the access that result.
+    pub unsafe fn reregister(&self, change: &MrChange<'_>) -> Result<(), Error> {
+        self.context.node.check_ours()?;
+        let mut registration = self.registration.lock();
+        let Registration { pd, region, backing } =
+            registration.as_mut().ok_or_else(deregistered)?;
+        if backing.is_some() || region.kind != RegionKind::Memory {
+            return Err(Error::Unsupported("re-registration of memory that it allocated"));
+        }
+        self.check_unused()?;
+        let new_pd = change.pd.unwrap_or(pd).clone();
+        self.context.check_owns(new_pd.context())?;
+        let (address, len, iova) = match change.range {
+            Some((address, len)) => (address, len, address),
+            None => (region.address, region.len, region.iova),
+        };
+        let access = change.access.unwrap_or(region.access);
+        let new = Region::new(new_pd.id(), address, len, iova, access)?;
+        prepare(&new)?;
+        self.withdraw();
+        self.entry().publish(self.key, &new);
+        (*pd, *region) = (new_pd, new);
+        Ok(())
+    }
+
+    /// Does what dropping does, for a region that others still hold.
+    pub fn deregister(&self) {
+        let node = &self.context.node;
+        if !node.is_ours() {
+            // Only so that the PD can be freed.
+            drop(self.registration.try_lock().and_then(|mut held| held.take()));
+            return;
+        }
+        let registration = self.registration.lock().take();
+        if registration.is_some() {
+            self.withdraw();
+            node.numbers.give_back_key(self.key);
+        }
+    }
+
+    /// Returns once nothing uses the key.
+    fn withdraw(&self) {
+        self.context.node.catch_up();
+        self.entry().withdraw();
+        self.context.node.unbind_windows_on(self.key);
+        self.context.node.wait_for_copies();
     }
 }
 
 impl Drop for Mr {
     fn drop(&mut self) {
-        if let Ok(node) = self.pd.node() {
-            node.catch_up();
-            node.segment.keys[index_of(self.key)].withdraw();
-            node.unbind_windows_on(self.key);
-            node.wait_for_copies();
-            node.numbers.give_back_key(self.key);
-        }
+        self.deregister();
     }
 }

@@ -1,7 +1,8 @@
-//! Protection domains.
+//! Protection domains, and the parent and thread domains that extend them.
 
 use std::sync::Arc;
 
+use softverbs_os::loan::Lender;
 use softverbs_proto::ids::PdId;
 
 use super::context::{Context, Shared};
@@ -15,6 +16,14 @@ pub struct Pd(Arc<Inner>);
 struct Inner {
     context: Arc<Shared>,
     id: PdId,
+    parent: Option<Parent>,
+}
+
+/// What a parent domain adds to the protection domain that it stands for.
+struct Parent {
+    _base: Pd,
+    threads: Option<Td>,
+    lender: Option<Arc<dyn Lender>>,
 }
 
 impl Pd {
@@ -22,11 +31,46 @@ impl Pd {
         let context = context.shared.clone();
         context.node.check_ours()?;
         let id = PdId(context.node.numbers.pds.take(Ok)?);
-        Ok(Self(Arc::new(Inner { context, id })))
+        Ok(Self(Arc::new(Inner { context, id, parent: None })))
+    }
+
+    /// A parent domain: the same protection as `base`. The send queues, completion queues and
+    /// buffers that are made with it lie in the memory of `lender`.
+    pub fn parent(
+        context: &Context,
+        base: &Self,
+        threads: Option<&Td>,
+        lender: Option<Arc<dyn Lender>>,
+    ) -> Result<Self, Error> {
+        base.node()?;
+        context.shared.check_owns(base.context())?;
+        threads.map_or(Ok(()), |threads| context.shared.check_owns(&threads.0.context))?;
+        if base.is_parent() {
+            return Err(Error::Invalid("a parent domain cannot extend another"));
+        }
+        let parent = Some(Parent { _base: base.clone(), threads: threads.cloned(), lender });
+        Ok(Self(Arc::new(Inner { context: context.shared.clone(), id: base.id(), parent })))
     }
 
     pub fn id(&self) -> PdId {
         self.0.id
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn is_parent(&self) -> bool {
+        self.0.parent.is_some()
+    }
+
+    /// The program has promised to use the domain's objects from one thread at a time.
+    pub fn is_single_threaded(&self) -> bool {
+        self.0.parent.as_ref().is_some_and(|parent| parent.threads.is_some())
+    }
+
+    pub(crate) fn lender(&self) -> Option<&Arc<dyn Lender>> {
+        self.0.parent.as_ref()?.lender.as_ref()
     }
 
     pub fn check_unused(&self) -> Result<(), Error> {
@@ -37,7 +81,7 @@ impl Pd {
         &self.0.context
     }
 
-    /// The node, unless it is the parent's.
+    /// The node, unless it is that of the process that forked this one.
     #[inline]
     pub(crate) fn node(&self) -> Result<&Arc<Node>, Error> {
         self.0.context.node.check_ours().map(|()| &self.0.context.node)
@@ -46,8 +90,27 @@ impl Pd {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        if self.context.node.is_ours() {
+        if self.parent.is_none() && self.context.node.is_ours() {
             self.context.node.numbers.pds.give_back(self.id.0);
         }
+    }
+}
+
+/// A thread domain. A clone is a user of it, like a parent domain.
+#[derive(Clone)]
+pub struct Td(Arc<Threads>);
+
+struct Threads {
+    context: Arc<Shared>,
+}
+
+impl Td {
+    pub fn new(context: &Context) -> Result<Self, Error> {
+        context.shared.node.check_ours()?;
+        Ok(Self(Arc::new(Threads { context: context.shared.clone() })))
+    }
+
+    pub fn check_unused(&self) -> Result<(), Error> {
+        super::check_unused(&self.0, "thread domain")
     }
 }

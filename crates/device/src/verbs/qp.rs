@@ -18,6 +18,7 @@ use super::srq::Srq;
 use crate::events::EventSource;
 use crate::node::Node;
 use crate::node::receive_queues::OwnedQueue;
+use crate::qp::send_queue::SendQueue;
 use crate::qp::{Core, QpSlot, Setup};
 use crate::{Error, SendRequest};
 
@@ -66,6 +67,7 @@ impl Qp {
                 pd.id(),
             )?,
         };
+        let sends = SendQueue::new(pd, cap.max_send_wr)?;
         let (index, qpn) = node.take_qp_number()?;
         let identity = Identity {
             qpn,
@@ -89,7 +91,7 @@ impl Qp {
             srq_events: srq.map(|srq| srq.0.events.clone()),
         };
         node.segment.qps[index as usize].open(&identity);
-        *node.qps.at(index).core.lock() = Some(Box::new(Core::new(node, setup)));
+        *node.qps.at(index).core.lock() = Some(Box::new(Core::new(node, setup, sends)));
         let (srq, _cqs) = (srq.cloned(), [send_cq.clone(), recv_cq.clone()]);
         Ok(Self { pd: pd.clone(), index, identity, cap, signal_all, receives, events, srq, _cqs })
     }
@@ -105,6 +107,10 @@ impl Qp {
     /// What was granted.
     pub fn cap(&self) -> QpCap {
         self.cap
+    }
+
+    pub fn vendor_id(&self) -> u32 {
+        self.pd.context().adapter.attr().vendor_id
     }
 
     pub fn signals_all(&self) -> bool {
@@ -229,6 +235,8 @@ impl Qp {
                 // The visitor will write to both when it goes on, so neither is ever used again.
                 std::mem::forget(self.receives.clone());
             }
+            // Before the core, whose memory may go back to the program's allocator.
+            drop(entry);
         }
         true
     }

@@ -21,7 +21,7 @@ fn outcome(done: bool) -> Result<(), Fault> {
 /// Fills `to`, which another process is about to read, from `address`.
 ///
 /// # Safety
-/// The program lent those bytes to the adapter, and [`fault_in`] has been called.
+/// The program lent those bytes to the adapter, and [`super::catch_faults`] has been called.
 #[inline]
 pub unsafe fn load(to: &[AtomicU8], address: u64) -> Result<(), Fault> {
     let streams = to.len() >= streaming::BULK
@@ -38,7 +38,7 @@ pub unsafe fn load(to: &[AtomicU8], address: u64) -> Result<(), Fault> {
 /// Copies `from` to `address`.
 ///
 /// # Safety
-/// The program lent those bytes to the adapter for writing, and [`fault_in`] has been called.
+/// The program lent those bytes to the adapter for writing, and faults are caught as for [`load`].
 #[inline]
 pub unsafe fn store(address: u64, from: &[AtomicU8]) -> Result<(), Fault> {
     // SAFETY: the caller answers for the destination.
@@ -96,11 +96,12 @@ pub unsafe fn swap(address: u64, new: u64) -> Result<u64, Fault> {
 }
 
 /// Brings a range into memory, as the kernel does when it pins one, without changing it.
+/// Faults are caught from then on.
 ///
 /// Fails with `EFAULT` unless all of it is mapped with the rights asked for, and with `ENOMEM` if
 /// it is larger than the machine's memory.
 pub fn fault_in(address: u64, len: u64, writable: bool) -> Result<(), Errno> {
-    signal::watch();
+    signal::catch_faults();
     let page = rustix::param::page_size();
     let start = address as usize & !(page - 1);
     let end = address.checked_add(len).ok_or(Errno::FAULT)? as usize;

@@ -10,3 +10,4 @@ pub use local::{
     Fault, compare_swap, fault_in, fetch_add, load, store, store_last_byte_last, swap,
 };
 pub use remote::{CopyError, CopyOrder, ProcessMemory};
+pub use signal::catch_faults;

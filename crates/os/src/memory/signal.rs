@@ -26,7 +26,7 @@ static PREVIOUS: [OnceLock<libc::sigaction>; LAYERS.len()] =
 static LAYERS_USED: AtomicUsize = AtomicUsize::new(0);
 
 /// Makes sure that we see SIGSEGV and SIGBUS before the program does.
-pub(super) fn watch() {
+pub fn catch_faults() {
     for signal in [libc::SIGSEGV, libc::SIGBUS] {
         // SAFETY: zeroes are a valid `sigaction`.
         let mut current: libc::sigaction = unsafe { mem::zeroed() };

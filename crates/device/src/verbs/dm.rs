@@ -1,0 +1,109 @@
+//! Device memory: a small store that the program reaches by copying, and requests by offset.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
+
+use softverbs_os::Errno;
+use softverbs_os::mapping::{Mapping, read_bytes, write_bytes};
+use softverbs_proto::limits::{MAX_ADAPTERS, MAX_DEVICE_MEMORY};
+use softverbs_proto::qp::within;
+use softverbs_proto::region::{Access, Region};
+
+use super::context::{Context, Shared};
+use super::mr::Mr;
+use super::pd::Pd;
+use crate::Error;
+
+/// The store is handed out in units of this many bytes.
+const UNIT: u32 = 64;
+/// Every allocation starts a page.
+const MAX_LOG_ALIGNMENT: u32 = 12;
+
+/// The bytes of each adapter's store that this process holds.
+static TAKEN: [AtomicU32; MAX_ADAPTERS as usize] = [const { AtomicU32::new(0) }; _];
+
+/// It needs nothing of the node, so a forked child can allocate and copy too.
+pub struct Dm(Arc<Inner>);
+
+struct Inner {
+    context: Arc<Shared>,
+    number: u32,
+    memory: Mapping,
+    len: u32,
+}
+
+fn taken(context: &Shared) -> &'static AtomicU32 {
+    &TAKEN[usize::from(context.adapter.index)]
+}
+
+impl Dm {
+    pub fn new(context: &Context, len: u64, log_alignment: u32) -> Result<Self, Error> {
+        let context = context.shared.clone();
+        within("log_align_req", log_alignment.into(), MAX_LOG_ALIGNMENT)?;
+        let len = within("the length of device memory", len, MAX_DEVICE_MEMORY)?;
+        if len == 0 {
+            return Err(Error::Invalid("the length of device memory is zero"));
+        }
+        let memory = Mapping::private(len as usize)?;
+        let add = |taken| Some(taken + len.next_multiple_of(UNIT));
+        taken(&context)
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |taken| {
+                add(taken).filter(|&sum| sum <= MAX_DEVICE_MEMORY)
+            })
+            .map_err(|_| Error::Exhausted("bytes of device memory"))?;
+        let number = context.node.numbers.serial() as u32;
+        Ok(Self(Arc::new(Inner { context, number, memory, len })))
+    }
+
+    pub(super) fn number(&self) -> u32 {
+        self.0.number
+    }
+
+    pub(super) fn context(&self) -> &Arc<Shared> {
+        &self.0.context
+    }
+
+    fn bytes(&self, offset: u64, len: usize) -> Option<&[AtomicU8]> {
+        offset.checked_add(len as u64).filter(|&end| end <= self.0.len.into())?;
+        self.0.memory.slice(offset as usize, len)
+    }
+
+    /// Adapters take whole words only.
+    fn words(&self, offset: u64, len: usize) -> Result<&[AtomicU8], Error> {
+        let bytes = self.bytes(offset, len).ok_or(Errno::FAULT)?;
+        if !(offset | len as u64).is_multiple_of(4) {
+            return Err(Error::Invalid("the offset and the length must be multiples of 4"));
+        }
+        Ok(bytes)
+    }
+
+    pub fn write(&self, offset: u64, from: &[u8]) -> Result<(), Error> {
+        self.words(offset, from.len()).map(|to| write_bytes(to, from))
+    }
+
+    pub fn read(&self, offset: u64, to: &mut [u8]) -> Result<(), Error> {
+        self.words(offset, to.len()).map(|from| read_bytes(to, from))
+    }
+
+    /// Requests name the byte at `offset` as zero. Unlike others, such a region may be empty.
+    pub fn register(&self, pd: &Pd, offset: u64, len: usize, access: Access) -> Result<Mr, Error> {
+        self.context().check_owns(pd.context())?;
+        if access & (Access::ZERO_BASED | Access::ON_DEMAND) != Access::ZERO_BASED {
+            return Err(Error::Invalid("device memory is zero-based, and never on demand"));
+        }
+        let bytes = (self.bytes(offset, len))
+            .ok_or(Error::Invalid("the region exceeds the device memory"))?;
+        let region = Region::new(pd.id(), bytes.as_ptr() as u64, 1, 0, access)?;
+        Mr::publish(pd, Region { len: len as u64, ..region }, Some(self.0.clone()))
+    }
+
+    pub fn check_unused(&self) -> Result<(), Error> {
+        super::check_unused(&self.0, "device memory")
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        taken(&self.context).fetch_sub(self.len.next_multiple_of(UNIT), Ordering::Relaxed);
+    }
+}

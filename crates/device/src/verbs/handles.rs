@@ -1,0 +1,111 @@
+//! Finding a context's objects again by their numbers, as `ibv_import_pd` and its kin do.
+
+use std::any::{Any, TypeId};
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use softverbs_os::Errno;
+use softverbs_os::sync::{Guard, Lock};
+
+use super::context::{Context, Shared};
+use crate::{Dm, Error, Mr, Pd};
+
+type Objects = BTreeMap<(TypeId, u32), Arc<dyn Any + Send + Sync>>;
+
+/// Holds each object until it is withdrawn, or the context is closed.
+#[derive(Default)]
+pub(crate) struct Handles(Lock<Objects>);
+
+impl Shared {
+    /// `None` in a forked child.
+    fn objects(&self) -> Option<Guard<'_, Objects>> {
+        self.node.is_ours().then(|| self.handles.0.lock())
+    }
+
+    pub(super) fn forget_handles(&self) {
+        drop(self.objects().map(|mut objects| std::mem::take(&mut *objects)));
+    }
+}
+
+/// Where an object is listed.
+pub struct Listing<'a>(&'a Shared, u32);
+
+pub trait Importable: Any + Send + Sync {
+    fn listing(&self) -> Listing<'_>;
+}
+
+impl Importable for Pd {
+    fn listing(&self) -> Listing<'_> {
+        Listing(self.context(), self.id().0)
+    }
+}
+
+impl Importable for Mr {
+    fn listing(&self) -> Listing<'_> {
+        Listing(self.context(), self.key().0)
+    }
+}
+
+impl Importable for Dm {
+    fn listing(&self) -> Listing<'_> {
+        Listing(self.context(), self.number())
+    }
+}
+
+/// One way to an object. It does not count as a user, and dropping it destroys nothing.
+pub struct Handle<T>(Arc<T>);
+
+impl<T: Importable> Handle<T> {
+    /// A parent domain has the number of its protection domain, which keeps the listing.
+    pub fn new(object: T) -> Self {
+        let object = Arc::new(object);
+        let Listing(context, number) = object.listing();
+        if let Some(mut objects) = context.objects() {
+            objects.entry((TypeId::of::<T>(), number)).or_insert_with(|| object.clone());
+        }
+        Self(object)
+    }
+
+    pub fn import(context: &Context, number: u32) -> Result<Self, Error> {
+        Self::find(&context.shared, number)
+    }
+
+    fn find(context: &Shared, number: u32) -> Result<Self, Error> {
+        let objects = context.objects().ok_or(Error::Inherited)?;
+        let found = objects.get(&(TypeId::of::<T>(), number)).cloned();
+        Ok(Self(found.and_then(|object| object.downcast().ok()).ok_or(Errno::NOENT)?))
+    }
+
+    pub fn number(&self) -> u32 {
+        self.0.listing().1
+    }
+
+    /// Nobody can import the object any more, and it ends with the last of its handles.
+    pub fn withdraw(&self) {
+        let Listing(context, number) = self.0.listing();
+        let key = (TypeId::of::<T>(), number);
+        let is_ours = |listed: &Arc<_>| std::ptr::addr_eq(Arc::as_ptr(listed), &*self.0);
+        if let Some(mut objects) = context.objects().filter(|it| it.get(&key).is_some_and(is_ours))
+        {
+            objects.remove(&key);
+        }
+    }
+}
+
+impl Pd {
+    pub fn import_mr(&self, number: u32) -> Result<Handle<Mr>, Error> {
+        let mr = Handle::<Mr>::find(self.context(), number)?;
+        let is_ours = mr.region()?.pd == self.id();
+        if is_ours { Ok(mr) } else { Err(Error::Invalid("the region belongs to another PD")) }
+    }
+}
+
+impl<T> Deref for Handle<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}

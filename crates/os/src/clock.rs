@@ -1,0 +1,24 @@
+//! The adapter's clock, which stamps completions.
+
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// It ticks once a nanosecond.
+pub const KILOHERTZ: u64 = 1_000_000;
+
+fn read(clock: ClockId) -> u64 {
+    Duration::try_from(clock_gettime(clock)).unwrap_or_default().as_nanos() as u64
+}
+
+/// The same in every process of the machine.
+#[inline]
+pub fn now() -> u64 {
+    read(ClockId::Monotonic)
+}
+
+/// The nanoseconds since 1970 at which [`now`] gave `time`.
+pub fn to_wall_clock(time: u64) -> u64 {
+    let age = now().saturating_sub(time);
+    read(ClockId::Realtime).saturating_sub(age)
+}
