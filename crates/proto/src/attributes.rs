@@ -75,6 +75,7 @@ impl Adapter {
         const CURR_QP_STATE_MOD: u32 = 1 << 7;
         const SYS_IMAGE_GUID: u32 = 1 << 11;
         const RC_RNR_NAK_GEN: u32 = 1 << 12;
+        const SRQ_RESIZE: u32 = 1 << 13;
         const MEM_WINDOW: u32 = 1 << 17;
         const MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
         let guid = self.guid();
@@ -86,6 +87,7 @@ impl Adapter {
             capabilities: CURR_QP_STATE_MOD
                 | SYS_IMAGE_GUID
                 | RC_RNR_NAK_GEN
+                | SRQ_RESIZE
                 | MEM_WINDOW
                 | MEM_WINDOW_TYPE_2B,
             page_sizes: !0xfff,

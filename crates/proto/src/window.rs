@@ -87,7 +87,7 @@ impl Binding {
                 WindowType::Two => RegionKind::WindowOf(qpn),
             },
             pd,
-            access: self.access & Access::REMOTE,
+            access: self.access & Access::REMOTE | region.access & Access::ON_DEMAND,
             iova: if self.access.contains(Access::ZERO_BASED) { 0 } else { self.va },
             address,
             len: self.len,

@@ -4,7 +4,7 @@
 //! numbers keeps the order of posting. A slot goes from free to posted, claimed, perhaps done, and
 //! free again. Each step is one atomic write, so a taker may die anywhere.
 
-use softverbs_os::sync::{AtomicU64, Ordering};
+use softverbs_os::sync::{AtomicU64, Ordering, fence};
 use softverbs_proto::ids::{Key, Lid, PdId, Qpn};
 use softverbs_proto::work::{Completion, CompletionFlags, CompletionOpcode, Sge, Status};
 
@@ -19,6 +19,7 @@ const FREED: usize = 2;
 const LIMIT: usize = 3;
 const PD: usize = 4;
 const DEPTH: usize = 5;
+/// The cells of the ring that are in use, and those that there is room for.
 const CELLS: usize = 6;
 const STRIDE: usize = 7;
 const HEADER: usize = 8;
@@ -90,7 +91,8 @@ impl<'a> ReceiveQueue<'a> {
     pub fn initialise(&self, shape: Shape, pd: PdId) {
         let mut header = [0; HEADER];
         (header[PD], header[DEPTH]) = (pd.0.into(), shape.depth.into());
-        (header[CELLS], header[STRIDE]) = (shape.cells() as u64, shape.stride() as u64);
+        (header[CELLS], header[STRIDE]) =
+            (pack([shape.cells() as u32; 2], HALVES), shape.stride() as u64);
         self.header
             .iter()
             .zip(header)
@@ -111,21 +113,51 @@ impl<'a> ReceiveQueue<'a> {
     #[inline]
     pub fn slot(&self, number: u32) -> Option<Receive<'a>> {
         let stride = self.field(STRIDE) as usize;
-        let start = self.field(CELLS) as usize + number as usize * stride;
+        let [_, ring] = self.cells();
+        let start = ring as usize + number as usize * stride;
         let (fixed, sges) = self.body.get(start..start + stride)?.split_first_chunk()?;
         Some(Receive { number, fixed, sges })
     }
 
     #[inline]
-    fn cell(&self, position: u64) -> Option<&AtomicU64> {
-        self.body.get(position as usize & self.field(CELLS).wrapping_sub(1) as usize)
+    fn cells(&self) -> [u32; 2] {
+        unpack(self.header[CELLS].load(Ordering::Acquire), HALVES) // Pairs with `resize`.
+    }
+
+    #[inline]
+    fn cell(&self, position: u64, cells: u32) -> Option<&AtomicU64> {
+        self.body.get(position as usize & cells.wrapping_sub(1) as usize)
+    }
+
+    /// How many receives it holds.
+    pub fn depth(&self) -> u32 {
+        self.field(DEPTH)
+    }
+
+    /// Makes it hold at least `depth`, which is within the shape that it began with, while takers
+    /// go on. Slots that have been used stay.
+    pub fn resize(&self, poster: &mut Poster, depth: u32) {
+        let ([old, room], posts) = (self.cells(), self.header[POSTS].load(Ordering::Relaxed));
+        let new = depth.next_power_of_two().max(if posts == 0 { 1 } else { old });
+        // A position keeps its cell or gets one that was not in use, so both views stay right.
+        let claims = self.header[CLAIMS].load(Ordering::Relaxed);
+        for position in claims.max(posts.saturating_sub(old.into()))..posts {
+            if let Some((from, to)) = self.cell(position, old).zip(self.cell(position, new)) {
+                to.store(from.load(Ordering::Relaxed), Ordering::Relaxed);
+            }
+        }
+        self.header[CELLS].store(pack([new, room], HALVES), Ordering::Release);
+        // Pairs with `claim`: whoever sees a later post in an old cell sees the new ring.
+        fence(Ordering::Release);
+        self.header[DEPTH].store(depth.max(poster.used).into(), Ordering::Relaxed);
     }
 
     /// False if every slot is in use. There must be room for `sges`.
     #[inline]
     pub fn post(&self, poster: &mut Poster, wr_id: u64, sges: &[Sge]) -> bool {
         let position = self.header[POSTS].load(Ordering::Relaxed);
-        let Some((cell, slot)) = self.cell(position).zip(self.free_slot(poster)) else {
+        let Some((cell, slot)) = self.cell(position, self.field(CELLS)).zip(self.free_slot(poster))
+        else {
             return false;
         };
         slot.fixed[WR_ID].store(wr_id, Ordering::Relaxed);
@@ -163,9 +195,17 @@ impl<'a> ReceiveQueue<'a> {
             if position >= self.header[POSTS].load(Ordering::Acquire) {
                 return None;
             }
-            let slot = self.slot(self.cell(position)?.load(Ordering::Relaxed) as u32)?;
+            let [cells, _] = self.cells();
+            let slot = self.slot(self.cell(position, cells)?.load(Ordering::Relaxed) as u32)?;
             note(slot.number);
             let won = slot.change(state(POSTED, position), state(CLAIMED, qpn.get().into()));
+            if !won {
+                fence(Ordering::Acquire); // Pairs with `resize`.
+                if self.field(CELLS) != cells {
+                    // The receive may still be there, in another cell.
+                    continue;
+                }
+            }
             let claimed = &self.header[CLAIMS];
             let _ = claimed.compare_exchange(
                 position,

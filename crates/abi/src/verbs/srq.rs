@@ -32,7 +32,7 @@ pub extern "C" fn ibv_create_srq(
 
 pub extern "C" fn ibv_modify_srq(
     srq: Option<&Srq>,
-    attr: Option<&ibv_srq_attr>,
+    attr: Option<&mut ibv_srq_attr>,
     mask: u32,
 ) -> c_int {
     Call("ibv_modify_srq").or_errno(|| {
@@ -41,7 +41,11 @@ pub extern "C" fn ibv_modify_srq(
             return Err(INVALID);
         }
         let given = |flag, field: &u32| (mask & flag != 0).then_some(field).copied();
-        Ok(srq.modify(given(IBV_SRQ_MAX_WR, &attr.max_wr), given(IBV_SRQ_LIMIT, &attr.srq_limit))?)
+        srq.modify(given(IBV_SRQ_MAX_WR, &attr.max_wr), given(IBV_SRQ_LIMIT, &attr.srq_limit))?;
+        if mask & IBV_SRQ_MAX_WR != 0 {
+            attr.max_wr = srq.query()?.max_wr;
+        }
+        Ok(())
     })
 }
 

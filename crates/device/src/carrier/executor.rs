@@ -130,6 +130,12 @@ impl<R: Role> Executor<'_, R> {
         place: Place,
         payload: &[AtomicU8],
     ) -> Result<(), Failure> {
+        if let Place::Memory(address) = place {
+            let len = if request.opcode.is_one_word() { 8 } else { payload.len() };
+            let vetted =
+                self.role.vet(Key(request.key), address, len, request.opcode != Opcode::Read);
+            vetted.map_err(|error| Failure::of_copy(error, Refusal::RemoteKey))?;
+        }
         let copied = match (place, request.opcode) {
             (Place::Empty, _) => Ok(()),
             (Place::Receive(offset), _) => return self.scatter(target, request, offset, payload),
@@ -167,7 +173,9 @@ impl<R: Role> Executor<'_, R> {
                 .map_err(|fault| Failure::Refused(Refusal::ReceiveKey(fault)))?;
             let (bytes, rest) = payload.split_at(part.length as usize);
             payload = rest;
-            let stored = self.role.store(address, bytes, rest.is_empty() && request.is_last());
+            let stored = self.role.vet(part.lkey, address, bytes.len(), true).and_then(|()| {
+                self.role.store(address, bytes, rest.is_empty() && request.is_last())
+            });
             stored.map_err(|error| Failure::of_copy(error, Refusal::ReceiveKey))?;
         }
         Ok(())

@@ -6,17 +6,25 @@ use std::sync::atomic::AtomicU8;
 
 use softverbs_os::mapping::{Shareable, read_bytes, write_bytes};
 use softverbs_os::memory::{self, CopyError, Fault, ProcessMemory};
+use softverbs_proto::ids::Key;
+use softverbs_proto::region::Access;
 use softverbs_proto::work::Opcode;
 use softverbs_shm::qp::Snapshot;
 use softverbs_shm::receive::{Outcome, Receive};
 use softverbs_shm::segment::{Seat, Segment};
 
+use super::peer::Peer;
 use crate::node::Node;
 use crate::node::completions::Credit;
 
 /// How an executor reaches the target. Addresses come from regions that it has just looked up,
 /// under a lock that deregistration waits for.
 pub trait Role {
+    /// Comes before each copy of `len` bytes through `key`.
+    #[inline]
+    fn vet(&self, _key: Key, _address: u64, _len: usize, _writes: bool) -> Result<(), CopyError> {
+        Ok(())
+    }
     fn load(&self, to: &[AtomicU8], address: u64) -> Result<(), CopyError>;
     fn store(&self, address: u64, from: &[AtomicU8], ends_message: bool) -> Result<(), CopyError>;
     /// Applies an atomic, and returns what the word held.
@@ -72,9 +80,26 @@ impl Role for Owner<'_> {
 pub struct Visitor<'a> {
     pub memory: &'a ProcessMemory,
     pub seat: &'a Seat,
+    pub peer: &'a Peer,
+    pub peer_is_absent: bool,
 }
 
 impl Role for Visitor<'_> {
+    /// Our copies override the protection of pages, as those to pinned memory do. An on-demand
+    /// region must follow it, and looking it up is slow, so that is left to a peer that is there.
+    fn vet(&self, key: Key, address: u64, len: usize, writes: bool) -> Result<(), CopyError> {
+        let region = self.peer.segment().and_then(|segment| segment.region(key));
+        if region.is_some_and(|region| !region.access.contains(Access::ON_DEMAND)) {
+            return Ok(());
+        }
+        let pid = self.peer.socket.as_ref().filter(|_| self.peer_is_absent).and_then(|it| it.pid());
+        match pid.and_then(|pid| memory::permits(pid, address..address + len as u64, writes)) {
+            Some(true) => Ok(()),
+            Some(false) => Err(CopyError::Unmapped),
+            None => Err(CopyError::NotDone),
+        }
+    }
+
     fn load(&self, to: &[AtomicU8], address: u64) -> Result<(), CopyError> {
         self.memory.read(&self.seat.order, to, address)
     }

@@ -53,7 +53,8 @@ pub(super) fn visit(node: &Node, peer: &Peer, link: &Link, absent: bool) -> Opti
     let mut ring = link.ring.try_execute(node.member)?;
     let (seat, _seated) = seats.find_map(|seat| Some((seat, seat.lock.try_enter(node.member)?)))?;
     seat.order.renew();
-    let executor = Executor { node, segment, role: Visitor { memory, seat } };
+    let executor =
+        Executor { node, segment, role: Visitor { memory, seat, peer, peer_is_absent: absent } };
     let start = link.ring.executed();
     for _ in 0..VISIT {
         let Some(slot) = ring.peek() else { break };

@@ -147,25 +147,27 @@ impl<T: Copy> Side<T> {
 }
 
 /// It grows to what is used of it, so that an idle QP is small whatever its depth.
+#[derive(Default)]
 pub struct SendQueue {
     wqes: Side<Wqe>,
     sges: Side<Sge>,
     bytes: Side<u8>,
     /// One for each request that binds a window.
-    bindings: VecDeque<Binding>,
+    bindings: Fifo<Binding>,
 }
 
 impl SendQueue {
     /// The allocator of a parent domain supplies room for all `depth` WQEs at once.
     pub fn new(pd: &Pd, depth: u32) -> Result<Self, Error> {
         let items = Fifo::lent_by(pd.lender(), depth, Purpose::SendQueue)?;
-        Ok(Self { wqes: Side { items, removed: 0 }, sges: Side::default(), bytes: Side::default() })
+        Ok(Self { wqes: Side { items, removed: 0 }, ..Self::default() })
     }
 
     pub fn clear(&mut self) {
         self.wqes.clear();
         self.sges.clear();
         self.bytes.clear();
+        self.bindings.clear();
     }
 
     #[inline]
@@ -197,7 +199,7 @@ impl SendQueue {
 
     /// That of the oldest request that has one.
     pub fn next_binding(&self) -> Option<&Binding> {
-        self.bindings.front()
+        self.bindings.get(0)
     }
 
     /// Removes the oldest, and says how many requests have been removed in all.
@@ -205,7 +207,7 @@ impl SendQueue {
     pub fn pop(&mut self) -> u32 {
         if let Some(&Wqe { opcode, sges, bytes, .. }) = self.get(0) {
             if opcode == Opcode::BindWindow {
-                self.bindings.pop_front();
+                self.bindings.skip(1);
             }
             self.wqes.remove_first(1);
             self.sges.remove_first(sges.len);
@@ -219,8 +221,10 @@ impl SendQueue {
         if let Some(&first) = self.get(len) {
             self.sges.items.truncate(self.sges.offset(first.sges));
             self.bytes.items.truncate(self.bytes.offset(first.bytes));
-            let binds = self.wqes.items.drain(len..).filter(|it| it.opcode == Opcode::BindWindow);
-            self.bindings.truncate(self.bindings.len().saturating_sub(binds.count()));
+            let binds =
+                (0..len).filter_map(|at| self.get(at)).filter(|it| it.opcode == Opcode::BindWindow);
+            self.bindings.truncate(binds.count());
+            self.wqes.items.truncate(len);
         }
     }
 }

@@ -32,15 +32,19 @@ pub(super) struct Inner {
     pub events: EventSource<EventKind>,
 }
 
+fn depth(max_wr: u32) -> Result<u32, Error> {
+    match within("max_wr", max_wr.into(), MAX_WR)? {
+        0 => Err(Error::Invalid("an SRQ needs room for at least one request")),
+        depth => Ok(depth),
+    }
+}
+
 impl Srq {
     pub fn new(pd: &Pd, max_wr: u32, max_sge: u32) -> Result<Self, Error> {
         let node = pd.node()?;
-        let depth = within("max_wr", max_wr.into(), MAX_WR)?;
+        let depth = depth(max_wr)?;
         let max_sge = within("max_sge", max_sge.max(1).into(), MAX_SGE)?;
-        if depth == 0 {
-            return Err(Error::Invalid("an SRQ needs room for at least one request"));
-        }
-        let queue = OwnedQueue::new(node, Shape { depth, max_sge }, pd.id())?;
+        let queue = OwnedQueue::resizable(node, Shape { depth, max_sge }, pd.id())?;
         let (number, events) =
             (node.numbers.srqs.take(Ok)?, EventSource::new(&pd.context().events));
         Ok(Self(Arc::new(Inner { pd: pd.clone(), number, queue, events })))
@@ -56,22 +60,16 @@ impl Srq {
     }
 
     pub fn query(&self) -> Result<SrqAttr, Error> {
-        let Shape { depth, max_sge } = self.0.queue.shape;
-        Ok(SrqAttr { max_wr: depth, max_sge, limit: self.0.queue.shared()?.limit() })
+        let (queue, max_sge) = (self.0.queue.shared()?, self.0.queue.shape.max_sge);
+        Ok(SrqAttr { max_wr: queue.depth(), max_sge, limit: queue.limit() })
     }
 
+    /// Changes both or neither. The depth that results may be more than was asked for.
     pub fn modify(&self, max_wr: Option<u32>, limit: Option<u32>) -> Result<(), Error> {
-        if max_wr.is_some() {
-            // What adapters without IBV_DEVICE_SRQ_RESIZE answer.
-            return Err(Error::Invalid("an SRQ cannot be resized"));
-        }
-        if let Some(limit) = limit {
-            self.0.queue.shared()?.set_limit(within(
-                "srq_limit",
-                limit.into(),
-                self.0.queue.shape.depth,
-            )?);
-        }
+        let (queue, depth) = (self.0.queue.shared()?, max_wr.map(depth).transpose()?);
+        within("srq_limit", limit.unwrap_or(queue.limit()).into(), depth.unwrap_or(queue.depth()))?;
+        depth.map_or(Ok(()), |depth| self.0.queue.resize(depth))?;
+        limit.into_iter().for_each(|limit| queue.set_limit(limit));
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 mod guarded;
 mod local;
+mod protection;
 mod remote;
 mod signal;
 mod streaming;
@@ -9,5 +10,6 @@ mod streaming;
 pub use local::{
     Fault, compare_swap, fault_in, fetch_add, load, store, store_last_byte_last, swap,
 };
+pub use protection::permits;
 pub use remote::{CopyError, CopyOrder, ProcessMemory};
 pub use signal::catch_faults;
