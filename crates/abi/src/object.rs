@@ -50,7 +50,7 @@ impl<C, T> Object<C, T> {
     ///
     /// # Safety
     /// As for [`Self::destroy`].
-    pub unsafe fn release(object: *mut Self) {
+    pub unsafe fn free(object: *mut Self) {
         if !object.is_null() {
             // SAFETY: `create` boxed it.
             drop(unsafe { Box::from_raw(object) });

@@ -24,10 +24,10 @@ pub extern "C" fn ibv_alloc_buf(pd: Option<&Pd>, size: usize, buf: Out<*mut Buf>
 }
 
 /// # Safety
-/// As for [`Object::release`].
+/// As for [`Object::free`].
 pub unsafe extern "C" fn ibv_free_buf(buf: *mut Buf) {
     // SAFETY: the caller's promise.
-    unsafe { Buf::release(buf) }
+    unsafe { Buf::free(buf) }
 }
 
 pub(super) fn register(

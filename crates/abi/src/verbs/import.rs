@@ -88,10 +88,10 @@ pub extern "C" fn ibv_import_dm(context: Option<&Context>, handle: u32) -> *mut 
 macro_rules! unimport {
     ($($name:ident($type:ty),)+) => {$(
         /// # Safety
-        /// As for [`crate::object::Object::release`].
+        /// As for [`crate::object::Object::free`].
         pub unsafe extern "C" fn $name(object: *mut $type) {
             // SAFETY: the caller's promise.
-            unsafe { <$type>::release(object) }
+            unsafe { <$type>::free(object) }
         }
     )+};
 }
