@@ -24,7 +24,7 @@ pub fn unpack(cache: &Path, settings: &Settings) -> io::Result<PathBuf> {
     root.dir(NODES).link("rdma_cm", ANY_DEVICE)?;
     root.dir(VERBS_CLASS).file("abi_version", VERBS_ABI_VERSION)?;
     for index in 0..settings.devices {
-        add_adapter(&root, Adapter { index, link: settings.link })?;
+        add_adapter(&root, Adapter::new(index, settings.link))?;
     }
     Ok(root.0)
 }
@@ -53,7 +53,7 @@ fn add_adapter(root: &Dir, adapter: Adapter) -> io::Result<()> {
     dir.file("node_type", "1: CA")?;
     dir.file("node_desc", format!("softverbs {}", adapter.name()))?;
     dir.file("node_guid", in_groups(&attr.guid.to_be_bytes()))?;
-    dir.file("sys_image_guid", in_groups(&attr.guid.to_be_bytes()))?;
+    dir.file("sys_image_guid", in_groups(&attr.system_guid.to_be_bytes()))?;
     dir.file("fw_ver", attr.firmware)?;
 
     let port = dir.dir(&format!("ports/{PORT}"));

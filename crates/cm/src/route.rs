@@ -50,7 +50,7 @@ impl Route {
 
     /// Makes it lead to the adapter that has `host`, or else to the first.
     pub(crate) fn aim(&mut self, link: LinkLayer, host: Gid) {
-        let remote = Adapter { index: Adapter::index_of(host).unwrap_or(0), link };
+        let remote = Adapter::new(Adapter::index_of(host).unwrap_or(0), link);
         self.path.remote_gid = gid_for(remote, host);
         self.path.remote_lid = if self.is_ethernet() { PERMISSIVE_LID } else { remote.lid() };
     }

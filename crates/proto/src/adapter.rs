@@ -21,8 +21,23 @@ numbered! {
 /// One adapter, as every process on the fabric knows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Adapter {
+    /// Its number on its own host, as in its name.
     pub index: u8,
     pub link: LinkLayer,
+    pub port: EndPort,
+}
+
+/// An adapter's place in its subnet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EndPort {
+    /// Unique on the fabric, and unlike a LID never changed.
+    pub id: u16,
+    pub guid: u64,
+    pub node_guid: u64,
+    pub system_guid: u64,
+    /// When the port was looked at. A subnet manager may give it another.
+    pub lid: Lid,
+    pub pkey_table_len: u16,
 }
 
 /// Which adapters take a packet.
@@ -33,7 +48,8 @@ pub enum Route {
     Nowhere,
     /// All adapters share the address, so the QP number alone decides.
     AnyAdapter,
-    Adapter(u8),
+    /// By [`EndPort::id`].
+    Adapter(u16),
 }
 
 /// Why an adapter cannot send by an address vector.
@@ -48,6 +64,17 @@ pub enum AddressError {
 }
 
 impl Adapter {
+    /// An adapter of a one-switch fabric.
+    pub const fn new(index: u8, link: LinkLayer) -> Self {
+        let (id, guid) = (index as u16, FIRST_GUID + index as u64);
+        let (node_guid, system_guid, lid) = (guid, guid, Lid(id + 1));
+        Self {
+            index,
+            link,
+            port: EndPort { id, guid, node_guid, system_guid, lid, pkey_table_len: 1 },
+        }
+    }
+
     pub fn name(self) -> String {
         format!("soft{}", self.index)
     }
@@ -57,22 +84,22 @@ impl Adapter {
         format!("uverbs{}", self.index)
     }
 
-    /// The GUID of the node, and of its port.
+    /// The GUID of its port.
     pub const fn guid(self) -> u64 {
-        FIRST_GUID + self.index as u64
+        self.port.guid
     }
 
     /// Zero on Ethernet, which has none.
     pub const fn lid(self) -> Lid {
         match self.link {
-            LinkLayer::InfiniBand => Lid(self.index as u16 + 1),
+            LinkLayer::InfiniBand => self.port.lid,
             LinkLayer::Ethernet => Lid(0),
         }
     }
 
     /// The IP address that names this adapter alone.
     pub const fn ip(self) -> Ipv4Addr {
-        Ipv4Addr::from_bits(FIRST_IP.to_bits() + self.index as u32)
+        Ipv4Addr::from_bits(FIRST_IP.to_bits() + self.port.id as u32)
     }
 
     /// An entry of the port's GID table; `None` if it is empty.
@@ -95,8 +122,8 @@ impl Adapter {
 
     /// The index of the adapter that alone has this GID, or the IP address that it stands for.
     pub fn index_of(gid: Gid) -> Option<u8> {
-        match (Self { index: 0, link: LinkLayer::Ethernet }).route_to_gid(gid) {
-            Route::Adapter(index) => Some(index),
+        match Self::new(0, LinkLayer::Ethernet).route_to_gid(gid) {
+            Route::Adapter(id) => id.try_into().ok(),
             _ => None,
         }
     }
@@ -156,12 +183,12 @@ impl Adapter {
 impl Route {
     fn to_nth(index: u64) -> Self {
         match u8::try_from(index) {
-            Ok(index) if index < MAX_ADAPTERS => Self::Adapter(index),
+            Ok(index) if index < MAX_ADAPTERS => Self::Adapter(index.into()),
             _ => Self::Nowhere,
         }
     }
 
-    pub fn reaches(self, adapter: u8) -> bool {
+    pub fn reaches(self, adapter: u16) -> bool {
         self == Self::AnyAdapter || self == Self::Adapter(adapter)
     }
 }
@@ -171,8 +198,8 @@ mod tests {
     use super::*;
     use crate::address::GlobalRoute;
 
-    const IB: Adapter = Adapter { index: 0, link: LinkLayer::InfiniBand };
-    const ROCE: Adapter = Adapter { index: 0, link: LinkLayer::Ethernet };
+    const IB: Adapter = Adapter::new(0, LinkLayer::InfiniBand);
+    const ROCE: Adapter = Adapter::new(0, LinkLayer::Ethernet);
 
     fn to(dlid: u16, dgid: Option<Gid>) -> AddressVector {
         let grh = dgid.map(|dgid| GlobalRoute { dgid, ..Default::default() });
@@ -181,7 +208,7 @@ mod tests {
 
     #[test]
     fn infiniband_routes_by_lid_or_gid() {
-        let third = Adapter { index: 2, ..IB };
+        let third = Adapter::new(2, IB.link);
         assert_eq!(IB.route(&to(third.lid().0, None)), Ok(Route::Adapter(2)));
         assert_eq!(IB.route(&to(0, third.gid(0))), Ok(Route::Adapter(2)));
         assert_eq!(IB.route(&to(third.lid().0, third.gid(0))), Ok(Route::Adapter(2)));
@@ -192,7 +219,7 @@ mod tests {
 
     #[test]
     fn ethernet_routes_by_gid_and_ignores_the_lid() {
-        let third = Adapter { index: 2, ..ROCE };
+        let third = Adapter::new(2, ROCE.link);
         let routes = [0, 1, 2, 3].map(|index| ROCE.route(&to(49152, third.gid(index))).unwrap());
         let (any, own) = (Route::AnyAdapter, Route::Adapter(2));
         assert_eq!(routes, [any, own, any, own]);

@@ -8,11 +8,15 @@ use crate::ids::Lid;
 pub const LOOPBACK_NAME: &str = "lo";
 pub const LOOPBACK_INDEX: u32 = 1;
 
+/// Locally administered, like the GUIDs that start with it.
+pub const VENDOR_ID: u32 = 0x02_7376;
+
 /// What [`crate::limits`] does not say about an adapter.
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceAttr {
     pub firmware: &'static str,
     pub guid: u64,
+    pub system_guid: u64,
     pub vendor_id: u32,
     pub vendor_part_id: u32,
     /// `IBV_DEVICE_*`.
@@ -78,11 +82,11 @@ impl Adapter {
         const SRQ_RESIZE: u32 = 1 << 13;
         const MEM_WINDOW: u32 = 1 << 17;
         const MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
-        let guid = self.guid();
         DeviceAttr {
             firmware: env!("CARGO_PKG_VERSION"),
-            guid,
-            vendor_id: (guid >> 40) as u32,
+            guid: self.port.node_guid,
+            system_guid: self.port.system_guid,
+            vendor_id: VENDOR_ID,
             vendor_part_id: 1,
             capabilities: CURR_QP_STATE_MOD
                 | SYS_IMAGE_GUID
@@ -110,7 +114,7 @@ impl Adapter {
             phys_state: LINK_UP,
             mtu: Mtu::MAX,
             lid: self.lid(),
-            sm_lid: Adapter { index: 0, ..self }.lid(),
+            sm_lid: Adapter::new(0, self.link).lid(),
             capabilities: if is_ethernet { IP_BASED_GIDS } else { EXTENDED_SPEEDS },
             active_width: WIDTH_4X,
             active_speed: SPEED_EDR,

@@ -98,6 +98,34 @@ impl From<IpAddr> for Gid {
     }
 }
 
+/// A partition key. Its high bit marks a full member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Pkey(pub u16);
+
+impl Pkey {
+    pub const DEFAULT: Self = Self(crate::limits::DEFAULT_PKEY);
+    const FULL_MEMBER: u16 = 0x8000;
+
+    /// Zero in an entry that is not in use.
+    pub const fn partition(self) -> u16 {
+        self.0 & !Self::FULL_MEMBER
+    }
+
+    /// Whether the holders of the two keys may talk; two limited members may not (IBA 10.9.3).
+    #[inline]
+    pub const fn admits(self, other: Self) -> bool {
+        (self.partition() == other.partition())
+            & (self.partition() != 0)
+            & ((self.0 | other.0) & Self::FULL_MEMBER != 0)
+    }
+}
+
+impl fmt::Display for Pkey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#06x}", self.0)
+    }
+}
+
 /// An L_Key or R_Key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(transparent)]
@@ -115,6 +143,12 @@ mod tests {
     fn sequence_numbers_wrap_at_24_bits() {
         assert_eq!(Psn::new(0xff_fffe).after(3), Psn::new(1));
         assert_eq!(Psn::new(u32::MAX).after(u32::MAX).get(), 0xff_fffe);
+    }
+
+    #[test]
+    fn a_partition_needs_a_full_member_at_one_end() {
+        let pairs = [(0x8001, 0x8001), (0x8001, 1), (1, 1), (0x8001, 0x8002), (0x8000, 0x8000)];
+        assert_eq!(pairs.map(|(a, b)| Pkey(a).admits(Pkey(b))), [true, true, false, false, false]);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use crate::adapter::Route;
 use crate::address::Mtu;
 use crate::event::EventKind;
 use crate::grh::GRH_LEN;
-use crate::ids::{Key, Lid, PdId, Psn, Qpn};
+use crate::ids::{Key, Lid, PdId, Pkey, Psn, Qpn};
 use crate::qp::{QpState, Transport};
 use crate::region::{Access, KeyFault, Region, RegionKind};
 use crate::retry::Setback;
@@ -24,6 +24,7 @@ pub struct Request {
     pub sl: u8,
     pub slid: Lid,
     pub route: Route,
+    pub pkey: Pkey,
     pub src_qpn: Qpn,
     pub dest_qpn: Qpn,
     /// On XRC, the SRQ that takes the message, and whose domain its key is of.
@@ -95,7 +96,8 @@ impl Request {
 pub struct Responder {
     pub transport: Transport,
     pub state: QpState,
-    pub adapter: u8,
+    pub adapter: u16,
+    pub pkey: Pkey,
     pub pd: PdId,
     /// Empty of read and atomic rights if the QP has no resources for them.
     pub access: Access,
@@ -132,6 +134,7 @@ pub enum Refusal {
     WrongTransport,
     WrongSource,
     WrongQkey,
+    WrongPkey,
     OutOfSequence,
     WrongLength,
     WrongMtu,
@@ -182,6 +185,7 @@ fn check_qp(request: &Request, qp: &Responder) -> Result<(), Refusal> {
     ensure(!matches!(qp.state, QpState::Reset | QpState::Init), Refusal::NotReady)?;
     ensure(qp.state != QpState::Error, Refusal::InError)?;
     ensure(request.transport.counterpart() == qp.transport, Refusal::WrongTransport)?;
+    ensure(request.pkey.admits(qp.pkey), Refusal::WrongPkey)?;
     match qp.transport {
         Transport::Uc => Ok(()),
         Transport::Ud => ensure(request.key == qp.qkey, Refusal::WrongQkey),
@@ -298,7 +302,7 @@ impl Refusal {
         use Refusal::*;
         match self {
             NoSuchQp | InError => Answer::Retry(Setback::Gone),
-            NotReady | WrongTransport | WrongSource | WrongQkey | OutOfSequence => {
+            NotReady | WrongTransport | WrongSource | WrongQkey | WrongPkey | OutOfSequence => {
                 Answer::Retry(Setback::Silence)
             }
             NoReceive => Answer::Retry(Setback::NotReady { timer: rnr_timer }),
@@ -345,13 +349,14 @@ impl Refusal {
         }
     }
 
-    const PLAIN: [Self; 14] = [
+    const PLAIN: [Self; 15] = [
         Self::NoSuchQp,
         Self::NotReady,
         Self::InError,
         Self::WrongTransport,
         Self::WrongSource,
         Self::WrongQkey,
+        Self::WrongPkey,
         Self::OutOfSequence,
         Self::WrongLength,
         Self::WrongMtu,

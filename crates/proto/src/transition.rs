@@ -1,7 +1,7 @@
 //! The queue pair state machine: what each transition needs and allows (IBA 11.2.4.2).
 
 use crate::adapter::{Adapter, AddressError};
-use crate::limits::{MAX_RD_ATOMIC, PKEY_TABLE_LEN, PORT};
+use crate::limits::{MAX_RD_ATOMIC, PORT};
 use crate::qp::{AttrMask as M, OverLimit, QpAttr, QpState, Transport, within};
 
 /// Why a modification is refused.
@@ -139,7 +139,7 @@ fn check_values(adapter: Adapter, attr: &QpAttr, mask: M) -> Result<(), ModifyEr
     if mask.contains(M::ALT_PATH) {
         adapter.route(&attr.alternate.address)?;
     }
-    let last_pkey = u32::from(PKEY_TABLE_LEN) - 1;
+    let last_pkey = u32::from(adapter.port.pkey_table_len) - 1;
     within("pkey_index", attr.pkey_index.into(), last_pkey)?;
     within("alt_pkey_index", attr.alternate.pkey_index.into(), last_pkey)?;
     within("timeout", attr.timeout.into(), 31)?;
@@ -154,7 +154,7 @@ mod tests {
     use crate::address::{AddressVector, LinkLayer};
     use QpState::{Init, Reset, Rtr, Rts};
 
-    const ADAPTER: Adapter = Adapter { index: 0, link: LinkLayer::InfiniBand };
+    const ADAPTER: Adapter = Adapter::new(0, LinkLayer::InfiniBand);
 
     fn attr(state: QpState) -> QpAttr {
         let address = AddressVector { port_num: PORT, ..Default::default() };

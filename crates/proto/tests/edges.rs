@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
-use softverbs_proto::ids::{Key, Lid, PdId, Psn, Qpn};
+use softverbs_proto::ids::{Key, Lid, PdId, Pkey, Psn, Qpn};
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::region::{Access, KeyFault, Region, RegionKind};
 use softverbs_proto::responder::{Place, Refusal, Request, Resources, Responder, admit};
@@ -49,6 +49,7 @@ fn responder(transport: Transport) -> Responder {
         transport,
         state: QpState::Rts,
         adapter: 0,
+        pkey: Pkey::DEFAULT,
         pd: PD,
         access: RIGHTS,
         mtu: Mtu::MAX,
@@ -68,6 +69,7 @@ fn request(transport: Transport, opcode: Opcode, total: u32) -> Request {
         sl: 0,
         slid: Lid(1),
         route: Route::Adapter(0),
+        pkey: Pkey::DEFAULT,
         src_qpn: Qpn::new(5),
         dest_qpn: Qpn::new(6),
         psn: Psn::new(9),

@@ -4,7 +4,7 @@ use softverbs_os::shareable;
 use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
 use softverbs_proto::address::Mtu;
 use softverbs_proto::event::EventKind;
-use softverbs_proto::ids::{PdId, Psn, Qpn};
+use softverbs_proto::ids::{PdId, Pkey, Psn, Qpn};
 use softverbs_proto::qp::{QpAttr, QpState, Transport};
 use softverbs_proto::region::Access;
 use softverbs_proto::responder::Responder;
@@ -14,7 +14,8 @@ use crate::packing::{HALVES, pack, unpack};
 use crate::segment::Extent;
 
 const PROGRESS: [u32; 4] = [4, 24, 1, 32];
-const IDENTITY: [u32; 4] = [24, 4, 8, 28];
+const IDENTITY: [u32; 4] = [24, 4, 16, 20];
+const _: () = assert!(softverbs_proto::limits::MAX_PD <= 1 << IDENTITY[3]);
 const PATH: [u32; 4] = [24, 3, 5, 32];
 
 shareable! {
@@ -27,6 +28,7 @@ shareable! {
         queues: AtomicU64,
         path: AtomicU64,
         access: AtomicU32,
+        pkey: AtomicU32,
         /// The receive that the message in progress fills, if that is claimed by this QP.
         receive: AtomicU32,
         /// A bit for each kind of event that the owner has yet to raise.
@@ -39,7 +41,7 @@ shareable! {
 pub struct Identity {
     pub qpn: Qpn,
     pub transport: Transport,
-    pub adapter: u8,
+    pub adapter: u16,
     pub pd: PdId,
     pub receive_queue: Extent,
     pub receive_cq: u32,
@@ -90,6 +92,7 @@ impl QpRecord {
         self.queues.store(pack([receive_queue.0, receive_cq], HALVES), Ordering::Relaxed);
         self.events.store(0, Ordering::Relaxed);
         self.set_receive(None);
+        self.set_pkey(Pkey::DEFAULT);
         let word = pack([qpn.get(), transport as u32, adapter.into(), pd.0], IDENTITY);
         self.identity.store(word, Ordering::Relaxed);
     }
@@ -110,6 +113,11 @@ impl QpRecord {
         self.path.store(pack(path, PATH), Ordering::Relaxed);
     }
 
+    /// What the port's table holds at the QP's index.
+    pub fn set_pkey(&self, pkey: Pkey) {
+        self.pkey.store(pkey.0.into(), Ordering::Relaxed);
+    }
+
     /// `None` if no QP has the record.
     #[inline]
     pub fn identity(&self) -> Option<Identity> {
@@ -118,7 +126,7 @@ impl QpRecord {
         Some(Identity {
             qpn: Qpn::new(qpn),
             transport: Transport::from_raw(transport)?,
-            adapter: adapter as u8,
+            adapter: adapter as u16,
             pd: PdId(pd),
             receive_queue: Extent(receive_queue),
             receive_cq,
@@ -139,6 +147,7 @@ impl QpRecord {
             transport: identity.transport,
             state: progress.state,
             adapter: identity.adapter,
+            pkey: Pkey(self.pkey.load(Ordering::Relaxed) as u16),
             pd: identity.pd,
             access: Access::from_bits_retain(self.access.load(Ordering::Relaxed)),
             mtu: Mtu::from_raw(mtu).unwrap_or_default(),

@@ -11,7 +11,7 @@ use softverbs_os::shareable;
 use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
 use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
-use softverbs_proto::ids::{Lid, Psn, Qpn};
+use softverbs_proto::ids::{Lid, Pkey, Psn, Qpn};
 use softverbs_proto::qp::Transport;
 use softverbs_proto::responder::{Refusal, Request};
 use softverbs_proto::work::{Opcode, Placement};
@@ -23,14 +23,18 @@ use crate::packing::{HALVES, pack, unpack};
 pub const SLOT_PAYLOAD: usize = 72;
 /// Larger payloads start at a multiple of this in the link's data area.
 pub const DATA_ALIGN: usize = 64;
+/// The longest data area that a slot can point into.
+pub const MAX_DATA: usize = DATA_ALIGN << CONTROL[0];
 
 const ENDS: [u32; 3] = [24, 24, 16];
 const SHAPE: [u32; 9] = [24, 20, 4, 4, 3, 4, 1, 1, 2];
-const CONTROL: [u32; 2] = [16, 8];
-const REFUSED: u32 = 1 << 24;
-const CANCELLED: u32 = 1 << 25;
-const ANY_ADAPTER: u32 = 0xff;
-const NOWHERE: u32 = 0xfe;
+const CONTROL: [u32; 2] = [14, 16];
+const REFUSED: u32 = 1 << 30;
+const CANCELLED: u32 = 1 << 31;
+const ANY_ADAPTER: u32 = 0xffff;
+const NOWHERE: u32 = 0xfffe;
+/// In `shape`: the P_Key is not the default one, and so is in the second cache line.
+const PARTITIONED: u64 = 1 << 63;
 
 shareable! {
     #[repr(align(128))]
@@ -44,6 +48,7 @@ shareable! {
         key_and_imm: AtomicU64,
         va: AtomicU64,
         pub payload: [AtomicU8; SLOT_PAYLOAD],
+        /// Its upper half is the P_Key.
         refusal: AtomicU32,
         /// Touched only for XRC, since it lies in the second cache line.
         srqn: AtomicU32,
@@ -85,8 +90,9 @@ impl Slot {
             route: match route {
                 ANY_ADAPTER => Route::AnyAdapter,
                 NOWHERE => Route::Nowhere,
-                index => Route::Adapter(index as u8),
+                index => Route::Adapter(index as u16),
             },
+            pkey: self.pkey(),
             src_qpn: Qpn::new(src_qpn),
             dest_qpn: Qpn::new(dest_qpn),
             psn: Psn::new(psn),
@@ -99,6 +105,14 @@ impl Slot {
         })
     }
 
+    #[inline]
+    fn pkey(&self) -> Pkey {
+        match self.shape.load(Ordering::Relaxed) & PARTITIONED {
+            0 => Pkey::DEFAULT,
+            _ => Pkey((self.refusal.load(Ordering::Relaxed) >> 16) as u16),
+        }
+    }
+
     /// Where a payload that is too large for the slot starts in the data area.
     #[inline]
     pub fn data_offset(&self) -> usize {
@@ -107,8 +121,8 @@ impl Slot {
 
     /// Success writes nothing, so that the sender's copy of the cache line stays good.
     pub fn refuse(&self, refusal: Refusal, rnr_timer: u8) {
-        self.refusal
-            .store(u32::from(refusal.code()) | u32::from(rnr_timer) << 8, Ordering::Relaxed);
+        let answer = u32::from(refusal.code()) | u32::from(rnr_timer) << 8;
+        self.refusal.store(answer | u32::from(self.pkey().0) << 16, Ordering::Relaxed);
         self.control.fetch_or(REFUSED, Ordering::Relaxed);
     }
 
@@ -155,7 +169,12 @@ impl<const SLOTS: usize> Ring<SLOTS> {
         }
         slot.control.store(control as u32, Ordering::Relaxed);
         slot.ends.store(pack(ends, ENDS), Ordering::Relaxed);
-        slot.shape.store(pack(shape, SHAPE), Ordering::Relaxed);
+        let mut shape = pack(shape, SHAPE);
+        if request.pkey != Pkey::DEFAULT {
+            slot.refusal.store(u32::from(request.pkey.0) << 16, Ordering::Relaxed);
+            shape |= PARTITIONED;
+        }
+        slot.shape.store(shape, Ordering::Relaxed);
         slot.extent.store(pack([request.offset, request.total], HALVES), Ordering::Relaxed);
         slot.key_and_imm.store(pack([request.key, request.imm], HALVES), Ordering::Relaxed);
         slot.va.store(request.va, Ordering::Relaxed);

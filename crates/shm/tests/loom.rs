@@ -12,7 +12,7 @@ use softverbs_os::fabric::MemberId;
 use softverbs_os::mapping::Shareable;
 use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
-use softverbs_proto::ids::{Key, Lid, PdId, Psn, Qpn};
+use softverbs_proto::ids::{Key, Lid, PdId, Pkey, Psn, Qpn};
 use softverbs_proto::qp::Transport;
 use softverbs_proto::region::{Access, Region};
 use softverbs_proto::responder::{Refusal, Request};
@@ -53,6 +53,7 @@ fn request(number: u32) -> Request {
         sl: 3,
         slid: Lid(4),
         route: Route::Adapter(5),
+        pkey: Pkey::DEFAULT,
         src_qpn: Qpn::new(6),
         dest_qpn: Qpn::new(7),
         psn: Psn::new(number),

@@ -88,7 +88,7 @@ pub extern "C" fn ibv_get_device_name(device: Option<&ibv_device>) -> *const c_c
 }
 
 pub extern "C" fn ibv_get_device_guid(device: Option<&Device>) -> u64 {
-    device.map_or(0, |device| device.device.adapter().guid().to_be())
+    device.map_or(0, |device| device.device.adapter().attr().guid.to_be())
 }
 
 /// The kernel does not know our devices. -1 says so, and keeps programs from asking it.

@@ -38,7 +38,7 @@ fn device_attr(context: Option<&Context>) -> Result<ibv_device_attr> {
     Ok(ibv_device_attr {
         fw_ver: c_string(attr.firmware),
         node_guid: attr.guid.to_be(),
-        sys_image_guid: attr.guid.to_be(),
+        sys_image_guid: attr.system_guid.to_be(),
         max_mr_size: u64::MAX,
         page_size_cap: attr.page_sizes,
         vendor_id: attr.vendor_id,

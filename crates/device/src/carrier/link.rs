@@ -12,6 +12,7 @@ pub const SLOTS: usize = 512;
 pub const DATA: usize = 1 << 20;
 /// Messages are cut into pieces, so that one process copies in while the other copies out.
 pub const FRAGMENT: u32 = 32 << 10;
+const _: () = assert!(DATA <= softverbs_shm::ring::MAX_DATA);
 const _: () = assert!(FRAGMENT.is_multiple_of(Mtu::MAX.bytes()));
 
 softverbs_os::shareable! {

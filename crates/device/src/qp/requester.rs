@@ -8,7 +8,7 @@ use softverbs_os::memory;
 use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::grh::GRH_LEN;
-use softverbs_proto::ids::{Gid, Key, Psn, Qpn};
+use softverbs_proto::ids::{Gid, Key, Pkey, Psn, Qpn};
 use softverbs_proto::limits::MAX_MESSAGE;
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::responder::{Answer, Refusal, Request};
@@ -291,6 +291,7 @@ impl Core {
             sl,
             slid: self.setup.adapter.lid(),
             route,
+            pkey: Pkey::DEFAULT,
             src_qpn: self.setup.identity.qpn,
             dest_qpn,
             psn,

@@ -33,7 +33,7 @@ impl Device {
     }
 
     pub fn list_with(settings: &Settings) -> Vec<Self> {
-        let adapters = (0..settings.devices).map(|index| Adapter { index, link: settings.link });
+        let adapters = (0..settings.devices).map(|index| Adapter::new(index, settings.link));
         adapters.map(|adapter| Self { adapter, settings: settings.clone() }).collect()
     }
 

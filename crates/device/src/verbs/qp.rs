@@ -72,7 +72,7 @@ impl Qp {
         let identity = Identity {
             qpn,
             transport,
-            adapter: context.adapter.index,
+            adapter: context.adapter.port.id,
             pd: pd.id(),
             receive_queue: receives.extent,
             receive_cq: recv_cq.index(),

@@ -3,7 +3,7 @@
 use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::grh::GRH_LEN;
-use softverbs_proto::ids::{Lid, Psn, Qpn};
+use softverbs_proto::ids::{Lid, Pkey, Psn, Qpn};
 use softverbs_proto::limits::DEFAULT_PKEY;
 use softverbs_proto::qp::Transport;
 use softverbs_proto::responder::Request;
@@ -139,6 +139,7 @@ pub(super) fn request(headers: &Headers, len: u32, src_qpn: Qpn, mtu: Mtu) -> Re
         sl: 0,
         slid: Lid(0),
         route: Route::AnyAdapter,
+        pkey: Pkey::DEFAULT,
         src_qpn,
         dest_qpn: headers.bth.dest_qpn,
         srqn: Qpn::new(headers.xrc.srq),

@@ -1,6 +1,6 @@
 //! A responder's host in plain memory: one region, and receives of one size.
 
-use softverbs_proto::ids::{Key, PdId, Psn};
+use softverbs_proto::ids::{Key, PdId, Pkey, Psn};
 use softverbs_proto::qp::{QpAttr, QpState, Transport};
 use softverbs_proto::region::{Access, Region};
 use softverbs_proto::responder::{self, Damage, Place, Refusal, Request, Resources, admit};
@@ -42,6 +42,7 @@ impl Target {
             transport: self.transport,
             state: self.attr.state,
             adapter: 0,
+            pkey: Pkey::DEFAULT,
             pd: PdId(0),
             access: RIGHTS,
             mtu: self.attr.path_mtu,
