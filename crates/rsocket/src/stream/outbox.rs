@@ -62,7 +62,9 @@ impl Outbox {
         stamp: Option<Stamp>,
     ) -> Result {
         let at = self.ring.vacant().start;
-        let inline = (len <= self.inline).then(|| source.take_whole(len)).flatten();
+        // A piece that was cut to fit the ring's end has to use that up, or the next would be too.
+        let is_short = len <= self.inline && len == source.left();
+        let inline = is_short.then(|| source.take_whole(len)).flatten();
         let sge = [self.buffer.sge(at, len as u32)];
         let (payload, held) = if inline.is_some() {
             (Payload::Inline(inline.as_slice()), 0)

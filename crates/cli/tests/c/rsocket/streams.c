@@ -60,12 +60,28 @@ static void shrink(int fd)
 	set_option(fd, SOL_SOCKET, SO_RCVBUF, 1);
 	set_option(fd, SOL_RDMA, RDMA_SQSIZE, 1);
 	set_option(fd, SOL_RDMA, RDMA_RQSIZE, 1);
+}
+
+static void shrink_all(int fd)
+{
+	shrink(fd);
 	set_option(fd, SOL_RDMA, RDMA_INLINE, 0);
 }
 
 CASE(carry_through_the_smallest_queues, BOTH)
 {
-	exchange_both_ways(shrink);
+	exchange_both_ways(shrink_all);
+}
+
+CASE(the_end_of_the_send_buffer_cuts_only_one_message, ALONE)
+{
+	connect_ends(shrink);
+	size_t nearly_all = get_option(end_a, SOL_SOCKET, SO_SNDBUF) - 16;
+
+	send_pattern(end_a, nearly_all, 1);
+	expect_pattern(end_b, nearly_all, 1);
+	await_events(end_a, POLLOUT);
+	CHECK_EQ(rsend(end_a, map_blank(1000), 1000, MSG_DONTWAIT), 1000);
 }
 
 static void enlarge(int fd)
