@@ -9,9 +9,8 @@ use std::sync::Mutex;
 
 use common::{Conditions, Sandbox, Stage};
 
-/// Both groups, less the one case that needs XRC, which the adapter does not have.
-const SELECTION: &[&str] = &["verbs", "perftest", "-xsrq-pingpong"];
-const TOTALS: &str = "34 passed, 0 failed";
+const SELECTION: &[&str] = &["verbs", "perftest"];
+const TOTALS: &str = "35 passed, 0 failed";
 
 fn run_clients(conditions: Conditions) -> io::Result<()> {
     // Both programs of a pair spin, and without a network namespace all pairs share the ports.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar};
 
 use softverbs_os::Errno;
@@ -20,6 +20,7 @@ pub(crate) struct EventQueue<T> {
 #[derive(Default)]
 struct Ledger {
     token: AtomicUsize,
+    muted: AtomicBool,
     account: Lock<Account>,
     settled: Condvar,
 }
@@ -75,7 +76,15 @@ impl<T> EventSource<T> {
         self.ledger.token.store(token, Ordering::Relaxed);
     }
 
+    /// For an object that the program does not know of.
+    pub fn mute(&self) {
+        self.ledger.muted.store(true, Ordering::Relaxed);
+    }
+
     pub fn raise(&self, event: T) {
+        if self.ledger.muted.load(Ordering::Relaxed) {
+            return;
+        }
         self.queue.pending.lock().push_back((self.ledger.clone(), event));
         self.queue.notifier.post();
     }

@@ -20,6 +20,7 @@ mod verbs;
 
 pub use error::Error;
 pub use qp::send_queue::{Datagram, Payload, SendRequest};
+pub use softverbs_os::fabric::Want;
 pub use softverbs_proto::attributes::{DeviceAttr, PortAttr};
 pub use verbs::ah::Ah;
 pub use verbs::allocation::Allocation;
@@ -34,3 +35,4 @@ pub use verbs::paging::Advice;
 pub use verbs::pd::{Pd, Td};
 pub use verbs::qp::{Qp, QpInit, SendBatch};
 pub use verbs::srq::{Srq, SrqAttr};
+pub use verbs::xrc::Xrcd;

@@ -100,6 +100,15 @@ impl SharedFile {
         ftruncate(&self.0, len as u64)
     }
 
+    /// Makes sure that these bytes have pages, so that a full file system is an error and no signal.
+    pub fn reserve(&self, offset: usize, len: usize) -> Result<()> {
+        let flags = rustix::fs::FallocateFlags::empty();
+        match rustix::fs::fallocate(&self.0, flags, offset as u64, len as u64) {
+            Err(Errno::OPNOTSUPP) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
     /// Frees the memory of a range, which then reads as zeroes.
     pub fn discard(&self, offset: usize, len: usize) {
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;

@@ -81,6 +81,7 @@ impl Adapter {
         const RC_RNR_NAK_GEN: u32 = 1 << 12;
         const SRQ_RESIZE: u32 = 1 << 13;
         const MEM_WINDOW: u32 = 1 << 17;
+        const XRC: u32 = 1 << 20;
         const MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
         DeviceAttr {
             firmware: env!("CARGO_PKG_VERSION"),
@@ -93,6 +94,7 @@ impl Adapter {
                 | RC_RNR_NAK_GEN
                 | SRQ_RESIZE
                 | MEM_WINDOW
+                | XRC
                 | MEM_WINDOW_TYPE_2B,
             page_sizes: !0xfff,
             // All vectors are the same here, but programs pick one by thread or by processor.

@@ -23,6 +23,10 @@ impl Transport {
         !matches!(self, Self::Uc | Self::Ud)
     }
 
+    pub const fn is_xrc(self) -> bool {
+        matches!(self, Self::XrcSend | Self::XrcRecv)
+    }
+
     /// The kind of QP that takes this one's requests.
     #[inline]
     pub const fn counterpart(self) -> Self {

@@ -56,6 +56,12 @@ impl Request {
         self.opcode.remote_access() | self.placement.access()
     }
 
+    /// The number that tells which process the request is for.
+    #[inline]
+    pub fn addressee(&self) -> Qpn {
+        if self.transport == Transport::XrcSend { self.srqn } else { self.dest_qpn }
+    }
+
     pub fn next_psn(&self) -> Psn {
         self.psn.after(self.mtu.packets(self.len))
     }
@@ -112,6 +118,10 @@ pub trait Resources {
     fn region(&self, key: Key) -> Option<Region>;
     /// The room in the receive that the message fills, taken from the queue if it has none yet.
     fn receive(&mut self) -> Option<u64>;
+    /// On XRC, whether the domain has the SRQ that the request names.
+    fn has_srq(&self) -> bool {
+        true
+    }
 }
 
 /// Where an admitted request's bytes are.
@@ -162,6 +172,7 @@ pub fn admit(
     check_sequence(request, qp)?;
     check_length(request, qp)?;
     check_operation(request, qp)?;
+    ensure(resources.has_srq(), Refusal::NoSuchSrq)?;
     if request.opcode.is_send() {
         let place = check_receive(request, resources)?;
         if request.opcode == Opcode::SendWithInvalidate && request.is_last() {

@@ -16,3 +16,4 @@ pub mod qp;
 pub mod receive;
 pub mod ring;
 pub mod segment;
+pub mod xrc;

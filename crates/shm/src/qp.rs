@@ -33,6 +33,8 @@ shareable! {
         receive: AtomicU32,
         /// A bit for each kind of event that the owner has yet to raise.
         events: AtomicU32,
+        /// The XRC domain of a target QP, or of the SRQ that this record stands for.
+        pub domain: AtomicU64,
     }
 }
 
@@ -166,6 +168,29 @@ impl QpRecord {
         old.ok().map(Progress::unpack)
     }
 
+    /// Moves to a working state, unless an executor has broken the QP meanwhile.
+    pub fn advance(&self, state: QpState, expected_psn: Option<Psn>) {
+        self.update(|old| {
+            let expected_psn = expected_psn.unwrap_or(old.expected_psn);
+            (old.state != QpState::Error).then_some(Progress { state, expected_psn, ..old })
+        });
+    }
+
+    pub fn reset(&self) {
+        self.update(|old| {
+            let (state, life) = (QpState::Reset, old.life.wrapping_add(1));
+            Some(Progress { state, expected_psn: Psn::default(), established: false, life })
+        });
+    }
+
+    /// Puts a working QP in the error state, and says whether it was one.
+    pub fn fail(&self, event: Option<EventKind>) -> bool {
+        let works = |state| !matches!(state, QpState::Reset | QpState::Error);
+        let fail =
+            |old: Progress| works(old.state).then_some(Progress { state: QpState::Error, ..old });
+        self.update(fail).inspect(|_| event.into_iter().for_each(|it| self.raise(it))).is_some()
+    }
+
     #[inline]
     pub fn receive(&self) -> Option<u32> {
         self.receive.load(Ordering::Relaxed).checked_sub(1)
@@ -179,6 +204,10 @@ impl QpRecord {
     /// The owner looks once the QP is marked in its [`crate::mailbox::Mailbox`].
     pub fn raise(&self, event: EventKind) {
         self.events.fetch_or(1 << event as u32, Ordering::Relaxed);
+    }
+
+    pub fn has_events(&self) -> bool {
+        self.events.load(Ordering::Relaxed) != 0
     }
 
     /// Highest number first, which puts the establishment of a connection before its failure.

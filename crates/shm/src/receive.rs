@@ -25,7 +25,7 @@ const STRIDE: usize = 7;
 const HEADER: usize = 8;
 
 // The words of a slot. Two for each SGE follow.
-/// The phase, the number of SGEs, and the position in the ring or the claimant's number.
+/// The phase, the number of SGEs, and the position in the ring, or the claimant's or owner's number.
 const STATE: usize = 0;
 const WR_ID: usize = 1;
 /// Links the slot into the list of free ones, or into its owner's mailbox.
@@ -264,7 +264,9 @@ impl<'a> ReceiveQueue<'a> {
 pub struct Outcome {
     pub completion: Completion,
     pub solicited: bool,
-    /// The QP's life at the time: a completion does not outlast a reset.
+    /// The record that says where the completion goes: the QP's, or an XRC SRQ's.
+    pub owner: Qpn,
+    /// Its life at the time: a completion does not outlast a reset.
     pub life: u32,
 }
 
@@ -306,7 +308,7 @@ impl<'a> Receive<'a> {
 
     /// For a peer: records how the receive ended. False if the owner has taken it back.
     pub fn finish(&self, outcome: &Outcome) -> bool {
-        let Outcome { completion: done, solicited, life } = *outcome;
+        let Outcome { completion: done, solicited, owner, life } = *outcome;
         let (status, opcode, flags) = (done.status as u32, done.opcode as u32, done.flags.bits());
         let words = [
             pack([done.byte_len, done.imm], HALVES),
@@ -316,8 +318,7 @@ impl<'a> Receive<'a> {
         for (place, word) in self.fixed[OUTCOME..].iter().zip(words) {
             place.store(word, Ordering::Relaxed);
         }
-        let qpn = done.qpn.get().into();
-        self.change(state(CLAIMED, qpn), state(DONE, qpn))
+        self.change(state(CLAIMED, done.qpn.get().into()), state(DONE, owner.get().into()))
     }
 
     /// For the owner: undoes [`Self::finish`], so that the receive can be taken back.
@@ -349,7 +350,8 @@ impl<'a> Receive<'a> {
             slid: Lid(slid as u16),
             ..Completion::default()
         };
-        Outcome { completion, solicited: solicited != 0, life }
+        let owner = Qpn::new((self.fixed[STATE].load(Ordering::Relaxed) >> 8) as u32);
+        Outcome { completion, solicited: solicited != 0, owner, life }
     }
 
     pub(crate) fn link(&self) -> &'a AtomicU64 {

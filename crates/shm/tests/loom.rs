@@ -242,7 +242,7 @@ fn a_visitors_completions_reach_the_owner_whole_and_in_order() {
         let outcome = |number: u32| {
             let mut completion = request(number).completion(Status::Success);
             completion.wr_id = number.into();
-            Outcome { completion, solicited: true, life: 1 }
+            Outcome { completion, solicited: true, owner: completion.qpn, life: 1 }
         };
         let visitor = spawn(&queue, move |queue| {
             for number in 0..2 {

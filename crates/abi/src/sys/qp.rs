@@ -63,6 +63,40 @@ c_types! {
         attr: ibv_srq_attr,
     }
 
+    struct ibv_tm_cap {
+        max_num_tags: u32,
+        max_ops: u32,
+    }
+
+    struct ibv_srq_init_attr_ex {
+        srq_context: *mut c_void,
+        attr: ibv_srq_attr,
+        comp_mask: u32,
+        srq_type: u32,
+        pd: *mut ibv_pd,
+        xrcd: *mut ibv_xrcd,
+        cq: *mut ibv_cq,
+        tm_cap: ibv_tm_cap,
+    }
+
+    struct ibv_xrcd {
+        context: *mut ibv_context,
+    }
+
+    struct ibv_xrcd_init_attr {
+        comp_mask: u32,
+        fd: c_int,
+        oflags: c_int,
+    }
+
+    struct ibv_qp_open_attr {
+        comp_mask: u32,
+        qp_num: u32,
+        xrcd: *mut ibv_xrcd,
+        qp_context: *mut c_void,
+        qp_type: u32,
+    }
+
     struct ibv_qp {
         context: *mut ibv_context,
         qp_context: *mut c_void,
@@ -114,7 +148,7 @@ c_types! {
         sq_sig_all: c_int,
         comp_mask: u32,
         pd: *mut ibv_pd,
-        xrcd: *mut c_void,
+        xrcd: *mut ibv_xrcd,
         create_flags: u32,
         max_tso_header: u16,
         rwq_ind_tbl: *mut c_void,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use softverbs_device as device;
 
 use super::device::Device;
-use super::{cq, dm, domain, import, memory, post, qp, query, window};
+use super::{cq, dm, domain, import, memory, post, qp, query, srq, window, xrc};
 use crate::errno::{Call, INVALID};
 use crate::object::Object;
 use crate::sys::*;
@@ -70,6 +70,11 @@ pub(super) fn create(
         query_device_ex: query::query_device_ex as Slot,
         create_cq_ex: cq::create_cq_ex as Slot,
         create_qp_ex: qp::create_qp_ex as Slot,
+        open_qp: xrc::open_qp as Slot,
+        open_xrcd: xrc::open_xrcd as Slot,
+        close_xrcd: xrc::close_xrcd as Slot,
+        create_srq_ex: srq::create_srq_ex as Slot,
+        get_srq_num: srq::get_srq_num as Slot,
         sz: size_of::<verbs_context>(),
         context: ibv_context {
             device: device.as_c(),

@@ -26,3 +26,4 @@ pub mod srq;
 pub mod sysfs;
 pub mod window;
 pub mod wr;
+pub mod xrc;

@@ -11,6 +11,7 @@ use super::cq::Cq;
 use super::memory::Pd;
 use super::srq::Srq;
 use super::wr::{self, Builder};
+use super::xrc;
 use crate::errno::{Call, INVALID, Result, UNSUPPORTED};
 use crate::object::{Object, Out, store};
 use crate::sys::*;
@@ -32,8 +33,8 @@ impl Qp {
 }
 
 fn transport(qp_type: u32) -> Result<Transport> {
-    Transport::from_raw(qp_type).filter(|_| qp_type < IBV_QPT_XRC_SEND).ok_or(match qp_type {
-        IBV_QPT_RAW_PACKET | IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV | IBV_QPT_DRIVER => UNSUPPORTED,
+    Transport::from_raw(qp_type).ok_or(match qp_type {
+        IBV_QPT_RAW_PACKET | IBV_QPT_DRIVER => UNSUPPORTED,
         _ => INVALID,
     })
 }
@@ -49,9 +50,12 @@ unsafe fn create(
 ) -> Result<*mut Qp> {
     let (transport, pd) = (transport(init.qp_type)?, pd.ok_or(INVALID)?);
     send_ops.map_or(Ok(()), |flags| wr::check_operations(flags, transport))?;
+    // Programs leave these unset for a QP that only sends.
+    let (recv_cq, srq) =
+        if transport.is_xrc() { (init.send_cq, ptr::null_mut()) } else { (init.recv_cq, init.srq) };
     // SAFETY: the caller's promise.
     let (send_cq, recv_cq, srq) =
-        unsafe { (Cq::from_c(init.send_cq), Cq::from_c(init.recv_cq), Srq::from_c(init.srq)) };
+        unsafe { (Cq::from_c(init.send_cq), Cq::from_c(recv_cq), Srq::from_c(srq)) };
     let wanted = QpInit {
         transport,
         send_cq: &send_cq.ok_or(INVALID)?.queue,
@@ -69,15 +73,18 @@ unsafe fn create(
         send_cq: init.send_cq,
         recv_cq: init.recv_cq,
         srq: init.srq,
-        handle: pair.number().get(),
-        qp_num: pair.number().get(),
-        state: QpState::Reset as u32,
-        qp_type: init.qp_type,
         ..Default::default()
     };
-    let builder = send_ops.map(|_| Box::new(Builder::new(pair.cap())));
+    Ok(hand_out(pair, qp_base, send_ops.is_some()))
+}
+
+/// Fills in what `pair` itself knows of `base`.
+pub(super) fn hand_out(pair: device::Qp, base: ibv_qp, extended: bool) -> *mut Qp {
+    let (qp_num, qp_type) = (pair.number().get(), pair.transport() as u32);
+    let qp_base = ibv_qp { handle: qp_num, qp_num, qp_type, ..base };
+    let builder = extended.then(|| Box::new(Builder::new(pair.cap())));
     let c = ibv_qp_ex { qp_base, ..wr::operations() };
-    Ok(Qp::create_with_token(c, Hidden { pair, builder }, |qp, token| qp.pair.set_token(token)))
+    Qp::create_with_token(c, Hidden { pair, builder }, |qp, token| qp.pair.set_token(token))
 }
 
 /// # Safety
@@ -96,13 +103,19 @@ pub unsafe extern "C" fn create_qp_ex(
     _context: Option<&Context>,
     init: Option<&mut ibv_qp_init_attr_ex>,
 ) -> *mut Qp {
-    const KNOWN: u32 =
-        IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    const KNOWN: u32 = IBV_QP_INIT_ATTR_PD
+        | IBV_QP_INIT_ATTR_XRCD
+        | IBV_QP_INIT_ATTR_CREATE_FLAGS
+        | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     Call("ibv_create_qp_ex").or_null(|| {
         let init = init.ok_or(INVALID)?;
         let has = |flags| init.comp_mask & flags != 0;
         if has(!KNOWN) || has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && init.create_flags != 0 {
             return Err(UNSUPPORTED);
+        }
+        if init.qp_type == IBV_QPT_XRC_RECV && has(IBV_QP_INIT_ATTR_XRCD) {
+            // SAFETY: the caller's promise.
+            return unsafe { xrc::target(init.xrcd, None, init.qp_context) };
         }
         let pd = if has(IBV_QP_INIT_ATTR_PD) { init.pd } else { ptr::null_mut() };
         let send_ops =

@@ -1,15 +1,31 @@
 //! Shared receive queues.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 
 use softverbs_device::{self as device, SrqAttr};
 
+use super::context::Context;
+use super::cq::Cq;
 use super::memory::Pd;
-use crate::errno::{Call, INVALID};
+use super::xrc::Xrcd;
+use crate::errno::{Call, INVALID, Result, UNSUPPORTED};
 use crate::object::{Object, Out, store};
 use crate::sys::*;
 
 pub type Srq = Object<ibv_srq, device::Srq>;
+
+/// Writes the sizes that were granted back to `attr`.
+fn hand_out(
+    srq: device::Srq,
+    pd: &Pd,
+    attr: &mut ibv_srq_attr,
+    srq_context: *mut c_void,
+) -> Result<*mut Srq> {
+    SrqAttr { max_wr: attr.max_wr, max_sge: attr.max_sge, .. } = srq.query()?;
+    let (context, pd, handle) = (pd.public().context, pd.as_c(), srq.number());
+    let c = ibv_srq { context, srq_context, pd, handle, ..Default::default() };
+    Ok(Srq::create_with_token(c, srq, device::Srq::set_token))
+}
 
 pub extern "C" fn ibv_create_srq(
     pd: Option<&Pd>,
@@ -18,16 +34,44 @@ pub extern "C" fn ibv_create_srq(
     Call("ibv_create_srq").or_null(|| {
         let (pd, init) = pd.zip(init).ok_or(INVALID)?;
         let srq = device::Srq::new(pd, init.attr.max_wr, init.attr.max_sge)?;
-        SrqAttr { max_wr: init.attr.max_wr, max_sge: init.attr.max_sge, .. } = srq.query()?;
-        let c = ibv_srq {
-            context: pd.public().context,
-            srq_context: init.srq_context,
-            pd: pd.as_c(),
-            handle: srq.number(),
-            ..Default::default()
-        };
-        Ok(Srq::create_with_token(c, srq, device::Srq::set_token))
+        hand_out(srq, pd, &mut init.attr, init.srq_context)
     })
+}
+
+/// # Safety
+/// The objects that the mask in `init` names are null or valid.
+pub unsafe extern "C" fn create_srq_ex(
+    _context: Option<&Context>,
+    init: Option<&mut ibv_srq_init_attr_ex>,
+) -> *mut Srq {
+    Call("ibv_create_srq_ex").or_null(|| {
+        let init = init.ok_or(INVALID)?;
+        let has = |flag| init.comp_mask & flag != 0;
+        if init.comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED {
+            return Err(UNSUPPORTED);
+        }
+        // SAFETY: the caller's promise.
+        let (pd, cq, xrcd) = unsafe {
+            (
+                has(IBV_SRQ_INIT_ATTR_PD).then(|| Pd::from_c(init.pd)).flatten().ok_or(INVALID)?,
+                has(IBV_SRQ_INIT_ATTR_CQ).then(|| Cq::from_c(init.cq)).flatten(),
+                has(IBV_SRQ_INIT_ATTR_XRCD).then(|| Xrcd::from_c(init.xrcd)).flatten(),
+            )
+        };
+        let srq = device::Srq::new(pd, init.attr.max_wr, init.attr.max_sge)?;
+        let kind = if has(IBV_SRQ_INIT_ATTR_TYPE) { init.srq_type } else { IBV_SRQT_BASIC };
+        let srq = match (kind, cq, xrcd) {
+            (IBV_SRQT_BASIC, ..) => srq,
+            (IBV_SRQT_XRC, Some(cq), Some(xrcd)) => xrcd.adopt(srq, &cq.queue)?,
+            _ => return Err(INVALID),
+        };
+        hand_out(srq, pd, &mut init.attr, init.srq_context)
+    })
+}
+
+pub extern "C" fn get_srq_num(srq: Option<&Srq>, number: Out<u32>) -> c_int {
+    Call("ibv_get_srq_num")
+        .or_errno(|| store(number, srq.ok_or(INVALID)?.xrc_number().ok_or(UNSUPPORTED)?.get()))
 }
 
 pub extern "C" fn ibv_modify_srq(

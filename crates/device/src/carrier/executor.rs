@@ -1,6 +1,6 @@
 //! Executes one request: the responder's checks, the copy, and what follows from them.
 
-use std::sync::atomic::AtomicU8;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use softverbs_os::mapping::write_bytes;
 use softverbs_os::memory::CopyError;
@@ -11,7 +11,7 @@ use softverbs_proto::region::{Access, KeyFault, Region};
 use softverbs_proto::responder::{Damage, Place, Refusal, Request, Resources, admit};
 use softverbs_proto::work::{Opcode, Status, window};
 use softverbs_shm::keys::index_of;
-use softverbs_shm::qp::{Progress, QpRecord, Snapshot};
+use softverbs_shm::qp::{Identity, Progress, QpRecord, Snapshot};
 use softverbs_shm::receive::{Outcome, Receive, ReceiveQueue};
 use softverbs_shm::segment::Segment;
 
@@ -21,12 +21,7 @@ use crate::node::Node;
 /// Puts a working QP in the error state, and leaves the rest to its owner.
 #[cold]
 pub fn break_qp(segment: &Segment, qpn: Qpn, event: Option<EventKind>) {
-    let Some((index, record)) = segment.qp(qpn) else { return };
-    let works = |progress: &Progress| !matches!(progress.state, QpState::Reset | QpState::Error);
-    let broken = record
-        .update(|old| Some(old).filter(works).map(|old| Progress { state: QpState::Error, ..old }));
-    if broken.is_some() {
-        event.into_iter().for_each(|event| record.raise(event));
+    if let Some((index, _)) = segment.qp(qpn).filter(|(_, record)| record.fail(event)) {
         segment.mailbox.mark(index);
     }
 }
@@ -51,20 +46,42 @@ impl Failure {
     }
 }
 
-/// One QP, locked for one request.
+const NOBODY: Verdict = Err((Refusal::NoSuchQp, 0));
+
+/// One QP, for one request.
 struct Target<'a> {
     segment: &'a Segment,
-    index: u32,
     record: &'a QpRecord,
     qp: &'a Snapshot,
+    /// `None` only if an XRC request names no SRQ of its target's domain.
+    home: Option<Home<'a>>,
     receive: Option<(ReceiveQueue<'a>, Receive<'a>)>,
+}
+
+/// The record in the segment whose lock is held: the QP's own, or on XRC the SRQ's.
+#[derive(Clone, Copy)]
+struct Home<'a> {
+    index: u32,
+    record: &'a QpRecord,
+    life: u32,
 }
 
 impl Target<'_> {
     #[cold]
-    fn raise(&self, event: EventKind) {
-        self.record.raise(event);
-        self.segment.mailbox.mark(self.index);
+    fn raise(&self, record: &QpRecord, event: EventKind) {
+        record.raise(event);
+        self.mark();
+    }
+
+    #[cold]
+    fn fail(&self, event: Option<EventKind>) {
+        if self.record.fail(event) {
+            self.mark();
+        }
+    }
+
+    fn mark(&self) {
+        self.home.iter().for_each(|home| self.segment.mailbox.mark(home.index));
     }
 }
 
@@ -84,10 +101,15 @@ impl Resources for Target<'_> {
             .filter(|slot| slot.is_claimed_by(qpn));
         let receive = begun.or_else(|| queue.claim(qpn, |slot| record.set_receive(Some(slot))))?;
         if queue.passes_limit() {
-            self.raise(EventKind::SrqLimitReached);
+            self.raise(self.home?.record, EventKind::SrqLimitReached);
         }
         self.receive = Some((queue, receive));
         Some(receive.sges().map(|sge| u64::from(sge.length)).sum())
+    }
+
+    #[inline]
+    fn has_srq(&self) -> bool {
+        self.home.is_some()
     }
 }
 
@@ -103,11 +125,61 @@ impl<R: Role> Executor<'_, R> {
     /// `payload` has `link::payload_len` bytes, and takes what a read or an atomic returns.
     #[inline]
     pub fn execute(&self, request: &Request, payload: &[AtomicU8]) -> Result<Verdict, Later> {
-        const NOBODY: Verdict = Err((Refusal::NoSuchQp, 0));
+        if request.transport == Transport::XrcSend {
+            return self.execute_xrc(request, payload);
+        }
         let Some((index, record)) = self.segment.qp(request.dest_qpn) else { return Ok(NOBODY) };
         let _held = record.lock.try_lock(self.node.member).ok_or(Later)?;
         let Some(qp) = &record.snapshot() else { return Ok(NOBODY) };
-        let target = &mut Target { segment: self.segment, index, record, qp, receive: None };
+        let home = Some(Home { index, record, life: qp.progress.life });
+        self.respond(
+            Target { segment: self.segment, record, qp, home, receive: None },
+            request,
+            payload,
+        )
+    }
+
+    /// The connection is the target QP's, but the domain and the queues are the SRQ's.
+    #[inline(never)]
+    fn execute_xrc(&self, request: &Request, payload: &[AtomicU8]) -> Result<Verdict, Later> {
+        let Some(record) = self.node.xrc_target(request.dest_qpn).map(|it| it.record) else {
+            return Ok(NOBODY);
+        };
+        let srq = self.segment.qp(request.srqn);
+        let _held =
+            srq.map(|(_, it)| it.lock.try_lock(self.node.member).ok_or(Later)).transpose()?;
+        let Some(mut qp) = record.snapshot() else { return Ok(NOBODY) };
+        let domain = record.domain.load(Ordering::Relaxed);
+        let home = srq.and_then(|(index, record)| {
+            let Snapshot { identity, progress, .. } = record.snapshot()?;
+            let is_open =
+                (identity.transport, progress.state) == (Transport::XrcRecv, QpState::Rtr);
+            qp.identity = Identity { qpn: request.dest_qpn, ..identity };
+            qp.responder.pd = identity.pd;
+            (is_open && record.domain.load(Ordering::Relaxed) == domain).then_some(Home {
+                index,
+                record,
+                life: progress.life,
+            })
+        });
+        if home.is_none() && !self.node.xrc_target_exists(request.dest_qpn) {
+            return Ok(NOBODY);
+        }
+        self.respond(
+            Target { segment: self.segment, record, qp: &qp, home, receive: None },
+            request,
+            payload,
+        )
+    }
+
+    #[inline(always)]
+    fn respond(
+        &self,
+        mut target: Target<'_>,
+        request: &Request,
+        payload: &[AtomicU8],
+    ) -> Result<Verdict, Later> {
+        let (qp, target) = (target.qp, &mut target);
         let admitted = admit(request, &qp.responder, target).map_err(Failure::Refused);
         match admitted.and_then(|place| self.transfer(target, request, place, payload)) {
             Ok(()) => {
@@ -194,7 +266,7 @@ impl<R: Role> Executor<'_, R> {
                 })
             });
             if !before.established && before.state == QpState::Rtr {
-                target.raise(EventKind::CommunicationEstablished);
+                target.raise(target.record, EventKind::CommunicationEstablished);
             }
         }
         if request.is_last() {
@@ -209,10 +281,10 @@ impl<R: Role> Executor<'_, R> {
     fn suffer(&self, target: &Target<'_>, request: &Request, refusal: Refusal) {
         match refusal.damage(request.transport) {
             Damage::None => {}
-            Damage::Qp(event) => break_qp(self.segment, request.dest_qpn, Some(event)),
+            Damage::Qp(event) => target.fail(Some(event)),
             Damage::Receive(status) => {
                 // In this order, whoever sees the completion sees the state too.
-                break_qp(self.segment, request.dest_qpn, None);
+                target.fail(None);
                 self.complete_receive(target, request, status);
             }
         }
@@ -220,9 +292,9 @@ impl<R: Role> Executor<'_, R> {
 
     #[inline]
     fn complete_receive(&self, target: &Target<'_>, request: &Request, status: Status) {
-        if let Some((_, receive)) = target.receive {
-            let (completion, life) = (request.completion(status), target.qp.progress.life);
-            let outcome = Outcome { completion, solicited: request.solicited, life };
+        if let Some(((_, receive), Home { life, .. })) = target.receive.zip(target.home) {
+            let (completion, owner) = (request.completion(status), request.addressee());
+            let outcome = Outcome { completion, solicited: request.solicited, owner, life };
             self.role.complete(self.segment, target.qp, receive, outcome);
             target.record.set_receive(None);
         }

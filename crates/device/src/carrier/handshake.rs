@@ -126,6 +126,7 @@ impl Node {
                 let peer = known.unwrap_or_else(|| self.answer(token, line, member));
                 peer.introduce(Arc::new(Segment::open(file?)?), second.map(Into::into));
                 peer.ring(self);
+                self.relay_late_xrc_events();
             }
             (Some(Message::Link { lane }), Some(peer)) => {
                 // Its other connection may have closed first, but what it sent must still arrive.

@@ -65,7 +65,7 @@ pub(super) fn visit(node: &Node, peer: &Peer, link: &Link, absent: bool) -> Opti
             if in_vain || !absent && !matches!(request.opcode, Opcode::Write | Opcode::Read) {
                 break;
             }
-            seat.qpn.store(request.dest_qpn.get(), Ordering::Relaxed);
+            seat.qpn.store(request.addressee().get(), Ordering::Relaxed);
         }
         if execute(&executor, link, slot, request.as_ref()).is_err() {
             break;

@@ -36,7 +36,7 @@ impl Node {
         self.segment.mailbox.collect(find, |queue, receive| {
             let outcome = receive.outcome();
             let credit = Credit::Receive { queue, slot: receive.number };
-            let qp = (self.segment.qp(outcome.completion.qpn))
+            let qp = (self.segment.qp(outcome.owner))
                 .and_then(|(_, record)| record.snapshot())
                 .filter(|qp| qp.progress.life == outcome.life);
             receive.clear();

@@ -151,13 +151,15 @@ impl CompletionQueue {
         count
     }
 
-    /// Removes the completions of a QP that is reset or destroyed.
-    pub fn purge(&self, node: &Node, qpn: Qpn) {
+    /// Removes the completions of a QP that is reset or destroyed, and those of `whole_queue`.
+    pub fn purge(&self, node: &Node, qpn: Qpn, whole_queue: Option<Extent>) {
         self.state.lock().entries.retain(|&(completion, credit)| {
-            if completion.qpn == qpn {
+            let goes = completion.qpn == qpn
+                || matches!(credit, Credit::Receive { queue, .. } if Some(queue) == whole_queue);
+            if goes {
                 node.repay(credit);
             }
-            completion.qpn != qpn
+            !goes
         });
     }
 }

@@ -11,6 +11,7 @@ pub mod receive_queues;
 mod registry;
 pub mod table;
 mod windows;
+pub mod xrc;
 
 use std::fmt;
 use std::sync::Arc;
@@ -34,6 +35,7 @@ use receive_queues::Arena;
 pub use registry::Membership;
 use table::Table;
 use windows::Windows;
+use xrc::Xrc;
 
 pub struct Node {
     pub settings: Settings,
@@ -48,6 +50,7 @@ pub struct Node {
     pub peers: Peers,
     pub multicast: Multicast,
     windows: Windows,
+    xrc: Xrc,
     null: NullMemory,
     pub progress: Progress,
     /// Called after each peer's end.
@@ -75,6 +78,7 @@ impl Node {
             cqs: Table::new(MAX_CQ),
             multicast: Multicast::default(),
             windows: Windows::default(),
+            xrc: Xrc::default(),
             null: NullMemory::default(),
             progress,
             mourners: Lock::default(),

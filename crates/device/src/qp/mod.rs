@@ -18,6 +18,7 @@ use crate::carrier::peer::Peer;
 use crate::events::EventSource;
 use crate::node::Node;
 use crate::node::receive_queues::OwnedQueue;
+use crate::node::xrc::XrcTarget;
 use requester::Flight;
 use send_queue::SendQueue;
 
@@ -76,6 +77,8 @@ pub struct Setup {
     pub events: EventSource<EventKind>,
     /// Present if `receives` is an SRQ.
     pub srq_events: Option<EventSource<EventKind>>,
+    /// Present if this is but a handle on an XRC target QP.
+    pub target: Option<XrcTarget>,
 }
 
 pub struct Core {

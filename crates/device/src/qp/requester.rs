@@ -206,7 +206,9 @@ impl Core {
         if request.route == Route::Nowhere {
             return Err(NotSent::Gone);
         }
-        if is_datagram || self.peer.is_none() {
+        if request.transport == Transport::XrcSend {
+            self.follow_srq(node, request.srqn)?;
+        } else if is_datagram || self.peer.is_none() {
             self.peer = node.owner_of(request.dest_qpn);
         }
         let peer = self.peer.as_deref().ok_or(NotSent::Gone)?;
@@ -218,6 +220,19 @@ impl Core {
         peer.ring(node);
         node.progress.keep_watch();
         sent
+    }
+
+    /// Turns to the process that has an XRC SRQ. If none has, our own responder finds what is wrong.
+    fn follow_srq(&mut self, node: &Node, srqn: Qpn) -> Result<(), NotSent> {
+        let owner = node.owner_of(srqn).or_else(|| node.owner_of(self.setup.identity.qpn));
+        // Two links keep no order between them, so this waits for the answers from the last.
+        if self.flight.pieces > 0
+            && owner.as_ref().map(Arc::as_ptr) != self.peer.as_ref().map(Arc::as_ptr)
+        {
+            return Err(NotSent::Gone);
+        }
+        self.peer = owner;
+        Ok(())
     }
 
     /// Puts a copy on the way to each member, starting where a full link interrupted that.
@@ -355,6 +370,9 @@ impl Core {
         refusal: Option<(Refusal, u8)>,
     ) {
         let Some(&wqe) = self.queue.get(0).filter(|_| ticket == self.flight.ticket) else { return };
+        if self.transport() == Transport::XrcSend {
+            node.relay_xrc_events(self.attr.dest_qpn);
+        }
         // An unreliable requester never learns what became of its message.
         if let Some((refusal, rnr_timer)) = refusal.filter(|_| self.transport().is_reliable()) {
             return match refusal.answer(rnr_timer) {

@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering;
 
 use softverbs_proto::event::EventKind;
-use softverbs_proto::qp::{AttrMask, QpAttr, QpState};
+use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 use softverbs_proto::transition;
 use softverbs_proto::work::{Completion, CompletionOpcode, Status};
-use softverbs_shm::qp::{Progress, QpRecord};
+use softverbs_shm::qp::{Identity, Progress, QpRecord};
 
 use super::requester::Flight;
 use super::{Core, Ticket};
@@ -25,6 +25,9 @@ impl Core {
 
     pub fn query(&mut self, node: &Node) -> QpAttr {
         self.attend(node);
+        if self.setup.target.is_some() {
+            return self.attr;
+        }
         QpAttr {
             cur_state: self.attr.state,
             rq_psn: self.record(node).progress().expected_psn,
@@ -38,6 +41,11 @@ impl Core {
         self.attend(node);
         let (adapter, transport) = (self.setup.adapter, self.setup.identity.transport);
         let next = transition::modify(adapter, transport, &self.attr, new, mask)?;
+        if let Some(target) = &self.setup.target {
+            target.apply(&next, mask, self.setup.identity.qpn);
+            self.attr = next;
+            return Ok(next.state);
+        }
         match next.state {
             QpState::Reset => drop(self.reset(node)),
             QpState::Error => self.enter_error(node),
@@ -59,16 +67,8 @@ impl Core {
         }
         let record = self.record(node);
         record.configure(&next);
-        // An executor may have broken the QP meanwhile. It has left a mark, so we shall hear of it.
-        record.update(|old| {
-            let expected_psn =
-                if mask.contains(AttrMask::RQ_PSN) { next.rq_psn } else { old.expected_psn };
-            (old.state != QpState::Error).then_some(Progress {
-                state: next.state,
-                expected_psn,
-                ..old
-            })
-        });
+        // An executor that breaks the QP meanwhile leaves a mark, so we shall hear of it.
+        record.advance(next.state, mask.contains(AttrMask::RQ_PSN).then_some(next.rq_psn));
         self.attr = next;
         self.transmit(node);
         Ok(())
@@ -87,6 +87,10 @@ impl Core {
 
     /// Acts on what executors have done to the QP.
     pub fn attend(&mut self, node: &Node) {
+        if let Some(target) = self.setup.target.as_ref().and_then(|it| it.shared()) {
+            target.refresh(&mut self.attr);
+            return target.record.take_events().for_each(|event| self.setup.events.raise(event));
+        }
         if self.record(node).progress().state == QpState::Error {
             self.enter_error(node);
         }
@@ -171,6 +175,7 @@ impl Core {
 
     /// Makes sure that nothing more arrives. The result is that of [`Self::reset`].
     pub fn shut_down(&mut self, node: &Node) -> bool {
+        self.setup.target = None;
         if let Some(groups) = node.multicast.opened() {
             groups.detach(None, self.setup.identity.qpn);
         }
@@ -180,20 +185,15 @@ impl Core {
     /// Empties the queues without completions. False if a stopped visitor is still in the QP.
     fn reset(&mut self, node: &Node) -> bool {
         let record = self.record(node);
-        record.update(|old| {
-            let life = old.life.wrapping_add(1);
-            Some(Progress {
-                state: QpState::Reset,
-                expected_psn: Default::default(),
-                established: false,
-                life,
-            })
-        });
+        record.reset();
         let responder = node.lock_responder(record);
         node.collect_receives();
         self.drain_receives(node, |_, credit| node.repay(credit));
-        for cq in [self.setup.send_cq, self.setup.identity.receive_cq] {
-            node.cqs.at(cq).purge(node, self.setup.identity.qpn);
+        let Identity { qpn, transport, receive_queue, receive_cq, .. } = self.setup.identity;
+        // The completions of an XRC SRQ bear the numbers of target QPs.
+        let whole_queue = (transport == Transport::XrcRecv).then_some(receive_queue);
+        for cq in [self.setup.send_cq, receive_cq] {
+            node.cqs.at(cq).purge(node, qpn, whole_queue);
         }
         self.raise_events(node);
         node.qps.at(self.setup.index).sends_polled.store(0, Ordering::Relaxed);

@@ -1,6 +1,7 @@
 //! Queue pairs.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use softverbs_os::sync::BriefGuard;
@@ -15,9 +16,11 @@ use softverbs_shm::receive::Shape;
 use super::cq::Cq;
 use super::pd::Pd;
 use super::srq::Srq;
+use super::xrc::Xrcd;
 use crate::events::EventSource;
 use crate::node::Node;
 use crate::node::receive_queues::OwnedQueue;
+use crate::node::xrc::XrcTarget;
 use crate::qp::send_queue::SendQueue;
 use crate::qp::{Core, QpSlot, Setup};
 use crate::{Error, SendRequest};
@@ -46,21 +49,40 @@ pub struct Qp {
     events: EventSource<EventKind>,
     srq: Option<Srq>,
     _cqs: [Cq; 2],
+    /// Differs from the identity's for a handle on an XRC target.
+    number: Qpn,
+    _xrcd: Option<Xrcd>,
 }
 
 impl Qp {
+    /// An XRC initiator has no use for `recv_cq` and `srq`. [`Xrcd::target`] makes the targets.
     pub fn new(pd: &Pd, init: &QpInit<'_>) -> Result<Self, Error> {
+        match init.transport {
+            Transport::XrcRecv => Err(Error::Invalid("an XRC target QP needs an XRC domain")),
+            Transport::XrcSend => {
+                pd.node()?.prepare_for_xrc()?;
+                Self::new_in(pd, &QpInit { recv_cq: init.send_cq, srq: None, ..*init }, None)
+            }
+            _ if init.srq.is_some_and(|srq| srq.xrc_number().is_some()) => {
+                Err(Error::Invalid("an XRC SRQ serves only the target QPs of its domain"))
+            }
+            _ => Self::new_in(pd, init, None),
+        }
+    }
+
+    pub(super) fn new_in(pd: &Pd, init: &QpInit<'_>, xrcd: Option<&Xrcd>) -> Result<Self, Error> {
         let (node, context) = (pd.node()?, pd.context());
         let QpInit { transport, send_cq, recv_cq, srq, signal_all, .. } = *init;
         let mut contexts = [send_cq.context(), recv_cq.context()]
             .into_iter()
-            .chain(srq.map(|srq| srq.0.pd.context()));
+            .chain(srq.map(|srq| srq.inner.pd.context()))
+            .chain(xrcd.map(|xrcd| xrcd.pd().context()));
         if !contexts.all(|theirs| Arc::ptr_eq(theirs, context)) {
             return Err(Error::Invalid("the PD, the CQs and the SRQ belong to different contexts"));
         }
-        let cap = init.cap.grant(srq.is_some())?;
+        let cap = init.cap.grant(srq.is_some() || transport.is_xrc())?;
         let receives = match srq {
-            Some(srq) => srq.0.queue.clone(),
+            Some(srq) => srq.inner.queue.clone(),
             None => OwnedQueue::new(
                 node,
                 Shape { depth: cap.max_recv_wr, max_sge: cap.max_recv_sge },
@@ -88,16 +110,49 @@ impl Qp {
             send_cq: send_cq.index(),
             receives: receives.clone(),
             events: events.clone(),
-            srq_events: srq.map(|srq| srq.0.events.clone()),
+            srq_events: srq.map(|srq| srq.inner.events.clone()),
+            target: None,
         };
         node.segment.qps[index as usize].open(&identity);
         *node.qps.at(index).core.lock() = Some(Box::new(Core::new(node, setup, sends)));
         let (srq, _cqs) = (srq.cloned(), [send_cq.clone(), recv_cq.clone()]);
-        Ok(Self { pd: pd.clone(), index, identity, cap, signal_all, receives, events, srq, _cqs })
+        Ok(Self {
+            pd: pd.clone(),
+            index,
+            identity,
+            cap,
+            signal_all,
+            receives,
+            events,
+            srq,
+            _cqs,
+            number: qpn,
+            _xrcd: xrcd.cloned(),
+        })
+    }
+
+    /// Makes it stand for the XRC target that `hold` gets.
+    pub(super) fn into_handle(
+        mut self,
+        hold: impl FnOnce(&Identity) -> Result<XrcTarget, Error>,
+    ) -> Result<Self, Error> {
+        let target = hold(&self.identity)?;
+        self.number = target.qpn;
+        self.parts()?.1.with(|qp| qp.setup.target = Some(target));
+        Ok(self)
+    }
+
+    /// Makes it stand for its SRQ, towards the target QPs of an XRC domain.
+    pub(super) fn open_to(&self, domain: u64) -> Result<(), Error> {
+        let record = &self.parts()?.0.segment.qps[self.index as usize];
+        self.events.mute();
+        record.domain.store(domain, Ordering::Relaxed);
+        record.advance(QpState::Rtr, None);
+        Ok(())
     }
 
     pub fn number(&self) -> Qpn {
-        self.identity.qpn
+        self.number
     }
 
     pub fn transport(&self) -> Transport {
@@ -160,6 +215,8 @@ impl Qp {
         let state = || node.segment.qps[self.index as usize].progress().state;
         if self.srq.is_some() {
             return Err(Error::Invalid("the QP takes its receives from an SRQ"));
+        } else if self.transport().is_xrc() {
+            return Err(Error::Invalid("an XRC QP has no receive queue"));
         } else if state() == QpState::Reset {
             return Err(Error::WrongState(QpState::Reset));
         }
@@ -230,7 +287,7 @@ impl Qp {
             let is_vacant = core.shut_down(node);
             node.segment.qps[self.index as usize].close();
             if is_vacant {
-                node.numbers.qps.give_back((self.index, self.number()));
+                node.numbers.qps.give_back((self.index, self.identity.qpn));
             } else {
                 // The visitor will write to both when it goes on, so neither is ever used again.
                 std::mem::forget(self.receives.clone());

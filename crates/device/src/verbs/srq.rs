@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use softverbs_proto::event::EventKind;
+use softverbs_proto::ids::Qpn;
 use softverbs_proto::limits::{MAX_SGE, MAX_WR};
 use softverbs_proto::qp::within;
 use softverbs_proto::work::Sge;
 use softverbs_shm::receive::Shape;
 
 use super::pd::Pd;
+use super::qp::Qp;
 use crate::Error;
 use crate::events::EventSource;
 use crate::node::receive_queues::OwnedQueue;
@@ -23,7 +25,11 @@ pub struct SrqAttr {
 
 /// A clone is a user of the queue, like a QP.
 #[derive(Clone)]
-pub struct Srq(pub(super) Arc<Inner>);
+pub struct Srq {
+    /// In an XRC domain: the QP whose number and record stand for this queue. It goes first.
+    pub(super) entrance: Option<Arc<Qp>>,
+    pub(super) inner: Arc<Inner>,
+}
 
 pub(super) struct Inner {
     pub pd: Pd,
@@ -47,51 +53,64 @@ impl Srq {
         let queue = OwnedQueue::resizable(node, Shape { depth, max_sge }, pd.id())?;
         let (number, events) =
             (node.numbers.srqs.take(Ok)?, EventSource::new(&pd.context().events));
-        Ok(Self(Arc::new(Inner { pd: pd.clone(), number, queue, events })))
+        Ok(Self {
+            entrance: None,
+            inner: Arc::new(Inner { pd: pd.clone(), number, queue, events }),
+        })
     }
 
     /// Unique in the process.
     pub fn number(&self) -> u32 {
-        self.0.number
+        self.inner.number
+    }
+
+    /// The number by which XRC initiators name it, if it is in a domain.
+    pub fn xrc_number(&self) -> Option<Qpn> {
+        self.entrance.as_deref().map(Qp::number)
     }
 
     pub fn set_token(&self, token: usize) {
-        self.0.events.set_token(token);
+        self.inner.events.set_token(token);
     }
 
     pub fn query(&self) -> Result<SrqAttr, Error> {
-        let (queue, max_sge) = (self.0.queue.shared()?, self.0.queue.shape.max_sge);
+        let (queue, max_sge) = (self.inner.queue.shared()?, self.inner.queue.shape.max_sge);
         Ok(SrqAttr { max_wr: queue.depth(), max_sge, limit: queue.limit() })
     }
 
     /// Changes both or neither. The depth that results may be more than was asked for.
     pub fn modify(&self, max_wr: Option<u32>, limit: Option<u32>) -> Result<(), Error> {
-        let (queue, depth) = (self.0.queue.shared()?, max_wr.map(depth).transpose()?);
+        let (queue, depth) = (self.inner.queue.shared()?, max_wr.map(depth).transpose()?);
         within("srq_limit", limit.unwrap_or(queue.limit()).into(), depth.unwrap_or(queue.depth()))?;
-        depth.map_or(Ok(()), |depth| self.0.queue.resize(depth))?;
+        depth.map_or(Ok(()), |depth| self.inner.queue.resize(depth))?;
         limit.into_iter().for_each(|limit| queue.set_limit(limit));
         Ok(())
     }
 
     #[inline]
     pub fn post_recv(&self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
-        self.0.queue.post(wr_id, sges)
+        self.inner.queue.post(wr_id, sges)
     }
 
     pub fn acknowledge_async_event(&self) {
-        if self.0.pd.node().is_ok() {
-            self.0.events.acknowledge(1);
+        if self.inner.pd.node().is_ok() {
+            self.inner.events.acknowledge(1);
         }
     }
 
     pub fn check_unused(&self) -> Result<(), Error> {
-        super::check_unused(&self.0, "shared receive queue")
+        const WHAT: &str = "shared receive queue";
+        match &self.entrance {
+            Some(entrance) => super::check_unused(entrance, WHAT),
+            None => super::check_unused(&self.inner, WHAT),
+        }
     }
 
     /// As [`crate::Cq::retire`].
     pub fn retire(&self) {
-        if self.0.pd.node().is_ok() {
-            self.0.events.retire();
+        self.entrance.iter().for_each(|entrance| entrance.retire());
+        if self.inner.pd.node().is_ok() {
+            self.inner.events.retire();
         }
     }
 }

@@ -4,6 +4,7 @@
 //! and what a killed process leaves blocks nobody and is removed by whoever notices.
 
 mod groups;
+mod holds;
 mod ports;
 mod table;
 
@@ -19,6 +20,7 @@ use crate::fork::Generation;
 use crate::settings::{FabricName, Settings};
 use crate::socket::{Connection, Listener};
 pub use groups::Groups;
+pub use holds::{Holds, Inode, Want};
 pub use ports::{Place, Ports, Terms};
 use table::{Hold, IN_USE, NEXT_BLOCK, Table, owner_of};
 
@@ -29,7 +31,10 @@ pub const LAYOUT_VERSION: u32 = 1;
 pub const BLOCK_BITS: u32 = 12;
 pub const BLOCKS: u32 = 1 << (24 - BLOCK_BITS);
 /// The first block holds QP0 and QP1, and the last the multicast QP number.
-const USABLE_BLOCKS: u32 = BLOCKS - 2;
+const USABLE_BLOCKS: u32 = BLOCKS - 2 - SHARED_BLOCKS;
+/// The blocks before the last belong to no process. They number XRC target QPs.
+pub const SHARED_BLOCKS: u32 = 8;
+pub const FIRST_SHARED_BLOCK: u32 = USABLE_BLOCKS + 1;
 
 const DIR_SUFFIX: &str = ".fabric";
 const SOCKET_SUFFIX: &str = ".sock";

@@ -1,0 +1,231 @@
+/* XRC. A has the initiator, and B a target QP and an SRQ, in a domain that A can open too. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "work.h"
+
+static struct {
+	char path[256];
+	uint32_t srqn[2];
+} *known;
+static struct ibv_xrcd *domains[2];
+
+static struct ibv_xrcd *open_domain(struct end *end, int flags)
+{
+	int fd = open(known->path, O_RDONLY);
+	struct ibv_xrcd_init_attr attr = {IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, fd, flags};
+	struct ibv_xrcd *xrcd = ibv_open_xrcd(end->context, &attr);
+
+	CHECK_OK(close(fd));
+	return xrcd;
+}
+
+static uint32_t create_srq(struct end *end, struct ibv_xrcd *xrcd)
+{
+	uint32_t number;
+	struct ibv_srq_init_attr_ex attr = {
+		.attr = {.max_wr = 64, .max_sge = 1},
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+		.srq_type = IBV_SRQT_XRC,
+		.pd = end->pd,
+		.xrcd = xrcd,
+		.cq = end->cq,
+	};
+
+	end->srq = MUST(ibv_create_srq_ex(end->context, &attr));
+	CHECK_OK(ibv_get_srq_num(end->srq, &number));
+	return number;
+}
+
+static struct ibv_qp *open_target(struct ibv_xrcd *xrcd, uint32_t number)
+{
+	struct ibv_qp_open_attr attr = {
+		IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE, number, xrcd, NULL, IBV_QPT_XRC_RECV};
+
+	return ibv_open_qp(xrcd->context, &attr);
+}
+
+static void replace_qp(struct end *end, struct ibv_qp_init_attr_ex attr)
+{
+	end_destroy_qp(end);
+	end->qp = MUST(ibv_create_qp_ex(end->context, &attr));
+	end->qpn = end->qp->qp_num;
+}
+
+/* Both ends are raised with the attributes of RC, as programs do. */
+static void connect_xrc(void)
+{
+	known = shared(sizeof *known);
+	OPEN(.size = 256 * KIB, .impatient = true);
+	AT(B) {
+		snprintf(known->path, sizeof known->path, "%s/xrcd-XXXXXX", getenv("HOME"));
+		CHECK_OK(close(mkstemp(known->path)));
+		domains[B] = MUST(open_domain(b, O_CREAT | O_EXCL));
+		known->srqn[B] = create_srq(b, domains[B]);
+		replace_qp(b, (struct ibv_qp_init_attr_ex){
+			.qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = domains[B]});
+	}
+	AT(A) {
+		domains[A] = MUST(open_domain(a, 0));
+		replace_qp(a, (struct ibv_qp_init_attr_ex){
+			.qp_type = IBV_QPT_XRC_SEND, .comp_mask = IBV_QP_INIT_ATTR_PD, .pd = a->pd,
+			.send_cq = a->cq, .cap = {.max_send_wr = 64, .max_send_sge = 1}});
+		end_raise(a, IBV_QPS_RTS);
+	}
+	AT(B) end_raise(b, IBV_QPS_RTR);
+}
+
+static void post_to(uint32_t srqn, struct work work)
+{
+	struct request request;
+
+	prepare(&request, a, work);
+	request.wr.qp_type.xrc.remote_srqn = srqn;
+	CHECK_OK(submit(a, &request));
+}
+
+static void perform_at(uint32_t srqn, struct work work, enum ibv_wc_status status)
+{
+	post_to(srqn, work);
+	expect(HERE, a, 0, status);
+}
+
+CASE(carries_every_operation, PAIRED)
+{
+	enum { LENGTH = 100 * KIB };
+
+	connect_xrc();
+	AT(B) RECEIVE(b, 1, 0, LENGTH);
+	AT(A) {
+		fill(a->buffer, LENGTH, 1);
+		perform_at(known->srqn[B], WORK(SEND_IMM, LENGTH), IBV_WC_SUCCESS);
+		perform_at(known->srqn[B], WORK(WRITE, LENGTH, .remote_offset = LENGTH), IBV_WC_SUCCESS);
+		perform_at(known->srqn[B], WORK(READ, LENGTH, .offset = LENGTH), IBV_WC_SUCCESS);
+		perform_at(known->srqn[B], WORK(FETCH_ADD, 8, .offset = 2 * LENGTH), IBV_WC_SUCCESS);
+		CHECK_PATTERN(a->buffer + LENGTH, LENGTH, 1);
+		CHECK_PATTERN(a->buffer + 2 * LENGTH, 8, 1);
+	}
+	AT(B) {
+		struct ibv_wc wc = EXPECT(b, 1, SUCCESS);
+
+		CHECK(wc.qp_num == b->qpn && wc.byte_len == LENGTH && wc.wc_flags == IBV_WC_WITH_IMM);
+		CHECK_PATTERN(b->buffer, LENGTH, 1);
+		CHECK_PATTERN(b->buffer + LENGTH, LENGTH, 1);
+		CHECK(EXPECT_EVENT(b, COMM_EST).element.qp == b->qp);
+	}
+}
+
+CASE(one_connection_fills_the_srqs_of_two_processes, PAIRED)
+{
+	enum { ROUNDS = 20, ARRIVALS = 128 * KIB };
+
+	connect_xrc();
+	AT(B) for (int i = 0; i < ROUNDS; i++)
+		RECEIVE(b, 1, i * KIB, KIB);
+	AT(A) {
+		known->srqn[A] = create_srq(a, domains[A]);
+		for (int i = 0; i < ROUNDS; i++) {
+			fill(a->buffer + i * KIB, KIB, i);
+			RECEIVE(a, 1, ARRIVALS + i * KIB, KIB);
+			post_to(known->srqn[B], WORK(SEND, KIB, .offset = i * KIB, .unsignalled = true));
+			post_to(known->srqn[A], WORK(SEND, KIB, .offset = i * KIB, .unsignalled = true));
+		}
+		for (int i = 0; i < ROUNDS; i++) {
+			CHECK_EQ(EXPECT(a, 1, SUCCESS).qp_num, b->qpn);
+			CHECK_PATTERN(a->buffer + ARRIVALS + i * KIB, KIB, i);
+		}
+	}
+	AT(B) for (int i = 0; i < ROUNDS; i++) {
+		EXPECT(b, 1, SUCCESS);
+		CHECK_PATTERN(b->buffer + i * KIB, KIB, i);
+	}
+}
+
+CASE(an_srq_outside_the_domain_breaks_the_target, PAIRED)
+{
+	for (int exists = 0; exists < 2; exists++) {
+		connect_xrc();
+		AT(B) {
+			struct ibv_xrcd_init_attr private = {IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
+
+			known->srqn[B] = exists ? create_srq(b, MUST(ibv_open_xrcd(b->context, &private))) : 0x123456;
+			RECEIVE(b, 1, 0, 8);
+		}
+		AT(A) perform_at(known->srqn[B], WORK(SEND, 8), IBV_WC_REM_INV_REQ_ERR);
+		AT(B) {
+			CHECK(EXPECT_EVENT(b, QP_REQ_ERR).element.qp == b->qp);
+			CHECK_EQ(end_state(b), IBV_QPS_ERR);
+			CHECK_UNTOUCHED(b);
+		}
+	}
+}
+
+CASE(keys_are_checked_against_the_domain_of_the_srq, PAIRED)
+{
+	connect_xrc();
+	AT(B) b->window.rkey = MUST(ibv_reg_mr(MUST(ibv_alloc_pd(b->context)), b->buffer, 8, FULL_ACCESS))->rkey;
+	AT(A) perform_at(known->srqn[B], WORK(WRITE, 8), IBV_WC_REM_ACCESS_ERR);
+	AT(B) CHECK_UNTOUCHED(b);
+}
+
+CASE(a_target_lasts_until_its_last_handle_goes, "asleep")
+{
+	struct ibv_qp *handle = NULL;
+
+	connect_xrc();
+	AT(A) {
+		known->srqn[A] = create_srq(a, domains[A]);
+		handle = MUST(open_target(domains[A], b->qpn));
+		CHECK_EQ(handle->state, IBV_QPS_RTR);
+		peer_kill();
+		RECEIVE(a, 1, KIB, 8);
+		post_to(known->srqn[A], WORK(SEND, 8, .unsignalled = true));
+		EXPECT(a, 1, SUCCESS);
+		CHECK_OK(ibv_destroy_qp(handle));
+		CHECK_FAILS(open_target(domains[A], b->qpn), NULL, EINVAL);
+		perform_at(known->srqn[A], WORK(SEND, 8), IBV_WC_RETRY_EXC_ERR);
+	}
+}
+
+CASE(a_dead_target_is_a_timeout, "asleep")
+{
+	connect_xrc();
+	AT(A) {
+		perform_at(known->srqn[B], WORK(WRITE, 8), IBV_WC_SUCCESS);
+		peer_kill();
+		perform_at(known->srqn[B], WORK(WRITE, 8), IBV_WC_RETRY_EXC_ERR);
+	}
+}
+
+CASE(an_srq_reports_its_limit_and_takes_its_completions_along, PAIRED)
+{
+	connect_xrc();
+	AT(B) {
+		RECEIVE(b, 1, 0, 8);
+		CHECK_OK(ibv_modify_srq(b->srq, &(struct ibv_srq_attr){.srq_limit = 1}, IBV_SRQ_LIMIT));
+	}
+	AT(A) perform_at(known->srqn[B], WORK(SEND, 8), IBV_WC_SUCCESS);
+	AT(B) {
+		CHECK(EXPECT_EVENT(b, SRQ_LIMIT_REACHED).element.srq == b->srq);
+		CHECK_OK(ibv_destroy_srq(b->srq));
+		EXPECT_NOTHING(b);
+	}
+}
+
+CASE(domains_follow_their_file_and_their_users, ALONE)
+{
+	connect_xrc();
+	CHECK_FAILS(open_domain(a, O_CREAT | O_EXCL), NULL, EINVAL);
+	CHECK_EQ(receive(a, 0, 0, 8), EINVAL);
+	CHECK_EQ(post(b, WORK(SEND, 8)), EINVAL);
+	CHECK_OK(ibv_close_xrcd(domains[A]));
+	CHECK_EQ(ibv_close_xrcd(domains[B]), EBUSY);
+	end_destroy_qp(b);
+	CHECK_EQ(ibv_close_xrcd(domains[B]), EBUSY);
+	CHECK_EQ(ibv_destroy_cq(b->cq), EBUSY);
+	CHECK_OK(ibv_destroy_srq(b->srq));
+	CHECK_OK(ibv_close_xrcd(domains[B]));
+	CHECK_FAILS(open_domain(a, 0), NULL, EAGAIN);
+}
