@@ -1,7 +1,7 @@
 /* Completion channels and asynchronous events. */
 #include <pthread.h>
-#include <signal.h>
 
+#include "blocked.h"
 #include "work.h"
 
 static void take_cq_event(const struct end *end)
@@ -153,70 +153,21 @@ CASE(nonblocking_descriptors_give_eagain, ALONE)
 	pair_close();
 }
 
-/* A call that runs in a thread of its own. */
-struct call {
-	int (*function)(void);
-	pthread_t thread;
-	int result, error;
-	_Atomic bool returned;
-};
-
-static void *make_call(void *argument)
-{
-	struct call *call = argument;
-
-	call->result = call->function();
-	call->error = errno;
-	call->returned = true;
-	return NULL;
-}
-
-static void start_blocked(struct call *call, int (*function)(void))
-{
-	*call = (struct call){.function = function};
-	CHECK_OK(pthread_create(&call->thread, NULL, make_call, call));
-	settle();
-	CHECK(!call->returned);
-}
-
-static int finish(struct call *call)
-{
-	WAIT_UNTIL(call->returned);
-	CHECK_OK(pthread_join(call->thread, NULL));
-	return call->result;
-}
-
 static int (*const waits[])(void) = {get_cq_event, get_async_event};
-
-static void ignore(__attribute__((unused)) int signal) {}
 
 CASE(signal_interrupts_a_wait, ALONE)
 {
-	struct call call;
-
 	CONNECT(.channel = true, .srq = true);
-	CHECK_OK(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore}, NULL));
-	for (size_t i = 0; i < COUNT(waits); i++) {
-		start_blocked(&call, waits[i]);
-		WAIT_UNTIL((pthread_kill(call.thread, SIGUSR1), settle(), call.returned));
-		CHECK_EQ(finish(&call), -1);
-		CHECK_EQ(call.error, EINTR);
-	}
+	for (size_t i = 0; i < COUNT(waits); i++)
+		check_interruptible(waits[i]);
 	check_events_still_work();
 }
 
 CASE(waiting_thread_can_be_cancelled, ALONE)
 {
-	struct call call;
-	void *result;
-
 	CONNECT(.channel = true, .srq = true);
-	for (size_t i = 0; i < COUNT(waits); i++) {
-		start_blocked(&call, waits[i]);
-		CHECK_OK(pthread_cancel(call.thread));
-		CHECK_OK(pthread_join(call.thread, &result));
-		CHECK(result == PTHREAD_CANCELED);
-	}
+	for (size_t i = 0; i < COUNT(waits); i++)
+		check_cancellable(waits[i]);
 	check_events_still_work();
 	pair_close();
 }
