@@ -87,6 +87,8 @@ pub(super) struct Connection {
     last: Option<Box<Message>>,
     retries: u8,
     max_retries: u8,
+    /// After an MRA the retries go on until then, since the answer may still be lost.
+    extension: Option<Instant>,
     response_timeout: u8,
     ack_timeout: u8,
     ca_guid: u64,
@@ -108,6 +110,7 @@ impl Connection {
             last: None,
             retries: 0,
             max_retries: SIDR_RETRIES,
+            extension: None,
             response_timeout: SIDR_TIMEOUT,
             ack_timeout: SIDR_TIMEOUT,
             ca_guid: 0,
@@ -154,7 +157,7 @@ impl Connection {
     }
 
     fn enter(&mut self, state: State) {
-        (self.state, self.deadline, self.last) = (state, None, None);
+        (self.state, self.deadline, self.extension, self.last) = (state, None, None, None);
     }
 
     fn enter_timewait(&mut self, step: &Step) {
@@ -181,7 +184,8 @@ impl Connection {
     fn await_answer(&mut self, step: &Step) {
         // The last waits are whole ones, however few retries there are.
         let halvings = HEAD_START.min(self.max_retries / 2).saturating_sub(self.retries);
-        self.deadline = Some(step.now + duration(self.response_timeout.saturating_sub(halvings)));
+        let due = step.now + duration(self.response_timeout.saturating_sub(halvings));
+        self.deadline = Some(self.extension.map_or(due, |end| due.min(end)));
     }
 
     fn confirmation(&self) -> Confirmation {
@@ -313,9 +317,7 @@ impl Connection {
             | (Timewait, Body::SidrReq(_)) => self.repeat(step),
             (ReqSent, Body::Mra(mra @ Mra { subject: subject::REQ, .. }))
             | (RepSent, Body::Mra(mra @ Mra { subject: subject::REP, .. })) => {
-                // The message has arrived, so there is no point in sending it again.
-                self.retries = self.max_retries;
-                self.deadline = Some(step.now + duration(mra.service_timeout));
+                self.extension.get_or_insert(step.now + duration(mra.service_timeout));
             }
 
             (RepSent | Established | DreqSent, Body::Dreq(dreq)) if dreq.remote_qpn == self.qpn => {
@@ -354,8 +356,8 @@ impl Connection {
                 self.enter(State::Closed);
                 Event::TimewaitExit
             }
-            _ if self.retries < self.max_retries => {
-                self.retries += 1;
+            _ if self.extension.map_or(self.retries < self.max_retries, |end| step.now < end) => {
+                self.retries = self.retries.saturating_add(1);
                 self.repeat(step);
                 return self.await_answer(step);
             }
