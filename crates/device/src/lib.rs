@@ -35,4 +35,5 @@ pub use verbs::paging::Advice;
 pub use verbs::pd::{Pd, Td};
 pub use verbs::qp::{Qp, QpInit, SendBatch};
 pub use verbs::srq::{Srq, SrqAttr};
+pub use verbs::tags::{TagOperation, TagRequest};
 pub use verbs::xrc::Xrcd;

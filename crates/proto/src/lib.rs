@@ -42,6 +42,7 @@ pub mod qp;
 pub mod region;
 pub mod responder;
 pub mod retry;
+pub mod tags;
 pub mod transition;
 pub mod window;
 pub mod work;

@@ -19,6 +19,8 @@ pub const MAX_QP: u32 = 1 << 16;
 /// Requests in a send queue, a receive queue or an SRQ.
 pub const MAX_WR: u32 = 1 << 15;
 pub const MAX_SRQ: u32 = 1 << 16;
+/// Buffers that wait for a tag in one SRQ, and operations on them at a time.
+pub const MAX_TAGS: u32 = 1 << 10;
 pub const MAX_CQ: u32 = 1 << 17;
 pub const MAX_CQE: u32 = (1 << 22) - 1;
 /// Regions and windows together.

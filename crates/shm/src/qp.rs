@@ -10,12 +10,13 @@ use softverbs_proto::region::Access;
 use softverbs_proto::responder::Responder;
 
 use crate::lock::SharedLock;
-use crate::packing::{HALVES, pack, unpack};
+use crate::packing::{pack, unpack};
 use crate::segment::Extent;
 
 const PROGRESS: [u32; 4] = [4, 24, 1, 32];
 const IDENTITY: [u32; 4] = [24, 4, 16, 20];
 const _: () = assert!(softverbs_proto::limits::MAX_PD <= 1 << IDENTITY[3]);
+const QUEUES: [u32; 3] = [32, 31, 1];
 const PATH: [u32; 4] = [24, 3, 5, 32];
 
 shareable! {
@@ -47,6 +48,8 @@ pub struct Identity {
     pub pd: PdId,
     pub receive_queue: Extent,
     pub receive_cq: u32,
+    /// Its SRQ matches tags, which only the owner can do.
+    pub matches_tags: bool,
 }
 
 /// What requests change. It is one word, so that an executor that was stopped for a while cannot
@@ -90,8 +93,12 @@ pub struct Snapshot {
 impl QpRecord {
     /// The record is in the reset state, so no request looks further than this.
     pub fn open(&self, identity: &Identity) {
-        let Identity { qpn, transport, adapter, pd, receive_queue, receive_cq } = *identity;
-        self.queues.store(pack([receive_queue.0, receive_cq], HALVES), Ordering::Relaxed);
+        let Identity { qpn, transport, adapter, pd, receive_queue, receive_cq, matches_tags } =
+            *identity;
+        self.queues.store(
+            pack([receive_queue.0, receive_cq, matches_tags.into()], QUEUES),
+            Ordering::Relaxed,
+        );
         self.events.store(0, Ordering::Relaxed);
         self.set_receive(None);
         self.set_pkey(Pkey::DEFAULT);
@@ -124,7 +131,8 @@ impl QpRecord {
     #[inline]
     pub fn identity(&self) -> Option<Identity> {
         let [qpn, transport, adapter, pd] = unpack(self.identity.load(Ordering::Relaxed), IDENTITY);
-        let [receive_queue, receive_cq] = unpack(self.queues.load(Ordering::Relaxed), HALVES);
+        let [receive_queue, receive_cq, matches_tags] =
+            unpack(self.queues.load(Ordering::Relaxed), QUEUES);
         Some(Identity {
             qpn: Qpn::new(qpn),
             transport: Transport::from_raw(transport)?,
@@ -132,6 +140,7 @@ impl QpRecord {
             pd: PdId(pd),
             receive_queue: Extent(receive_queue),
             receive_cq,
+            matches_tags: matches_tags != 0,
         })
     }
 

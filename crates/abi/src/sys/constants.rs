@@ -16,6 +16,7 @@ c_constants! {
     IBV_WC_EX_WITH_SLID = 1 << 4,
     IBV_WC_EX_WITH_SL = 1 << 5,
     IBV_WC_EX_WITH_DLID_PATH_BITS = 1 << 6,
+    IBV_WC_EX_WITH_TM_INFO = 1 << 10,
     IBV_WC_EX_WITH_COMPLETION_TIMESTAMP = 1 << 7,
     IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK = 1 << 11,
 
@@ -85,11 +86,22 @@ c_constants! {
 
     IBV_SRQT_BASIC = 0,
     IBV_SRQT_XRC = 1,
+    IBV_SRQT_TM = 2,
+
+    IBV_TM_CAP_RC = 1 << 0,
+
+    IBV_WR_TAG_ADD = 0,
+    IBV_WR_TAG_DEL = 1,
+    IBV_WR_TAG_SYNC = 2,
+
+    IBV_OPS_SIGNALED = 1 << 0,
+    IBV_OPS_TM_SYNC = 1 << 1,
 
     IBV_SRQ_INIT_ATTR_TYPE = 1 << 0,
     IBV_SRQ_INIT_ATTR_PD = 1 << 1,
     IBV_SRQ_INIT_ATTR_XRCD = 1 << 2,
     IBV_SRQ_INIT_ATTR_CQ = 1 << 3,
+    IBV_SRQ_INIT_ATTR_TM = 1 << 4,
     IBV_SRQ_INIT_ATTR_RESERVED = 1 << 5,
 
     IBV_XRCD_INIT_ATTR_FD = 1 << 0,

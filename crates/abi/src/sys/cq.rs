@@ -84,6 +84,11 @@ c_types! {
         comp_mask: u32,
     }
 
+    struct ibv_wc_tm_info {
+        tag: u64,
+        r#priv: u32,
+    }
+
     struct ibv_wc {
         wr_id: u64,
         status: u32,

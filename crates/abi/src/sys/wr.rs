@@ -89,6 +89,28 @@ c_types! {
         bind_mw: ibv_send_wr_bind_mw,
     }
 
+    struct ibv_ops_wr_add in ibv_ops_wr.tm.add {
+        recv_wr_id: u64,
+        sg_list: *mut ibv_sge,
+        num_sge: c_int,
+        tag: u64,
+        mask: u64,
+    }
+
+    struct ibv_ops_wr_tm in ibv_ops_wr.tm {
+        unexpected_cnt: u32,
+        handle: u32,
+        add: ibv_ops_wr_add,
+    }
+
+    struct ibv_ops_wr {
+        wr_id: u64,
+        next: *mut ibv_ops_wr,
+        opcode: u32,
+        flags: u32,
+        tm: ibv_ops_wr_tm,
+    }
+
     struct ibv_qp_ex {
         qp_base: ibv_qp,
         comp_mask: u64,

@@ -75,6 +75,7 @@ pub(super) fn create(
         close_xrcd: xrc::close_xrcd as Slot,
         create_srq_ex: srq::create_srq_ex as Slot,
         get_srq_num: srq::get_srq_num as Slot,
+        post_srq_ops: post::post_srq_ops as Slot,
         sz: size_of::<verbs_context>(),
         context: ibv_context {
             device: device.as_c(),

@@ -4,10 +4,12 @@ use std::ffi::c_int;
 
 use rustix::io::Errno;
 use softverbs_os::clock;
-use softverbs_proto::work::Completion;
+use softverbs_proto::tags::TagInfo;
+use softverbs_proto::work::{Completion, CompletionFlags};
 
 use super::cq::Cq;
 use crate::errno::{INVALID, or_errno};
+use crate::object::{Out, store};
 use crate::sys::*;
 
 /// What the accessors can give.
@@ -18,6 +20,7 @@ pub const FIELDS: u32 = IBV_WC_EX_WITH_BYTE_LEN
     | IBV_WC_EX_WITH_SLID
     | IBV_WC_EX_WITH_SL
     | IBV_WC_EX_WITH_DLID_PATH_BITS
+    | IBV_WC_EX_WITH_TM_INFO
     | TIMES;
 
 pub const TIMES: u32 =
@@ -51,10 +54,17 @@ pub fn operations(single_threaded: bool) -> ibv_cq_ex {
         read_slid: reader!(slid: u32),
         read_sl: reader!(sl: u8),
         read_dlid_path_bits: reader!(dlid_path_bits: u8),
+        read_tm_info: read_tm_info as Slot,
         read_completion_ts: read_time as Slot,
         read_completion_wallclock_ns: read_wall_clock as Slot,
         ..Default::default()
     }
+}
+
+extern "C" fn read_tm_info(cq: &Cq, out: Out<ibv_wc_tm_info>) {
+    let is_match = cq.current.get().flags.contains(CompletionFlags::TM_MATCH);
+    let info = if is_match { cq.queue.tag_info() } else { TagInfo::default() };
+    let _ = store(out, ibv_wc_tm_info { tag: info.tag, r#priv: info.app_ctx });
 }
 
 extern "C" fn read_time(cq: &Cq) -> u64 {

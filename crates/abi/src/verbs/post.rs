@@ -5,7 +5,7 @@ use std::mem::{MaybeUninit, offset_of};
 use std::ptr;
 
 use rustix::io::Errno;
-use softverbs_device::{Datagram, Payload, SendBatch, SendRequest};
+use softverbs_device::{Datagram, Payload, SendBatch, SendRequest, TagOperation, TagRequest};
 use softverbs_proto::ids::{Key, Qpn};
 use softverbs_proto::limits::MAX_SGE;
 use softverbs_proto::qp::Transport;
@@ -196,4 +196,45 @@ pub unsafe extern "C" fn post_srq_recv(
             Ok(srq.post_recv(wr_id, sges)?)
         })
     }
+}
+
+/// # Safety
+/// The SGEs of a request that adds a buffer are null or valid.
+unsafe fn tag_request(wr: &ibv_ops_wr) -> Result<TagRequest<'_>> {
+    let operation = match wr.opcode {
+        IBV_WR_TAG_ADD => {
+            let ibv_ops_wr_add { recv_wr_id, sg_list, num_sge, tag, mask } = wr.tm.add;
+            // SAFETY: the caller's promise.
+            let sges = unsafe { array(sg_list.cast(), num_sge)? };
+            TagOperation::Add { recv_wr_id, sges, tag, mask }
+        }
+        IBV_WR_TAG_DEL => TagOperation::Delete { handle: wr.tm.handle },
+        IBV_WR_TAG_SYNC => TagOperation::Synchronise,
+        _ => return Err(INVALID),
+    };
+    let unexpected = (wr.flags & IBV_OPS_TM_SYNC != 0).then_some(&wr.tm.unexpected_cnt).copied();
+    let signalled = wr.flags & IBV_OPS_SIGNALED != 0;
+    Ok(TagRequest { wr_id: wr.wr_id, operation, signalled, unexpected })
+}
+
+/// # Safety
+/// `wr` is a list of requests that are valid for [`tag_request`].
+pub unsafe extern "C" fn post_srq_ops(
+    srq: &Srq,
+    mut wr: *mut ibv_ops_wr,
+    bad: Out<*mut ibv_ops_wr>,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    while let Some(current) = unsafe { wr.as_mut() } {
+        // SAFETY: the caller's promise.
+        match unsafe { tag_request(current) }.and_then(|it| Ok(srq.post_tag_request(&it)?)) {
+            Ok(handle) => handle.into_iter().for_each(|handle| current.tm.handle = handle),
+            Err(error) => {
+                let _ = store(bad, wr);
+                return Call("ibv_post_srq_ops").refuse(error);
+            }
+        }
+        wr = current.next;
+    }
+    0
 }

@@ -8,6 +8,7 @@ use softverbs_os::clock;
 use softverbs_proto::adapter::GidType;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::limits::*;
+use softverbs_proto::tags::MAX_RENDEZVOUS_LEN;
 
 use super::context::Context;
 use super::device::c_string;
@@ -130,6 +131,14 @@ pub unsafe extern "C" fn query_device_ex(
             orig_attr,
             device_cap_flags_ex: orig_attr.device_cap_flags.into(),
             odp_caps: ON_DEMAND_PAGING,
+            xrc_odp_caps: ON_DEMAND_PAGING.per_transport_caps.rc_odp_caps,
+            tm_caps: ibv_tm_caps {
+                max_rndv_hdr_size: MAX_RENDEZVOUS_LEN,
+                max_num_tags: MAX_TAGS,
+                flags: IBV_TM_CAP_RC,
+                max_ops: MAX_TAGS,
+                max_sge: MAX_SGE,
+            },
             completion_timestamp_mask: u64::MAX,
             hca_core_clock: clock::KILOHERTZ,
             cq_mod_caps: ibv_cq_moderation_caps { max_cq_count: u16::MAX, max_cq_period: u16::MAX },

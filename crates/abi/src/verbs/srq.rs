@@ -63,6 +63,9 @@ pub unsafe extern "C" fn create_srq_ex(
         let srq = match (kind, cq, xrcd) {
             (IBV_SRQT_BASIC, ..) => srq,
             (IBV_SRQT_XRC, Some(cq), Some(xrcd)) => xrcd.adopt(srq, &cq.queue)?,
+            (IBV_SRQT_TM, Some(cq), _) if has(IBV_SRQ_INIT_ATTR_TM) => {
+                srq.matching(&cq.queue, init.tm_cap.max_num_tags, init.tm_cap.max_ops)?
+            }
             _ => return Err(INVALID),
         };
         hand_out(srq, pd, &mut init.attr, init.srq_context)

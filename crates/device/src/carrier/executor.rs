@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use softverbs_os::mapping::write_bytes;
 use softverbs_os::memory::CopyError;
 use softverbs_proto::event::EventKind;
-use softverbs_proto::ids::{Key, Qpn};
+use softverbs_proto::ids::{Key, PdId, Qpn};
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::region::{Access, KeyFault, Region};
 use softverbs_proto::responder::{Damage, Place, Refusal, Request, Resources, admit};
-use softverbs_proto::work::{Opcode, Status, window};
+use softverbs_proto::work::{CompletionOpcode, Opcode, Sge, Status, window};
 use softverbs_shm::keys::index_of;
 use softverbs_shm::qp::{Identity, Progress, QpRecord, Snapshot};
 use softverbs_shm::receive::{Outcome, Receive, ReceiveQueue};
@@ -32,7 +32,7 @@ pub struct Later;
 /// A refusal comes with the responder's RNR timer.
 pub type Verdict = Result<(), (Refusal, u8)>;
 
-enum Failure {
+pub(super) enum Failure {
     Later,
     Refused(Refusal),
 }
@@ -49,24 +49,36 @@ impl Failure {
 const NOBODY: Verdict = Err((Refusal::NoSuchQp, 0));
 
 /// One QP, for one request.
-struct Target<'a> {
-    segment: &'a Segment,
-    record: &'a QpRecord,
-    qp: &'a Snapshot,
+pub(super) struct Target<'a> {
+    pub segment: &'a Segment,
+    pub record: &'a QpRecord,
+    pub qp: &'a Snapshot,
     /// `None` only if an XRC request names no SRQ of its target's domain.
-    home: Option<Home<'a>>,
-    receive: Option<(ReceiveQueue<'a>, Receive<'a>)>,
+    pub home: Option<Home<'a>>,
+    pub receive: Option<(ReceiveQueue<'a>, Receive<'a>)>,
+    /// That of the receive's completion, if it is not the usual one.
+    pub opcode: Option<CompletionOpcode>,
 }
 
 /// The record in the segment whose lock is held: the QP's own, or on XRC the SRQ's.
 #[derive(Clone, Copy)]
-struct Home<'a> {
+pub(super) struct Home<'a> {
     index: u32,
     record: &'a QpRecord,
     life: u32,
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    #[inline]
+    fn new(
+        segment: &'a Segment,
+        record: &'a QpRecord,
+        qp: &'a Snapshot,
+        home: Option<Home<'a>>,
+    ) -> Self {
+        Self { segment, record, qp, home, receive: None, opcode: None }
+    }
+
     #[cold]
     fn raise(&self, record: &QpRecord, event: EventKind) {
         record.raise(event);
@@ -74,13 +86,13 @@ impl Target<'_> {
     }
 
     #[cold]
-    fn fail(&self, event: Option<EventKind>) {
+    pub fn fail(&self, event: Option<EventKind>) {
         if self.record.fail(event) {
             self.mark();
         }
     }
 
-    fn mark(&self) {
+    pub fn mark(&self) {
         self.home.iter().for_each(|home| self.segment.mailbox.mark(home.index));
     }
 }
@@ -132,11 +144,11 @@ impl<R: Role> Executor<'_, R> {
         let _held = record.lock.try_lock(self.node.member).ok_or(Later)?;
         let Some(qp) = &record.snapshot() else { return Ok(NOBODY) };
         let home = Some(Home { index, record, life: qp.progress.life });
-        self.respond(
-            Target { segment: self.segment, record, qp, home, receive: None },
-            request,
-            payload,
-        )
+        let target = || Target::new(self.segment, record, qp, home);
+        if qp.identity.matches_tags && request.opcode.is_send() {
+            return self.execute_tagged(target(), request, payload);
+        }
+        self.respond(target(), request, payload)
     }
 
     /// The connection is the target QP's, but the domain and the queues are the SRQ's.
@@ -165,15 +177,11 @@ impl<R: Role> Executor<'_, R> {
         if home.is_none() && !self.node.xrc_target_exists(request.dest_qpn) {
             return Ok(NOBODY);
         }
-        self.respond(
-            Target { segment: self.segment, record, qp: &qp, home, receive: None },
-            request,
-            payload,
-        )
+        self.respond(Target::new(self.segment, record, &qp, home), request, payload)
     }
 
     #[inline(always)]
-    fn respond(
+    pub(super) fn respond(
         &self,
         mut target: Target<'_>,
         request: &Request,
@@ -210,7 +218,16 @@ impl<R: Role> Executor<'_, R> {
         }
         let copied = match (place, request.opcode) {
             (Place::Empty, _) => Ok(()),
-            (Place::Receive(offset), _) => return self.scatter(target, request, offset, payload),
+            (Place::Receive(offset), _) => {
+                let Some((queue, receive)) = &target.receive else { return Ok(()) };
+                return self.scatter(
+                    receive.sges(),
+                    queue.pd(),
+                    offset,
+                    payload,
+                    request.is_last(),
+                );
+            }
             (Place::Memory(address), Opcode::Read) => self.role.load(payload, address),
             (Place::Memory(address), opcode) if opcode.is_one_word() => {
                 let _turn = self
@@ -229,32 +246,33 @@ impl<R: Role> Executor<'_, R> {
     }
 
     #[inline]
-    fn scatter(
+    pub(super) fn scatter(
         &self,
-        target: &Target<'_>,
-        request: &Request,
+        sges: impl Iterator<Item = Sge>,
+        pd: PdId,
         offset: u32,
         mut payload: &[AtomicU8],
+        ends_message: bool,
     ) -> Result<(), Failure> {
-        let Some((queue, receive)) = &target.receive else { return Ok(()) };
-        for part in window(receive.sges(), offset, request.len) {
+        for part in window(sges, offset, payload.len() as u32) {
             let address = (self.segment.region(part.lkey).ok_or(KeyFault::Unknown))
                 .and_then(|region| {
-                    region.translate(queue.pd(), Access::LOCAL_WRITE, part.addr, part.length)
+                    region.translate(pd, Access::LOCAL_WRITE, part.addr, part.length)
                 })
                 .map_err(|fault| Failure::Refused(Refusal::ReceiveKey(fault)))?;
             let (bytes, rest) = payload.split_at(part.length as usize);
             payload = rest;
-            let stored = self.role.vet(part.lkey, address, bytes.len(), true).and_then(|()| {
-                self.role.store(address, bytes, rest.is_empty() && request.is_last())
-            });
+            let stored = self
+                .role
+                .vet(part.lkey, address, bytes.len(), true)
+                .and_then(|()| self.role.store(address, bytes, rest.is_empty() && ends_message));
             stored.map_err(|error| Failure::of_copy(error, Refusal::ReceiveKey))?;
         }
         Ok(())
     }
 
     #[inline]
-    fn commit(&self, target: &Target<'_>, request: &Request) {
+    pub(super) fn commit(&self, target: &Target<'_>, request: &Request) {
         let before = target.qp.progress;
         if request.transport != Transport::Ud {
             let expected_psn = request.next_psn();
@@ -293,7 +311,8 @@ impl<R: Role> Executor<'_, R> {
     #[inline]
     fn complete_receive(&self, target: &Target<'_>, request: &Request, status: Status) {
         if let Some(((_, receive), Home { life, .. })) = target.receive.zip(target.home) {
-            let (completion, owner) = (request.completion(status), request.addressee());
+            let (mut completion, owner) = (request.completion(status), request.addressee());
+            completion.opcode = target.opcode.unwrap_or(completion.opcode);
             let outcome = Outcome { completion, solicited: request.solicited, owner, life };
             self.role.complete(self.segment, target.qp, receive, outcome);
             target.record.set_receive(None);

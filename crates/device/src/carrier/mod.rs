@@ -15,3 +15,4 @@ mod quiesce;
 mod recovery;
 pub mod role;
 mod serving;
+mod tagged;

@@ -20,6 +20,8 @@ use crate::node::completions::Credit;
 /// How an executor reaches the target. Addresses come from regions that it has just looked up,
 /// under a lock that deregistration waits for.
 pub trait Role {
+    const IS_OWNER: bool;
+
     /// Comes before each copy of `len` bytes through `key`.
     #[inline]
     fn vet(&self, _key: Key, _address: u64, _len: usize, _writes: bool) -> Result<(), CopyError> {
@@ -35,6 +37,8 @@ pub trait Role {
 pub struct Owner<'a>(pub &'a Node);
 
 impl Role for Owner<'_> {
+    const IS_OWNER: bool = true;
+
     #[inline]
     fn load(&self, to: &[AtomicU8], address: u64) -> Result<(), CopyError> {
         // SAFETY: the range is registered.
@@ -85,6 +89,8 @@ pub struct Visitor<'a> {
 }
 
 impl Role for Visitor<'_> {
+    const IS_OWNER: bool = false;
+
     /// Our copies override the protection of pages, as those to pinned memory do. An on-demand
     /// region must follow it, and looking it up is slow, so that is left to a peer that is there.
     fn vet(&self, key: Key, address: u64, len: usize, writes: bool) -> Result<(), CopyError> {

@@ -9,6 +9,7 @@ use softverbs_os::sync::BriefLock;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::moderation::{Moderation, Verdict};
+use softverbs_proto::tags::TagInfo;
 use softverbs_proto::work::{Completion, Status};
 use softverbs_shm::segment::Extent;
 
@@ -28,6 +29,8 @@ pub enum Credit {
         queue: Extent,
         slot: u32,
     },
+    /// None: a tag list is not a queue. This is what the match found, if the completion is of one.
+    Tag(TagInfo),
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +53,8 @@ pub struct State {
     pub ignores_overrun: bool,
     pub keeps_time: bool,
     pub moderation: Moderation,
+    /// That of the latest polled completion that had one.
+    pub tag: TagInfo,
     pub channel: Option<EventSource<()>>,
     pub events: Option<EventSource<EventKind>>,
 }
@@ -138,12 +143,15 @@ impl CompletionQueue {
 
     #[inline]
     pub fn pop(&self, node: &Node, most: usize, mut take: impl FnMut(&Completion)) -> usize {
-        let entries = &mut self.state.lock().entries;
+        let State { entries, tag, .. } = &mut *self.state.lock();
         let count = most.min(entries.len());
         for _ in 0..count {
             if let Some((completion, credit)) = entries.get(0) {
                 take(completion);
-                node.repay(*credit);
+                match *credit {
+                    Credit::Tag(info) => *tag = info,
+                    credit => node.repay(credit),
+                }
             }
             entries.skip(1);
         }
@@ -194,6 +202,7 @@ impl Node {
                     queue.release(slot);
                 }
             }
+            Credit::Tag(_) => {}
         }
     }
 }

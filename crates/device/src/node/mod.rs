@@ -10,6 +10,7 @@ pub mod progress;
 pub mod receive_queues;
 mod registry;
 pub mod table;
+pub mod tags;
 mod windows;
 pub mod xrc;
 
@@ -34,6 +35,7 @@ use progress::Progress;
 use receive_queues::Arena;
 pub use registry::Membership;
 use table::Table;
+use tags::TagLists;
 use windows::Windows;
 use xrc::Xrc;
 
@@ -51,6 +53,7 @@ pub struct Node {
     pub multicast: Multicast,
     windows: Windows,
     xrc: Xrc,
+    pub tag_lists: TagLists,
     null: NullMemory,
     pub progress: Progress,
     /// Called after each peer's end.
@@ -79,6 +82,7 @@ impl Node {
             multicast: Multicast::default(),
             windows: Windows::default(),
             xrc: Xrc::default(),
+            tag_lists: TagLists::default(),
             null: NullMemory::default(),
             progress,
             mourners: Lock::default(),

@@ -1,5 +1,6 @@
 //! The inside of a queue pair.
 
+mod rendezvous;
 mod requester;
 pub mod send_queue;
 mod state;
@@ -18,6 +19,7 @@ use crate::carrier::peer::Peer;
 use crate::events::EventSource;
 use crate::node::Node;
 use crate::node::receive_queues::OwnedQueue;
+use crate::node::tags::Tags;
 use crate::node::xrc::XrcTarget;
 use requester::Flight;
 use send_queue::SendQueue;
@@ -79,6 +81,8 @@ pub struct Setup {
     pub srq_events: Option<EventSource<EventKind>>,
     /// Present if this is but a handle on an XRC target QP.
     pub target: Option<XrcTarget>,
+    /// Present if its SRQ matches tags.
+    pub tags: Option<Arc<Tags>>,
 }
 
 pub struct Core {

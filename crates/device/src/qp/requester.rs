@@ -401,13 +401,21 @@ impl Core {
 
     #[inline]
     pub(super) fn complete_oldest(&mut self, node: &Node, status: Status) {
-        let Some(&Wqe { wr_id, opcode, flags, len, .. }) = self.queue.get(0) else { return };
+        let Some(&Wqe { wr_id, opcode, flags, len, is_own, .. }) = self.queue.get(0) else {
+            return;
+        };
         let upto = self.queue.pop();
         let Flight { next, answered, begun, .. } = &mut self.flight;
         for place in [&mut next.wqe, &mut answered.wqe, begun] {
             *place = place.saturating_sub(1);
         }
-        if status != Status::Success || self.setup.signal_all || flags.contains(SendFlags::SIGNALED)
+        if is_own {
+            if opcode == Opcode::Read {
+                self.complete_tagged(node, wr_id, status, len as u32);
+            }
+        } else if status != Status::Success
+            || self.setup.signal_all
+            || flags.contains(SendFlags::SIGNALED)
         {
             let completion = Completion {
                 wr_id,

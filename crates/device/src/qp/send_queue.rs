@@ -98,6 +98,8 @@ pub struct Wqe {
     /// Goes before what the SGEs hold: a datagram's header, inline data, or an atomic's operands.
     pub bytes: Span,
     pub path: DatagramPath,
+    /// The QP has made it, so it does not count against the depth of the queue.
+    pub is_own: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -154,6 +156,8 @@ pub struct SendQueue {
     bytes: Side<u8>,
     /// One for each request that binds a window.
     bindings: Fifo<Binding>,
+    /// How many of the requests are the QP's own.
+    own: u32,
 }
 
 impl SendQueue {
@@ -168,6 +172,7 @@ impl SendQueue {
         self.sges.clear();
         self.bytes.clear();
         self.bindings.clear();
+        self.own = 0;
     }
 
     #[inline]
@@ -202,14 +207,19 @@ impl SendQueue {
         self.bindings.get(0)
     }
 
-    /// Removes the oldest, and says how many requests have been removed in all.
+    /// Removes the oldest, and says how many of the program's requests have been removed in all.
     #[inline]
     pub fn pop(&mut self) -> u32 {
-        if let Some(&Wqe { opcode, sges, bytes, .. }) = self.get(0) {
+        if let Some(&Wqe { opcode, sges, bytes, is_own, .. }) = self.get(0) {
             if opcode == Opcode::BindWindow {
                 self.bindings.skip(1);
             }
-            self.wqes.remove_first(1);
+            self.wqes.items.skip(1);
+            if is_own {
+                self.own -= 1;
+            } else {
+                self.wqes.removed = self.wqes.removed.wrapping_add(1);
+            }
             self.sges.remove_first(sges.len);
             self.bytes.remove_first(bytes.len);
         }
@@ -242,6 +252,16 @@ impl Core {
     #[inline]
     pub fn enqueue(&mut self, node: &Node, request: &SendRequest<'_>) -> Result<(), Error> {
         let len = self.admit(node, request)?;
+        self.push(request, len, false)
+    }
+
+    /// The same for a request of `len` bytes that the QP makes by itself.
+    pub(super) fn enqueue_own(&mut self, request: &SendRequest<'_>, len: u32) {
+        self.queue.own += u32::from(self.push(request, len.into(), true).is_ok());
+    }
+
+    #[inline(always)]
+    fn push(&mut self, request: &SendRequest<'_>, len: u64, is_own: bool) -> Result<(), Error> {
         let opcode = request.opcode;
         let (mut key, mut path, mut header) = (request.rkey.0, DatagramPath::default(), None);
         if self.setup.identity.transport == Transport::Ud {
@@ -292,6 +312,7 @@ impl Core {
             sges,
             bytes,
             path,
+            is_own,
         });
         Ok(())
     }
@@ -324,7 +345,7 @@ impl Core {
         if !request.opcode.runs_on(transport) {
             return Err(Error::WrongTransport(request.opcode, transport));
         }
-        let posted = self.queue.wqes.removed.wrapping_add(self.queue.len() as u32);
+        let posted = self.queue.wqes.removed.wrapping_add(self.queue.len() as u32 - self.queue.own);
         let polled = node.qps.at(self.setup.index).sends_polled.load(Ordering::Relaxed);
         if posted.wrapping_sub(polled) >= cap.max_send_wr {
             return Err(Error::Full("send queue"));

@@ -93,6 +93,8 @@ impl Core {
         }
         if self.record(node).progress().state == QpState::Error {
             self.enter_error(node);
+        } else if self.queue_rendezvous() {
+            self.transmit(node);
         }
         self.raise_events(node);
     }
@@ -134,7 +136,9 @@ impl Core {
         let _responder = node.lock_responder(self.record(node));
         node.collect_receives();
         self.raise_events(node);
+        self.queue_rendezvous();
         self.flush_sends(node);
+        self.flush_tagged(node);
         self.drain_receives(node, |wr_id, credit| {
             let (status, opcode) = (Status::Flushed, CompletionOpcode::Receive);
             let completion = Completion {
@@ -189,6 +193,9 @@ impl Core {
         let responder = node.lock_responder(record);
         node.collect_receives();
         self.drain_receives(node, |_, credit| node.repay(credit));
+        // What these leave goes with the rest, below.
+        self.queue_rendezvous();
+        self.flush_tagged(node);
         let Identity { qpn, transport, receive_queue, receive_cq, .. } = self.setup.identity;
         // The completions of an XRC SRQ bear the numbers of target QPs.
         let whole_queue = (transport == Transport::XrcRecv).then_some(receive_queue);

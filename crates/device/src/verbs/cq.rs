@@ -8,6 +8,7 @@ use softverbs_os::loan::Purpose;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::limits::MAX_CQE;
 use softverbs_proto::qp::within;
+use softverbs_proto::tags::TagInfo;
 use softverbs_proto::work::Completion;
 
 use super::context::{Context, Shared};
@@ -175,6 +176,11 @@ impl Cq {
     pub fn poll(&self, most: usize, take: impl FnMut(&Completion)) -> Result<usize, Error> {
         let (node, queue) = self.parts()?;
         Ok(node.poll(queue, most, take))
+    }
+
+    /// What the latest polled completion with `TM_MATCH` found in its message.
+    pub fn tag_info(&self) -> TagInfo {
+        self.parts().map(|(_, queue)| queue.state.lock().tag).unwrap_or_default()
     }
 
     /// Asks for one event on the channel, for the next completion that is added.

@@ -16,6 +16,7 @@ pub mod paging;
 pub mod pd;
 pub mod qp;
 pub mod srq;
+pub mod tags;
 pub mod xrc;
 
 use std::sync::Arc;

@@ -73,6 +73,10 @@ impl Qp {
     pub(super) fn new_in(pd: &Pd, init: &QpInit<'_>, xrcd: Option<&Xrcd>) -> Result<Self, Error> {
         let (node, context) = (pd.node()?, pd.context());
         let QpInit { transport, send_cq, recv_cq, srq, signal_all, .. } = *init;
+        let matcher = srq.and_then(|srq| srq.inner.matcher.get());
+        if matcher.is_some() && transport != Transport::Rc {
+            return Err(Error::Invalid("only an RC QP can use an SRQ that matches tags"));
+        }
         let mut contexts = [send_cq.context(), recv_cq.context()]
             .into_iter()
             .chain(srq.map(|srq| srq.inner.pd.context()))
@@ -97,7 +101,8 @@ impl Qp {
             adapter: context.adapter.port.id,
             pd: pd.id(),
             receive_queue: receives.extent,
-            receive_cq: recv_cq.index(),
+            receive_cq: matcher.map_or(recv_cq, |matcher| &matcher.cq).index(),
+            matches_tags: matcher.is_some(),
         };
         let events = EventSource::new(&context.events);
         let setup = Setup {
@@ -112,6 +117,7 @@ impl Qp {
             events: events.clone(),
             srq_events: srq.map(|srq| srq.inner.events.clone()),
             target: None,
+            tags: matcher.map(|matcher| matcher.tags.clone()),
         };
         node.segment.qps[index as usize].open(&identity);
         *node.qps.at(index).core.lock() = Some(Box::new(Core::new(node, setup, sends)));

@@ -1,6 +1,6 @@
 //! Shared receive queues.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::Qpn;
@@ -11,6 +11,7 @@ use softverbs_shm::receive::Shape;
 
 use super::pd::Pd;
 use super::qp::Qp;
+use super::tags::Matcher;
 use crate::Error;
 use crate::events::EventSource;
 use crate::node::receive_queues::OwnedQueue;
@@ -32,6 +33,8 @@ pub struct Srq {
 }
 
 pub(super) struct Inner {
+    /// Goes before the queue, whose place names it.
+    pub matcher: OnceLock<Matcher>,
     pub pd: Pd,
     number: u32,
     pub queue: Arc<OwnedQueue>,
@@ -55,7 +58,13 @@ impl Srq {
             (node.numbers.srqs.take(Ok)?, EventSource::new(&pd.context().events));
         Ok(Self {
             entrance: None,
-            inner: Arc::new(Inner { pd: pd.clone(), number, queue, events }),
+            inner: Arc::new(Inner {
+                matcher: OnceLock::new(),
+                pd: pd.clone(),
+                number,
+                queue,
+                events,
+            }),
         })
     }
 
