@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use rustix::io::Errno;
-use softverbs_device::seam;
+use softverbs_device::seam::{self, Aim, Site};
 
 pub type Error = seam::Failure;
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
@@ -31,9 +31,23 @@ pub fn or_null<T>(call: impl FnOnce() -> Result<*mut T>) -> *mut T {
 /// A set-up call, by the name that programs know. It reports as the functions above do, and passes
 /// through the seam, where it is explained or made to fail.
 #[derive(Clone, Copy)]
-pub struct Call(pub &'static str);
+pub struct Call<S = &'static str>(pub S);
 
 impl Call {
+    /// Says what it acts on. Rules can be narrowed to that, and its adapter may have failed.
+    pub fn on(self, object: impl Aim) -> Call<Site> {
+        Call(Site { name: self.0, target: object.target() })
+    }
+
+    /// For the data path, where the seam sees only failures: as [`Error::report`].
+    #[cold]
+    pub fn refuse(self, error: Error) -> c_int {
+        seam::refused(self.0, &error);
+        error.report()
+    }
+}
+
+impl<S: Into<Site>> Call<S> {
     pub fn or_errno(self, call: impl FnOnce() -> Result) -> c_int {
         or_errno(|| seam::call(self.0, call))
     }
@@ -49,12 +63,5 @@ impl Call {
 
     pub fn or_null<T>(self, call: impl FnOnce() -> Result<*mut T>) -> *mut T {
         or_null(|| seam::call(self.0, call))
-    }
-
-    /// For the data path, where the seam sees only failures: as [`Error::report`].
-    #[cold]
-    pub fn refuse(self, error: Error) -> c_int {
-        seam::refused(self.0, &error);
-        error.report()
     }
 }

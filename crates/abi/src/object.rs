@@ -5,6 +5,8 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::ops::Deref;
 
+use softverbs_device::seam::{Aim, Site, Target};
+
 use crate::errno::{Call, INVALID, Result};
 
 /// The structure `C`, which the program may read and write, followed by what only we see.
@@ -33,7 +35,7 @@ impl<C, T> Object<C, T> {
     /// # Safety
     /// `object` is null or came from `create`, and nothing uses it after it is freed.
     pub unsafe fn destroy(
-        call: Call,
+        call: Call<impl Into<Site>>,
         object: *mut Self,
         release: impl FnOnce(&Self) -> Result,
     ) -> c_int {
@@ -79,6 +81,12 @@ impl<C, T> Object<C, T> {
     #[inline]
     pub fn as_c(&self) -> *mut C {
         self.c.get()
+    }
+}
+
+impl<C, T: Aim> Aim for Object<C, T> {
+    fn target(&self) -> Target {
+        self.hidden.target()
     }
 }
 

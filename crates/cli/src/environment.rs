@@ -10,7 +10,7 @@ use softverbs_os::redirect;
 use softverbs_os::settings::Settings;
 
 use crate::cache::Unpacked;
-use crate::{Error, cache, libraries};
+use crate::{Error, cache, faults, libraries};
 
 pub struct Environment(Vec<(&'static str, OsString)>);
 
@@ -20,6 +20,7 @@ impl Environment {
     pub fn prepare(settings: &Settings) -> Result<Self, Error> {
         let Unpacked { libraries: dir, machine } = cache::unpack(settings)?;
         fabric::sweep(settings);
+        faults::warn_of_fabric_rules(settings);
         Fabric::join(settings)?;
 
         // An outer run's libraries, perhaps of another version, give way to ours.

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 
+use softverbs_fault::MAX_RULES;
 use softverbs_os::fabric::JoinError;
 use softverbs_os::settings::SettingsError;
 
@@ -25,6 +26,8 @@ pub enum Error {
     NobodyToJudge,
     #[error("--strict fails this run: it did what some hardware rejects (findings above: {0})")]
     NotPortable(usize),
+    #[error("a run or a fabric takes up to {MAX_RULES} fault rules; leave some out, or clear them")]
+    TooManyRules,
     #[error("command {0:?} not found; install it, or check its spelling and your PATH")]
     NotFound(OsString),
     #[error("command {0:?} is not executable; name a program, or allow this one with chmod +x")]
@@ -40,7 +43,7 @@ impl Error {
     pub fn exit_status(&self) -> u8 {
         match self {
             Self::NotPortable(_) => 1,
-            Self::NobodyToWatch | Self::NobodyToJudge => 2,
+            Self::TooManyRules | Self::NobodyToWatch | Self::NobodyToJudge => 2,
             Self::NotFound(_) => 127,
             Self::NotExecutable(_) | Self::NotStarted(..) => 126,
             _ => 125,

@@ -6,6 +6,7 @@ mod bench;
 mod cache;
 mod environment;
 mod error;
+mod faults;
 mod files;
 mod libraries;
 mod machine;
@@ -49,10 +50,13 @@ fn main() -> ExitCode {
 fn execute(invocation: Invocation) -> Result<(), Error> {
     match invocation {
         Invocation::Run { options, isolate, strict, command } => {
-            let duties = Duties { isolate, collect: strict };
+            let duties = Duties { isolate, collect: strict, tally: options.has_faults() };
             let mut settings = options.settings()?;
             settings.strict |= strict;
             match run::run(settings, duties, &command[0], &command[1..])? {}
+        }
+        Invocation::Fault { fabric, command } => {
+            print(faults::execute(fabric, command)?.as_bytes())
         }
         Invocation::Bench { json } => print(bench::run(Settings::from_env()?, json)?.as_bytes()),
         Invocation::BenchPeer => Ok(bench::serve(&Settings::from_env()?)?),

@@ -3,8 +3,11 @@
 use std::ffi::OsString;
 
 use clap::{Args, Parser};
-use softverbs_os::settings::{self, FabricName, Settings, SettingsError};
+use softverbs_fault::{MAX_RULES, Rule};
+use softverbs_os::settings::{self, FabricName, Settings};
 use softverbs_proto::address::LinkLayer;
+
+use crate::{Error, faults};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -68,6 +71,15 @@ pub enum Invocation {
         #[arg(long, hide = true)]
         strict: bool,
     },
+    /// Add, list or clear the fault rules of a fabric, while its programs run
+    #[command(after_help = faults::HELP)]
+    Fault {
+        /// The fabric [default: that of the enclosing run, or default]
+        #[arg(long, value_name = "NAME", global = true)]
+        fabric: Option<FabricName>,
+        #[command(subcommand)]
+        command: faults::Command,
+    },
     /// Measure latency, rate and bandwidth between two processes, and check the data
     Bench {
         /// Print the results as JSON
@@ -90,19 +102,35 @@ pub struct Options {
     /// How many adapters there are: soft0, soft1, ... [default: 1]
     #[arg(long, value_name = "N", value_parser = settings::parse_devices)]
     devices: Option<u8>,
+    /// Fail on purpose, as in fail,call=ibv_reg_mr,nth=3; repeatable; see `softverbs help fault`
+    #[arg(long = "fault", value_name = "RULE")]
+    faults: Vec<Rule>,
+    /// Rules with a rate make the same choices for the same seed [default: 0]
+    #[arg(long, value_name = "N", value_parser = settings::parse_seed)]
+    seed: Option<u64>,
     /// Do not explain failed operations on standard error
     #[arg(long)]
     quiet: bool,
 }
 
 impl Options {
+    pub fn has_faults(&self) -> bool {
+        !self.faults.is_empty()
+    }
+
     /// The inherited settings, with these options laid over them.
-    pub fn settings(self) -> Result<Settings, SettingsError> {
-        let outer = Settings::from_env()?;
+    pub fn settings(self) -> Result<Settings, Error> {
+        let mut outer = Settings::from_env()?;
+        if self.faults.len() > MAX_RULES {
+            return Err(Error::TooManyRules);
+        } else if self.has_faults() {
+            (outer.faults, outer.fault_tally) = (self.faults, None);
+        }
         Ok(Settings {
             fabric: self.fabric.unwrap_or(outer.fabric),
             link: self.link.unwrap_or(outer.link),
             devices: self.devices.unwrap_or(outer.devices),
+            seed: self.seed.unwrap_or(outer.seed),
             quiet: self.quiet || outer.quiet,
             ..outer
         })

@@ -6,13 +6,14 @@ use std::io::{self, ErrorKind};
 use std::process::Command;
 
 use softverbs_os::child::{self, Watched};
-use softverbs_os::fabric::{self, JoinError};
+use softverbs_os::fabric::{self, Fabric, JoinError};
 use softverbs_os::run::{RunDir, STRICT_TOPIC};
 use softverbs_os::say;
 use softverbs_os::settings::{FabricName, Settings};
 
 use crate::Error;
 use crate::environment::Environment;
+use crate::faults::Tally;
 
 /// What the launcher has to stay for.
 #[derive(Clone, Copy)]
@@ -21,6 +22,8 @@ pub struct Duties {
     pub isolate: bool,
     /// Sum up what the run's processes report.
     pub collect: bool,
+    /// Say how often each of the run's fault rules fired.
+    pub tally: bool,
 }
 
 pub fn run(
@@ -29,7 +32,7 @@ pub fn run(
     program: &OsStr,
     arguments: &[OsString],
 ) -> Result<Infallible, Error> {
-    if !duties.isolate && !duties.collect {
+    if !duties.isolate && !duties.collect && !duties.tally {
         // Become the command, so that whoever started us holds its process id.
         let mut command = command(&settings, program, arguments)?;
         return Err(not_started(program, child::exec(&mut command)));
@@ -42,9 +45,15 @@ pub fn run(
     if let Some(reports) = &reports {
         settings.run_dir = Some(reports.path().into());
     }
+    let tally = duties.tally.then(|| Tally::create(&mut settings)).transpose()?;
     let mut command = command(&settings, program, arguments)?;
+    // Rules that are added to the fabric then last from one of the command's programs to the next.
+    let hold = Fabric::join(&settings)?;
+    tally.iter().for_each(|tally| tally.start(&settings));
     let child = Watched::spawn(&mut command).map_err(|error| not_started(program, error))?;
     let status = child.wait().map_err(|error| Error::Io("wait for the command", error))?;
+    tally.into_iter().for_each(|tally| tally.report(&settings));
+    drop(hold);
     let verdict = reports.map_or(Ok(()), |reports| sum_up(&reports));
     fabric::sweep(&settings);
     match verdict {

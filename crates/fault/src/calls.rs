@@ -9,18 +9,32 @@ pub const CALLS: &str = "\
     ibv_query_device ibv_query_device_ex ibv_query_port ibv_query_gid ibv_query_gid_ex
     ibv_query_gid_table ibv_query_pkey ibv_get_pkey_index
     ibv_alloc_pd ibv_dealloc_pd
-    ibv_reg_mr ibv_reg_mr_iova ibv_reg_mr_iova2 ibv_reg_mr_ex ibv_dereg_mr
+    ibv_reg_mr ibv_dereg_mr
     ibv_create_comp_channel ibv_destroy_comp_channel
     ibv_create_cq ibv_create_cq_ex ibv_resize_cq ibv_destroy_cq
     ibv_create_qp ibv_create_qp_ex ibv_modify_qp ibv_query_qp ibv_destroy_qp
     ibv_create_srq ibv_modify_srq ibv_query_srq ibv_destroy_srq
     ibv_create_ah ibv_create_ah_from_wc ibv_init_ah_from_wc ibv_destroy_ah
-    ibv_attach_mcast ibv_detach_mcast";
+    ibv_attach_mcast ibv_detach_mcast
+    ibv_alloc_mw ibv_bind_mw ibv_dealloc_mw ibv_alloc_null_mr
+    ibv_rereg_mr ibv_advise_mr ibv_modify_cq ibv_alloc_td ibv_dealloc_td ibv_alloc_parent_domain
+    ibv_alloc_dm ibv_free_dm ibv_reg_dm_mr ibv_alloc_buf ibv_reg_buf_mr ibv_query_ece ibv_set_ece
+    ibv_import_device ibv_import_pd ibv_import_mr ibv_import_dm
+    ibv_query_gid_type ibv_query_port_speed ibv_query_rt_values_ex
+    ibv_open_xrcd ibv_close_xrcd ibv_open_qp ibv_create_srq_ex
+    ibv_post_send ibv_post_recv ibv_post_srq_recv
+    rdma_create_event_channel rdma_get_devices rdma_getaddrinfo rdma_create_id rdma_destroy_id
+    rdma_migrate_id rdma_set_option rdma_bind_addr rdma_listen rdma_resolve_addr
+    rdma_resolve_route rdma_resolve_addrinfo rdma_query_addrinfo rdma_create_ep rdma_get_request
+    rdma_create_qp rdma_create_qp_ex rdma_create_srq rdma_create_srq_ex rdma_init_qp_attr
+    rdma_connect rdma_accept rdma_reject rdma_reject_ece rdma_establish rdma_notify
+    rdma_disconnect rdma_set_local_ece rdma_get_remote_ece rdma_join_multicast
+    rdma_join_multicast_ex rdma_leave_multicast rdma_write_cm_event";
 
-/// The headers choose among these forms of a call, so a program cannot tell which one it makes.
-const VARIANTS: [&str; 5] = ["", "_ex", "_iova", "_iova2", "2"];
+/// The headers choose among these, so a program cannot tell which one it makes.
+const REGISTRATIONS: [&str; 3] = ["ibv_reg_mr_iova", "ibv_reg_mr_iova2", "ibv_reg_mr_ex"];
 
-/// A value of `call`: one name with its variants, or all names with a prefix.
+/// A value of `call`: one name with its `_ex` form, or all names with a prefix.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Calls {
     stem: String,
@@ -30,6 +44,7 @@ pub struct Calls {
 impl Calls {
     /// `word` is in lower case.
     pub(crate) fn parse(word: &str, written: &str) -> Result<Self, RuleError> {
+        let word = if REGISTRATIONS.contains(&word) { "ibv_reg_mr" } else { word };
         let calls = match word.strip_suffix('*') {
             Some(stem) => Self { stem: stem.into(), is_prefix: true },
             None => Self { stem: word.into(), is_prefix: false },
@@ -43,6 +58,7 @@ impl Calls {
     }
 
     pub fn cover(&self, call: &str) -> bool {
-        call.strip_prefix(&self.stem).is_some_and(|rest| self.is_prefix || VARIANTS.contains(&rest))
+        call.strip_prefix(&self.stem)
+            .is_some_and(|rest| self.is_prefix || matches!(rest, "" | "_ex"))
     }
 }

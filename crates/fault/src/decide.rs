@@ -75,7 +75,7 @@ pub(crate) fn needs_acknowledgement(status: Status) -> bool {
 impl Operations {
     fn cover(self, opcode: Opcode) -> bool {
         match self {
-            Self::Requests => true,
+            Self::Requests => !opcode.is_local(),
             Self::Send => opcode.is_send(),
             Self::SendWithImm => opcode == Opcode::SendWithImm,
             Self::Write => matches!(opcode, Opcode::Write | Opcode::WriteWithImm),
@@ -84,6 +84,11 @@ impl Operations {
             Self::Atomic => opcode.is_atomic(),
             Self::CompareSwap => opcode == Opcode::CompareSwap,
             Self::FetchAdd => opcode == Opcode::FetchAdd,
+            Self::SendWithInvalidate => opcode == Opcode::SendWithInvalidate,
+            Self::AtomicWrite => opcode == Opcode::AtomicWrite,
+            Self::Flush => opcode == Opcode::Flush,
+            Self::BindWindow => opcode == Opcode::BindWindow,
+            Self::LocalInvalidate => opcode == Opcode::LocalInvalidate,
             Self::Receive => false,
         }
     }
@@ -112,8 +117,8 @@ impl Rule {
             (Action::Error(_), Event::Receive(transport)) => {
                 scope.operations == Operations::Receive && fits(scope.transport, transport)
             }
-            (Action::Error(status), Event::Request(_, Transport::Uc | Transport::Ud))
-                if needs_acknowledgement(*status) =>
+            (Action::Error(status), Event::Request(_, transport))
+                if !transport.is_reliable() && needs_acknowledgement(*status) =>
             {
                 false
             }

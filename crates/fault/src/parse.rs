@@ -2,7 +2,6 @@
 
 use std::str::FromStr;
 
-use softverbs_proto::qp::Transport;
 use softverbs_proto::work::Status;
 
 use crate::decide::needs_acknowledgement;
@@ -230,7 +229,8 @@ impl<'a> Fields<'a> {
 
 /// Refuses what no adapter would do.
 fn check_sense(action: &Action, scope: &Scope) -> Result<(), RuleError> {
-    let is_unreliable = matches!(scope.transport, Some(Transport::Uc | Transport::Ud));
+    let is_unreliable = scope.transport.is_some_and(|transport| !transport.is_reliable());
+    let is_local = matches!(scope.operations, Operations::BindWindow | Operations::LocalInvalidate);
     Err(RuleError::Senseless(match (action, scope.operations) {
         (Action::Error(Status::LocalLengthError | Status::LocalProtectionError), _) => {
             return Ok(());
@@ -242,6 +242,10 @@ fn check_sense(action: &Action, scope: &Scope) -> Result<(), RuleError> {
         (Action::Error(status), _) if is_unreliable && needs_acknowledgement(*status) => {
             "UC and UD hear nothing from their peer, so they have local statuses only"
         }
+        (Action::Error(status), _) if is_local && needs_acknowledgement(*status) => {
+            "that operation does not travel, so it has local statuses only"
+        }
+        (Action::Drop, _) if is_local => "that operation does not travel, so it cannot be lost",
         _ => return Ok(()),
     }))
 }

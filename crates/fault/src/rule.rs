@@ -47,7 +47,7 @@ impl Action {
 /// A value of `op`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Operations {
-    /// Whatever is posted to a send queue.
+    /// Whatever a send queue sends to a peer.
     #[default]
     Requests,
     Send,
@@ -58,6 +58,11 @@ pub(crate) enum Operations {
     Atomic,
     CompareSwap,
     FetchAdd,
+    SendWithInvalidate,
+    AtomicWrite,
+    Flush,
+    BindWindow,
+    LocalInvalidate,
     Receive,
 }
 

@@ -54,7 +54,7 @@ pub(crate) fn unknown(
 
 pub(crate) const OPERATIONS: Words<Operations> = Words {
     kind: "operation",
-    prefixes: &["ibv_wr_", "ibv_wc_", "rdma_", "atomic_"],
+    prefixes: &["ibv_wr_", "ibv_wc_", "rdma_"],
     all: &[
         ("send", Operations::Send),
         ("write", Operations::Write),
@@ -64,8 +64,15 @@ pub(crate) const OPERATIONS: Words<Operations> = Words {
         ("receive", Operations::Receive),
         ("send_with_imm", Operations::SendWithImm),
         ("write_with_imm", Operations::WriteWithImm),
+        ("send_with_inv", Operations::SendWithInvalidate),
         ("cmp_and_swp", Operations::CompareSwap),
+        ("atomic_cmp_and_swp", Operations::CompareSwap),
         ("fetch_and_add", Operations::FetchAdd),
+        ("atomic_fetch_and_add", Operations::FetchAdd),
+        ("atomic_write", Operations::AtomicWrite),
+        ("flush", Operations::Flush),
+        ("bind_mw", Operations::BindWindow),
+        ("local_inv", Operations::LocalInvalidate),
         ("any", Operations::Requests),
     ],
 };
@@ -73,7 +80,12 @@ pub(crate) const OPERATIONS: Words<Operations> = Words {
 pub(crate) const TRANSPORTS: Words<Transport> = Words {
     kind: "transport",
     prefixes: &["ibv_qpt_"],
-    all: &[("rc", Transport::Rc), ("uc", Transport::Uc), ("ud", Transport::Ud)],
+    all: &[
+        ("rc", Transport::Rc),
+        ("uc", Transport::Uc),
+        ("ud", Transport::Ud),
+        ("xrc", Transport::XrcSend),
+    ],
 };
 
 pub(crate) const STATUSES: Words<Status> = Words {

@@ -84,7 +84,7 @@ fn a_call_covers_its_variants() {
     let covers = |call: &str, name| {
         rule(&format!("fail,call={call}")).matches(Event::Call(name), Subject::default())
     };
-    assert!(covers("ibv_reg_mr", "ibv_reg_mr_iova2") && covers("ibv_reg_mr", "ibv_reg_mr_iova"));
+    assert!(covers("ibv_reg_mr_iova2", "ibv_reg_mr") && covers("rdma_*", "rdma_connect"));
     assert!(covers("ibv_create_qp", "ibv_create_qp_ex") && covers("ibv_create_*", "ibv_create_ah"));
     assert!(!covers("ibv_reg_mr", "ibv_dereg_mr") && !covers("ibv_create_qp_ex", "ibv_create_qp"));
     assert!(!covers("ibv_query_gid", "ibv_query_gid_table"));

@@ -17,6 +17,11 @@ pub fn now() -> u64 {
     read(ClockId::Monotonic)
 }
 
+/// [`now`], as the time since the machine started.
+pub fn uptime() -> Duration {
+    Duration::from_nanos(now())
+}
+
 /// The nanoseconds since 1970 at which [`now`] gave `time`.
 pub fn to_wall_clock(time: u64) -> u64 {
     let age = now().saturating_sub(time);

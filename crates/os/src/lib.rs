@@ -17,6 +17,7 @@ pub mod memory;
 pub mod notifier;
 pub mod poller;
 pub mod redirect;
+pub mod rules;
 pub mod run;
 pub mod settings;
 pub mod socket;

@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use softverbs_fault::{MAX_RULES, Rule, SEPARATOR};
 use softverbs_proto::address::LinkLayer;
 use softverbs_proto::limits::MAX_ADAPTERS;
 
@@ -12,6 +13,9 @@ const DIR: &str = "SOFTVERBS_DIR";
 const FABRIC: &str = "SOFTVERBS_FABRIC";
 const LINK: &str = "SOFTVERBS_LINK";
 const DEVICES: &str = "SOFTVERBS_DEVICES";
+const FAULTS: &str = "SOFTVERBS_FAULTS";
+const FAULT_TALLY: &str = "SOFTVERBS_FAULT_TALLY";
+const SEED: &str = "SOFTVERBS_SEED";
 const QUIET: &str = "SOFTVERBS_QUIET";
 const STRICT: &str = "SOFTVERBS_STRICT";
 const RUN_DIR: &str = "SOFTVERBS_RUN_DIR";
@@ -89,6 +93,18 @@ pub fn parse_devices(text: &str) -> Result<u8, BadValue> {
         .ok_or_else(|| BadValue { value: text.into(), expected: "a number from 1 to 64" })
 }
 
+pub fn parse_seed(text: &str) -> Result<u64, BadValue> {
+    let expected = "a whole number from 0 to 18446744073709551615";
+    text.parse().map_err(|_| BadValue { value: text.into(), expected })
+}
+
+fn parse_faults(text: &str) -> Result<Vec<Rule>, BadValue> {
+    let rules: Option<Vec<_>> = text.split(SEPARATOR).map(|rule| rule.parse().ok()).collect();
+    let expected = "a list of rules that --fault accepts, with ';' between them";
+    (rules.filter(|rules| rules.len() <= MAX_RULES))
+        .ok_or_else(|| BadValue { value: text.into(), expected })
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     /// The runtime directory, if it is not the user's usual one.
@@ -96,6 +112,10 @@ pub struct Settings {
     pub fabric: FabricName,
     pub link: LinkLayer,
     pub devices: u8,
+    pub faults: Vec<Rule>,
+    /// The [`crate::rules::Rules`] in which a launcher counts what comes of `faults`.
+    pub fault_tally: Option<PathBuf>,
+    pub seed: u64,
     pub quiet: bool,
     pub strict: bool,
     /// Where the launcher that watches this run takes reports: see [`crate::run`].
@@ -109,6 +129,9 @@ impl Default for Settings {
             fabric: FabricName::default(),
             link: LinkLayer::default(),
             devices: 1,
+            faults: Vec::new(),
+            fault_tally: None,
+            seed: 0,
             quiet: false,
             strict: false,
             run_dir: None,
@@ -138,6 +161,9 @@ impl Settings {
             fabric: parsed(FABRIC, str::parse, default.fabric)?,
             link: parsed(LINK, parse_link, default.link)?,
             devices: parsed(DEVICES, parse_devices, default.devices)?,
+            faults: parsed(FAULTS, parse_faults, default.faults)?,
+            fault_tally: get(FAULT_TALLY).map(Into::into),
+            seed: parsed(SEED, parse_seed, default.seed)?,
             quiet: get(QUIET).is_some_and(|value| value != "0"),
             strict: get(STRICT).is_some_and(|value| value != "0"),
             run_dir: get(RUN_DIR).map(PathBuf::from),
@@ -146,16 +172,26 @@ impl Settings {
 
     /// The variables from which [`Self::from_env`] makes these settings.
     pub fn to_env(&self) -> Vec<(&'static str, OsString)> {
+        let faults: Vec<_> = self.faults.iter().map(Rule::to_string).collect();
         let mut variables = vec![
             (FABRIC, self.fabric.to_string().into()),
             (LINK, link_name(self.link).into()),
             (DEVICES, self.devices.to_string().into()),
             (QUIET, u8::from(self.quiet).to_string().into()),
         ];
+        if !faults.is_empty() {
+            variables.push((FAULTS, faults.join(&SEPARATOR.to_string()).into()));
+            variables.push((FAULT_TALLY, self.fault_tally.clone().unwrap_or_default().into()));
+        }
+        variables.push((SEED, self.seed.to_string().into()));
         variables.extend(self.dir.clone().map(|dir| (DIR, dir.into())));
         variables.extend(self.strict.then(|| (STRICT, "1".into())));
         variables.extend(self.run_dir.clone().map(|dir| (RUN_DIR, dir.into())));
         variables
+    }
+
+    pub fn has_fabric_of(&self, other: &Self) -> bool {
+        (&self.dir, &self.fabric) == (&other.dir, &other.fabric)
     }
 
     /// Where this user's processes meet. It does not follow `XDG_RUNTIME_DIR` or `TMPDIR`, which

@@ -72,6 +72,15 @@ impl PortAttr {
     pub fn megabits(&self) -> u32 {
         self.lanes() * self.lane_speed().1
     }
+
+    /// The same port with no link.
+    pub fn unplugged(self) -> Self {
+        const DOWN: u8 = 1;
+        const POLLING: u8 = 2;
+        const DISABLED: u8 = 3;
+        let phys_state = if self.link == LinkLayer::Ethernet { DISABLED } else { POLLING };
+        Self { state: DOWN, phys_state, ..self }
+    }
 }
 
 impl Adapter {

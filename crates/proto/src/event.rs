@@ -8,6 +8,9 @@ numbered! {
         QpAccessError = 3,
         CommunicationEstablished = 4,
         SendQueueDrained = 5,
+        DeviceFatal = 8,
+        PortActive = 9,
+        PortError = 10,
         SrqLimitReached = 15,
         LastWqeReached = 16,
     }

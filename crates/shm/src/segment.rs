@@ -9,8 +9,9 @@ use softverbs_os::mapping::{Line, Mapped, SharedFile};
 use softverbs_os::memory::CopyOrder;
 use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
 use softverbs_os::{Errno, shareable};
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::{Key, Qpn};
-use softverbs_proto::limits::{MAX_MR, MAX_QP};
+use softverbs_proto::limits::{MAX_ADAPTERS, MAX_MR, MAX_QP};
 use softverbs_proto::region::Region;
 
 use crate::doorbell::Doorbell;
@@ -48,6 +49,8 @@ shareable! {
         /// By address. A peer's atomic is a read and a write, so all executors take turns.
         pub atomics: [Line<SharedLock>; 64],
         pub mailbox: Line<Mailbox<{ MAX_QP as usize / 64 }>>,
+        /// For each of the owner's adapters whose port a rule has taken down, that port plus one.
+        unplugged: [AtomicU32; MAX_ADAPTERS as usize],
         /// For each block of QP numbers, its place among the owner's, plus one.
         blocks: [AtomicU32; BLOCKS as usize],
         pub qps: [QpRecord; MAX_QP as usize],
@@ -100,6 +103,19 @@ impl Segment {
 
     pub fn file(&self) -> &SharedFile {
         &self.file
+    }
+
+    pub fn set_unplugged(&self, adapter: Adapter, is_unplugged: bool) {
+        let port = if is_unplugged { u32::from(adapter.port.id) + 1 } else { 0 };
+        self.unplugged[usize::from(adapter.index)].store(port, Ordering::Relaxed);
+    }
+
+    /// Whether the QP is on a port that a rule has taken down.
+    pub fn is_unplugged(&self, qpn: Qpn) -> bool {
+        self.qp(qpn).and_then(|(_, record)| record.identity()).is_some_and(|qp| {
+            let port = u32::from(qp.adapter) + 1;
+            self.unplugged.iter().any(|known| known.load(Ordering::Relaxed) == port)
+        })
     }
 
     /// For the owner: makes room for `chunks` in all.

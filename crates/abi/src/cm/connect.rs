@@ -125,7 +125,7 @@ unsafe fn private_data<'a>(data: *const c_void, len: u8) -> &'a [u8] {
 /// # Safety
 /// The private data in `given` is as long as that says.
 pub unsafe extern "C" fn rdma_connect(id: Option<&Id>, given: Option<&rdma_conn_param>) -> c_int {
-    Call("rdma_connect").or_status(|| {
+    Call("rdma_connect").on(id).or_status(|| {
         let id = id.ok_or(INVALID)?;
         // SAFETY: the caller's promise.
         let (param, data) = unsafe { id.terms(given, [MAX_RD_ATOMIC; 2]) }?;
@@ -137,7 +137,7 @@ pub unsafe extern "C" fn rdma_connect(id: Option<&Id>, given: Option<&rdma_conn_
 /// # Safety
 /// As for [`rdma_connect`].
 pub unsafe extern "C" fn rdma_accept(id: Option<&Id>, given: Option<&rdma_conn_param>) -> c_int {
-    Call("rdma_accept").or_status(|| {
+    Call("rdma_accept").on(id).or_status(|| {
         let id = id.ok_or(INVALID)?;
         let ConnParam { responder_resources, initiator_depth, .. } = id.offer.get();
         // SAFETY: the caller's promise.
@@ -155,7 +155,7 @@ pub unsafe extern "C" fn rdma_accept(id: Option<&Id>, given: Option<&rdma_conn_p
 pub unsafe extern "C" fn rdma_reject(id: Option<&Id>, data: *const c_void, len: u8) -> c_int {
     // SAFETY: the caller's promise.
     let data = unsafe { private_data(data, len) };
-    Call("rdma_reject").or_status(|| Ok(id.ok_or(INVALID)?.manager.reject(data)?))
+    Call("rdma_reject").on(id).or_status(|| Ok(id.ok_or(INVALID)?.manager.reject(data)?))
 }
 
 /// # Safety
@@ -164,6 +164,7 @@ pub unsafe extern "C" fn rdma_reject_ece(id: Option<&Id>, data: *const c_void, l
     // SAFETY: the caller's promise.
     let data = unsafe { private_data(data, len) };
     Call("rdma_reject_ece")
+        .on(id)
         .or_status(|| Ok(id.ok_or(INVALID)?.manager.reject_for(reason::VENDOR_OPTION, data)?))
 }
 
@@ -174,11 +175,11 @@ fn without_qp(id: Option<&Id>) -> Result<&Id> {
 }
 
 pub extern "C" fn rdma_establish(id: Option<&Id>) -> c_int {
-    Call("rdma_establish").or_status(|| Ok(without_qp(id)?.manager.establish()?))
+    Call("rdma_establish").on(id).or_status(|| Ok(without_qp(id)?.manager.establish()?))
 }
 
 pub extern "C" fn rdma_notify(id: Option<&Id>, event: u32) -> c_int {
-    Call("rdma_notify").or_status(|| match (id, AsyncEvent::from_raw(event)) {
+    Call("rdma_notify").on(id).or_status(|| match (id, AsyncEvent::from_raw(event)) {
         (Some(id), Some(AsyncEvent::CommunicationEstablished)) => {
             Ok(id.manager.notify_established()?)
         }
@@ -187,7 +188,7 @@ pub extern "C" fn rdma_notify(id: Option<&Id>, event: u32) -> c_int {
 }
 
 pub extern "C" fn rdma_disconnect(id: Option<&Id>) -> c_int {
-    Call("rdma_disconnect").or_status(|| {
+    Call("rdma_disconnect").on(id).or_status(|| {
         let id = id.ok_or(INVALID)?;
         id.stop_qp();
         // A synchronous id must not wait for an event that will never come.
@@ -204,7 +205,7 @@ pub extern "C" fn rdma_init_qp_attr(
     attr: Option<&mut ibv_qp_attr>,
     mask: Out<u32>,
 ) -> c_int {
-    Call("rdma_init_qp_attr").or_status(|| {
+    Call("rdma_init_qp_attr").on(id).or_status(|| {
         let (id, attr) = id.zip(attr).ok_or(INVALID)?;
         let state = QpState::from_raw(attr.qp_state).ok_or(INVALID)?;
         let (wanted, wanted_mask) = id.manager.init_qp_attr(state)?;
@@ -214,7 +215,7 @@ pub extern "C" fn rdma_init_qp_attr(
 }
 
 pub extern "C" fn rdma_set_local_ece(id: Option<&Id>, ece: Option<&ibv_ece>) -> c_int {
-    Call("rdma_set_local_ece").or_status(|| {
+    Call("rdma_set_local_ece").on(id).or_status(|| {
         let ece = ece.filter(|ece| ece.vendor_id != 0 && ece.comp_mask == 0).ok_or(INVALID)?;
         without_qp(id)?.local_ece.set(Ece { vendor_id: ece.vendor_id, options: ece.options });
         Ok(())
@@ -222,7 +223,7 @@ pub extern "C" fn rdma_set_local_ece(id: Option<&Id>, ece: Option<&ibv_ece>) -> 
 }
 
 pub extern "C" fn rdma_get_remote_ece(id: Option<&Id>, ece: Out<ibv_ece>) -> c_int {
-    Call("rdma_get_remote_ece").or_status(|| {
+    Call("rdma_get_remote_ece").on(id).or_status(|| {
         let Ece { vendor_id, options } = without_qp(id)?.offer.get().ece;
         store(ece, ibv_ece { vendor_id, options, comp_mask: 0 })
     })

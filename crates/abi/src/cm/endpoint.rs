@@ -78,7 +78,7 @@ pub unsafe extern "C" fn rdma_destroy_ep(id: *mut Id) {
 
 /// A cancellation point.
 pub extern "C" fn rdma_get_request(listener: Option<&Id>, id: Out<*mut Id>) -> c_int {
-    Call("rdma_get_request").or_status(|| {
+    Call("rdma_get_request").on(listener).or_status(|| {
         let listener = listener.filter(|listener| listener.is_synchronous.get());
         let (listener, id) = listener.zip(id).ok_or(INVALID)?;
         let event = listener.await_event()?;

@@ -185,7 +185,7 @@ pub extern "C" fn rdma_write_cm_event(
     status: c_int,
     arg: u64,
 ) -> c_int {
-    Call("rdma_write_cm_event").or_status(|| match (id, EventKind::from_raw(kind)) {
+    Call("rdma_write_cm_event").on(id).or_status(|| match (id, EventKind::from_raw(kind)) {
         (Some(id), Some(kind @ (EventKind::User | EventKind::Internal))) => {
             Ok(id.manager.raise(kind, status, arg)?)
         }

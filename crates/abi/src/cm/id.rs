@@ -6,6 +6,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use softverbs_cm::{self as cm, ConnParam, Ece, PortSpace};
+use softverbs_device::seam::{Aim, Target};
 use softverbs_os::sync::Lock;
 use softverbs_proto::limits::{DEFAULT_PKEY, PORT};
 use softverbs_proto::qp::Transport;
@@ -17,6 +18,7 @@ use crate::errno::{Call, INVALID, Result};
 use crate::object::{Object, Out, store};
 use crate::sys::cm::*;
 use crate::sys::{ibv_qp_init_attr, ibv_sa_path_rec};
+use crate::verbs::context::Context;
 
 pub type Id = Object<rdma_cm_id, Hidden>;
 
@@ -147,6 +149,15 @@ impl Id {
     }
 }
 
+/// A connection can still be ended after its adapter has failed.
+impl Aim for Id {
+    fn target(&self) -> Target {
+        // SAFETY: the library's contexts stay open.
+        let context = unsafe { Context::from_c(self.public().verbs) };
+        context.map(|context| context.adapter().target()).unwrap_or_default()
+    }
+}
+
 /// Runs `call` with the channel. If there is none it makes one, which it keeps unless the call fails,
 /// and says so.
 fn with_channel<T>(
@@ -183,5 +194,5 @@ pub unsafe extern "C" fn rdma_destroy_id(id: *mut Id) -> c_int {
 }
 
 pub extern "C" fn rdma_migrate_id(id: Option<&Id>, channel: Option<&Channel>) -> c_int {
-    Call("rdma_migrate_id").or_status(|| id.ok_or(INVALID)?.migrate(channel))
+    Call("rdma_migrate_id").on(id).or_status(|| id.ok_or(INVALID)?.migrate(channel))
 }

@@ -28,7 +28,7 @@ pub unsafe extern "C" fn rdma_resolve_addrinfo(
     service: *const c_char,
     hints: Option<&rdma_addrinfo>,
 ) -> c_int {
-    Call("rdma_resolve_addrinfo").or_status(|| {
+    Call("rdma_resolve_addrinfo").on(id).or_status(|| {
         let id = id.ok_or(INVALID)?;
         // SAFETY: the caller's promise.
         let query = unsafe { Query::new(node, service, hints) }?;
@@ -62,7 +62,7 @@ pub unsafe extern "C" fn rdma_resolve_addrinfo(
 }
 
 pub extern "C" fn rdma_query_addrinfo(id: Option<&Id>, result: Out<*mut rdma_addrinfo>) -> c_int {
-    Call("rdma_query_addrinfo").or_status(|| {
+    Call("rdma_query_addrinfo").on(id).or_status(|| {
         let (id, result) = id.zip(result).ok_or(INVALID)?;
         let Lookup::Found(info) = &*id.lookup.lock() else { return Err(Errno::NOENT.into()) };
         result.write(info.to_c()?);

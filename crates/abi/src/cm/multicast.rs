@@ -39,6 +39,7 @@ pub unsafe extern "C" fn rdma_join_multicast(
 ) -> c_int {
     // SAFETY: the caller's promise.
     Call("rdma_join_multicast")
+        .on(id)
         .or_status(|| unsafe { id.ok_or(INVALID)?.join(group, false, context) })
 }
 
@@ -50,7 +51,7 @@ pub unsafe extern "C" fn rdma_join_multicast_ex(
     context: *mut c_void,
 ) -> c_int {
     const REQUIRED: u32 = RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS;
-    Call("rdma_join_multicast_ex").or_status(|| {
+    Call("rdma_join_multicast_ex").on(id).or_status(|| {
         let (id, attr) = id.zip(attr).ok_or(INVALID)?;
         let send_only = match (attr.comp_mask, attr.join_flags) {
             (REQUIRED, RDMA_MC_JOIN_FLAG_FULLMEMBER) => false,
@@ -66,7 +67,7 @@ pub unsafe extern "C" fn rdma_join_multicast_ex(
 /// # Safety
 /// `group` is null, or as long as its family says.
 pub unsafe extern "C" fn rdma_leave_multicast(id: Option<&Id>, group: *const sockaddr) -> c_int {
-    Call("rdma_leave_multicast").or_status(|| {
+    Call("rdma_leave_multicast").on(id).or_status(|| {
         let id = id.ok_or(INVALID)?;
         // SAFETY: the caller's promise.
         let (gid, lid) = id.manager.leave(unsafe { address::read(group) }?)?;

@@ -165,6 +165,7 @@ pub unsafe extern "C" fn rdma_create_qp(
 ) -> c_int {
     // SAFETY: the caller's promise.
     Call("rdma_create_qp")
+        .on(id)
         .or_status(|| unsafe { id.ok_or(INVALID)?.create_qp(pd, init.ok_or(INVALID)?) })
 }
 
@@ -176,6 +177,7 @@ pub unsafe extern "C" fn rdma_create_qp_ex(
 ) -> c_int {
     // SAFETY: the caller's promise.
     Call("rdma_create_qp_ex")
+        .on(id)
         .or_status(|| unsafe { id.ok_or(INVALID)?.create_qp_ex(init.ok_or(INVALID)?) })
 }
 
@@ -198,6 +200,7 @@ pub unsafe extern "C" fn rdma_create_srq(
 ) -> c_int {
     // SAFETY: the caller's promise.
     Call("rdma_create_srq")
+        .on(id)
         .or_status(|| unsafe { id.ok_or(INVALID)?.create_srq(pd, init.ok_or(INVALID)?) })
 }
 
@@ -207,7 +210,7 @@ pub unsafe extern "C" fn rdma_create_srq_ex(
     id: Option<&Id>,
     init: Option<&mut ibv_srq_init_attr_ex>,
 ) -> c_int {
-    Call("rdma_create_srq_ex").or_status(|| {
+    Call("rdma_create_srq_ex").on(id).or_status(|| {
         let (id, init) = id.zip(init).ok_or(INVALID)?;
         let has = |flag| init.comp_mask & flag != 0;
         if has(IBV_SRQ_INIT_ATTR_TYPE) && init.srq_type != IBV_SRQT_BASIC {

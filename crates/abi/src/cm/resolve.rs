@@ -52,11 +52,11 @@ impl Id {
 /// `local` is null, or as long as its family says.
 pub unsafe extern "C" fn rdma_bind_addr(id: Option<&Id>, local: *const sockaddr) -> c_int {
     // SAFETY: the caller's promise.
-    Call("rdma_bind_addr").or_status(|| unsafe { id.ok_or(INVALID)?.bind(local) })
+    Call("rdma_bind_addr").on(id).or_status(|| unsafe { id.ok_or(INVALID)?.bind(local) })
 }
 
 pub extern "C" fn rdma_listen(id: Option<&Id>, backlog: c_int) -> c_int {
-    Call("rdma_listen").or_status(|| {
+    Call("rdma_listen").on(id).or_status(|| {
         let id = id.ok_or(INVALID)?;
         id.manager.listen(backlog.try_into().unwrap_or(0))?;
         id.publish()
@@ -74,11 +74,15 @@ pub unsafe extern "C" fn rdma_resolve_addr(
     _timeout_ms: c_int,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    Call("rdma_resolve_addr").or_status(|| unsafe { id.ok_or(INVALID)?.resolve(local, peer) })
+    Call("rdma_resolve_addr")
+        .on(id)
+        .or_status(|| unsafe { id.ok_or(INVALID)?.resolve(local, peer) })
 }
 
 pub extern "C" fn rdma_resolve_route(id: Option<&Id>, _timeout_ms: c_int) -> c_int {
-    Call("rdma_resolve_route").or_status(|| id.ok_or(INVALID)?.perform(|id| id.resolve_route()))
+    Call("rdma_resolve_route")
+        .on(id)
+        .or_status(|| id.ok_or(INVALID)?.perform(|id| id.resolve_route()))
 }
 
 /// # Safety
@@ -102,7 +106,7 @@ pub unsafe extern "C" fn rdma_set_option(
         // SAFETY: the caller's promise; `T` is an integer.
         Ok(unsafe { value.cast::<T>().read_unaligned() })
     }
-    Call("rdma_set_option").or_status(|| {
+    Call("rdma_set_option").on(id).or_status(|| {
         let id = &id.ok_or(INVALID)?.manager;
         // SAFETY: the caller's promise.
         let (byte, flag, path) = unsafe {

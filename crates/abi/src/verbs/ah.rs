@@ -38,7 +38,9 @@ fn reply_address(
 }
 
 pub extern "C" fn ibv_create_ah(pd: Option<&Pd>, attr: Option<&ibv_ah_attr>) -> *mut Ah {
-    Call("ibv_create_ah").or_null(|| create(pd.ok_or(INVALID)?, &attr.ok_or(INVALID)?.into()))
+    Call("ibv_create_ah")
+        .on(pd)
+        .or_null(|| create(pd.ok_or(INVALID)?, &attr.ok_or(INVALID)?.into()))
 }
 
 pub extern "C" fn ibv_init_ah_from_wc(
@@ -48,7 +50,7 @@ pub extern "C" fn ibv_init_ah_from_wc(
     header: Option<&Header>,
     attr: Out<ibv_ah_attr>,
 ) -> c_int {
-    Call("ibv_init_ah_from_wc").or_minus_one(|| {
+    Call("ibv_init_ah_from_wc").on(context).or_minus_one(|| {
         store(attr, reply_address(context, port_num, wc, header)?.into()).map(|()| 0)
     })
 }
@@ -61,7 +63,7 @@ pub unsafe extern "C" fn ibv_create_ah_from_wc(
     header: Option<&Header>,
     port_num: u8,
 ) -> *mut Ah {
-    Call("ibv_create_ah_from_wc").or_null(|| {
+    Call("ibv_create_ah_from_wc").on(pd).or_null(|| {
         let pd = pd.ok_or(INVALID)?;
         // SAFETY: the caller's promise.
         let context = unsafe { Context::from_c(pd.public().context) };
@@ -73,5 +75,5 @@ pub unsafe extern "C" fn ibv_create_ah_from_wc(
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn ibv_destroy_ah(ah: *mut Ah) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Ah::destroy(Call("ibv_destroy_ah"), ah, |_| Ok(())) }
+    unsafe { Ah::destroy(Call("ibv_destroy_ah").on(ah.as_ref()), ah, |_| Ok(())) }
 }

@@ -14,7 +14,7 @@ use crate::object::{Object, Out};
 pub type Buf = Object<(), Allocation>;
 
 pub extern "C" fn ibv_alloc_buf(pd: Option<&Pd>, size: usize, buf: Out<*mut Buf>) -> *mut c_void {
-    Call("ibv_alloc_buf").or_null(|| {
+    Call("ibv_alloc_buf").on(pd).or_null(|| {
         let (pd, buf) = pd.zip(buf).ok_or(INVALID)?;
         let allocation = Allocation::new(pd, size)?;
         let start = ptr::with_exposed_provenance_mut(allocation.address() as usize);
@@ -38,7 +38,7 @@ pub(super) fn register(
     iova: u64,
     access: u32,
 ) -> *mut Mr {
-    Call("ibv_reg_buf_mr").or_null(|| {
+    Call("ibv_reg_buf_mr").on(pd).or_null(|| {
         let ((pd, buf), access) = (pd.zip(buf).ok_or(INVALID)?, Access::from_bits_retain(access));
         let mr = buf.register(pd, addr as u64, length as u64, iova, access)?;
         Ok(Mr::new(pd, Handle::new(mr), addr, length))

@@ -15,7 +15,7 @@ use crate::sys::*;
 pub type Channel = Object<ibv_comp_channel, device::Channel>;
 
 pub extern "C" fn ibv_create_comp_channel(context: Option<&Context>) -> *mut Channel {
-    Call("ibv_create_comp_channel").or_null(|| {
+    Call("ibv_create_comp_channel").on(context).or_null(|| {
         let context = context.ok_or(INVALID)?;
         let channel = device::Channel::new(context)?;
         let c =
@@ -29,9 +29,11 @@ pub extern "C" fn ibv_create_comp_channel(context: Option<&Context>) -> *mut Cha
 pub unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut Channel) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        Channel::destroy(Call("ibv_destroy_comp_channel"), channel, |channel| {
-            Ok(channel.check_unused()?)
-        })
+        Channel::destroy(
+            Call("ibv_destroy_comp_channel").on(channel.as_ref()),
+            channel,
+            |channel| Ok(channel.check_unused()?),
+        )
     }
 }
 

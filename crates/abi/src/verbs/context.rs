@@ -8,6 +8,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use softverbs_device as device;
+use softverbs_device::seam::{Aim, Target};
 
 use super::device::Device;
 use super::{cq, dm, domain, import, memory, post, qp, query, srq, window, xrc};
@@ -43,7 +44,7 @@ impl Deref for Hidden {
 }
 
 pub extern "C" fn ibv_open_device(device: Option<&Device>) -> *mut Context {
-    Call("ibv_open_device").or_null(|| {
+    Call("ibv_open_device").on(device).or_null(|| {
         let device = device.ok_or(INVALID)?;
         let context = Arc::new(device.device.open()?);
         Ok(create(device, import::command_file(device, &context)?, context))
@@ -115,9 +116,15 @@ pub unsafe extern "C" fn ibv_close_device(context: *mut Context) -> c_int {
     // SAFETY: the caller's promise; this undoes the offset that `ibv_open_device` added.
     unsafe {
         Allocation::destroy(
-            Call("ibv_close_device"),
+            Call("ibv_close_device").on(context.as_ref()),
             context.byte_sub(CONTEXT_OFFSET).cast(),
             |_| Ok(()),
         )
+    }
+}
+
+impl Aim for Hidden {
+    fn target(&self) -> Target {
+        self.context.target()
     }
 }

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::time::Duration;
 
+use softverbs_device::seam::{Aim, Target};
 use softverbs_device::{self as device, CqOptions};
 use softverbs_proto::work::Completion;
 
@@ -57,7 +58,7 @@ pub extern "C" fn ibv_create_cq(
     channel: Option<&Channel>,
     vector: c_int,
 ) -> *mut Cq {
-    Call("ibv_create_cq").or_null(|| {
+    Call("ibv_create_cq").on(context).or_null(|| {
         create(context, cqe as u32, cq_context, channel, vector as u32, CqOptions::default(), false)
     })
 }
@@ -69,7 +70,7 @@ pub unsafe extern "C" fn create_cq_ex(
     attr: Option<&ibv_cq_init_attr_ex>,
 ) -> *mut Cq {
     const FLAGS: u32 = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
-    Call("ibv_create_cq_ex").or_null(|| {
+    Call("ibv_create_cq_ex").on(context).or_null(|| {
         let attr = attr.ok_or(INVALID)?;
         let has = |mask| attr.comp_mask & mask != 0;
         if has(!(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) {
@@ -104,7 +105,7 @@ pub unsafe extern "C" fn create_cq_ex(
 }
 
 pub extern "C" fn modify_cq(cq: Option<&Cq>, attr: Option<&ibv_modify_cq_attr>) -> c_int {
-    Call("ibv_modify_cq").or_errno(|| {
+    Call("ibv_modify_cq").on(cq).or_errno(|| {
         let (cq, attr) = cq.zip(attr).ok_or(INVALID)?;
         if attr.attr_mask != IBV_CQ_ATTR_MODERATE {
             return Err(if attr.attr_mask == 0 { INVALID } else { UNSUPPORTED });
@@ -115,7 +116,7 @@ pub extern "C" fn modify_cq(cq: Option<&Cq>, attr: Option<&ibv_modify_cq_attr>) 
 }
 
 pub extern "C" fn ibv_resize_cq(cq: Option<&Cq>, cqe: c_int) -> c_int {
-    Call("ibv_resize_cq").or_errno(|| {
+    Call("ibv_resize_cq").on(cq).or_errno(|| {
         let cq = cq.ok_or(INVALID)?;
         cq.queue.resize(cqe as u32)?;
         // SAFETY: the field is ours to write; the program reads it after this call.
@@ -129,7 +130,7 @@ pub extern "C" fn ibv_resize_cq(cq: Option<&Cq>, cqe: c_int) -> c_int {
 pub unsafe extern "C" fn ibv_destroy_cq(cq: *mut Cq) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        Cq::destroy(Call("ibv_destroy_cq"), cq, |cq| {
+        Cq::destroy(Call("ibv_destroy_cq").on(cq.as_ref()), cq, |cq| {
             Ok(cq.queue.check_unused().map(|()| cq.queue.retire())?)
         })
     }
@@ -153,4 +154,10 @@ pub unsafe extern "C" fn poll_cq(cq: &Cq, most: c_int, mut wc: *mut ibv_wc) -> c
 
 pub extern "C" fn req_notify_cq(cq: &Cq, solicited_only: c_int) -> c_int {
     or_errno(|| Ok(cq.queue.request_notification(solicited_only != 0)?))
+}
+
+impl Aim for Hidden {
+    fn target(&self) -> Target {
+        self.queue.target()
+    }
 }

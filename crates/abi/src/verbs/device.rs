@@ -5,6 +5,7 @@ use std::ptr;
 
 use rustix::io::Errno;
 use softverbs_device as device;
+use softverbs_device::seam::{Aim, Target};
 use softverbs_os::fork::ProcessLocal;
 use softverbs_os::redirect::{ADAPTER_CLASS, VERBS_CLASS};
 
@@ -94,4 +95,10 @@ pub extern "C" fn ibv_get_device_guid(device: Option<&Device>) -> u64 {
 /// The kernel does not know our devices. -1 says so, and keeps programs from asking it.
 pub extern "C" fn ibv_get_device_index(_device: Option<&Device>) -> c_int {
     -1
+}
+
+impl Aim for Hidden {
+    fn target(&self) -> Target {
+        self.device.target()
+    }
 }

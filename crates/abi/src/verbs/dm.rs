@@ -28,7 +28,7 @@ impl Dm {
 }
 
 pub extern "C" fn alloc_dm(context: Option<&Context>, attr: Option<&ibv_alloc_dm_attr>) -> *mut Dm {
-    Call("ibv_alloc_dm").or_null(|| {
+    Call("ibv_alloc_dm").on(context).or_null(|| {
         let (context, attr) = context.zip(attr.filter(|it| it.comp_mask == 0)).ok_or(INVALID)?;
         let dm = device::Dm::new(context, attr.length as u64, attr.log_align_req)?;
         Ok(Dm::new(context, Handle::new(dm)))
@@ -40,7 +40,9 @@ pub extern "C" fn alloc_dm(context: Option<&Context>, attr: Option<&ibv_alloc_dm
 pub unsafe extern "C" fn free_dm(dm: *mut Dm) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        Dm::destroy(Call("ibv_free_dm"), dm, |dm| Ok(dm.check_unused().map(|()| dm.withdraw())?))
+        Dm::destroy(Call("ibv_free_dm").on(dm.as_ref()), dm, |dm| {
+            Ok(dm.check_unused().map(|()| dm.withdraw())?)
+        })
     }
 }
 
@@ -67,7 +69,7 @@ pub extern "C" fn reg_dm_mr(
     length: usize,
     access: u32,
 ) -> *mut Mr {
-    Call("ibv_reg_dm_mr").or_null(|| {
+    Call("ibv_reg_dm_mr").on(pd).or_null(|| {
         let (pd, dm) = pd.zip(dm).ok_or(INVALID)?;
         let mr = dm.register(pd, offset, length, Access::from_bits_retain(access))?;
         Ok(Mr::new(pd, Handle::new(mr), ptr::null_mut(), length))

@@ -19,7 +19,7 @@ use crate::sys::*;
 type Td = Object<ibv_td, device::Td>;
 
 pub extern "C" fn alloc_td(context: Option<&Context>, attr: Option<&ibv_td_init_attr>) -> *mut Td {
-    Call("ibv_alloc_td").or_null(|| {
+    Call("ibv_alloc_td").on(context).or_null(|| {
         let (context, _) = context.zip(attr.filter(|attr| attr.comp_mask == 0)).ok_or(INVALID)?;
         Ok(Td::create(ibv_td { context: context.as_c() }, device::Td::new(context)?))
     })
@@ -69,7 +69,7 @@ pub unsafe extern "C" fn alloc_parent_domain(
     const KNOWN: u32 = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS
         | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT
         | IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC;
-    Call("ibv_alloc_parent_domain").or_null(|| {
+    Call("ibv_alloc_parent_domain").on(context).or_null(|| {
         let (context, attr) =
             context.zip(attr.filter(|attr| attr.comp_mask & !KNOWN == 0)).ok_or(INVALID)?;
         let has = |flag| attr.comp_mask & flag != 0;

@@ -21,7 +21,7 @@ pub extern "C" fn ibv_get_async_event(
     or_minus_one(|| {
         let (context, out) = context.zip(out).ok_or(INVALID)?;
         let event = context.next_event()?;
-        // The token is the address of the CQ, QP or SRQ, which share their place in the union.
+        // The token is the address of the CQ, QP or SRQ, or the port's number. All share one place.
         let element = ibv_async_event_element { qp: ptr::with_exposed_provenance_mut(event.token) };
         out.write(ibv_async_event { element, event_type: event.kind as u32 });
         Ok(0)
@@ -39,6 +39,7 @@ pub unsafe extern "C" fn ibv_ack_async_event(event: Option<&ibv_async_event>) {
         match kind {
             CqError => Cq::from_c(element.cq).map(|cq| cq.queue.acknowledge_async_event()),
             SrqLimitReached => Srq::from_c(element.srq).map(|srq| srq.acknowledge_async_event()),
+            DeviceFatal | PortActive | PortError => None,
             QpFatal
             | QpRequestError
             | QpAccessError

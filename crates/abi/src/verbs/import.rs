@@ -63,14 +63,14 @@ pub unsafe extern "C" fn ibv_import_device(cmd_fd: c_int) -> *mut Context {
 }
 
 pub extern "C" fn ibv_import_pd(context: Option<&Context>, handle: u32) -> *mut Pd {
-    Call("ibv_import_pd").or_null(|| {
+    Call("ibv_import_pd").on(context).or_null(|| {
         let context = context.ok_or(INVALID)?;
         Ok(Pd::new(context, Handle::import(context, handle)?))
     })
 }
 
 pub extern "C" fn ibv_import_mr(pd: Option<&Pd>, handle: u32) -> *mut Mr {
-    Call("ibv_import_mr").or_null(|| {
+    Call("ibv_import_mr").on(pd).or_null(|| {
         let pd = pd.ok_or(INVALID)?;
         let mr = pd.import_mr(handle)?;
         let length = mr.region()?.len as usize;
@@ -79,7 +79,7 @@ pub extern "C" fn ibv_import_mr(pd: Option<&Pd>, handle: u32) -> *mut Mr {
 }
 
 pub extern "C" fn ibv_import_dm(context: Option<&Context>, handle: u32) -> *mut Dm {
-    Call("ibv_import_dm").or_null(|| {
+    Call("ibv_import_dm").on(context).or_null(|| {
         let context = context.ok_or(INVALID)?;
         Ok(Dm::new(context, Handle::import(context, handle)?))
     })

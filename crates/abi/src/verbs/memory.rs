@@ -29,7 +29,7 @@ impl Mr {
 }
 
 pub extern "C" fn ibv_alloc_pd(context: Option<&Context>) -> *mut Pd {
-    Call("ibv_alloc_pd").or_null(|| {
+    Call("ibv_alloc_pd").on(context).or_null(|| {
         let context = context.ok_or(INVALID)?;
         Ok(Pd::new(context, Handle::new(device::Pd::new(context)?)))
     })
@@ -40,7 +40,7 @@ pub extern "C" fn ibv_alloc_pd(context: Option<&Context>) -> *mut Pd {
 pub unsafe extern "C" fn ibv_dealloc_pd(pd: *mut Pd) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        Pd::destroy(Call("ibv_dealloc_pd"), pd, |pd| {
+        Pd::destroy(Call("ibv_dealloc_pd").on(pd.as_ref()), pd, |pd| {
             Ok(pd.check_unused().map(|()| pd.withdraw())?)
         })
     }
@@ -55,7 +55,7 @@ pub unsafe extern "C" fn ibv_reg_mr_iova2(
     iova: u64,
     access: u32,
 ) -> *mut Mr {
-    Call("ibv_reg_mr").or_null(|| {
+    Call("ibv_reg_mr").on(pd).or_null(|| {
         let (pd, access) = (pd.ok_or(INVALID)?, Access::from_bits_retain(access));
         // SAFETY: the caller's promise.
         let mr = unsafe { device::Mr::new(pd, addr as u64, length as u64, iova, access) }?;
@@ -64,7 +64,7 @@ pub unsafe extern "C" fn ibv_reg_mr_iova2(
 }
 
 pub extern "C" fn alloc_null_mr(pd: Option<&Pd>) -> *mut Mr {
-    Call("ibv_alloc_null_mr").or_null(|| {
+    Call("ibv_alloc_null_mr").on(pd).or_null(|| {
         let pd = pd.ok_or(INVALID)?;
         let mr = Handle::new(device::Mr::null(pd)?);
         let (context, pd, lkey) = (pd.public().context, pd.as_c(), mr.key().0);
@@ -151,7 +151,7 @@ pub unsafe extern "C" fn ibv_rereg_mr(
     access: u32,
 ) -> u32 {
     let mut code = IBV_REREG_MR_ERR_INPUT;
-    let errno = Call("ibv_rereg_mr").or_errno(|| {
+    let errno = Call("ibv_rereg_mr").on(mr).or_errno(|| {
         let (mr, change) = (mr.ok_or(INVALID)?, change_of(flags, pd, addr, length, access)?);
         code = IBV_REREG_MR_ERR_CMD;
         // SAFETY: the caller's promise. The fields are ours to write during the call.
@@ -176,7 +176,7 @@ pub unsafe extern "C" fn advise_mr(
     parts: *const ibv_sge,
     count: u32,
 ) -> c_int {
-    Call("ibv_advise_mr").or_errno(|| {
+    Call("ibv_advise_mr").on(pd).or_errno(|| {
         let pd = pd.filter(|_| flags & !IBV_ADVISE_MR_FLAG_FLUSH == 0).ok_or(INVALID)?;
         let advice = Advice::from_raw(advice).ok_or(UNSUPPORTED)?;
         // SAFETY: the caller's promise. An `Sge` is laid out as an `ibv_sge` is.
@@ -194,5 +194,5 @@ pub unsafe extern "C" fn ibv_dereg_mr(mr: *mut Mr) -> c_int {
         Ok(())
     };
     // SAFETY: the caller's promise.
-    unsafe { Mr::destroy(Call("ibv_dereg_mr"), mr, release) }
+    unsafe { Mr::destroy(Call("ibv_dereg_mr").on(mr.as_ref()), mr, release) }
 }

@@ -8,14 +8,14 @@ use super::qp::Qp;
 use crate::errno::{Call, INVALID};
 
 pub extern "C" fn ibv_attach_mcast(qp: Option<&Qp>, gid: Option<&[u8; 16]>, lid: u16) -> c_int {
-    Call("ibv_attach_mcast").or_errno(|| {
+    Call("ibv_attach_mcast").on(qp).or_errno(|| {
         let (qp, gid) = qp.zip(gid).ok_or(INVALID)?;
         Ok(qp.pair.attach_multicast(Gid(*gid), Lid(lid))?)
     })
 }
 
 pub extern "C" fn ibv_detach_mcast(qp: Option<&Qp>, gid: Option<&[u8; 16]>, lid: u16) -> c_int {
-    Call("ibv_detach_mcast").or_errno(|| {
+    Call("ibv_detach_mcast").on(qp).or_errno(|| {
         let (qp, gid) = qp.zip(gid).ok_or(INVALID)?;
         Ok(qp.pair.detach_multicast(Gid(*gid), Lid(lid))?)
     })

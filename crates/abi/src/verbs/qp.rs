@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::ptr;
 
+use softverbs_device::seam::{Aim, Target};
 use softverbs_device::{self as device, QpInit};
 use softverbs_proto::qp::{AttrMask, QpState, Transport};
 
@@ -94,20 +95,20 @@ pub unsafe extern "C" fn ibv_create_qp(
     init: Option<&mut ibv_qp_init_attr>,
 ) -> *mut Qp {
     // SAFETY: the caller's promise.
-    Call("ibv_create_qp").or_null(|| unsafe { create(pd, init.ok_or(INVALID)?, None) })
+    Call("ibv_create_qp").on(pd).or_null(|| unsafe { create(pd, init.ok_or(INVALID)?, None) })
 }
 
 /// # Safety
 /// The objects in `init` are null or valid.
 pub unsafe extern "C" fn create_qp_ex(
-    _context: Option<&Context>,
+    context: Option<&Context>,
     init: Option<&mut ibv_qp_init_attr_ex>,
 ) -> *mut Qp {
     const KNOWN: u32 = IBV_QP_INIT_ATTR_PD
         | IBV_QP_INIT_ATTR_XRCD
         | IBV_QP_INIT_ATTR_CREATE_FLAGS
         | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-    Call("ibv_create_qp_ex").or_null(|| {
+    Call("ibv_create_qp_ex").on(context).or_null(|| {
         let init = init.ok_or(INVALID)?;
         let has = |flags| init.comp_mask & flags != 0;
         if has(!KNOWN) || has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && init.create_flags != 0 {
@@ -126,7 +127,7 @@ pub unsafe extern "C" fn create_qp_ex(
 }
 
 pub extern "C" fn ibv_modify_qp(qp: Option<&Qp>, attr: Option<&ibv_qp_attr>, mask: u32) -> c_int {
-    Call("ibv_modify_qp").or_errno(|| {
+    Call("ibv_modify_qp").on(qp).or_errno(|| {
         let (qp, attr) = qp.zip(attr).ok_or(INVALID)?;
         let mask = AttrMask::from_bits_retain(mask);
         qp.note_state(qp.pair.modify(&attr.select(mask)?, mask)?);
@@ -141,7 +142,7 @@ pub extern "C" fn ibv_query_qp(
     _mask: u32,
     init: Out<ibv_qp_init_attr>,
 ) -> c_int {
-    Call("ibv_query_qp").or_errno(|| {
+    Call("ibv_query_qp").on(qp).or_errno(|| {
         let qp = qp.ok_or(INVALID)?;
         let (current, cap) = (qp.pair.query()?, qp.pair.cap());
         qp.note_state(current.state);
@@ -160,8 +161,14 @@ pub extern "C" fn ibv_query_qp(
 pub unsafe extern "C" fn ibv_destroy_qp(qp: *mut Qp) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        Qp::destroy(Call("ibv_destroy_qp"), qp, |qp| {
+        Qp::destroy(Call("ibv_destroy_qp").on(qp.as_ref()), qp, |qp| {
             Ok(qp.pair.check_unused().map(|()| qp.pair.retire())?)
         })
+    }
+}
+
+impl Aim for Hidden {
+    fn target(&self) -> Target {
+        self.pair.target()
     }
 }

@@ -16,12 +16,12 @@ fn ece_of(qp: Option<&Qp>) -> Result<ibv_ece> {
 }
 
 pub extern "C" fn ibv_query_ece(qp: Option<&Qp>, ece: Out<ibv_ece>) -> c_int {
-    Call("ibv_query_ece").or_errno(|| store(ece, ece_of(qp)?))
+    Call("ibv_query_ece").on(qp).or_errno(|| store(ece, ece_of(qp)?))
 }
 
 /// Leaves the options that were accepted in `ece`.
 pub extern "C" fn ibv_set_ece(qp: Option<&Qp>, ece: Option<&mut ibv_ece>) -> c_int {
-    Call("ibv_set_ece").or_errno(|| {
+    Call("ibv_set_ece").on(qp).or_errno(|| {
         let (ours, ece) = (ece_of(qp)?, ece.filter(|ece| ece.comp_mask == 0).ok_or(INVALID)?);
         if ece.vendor_id != ours.vendor_id {
             return Err(Error::mistake(Errno::INVAL, "the options are another vendor's"));

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::mem::offset_of;
 
 use rustix::io::Errno;
+use softverbs_device::seam;
 use softverbs_os::clock;
 use softverbs_proto::adapter::GidType;
 use softverbs_proto::address::Mtu;
@@ -111,7 +112,7 @@ fn gid_entry(
 }
 
 pub extern "C" fn ibv_query_device(context: Option<&Context>, attr: Out<ibv_device_attr>) -> c_int {
-    Call("ibv_query_device").or_errno(|| store(attr, device_attr(context)?))
+    Call("ibv_query_device").on(context).or_errno(|| store(attr, device_attr(context)?))
 }
 
 /// # Safety
@@ -122,7 +123,7 @@ pub unsafe extern "C" fn query_device_ex(
     attr: *mut ibv_device_attr_ex,
     size: usize,
 ) -> c_int {
-    Call("ibv_query_device_ex").or_errno(|| {
+    Call("ibv_query_device_ex").on(context).or_errno(|| {
         if input.is_some_and(|input| input.comp_mask != 0) || size < size_of::<ibv_device_attr>() {
             return Err(INVALID);
         }
@@ -161,6 +162,7 @@ pub unsafe extern "C" fn query_port(
 ) -> c_int {
     // SAFETY: the caller's promise.
     Call("ibv_query_port")
+        .on(context)
         .or_errno(|| unsafe { store_sized(attr, size, &port_attr(context, port_num)?) })
 }
 
@@ -181,7 +183,7 @@ pub extern "C" fn ibv_query_port_speed(
     port_num: u32,
     speed: Out<u64>,
 ) -> c_int {
-    Call("ibv_query_port_speed").or_errno(|| {
+    Call("ibv_query_port_speed").on(context).or_errno(|| {
         store(speed, (context.ok_or(INVALID)?.query_port(port_num)?.megabits() / 100).into())
     })
 }
@@ -191,7 +193,7 @@ pub extern "C" fn query_rt_values(
     _context: Option<&Context>,
     values: Option<&mut ibv_values_ex>,
 ) -> c_int {
-    Call("ibv_query_rt_values_ex").or_errno(|| {
+    Call("ibv_query_rt_values_ex").on(_context).or_errno(|| {
         let values =
             values.filter(|it| it.comp_mask & !IBV_VALUES_MASK_RAW_CLOCK == 0).ok_or(INVALID)?;
         if values.comp_mask != 0 {
@@ -208,7 +210,7 @@ pub extern "C" fn ibv_query_gid(
     index: c_int,
     gid: Out<[u8; 16]>,
 ) -> c_int {
-    Call("ibv_query_gid").or_minus_one(|| {
+    Call("ibv_query_gid").on(context).or_minus_one(|| {
         let entry = gid_entry(context, port_num.into(), index as u32)?;
         store(gid, entry.unwrap_or_default().gid.raw).map(|()| 0)
     })
@@ -221,7 +223,7 @@ pub extern "C" fn ibv_query_gid_type(
     index: u32,
     gid_type: Out<u32>,
 ) -> c_int {
-    Call("ibv_query_gid_type").or_minus_one(|| {
+    Call("ibv_query_gid_type").on(context).or_minus_one(|| {
         let entry = gid_entry(context, port_num.into(), index)?;
         let is_v2 = entry.is_some_and(|entry| entry.gid_type == GidType::RoceV2 as u32);
         store(gid_type, is_v2.into()).map(|()| 0)
@@ -238,7 +240,7 @@ pub unsafe extern "C" fn _ibv_query_gid_ex(
     flags: u32,
     size: usize,
 ) -> c_int {
-    Call("ibv_query_gid_ex").or_errno(|| {
+    Call("ibv_query_gid_ex").on(context).or_errno(|| {
         if flags != 0 || size < size_of::<ibv_gid_entry>() {
             return Err(INVALID);
         }
@@ -274,7 +276,8 @@ pub unsafe extern "C" fn _ibv_query_gid_table(
         }
         Ok(count as isize)
     };
-    fill().unwrap_or_else(|error| -error.report() as isize)
+    let site = Call("ibv_query_gid_table").on(context).0;
+    seam::call(site, fill).unwrap_or_else(|error| -error.report() as isize)
 }
 
 pub extern "C" fn ibv_query_pkey(
@@ -283,14 +286,14 @@ pub extern "C" fn ibv_query_pkey(
     index: c_int,
     pkey: Out<u16>,
 ) -> c_int {
-    Call("ibv_query_pkey").or_minus_one(|| {
+    Call("ibv_query_pkey").on(context).or_minus_one(|| {
         let found = context.ok_or(INVALID)?.query_pkey(port_num.into(), index as u32)?;
         store(pkey, found.to_be()).map(|()| 0)
     })
 }
 
 pub extern "C" fn ibv_get_pkey_index(context: Option<&Context>, port_num: u8, pkey: u16) -> c_int {
-    Call("ibv_get_pkey_index").or_minus_one(|| {
+    Call("ibv_get_pkey_index").on(context).or_minus_one(|| {
         for index in 0..PKEY_TABLE_LEN {
             if context.ok_or(INVALID)?.query_pkey(port_num.into(), index.into())?.to_be() == pkey {
                 return Ok(index.into());

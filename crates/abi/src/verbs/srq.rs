@@ -31,7 +31,7 @@ pub extern "C" fn ibv_create_srq(
     pd: Option<&Pd>,
     init: Option<&mut ibv_srq_init_attr>,
 ) -> *mut Srq {
-    Call("ibv_create_srq").or_null(|| {
+    Call("ibv_create_srq").on(pd).or_null(|| {
         let (pd, init) = pd.zip(init).ok_or(INVALID)?;
         let srq = device::Srq::new(pd, init.attr.max_wr, init.attr.max_sge)?;
         hand_out(srq, pd, &mut init.attr, init.srq_context)
@@ -44,7 +44,7 @@ pub unsafe extern "C" fn create_srq_ex(
     _context: Option<&Context>,
     init: Option<&mut ibv_srq_init_attr_ex>,
 ) -> *mut Srq {
-    Call("ibv_create_srq_ex").or_null(|| {
+    Call("ibv_create_srq_ex").on(_context).or_null(|| {
         let init = init.ok_or(INVALID)?;
         let has = |flag| init.comp_mask & flag != 0;
         if init.comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED {
@@ -74,6 +74,7 @@ pub unsafe extern "C" fn create_srq_ex(
 
 pub extern "C" fn get_srq_num(srq: Option<&Srq>, number: Out<u32>) -> c_int {
     Call("ibv_get_srq_num")
+        .on(srq)
         .or_errno(|| store(number, srq.ok_or(INVALID)?.xrc_number().ok_or(UNSUPPORTED)?.get()))
 }
 
@@ -82,7 +83,7 @@ pub extern "C" fn ibv_modify_srq(
     attr: Option<&mut ibv_srq_attr>,
     mask: u32,
 ) -> c_int {
-    Call("ibv_modify_srq").or_errno(|| {
+    Call("ibv_modify_srq").on(srq).or_errno(|| {
         let (srq, attr) = srq.zip(attr).ok_or(INVALID)?;
         if mask & !(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) != 0 {
             return Err(INVALID);
@@ -97,7 +98,7 @@ pub extern "C" fn ibv_modify_srq(
 }
 
 pub extern "C" fn ibv_query_srq(srq: Option<&Srq>, attr: Out<ibv_srq_attr>) -> c_int {
-    Call("ibv_query_srq").or_errno(|| {
+    Call("ibv_query_srq").on(srq).or_errno(|| {
         let SrqAttr { max_wr, max_sge, limit } = srq.ok_or(INVALID)?.query()?;
         store(attr, ibv_srq_attr { max_wr, max_sge, srq_limit: limit })
     })
@@ -108,7 +109,7 @@ pub extern "C" fn ibv_query_srq(srq: Option<&Srq>, attr: Out<ibv_srq_attr>) -> c
 pub unsafe extern "C" fn ibv_destroy_srq(srq: *mut Srq) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        Srq::destroy(Call("ibv_destroy_srq"), srq, |srq| {
+        Srq::destroy(Call("ibv_destroy_srq").on(srq.as_ref()), srq, |srq| {
             Ok(srq.check_unused().map(|()| srq.retire())?)
         })
     }

@@ -18,7 +18,7 @@ use crate::sys::*;
 pub type Mw = Object<ibv_mw, device::Mw>;
 
 pub extern "C" fn alloc_mw(pd: Option<&Pd>, r#type: u32) -> *mut Mw {
-    Call("ibv_alloc_mw").or_null(|| {
+    Call("ibv_alloc_mw").on(pd).or_null(|| {
         let (pd, kind) = pd.zip(WindowType::from_raw(r#type)).ok_or(INVALID)?;
         let mw = device::Mw::new(pd, kind)?;
         let (context, rkey) = (pd.public().context, mw.first_key().0);
@@ -30,7 +30,7 @@ pub extern "C" fn alloc_mw(pd: Option<&Pd>, r#type: u32) -> *mut Mw {
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn dealloc_mw(mw: *mut Mw) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Mw::destroy(Call("ibv_dealloc_mw"), mw, |_| Ok(())) }
+    unsafe { Mw::destroy(Call("ibv_dealloc_mw").on(mw.as_ref()), mw, |_| Ok(())) }
 }
 
 /// # Safety
@@ -66,7 +66,7 @@ pub unsafe extern "C" fn bind_mw(
     mw: Option<&Mw>,
     bind: Option<&ibv_mw_bind>,
 ) -> c_int {
-    Call("ibv_bind_mw").or_errno(|| {
+    Call("ibv_bind_mw").on(qp).or_errno(|| {
         let mw = mw.filter(|mw| mw.kind() == WindowType::One);
         let ((qp, mw), bind) = qp.zip(mw).zip(bind).ok_or(INVALID)?;
         // SAFETY: the caller's promise.

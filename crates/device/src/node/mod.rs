@@ -1,5 +1,6 @@
 //! This process as a member of its fabric. All its contexts and adapters share one.
 
+pub mod adapters;
 mod attention;
 pub mod completions;
 mod multicast;
@@ -27,6 +28,8 @@ use softverbs_shm::segment::Segment;
 use crate::Error;
 use crate::carrier::peers::Peers;
 use crate::qp::QpSlot;
+use crate::seam::faults::Faults;
+use adapters::Adapters;
 use completions::CompletionQueue;
 use multicast::Multicast;
 use null::NullMemory;
@@ -55,6 +58,8 @@ pub struct Node {
     xrc: Xrc,
     pub tag_lists: TagLists,
     null: NullMemory,
+    pub adapters: Adapters,
+    pub faults: Faults,
     pub progress: Progress,
     /// Called after each peer's end.
     pub mourners: Lock<Vec<Box<dyn Fn() + Send>>>,
@@ -72,6 +77,8 @@ impl Node {
             settings: settings.clone(),
             generation: Generation::current(),
             peers: Peers::new(member, listener, &segment, &progress.poller)?,
+            adapters: Adapters::default(),
+            faults: Faults::new(&fabric, settings)?,
             fabric,
             member,
             segment,
@@ -104,6 +111,7 @@ impl Node {
 
     /// Leaves nothing of ours in the runtime directory.
     fn tidy_up(&self) {
+        self.take_down_notice();
         self.fabric.forget(self.member);
         self.fabric.leave();
     }

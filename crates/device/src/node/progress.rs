@@ -144,6 +144,7 @@ pub fn run(node: &Node) {
 impl Thread<'_> {
     fn keep_time(&mut self) {
         let (node, now) = (self.node, Instant::now());
+        node.attend_to_outages();
         while let Some(timer) = node.progress.due_timer(now) {
             match timer {
                 Timer::Qp(ticket) => _ = node.with_ticket(ticket, |qp| qp.timer_expired(node)),
@@ -222,6 +223,10 @@ impl Thread<'_> {
             || roster.all.iter().flat_map(|peer| peer.inbound()).any(|link| link.ring.has_work());
         let timer = node.progress.timers.lock().peek().map(|Reverse((due, _))| *due);
         let timer = timer.map(|due| due.saturating_duration_since(Instant::now()));
-        sending.chain(blocked.then_some(LINGER)).chain(timer).min()
+        sending
+            .chain(blocked.then_some(LINGER))
+            .chain(timer)
+            .chain(node.time_to_next_outage())
+            .min()
     }
 }

@@ -36,10 +36,7 @@ pub struct Membership(Arc<Node>);
 impl Membership {
     pub fn new(settings: &Settings) -> Result<Self, Error> {
         let mut running = running().lock();
-        let same_fabric = |entry: &&mut Running| {
-            let theirs = &entry.node.settings;
-            (&theirs.dir, &theirs.fabric) == (&settings.dir, &settings.fabric)
-        };
+        let same_fabric = |entry: &&mut Running| entry.node.settings.has_fabric_of(settings);
         if let Some(entry) = running.iter_mut().find(same_fabric) {
             entry.memberships += 1;
             return Ok(Self(entry.node.clone()));

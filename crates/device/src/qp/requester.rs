@@ -1,5 +1,7 @@
 //! Sends a QP's requests in pieces, and turns the answers into completions, retries or errors.
 
+mod watched;
+
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::time::Duration;
@@ -68,6 +70,7 @@ pub struct Flight {
     lane: Option<usize>,
     /// The members that a multicast goes to, and how many have their copy.
     copies: Option<(Arc<Vec<Qpn>>, usize)>,
+    fates: Option<Box<watched::Fates>>,
 }
 
 impl Flight {
@@ -85,6 +88,7 @@ impl Flight {
             retries,
             lane: None,
             copies: None,
+            fates: None,
         }
     }
 
@@ -117,10 +121,17 @@ impl Core {
     }
 
     fn transmit_with(&mut self, node: &Node, has_turn: bool) {
+        let is_watched = node.faults.are_on();
+        if is_watched {
+            self.begin_watched(node);
+        }
         if matches!(self.attr.state, QpState::Error | QpState::Sqe) {
             return self.flush_sends(node);
         }
         while let Some(&wqe) = self.next_to_send() {
+            if is_watched && let Some(flow) = self.intercept(node, &wqe) {
+                if flow.is_break() { break } else { continue }
+            }
             match self.send_piece(node, &wqe, has_turn) {
                 Ok(()) => {}
                 Err(NotSent::Waiting) => self.flight.pause = Some(Pause::ForRoom),
@@ -248,6 +259,9 @@ impl Core {
         let (members, sent) =
             begun.or_else(|| Some((node.members_of(group)?, 0))).ok_or(NotSent::Gone)?;
         for (at, &dest_qpn) in members.iter().enumerate().skip(sent) {
+            if node.faults.are_on() && node.is_unplugged(dest_qpn) {
+                continue;
+            }
             let copy = Request { route: Route::AnyAdapter, dest_qpn, ..*request };
             match self.put(node, wqe, &copy, has_turn) {
                 Ok(()) | Err(NotSent::Gone) => {}

@@ -180,6 +180,11 @@ impl SendQueue {
         self.wqes.items.len()
     }
 
+    /// How many requests came before the one at this place, with wrapping.
+    pub fn number(&self, at: usize) -> u32 {
+        self.wqes.removed.wrapping_add(at as u32)
+    }
+
     /// Counted from the oldest that has not completed.
     #[inline]
     pub fn get(&self, at: usize) -> Option<&Wqe> {

@@ -3,11 +3,30 @@
 use softverbs_os::settings::Settings;
 
 use super::failure::{Cause, Failure};
+use super::faults::{Target, check_call};
 use crate::Error;
 
-/// Makes the set-up call `name`. Nothing that must be dropped is alive while `run` runs, so that
+/// A call, and what it acts on.
+#[derive(Clone, Copy)]
+pub struct Site {
+    pub name: &'static str,
+    pub target: Target,
+}
+
+impl From<&'static str> for Site {
+    fn from(name: &'static str) -> Self {
+        Self { name, target: Target::default() }
+    }
+}
+
+/// Makes a set-up call. Nothing that must be dropped is alive while `run` runs, so that
 /// may be a cancellation point.
-pub fn call<T>(name: &'static str, run: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+pub fn call<T>(
+    site: impl Into<Site>,
+    run: impl FnOnce() -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let Site { name, target } = site.into();
+    check_call(name, target)?;
     run().inspect_err(|failure| refused(name, failure))
 }
 

@@ -5,6 +5,8 @@
 
 mod calls;
 mod failure;
+pub(crate) mod faults;
 
-pub use calls::{call, refused};
+pub use calls::{Site, call, refused};
 pub use failure::Failure;
+pub use faults::{Aim, Target};

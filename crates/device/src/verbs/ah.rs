@@ -8,6 +8,7 @@ use softverbs_proto::ids::{Gid, Lid};
 use super::context::Context;
 use super::pd::Pd;
 use crate::Error;
+use crate::seam::faults::aims_at;
 
 pub struct Ah {
     pd: Pd,
@@ -82,3 +83,5 @@ impl Context {
         Ok(AddressVector { grh, dlid: slid, sl, port_num, ..AddressVector::default() })
     }
 }
+
+aims_at!(Ah, pd);

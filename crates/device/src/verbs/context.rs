@@ -3,6 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
+use softverbs_os::Errno;
 use softverbs_os::settings::Settings;
 use softverbs_proto::adapter::{Adapter, AddressError, GidType};
 use softverbs_proto::address::LinkLayer;
@@ -15,7 +16,9 @@ use softverbs_proto::qp::within;
 use super::handles::Handles;
 use crate::Error;
 use crate::events::AsyncQueue;
+use crate::node::adapters::Opening;
 use crate::node::{Membership, Node};
+use crate::seam::faults::aims_at;
 
 /// An adapter that can be opened. Having one costs nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,9 +51,14 @@ impl Device {
             softverbs_os::say(format_args!("cannot open {}: {error}", self.adapter.name()));
         })?;
         let node = membership.node().clone();
-        let serial = node.numbers.serial();
-        let (events, handles) = (AsyncQueue::new()?, Handles::default());
-        let shared = Shared { node, adapter: self.adapter, serial, events, handles };
+        let (serial, events) = (node.numbers.serial(), AsyncQueue::new()?);
+        node.follow_outages();
+        let opening = node.adapters.open(self.adapter, serial, &events);
+        if !node.may_open(&opening) {
+            return Err(Errno::IO.into());
+        }
+        let handles = Handles::default();
+        let shared = Shared { node, adapter: self.adapter, serial, events, opening, handles };
         Ok(Context { shared: Arc::new(shared), _membership: membership })
     }
 }
@@ -61,6 +69,7 @@ pub(crate) struct Shared {
     pub adapter: Adapter,
     pub serial: u64,
     pub events: Arc<AsyncQueue>,
+    pub opening: Arc<Opening>,
     pub handles: Handles,
 }
 
@@ -103,7 +112,9 @@ impl Context {
     }
 
     pub fn query_port(&self, port: u32) -> Result<PortAttr, Error> {
-        Ok(self.adapter_with(port)?.port_attr())
+        let (adapter, node) = (self.adapter_with(port)?, &self.shared.node);
+        let is_down = node.is_ours() && node.port_is_down(adapter.index);
+        Ok(if is_down { adapter.port_attr().unplugged() } else { adapter.port_attr() })
     }
 
     /// `None` for an entry that is empty.
@@ -154,3 +165,7 @@ impl Drop for Context {
         }
     }
 }
+
+aims_at!(Context, shared);
+
+aims_at!(Device, adapter);

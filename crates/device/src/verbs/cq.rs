@@ -17,6 +17,7 @@ use crate::Error;
 use crate::events::{EventQueue, EventSource};
 use crate::node::Node;
 use crate::node::completions::{Armed, CompletionQueue, Entries};
+use crate::seam::faults::aims_at;
 
 pub struct Channel {
     context: Arc<Shared>,
@@ -231,3 +232,7 @@ impl Drop for Inner {
         }
     }
 }
+
+aims_at!(Channel, context);
+
+aims_at!(Cq, 0.context);

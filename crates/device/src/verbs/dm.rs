@@ -13,6 +13,7 @@ use super::context::{Context, Shared};
 use super::mr::Mr;
 use super::pd::Pd;
 use crate::Error;
+use crate::seam::faults::aims_at;
 
 /// The store is handed out in units of this many bytes.
 const UNIT: u32 = 64;
@@ -107,3 +108,5 @@ impl Drop for Inner {
         taken(&self.context).fetch_sub(self.len.next_multiple_of(UNIT), Ordering::Relaxed);
     }
 }
+
+aims_at!(Dm, 0.context);

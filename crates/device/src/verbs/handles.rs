@@ -9,6 +9,7 @@ use softverbs_os::Errno;
 use softverbs_os::sync::{Guard, Lock};
 
 use super::context::{Context, Shared};
+use crate::seam::{Aim, Target};
 use crate::{Dm, Error, Mr, Pd};
 
 type Objects = BTreeMap<(TypeId, u32), Arc<dyn Any + Send + Sync>>;
@@ -107,5 +108,11 @@ impl<T> Deref for Handle<T> {
     #[inline]
     fn deref(&self) -> &T {
         &self.0
+    }
+}
+
+impl<T: Aim> Aim for Handle<T> {
+    fn target(&self) -> Target {
+        self.0.target()
     }
 }

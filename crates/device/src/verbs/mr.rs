@@ -11,6 +11,7 @@ use softverbs_shm::keys::{KeyEntry, index_of};
 use super::context::Shared;
 use super::pd::Pd;
 use crate::Error;
+use crate::seam::faults::aims_at;
 
 /// Once it has been dropped, nothing touches the memory through it.
 pub struct Mr {
@@ -178,3 +179,5 @@ impl Drop for Mr {
         self.deregister();
     }
 }
+
+aims_at!(Mr, context);

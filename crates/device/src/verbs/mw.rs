@@ -7,6 +7,7 @@ use softverbs_proto::window::{Binding, WindowType};
 use super::mr::Mr;
 use super::pd::Pd;
 use crate::Error;
+use crate::seam::faults::aims_at;
 
 /// Once it has been dropped, nothing touches memory through it.
 pub struct Mw {
@@ -58,3 +59,5 @@ impl Drop for Mw {
         }
     }
 }
+
+aims_at!(Mw, pd);

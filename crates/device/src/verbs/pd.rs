@@ -8,6 +8,7 @@ use softverbs_proto::ids::PdId;
 use super::context::{Context, Shared};
 use crate::Error;
 use crate::node::Node;
+use crate::seam::faults::aims_at;
 
 /// A clone is a user of the domain, like a region or a QP.
 #[derive(Clone)]
@@ -95,6 +96,8 @@ impl Drop for Inner {
         }
     }
 }
+
+aims_at!(Pd, 0.context);
 
 /// A thread domain. A clone is a user of it, like a parent domain.
 #[derive(Clone)]

@@ -23,6 +23,7 @@ use crate::node::receive_queues::OwnedQueue;
 use crate::node::xrc::XrcTarget;
 use crate::qp::send_queue::SendQueue;
 use crate::qp::{Core, QpSlot, Setup};
+use crate::seam::{Aim, Target};
 use crate::{Error, SendRequest};
 
 fn destroyed() -> Error {
@@ -230,11 +231,32 @@ impl Qp {
         if self.transport() == Transport::Ud && self.receives.shared()?.is_empty() {
             node.catch_up();
         }
-        self.receives.post(wr_id, sges)?;
+        if node.faults.are_on() {
+            self.post_watched_receive(node, slot, wr_id, sges)?;
+        } else {
+            self.receives.post(wr_id, sges)?;
+        }
         if state() == QpState::Error {
             slot.with(|qp| qp.attend(node));
         }
         Ok(())
+    }
+
+    #[cold]
+    fn post_watched_receive(
+        &self,
+        node: &Node,
+        slot: &QpSlot,
+        wr_id: u64,
+        sges: &[Sge],
+    ) -> Result<(), Error> {
+        let post = |sges: &[Sge]| self.receives.post(wr_id, sges);
+        match slot.with(|qp| qp.subject()).flatten() {
+            Some(subject) => {
+                node.faults.post_receive(Some(self.transport()), subject, (wr_id, sges), post)
+            }
+            None => post(sges),
+        }
     }
 
     /// From now on, the QP also receives the datagrams that are sent to the group.
@@ -305,6 +327,12 @@ impl Qp {
     }
 }
 
+impl Aim for Qp {
+    fn target(&self) -> Target {
+        self.pd.target().on_qp(self.number())
+    }
+}
+
 impl Drop for Qp {
     fn drop(&mut self) {
         if self.shut_down() {
@@ -337,7 +365,11 @@ impl SendBatch<'_> {
     /// A refusal leaves the earlier requests in the batch.
     #[inline]
     pub fn push(&mut self, request: &SendRequest<'_>) -> Result<(), Error> {
-        self.core.as_mut().ok_or_else(destroyed)?.enqueue(self.node, request)
+        let core = self.core.as_mut().ok_or_else(destroyed)?;
+        if self.node.faults.are_on() {
+            return core.enqueue_watched(self.node, request);
+        }
+        core.enqueue(self.node, request)
     }
 
     /// Takes back every request of the batch.

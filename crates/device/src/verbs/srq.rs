@@ -15,6 +15,8 @@ use super::tags::Matcher;
 use crate::Error;
 use crate::events::EventSource;
 use crate::node::receive_queues::OwnedQueue;
+use crate::seam::Aim;
+use crate::seam::faults::aims_at;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SrqAttr {
@@ -98,7 +100,13 @@ impl Srq {
 
     #[inline]
     pub fn post_recv(&self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
-        self.inner.queue.post(wr_id, sges)
+        let (faults, post) =
+            (&self.inner.pd.node()?.faults, |sges: &[Sge]| self.inner.queue.post(wr_id, sges));
+        if faults.are_on() {
+            let subject = self.inner.pd.context().adapter.target().subject;
+            return faults.post_receive(None, subject, (wr_id, sges), post);
+        }
+        post(sges)
     }
 
     pub fn acknowledge_async_event(&self) {
@@ -132,3 +140,5 @@ impl Drop for Inner {
         }
     }
 }
+
+aims_at!(Srq, inner.pd);

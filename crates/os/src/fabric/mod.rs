@@ -3,6 +3,7 @@
 //! There is no daemon. The first process to come makes the directory, the last to go removes it,
 //! and what a killed process leaves blocks nobody and is removed by whoever notices.
 
+mod board;
 mod groups;
 mod holds;
 mod ports;
@@ -19,6 +20,7 @@ use crate::dirs::{DirError, PrivateDir};
 use crate::fork::Generation;
 use crate::settings::{FabricName, Settings};
 use crate::socket::{Connection, Listener};
+pub use board::{Board, Notice};
 pub use groups::Groups;
 pub use holds::{Holds, Inode, Want};
 pub use ports::{Place, Ports, Terms};
@@ -212,6 +214,10 @@ impl Fabric {
         let _ = self.table.try_hold(IN_USE, Hold::Nothing);
         if self.table.try_hold(IN_USE, Hold::Exclusive) == Ok(true) && !self.table.is_removed() {
             let mut names = self.dir.names();
+            if names.iter().any(|name| name == board::AWAITED) {
+                let _ = self.table.try_hold(IN_USE, Hold::Nothing);
+                return;
+            }
             // The table last: once it is gone, a newcomer may fill the directory again.
             names.sort_by_key(|name| name == table::NAME);
             for name in names {
@@ -252,6 +258,7 @@ pub fn sweep(settings: &Settings) {
             && fabric.table.version() == Some(LAYOUT_VERSION)
         {
             fabric.forget_the_dead();
+            fabric.tidy_board();
         }
     }
 }

@@ -45,7 +45,16 @@ impl Table {
 
     /// Another file of the fabric, whose bytes are locked in the same way.
     pub fn open_named(dir: &PrivateDir, name: &str) -> Result<Self> {
-        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        Self::open_with(dir, name, OFlags::CREATE)
+    }
+
+    /// As [`Self::open_named`], if the file is there.
+    pub fn find_named(dir: &PrivateDir, name: &str) -> Result<Self> {
+        Self::open_with(dir, name, OFlags::empty())
+    }
+
+    fn open_with(dir: &PrivateDir, name: &str, flags: OFlags) -> Result<Self> {
+        let flags = flags | OFlags::RDWR | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         PrivateFd::open(|| rustix::fs::openat(dir, name, flags, Mode::RUSR | Mode::WUSR)).map(Self)
     }
 
