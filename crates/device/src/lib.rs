@@ -19,6 +19,7 @@ pub mod seam;
 mod verbs;
 
 pub use error::Error;
+pub use node::tally::Counted;
 pub use qp::send_queue::{Datagram, Payload, SendRequest};
 pub use softverbs_os::fabric::Want;
 pub use softverbs_proto::attributes::{DeviceAttr, PortAttr};
@@ -26,6 +27,7 @@ pub use verbs::ah::Ah;
 pub use verbs::allocation::Allocation;
 pub use verbs::buffer::Buffer;
 pub use verbs::context::{AsyncEvent, Context, Device, GidEntry};
+pub use verbs::counter::{Count, Counter};
 pub use verbs::cq::{Channel, Cq, CqOptions};
 pub use verbs::dm::Dm;
 pub use verbs::handles::{Handle, Importable};

@@ -120,12 +120,11 @@ const V1_1: &[Group] = &[
 ];
 
 const V1_18: &[Group] = &[
-    refused(Null, "ibv_create_comp_cntr"),
-    refused(
-        Errno,
-        "_ibv_query_comp_cntr_caps ibv_destroy_comp_cntr ibv_inc_comp_cntr ibv_inc_err_comp_cntr
-         ibv_qp_attach_comp_cntr ibv_read_comp_cntr ibv_read_err_comp_cntr ibv_set_comp_cntr
-         ibv_set_err_comp_cntr",
+    works(
+        "verbs::counter",
+        "_ibv_query_comp_cntr_caps ibv_create_comp_cntr ibv_destroy_comp_cntr ibv_inc_comp_cntr
+         ibv_inc_err_comp_cntr ibv_qp_attach_comp_cntr ibv_read_comp_cntr ibv_read_err_comp_cntr
+         ibv_set_comp_cntr ibv_set_err_comp_cntr",
     ),
     refused(MinusOne, "ibv_export_buf_dmabuf_fd"),
 ];

@@ -235,6 +235,21 @@ fn two_qps_on_an_srq_take_each_receive_once() {
 }
 
 #[test]
+fn an_srq_that_grows_under_a_taker_loses_no_receive() {
+    model(|| {
+        let (queue, mut poster) = (Queue::new(4), Poster::default());
+        queue.view().resize(&mut poster, 1);
+        assert!(queue.post(&mut poster, 0) && queue.consume(7) == Some(0));
+        assert!(queue.post(&mut poster, 1));
+        let taker = spawn(&queue, |queue| queue.consume(5));
+        // The next post goes to the cell where the taker may still look for the last.
+        queue.view().resize(&mut poster, 2);
+        assert!(queue.post(&mut poster, 2));
+        assert_eq!([taker.join().unwrap(), queue.consume(7)], [Some(1), Some(2)]);
+    });
+}
+
+#[test]
 fn a_visitors_completions_reach_the_owner_whole_and_in_order() {
     model(|| {
         let (queue, mut poster) = (Queue::new(2), Poster::default());

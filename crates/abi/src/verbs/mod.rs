@@ -5,6 +5,7 @@ pub mod buffer;
 pub mod channel;
 pub mod context;
 mod convert;
+pub mod counter;
 pub mod cq;
 mod cq_ex;
 pub mod device;

@@ -1,5 +1,7 @@
 //! Completion queues. They are private to the process: peers go through its mailbox.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
@@ -15,6 +17,7 @@ use softverbs_shm::segment::Extent;
 
 use super::Node;
 use super::progress::Timer;
+use super::tally::Tally;
 use crate::events::EventSource;
 
 /// The room in a work queue that polling a completion gives back, as on hardware.
@@ -41,6 +44,26 @@ pub enum Armed {
     Any,
 }
 
+/// What few CQs do with a completion besides keeping it. The others pay one branch for all of it.
+#[derive(Default)]
+pub struct Watch {
+    pub keeps_time: bool,
+    /// The counters of receives, by QP number.
+    pub receives: BTreeMap<u32, Arc<Tally>>,
+}
+
+impl Watch {
+    /// Returns the completion's `time`.
+    #[inline(never)]
+    fn observe(&self, completion: &Completion, credit: Credit) -> u64 {
+        let tally = self.receives.get(&completion.qpn.get());
+        if let (Some(tally), Credit::Receive { .. }) = (tally, credit) {
+            tally.add(completion.status, completion.byte_len);
+        }
+        if self.keeps_time { clock::now() } else { 0 }
+    }
+}
+
 pub type Entries = Fifo<(Completion, Credit)>;
 
 #[derive(Default)]
@@ -51,7 +74,7 @@ pub struct State {
     pub armed: Armed,
     overrun: bool,
     pub ignores_overrun: bool,
-    pub keeps_time: bool,
+    pub watch: Option<Box<Watch>>,
     pub moderation: Moderation,
     /// That of the latest polled completion that had one.
     pub tag: TagInfo,
@@ -124,9 +147,10 @@ impl CompletionQueue {
         if (state.overrun || state.len() >= state.capacity as usize) && !state.make_room(node) {
             return false;
         }
-        let time = if state.keeps_time { clock::now() } else { 0 };
-        state.entries.push_back((Completion { time, ..*completion }, credit));
+        // First, so that whoever sees a counter move and then polls waits for the lock.
         self.has_entries.store(true, Ordering::Relaxed);
+        let time = state.watch.as_ref().map_or(0, |watch| watch.observe(completion, credit));
+        state.entries.push_back((Completion { time, ..*completion }, credit));
         let urgent = solicited || completion.status != Status::Success;
         if state.armed >= if urgent { Armed::Solicited } else { Armed::Any } {
             state.notify(node, index);

@@ -12,6 +12,7 @@ pub mod receive_queues;
 mod registry;
 pub mod table;
 pub mod tags;
+pub mod tally;
 mod windows;
 pub mod xrc;
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use softverbs_os::fabric::BLOCK_BITS;
 use softverbs_os::sync::Lock;
 use softverbs_proto::ids::{Key, Qpn};
-use softverbs_proto::limits::{MAX_AH, MAX_CQ, MAX_MR, MAX_PD, MAX_QP, MAX_SRQ};
+use softverbs_proto::limits::{MAX_AH, MAX_COUNTERS, MAX_CQ, MAX_MR, MAX_PD, MAX_QP, MAX_SRQ};
 use softverbs_shm::keys::{TAG_BITS, index_of};
 
 use super::Node;
@@ -47,6 +47,7 @@ pub struct Numbers {
     pub cqs: Pool,
     pub srqs: Pool,
     pub ahs: Pool,
+    pub counters: Pool,
     pub qps: Pool<(u32, Qpn)>,
     keys: Pool<Key>,
     /// The block that fresh QP numbers come from.
@@ -61,6 +62,7 @@ impl Numbers {
             cqs: Pool::new("completion queues", MAX_CQ, 0),
             srqs: Pool::new("shared receive queues", MAX_SRQ, 0),
             ahs: Pool::new("address handles", MAX_AH, 0),
+            counters: Pool::new("completion counters", MAX_COUNTERS, 0),
             qps: Pool::new("queue pairs", MAX_QP, REST),
             keys: Pool::new("memory regions", MAX_MR, REST),
             block: AtomicU32::new(0),

@@ -1,5 +1,6 @@
 //! The inside of a queue pair.
 
+mod counting;
 mod rendezvous;
 mod requester;
 pub mod send_queue;
@@ -20,6 +21,7 @@ use crate::events::EventSource;
 use crate::node::Node;
 use crate::node::receive_queues::OwnedQueue;
 use crate::node::tags::Tags;
+use crate::node::tally::Attachments;
 use crate::node::xrc::XrcTarget;
 use requester::Flight;
 use send_queue::SendQueue;
@@ -93,6 +95,7 @@ pub struct Core {
     peer: Option<Arc<Peer>>,
     queue: SendQueue,
     flight: Flight,
+    counters: Option<Box<Attachments>>,
 }
 
 impl Core {
@@ -104,6 +107,7 @@ impl Core {
             route: Route::Nowhere,
             peer: None,
             queue,
+            counters: None,
         }
     }
 }

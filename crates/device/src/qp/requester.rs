@@ -423,6 +423,9 @@ impl Core {
         for place in [&mut next.wqe, &mut answered.wqe, begun] {
             *place = place.saturating_sub(1);
         }
+        if let Some(counters) = self.counters.as_ref().filter(|_| !is_own) {
+            counters.count_request(opcode.completion(), status, len as u32);
+        }
         if is_own {
             if opcode == Opcode::Read {
                 self.complete_tagged(node, wr_id, status, len as u32);

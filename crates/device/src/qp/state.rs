@@ -183,6 +183,7 @@ impl Core {
         if let Some(groups) = node.multicast.opened() {
             groups.detach(None, self.setup.identity.qpn);
         }
+        self.detach_counters(node);
         self.reset(node)
     }
 

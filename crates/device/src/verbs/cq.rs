@@ -16,7 +16,7 @@ use super::pd::Pd;
 use crate::Error;
 use crate::events::{EventQueue, EventSource};
 use crate::node::Node;
-use crate::node::completions::{Armed, CompletionQueue, Entries};
+use crate::node::completions::{Armed, CompletionQueue, Entries, Watch};
 use crate::seam::faults::aims_at;
 
 pub struct Channel {
@@ -124,8 +124,8 @@ impl Cq {
         let state = &mut *node.cqs.at(inner.index).state.lock();
         (state.capacity, state.channel, state.events) =
             (capacity, inner.channel.clone(), Some(inner.events.clone()));
-        (state.entries, state.keeps_time, state.ignores_overrun) =
-            (entries, keeps_time, ignores_overrun);
+        (state.entries, state.ignores_overrun) = (entries, ignores_overrun);
+        state.watch = keeps_time.then(|| Box::new(Watch { keeps_time, ..Watch::default() }));
         Ok(Self(Arc::new(inner)))
     }
 

@@ -6,6 +6,7 @@ pub mod ah;
 pub mod allocation;
 pub mod buffer;
 pub mod context;
+pub mod counter;
 pub mod cq;
 pub mod dm;
 mod fabric;

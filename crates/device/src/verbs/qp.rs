@@ -24,7 +24,7 @@ use crate::node::xrc::XrcTarget;
 use crate::qp::send_queue::SendQueue;
 use crate::qp::{Core, QpSlot, Setup};
 use crate::seam::{Aim, Target};
-use crate::{Error, SendRequest};
+use crate::{Counted, Counter, Error, SendRequest};
 
 fn destroyed() -> Error {
     Error::Invalid("the QP is being destroyed")
@@ -257,6 +257,13 @@ impl Qp {
             }
             None => post(sges),
         }
+    }
+
+    /// The counter stays attached until the QP is destroyed.
+    pub fn attach_counter(&self, counter: &Counter, kinds: Counted) -> Result<(), Error> {
+        let (node, slot) = self.parts()?;
+        self.pd.context().check_owns(&counter.context)?;
+        slot.with(|qp| qp.attach(node, kinds, &counter.tally)).ok_or_else(destroyed)?
     }
 
     /// From now on, the QP also receives the datagrams that are sent to the group.

@@ -1,0 +1,93 @@
+/* Completion counters. */
+#include "newer.h"
+
+enum { REQUESTS, BYTES };
+enum { SENDS = 1, RECEIVES = 2, READS = 4, WRITES = 16, REMOTE_WRITES = 32 };
+
+static void *create(const struct end *end, uint32_t type)
+{
+	return MUST(create_counter(end->context, (uint32_t[]){0, type, 0}));
+}
+
+static int attach(const struct end *end, void *counter, uint32_t operations)
+{
+	return attach_counter(end->qp, counter, (uint32_t[]){0, operations});
+}
+
+static uint64_t value(int (*read)(void *, uint64_t *), void *counter)
+{
+	uint64_t result;
+
+	CHECK_OK(read(counter, &result));
+	return result;
+}
+
+CASE(each_kind_of_request_is_counted, PAIRED)
+{
+	void *sent = NULL, *fetched = NULL, *received = NULL;
+
+	OPEN();
+	AT(A) {
+		CHECK_OK(attach(a, sent = create(a, REQUESTS), SENDS | WRITES));
+		CHECK_OK(attach(a, fetched = create(a, BYTES), READS));
+	}
+	AT(B) CHECK_OK(attach(b, received = create(b, BYTES), RECEIVES));
+	pair_connect();
+	AT(B) for (int id = 0; id < 3; id++)
+		RECEIVE(b, id, 0, KIB);
+	AT(A) {
+		fill(a->buffer, 100, 1);
+		POST(a, SEND, 100, .unsignalled = true);
+		POST(a, WRITE, 8, .remote_offset = KIB, .unsignalled = true);
+		POST(a, READ, 100, .offset = KIB, .unsignalled = true);
+		WAIT_UNTIL(value(read_counter, fetched) == 100);
+		CHECK_PATTERN(a->buffer + KIB, 100, 1);
+		CHECK_EQ(value(read_counter, sent), 2);
+	}
+	AT(B) {
+		WAIT_UNTIL(value(read_counter, received) == 100);
+		CHECK_PATTERN(b->buffer, 100, 1);
+	}
+	AT(A) {
+		PERFORM(a, REM_ACCESS_ERR, WRITE, 8, .remote_offset = b->size);
+		CHECK(value(read_counter, sent) == 2 && value(read_errors, sent) == 1);
+	}
+	AT(B) {
+		WAIT_UNTIL(value(read_errors, received) == 2);
+		CHECK_EQ(destroy_counter(received), EBUSY);
+		end_destroy_qp(b);
+		CHECK_OK(destroy_counter(received));
+	}
+}
+
+CASE(values_are_set_and_wrap, ALONE)
+{
+	OPEN();
+	void *counter = create(a, REQUESTS);
+
+	CHECK_OK(set_counter(counter, UINT64_MAX));
+	CHECK_OK(set_errors(counter, 5));
+	CHECK_OK(add_to_counter(counter, 3));
+	CHECK_OK(add_to_errors(counter, 4));
+	CHECK(value(read_counter, counter) == 2 && value(read_errors, counter) == 9);
+}
+
+CASE(bad_attachments_are_refused, ALONE)
+{
+	struct {
+		uint64_t max_value;
+		uint32_t max_counters, operations;
+	} caps;
+
+	OPEN();
+	void *counter = create(a, REQUESTS);
+
+	CHECK_OK(query_counter_caps(a->context, &caps, sizeof caps));
+	CHECK_EQ(caps.operations, SENDS | RECEIVES | READS | WRITES);
+	CHECK_EQ(attach(a, counter, REMOTE_WRITES), EOPNOTSUPP);
+	CHECK_EQ(attach(b, counter, SENDS), EINVAL);
+	CHECK_OK(attach(a, counter, SENDS));
+	CHECK_EQ(attach(a, create(a, BYTES), SENDS | READS), EBUSY);
+	pair_connect();
+	CHECK_EQ(attach(a, counter, READS), EINVAL);
+}
