@@ -31,7 +31,10 @@ pub fn main(name: &str, libraries: &[&str]) -> io::Result<ExitCode> {
         for setting in settings.split_whitespace() {
             let (suite, run) = (Arc::clone(&suite), Run::new(case, setting));
             let name = format!("{case}::{setting}");
-            trials.push(Trial::ignorable_test(name, move || suite.perform(&run)));
+            let is_long = run.long;
+            trials.push(
+                Trial::ignorable_test(name, move || suite.perform(&run)).with_ignored_flag(is_long),
+            );
         }
     }
     Ok(libtest_mimic::run(&arguments, trials).exit_code())
@@ -43,13 +46,14 @@ struct Run {
     peer: String,
     conditions: Conditions,
     exclusive: bool,
+    long: bool,
 }
 
 impl Run {
     fn new(case: &str, setting: &str) -> Self {
         let mut words = setting.split('+');
         let peer = words.next().unwrap_or_default().to_owned();
-        let (mut conditions, mut exclusive) = (Conditions::default(), false);
+        let (mut conditions, mut exclusive, mut long) = (Conditions::default(), false, false);
         for word in words {
             match word {
                 "seccomp" => conditions.seccomp = true,
@@ -58,10 +62,11 @@ impl Run {
                 "two_devices" => conditions.options.extend(["--devices", "2"]),
                 "shared_fabric" => conditions.shared_fabric = true,
                 "exclusive" => exclusive = true,
+                "full" => long = true,
                 _ => panic!("{case} has the unknown setting {word}"),
             }
         }
-        Self { case: case.to_owned(), peer, conditions, exclusive }
+        Self { case: case.to_owned(), peer, conditions, exclusive, long }
     }
 }
 

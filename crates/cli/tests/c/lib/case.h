@@ -9,6 +9,7 @@
  *   ethernet      softverbs run --link ethernet
  *   two_devices   softverbs run --devices 2
  *   exclusive     no other case runs meanwhile
+ *   full          it takes long, so only `scripts/test --full` runs it
  *   shared_fabric not isolated: run twice on the default fabric
  */
 #pragma once

@@ -1,28 +1,13 @@
 /* What the library costs a process: before its first call, at rest, and after its last. */
 #include <ftw.h>
-#include <glob.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "footprint.h"
 #include "work.h"
-
-static size_t count_matches(const char *pattern)
-{
-	glob_t matches;
-
-	CHECK_OK(glob(pattern, GLOB_NOSORT, NULL, &matches));
-	size_t count = matches.gl_pathc;
-
-	globfree(&matches);
-	return count;
-}
-
-static size_t threads(void) { return count_matches("/proc/self/task/*"); }
-/* Less the one that reads the list. */
-static size_t descriptors(void) { return count_matches("/proc/self/fd/*") - 1; }
 
 static int refuse_file(const char *path, __attribute__((unused)) const struct stat *status, int kind)
 {
