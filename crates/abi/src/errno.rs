@@ -8,8 +8,13 @@ use softverbs_device::seam::{self, Aim, Site};
 pub type Error = seam::Failure;
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
-pub const INVALID: Error = Error::plain(Errno::INVAL);
+pub const INVALID: Error =
+    invalid("an argument is null, or has a value that the call does not take");
 pub const UNSUPPORTED: Error = Error::plain(Errno::OPNOTSUPP);
+
+pub const fn invalid(cause: &'static str) -> Error {
+    Error::mistake(Errno::INVAL, cause)
+}
 
 /// For functions that return zero or a positive error number.
 #[inline]

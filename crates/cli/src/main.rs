@@ -12,6 +12,7 @@ mod libraries;
 mod machine;
 mod options;
 mod run;
+mod status;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -59,6 +60,11 @@ fn execute(invocation: Invocation) -> Result<(), Error> {
             print(faults::execute(fabric, command)?.as_bytes())
         }
         Invocation::Bench { json } => print(bench::run(Settings::from_env()?, json)?.as_bytes()),
+        Invocation::Status { fabric, json } => {
+            let outer = Settings::from_env()?;
+            let settings = Settings { fabric: fabric.unwrap_or(outer.fabric), ..outer };
+            print(status::run(&settings, json)?.as_bytes())
+        }
         Invocation::BenchPeer => Ok(bench::serve(&Settings::from_env()?)?),
         Invocation::Env { isolate: true, .. } => Err(Error::NobodyToWatch),
         Invocation::Env { strict: true, .. } => Err(Error::NobodyToJudge),

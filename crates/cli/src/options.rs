@@ -86,6 +86,15 @@ pub enum Invocation {
         #[arg(long)]
         json: bool,
     },
+    /// Show a fabric's processes, with their QPs, queues, regions and last errors
+    Status {
+        /// The fabric to show [default: default]
+        #[arg(long, value_name = "NAME")]
+        fabric: Option<FabricName>,
+        /// Print everything, as JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// The second process of `bench`.
     #[command(hide = true)]
     BenchPeer,

@@ -37,14 +37,18 @@ pub enum Error {
     #[error("the {0} is still in use")]
     InUse(&'static str),
 
-    #[error("a QP in the {0:?} state takes no such request")]
+    #[error("the QP is in the {0} state")]
     WrongState(QpState),
-    #[error("a {1:?} QP cannot do {0:?}")]
+    #[error("a QP of type {1} cannot do {0}")]
     WrongTransport(Opcode, Transport),
     #[error("the request does not fit in a send queue entry: {0}")]
     RequestTooLarge(OverLimit),
-    #[error("the {0} is full; an entry is free again once its completion is polled")]
-    Full(&'static str),
+    #[error("the send queue is full, at max_send_wr {0}")]
+    SendQueueFull(u32),
+    #[error("the send queue is full of unsignalled requests, at max_send_wr {0}")]
+    NothingSignalled(u32),
+    #[error("the receive queue is full, at {0} requests")]
+    ReceiveQueueFull(u32),
 }
 
 impl Error {
@@ -63,7 +67,11 @@ impl Error {
             | Self::WrongState(_)
             | Self::WrongTransport(..) => Errno::INVAL,
             Self::Unsupported(_) => Errno::OPNOTSUPP,
-            Self::Exhausted(_) | Self::RequestTooLarge(_) | Self::Full(_) => Errno::NOMEM,
+            Self::Exhausted(_)
+            | Self::RequestTooLarge(_)
+            | Self::SendQueueFull(_)
+            | Self::NothingSignalled(_)
+            | Self::ReceiveQueueFull(_) => Errno::NOMEM,
             Self::InUse(_) => Errno::BUSY,
         };
         errno.raw_os_error()

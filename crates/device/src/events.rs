@@ -3,18 +3,36 @@
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar};
+use std::sync::{Arc, Condvar, PoisonError};
 
 use softverbs_os::Errno;
 use softverbs_os::notifier::Notifier;
 use softverbs_os::sync::Lock;
 use softverbs_proto::event::EventKind;
 
+use crate::seam::explain::HANG;
+use crate::seam::explain::hangs::{self, ChannelWatch};
+
 pub(crate) type AsyncQueue = EventQueue<EventKind>;
 
 pub(crate) struct EventQueue<T> {
     notifier: Notifier,
     pending: Lock<VecDeque<(Arc<Ledger>, T)>>,
+    pub watch: ChannelWatch,
+}
+
+/// What a queue carries.
+pub(crate) trait Event {
+    /// The call that acknowledges one.
+    const ACKNOWLEDGEMENT: &str;
+}
+
+impl Event for () {
+    const ACKNOWLEDGEMENT: &str = "ibv_ack_cq_events";
+}
+
+impl Event for EventKind {
+    const ACKNOWLEDGEMENT: &str = "ibv_ack_async_event";
 }
 
 #[derive(Default)]
@@ -34,11 +52,19 @@ struct Account {
 
 impl<T> EventQueue<T> {
     pub fn new() -> Result<Arc<Self>, Errno> {
-        Ok(Arc::new(Self { notifier: Notifier::new()?, pending: Lock::default() }))
+        Ok(Arc::new(Self {
+            notifier: Notifier::new()?,
+            pending: Lock::default(),
+            watch: ChannelWatch::default(),
+        }))
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.notifier.as_fd()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pending.lock().is_empty()
     }
 
     /// The next event, with its source's token. A cancellation point: see [`Notifier::wait`].
@@ -70,6 +96,10 @@ impl<T> Clone for EventSource<T> {
 impl<T> EventSource<T> {
     pub fn new(queue: &Arc<EventQueue<T>>) -> Self {
         Self { queue: queue.clone(), ledger: Arc::default() }
+    }
+
+    pub fn queue(&self) -> &Arc<EventQueue<T>> {
+        &self.queue
     }
 
     pub fn set_token(&self, token: usize) {
@@ -113,10 +143,19 @@ impl<T> EventSource<T> {
     }
 
     /// Withdraws what it can, and waits until the other events are acknowledged.
-    pub fn retire(&self) {
+    pub fn retire(&self)
+    where
+        T: Event,
+    {
         self.withdraw();
         let mut account = self.ledger.account.lock();
         account.closing = true;
-        drop(self.ledger.settled.wait_while(account, |account| account.unacknowledged > 0));
+        let owes = |account: &mut Account| account.unacknowledged > 0;
+        let waited = self.ledger.settled.wait_timeout_while(account, HANG, owes);
+        let (account, timeout) = waited.unwrap_or_else(PoisonError::into_inner);
+        if timeout.timed_out() {
+            hangs::unacknowledged(account.unacknowledged, T::ACKNOWLEDGEMENT);
+        }
+        drop(self.ledger.settled.wait_while(account, owes));
     }
 }

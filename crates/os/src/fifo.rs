@@ -80,6 +80,10 @@ impl<T: Copy> Fifo<T> {
         (at < self.len).then(|| unsafe { &*self.slot(at) })
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        (0..).map_while(|at| self.get(at))
+    }
+
     #[inline]
     pub fn get_mut(&mut self, at: usize) -> Option<&mut T> {
         // SAFETY: as in `get`, and we are borrowed exclusively.

@@ -16,6 +16,7 @@ pub mod mapping;
 pub mod memory;
 pub mod notifier;
 pub mod poller;
+pub mod process;
 pub mod redirect;
 pub mod rules;
 pub mod run;
@@ -31,7 +32,10 @@ pub fn say(message: std::fmt::Arguments<'_>) {
     let line = format!("softverbs: {message}\n");
     // SAFETY: the descriptor is only written to; if the program closed it, the write fails.
     let stderr = unsafe { std::os::fd::BorrowedFd::borrow_raw(libc::STDERR_FILENO) };
-    let _ = rustix::io::write(stderr, line.as_bytes());
+    // Standard error is inherited. A descriptor that would not be has only taken its number.
+    if rustix::io::fcntl_getfd(stderr).is_ok_and(|flags| flags.is_empty()) {
+        let _ = rustix::io::write(stderr, line.as_bytes());
+    }
 }
 
 /// Bits that differ from call to call and from process to process.

@@ -91,6 +91,12 @@ impl SharedFile {
         Ok(file)
     }
 
+    pub fn holding(bytes: &[u8]) -> Result<Self> {
+        let file = Self::create(bytes.len())?;
+        let written = rustix::io::pwrite(&file, bytes, 0)?;
+        if written == bytes.len() { Ok(file) } else { Err(Errno::NOSPC) }
+    }
+
     pub fn grow(&self, len: usize) -> Result<()> {
         // Past this limit the kernel would end the program with SIGXFSZ.
         let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;

@@ -73,7 +73,7 @@ impl fmt::Display for FabricName {
     }
 }
 
-fn link_name(link: LinkLayer) -> &'static str {
+pub fn link_name(link: LinkLayer) -> &'static str {
     match link {
         LinkLayer::InfiniBand => "infiniband",
         LinkLayer::Ethernet => "ethernet",

@@ -38,6 +38,7 @@ pub mod grh;
 pub mod ids;
 pub mod limits;
 pub mod moderation;
+mod names;
 pub mod qp;
 pub mod region;
 pub mod responder;

@@ -7,13 +7,13 @@ use crate::qp::{AttrMask as M, OverLimit, QpAttr, QpState, Transport, within};
 /// Why a modification is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ModifyError {
-    #[error("a QP cannot move from {from:?} to {to:?}")]
+    #[error("a QP cannot move from {from} to {to}")]
     Illegal { from: QpState, to: QpState },
-    #[error("the move from {from:?} to {to:?} lacks {mask:?}")]
+    #[error("the move from {from} to {to} lacks {mask}")]
     Missing { from: QpState, to: QpState, mask: M },
-    #[error("the move from {from:?} to {to:?} does not take {mask:?}")]
+    #[error("the move from {from} to {to} does not take {mask}")]
     Unexpected { from: QpState, to: QpState, mask: M },
-    #[error("cur_qp_state is {given:?}, but the QP is in {actual:?}")]
+    #[error("cur_qp_state is {given}, but the QP is in {actual}")]
     WrongCurrentState { given: QpState, actual: QpState },
     #[error(transparent)]
     Address(#[from] AddressError),

@@ -56,7 +56,7 @@ pub enum WindowError {
     Empty,
     #[error("the region has been deregistered")]
     NoSuchRegion,
-    #[error("the region lacks {0:?}")]
+    #[error("the region lacks {0}")]
     RegionLacks(Access),
     #[error("the window does not lie within its region")]
     OutOfRange,

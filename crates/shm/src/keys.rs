@@ -25,6 +25,8 @@ shareable! {
         access: AtomicU32,
         pd: AtomicU32,
         kind: AtomicU32,
+        /// The key that it has, or had last.
+        issued: AtomicU32,
         iova: AtomicU64,
         address: AtomicU64,
         len: AtomicU64,
@@ -46,6 +48,7 @@ impl KeyEntry {
         self.iova.store(region.iova, Ordering::Relaxed);
         self.address.store(region.address, Ordering::Relaxed);
         self.len.store(region.len, Ordering::Relaxed);
+        self.issued.store(key.0, Ordering::Relaxed);
         self.key.store(key.0, Ordering::Release);
     }
 
@@ -67,7 +70,21 @@ impl KeyEntry {
     #[inline]
     pub fn find(&self, key: Key) -> Option<Region> {
         // Acquire: pairs with `publish`.
-        (key.0 != 0 && self.key.load(Ordering::Acquire) == key.0).then(|| Region {
+        (key.0 != 0 && self.key.load(Ordering::Acquire) == key.0).then(|| self.region())
+    }
+
+    /// For messages: also finds a region that has been withdrawn, until the entry is used again.
+    pub fn find_past_or_present(&self, key: Key) -> Option<Region> {
+        (key.0 != 0 && self.issued.load(Ordering::Relaxed) == key.0).then(|| self.region())
+    }
+
+    pub fn was_used(&self) -> bool {
+        self.issued.load(Ordering::Relaxed) != 0
+    }
+
+    #[inline]
+    fn region(&self) -> Region {
+        Region {
             kind: match self.kind.load(Ordering::Relaxed) {
                 MEMORY => RegionKind::Memory,
                 NULL => RegionKind::Null,
@@ -79,6 +96,6 @@ impl KeyEntry {
             iova: self.iova.load(Ordering::Relaxed),
             address: self.address.load(Ordering::Relaxed),
             len: self.len.load(Ordering::Relaxed),
-        })
+        }
     }
 }

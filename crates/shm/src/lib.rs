@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 pub mod doorbell;
+pub mod journal;
 pub mod keys;
 pub mod lock;
 pub mod mailbox;

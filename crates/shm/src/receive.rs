@@ -241,6 +241,11 @@ impl<'a> ReceiveQueue<'a> {
         self.len() == 0
     }
 
+    /// How many receives have ever been posted.
+    pub fn posts(&self) -> u64 {
+        self.header[POSTS].load(Ordering::Relaxed)
+    }
+
     pub fn limit(&self) -> u32 {
         self.field(LIMIT)
     }

@@ -15,6 +15,7 @@ use softverbs_proto::limits::{MAX_ADAPTERS, MAX_MR, MAX_QP};
 use softverbs_proto::region::Region;
 
 use crate::doorbell::Doorbell;
+use crate::journal::Journal;
 use crate::keys::{self, KeyEntry};
 use crate::lock::SharedLock;
 use crate::mailbox::Mailbox;
@@ -51,6 +52,7 @@ shareable! {
         pub mailbox: Line<Mailbox<{ MAX_QP as usize / 64 }>>,
         /// For each of the owner's adapters whose port a rule has taken down, that port plus one.
         unplugged: [AtomicU32; MAX_ADAPTERS as usize],
+        pub journal: Line<Journal>,
         /// For each block of QP numbers, its place among the owner's, plus one.
         blocks: [AtomicU32; BLOCKS as usize],
         pub qps: [QpRecord; MAX_QP as usize],
@@ -167,6 +169,18 @@ impl Tables {
         self.keys.get(keys::index_of(key))?.find(key)
     }
 
+    /// The records that have ever had a QP, by index. They are taken in order, so the rest of the
+    /// table stays untouched.
+    pub fn used_qps(&self) -> impl Iterator<Item = (u32, &QpRecord)> {
+        (0..).zip(&self.qps).take_while(|(_, it)| it.identity().is_some() || it.progress().life > 0)
+    }
+
+    /// As [`Self::used_qps`]. A window that was never bound leaves a gap.
+    pub fn used_keys(&self) -> impl Iterator<Item = &KeyEntry> {
+        let runs = self.keys.chunks(4096);
+        runs.take_while(|run| run.iter().any(KeyEntry::was_used)).flatten()
+    }
+
     pub fn atomic_lock(&self, address: u64) -> &SharedLock {
         &self.atomics[(address / 8) as usize % self.atomics.len()]
     }
@@ -188,7 +202,7 @@ mod tests {
     #[test]
     fn a_new_layout_comes_with_a_new_version() {
         let sizes = [size_of::<Tables>(), size_of::<Slot>()];
-        assert_eq!((LAYOUT_VERSION, sizes), (1, [29_396_352, 128]));
+        assert_eq!((LAYOUT_VERSION, sizes), (2, [33_611_904, 128]));
     }
 
     #[test]

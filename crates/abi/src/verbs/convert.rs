@@ -6,8 +6,11 @@ use softverbs_proto::qp::{AlternatePath, AttrMask, MigrationState, QpAttr, QpCap
 use softverbs_proto::region::Access;
 use softverbs_proto::work::Completion;
 
-use crate::errno::{INVALID, Result};
+use crate::errno::{Error, INVALID, Result, invalid};
 use crate::sys::*;
+
+const BAD_MTU: Error =
+    invalid("path_mtu takes one of IBV_MTU_256 to IBV_MTU_4096, not a number of bytes");
 
 impl From<&ibv_ah_attr> for AddressVector {
     fn from(c: &ibv_ah_attr) -> Self {
@@ -77,7 +80,7 @@ impl ibv_qp_attr {
             )+};
         }
         take! {
-            STATE => state = QpState::from_raw(self.qp_state).ok_or(INVALID)?,
+            STATE => state = QpState::from_raw(self.qp_state).ok_or(invalid("qp_state is not a state"))?,
             CUR_STATE => cur_state = QpState::from_raw(self.cur_qp_state).ok_or(INVALID)?,
             EN_SQD_ASYNC_NOTIFY => en_sqd_async_notify = self.en_sqd_async_notify != 0,
             ACCESS_FLAGS => access = Access::from_bits_retain(self.qp_access_flags),
@@ -85,7 +88,7 @@ impl ibv_qp_attr {
             PORT => port_num = self.port_num,
             QKEY => qkey = self.qkey,
             AV => address = (&self.ah_attr).into(),
-            PATH_MTU => path_mtu = Mtu::from_raw(self.path_mtu).ok_or(INVALID)?,
+            PATH_MTU => path_mtu = Mtu::from_raw(self.path_mtu).ok_or(BAD_MTU)?,
             TIMEOUT => timeout = self.timeout,
             RETRY_CNT => retry_cnt = self.retry_cnt,
             RNR_RETRY => rnr_retry = self.rnr_retry,

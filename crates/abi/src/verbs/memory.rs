@@ -2,12 +2,13 @@
 
 use std::ffi::{c_int, c_void};
 
+use softverbs_device::seam::Subject;
 use softverbs_device::{self as device, Advice, Handle, MrChange};
 use softverbs_proto::region::Access;
 
 use super::buffer::{self, Buf};
 use super::context::Context;
-use crate::errno::{Call, INVALID, Result, UNSUPPORTED, or_null};
+use crate::errno::{Call, Error, INVALID, Result, UNSUPPORTED, or_null};
 use crate::object::{Object, array, link};
 use crate::sys::*;
 
@@ -58,7 +59,9 @@ pub unsafe extern "C" fn ibv_reg_mr_iova2(
     Call("ibv_reg_mr").on(pd).or_null(|| {
         let (pd, access) = (pd.ok_or(INVALID)?, Access::from_bits_retain(access));
         // SAFETY: the caller's promise.
-        let mr = unsafe { device::Mr::new(pd, addr as u64, length as u64, iova, access) }?;
+        let mr = unsafe { device::Mr::new(pd, addr as u64, length as u64, iova, access) };
+        let range = Subject::Memory { address: addr as u64, len: length as u64 };
+        let mr = mr.map_err(|error| Error::from(error).about(range))?;
         Ok(Mr::new(pd, Handle::new(mr), addr, length))
     })
 }

@@ -15,7 +15,7 @@ use super::ah::Ah;
 use super::qp::Qp;
 use super::srq::Srq;
 use super::window;
-use crate::errno::{Call, INVALID, Result};
+use crate::errno::{Call, Error, INVALID, Result, invalid};
 use crate::object::{Out, array, store};
 use crate::sys::*;
 
@@ -32,7 +32,7 @@ const _: () = assert!(
 /// `request` is null or valid, as is each pointer that `next` finds.
 #[inline(always)]
 unsafe fn post_list<T>(
-    call: Call,
+    refuse: impl FnOnce(Error) -> c_int,
     mut request: *mut T,
     bad: Out<*mut T>,
     next: impl Fn(&T) -> *mut T,
@@ -43,7 +43,7 @@ unsafe fn post_list<T>(
         if let Err(error) = post(current) {
             // Some programs pass null, expecting no failure.
             let _ = store(bad, request);
-            return call.refuse(error);
+            return refuse(error);
         }
         request = next(current);
     }
@@ -59,14 +59,16 @@ unsafe fn push(
     wr: &ibv_send_wr,
     placement: Placement,
 ) -> Result {
-    let opcode = Opcode::from_raw(wr.opcode).ok_or(INVALID)?;
+    let opcode = Opcode::from_raw(wr.opcode).ok_or(invalid("the opcode is unknown"))?;
     let count = if opcode.has_data() { wr.num_sge } else { 0 };
     // SAFETY: the caller's promise.
     let sges = unsafe { array(wr.sg_list.cast(), count)? };
     let mut pieces = [MaybeUninit::uninit(); MAX_SGE as usize];
     // Adapters ignore the flag where the buffers are to be written.
     let payload = if wr.send_flags & IBV_SEND_INLINE != 0 && !opcode.returns_data() {
-        let pieces = pieces.get_mut(..sges.len()).ok_or(Errno::NOMEM)?;
+        let pieces = pieces
+            .get_mut(..sges.len())
+            .ok_or(Error::mistake(Errno::NOMEM, "num_sge is above what any QP can have"))?;
         for (piece, &Sge { addr, length, .. }) in pieces.iter_mut().zip(sges) {
             let bytes = ptr::with_exposed_provenance::<u8>(addr as usize);
             // SAFETY: the caller's promise.
@@ -101,7 +103,8 @@ unsafe fn push(
             (request.remote_addr, request.rkey) = (wr.wr.rdma.remote_addr, Key(wr.wr.rdma.rkey));
         } else if transport == Transport::Ud {
             let ibv_send_wr_ud { ah, remote_qpn, remote_qkey } = wr.wr.ud;
-            let ah = Ah::from_c(ah).ok_or(INVALID)?;
+            let ah =
+                Ah::from_c(ah).ok_or(invalid("a datagram needs an address handle in wr.ud.ah"))?;
             request.datagram = Some(Datagram { ah, qpn: Qpn::new(remote_qpn), qkey: remote_qkey });
         }
     }
@@ -115,12 +118,13 @@ pub unsafe extern "C" fn post_send(
     wr: *mut ibv_send_wr,
     bad: Out<*mut ibv_send_wr>,
 ) -> c_int {
-    let (call, transport) = (Call("ibv_post_send"), qp.pair.transport());
+    let transport = qp.pair.transport();
+    let refuse = |error| qp.refuse(Call("ibv_post_send"), error);
     match qp.pair.send_batch() {
         // SAFETY: the caller's promise.
         Ok(mut batch) => unsafe {
             post_list(
-                call,
+                refuse,
                 wr,
                 bad,
                 |wr| wr.next,
@@ -129,7 +133,7 @@ pub unsafe extern "C" fn post_send(
         },
         Err(error) => {
             let _ = store(bad, wr);
-            call.refuse(error.into())
+            refuse(error.into())
         }
     }
 }
@@ -151,7 +155,7 @@ pub unsafe fn send_all(qp: &Qp, requests: &[(ibv_send_wr, Placement)]) -> Result
 /// `wr` is a list of requests whose SGEs are null or valid.
 #[inline(always)]
 unsafe fn post_receives(
-    call: Call,
+    refuse: impl FnOnce(Error) -> c_int,
     wr: *mut ibv_recv_wr,
     bad: Out<*mut ibv_recv_wr>,
     post: impl Fn(u64, &[Sge]) -> Result,
@@ -159,7 +163,7 @@ unsafe fn post_receives(
     // SAFETY: the caller's promise.
     unsafe {
         post_list(
-            call,
+            refuse,
             wr,
             bad,
             |wr| wr.next,
@@ -177,9 +181,12 @@ pub unsafe extern "C" fn post_recv(
 ) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        post_receives(Call("ibv_post_recv"), wr, bad, |wr_id, sges| {
-            Ok(qp.pair.post_recv(wr_id, sges)?)
-        })
+        post_receives(
+            |error| qp.refuse(Call("ibv_post_recv"), error),
+            wr,
+            bad,
+            |wr_id, sges| Ok(qp.pair.post_recv(wr_id, sges)?),
+        )
     }
 }
 
@@ -192,9 +199,12 @@ pub unsafe extern "C" fn post_srq_recv(
 ) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        post_receives(Call("ibv_post_srq_recv"), wr, bad, |wr_id, sges| {
-            Ok(srq.post_recv(wr_id, sges)?)
-        })
+        post_receives(
+            |error| Call("ibv_post_srq_recv").refuse(error),
+            wr,
+            bad,
+            |wr_id, sges| Ok(srq.post_recv(wr_id, sges)?),
+        )
     }
 }
 

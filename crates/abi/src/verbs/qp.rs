@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::ptr;
 
-use softverbs_device::seam::{Aim, Target};
+use softverbs_device::seam::{Aim, Subject, Target};
 use softverbs_device::{self as device, QpInit};
 use softverbs_proto::qp::{AttrMask, QpState, Transport};
 
@@ -13,7 +13,7 @@ use super::memory::Pd;
 use super::srq::Srq;
 use super::wr::{self, Builder};
 use super::xrc;
-use crate::errno::{Call, INVALID, Result, UNSUPPORTED};
+use crate::errno::{Call, Error, INVALID, Result, UNSUPPORTED, invalid};
 use crate::object::{Object, Out, store};
 use crate::sys::*;
 
@@ -26,6 +26,12 @@ pub struct Hidden {
 }
 
 impl Qp {
+    /// As [`Call::refuse`], for a call on this QP.
+    #[cold]
+    pub(super) fn refuse(&self, call: Call, error: Error) -> c_int {
+        call.refuse(error.about(Subject::Qp(self.pair.number())))
+    }
+
     /// Keeps the `state` field as libibverbs does: what the latest call found.
     fn note_state(&self, state: QpState) {
         // SAFETY: the field is ours to write; the program reads it after the call.
@@ -36,7 +42,7 @@ impl Qp {
 fn transport(qp_type: u32) -> Result<Transport> {
     Transport::from_raw(qp_type).ok_or(match qp_type {
         IBV_QPT_RAW_PACKET | IBV_QPT_DRIVER => UNSUPPORTED,
-        _ => INVALID,
+        _ => invalid("qp_type is not a type of QP"),
     })
 }
 
@@ -59,8 +65,8 @@ unsafe fn create(
         unsafe { (Cq::from_c(init.send_cq), Cq::from_c(recv_cq), Srq::from_c(srq)) };
     let wanted = QpInit {
         transport,
-        send_cq: &send_cq.ok_or(INVALID)?.queue,
-        recv_cq: &recv_cq.ok_or(INVALID)?.queue,
+        send_cq: &send_cq.ok_or(invalid("send_cq is null"))?.queue,
+        recv_cq: &recv_cq.ok_or(invalid("recv_cq is null"))?.queue,
         srq: srq.map(|srq| &**srq),
         cap: init.cap.into(),
         signal_all: init.sq_sig_all != 0,
@@ -130,7 +136,8 @@ pub extern "C" fn ibv_modify_qp(qp: Option<&Qp>, attr: Option<&ibv_qp_attr>, mas
     Call("ibv_modify_qp").on(qp).or_errno(|| {
         let (qp, attr) = qp.zip(attr).ok_or(INVALID)?;
         let mask = AttrMask::from_bits_retain(mask);
-        qp.note_state(qp.pair.modify(&attr.select(mask)?, mask)?);
+        let state = qp.pair.modify(&attr.select(mask)?, mask);
+        qp.note_state(state.map_err(|it| Error::from(it).about(Subject::Qp(qp.pair.number())))?);
         Ok(())
     })
 }

@@ -9,7 +9,7 @@ use softverbs_proto::work::{ATOMIC_LEN, Opcode, Placement};
 
 use super::post;
 use super::qp::Qp;
-use crate::errno::{Call, Error, INVALID, Result, UNSUPPORTED, or_null};
+use crate::errno::{Call, Error, INVALID, Result, UNSUPPORTED, invalid, or_null};
 use crate::object::array;
 use crate::section::Section;
 use crate::sys::*;
@@ -57,7 +57,10 @@ impl Builder {
 impl Batch {
     fn begin(&mut self, request: ibv_send_wr) -> Result {
         if self.requests.len() >= self.cap.max_send_wr as usize {
-            return Err(Errno::NOMEM.into());
+            return Err(Error::mistake(
+                Errno::NOMEM,
+                "the batch has more requests than max_send_wr",
+            ));
         }
         self.requests.push((request, Placement::empty()));
         Ok(())
@@ -69,12 +72,14 @@ impl Batch {
 
     /// The latest request, which must have no data yet.
     fn bare_request(&mut self) -> Result<&mut ibv_send_wr> {
-        Some(self.latest()?).filter(|request| request.num_sge == 0).ok_or(INVALID)
+        Some(self.latest()?)
+            .filter(|request| request.num_sge == 0)
+            .ok_or(invalid("data is set once for each request, after the call that begins it"))
     }
 
     fn set_sges(&mut self, sges: &[ibv_sge]) -> Result {
         if sges.len() > self.cap.max_send_sge as usize {
-            return Err(INVALID);
+            return Err(invalid("a request has more SGEs than max_send_sge"));
         }
         self.bare_request()?.num_sge = sges.len() as c_int;
         self.sges.extend_from_slice(sges);
@@ -88,7 +93,10 @@ impl Batch {
     unsafe fn set_inline(&mut self, buffers: &[ibv_data_buf]) -> Result {
         let length = buffers.iter().fold(0, |sum, buffer| buffer.length.saturating_add(sum));
         if length > self.cap.max_inline_data as usize {
-            return Err(Errno::NOMEM.into());
+            return Err(Error::mistake(
+                Errno::NOMEM,
+                "a request has more inline data than max_inline_data",
+            ));
         }
         self.bare_request()?.send_flags |= IBV_SEND_INLINE;
         self.set_sges(&[ibv_sge {
@@ -216,7 +224,7 @@ unsafe extern "C" fn complete(qp: &Qp) -> c_int {
         // SAFETY: the caller's promise; all other pointers lead into the batch.
         unsafe { post::send_all(qp, &batch.requests) }
     });
-    outcome.map_or_else(|error| Call("ibv_wr_complete").refuse(error), |()| 0)
+    outcome.map_or_else(|error| qp.refuse(Call("ibv_wr_complete"), error), |()| 0)
 }
 
 extern "C" fn abort(qp: &Qp) {

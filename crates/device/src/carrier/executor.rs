@@ -17,6 +17,7 @@ use softverbs_shm::segment::Segment;
 
 use super::role::{Role, read_word};
 use crate::node::Node;
+use crate::seam::explain::responder::{self as explain, Scene};
 
 /// Puts a working QP in the error state, and leaves the rest to its owner.
 #[cold]
@@ -140,9 +141,11 @@ impl<R: Role> Executor<'_, R> {
         if request.transport == Transport::XrcSend {
             return self.execute_xrc(request, payload);
         }
-        let Some((index, record)) = self.segment.qp(request.dest_qpn) else { return Ok(NOBODY) };
+        let nobody = || Ok(self.find_nobody(request, payload));
+        let Some((index, record)) = self.segment.qp(request.dest_qpn) else { return nobody() };
+
         let _held = record.lock.try_lock(self.node.member).ok_or(Later)?;
-        let Some(qp) = &record.snapshot() else { return Ok(NOBODY) };
+        let Some(qp) = &record.snapshot() else { return nobody() };
         let home = Some(Home { index, record, life: qp.progress.life });
         let target = || Target::new(self.segment, record, qp, home);
         if qp.identity.matches_tags && request.opcode.is_send() {
@@ -196,7 +199,7 @@ impl<R: Role> Executor<'_, R> {
             }
             Err(Failure::Later) => Err(Later),
             Err(Failure::Refused(refusal)) => {
-                self.suffer(target, request, refusal);
+                self.suffer(target, request, refusal, payload);
                 Ok(Err((refusal, qp.rnr_timer)))
             }
         }
@@ -296,7 +299,23 @@ impl<R: Role> Executor<'_, R> {
     }
 
     #[cold]
-    fn suffer(&self, target: &Target<'_>, request: &Request, refusal: Refusal) {
+    fn find_nobody(&self, request: &Request, payload: &[AtomicU8]) -> Verdict {
+        let scene = Scene { request, segment: self.segment, qp: None, receive: None };
+        explain::refused(self.node, &scene, Refusal::NoSuchQp, payload);
+        NOBODY
+    }
+
+    #[cold]
+    fn suffer(
+        &self,
+        target: &Target<'_>,
+        request: &Request,
+        refusal: Refusal,
+        payload: &[AtomicU8],
+    ) {
+        let scene =
+            Scene { request, segment: self.segment, qp: Some(*target.qp), receive: target.receive };
+        explain::refused(self.node, &scene, refusal, payload);
         match refusal.damage(request.transport) {
             Damage::None => {}
             Damage::Qp(event) => target.fail(Some(event)),

@@ -14,10 +14,11 @@ use softverbs_shm::segment::Segment;
 use super::peer::Peer;
 use super::peers::{LISTENER, Line, Sockets};
 use crate::node::Node;
+use crate::seam::status;
 
 /// The fabric's table has made sure that both ends have the same version.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Message {
+pub enum Message {
     /// Comes first, with the sender's segment and, if it can give that, its memory.
     Hello(MemberId),
     /// Comes with the memory of a new link.
@@ -25,6 +26,8 @@ pub(super) enum Message {
         lane: usize,
     },
     Wake,
+    /// From `softverbs status`, which is no peer; and back, with the report.
+    Inquiry,
 }
 
 impl Message {
@@ -33,6 +36,7 @@ impl Message {
             Self::Hello(member) => (1, member.raw()),
             Self::Link { lane } => (2, lane as u32),
             Self::Wake => (3, 0),
+            Self::Inquiry => (4, 0),
         };
         socket.send(kind << 32 | u64::from(value), fds)
     }
@@ -42,6 +46,7 @@ impl Message {
             (1, member) => MemberId::from_raw(member).map(Self::Hello),
             (2, lane) => Some(Self::Link { lane: lane as usize }),
             (3, _) => Some(Self::Wake),
+            (4, _) => Some(Self::Inquiry),
             _ => None,
         }
     }
@@ -133,6 +138,7 @@ impl Node {
                 self.peers.enlist(&mut self.peers.sockets.lock(), &peer);
                 peer.adopt_link(lane, &file?)?;
             }
+            (Some(Message::Inquiry), None) => status::answer(self, &line.connection)?,
             _ => {}
         }
         Ok(())

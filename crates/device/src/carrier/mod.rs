@@ -5,7 +5,7 @@
 //! itself, through the kernel.
 
 pub mod executor;
-mod handshake;
+pub mod handshake;
 pub mod link;
 pub mod outbound;
 mod patience;

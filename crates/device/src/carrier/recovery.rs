@@ -12,6 +12,7 @@ use crate::node::Node;
 
 impl Node {
     pub(super) fn bury(&self, peer: &Arc<Peer>) {
+        self.memory.note_departure(peer);
         peer.mark_gone();
         self.clear_seats(peer);
         for link in peer.inbound() {

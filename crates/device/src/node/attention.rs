@@ -1,7 +1,10 @@
 //! Finishes what executors have left in the mailbox.
 
+use softverbs_proto::work::Status;
+
 use super::Node;
 use super::completions::Credit;
+use crate::seam::explain;
 
 impl Node {
     pub fn has_mail(&self) -> bool {
@@ -40,6 +43,9 @@ impl Node {
                 .and_then(|(_, record)| record.snapshot())
                 .filter(|qp| qp.progress.life == outcome.life);
             receive.clear();
+            if outcome.completion.status != Status::Success {
+                explain::responder::broken(self, outcome.completion.qpn);
+            }
             match qp {
                 Some(qp) => {
                     self.complete(

@@ -19,6 +19,8 @@ use super::Node;
 use super::progress::Timer;
 use super::tally::Tally;
 use crate::events::EventSource;
+use crate::seam::explain;
+use crate::seam::strict::Audit;
 
 /// The room in a work queue that polling a completion gives back, as on hardware.
 #[derive(Clone, Copy)]
@@ -80,11 +82,18 @@ pub struct State {
     pub tag: TagInfo,
     pub channel: Option<EventSource<()>>,
     pub events: Option<EventSource<EventKind>>,
+    /// Present with `--strict`.
+    pub audit: Option<Box<Audit>>,
 }
 
 impl State {
     pub fn len(&self) -> usize {
         self.entries.len()
+    }
+
+    /// Whether it holds a send completion of the QP with this index.
+    pub fn has_sends_of(&self, index: u32) -> bool {
+        self.entries.iter().any(|entry| matches!(entry.1, Credit::Sends { qp, .. } if qp == index))
     }
 
     /// For a CQ that is full. False if that is the end of it.
@@ -167,8 +176,11 @@ impl CompletionQueue {
 
     #[inline]
     pub fn pop(&self, node: &Node, most: usize, mut take: impl FnMut(&Completion)) -> usize {
-        let State { entries, tag, .. } = &mut *self.state.lock();
+        let State { entries, tag, audit, .. } = &mut *self.state.lock();
         let count = most.min(entries.len());
+        if let Some(audit) = audit {
+            audit.polled(node, entries, count);
+        }
         for _ in 0..count {
             if let Some((completion, credit)) = entries.get(0) {
                 take(completion);
@@ -185,7 +197,9 @@ impl CompletionQueue {
 
     /// Removes the completions of a QP that is reset or destroyed, and those of `whole_queue`.
     pub fn purge(&self, node: &Node, qpn: Qpn, whole_queue: Option<Extent>) {
-        self.state.lock().entries.retain(|&(completion, credit)| {
+        let State { entries, audit, .. } = &mut *self.state.lock();
+        audit.iter_mut().for_each(|audit| audit.forget(qpn));
+        entries.retain(|&(completion, credit)| {
             let goes = completion.qpn == qpn
                 || matches!(credit, Credit::Receive { queue, .. } if Some(queue) == whole_queue);
             if goes {
@@ -205,6 +219,7 @@ impl Node {
             .get(cq)
             .is_some_and(|queue| queue.push(self, cq, completion, solicited, credit))
         {
+            explain::responder::overrun(self, cq, completion);
             self.repay(credit);
             crate::carrier::executor::break_qp(
                 &self.segment,

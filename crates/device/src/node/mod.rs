@@ -30,6 +30,7 @@ use crate::Error;
 use crate::carrier::peers::Peers;
 use crate::qp::QpSlot;
 use crate::seam::faults::Faults;
+use crate::seam::{explain, journal};
 use adapters::Adapters;
 use completions::CompletionQueue;
 use multicast::Multicast;
@@ -62,6 +63,7 @@ pub struct Node {
     pub adapters: Adapters,
     pub faults: Faults,
     pub progress: Progress,
+    pub memory: explain::Memory,
     /// Called after each peer's end.
     pub mourners: Lock<Vec<Box<dyn Fn() + Send>>>,
     /// Held while the mailbox's receives are turned into completions.
@@ -74,6 +76,7 @@ impl Node {
         let segment = Arc::new(Segment::create()?);
         let progress = Progress::new()?;
         let (member, listener) = fabric.enrol()?;
+        journal::open(&segment.journal, member);
         Ok(Self {
             settings: settings.clone(),
             generation: Generation::current(),
@@ -93,6 +96,7 @@ impl Node {
             tag_lists: TagLists::default(),
             null: NullMemory::default(),
             progress,
+            memory: Default::default(),
             mourners: Lock::default(),
             collecting: Lock::default(),
         })

@@ -91,7 +91,7 @@ impl OwnedQueue {
     pub fn post(&self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
         within("num_sge", sges.len() as u64, self.shape.max_sge)?;
         let posted = self.shared()?.post(&mut self.poster.lock(), wr_id, sges);
-        if posted { Ok(()) } else { Err(Error::Full("receive queue")) }
+        if posted { Ok(()) } else { Err(Error::ReceiveQueueFull(self.shape.depth)) }
     }
 
     /// After this, a receive is either visible to the caller, or its poster will see what the

@@ -30,6 +30,13 @@ extern "C" fn tidy_up_at_exit() {
     }
 }
 
+impl Node {
+    /// A running node, unless one is just being started or stopped. Most processes have one.
+    pub fn any() -> Option<Arc<Self>> {
+        Some(running().try_lock()?.first()?.node.clone())
+    }
+}
+
 /// Keeps a node running.
 pub struct Membership(Arc<Node>);
 

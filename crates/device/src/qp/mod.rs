@@ -5,6 +5,7 @@ mod rendezvous;
 mod requester;
 pub mod send_queue;
 mod state;
+pub mod view;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -75,6 +76,8 @@ pub struct Setup {
     /// The serial number of its context.
     pub context: u64,
     pub cap: QpCap,
+    /// What the program asked for.
+    pub requested: QpCap,
     pub signal_all: bool,
     pub send_cq: u32,
     pub receives: Arc<OwnedQueue>,

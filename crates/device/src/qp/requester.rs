@@ -23,6 +23,7 @@ use crate::carrier::link::FRAGMENT;
 use crate::carrier::outbound::{NotSent, Sender};
 use crate::node::completions::Credit;
 use crate::node::{Node, polling};
+use crate::seam::explain::requester::{self as explain, Trouble};
 
 /// A point in the send queue.
 #[derive(Clone, Copy, Default)]
@@ -71,6 +72,8 @@ pub struct Flight {
     /// The members that a multicast goes to, and how many have their copy.
     copies: Option<(Arc<Vec<Qpn>>, usize)>,
     fates: Option<Box<watched::Fates>>,
+    /// For explanations: the latest request to meet with any, by its count.
+    pub trouble: Option<Box<(u32, Trouble)>>,
 }
 
 impl Flight {
@@ -89,6 +92,7 @@ impl Flight {
             lane: None,
             copies: None,
             fates: None,
+            trouble: None,
         }
     }
 
@@ -196,10 +200,7 @@ impl Core {
             None => node.invalidate_window(qp, Key(wqe.imm)),
         };
         outcome.map(|()| self.complete_oldest(node, Status::Success)).map_err(|error| {
-            node.explain(format_args!(
-                "QP {}: IBV_WC_MW_BIND_ERR: {error}",
-                self.setup.identity.qpn
-            ));
+            explain::blame(self, error);
             Status::BindError
         })
     }
@@ -305,8 +306,18 @@ impl Core {
 
     #[inline]
     fn next_piece(&self, wqe: &Wqe) -> Request {
-        let Cursor { offset, psn, .. } = self.flight.next;
-        let total = wqe.len as u32 + if wqe.path.has_grh { GRH_LEN as u32 } else { 0 };
+        self.piece(wqe, self.flight.next)
+    }
+
+    /// `wqe` is the oldest request.
+    pub(super) fn unanswered_piece(&self, wqe: &Wqe) -> Request {
+        self.piece(wqe, self.flight.answered)
+    }
+
+    #[inline]
+    fn piece(&self, wqe: &Wqe, Cursor { offset, psn, .. }: Cursor) -> Request {
+        let total =
+            (wqe.len as u32).wrapping_add(if wqe.path.has_grh { GRH_LEN as u32 } else { 0 });
         let (route, dest_qpn, sl, mtu) = match self.transport() {
             Transport::Ud => (wqe.path.route, wqe.path.qpn, wqe.path.sl, Mtu::MAX),
             _ => (self.route, self.attr.dest_qpn, self.attr.address.sl, self.attr.path_mtu),
@@ -389,6 +400,7 @@ impl Core {
         }
         // An unreliable requester never learns what became of its message.
         if let Some((refusal, rnr_timer)) = refusal.filter(|_| self.transport().is_reliable()) {
+            explain::heard(self, refusal);
             return match refusal.answer(rnr_timer) {
                 Answer::Retry(setback) => self.set_back(node, setback),
                 Answer::Nak(status) => self.fail(node, status),
@@ -471,6 +483,7 @@ impl Core {
     /// An unreliable message that cannot arrive has been sent all the same.
     #[cold]
     fn lose_oldest(&mut self, node: &Node) {
+        explain::lost(node, self);
         self.abandon_oldest(node);
         self.complete_oldest(node, Status::Success);
     }
@@ -484,6 +497,7 @@ impl Core {
             Next::FailAfter(Duration::ZERO, status) => return self.fail(node, status),
             Next::FailAfter(delay, status) => (delay, Some(status)),
         };
+        explain::set_back(node, self, setback, delay);
         self.flight.pause = Some(Pause::ForTimer(failure));
         node.progress.set_timer(delay, self.flight.ticket);
     }
@@ -497,6 +511,7 @@ impl Core {
 
     /// The link has not moved for `stalled_for`. True if the QP has given up on what it has there.
     pub fn time_out(&mut self, node: &Node, stalled_for: Duration) -> bool {
+        explain::stalled(node, self, stalled_for);
         if !self.transport().is_reliable() {
             // Sent again, it is dropped at the stalled link. Other members still get a multicast.
             self.rewind(node);

@@ -11,7 +11,7 @@ use softverbs_proto::qp::{QpState, Transport, within};
 use softverbs_proto::window::Binding;
 use softverbs_proto::work::{Opcode, Placement, SendFlags, Sge};
 
-use super::Core;
+use super::{Core, QpSlot};
 use crate::node::Node;
 use crate::{Ah, Error, Pd};
 
@@ -185,6 +185,12 @@ impl SendQueue {
         self.wqes.removed.wrapping_add(at as u32)
     }
 
+    /// How many requests have been removed in all.
+    #[inline]
+    pub fn completed(&self) -> u32 {
+        self.wqes.removed
+    }
+
     /// Counted from the oldest that has not completed.
     #[inline]
     pub fn get(&self, at: usize) -> Option<&Wqe> {
@@ -247,6 +253,18 @@ impl SendQueue {
 impl Core {
     pub fn queued(&self) -> usize {
         self.queue.len()
+    }
+
+    /// How many requests the program has posted since the QP was reset, modulo 2³².
+    #[inline]
+    pub fn posted(&self) -> u32 {
+        self.queue.completed().wrapping_add(self.queue.len() as u32 - self.queue.own)
+    }
+
+    /// A request keeps its place until its completion, or a later one, is polled.
+    #[inline]
+    pub fn send_slots_used(&self, slot: &QpSlot) -> u32 {
+        self.posted().wrapping_sub(slot.sends_polled.load(Ordering::Relaxed))
     }
 
     pub fn withdraw_from(&mut self, queued: usize) {
@@ -350,10 +368,8 @@ impl Core {
         if !request.opcode.runs_on(transport) {
             return Err(Error::WrongTransport(request.opcode, transport));
         }
-        let posted = self.queue.wqes.removed.wrapping_add(self.queue.len() as u32 - self.queue.own);
-        let polled = node.qps.at(self.setup.index).sends_polled.load(Ordering::Relaxed);
-        if posted.wrapping_sub(polled) >= cap.max_send_wr {
-            return Err(Error::Full("send queue"));
+        if self.send_slots_used(node.qps.at(self.setup.index)) >= cap.max_send_wr {
+            return Err(self.why_full(node));
         }
         let (count, len) = match request.payload {
             Payload::Registered(list) => {

@@ -13,6 +13,7 @@ use super::{Core, Ticket};
 use crate::Error;
 use crate::node::Node;
 use crate::node::completions::Credit;
+use crate::seam::{explain, strict};
 
 impl Core {
     fn record<'a>(&self, node: &'a Node) -> &'a QpRecord {
@@ -50,6 +51,9 @@ impl Core {
             QpState::Reset => drop(self.reset(node)),
             QpState::Error => self.enter_error(node),
             _ => self.apply(node, next, mask)?,
+        }
+        if node.settings.strict {
+            strict::modified(node, adapter, self.setup.identity.qpn, new, mask);
         }
         Ok(next.state)
     }
@@ -92,6 +96,7 @@ impl Core {
             return target.record.take_events().for_each(|event| self.setup.events.raise(event));
         }
         if self.record(node).progress().state == QpState::Error {
+            explain::responder::broken(node, self.setup.identity.qpn);
             self.enter_error(node);
         } else if self.queue_rendezvous() {
             self.transmit(node);
@@ -111,6 +116,7 @@ impl Core {
     /// The oldest request has failed.
     #[cold]
     pub(super) fn fail(&mut self, node: &Node, status: Status) {
+        explain::requester::failed(node, self, status);
         // Without acknowledgements the two directions are independent, so receiving goes on.
         let state =
             if self.setup.identity.transport.is_reliable() { QpState::Error } else { QpState::Sqe };

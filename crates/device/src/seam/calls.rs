@@ -1,10 +1,14 @@
 //! Calls, by their names in C.
 
-use softverbs_os::settings::Settings;
+use std::cell::Cell;
 
-use super::failure::{Cause, Failure};
+use super::explain::{self, probes};
+use super::failure::Failure;
 use super::faults::{Target, check_call};
-use crate::Error;
+
+thread_local! {
+    static LATEST: Cell<&'static str> = const { Cell::new("a call") };
+}
 
 /// A call, and what it acts on.
 #[derive(Clone, Copy)]
@@ -27,19 +31,17 @@ pub fn call<T>(
 ) -> Result<T, Failure> {
     let Site { name, target } = site.into();
     check_call(name, target)?;
-    run().inspect_err(|failure| refused(name, failure))
+    LATEST.set(name);
+    run().inspect(|_| probes::succeeded(name)).inspect_err(|failure| refused(name, failure))
 }
 
 /// The call `name` has failed. The data path, which does not go through [`call`], comes here too.
 #[cold]
 pub fn refused(name: &'static str, failure: &Failure) {
-    let cause = match &failure.cause {
-        Cause::Mistake(cause) => cause.to_string(),
-        Cause::Described(cause) => cause.to_string(),
-        Cause::Adapter(error) if matches!(**error, Error::Modify(_)) => error.to_string(),
-        Cause::Adapter(_) | Cause::Unstated => return,
-    };
-    if Settings::from_env().is_ok_and(|settings| !settings.quiet) {
-        softverbs_os::say(format_args!("{name} failed: {cause}"));
-    }
+    explain::calls::refused(name, failure);
+}
+
+/// The set-up call that this thread began last.
+pub(super) fn latest() -> &'static str {
+    LATEST.get()
 }

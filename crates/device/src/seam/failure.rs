@@ -3,6 +3,7 @@
 use std::fmt;
 
 use softverbs_os::Errno;
+use softverbs_proto::ids::Qpn;
 
 use crate::Error;
 
@@ -18,7 +19,20 @@ pub(super) enum Cause {
     Unstated,
     Mistake(&'static str),
     Described(Box<str>),
-    Adapter(Box<Error>),
+    Adapter(Box<AdapterCause>),
+}
+
+#[derive(Debug)]
+pub(super) struct AdapterCause {
+    pub error: Error,
+    pub subject: Option<Subject>,
+}
+
+/// What a call was about, where its error does not say.
+#[derive(Clone, Copy, Debug)]
+pub enum Subject {
+    Qp(Qpn),
+    Memory { address: u64, len: u64 },
 }
 
 impl Failure {
@@ -36,6 +50,15 @@ impl Failure {
     #[cold]
     pub fn described(errno: Errno, cause: impl fmt::Display) -> Self {
         Self { errno, cause: Cause::Described(cause.to_string().into()) }
+    }
+
+    #[cold]
+    #[must_use]
+    pub fn about(mut self, subject: Subject) -> Self {
+        if let Cause::Adapter(cause) = &mut self.cause {
+            cause.subject = Some(subject);
+        }
+        self
     }
 
     #[inline]
@@ -62,6 +85,6 @@ impl From<Error> for Failure {
     #[cold]
     fn from(error: Error) -> Self {
         let errno = Errno::from_raw_os_error(error.errno());
-        Self { errno, cause: Cause::Adapter(Box::new(error)) }
+        Self { errno, cause: Cause::Adapter(Box::new(AdapterCause { error, subject: None })) }
     }
 }

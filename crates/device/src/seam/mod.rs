@@ -4,9 +4,14 @@
 //! or behind one branch on a switch that is off by default.
 
 mod calls;
+pub(crate) mod explain;
 mod failure;
 pub(crate) mod faults;
+pub(crate) mod journal;
+pub mod status;
+pub(crate) mod strict;
+mod voice;
 
 pub use calls::{Site, call, refused};
-pub use failure::Failure;
+pub use failure::{Failure, Subject};
 pub use faults::{Aim, Target};

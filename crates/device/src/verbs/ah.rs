@@ -9,6 +9,7 @@ use super::context::Context;
 use super::pd::Pd;
 use crate::Error;
 use crate::seam::faults::aims_at;
+use crate::seam::strict;
 
 pub struct Ah {
     pd: Pd,
@@ -24,6 +25,13 @@ impl Ah {
     pub fn new(pd: &Pd, address: &AddressVector) -> Result<Self, Error> {
         let adapter = pd.context().adapter;
         let route = adapter.route(address)?;
+        let node = pd.node()?;
+        if route == Route::Nowhere {
+            node.memory.note_dead_end(address);
+        }
+        if node.settings.strict {
+            strict::addressed(node, adapter, address, "ibv_create_ah".into());
+        }
         let grh = address.grh.map(|global| Grh {
             sgid: adapter.gid(global.sgid_index.into()).unwrap_or_default(),
             dgid: global.dgid,
@@ -33,7 +41,7 @@ impl Ah {
         });
         let reported_sl = grh.map_or(address.sl, |grh| grh.reported_sl(adapter.link, address.sl));
         let group = grh.map(|grh| grh.dgid).filter(|&gid| adapter.is_group(gid, address.dlid));
-        let number = pd.node()?.numbers.ahs.take(Ok)?;
+        let number = node.numbers.ahs.take(Ok)?;
         Ok(Self { pd: pd.clone(), number, grh, route, group, reported_sl })
     }
 

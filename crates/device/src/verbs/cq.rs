@@ -17,7 +17,9 @@ use crate::Error;
 use crate::events::{EventQueue, EventSource};
 use crate::node::Node;
 use crate::node::completions::{Armed, CompletionQueue, Entries, Watch};
+use crate::seam::explain::hangs;
 use crate::seam::faults::aims_at;
+use crate::seam::strict::Audit;
 
 pub struct Channel {
     context: Arc<Shared>,
@@ -38,7 +40,7 @@ impl Channel {
     /// The token of the next CQ with an event. It waits as [`Context::next_event`] does.
     pub fn next_event(&self) -> Result<usize, Error> {
         self.context.node.check_ours()?;
-        Ok(self.queue.next()?.0)
+        Ok(hangs::watched(&self.context.node, &self.queue, || self.queue.next())?.0)
     }
 
     pub fn check_unused(&self) -> Result<(), Error> {
@@ -113,7 +115,7 @@ impl Cq {
                 return Err(Error::Invalid("a CQ takes a parent domain, not a plain PD"));
             }
         }
-        let entries = room(domain, capacity)?;
+        let memory = room(domain, capacity)?;
         let inner = Inner {
             context: context.shared.clone(),
             index: node.numbers.cqs.take(Ok)?,
@@ -124,8 +126,9 @@ impl Cq {
         let state = &mut *node.cqs.at(inner.index).state.lock();
         (state.capacity, state.channel, state.events) =
             (capacity, inner.channel.clone(), Some(inner.events.clone()));
-        (state.entries, state.ignores_overrun) = (entries, ignores_overrun);
+        (state.entries, state.ignores_overrun) = (memory, ignores_overrun);
         state.watch = keeps_time.then(|| Box::new(Watch { keeps_time, ..Watch::default() }));
+        state.audit = Audit::new(node, inner.index, entries).filter(|_| !ignores_overrun);
         Ok(Self(Arc::new(inner)))
     }
 
@@ -164,6 +167,7 @@ impl Cq {
         }
         state.entries.exchange_memory(&mut spare);
         state.capacity = capacity;
+        state.audit.iter_mut().for_each(|audit| audit.requested = entries);
         Ok(())
     }
 
@@ -191,6 +195,7 @@ impl Cq {
             let armed = &mut queue.state.lock().armed;
             *armed = (*armed).max(if solicited_only { Armed::Solicited } else { Armed::Any });
         }
+        self.0.channel.iter().for_each(|channel| channel.queue().watch.note_arming());
         node.expect_sleep();
         Ok(())
     }

@@ -23,7 +23,7 @@ use crate::node::receive_queues::OwnedQueue;
 use crate::node::xrc::XrcTarget;
 use crate::qp::send_queue::SendQueue;
 use crate::qp::{Core, QpSlot, Setup};
-use crate::seam::{Aim, Target};
+use crate::seam::{Aim, Target, strict};
 use crate::{Counted, Counter, Error, SendRequest};
 
 fn destroyed() -> Error {
@@ -112,6 +112,7 @@ impl Qp {
             adapter: context.adapter,
             context: context.serial,
             cap,
+            requested: init.cap,
             signal_all,
             send_cq: send_cq.index(),
             receives: receives.clone(),
@@ -251,12 +252,13 @@ impl Qp {
         sges: &[Sge],
     ) -> Result<(), Error> {
         let post = |sges: &[Sge]| self.receives.post(wr_id, sges);
-        match slot.with(|qp| qp.subject()).flatten() {
-            Some(subject) => {
-                node.faults.post_receive(Some(self.transport()), subject, (wr_id, sges), post)
-            }
-            None => post(sges),
-        }
+        let Some((Some(subject), requested)) = slot.with(|qp| (qp.subject(), qp.setup.requested))
+        else {
+            return post(sges);
+        };
+        node.faults.post_receive(Some(self.transport()), subject, (wr_id, sges), post)?;
+        strict::posted_receive(node, Some((&self.identity, requested)), wr_id, sges);
+        Ok(())
     }
 
     /// The counter stays attached until the QP is destroyed.

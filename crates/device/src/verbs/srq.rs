@@ -15,8 +15,8 @@ use super::tags::Matcher;
 use crate::Error;
 use crate::events::EventSource;
 use crate::node::receive_queues::OwnedQueue;
-use crate::seam::Aim;
 use crate::seam::faults::aims_at;
+use crate::seam::{Aim, strict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SrqAttr {
@@ -100,11 +100,12 @@ impl Srq {
 
     #[inline]
     pub fn post_recv(&self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
-        let (faults, post) =
-            (&self.inner.pd.node()?.faults, |sges: &[Sge]| self.inner.queue.post(wr_id, sges));
-        if faults.are_on() {
+        let (node, post) =
+            (self.inner.pd.node()?, |sges: &[Sge]| self.inner.queue.post(wr_id, sges));
+        if node.faults.are_on() {
             let subject = self.inner.pd.context().adapter.target().subject;
-            return faults.post_receive(None, subject, (wr_id, sges), post);
+            let posted = node.faults.post_receive(None, subject, (wr_id, sges), post);
+            return posted.map(|()| strict::posted_receive(node, None, wr_id, sges));
         }
         post(sges)
     }

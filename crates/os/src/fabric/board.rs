@@ -40,6 +40,7 @@ bitflags::bitflags! {
         /// See [`Fabric::capture_of`].
         const CAPTURES = 1 << 1;
         const PORT_DOWN = 1 << 2;
+        const STRICT = 1 << 3;
     }
 }
 

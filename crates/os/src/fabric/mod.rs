@@ -27,7 +27,7 @@ pub use ports::{Place, Ports, Terms};
 use table::{Hold, IN_USE, NEXT_BLOCK, Table, owner_of};
 
 /// Raise this with any change to what processes share: files, messages or memory.
-pub const LAYOUT_VERSION: u32 = 1;
+pub const LAYOUT_VERSION: u32 = 2;
 
 /// QP numbers are dealt out in blocks, so that the high bits of one name its process.
 pub const BLOCK_BITS: u32 = 12;
@@ -227,7 +227,8 @@ impl Fabric {
         }
     }
 
-    fn members(&self) -> impl Iterator<Item = MemberId> {
+    /// Some may have ended.
+    pub fn members(&self) -> impl Iterator<Item = MemberId> {
         self.dir.names().into_iter().filter_map(|name| MemberId::from_socket_name(&name))
     }
 
@@ -246,6 +247,15 @@ impl Drop for Fabric {
     fn drop(&mut self) {
         self.leave();
     }
+}
+
+/// The fabrics that exist, in order.
+pub fn names(settings: &Settings) -> Vec<String> {
+    let entries = PrivateDir::open(&settings.runtime_dir()).map_or(Vec::new(), |dir| dir.names());
+    let mut names: Vec<String> =
+        entries.iter().filter_map(|name| Some(name.strip_suffix(DIR_SUFFIX)?.into())).collect();
+    names.sort();
+    names
 }
 
 /// Removes what killed processes left in the runtime directory.

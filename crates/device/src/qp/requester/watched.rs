@@ -1,4 +1,5 @@
-//! The requester's part in faults. It runs only while the fabric has a rule or a capture.
+//! The requester's part in faults. It runs only while the fabric has a rule or a capture, or
+//! under `--strict`.
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -19,7 +20,9 @@ use crate::node::Node;
 use crate::node::progress::TICK;
 use crate::qp::Core;
 use crate::qp::send_queue::Wqe;
+use crate::seam::explain::requester::blame;
 use crate::seam::faults::{Fate, Obstacle};
+use crate::seam::strict;
 use crate::{Error, SendRequest};
 
 /// How many ticks a peer gets to introduce itself, before a request fails without its knowing.
@@ -62,6 +65,7 @@ impl Core {
         node.faults.check_post("ibv_post_send", subject)?;
         let number = self.queue.number(self.queue.len());
         self.enqueue(node, request)?;
+        strict::posted_send(node, self, request);
         // Those of a batch that was taken back.
         self.forget_fates(|place, queued| place >= queued - 1);
         if !matches!(self.attr.state, QpState::Error | QpState::Sqe)
@@ -128,6 +132,16 @@ impl Core {
         if let Some(fates) = &mut self.flight.fates {
             let is_first = matches!(obstacle, Some(Obstacle::Loss { is_first: true }));
             fates.has_unseen_gap = is_first && !is_cut_off;
+        }
+        if let Obstacle::Loss { .. } = obstacle? {
+            blame(
+                self,
+                if is_cut_off {
+                    "a fault rule has taken a port down"
+                } else {
+                    "a fault rule drops it"
+                },
+            );
         }
         match obstacle? {
             Obstacle::Failure(status) => self.fail_by_rule(node, status),

@@ -36,7 +36,8 @@ impl Faults {
         Ok(Self { board, book, outages: Outages::default() })
     }
 
-    /// Whether any process on the fabric has a rule or a capture. This is the data path's one test.
+    /// Whether any process on the fabric has a rule, a capture or `--strict`. This is the data
+    /// path's one test.
     #[inline]
     pub fn are_on(&self) -> bool {
         self.board.wants_attention()
@@ -51,6 +52,7 @@ impl Node {
     fn post_notice(&self, has_port_down: bool) {
         let mut notice = Notice::empty();
         notice.set(Notice::OWN_RULES, !self.settings.faults.is_empty());
+        notice.set(Notice::STRICT, self.settings.strict);
         notice.set(Notice::PORT_DOWN, has_port_down);
         self.faults.board.post(self.member, notice);
     }

@@ -1,0 +1,190 @@
+//! `softverbs status`.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use serde_json::{Value, json};
+use softverbs_device::seam::status::{self, Condition, Process};
+use softverbs_os::fabric;
+use softverbs_os::settings::Settings;
+
+use crate::Error;
+
+/// A table for people stops here.
+const MOST_ROWS: usize = 40;
+
+pub fn run(settings: &Settings, as_json: bool) -> Result<String, Error> {
+    fabric::sweep(settings);
+    let mut processes: Vec<Value> = status::survey(settings)?.iter().map(parse).collect();
+    name_peers(&mut processes);
+    let mut adapters: Vec<Value> = Vec::new();
+    let own = serde_json::from_str(&status::adapters(settings)).unwrap_or_default();
+    let lists = processes.iter().map(|process| &process["adapters"]).filter(|it| it.is_array());
+    for adapter in lists.clone().chain(lists.count().eq(&0).then_some(&own)).flat_map(items) {
+        if !adapters.contains(adapter) {
+            adapters.push(adapter.clone());
+        }
+    }
+    let name = settings.fabric.to_string();
+    let others: Vec<_> = fabric::names(settings).into_iter().filter(|it| *it != name).collect();
+    let status = json!({
+        "fabric": name, "adapters": adapters, "processes": processes, "other_fabrics": others,
+    });
+    Ok(if as_json { format!("{status:#}\n") } else { render(&status) })
+}
+
+/// Every process has every key, with null for what is not known.
+fn parse(process: &Process) -> Value {
+    let report: Value = serde_json::from_str(&process.report).unwrap_or_default();
+    let state = match process.condition {
+        Condition::Running => "running",
+        Condition::Stopped => "stopped",
+        Condition::Unresponsive => "unresponsive",
+    };
+    let mut whole = json!({ "pid": process.pid, "state": state });
+    for key in ["name", "adapters", "qps", "cqs", "regions", "counters", "errors"] {
+        whole[key] = report[key].clone();
+    }
+    whole
+}
+
+fn name_peers(processes: &mut [Value]) {
+    let mut owners = HashMap::new();
+    for process in &*processes {
+        owners
+            .extend(items(&process["qps"]).map(|qp| (qp["qpn"].as_u64(), process["pid"].clone())));
+    }
+    for qp in processes.iter_mut().filter_map(|process| process["qps"].as_array_mut()).flatten() {
+        qp["peer_pid"] = owners.get(&qp["peer_qpn"].as_u64()).cloned().unwrap_or_default();
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> + Clone {
+    list.as_array().into_iter().flatten()
+}
+
+/// A value as harmless text: programs choose their names, and so parts of the messages.
+fn plain(value: &Value) -> String {
+    let escape = |letter: char| match letter {
+        '\'' | '"' | '\\' => letter.to_string(),
+        _ => letter.escape_debug().to_string(),
+    };
+    match value {
+        Value::Null => "-".into(),
+        Value::Bool(flag) => if *flag { "yes" } else { "no" }.into(),
+        Value::String(text) => text.chars().map(escape).collect(),
+        Value::Array(list) => list.iter().map(plain).collect::<Vec<_>>().join(" "),
+        other => other.to_string(),
+    }
+}
+
+fn hex(value: &Value) -> String {
+    value.as_u64().map_or("-".into(), |number| format!("{number:#08x}"))
+}
+
+/// How much of a queue is in use.
+fn share(queue: &Value, used: &str) -> String {
+    match queue {
+        Value::Null => "-".into(),
+        _ => format!("{}/{}", plain(&queue[used]), plain(&queue["depth"])),
+    }
+}
+
+fn render(status: &Value) -> String {
+    let count = items(&status["processes"]).count();
+    let noun = if count == 1 { "process" } else { "processes" };
+    let mut text = format!("fabric {}: {count} {noun}\n", plain(&status["fabric"]));
+    let headings = ["ADAPTER", "LINK", "LID", "GID", "ADDRESS"];
+    table(&mut text, &status["adapters"], headings, |adapter| {
+        ["name", "link", "lid", "gid", "address"].map(|key| plain(&adapter[key]))
+    });
+    items(&status["processes"]).for_each(|process| render_process(&mut text, process));
+    if items(&status["other_fabrics"]).next().is_some() {
+        let _ =
+            writeln!(text, "\nother fabrics, for --fabric: {}", plain(&status["other_fabrics"]));
+    }
+    text
+}
+
+fn render_process(text: &mut String, process: &Value) {
+    let [name, pid, state] = ["name", "pid", "state"].map(|key| plain(&process[key]));
+    let limit = match (&process["qps"], &process["cqs"]) {
+        (Value::Null, _) => "; its memory cannot be read from here",
+        (_, Value::Null) => "; its send queues and CQs cannot be seen",
+        _ => "",
+    };
+    let _ = writeln!(text, "\n{name}[{pid}]: {state}{limit}");
+    let headings =
+        ["QP", "TYPE", "STATE", "ADAPTER", "PD", "PEER", "SENDS", "RECEIVES", "SENT", "RECEIVED"];
+    table(text, &process["qps"], headings, qp_row);
+    table(text, &process["cqs"], ["CQ", "ENTRIES", "ARMED"], |cq| {
+        [plain(&cq["cq"]), share(cq, "entries"), plain(&cq["armed"])]
+    });
+    table(
+        text,
+        &process["regions"],
+        ["KEY", "TYPE", "PD", "ADDRESS", "LENGTH", "ACCESS"],
+        |region| {
+            ["key", "type", "pd", "address", "length", "access"]
+                .map(|key| if key == "key" { hex(&region[key]) } else { plain(&region[key]) })
+        },
+    );
+    let counters = process["counters"].as_object().into_iter().flatten();
+    let counted: Vec<_> =
+        counters.filter(|(_, n)| **n != 0).map(|(name, n)| format!("{name} {n}")).collect();
+    if !counted.is_empty() {
+        let _ = writeln!(text, "  counters: {}", counted.join(", "));
+    }
+    let waits = items(&process["qps"]).map(|qp| &qp["waiting"]).filter(|wait| !wait.is_null());
+    for wait in waits.take(MOST_ROWS) {
+        let _ = writeln!(text, "  now: {}", plain(wait));
+    }
+    for error in items(&process["errors"]) {
+        let _ =
+            writeln!(text, "  {} s ago: {}", plain(&error["seconds_ago"]), plain(&error["text"]));
+    }
+}
+
+fn qp_row(qp: &Value) -> [String; 10] {
+    let (sends, receives) = (&qp["send_queue"], &qp["receive_queue"]);
+    let peer = match (&qp["peer_qpn"], &qp["peer_pid"]) {
+        (qpn, Value::Null) => hex(qpn),
+        (qpn, pid) => format!("{} in {pid}", hex(qpn)),
+    };
+    [
+        hex(&qp["qpn"]),
+        plain(&qp["type"]),
+        plain(&qp["state"]),
+        plain(&qp["adapter"]),
+        plain(&qp["pd"]),
+        peer,
+        share(sends, "used"),
+        share(receives, "posted") + if receives["shared"] == true { " SRQ" } else { "" },
+        plain(&sends["completed"]),
+        plain(&receives["consumed"]),
+    ]
+}
+
+/// Adds a row for each item of `list`, in aligned columns; nothing if there is none.
+fn table<const N: usize>(
+    text: &mut String,
+    list: &Value,
+    headings: [&str; N],
+    row: impl Fn(&Value) -> [String; N],
+) {
+    let count = items(list).count();
+    if count == 0 {
+        return;
+    }
+    let mut rows = vec![headings.map(String::from)];
+    rows.extend(items(list).take(MOST_ROWS).map(row));
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].len()).max().unwrap_or(0));
+    for row in rows {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("  {cell:width$}"));
+        let _ = writeln!(text, "{}", cells.collect::<String>().trim_end());
+    }
+    if count > MOST_ROWS {
+        let _ = writeln!(text, "  and {} more, which --json lists", count - MOST_ROWS);
+    }
+}

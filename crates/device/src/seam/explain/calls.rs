@@ -1,0 +1,150 @@
+//! Why a call was refused, and what to do about it.
+
+use softverbs_os::{Errno, memory};
+use softverbs_proto::qp::{OverLimit, QpState};
+use softverbs_proto::transition::ModifyError;
+
+use super::probes;
+use crate::Error;
+use crate::node::Node;
+use crate::seam::failure::{Cause, Failure, Subject};
+use crate::seam::journal::Counter;
+use crate::seam::voice::Finding;
+
+pub fn refused(name: &'static str, failure: &Failure) {
+    let errno = failure.errno();
+    let (why, subject) = match &failure.cause {
+        Cause::Unstated if errno == Errno::OPNOTSUPP => {
+            ("the adapter does not offer what it asks for".into(), None)
+        }
+        Cause::Unstated => return,
+        Cause::Mistake(cause) => (cause.to_string(), None),
+        Cause::Described(cause) => (cause.to_string(), None),
+        Cause::Adapter(cause) => match explain(&cause.error, cause.subject) {
+            Some(why) => (why, cause.subject),
+            None => return,
+        },
+    };
+    let what = match subject {
+        Some(Subject::Qp(qpn)) => format!("{name} on QP {qpn} failed with {}", symbol(errno)),
+        _ => format!("{name} failed with {}", symbol(errno)),
+    };
+    let finding = Finding { topic: name, what, why };
+    if may_be_probe(name, failure) {
+        return probes::hold(finding);
+    }
+    if let Some(node) = Node::any() {
+        Counter::RefusedCalls.add_to(&node.segment);
+    }
+    finding.tell_anywhere();
+}
+
+/// Whether trying is the only way, or the usual way, to find out.
+fn may_be_probe(name: &str, failure: &Failure) -> bool {
+    let is_inline_limit = matches!(
+        &failure.cause,
+        Cause::Adapter(cause)
+            if matches!(cause.error, Error::OverLimit(OverLimit { what: "max_inline_data", .. }))
+    );
+    let is_posting = name.contains("_post_") || name.contains("_wr_");
+    is_inline_limit
+        || name.contains("_query_")
+        || failure.errno() == Errno::OPNOTSUPP && !is_posting
+}
+
+/// `None` for an outcome that is ordinary, or that has been told already.
+fn explain(error: &Error, subject: Option<Subject>) -> Option<String> {
+    let cure = match error {
+        Error::Settings(_) | Error::System(Errno::AGAIN | Errno::INTR) => return None,
+        Error::Join(join) if !matches!(join, softverbs_os::fabric::JoinError::Full) => return None,
+        Error::System(errno) => return Some(explain_system(*errno, subject)),
+        Error::Modify(ModifyError::Illegal { .. }) => {
+            "a QP goes RESET, INIT, RTR, RTS, one call for each step, and leaves ERR only for RESET"
+        }
+        Error::Modify(ModifyError::Missing { .. }) => "add that to attr_mask, with its fields set",
+        Error::Modify(ModifyError::Unexpected { .. }) => {
+            "leave that out of attr_mask for this step and this type of QP"
+        }
+        Error::OverLimit(OverLimit { what: "num_sge", .. }) => {
+            "raise max_recv_sge, or an SRQ's max_sge, when creating the queue"
+        }
+        Error::RequestTooLarge(OverLimit { what: "num_sge", .. }) => {
+            "raise max_send_sge when creating the QP"
+        }
+        Error::RequestTooLarge(_) => {
+            "raise max_inline_data when creating the QP, or leave IBV_SEND_INLINE out"
+        }
+        Error::OverLimit(_) | Error::Modify(ModifyError::OverLimit(_)) => {
+            "ask for no more than that"
+        }
+        Error::SendQueueFull(_) => {
+            "a request keeps its place until its completion is polled, so poll the CQ first"
+        }
+        Error::NothingSignalled(_) => {
+            "places come back only when a later completion is polled, so set IBV_SEND_SIGNALED at \
+             least once in that many requests"
+        }
+        Error::ReceiveQueueFull(_) => {
+            "a receive keeps its place until its completion is polled, so poll the CQ first, or \
+             create a deeper queue"
+        }
+        Error::Exhausted(_) => "look for a leak with `softverbs status`",
+        Error::InUse("protection domain") => {
+            "first destroy its QPs, SRQs, address handles, windows and memory regions"
+        }
+        Error::InUse("completion queue" | "shared receive queue") => {
+            "first destroy the QPs that use it"
+        }
+        Error::InUse("completion channel") => "first destroy the CQs that use it",
+        Error::InUse("QP") => "first detach it from its multicast groups",
+        Error::WrongState(QpState::Reset) => {
+            "receives can be posted from INIT on, and sends in RTS"
+        }
+        Error::WrongState(_) => "move it to RTS before sending",
+        _ => return Some(error.to_string()),
+    };
+    Some(format!("{error}; {cure}"))
+}
+
+fn explain_system(errno: Errno, subject: Option<Subject>) -> String {
+    match (errno, subject) {
+        (Errno::FAULT, Some(Subject::Memory { address, len })) => {
+            let range = super::cause::range(address, len);
+            if memory::fault_in(address, len, false).is_ok() {
+                format!(
+                    "{range} is not all writable, but the access flags allow writing; register \
+                     read-only memory without IBV_ACCESS_LOCAL_WRITE"
+                )
+            } else {
+                format!("{range} is not all mapped; check the pointer and the length")
+            }
+        }
+        (Errno::NOMEM, Some(Subject::Memory { len, .. })) => {
+            format!("{len} bytes are more than this machine could pin; check the length")
+        }
+        (Errno::MFILE, _) => "the process has no descriptor left; raise `ulimit -n`".into(),
+        (Errno::NOMEM, _) => "the process has no memory left; check `ulimit -v`".into(),
+        (Errno::FBIG, _) => "shared memory counts as a file; raise `ulimit -f`".into(),
+        _ => errno.to_string(),
+    }
+}
+
+fn symbol(errno: Errno) -> String {
+    let name = match errno {
+        Errno::ACCESS => "EACCES",
+        Errno::ADDRINUSE => "EADDRINUSE",
+        Errno::ADDRNOTAVAIL => "EADDRNOTAVAIL",
+        Errno::AFNOSUPPORT => "EAFNOSUPPORT",
+        Errno::BUSY => "EBUSY",
+        Errno::FAULT => "EFAULT",
+        Errno::INVAL => "EINVAL",
+        Errno::IO => "EIO",
+        Errno::MFILE => "EMFILE",
+        Errno::NODEV => "ENODEV",
+        Errno::NOENT => "ENOENT",
+        Errno::NOMEM => "ENOMEM",
+        Errno::OPNOTSUPP => "EOPNOTSUPP",
+        other => return format!("errno {}", other.raw_os_error()),
+    };
+    name.into()
+}
