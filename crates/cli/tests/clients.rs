@@ -1,4 +1,4 @@
-//! The distribution's own verbs programs and perftest, unmodified.
+//! The distribution's own RDMA programs and middleware, unmodified.
 //!
 //! They use TCP only to exchange addresses, and fail when there is no adapter.
 
@@ -9,22 +9,25 @@ use std::sync::Mutex;
 
 use common::{Conditions, Sandbox, Stage};
 
-const SELECTION: &[&str] = &["verbs", "perftest"];
-const TOTALS: &str = "35 passed, 0 failed";
-
 fn run_clients(conditions: Conditions) -> io::Result<()> {
+    run_groups(conditions, &["verbs", "perftest"], 35)
+}
+
+fn run_groups(conditions: Conditions, groups: &[&str], cases: u32) -> io::Result<()> {
     // Both programs of a pair spin, and without a network namespace all pairs share the ports.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock();
 
     let stage = Stage::new()?;
     let clients = stage.add_script("clients")?;
+    stage.add_script("mpi-check.c")?;
     let sandbox = Sandbox::new(&stage)?;
     let conditions = Conditions { private_network: true, ..conditions };
-    let outcome = sandbox.run(&conditions, clients, SELECTION)?;
+    let outcome = sandbox.run(&conditions, clients, groups)?;
 
     assert!(outcome.status.success(), "{outcome}");
-    assert!(outcome.output.lines().any(|line| line == TOTALS), "{outcome}");
+    let totals = format!("{cases} passed, 0 failed");
+    assert!(outcome.output.lines().any(|line| line == totals), "{outcome}");
     let leftovers = sandbox.leftovers()?;
     assert!(leftovers.is_empty(), "left in the runtime directory: {leftovers:?}");
     Ok(())
@@ -43,4 +46,19 @@ fn under_seccomp() -> io::Result<()> {
 #[test]
 fn undumpable() -> io::Result<()> {
     run_clients(Conditions { undumpable: true, ..Conditions::default() })
+}
+
+fn run_applications(link: &'static str) -> io::Result<()> {
+    let conditions = Conditions { options: vec!["--link", link], ..Conditions::default() };
+    run_groups(conditions, &["cm", "apps"], 25)
+}
+
+#[test]
+fn applications_on_infiniband() -> io::Result<()> {
+    run_applications("infiniband")
+}
+
+#[test]
+fn applications_on_ethernet() -> io::Result<()> {
+    run_applications("ethernet")
 }

@@ -144,7 +144,7 @@ impl Endpoint {
             IdOption::AfOnly(only) if matches!(phase, Phase::Idle | Phase::Bound) => {
                 options.af_only = Some(only);
             }
-            IdOption::AckTimeout(timeout) if self.transport == Transport::Rc => {
+            IdOption::AckTimeout(timeout) if self.transport.is_reliable() => {
                 options.ack_timeout = Some(timeout);
             }
             _ => return Err(Error::WrongState),
@@ -166,7 +166,7 @@ impl Endpoint {
         else {
             return (state == QpState::Init).then_some((attr, initial)).ok_or(Error::WrongState);
         };
-        let if_reliable = |mask| if self.transport == Transport::Rc { mask } else { M::empty() };
+        let if_reliable = |mask| if self.transport.is_reliable() { mask } else { M::empty() };
         let mask = match state {
             QpState::Init => {
                 attr.access = Access::REMOTE_WRITE;

@@ -1,4 +1,4 @@
-//! The context and the default PD that all ids on an adapter share. They last as long as the process.
+//! The context, PD and XRC domain that all ids on an adapter share, for the life of the process.
 
 use std::ffi::c_int;
 
@@ -13,12 +13,14 @@ use crate::sys::*;
 use crate::verbs::context::{Context, ibv_open_device};
 use crate::verbs::device::{Device, ibv_free_device_list, ibv_get_device_list};
 use crate::verbs::memory::ibv_alloc_pd;
+use crate::verbs::xrc::open_xrcd;
 
 struct Adapter {
     device: *mut Device,
-    /// Null until it is needed, as is the PD.
+    /// Null until it is needed, as are the domains.
     context: *mut Context,
     pd: *mut ibv_pd,
+    xrcd: *mut ibv_xrcd,
 }
 
 // SAFETY: verbs objects may be used from any thread.
@@ -41,8 +43,8 @@ fn with<T>(call: impl FnOnce(&mut [Adapter]) -> Result<T>) -> Result<T> {
         let list = made(ibv_get_device_list(None))?;
         // SAFETY: a null pointer ends the list.
         let devices = (0..).map(|at| unsafe { *list.add(at) }).take_while(|it| !it.is_null());
-        let (context, pd) = Default::default();
-        adapters.extend(devices.map(|device| Adapter { device, context, pd }));
+        let (context, pd, xrcd) = Default::default();
+        adapters.extend(devices.map(|device| Adapter { device, context, pd, xrcd }));
         // SAFETY: we are done with it.
         unsafe { ibv_free_device_list(list) };
     }
@@ -58,6 +60,18 @@ pub(super) fn open(index: u8) -> Result<(*mut ibv_context, *mut ibv_pd)> {
             adapter.pd = made(ibv_alloc_pd(unsafe { context.as_ref() }))?.cast();
         }
         Ok((context.cast(), adapter.pd))
+    })
+}
+
+pub(super) fn xrc_domain(context: &Context) -> Result<*mut ibv_xrcd> {
+    with(|adapters| {
+        let adapter = adapters.get_mut(usize::from(context.adapter().index)).ok_or(Errno::NODEV)?;
+        if adapter.xrcd.is_null() {
+            let comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
+            let init = ibv_xrcd_init_attr { comp_mask, fd: -1, oflags: libc::O_CREAT };
+            adapter.xrcd = made(open_xrcd(Some(context), Some(&init)))?.cast();
+        }
+        Ok(adapter.xrcd)
     })
 }
 

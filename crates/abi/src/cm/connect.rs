@@ -13,8 +13,8 @@ use super::done;
 use super::id::Id;
 use crate::errno::{Call, Error, INVALID, Result};
 use crate::object::{Out, array, store};
-use crate::sys::cm::{RDMA_MAX_INIT_DEPTH, RDMA_MAX_RESP_RES, ibv_ece, rdma_conn_param};
-use crate::sys::ibv_qp_attr;
+use crate::sys::cm::{RDMA_MAX_INIT_DEPTH, RDMA_MAX_RESP_RES, rdma_conn_param};
+use crate::sys::{ibv_ece, ibv_qp_attr};
 use crate::verbs::qp::{Qp, ibv_modify_qp};
 
 /// What a null `conn_param` stands for.

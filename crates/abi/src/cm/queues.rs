@@ -4,21 +4,17 @@ use std::ffi::c_int;
 use std::{mem, ptr};
 
 use rustix::io::Errno;
-use softverbs_proto::qp::QpState;
+use softverbs_proto::qp::{QpState, Transport};
 
 use super::id::Id;
-use super::made;
-use crate::errno::{Call, Error, INVALID, Result, UNSUPPORTED};
-use crate::sys::cm::{
-    IBV_SRQ_INIT_ATTR_PD, IBV_SRQ_INIT_ATTR_TYPE, IBV_SRQT_BASIC, ibv_srq_init_attr_ex,
-};
+use super::{adapters, made};
+use crate::errno::{Call, Error, INVALID, Result};
 use crate::sys::*;
 use crate::verbs::channel::{ibv_create_comp_channel, ibv_destroy_comp_channel};
 use crate::verbs::context::Context;
 use crate::verbs::cq::{ibv_create_cq, ibv_destroy_cq};
-use crate::verbs::memory::Pd;
 use crate::verbs::qp::{create_qp_ex, ibv_destroy_qp};
-use crate::verbs::srq::{ibv_create_srq, ibv_destroy_srq};
+use crate::verbs::srq::{create_srq_ex, ibv_destroy_srq};
 
 const fn mistake(cause: &'static str) -> Error {
     Error::mistake(Errno::INVAL, cause)
@@ -61,7 +57,33 @@ impl Id {
         }
     }
 
+    /// The id's, which is made if there is none and `entries` is not zero.
+    fn send_cq(&self, entries: u32) -> Result<*mut ibv_cq> {
+        if self.public().send_cq.is_null() && entries > 0 {
+            let made = self.create_cq(entries)?;
+            self.update(|c| (c.send_cq, c.send_cq_channel) = made);
+        }
+        Ok(self.public().send_cq)
+    }
+
+    /// As [`Self::send_cq`].
+    fn recv_cq(&self, entries: u32) -> Result<*mut ibv_cq> {
+        if self.public().recv_cq.is_null() && entries > 0 {
+            let made = self.create_cq(entries)?;
+            self.update(|c| (c.recv_cq, c.recv_cq_channel) = made);
+        }
+        Ok(self.public().recv_cq)
+    }
+
+    fn is_xrc_target(&self) -> bool {
+        self.public().qp_type == Transport::XrcRecv as u32
+    }
+
     fn destroy_cqs(&self) {
+        // The CQ is the SRQ's then.
+        if self.is_xrc_target() && !self.public().srq.is_null() {
+            return;
+        }
         let pairs = self.update(|c| {
             let send = (mem::take(&mut c.send_cq), mem::take(&mut c.send_cq_channel));
             [send, (mem::take(&mut c.recv_cq), mem::take(&mut c.recv_cq_channel))]
@@ -78,20 +100,22 @@ impl Id {
         }
     }
 
-    /// Fills in the CQs and the SRQ that `init` leaves open.
+    /// Fills in the queues, or the XRC domain, that `init` leaves open.
     fn furnish(&self, init: &mut ibv_qp_init_attr_ex) -> Result {
-        if init.send_cq.is_null() && self.public().send_cq.is_null() && init.cap.max_send_wr > 0 {
-            let made = self.create_cq(init.cap.max_send_wr)?;
-            self.update(|c| (c.send_cq, c.send_cq_channel) = made);
+        if init.qp_type == Transport::XrcRecv as u32 {
+            if init.comp_mask & IBV_QP_INIT_ATTR_XRCD == 0 || init.xrcd.is_null() {
+                init.xrcd = adapters::xrc_domain(self.verbs()?)?;
+                init.comp_mask |= IBV_QP_INIT_ATTR_XRCD;
+            }
+            return Ok(());
         }
-        if init.recv_cq.is_null() && self.public().recv_cq.is_null() && init.cap.max_recv_wr > 0 {
-            let made = self.create_cq(init.cap.max_recv_wr)?;
-            self.update(|c| (c.recv_cq, c.recv_cq_channel) = made);
+        if init.send_cq.is_null() {
+            init.send_cq = self.send_cq(init.cap.max_send_wr)?;
         }
-        let c = self.public();
-        init.send_cq = either(init.send_cq, c.send_cq);
-        init.recv_cq = either(init.recv_cq, c.recv_cq);
-        init.srq = either(init.srq, c.srq);
+        if init.recv_cq.is_null() {
+            init.recv_cq = self.recv_cq(init.cap.max_recv_wr)?;
+        }
+        init.srq = either(init.srq, self.public().srq);
         Ok(())
     }
 
@@ -138,15 +162,32 @@ impl Id {
     }
 
     /// # Safety
-    /// `pd` is null or valid.
-    unsafe fn create_srq(&self, pd: *mut ibv_pd, init: &mut ibv_srq_init_attr) -> Result {
+    /// The objects that the mask in `init` names are null or valid.
+    unsafe fn create_srq(&self, init: &mut ibv_srq_init_attr_ex) -> Result {
         if !self.public().srq.is_null() {
             return Err(mistake("the id has an SRQ already"));
         }
+        let mask = init.comp_mask;
+        let has = |flag| mask & flag != 0;
+        let pd = if has(IBV_SRQ_INIT_ATTR_PD) { init.pd } else { ptr::null_mut() };
         // SAFETY: the caller's promise.
-        let (pd, object) = unsafe { self.choose_pd(pd).map(|pd| (pd, Pd::from_c(pd))) }?;
-        let srq = made(ibv_create_srq(object, Some(init)))?;
-        self.update(|c| (c.srq, c.pd) = (srq.cast(), pd));
+        init.pd = unsafe { self.choose_pd(pd) }?;
+        if !has(IBV_SRQ_INIT_ATTR_TYPE) {
+            init.srq_type = if self.is_xrc_target() { IBV_SRQT_XRC } else { IBV_SRQT_BASIC };
+        }
+        init.comp_mask |= IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_TYPE;
+        if init.srq_type == IBV_SRQT_XRC {
+            if !has(IBV_SRQ_INIT_ATTR_XRCD) || init.xrcd.is_null() {
+                init.xrcd = adapters::xrc_domain(self.verbs()?)?;
+            }
+            if !has(IBV_SRQ_INIT_ATTR_CQ) || init.cq.is_null() {
+                init.cq = self.recv_cq(init.attr.max_wr)?;
+            }
+            init.comp_mask |= IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
+        }
+        // SAFETY: the caller's promise.
+        let srq = made(unsafe { create_srq_ex(Some(self.verbs()?), Some(init)) })?;
+        self.update(|c| (c.srq, c.pd) = (srq.cast(), init.pd));
         Ok(())
     }
 }
@@ -198,10 +239,16 @@ pub unsafe extern "C" fn rdma_create_srq(
     pd: *mut ibv_pd,
     init: Option<&mut ibv_srq_init_attr>,
 ) -> c_int {
-    // SAFETY: the caller's promise.
-    Call("rdma_create_srq")
-        .on(id)
-        .or_status(|| unsafe { id.ok_or(INVALID)?.create_srq(pd, init.ok_or(INVALID)?) })
+    Call("rdma_create_srq").on(id).or_status(|| {
+        let (id, init) = id.zip(init).ok_or(INVALID)?;
+        let (srq_context, attr, comp_mask) = (init.srq_context, init.attr, IBV_SRQ_INIT_ATTR_PD);
+        let mut extended =
+            ibv_srq_init_attr_ex { srq_context, attr, comp_mask, pd, ..Default::default() };
+        // SAFETY: the caller's promise.
+        unsafe { id.create_srq(&mut extended) }?;
+        init.attr = extended.attr;
+        Ok(())
+    })
 }
 
 /// # Safety
@@ -210,22 +257,18 @@ pub unsafe extern "C" fn rdma_create_srq_ex(
     id: Option<&Id>,
     init: Option<&mut ibv_srq_init_attr_ex>,
 ) -> c_int {
-    Call("rdma_create_srq_ex").on(id).or_status(|| {
-        let (id, init) = id.zip(init).ok_or(INVALID)?;
-        let has = |flag| init.comp_mask & flag != 0;
-        if has(IBV_SRQ_INIT_ATTR_TYPE) && init.srq_type != IBV_SRQT_BASIC {
-            return Err(UNSUPPORTED);
-        }
-        let pd = if has(IBV_SRQ_INIT_ATTR_PD) { init.pd } else { ptr::null_mut() };
-        // SAFETY: the caller's promise; the extended attributes begin with the plain ones.
-        unsafe { id.create_srq(pd, &mut *ptr::from_mut(init).cast()) }
-    })
+    // SAFETY: the caller's promise.
+    Call("rdma_create_srq_ex").on(id).or_status(|| unsafe { id.ok_or(INVALID)?.create_srq(init.ok_or(INVALID)?) })
 }
 
 pub extern "C" fn rdma_destroy_srq(id: Option<&Id>) {
-    let srq = id.map_or(ptr::null_mut(), |id| id.update(|c| mem::take(&mut c.srq)));
+    let Some(id) = id else { return };
+    let srq = id.update(|c| mem::take(&mut c.srq));
     if !srq.is_null() {
         // SAFETY: it was the id's.
         unsafe { ibv_destroy_srq(srq.cast()) };
+    }
+    if id.is_xrc_target() {
+        id.destroy_cqs();
     }
 }

@@ -32,10 +32,6 @@ c_constants! {
     IBV_PATH_FLAG_GMP = 1 << 0,
     IBV_PATH_FLAG_PRIMARY = 1 << 1,
     IBV_PATH_FLAG_BIDIRECTIONAL = 1 << 3 | 1 << 5,
-
-    IBV_SRQ_INIT_ATTR_TYPE = 1 << 0,
-    IBV_SRQ_INIT_ATTR_PD = 1 << 1,
-    IBV_SRQT_BASIC = 0,
 }
 
 c_types! {
@@ -172,22 +168,5 @@ c_types! {
         flags: u32,
         reserved: u32,
         path: ibv_path_record,
-    }
-
-    struct ibv_ece {
-        vendor_id: u32,
-        options: u32,
-        comp_mask: u32,
-    }
-
-    struct ibv_srq_init_attr_ex {
-        srq_context: *mut c_void,
-        attr: ibv_srq_attr,
-        comp_mask: u32,
-        srq_type: u32,
-        pd: *mut ibv_pd,
-        xrcd: *mut c_void,
-        cq: *mut ibv_cq,
-        tm_cap: [u32; 2],
     }
 }

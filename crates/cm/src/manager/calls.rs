@@ -22,6 +22,7 @@ const RESPONSE_TIMEOUT: u8 = 20;
 const MAX_RETRIES: u8 = 15;
 /// The most that the three bits of a retry count hold.
 const MAX_RETRY_COUNT: u8 = 7;
+const ONLY_ACCEPTS: Error = Error::Invalid("an XRC target only accepts connections");
 
 fn check(param: &ConnParam) -> Result<(), Error> {
     check_reads(param.responder_resources.max(param.initiator_depth)).map(drop)
@@ -69,7 +70,6 @@ impl Manager {
                 responder_resources: param.responder_resources,
                 initiator_depth: param.initiator_depth,
                 remote_response_timeout: RESPONSE_TIMEOUT,
-                transport: (transport == Transport::Uc).into(),
                 flow_control: param.flow_control,
                 starting_psn,
                 local_response_timeout: RESPONSE_TIMEOUT,
@@ -80,7 +80,7 @@ impl Manager {
                 max_retries: MAX_RETRIES,
                 srq: param.srq,
                 private_data: padded(&data).ok_or(TOO_LONG)?,
-                ..Req::default()
+                ..Req::for_service(transport).ok_or(ONLY_ACCEPTS)?
             };
             Question::Connect { req, ece_options: param.ece.options }
         };
@@ -109,6 +109,9 @@ impl Manager {
             private_data: padded(data).ok_or(TOO_LONG)?,
             ..Rep::default()
         };
+        if endpoint.transport == Transport::XrcRecv {
+            (rep.xrc_qpn, rep.srq) = (std::mem::take(&mut rep.qpn), true);
+        }
         rep.set_vendor_id(param.ece.vendor_id);
         self.machine.accept(Instant::now(), connection, rep, param.ece.options)?;
         if let Some(agreement) = &mut self.endpoint(key)?.agreement {

@@ -78,11 +78,8 @@ impl Manager {
     }
 
     fn admit_req(&self, req: &Req, ece_options: u32) -> Result<Admission, Refusal> {
-        let transport = match (req.transport, req.extended_transport) {
-            (0, 0) => Transport::Rc,
-            (1, 0) => Transport::Uc,
-            _ => return Err(Refusal::Reject(reason::INVALID_TRANSPORT)),
-        };
+        let service = req.service().ok_or(Refusal::Reject(reason::INVALID_TRANSPORT))?;
+        let transport = service.counterpart();
         let mtu = Mtu::from_raw(req.mtu.into()).ok_or(Refusal::Reject(reason::INVALID_MTU))?;
         let route = Some(Route { path: req.path.reversed(), mtu });
         let (service_id, private_data) = (req.service_id, &req.private_data);
@@ -210,7 +207,7 @@ impl Endpoint {
 
 fn reply_param(rep: &Rep, ece_options: u32) -> ConnParam {
     ConnParam {
-        qpn: rep.qpn,
+        qpn: rep.sender_qpn(),
         responder_resources: rep.initiator_depth,
         initiator_depth: rep.responder_resources,
         flow_control: rep.flow_control,

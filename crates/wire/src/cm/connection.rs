@@ -194,7 +194,7 @@ impl Connection {
 
     pub fn accept(&mut self, step: &mut Step, rep: Rep, options: u32) -> Result<(), WrongState> {
         self.expect(State::ReqReceived)?;
-        (self.state, self.qpn) = (State::RepSent, rep.qpn);
+        (self.state, self.qpn) = (State::RepSent, rep.sender_qpn());
         let rep = Rep { local_id: self.id, remote_id: self.remote_id, ..rep };
         self.ask(step, Body::Rep(rep), options);
         Ok(())
@@ -296,7 +296,7 @@ impl Connection {
         match (self.state, message.body) {
             (ReqSent, Body::Rep(rep)) => {
                 self.enter(RepReceived);
-                (self.remote_id, self.remote_qpn) = (rep.local_id, Some(rep.qpn));
+                (self.remote_id, self.remote_qpn) = (rep.local_id, Some(rep.sender_qpn()));
                 step.events.push(Event::Reply { rep, ece_options: message.ece_options });
             }
             (RepSent, Body::Rtu(_)) => _ = self.confirm(step),

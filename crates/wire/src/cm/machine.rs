@@ -136,7 +136,7 @@ impl<P: Copy + Ord> Machine<P> {
         };
         if let Body::Rep(rep) = message.body
             && self.connections[&id].1.state == State::ReqSent
-            && self.end_stale(now, peer, rep.qpn)
+            && self.end_stale(now, peer, rep.sender_qpn())
         {
             let rej = Rej { reason: reason::STALE_CONNECTION, ..Rej::default() };
             let _ = self.step(now, id, |connection, step| {

@@ -1,6 +1,7 @@
 //! The messages (IBA 12.6 and 12.11), less alternate paths and reliable datagrams.
 
 use softverbs_proto::ids::{Gid, Lid, Psn, Qpn};
+use softverbs_proto::qp::Transport;
 
 use crate::layout::{Field, layouts};
 use crate::mad::{HEADER_LEN, Header, MAD_LEN, Mad};
@@ -64,7 +65,7 @@ layouts! {
         initiator_depth: u8 = (39, 0, 8),
         /// How long the receiver may take to answer.
         remote_response_timeout: u8 = (43, 0, 5),
-        /// 0 for RC, 1 for UC.
+        /// See [`Req::service`].
         transport: u8 = (43, 5, 2),
         flow_control: bool = (43, 7, 1),
         /// The first that the sender expects to receive.
@@ -103,6 +104,8 @@ layouts! {
         remote_id: CommId = (4, 0, 32),
         qpn: Qpn = (12, 0, 24),
         vendor_high: u8 = (15, 0, 8),
+        /// An XRC target is named here, in place of `qpn`.
+        xrc_qpn: Qpn = (16, 0, 24),
         vendor_middle: u8 = (19, 0, 8),
         starting_psn: Psn = (20, 0, 24),
         vendor_low: u8 = (23, 0, 8),
@@ -159,7 +162,30 @@ impl Path {
     }
 }
 
+/// Each type of QP that asks for connections, with its transport and extended transport.
+const SERVICES: [(Transport, (u8, u8)); 3] =
+    [(Transport::Rc, (0, 0)), (Transport::Uc, (1, 0)), (Transport::XrcSend, (3, 1))];
+
+impl Req {
+    /// The type of the sender's QP.
+    pub fn service(&self) -> Option<Transport> {
+        let numbers = (self.transport, self.extended_transport);
+        SERVICES.iter().find(|service| service.1 == numbers).map(|service| service.0)
+    }
+
+    /// `None` for a type of QP that cannot ask for a connection.
+    pub fn for_service(service: Transport) -> Option<Self> {
+        let &(_, (transport, extended_transport)) = SERVICES.iter().find(|it| it.0 == service)?;
+        Some(Self { transport, extended_transport, ..Self::ZERO })
+    }
+}
+
 impl Rep {
+    /// The sender's QP, of whichever type.
+    pub fn sender_qpn(&self) -> Qpn {
+        if self.qpn == Qpn::ZERO { self.xrc_qpn } else { self.qpn }
+    }
+
     pub fn vendor_id(&self) -> u32 {
         u32::from_be_bytes([0, self.vendor_high, self.vendor_middle, self.vendor_low])
     }

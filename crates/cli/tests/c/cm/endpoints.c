@@ -86,6 +86,40 @@ CASE(endpoints_connect_without_events, LINKS("asleep"))
 	greet(RDMA_PS_IB, IBV_QPT_UC);
 }
 
+CASE(xrc_initiator_connects_to_a_target, LINKS("asleep"))
+{
+	uint32_t *srqn = shared(sizeof *srqn);
+	static char text[16] = "";
+	struct ibv_wc wc;
+
+	AT(B) {
+		listener = endpoint(LOOK_UP(LOOPBACK, .ai_flags = RAI_PASSIVE, .ai_port_space = RDMA_PS_IB, .ai_qp_type = IBV_QPT_XRC_RECV));
+		CHECK_OK(rdma_create_srq(listener, NULL, &(struct ibv_srq_init_attr){.attr = {4, 1, 0}}));
+		CHECK_OK(ibv_get_srq_num(listener->srq, srqn));
+		CHECK_OK(rdma_post_recv(listener, NULL, text, sizeof text, MUST(rdma_reg_msgs(listener, text, sizeof text))));
+		CHECK_OK(rdma_listen(listener, 1));
+	}
+	if (here(A)) {
+		struct ibv_sge sge = {(uintptr_t) "greetings", 10, 0};
+		struct ibv_send_wr *bad, wr = {.sg_list = &sge, .num_sge = 1, .opcode = SEND,
+					       .send_flags = IBV_SEND_INLINE, .qp_type.xrc.remote_srqn = *srqn};
+
+		client = endpoint(LOOK_UP(LOOPBACK, .ai_port_space = RDMA_PS_IB, .ai_qp_type = IBV_QPT_XRC_SEND));
+		CHECK_OK(rdma_connect(client, NULL));
+		CHECK_OK(ibv_post_send(client->qp, &wr, &bad));
+		CHECK(rdma_get_send_comp(client, &wc) == 1 && wc.status == IBV_WC_SUCCESS);
+		CHECK_OK(rdma_disconnect(client));
+	} else {
+		CHECK_OK(rdma_get_request(listener, &server));
+		CHECK_OK(rdma_accept(server, NULL));
+		CHECK(rdma_get_recv_comp(listener, &wc) == 1 && wc.qp_num == server->qp->qp_num);
+		CHECK_OK(strcmp(text, "greetings"));
+		EVENT(server, DISCONNECTED);
+		rdma_destroy_ep(server);
+		rdma_destroy_ep(listener);
+	}
+}
+
 CASE(synchronous_calls_fail_with_errno, ALONE)
 {
 	client = endpoint(LOOK_UP(LOOPBACK));
