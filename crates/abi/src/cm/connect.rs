@@ -100,6 +100,7 @@ impl Id {
             u8::MAX => Ok(most.min(MAX_RD_ATOMIC)),
             asked => cm::check_reads(asked),
         };
+        let own_ece = |qp: &Qp| Ece { vendor_id: qp.pair.vendor_id(), options: 0 };
         let param = ConnParam {
             qpn,
             responder_resources: reads(c.responder_resources, most[0])?,
@@ -108,7 +109,7 @@ impl Id {
             retry_count: c.retry_count,
             rnr_retry_count: c.rnr_retry_count,
             srq,
-            ece: self.local_ece.get(),
+            ece: self.qp().map_or(self.local_ece.get(), own_ece),
         };
         // SAFETY: the caller's promise.
         Ok((param, unsafe { private_data(c.private_data, c.private_data_len) }))

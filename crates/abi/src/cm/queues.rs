@@ -258,7 +258,9 @@ pub unsafe extern "C" fn rdma_create_srq_ex(
     init: Option<&mut ibv_srq_init_attr_ex>,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    Call("rdma_create_srq_ex").on(id).or_status(|| unsafe { id.ok_or(INVALID)?.create_srq(init.ok_or(INVALID)?) })
+    Call("rdma_create_srq_ex")
+        .on(id)
+        .or_status(|| unsafe { id.ok_or(INVALID)?.create_srq(init.ok_or(INVALID)?) })
 }
 
 pub extern "C" fn rdma_destroy_srq(id: Option<&Id>) {
