@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::path::PathBuf;
 
 use softverbs_fault::MAX_RULES;
 use softverbs_os::fabric::JoinError;
@@ -28,6 +29,10 @@ pub enum Error {
     NotPortable(usize),
     #[error("a run or a fabric takes up to {MAX_RULES} fault rules; leave some out, or clear them")]
     TooManyRules,
+    #[error(
+        "cannot capture to {0:?}: {1}; name a regular file in a directory that you can write to"
+    )]
+    Capture(PathBuf, io::Error),
     #[error("command {0:?} not found; install it, or check its spelling and your PATH")]
     NotFound(OsString),
     #[error("command {0:?} is not executable; name a program, or allow this one with chmod +x")]

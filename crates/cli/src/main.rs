@@ -4,6 +4,7 @@
 
 mod bench;
 mod cache;
+mod capture;
 mod environment;
 mod error;
 mod faults;
@@ -51,7 +52,12 @@ fn main() -> ExitCode {
 fn execute(invocation: Invocation) -> Result<(), Error> {
     match invocation {
         Invocation::Run { options, isolate, strict, command } => {
-            let duties = Duties { isolate, collect: strict, tally: options.has_faults() };
+            let duties = Duties {
+                isolate,
+                collect: strict,
+                tally: options.has_faults(),
+                capture: options.has_capture(),
+            };
             let mut settings = options.settings()?;
             settings.strict |= strict;
             match run::run(settings, duties, &command[0], &command[1..])? {}

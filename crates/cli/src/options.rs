@@ -1,13 +1,14 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clap::{Args, Parser};
 use softverbs_fault::{MAX_RULES, Rule};
 use softverbs_os::settings::{self, FabricName, Settings};
 use softverbs_proto::address::LinkLayer;
 
-use crate::{Error, faults};
+use crate::{Error, capture, faults};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -117,6 +118,9 @@ pub struct Options {
     /// Rules with a rate make the same choices for the same seed [default: 0]
     #[arg(long, value_name = "N", value_parser = settings::parse_seed)]
     seed: Option<u64>,
+    /// Write all traffic to this file as pcapng, for Wireshark
+    #[arg(long, value_name = "FILE")]
+    capture: Option<PathBuf>,
     /// Do not explain failed operations on standard error
     #[arg(long)]
     quiet: bool,
@@ -127,7 +131,11 @@ impl Options {
         !self.faults.is_empty()
     }
 
-    /// The inherited settings, with these options laid over them.
+    pub fn has_capture(&self) -> bool {
+        self.capture.is_some()
+    }
+
+    /// The inherited settings, with these options laid over them. A capture is begun.
     pub fn settings(self) -> Result<Settings, Error> {
         let mut outer = Settings::from_env()?;
         if self.faults.len() > MAX_RULES {
@@ -135,13 +143,17 @@ impl Options {
         } else if self.has_faults() {
             (outer.faults, outer.fault_tally) = (self.faults, None);
         }
-        Ok(Settings {
+        let mut settings = Settings {
             fabric: self.fabric.unwrap_or(outer.fabric),
             link: self.link.unwrap_or(outer.link),
             devices: self.devices.unwrap_or(outer.devices),
             seed: self.seed.unwrap_or(outer.seed),
             quiet: self.quiet || outer.quiet,
             ..outer
-        })
+        };
+        if let Some(file) = self.capture {
+            settings.capture = Some(capture::begin(file, settings.link)?);
+        }
+        Ok(settings)
     }
 }

@@ -24,6 +24,8 @@ pub struct Duties {
     pub collect: bool,
     /// Say how often each of the run's fault rules fired.
     pub tally: bool,
+    /// Leave the capture whole, however the command ends.
+    pub capture: bool,
 }
 
 pub fn run(
@@ -32,7 +34,7 @@ pub fn run(
     program: &OsStr,
     arguments: &[OsString],
 ) -> Result<Infallible, Error> {
-    if !duties.isolate && !duties.collect && !duties.tally {
+    if !duties.isolate && !duties.collect && !duties.tally && !duties.capture {
         // Become the command, so that whoever started us holds its process id.
         let mut command = command(&settings, program, arguments)?;
         return Err(not_started(program, child::exec(&mut command)));
@@ -53,6 +55,7 @@ pub fn run(
     let child = Watched::spawn(&mut command).map_err(|error| not_started(program, error))?;
     let status = child.wait().map_err(|error| Error::Io("wait for the command", error))?;
     tally.into_iter().for_each(|tally| tally.report(&settings));
+    settings.capture.iter().filter(|_| duties.capture).for_each(|file| crate::capture::end(file));
     drop(hold);
     let verdict = reports.map_or(Ok(()), |reports| sum_up(&reports));
     fabric::sweep(&settings);

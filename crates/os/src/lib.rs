@@ -3,6 +3,7 @@
 //! System calls go through `rustix`, which libc's interposers and `pthread_cancel` do not see.
 //! The exception is [`notifier::Notifier::wait`], where a program's thread blocks.
 
+pub mod capture;
 pub mod child;
 pub mod clock;
 pub mod dirs;

@@ -13,6 +13,7 @@ const DIR: &str = "SOFTVERBS_DIR";
 const FABRIC: &str = "SOFTVERBS_FABRIC";
 const LINK: &str = "SOFTVERBS_LINK";
 const DEVICES: &str = "SOFTVERBS_DEVICES";
+const CAPTURE: &str = "SOFTVERBS_CAPTURE";
 const FAULTS: &str = "SOFTVERBS_FAULTS";
 const FAULT_TALLY: &str = "SOFTVERBS_FAULT_TALLY";
 const SEED: &str = "SOFTVERBS_SEED";
@@ -112,6 +113,8 @@ pub struct Settings {
     pub fabric: FabricName,
     pub link: LinkLayer,
     pub devices: u8,
+    /// A [`crate::capture::CaptureFile`], by its absolute path.
+    pub capture: Option<PathBuf>,
     pub faults: Vec<Rule>,
     /// The [`crate::rules::Rules`] in which a launcher counts what comes of `faults`.
     pub fault_tally: Option<PathBuf>,
@@ -129,6 +132,7 @@ impl Default for Settings {
             fabric: FabricName::default(),
             link: LinkLayer::default(),
             devices: 1,
+            capture: None,
             faults: Vec::new(),
             fault_tally: None,
             seed: 0,
@@ -161,6 +165,7 @@ impl Settings {
             fabric: parsed(FABRIC, str::parse, default.fabric)?,
             link: parsed(LINK, parse_link, default.link)?,
             devices: parsed(DEVICES, parse_devices, default.devices)?,
+            capture: get(CAPTURE).and_then(|file| std::path::absolute(file).ok()),
             faults: parsed(FAULTS, parse_faults, default.faults)?,
             fault_tally: get(FAULT_TALLY).map(Into::into),
             seed: parsed(SEED, parse_seed, default.seed)?,
@@ -184,6 +189,7 @@ impl Settings {
             variables.push((FAULT_TALLY, self.fault_tally.clone().unwrap_or_default().into()));
         }
         variables.push((SEED, self.seed.to_string().into()));
+        variables.extend(self.capture.clone().map(|file| (CAPTURE, file.into())));
         variables.extend(self.dir.clone().map(|dir| (DIR, dir.into())));
         variables.extend(self.strict.then(|| (STRICT, "1".into())));
         variables.extend(self.run_dir.clone().map(|dir| (RUN_DIR, dir.into())));

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::address::{AddressVector, LinkLayer};
+use crate::grh::Grh;
 use crate::ids::{Gid, Lid};
 use crate::limits::{GID_TABLE_LEN, MAX_ADAPTERS, PORT};
 
@@ -133,6 +134,17 @@ impl Adapter {
             LinkLayer::InfiniBand => GidType::InfiniBand,
             LinkLayer::Ethernet => GidType::RoceV2,
         }
+    }
+
+    /// The network header of what it sends by `address`, if that has one.
+    pub fn grh(self, address: &AddressVector) -> Option<Grh> {
+        address.grh.map(|global| Grh {
+            sgid: self.gid(global.sgid_index.into()).unwrap_or_default(),
+            dgid: global.dgid,
+            traffic_class: global.traffic_class,
+            flow_label: global.flow_label,
+            hop_limit: global.hop_limit,
+        })
     }
 
     /// Whether a multicast group can have these addresses. Ethernet ignores the LID.

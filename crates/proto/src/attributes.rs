@@ -11,6 +11,9 @@ pub const LOOPBACK_INDEX: u32 = 1;
 /// Locally administered, like the GUIDs that start with it.
 pub const VENDOR_ID: u32 = 0x02_7376;
 
+/// The state of a port that carries traffic.
+const ACTIVE: u8 = 4;
+
 /// What [`crate::limits`] does not say about an adapter.
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceAttr {
@@ -73,6 +76,10 @@ impl PortAttr {
         self.lanes() * self.lane_speed().1
     }
 
+    pub fn is_active(&self) -> bool {
+        self.state == ACTIVE
+    }
+
     /// The same port with no link.
     pub fn unplugged(self) -> Self {
         const DOWN: u8 = 1;
@@ -112,7 +119,6 @@ impl Adapter {
     }
 
     pub fn port_attr(self) -> PortAttr {
-        const ACTIVE: u8 = 4;
         const LINK_UP: u8 = 5;
         const WIDTH_4X: u8 = 2;
         const SPEED_EDR: u8 = 32;

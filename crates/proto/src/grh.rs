@@ -15,7 +15,7 @@ const NEXT_HEADER_UDP: u8 = 17;
 /// BTH, DETH and ICRC.
 const TRANSPORT_LEN: u16 = 12 + 8 + 4;
 const UDP_LEN: u16 = 8;
-const IPV4_LEN: usize = 20;
+pub const IPV4_LEN: usize = 20;
 
 /// What a datagram's network header says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,16 +30,23 @@ pub struct Grh {
 impl Grh {
     /// The header of a datagram with `payload` bytes after its DETH.
     pub fn encode(&self, link: LinkLayer, payload: u16) -> [u8; GRH_LEN] {
+        self.around(link, payload.next_multiple_of(4) + TRANSPORT_LEN, 0)
+    }
+
+    /// The header of any packet, which has `len` bytes from its BTH to its ICRC. Only IPv4 has a
+    /// place for `id`.
+    pub fn around(&self, link: LinkLayer, len: u16, id: u16) -> [u8; GRH_LEN] {
         let mut bytes = [0; GRH_LEN];
         let (next_header, outer) = match link {
             LinkLayer::InfiniBand => (NEXT_HEADER_BTH, 0),
             LinkLayer::Ethernet => (NEXT_HEADER_UDP, UDP_LEN),
         };
-        let len = payload.next_multiple_of(4) + TRANSPORT_LEN + outer;
+        let len = len + outer;
         if let Some((source, destination)) = self.ipv4(link) {
             let ip = &mut bytes[GRH_LEN - IPV4_LEN..];
             let [len_high, len_low] = (len + IPV4_LEN as u16).to_be_bytes();
             ip[..4].copy_from_slice(&[0x45, self.traffic_class, len_high, len_low]);
+            ip[4..6].copy_from_slice(&id.to_be_bytes());
             ip[6] = 0x40; // Don't fragment.
             ip[8..10].copy_from_slice(&[self.hop_limit, next_header]);
             ip[12..16].copy_from_slice(&source.octets());
@@ -91,7 +98,8 @@ impl Grh {
         }
     }
 
-    fn ipv4(&self, link: LinkLayer) -> Option<(Ipv4Addr, Ipv4Addr)> {
+    /// The source and the destination, if the header is one of IPv4.
+    pub fn ipv4(&self, link: LinkLayer) -> Option<(Ipv4Addr, Ipv4Addr)> {
         match (link, self.sgid.ip(), self.dgid.ip()) {
             (LinkLayer::Ethernet, IpAddr::V4(from), IpAddr::V4(to)) => Some((from, to)),
             _ => None,
@@ -99,8 +107,8 @@ impl Grh {
     }
 }
 
-/// The Internet checksum (RFC 1071) of a header.
-fn checksum(header: &[u8]) -> u16 {
+/// The Internet checksum (RFC 1071) of whole words.
+pub fn checksum(header: &[u8]) -> u16 {
     let words = header.as_chunks().0.iter().map(|&pair| u32::from(u16::from_be_bytes(pair)));
     let sum: u32 = words.sum();
     let folded = (sum & 0xffff) + (sum >> 16);

@@ -112,12 +112,9 @@ impl Segment {
         self.unplugged[usize::from(adapter.index)].store(port, Ordering::Relaxed);
     }
 
-    /// Whether the QP is on a port that a rule has taken down.
-    pub fn is_unplugged(&self, qpn: Qpn) -> bool {
-        self.qp(qpn).and_then(|(_, record)| record.identity()).is_some_and(|qp| {
-            let port = u32::from(qp.adapter) + 1;
-            self.unplugged.iter().any(|known| known.load(Ordering::Relaxed) == port)
-        })
+    /// Whether a rule has taken down the port with this id.
+    pub fn is_unplugged(&self, port: u16) -> bool {
+        self.unplugged.iter().any(|known| known.load(Ordering::Relaxed) == u32::from(port) + 1)
     }
 
     /// For the owner: makes room for `chunks` in all.

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod capture;
 pub mod cm;
 pub mod layout;
 pub mod mad;

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use softverbs_os::{Errno, host};
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::{Gid, Qpn};
+use softverbs_proto::limits::PORT;
 
 use super::Manager;
 use crate::address::{Family, loopback_like, table_index};
@@ -167,6 +168,10 @@ impl Manager {
             return Ok(());
         }
         let adapter = bound_adapter.or(nearest).unwrap_or(self.agent.context.adapter());
+        if !self.context(adapter)?.query_port(PORT.into())?.is_active() {
+            self.endpoint(key)?.raise(Event::failure(EventKind::AddressError, Errno::NETUNREACH));
+            return Ok(());
+        }
         if local.is_wildcard() {
             local = match nearest {
                 _ if peer.family() == Family::Ib => local.with_host(gid_for(adapter, host)),

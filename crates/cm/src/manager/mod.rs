@@ -4,6 +4,7 @@ mod binding;
 mod calls;
 mod incoming;
 mod outgoing;
+mod watched;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use softverbs_wire::cm::{CommId, Machine};
 
 use crate::agent::Agent;
 use crate::channel::Key;
-use crate::endpoint::{Endpoint, Phase};
+use crate::endpoint::{Addresses, Endpoint, Phase};
 use crate::{Channel, Error, Event};
 
 pub struct Manager {
@@ -38,6 +39,8 @@ pub struct Manager {
     namespace: [u8; 3],
     last_ephemeral: u16,
     sent: u64,
+    /// The way for its last words.
+    last_removed: Addresses,
     /// When the thread will look in unasked.
     next_look: Option<Instant>,
 }
@@ -123,6 +126,7 @@ impl Manager {
             namespace,
             last_ephemeral: softverbs_os::random() as u16,
             sent: 0,
+            last_removed: Addresses::default(),
             next_look: None,
         })
     }
@@ -137,7 +141,9 @@ impl Manager {
             self.report(connection, event);
         }
         while let Some((peer, message)) = self.machine.poll_transmit() {
-            self.agent.send(peer, &message, &mut self.sent);
+            if self.lets_pass(peer, &message) {
+                self.agent.send(peer, &message, &mut self.sent);
+            }
         }
     }
 
@@ -178,6 +184,7 @@ impl Manager {
         }
         if let Phase::Engaged(connection) = endpoint.phase {
             self.by_connection.remove(&connection);
+            self.last_removed = endpoint.addresses;
             self.machine.release(Instant::now(), connection);
         }
         endpoint.channel.withdraw(key, |_| true)

@@ -29,6 +29,7 @@ use softverbs_shm::segment::Segment;
 use crate::Error;
 use crate::carrier::peers::Peers;
 use crate::qp::QpSlot;
+use crate::seam::capture::Captures;
 use crate::seam::faults::Faults;
 use crate::seam::{explain, journal};
 use adapters::Adapters;
@@ -62,6 +63,7 @@ pub struct Node {
     null: NullMemory,
     pub adapters: Adapters,
     pub faults: Faults,
+    pub captures: Captures,
     pub progress: Progress,
     pub memory: explain::Memory,
     /// Called after each peer's end.
@@ -83,6 +85,7 @@ impl Node {
             peers: Peers::new(member, listener, &segment, &progress.poller)?,
             adapters: Adapters::default(),
             faults: Faults::new(&fabric, settings)?,
+            captures: Captures::new(&fabric, member, settings),
             fabric,
             member,
             segment,

@@ -1,5 +1,6 @@
 //! Sends a QP's requests in pieces, and turns the answers into completions, retries or errors.
 
+mod captured;
 mod watched;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use crate::carrier::link::FRAGMENT;
 use crate::carrier::outbound::{NotSent, Sender};
 use crate::node::completions::Credit;
 use crate::node::{Node, polling};
+use crate::seam::capture;
 use crate::seam::explain::requester::{self as explain, Trouble};
 
 /// A point in the send queue.
@@ -71,6 +73,8 @@ pub struct Flight {
     lane: Option<usize>,
     /// The members that a multicast goes to, and how many have their copy.
     copies: Option<(Arc<Vec<Qpn>>, usize)>,
+    /// The fabric had a rule or a capture when the QP last sent.
+    is_watched: bool,
     fates: Option<Box<watched::Fates>>,
     /// For explanations: the latest request to meet with any, by its count.
     pub trouble: Option<Box<(u32, Trouble)>>,
@@ -91,6 +95,7 @@ impl Flight {
             retries,
             lane: None,
             copies: None,
+            is_watched: false,
             fates: None,
             trouble: None,
         }
@@ -126,6 +131,7 @@ impl Core {
 
     fn transmit_with(&mut self, node: &Node, has_turn: bool) {
         let is_watched = node.faults.are_on();
+        self.flight.is_watched = is_watched;
         if is_watched {
             self.begin_watched(node);
         }
@@ -142,10 +148,7 @@ impl Core {
                 // Earlier requests complete first; we are back here when they have.
                 Err(_) if self.flight.pieces > 0 => break,
                 Err(NotSent::Local(status)) => return self.fail(node, status),
-                Err(NotSent::Gone) if self.transport().is_reliable() => {
-                    self.set_back(node, Setback::Gone)
-                }
-                Err(NotSent::Gone) => self.lose_oldest(node),
+                Err(NotSent::Gone) => self.lose(node, &wqe, Setback::Gone, capture::UNANSWERED),
             }
         }
         self.check_drained();
@@ -227,7 +230,13 @@ impl Core {
         let link = peer.link(lane).inspect_err(|&errno| node.report_trouble(errno));
         let link = link.ok().filter(|link| request.transport.is_reliable() || !link.is_stalled());
         let sender = Sender { ticket: self.flight.ticket, awaits_answer: !is_datagram, has_turn };
-        let fill = |payload: &[AtomicU8]| self.gather(node, wqe, request.offset, payload);
+        let fill = |payload: &[AtomicU8]| {
+            self.gather(node, wqe, request.offset, payload)?;
+            if self.flight.is_watched {
+                self.capture_piece(node, wqe, request.dest_qpn, payload);
+            }
+            Ok(())
+        };
         let sent = link.ok_or(NotSent::Gone)?.send(peer, sender, request, fill);
         peer.ring(node);
         node.progress.keep_watch();
@@ -260,7 +269,7 @@ impl Core {
         let (members, sent) =
             begun.or_else(|| Some((node.members_of(group)?, 0))).ok_or(NotSent::Gone)?;
         for (at, &dest_qpn) in members.iter().enumerate().skip(sent) {
-            if node.faults.are_on() && node.is_unplugged(dest_qpn) {
+            if self.flight.is_watched && node.is_unplugged(dest_qpn, None) {
                 continue;
             }
             let copy = Request { route: Route::AnyAdapter, dest_qpn, ..*request };
@@ -398,6 +407,9 @@ impl Core {
         if self.transport() == Transport::XrcSend {
             node.relay_xrc_events(self.attr.dest_qpn);
         }
+        if self.flight.is_watched {
+            self.capture_answer(node, &wqe, payload, refusal);
+        }
         // An unreliable requester never learns what became of its message.
         if let Some((refusal, rnr_timer)) = refusal.filter(|_| self.transport().is_reliable()) {
             explain::heard(self, refusal);
@@ -480,9 +492,16 @@ impl Core {
         self.rewind(node);
     }
 
-    /// An unreliable message that cannot arrive has been sent all the same.
+    /// The next piece, which is the oldest, does not arrive. If it is unreliable, its message has
+    /// been sent all the same.
     #[cold]
-    fn lose_oldest(&mut self, node: &Node) {
+    fn lose(&mut self, node: &Node, wqe: &Wqe, setback: Setback, why: &str) {
+        if self.flight.is_watched {
+            self.capture_loss(node, wqe, why);
+        }
+        if self.transport().is_reliable() {
+            return self.set_back(node, setback);
+        }
         explain::lost(node, self);
         self.abandon_oldest(node);
         self.complete_oldest(node, Status::Success);

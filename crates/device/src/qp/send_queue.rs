@@ -6,7 +6,7 @@ use softverbs_os::fifo::Fifo;
 use softverbs_os::loan::Purpose;
 use softverbs_os::mapping::write_bytes;
 use softverbs_proto::adapter::Route;
-use softverbs_proto::ids::{Gid, Key, Qpn};
+use softverbs_proto::ids::{Gid, Key, Lid, Qpn};
 use softverbs_proto::qp::{QpState, Transport, within};
 use softverbs_proto::window::Binding;
 use softverbs_proto::work::{Opcode, Placement, SendFlags, Sge};
@@ -105,6 +105,7 @@ pub struct Wqe {
 #[derive(Clone, Copy, Default)]
 pub struct DatagramPath {
     pub route: Route,
+    pub dlid: Lid,
     pub group: Option<Gid>,
     pub qpn: Qpn,
     pub sl: u8,
@@ -158,6 +159,8 @@ pub struct SendQueue {
     bindings: Fifo<Binding>,
     /// How many of the requests are the QP's own.
     own: u32,
+    /// And how many of those have left it.
+    own_removed: u32,
 }
 
 impl SendQueue {
@@ -182,7 +185,7 @@ impl SendQueue {
 
     /// How many requests came before the one at this place, with wrapping.
     pub fn number(&self, at: usize) -> u32 {
-        self.wqes.removed.wrapping_add(at as u32)
+        self.wqes.removed.wrapping_add(self.own_removed).wrapping_add(at as u32)
     }
 
     /// How many requests have been removed in all.
@@ -227,7 +230,7 @@ impl SendQueue {
             }
             self.wqes.items.skip(1);
             if is_own {
-                self.own -= 1;
+                (self.own, self.own_removed) = (self.own - 1, self.own_removed.wrapping_add(1));
             } else {
                 self.wqes.removed = self.wqes.removed.wrapping_add(1);
             }
@@ -295,6 +298,7 @@ impl Core {
             header = ah.header(len + if opcode.has_immediate() { 4 } else { 0 });
             path = DatagramPath {
                 route: ah.route,
+                dlid: ah.dlid,
                 group: ah.group.filter(|_| qpn == Qpn::MULTICAST),
                 qpn,
                 sl: ah.reported_sl,

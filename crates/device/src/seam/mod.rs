@@ -4,10 +4,12 @@
 //! or behind one branch on a switch that is off by default.
 
 mod calls;
+pub(crate) mod capture;
 pub(crate) mod explain;
 mod failure;
 pub(crate) mod faults;
 pub(crate) mod journal;
+mod management;
 pub mod status;
 pub(crate) mod strict;
 mod voice;

@@ -16,6 +16,7 @@ pub struct Ah {
     number: u32,
     grh: Option<Grh>,
     pub(crate) route: Route,
+    pub(crate) dlid: Lid,
     pub(crate) group: Option<Gid>,
     /// What the receiver's completion says.
     pub(crate) reported_sl: u8,
@@ -32,17 +33,11 @@ impl Ah {
         if node.settings.strict {
             strict::addressed(node, adapter, address, "ibv_create_ah".into());
         }
-        let grh = address.grh.map(|global| Grh {
-            sgid: adapter.gid(global.sgid_index.into()).unwrap_or_default(),
-            dgid: global.dgid,
-            traffic_class: global.traffic_class,
-            flow_label: global.flow_label,
-            hop_limit: global.hop_limit,
-        });
+        let grh = adapter.grh(address);
         let reported_sl = grh.map_or(address.sl, |grh| grh.reported_sl(adapter.link, address.sl));
         let group = grh.map(|grh| grh.dgid).filter(|&gid| adapter.is_group(gid, address.dlid));
         let number = node.numbers.ahs.take(Ok)?;
-        Ok(Self { pd: pd.clone(), number, grh, route, group, reported_sl })
+        Ok(Self { pd: pd.clone(), number, grh, route, dlid: address.dlid, group, reported_sl })
     }
 
     /// The network header of a datagram of `len` bytes, if it has one.

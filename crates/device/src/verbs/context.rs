@@ -113,7 +113,10 @@ impl Context {
 
     pub fn query_port(&self, port: u32) -> Result<PortAttr, Error> {
         let (adapter, node) = (self.adapter_with(port)?, &self.shared.node);
-        let is_down = node.is_ours() && node.port_is_down(adapter.index);
+        let is_down = node.is_ours() && {
+            node.follow_outages();
+            node.port_is_down(adapter.index)
+        };
         Ok(if is_down { adapter.port_attr().unplugged() } else { adapter.port_attr() })
     }
 

@@ -5,9 +5,8 @@ use std::collections::VecDeque;
 use softverbs_proto::ids::Psn;
 use softverbs_proto::limits::{MAX_MESSAGE, MAX_RD_ATOMIC};
 use softverbs_proto::qp::QpAttr;
-use softverbs_proto::responder::{Answer, Refusal, Request};
-use softverbs_proto::retry::Setback;
-use softverbs_proto::work::{Opcode, Status};
+use softverbs_proto::responder::{Refusal, Request};
+use softverbs_proto::work::Opcode;
 
 use super::framing::{self, bth, is_fetch};
 use super::{Discard, HALF_PSN_SPACE};
@@ -239,13 +238,7 @@ impl Responder {
             self.unfinished = None;
             return;
         }
-        let syndrome = match refusal.answer(attr.min_rnr_timer) {
-            Answer::Retry(Setback::NotReady { timer }) => Syndrome::ReceiverNotReady(timer),
-            Answer::Retry(_) => return,
-            Answer::Nak(Status::RemoteInvalidRequest) => Syndrome::Nak(Nak::InvalidRequest),
-            Answer::Nak(Status::RemoteAccessError) => Syndrome::Nak(Nak::RemoteAccess),
-            Answer::Nak(_) => Syndrome::Nak(Nak::RemoteOperation),
-        };
+        let Some(syndrome) = Syndrome::of(refusal.answer(attr.min_rnr_timer)) else { return };
         (self.reply, self.has_complained) = (Some((syndrome, psn)), true);
         self.is_broken = matches!(syndrome, Syndrome::Nak(_));
     }

@@ -10,9 +10,12 @@ use softverbs_os::fabric::Notice;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::{QpState, Transport};
+use softverbs_proto::responder::Answer;
 use softverbs_proto::retry::Setback;
 use softverbs_proto::work::Status;
+use softverbs_shm::segment::Segment;
 use softverbs_wire::mad::GSI_QKEY;
+use softverbs_wire::packet::{Nak, Syndrome};
 
 use super::Pause;
 use crate::carrier::executor::break_qp;
@@ -20,6 +23,7 @@ use crate::node::Node;
 use crate::node::progress::TICK;
 use crate::qp::Core;
 use crate::qp::send_queue::Wqe;
+use crate::seam::capture;
 use crate::seam::explain::requester::blame;
 use crate::seam::faults::{Fate, Obstacle};
 use crate::seam::strict;
@@ -106,6 +110,7 @@ impl Core {
             && self.flight.pause == Some(Pause::ForTimer(None))
         {
             fates.has_unseen_gap = false;
+            self.capture_refusal(node, Syndrome::Nak(Nak::Sequence), capture::INJECTED);
             self.rewind(node);
         }
     }
@@ -131,26 +136,18 @@ impl Core {
         let obstacle = met.or(is_cut_off.then_some(Obstacle::Loss { is_first: false }));
         if let Some(fates) = &mut self.flight.fates {
             let is_first = matches!(obstacle, Some(Obstacle::Loss { is_first: true }));
-            fates.has_unseen_gap = is_first && !is_cut_off;
-        }
-        if let Obstacle::Loss { .. } = obstacle? {
-            blame(
-                self,
-                if is_cut_off {
-                    "a fault rule has taken a port down"
-                } else {
-                    "a fault rule drops it"
-                },
-            );
+            fates.has_unseen_gap =
+                is_first && !is_cut_off && self.setup.identity.transport.is_reliable();
         }
         match obstacle? {
-            Obstacle::Failure(status) => self.fail_by_rule(node, status),
-            Obstacle::Loss { .. } if self.transport().is_reliable() => {
-                self.set_back(node, Setback::Silence);
+            Obstacle::Failure(status) => self.fail_by_rule(node, wqe, status),
+            Obstacle::Loss { .. } => {
+                let why = if is_cut_off { capture::PORT_DOWN } else { capture::DROPPED };
+                blame(self, why);
+                self.lose(node, wqe, Setback::Silence, why);
                 self.forget_fates(|place, queued| place >= queued);
                 self.retry_if_gap_is_seen(node);
             }
-            Obstacle::Loss { .. } => self.lose_oldest(node),
         }
         Some(Continue(()))
     }
@@ -178,7 +175,7 @@ impl Core {
         !self.is_manager()
             && !wqe.opcode.is_local()
             && (node.port_is_down(self.setup.adapter.index)
-                || wqe.path.group.is_none() && node.is_unplugged(target))
+                || wqe.path.group.is_none() && node.is_unplugged(target, None))
     }
 
     fn awaits_peer(&mut self) -> bool {
@@ -189,13 +186,18 @@ impl Core {
         fates.ticks_waited <= INTRODUCTION
     }
 
-    fn fail_by_rule(&mut self, node: &Node, status: Status) {
+    fn fail_by_rule(&mut self, node: &Node, wqe: &Wqe, status: Status) {
+        if let Some(nak) = responder_event(status).and(Syndrome::of(Answer::Nak(status))) {
+            self.capture_loss(node, wqe, capture::INJECTED);
+            self.capture_refusal(node, nak, capture::INJECTED);
+        }
         if let (Some(event), Some(peer)) = (responder_event(status), &self.peer)
             && let Some(segment) = peer.segment()
         {
             break_qp(segment, self.attr.dest_qpn, Some(event));
             peer.ring(node);
         }
+        blame(self, "a fault rule makes it fail");
         self.fail(node, status);
     }
 }
@@ -211,11 +213,15 @@ fn responder_event(status: Status) -> Option<EventKind> {
 }
 
 impl Node {
-    /// Whether a rule has taken down the port of this QP, in whichever process has it.
-    pub(super) fn is_unplugged(&self, qpn: Qpn) -> bool {
+    /// Whether a rule has taken down a port in the process that has this QP: by default its own.
+    pub(crate) fn is_unplugged(&self, qpn: Qpn, port: Option<u16>) -> bool {
+        let own_port = |segment: &Segment| Some(segment.qp(qpn)?.1.identity()?.adapter);
         self.owner_of(qpn).is_some_and(|peer| {
             self.faults.board().notice(peer.member).contains(Notice::PORT_DOWN)
-                && peer.segment().is_none_or(|segment| segment.is_unplugged(qpn))
+                && peer.segment().is_none_or(|segment| {
+                    port.or_else(|| own_port(segment))
+                        .is_some_and(|port| segment.is_unplugged(port))
+                })
         })
     }
 }

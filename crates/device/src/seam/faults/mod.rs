@@ -53,6 +53,7 @@ impl Node {
         let mut notice = Notice::empty();
         notice.set(Notice::OWN_RULES, !self.settings.faults.is_empty());
         notice.set(Notice::STRICT, self.settings.strict);
+        notice.set(Notice::CAPTURES, self.settings.capture.is_some());
         notice.set(Notice::PORT_DOWN, has_port_down);
         self.faults.board.post(self.member, notice);
     }
