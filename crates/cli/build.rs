@@ -1,8 +1,8 @@
 //! Builds the libraries that the `softverbs` binary carries.
 //!
 //! Cargo cannot link a `cdylib` with versioned symbols, nor hand one to a dependent crate. So a
-//! second cargo builds `softverbs-abi` as an archive, always with the release profile, and the C
-//! compiler links the core library and its filters from that.
+//! second cargo builds the ABI crates as archives, always with the release profile, and the C
+//! compiler links the core libraries and their filters from those.
 
 use std::error::Error;
 use std::fs::{self, File};
@@ -11,9 +11,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, slice};
 
-use softverbs_exports::{CORE, IN_CORE, LIBRARIES, Library, link};
+use softverbs_exports::{CORE, IN_CORE, IN_MAD_CORE, LIBRARIES, Library, MAD_CORE, link};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
+
+/// Looks for libraries in the file's own directory. This is DT_RPATH, which unlike DT_RUNPATH comes
+/// before anything that the program says.
+const BESIDE: &str = "-Wl,--disable-new-dtags,-rpath,$ORIGIN";
 
 fn main() -> Result {
     let out = PathBuf::from(env::var("OUT_DIR")?);
@@ -23,15 +27,17 @@ fn main() -> Result {
 
     let target_dir = nested_target_dir(&out);
     fs::create_dir_all(&target_dir)?;
-    // Held until the archive has been read, lest another profile's build replace it meanwhile.
+    // Held until the archives have been read, lest another profile's build replace them meanwhile.
     let lock = File::create(target_dir.join("link.lock"))?;
     lock.lock()?;
-    link_core(&out, &build_archive(workspace, &target_dir)?)?;
+    let archives = build_archives(workspace, &target_dir)?;
+    link_core(&out, CORE, IN_CORE, &archives.join("libsoftverbs_abi.a"), &[])?;
+    LIBRARIES.iter().try_for_each(|library| link_filter(&out, CORE, library))?;
+    let archive = archives.join("libsoftverbs_abi_mad.a");
+    link_core(&out, MAD_CORE, IN_MAD_CORE, &archive, &["-L.", "-l:libibumad.so.3", BESIDE])?;
+    IN_MAD_CORE.iter().try_for_each(|library| link_filter(&out, MAD_CORE, library))?;
     drop(lock);
 
-    for library in LIBRARIES {
-        link_filter(&out, library)?;
-    }
     write_index(&out)
 }
 
@@ -54,7 +60,8 @@ fn nested_target_dir(out: &Path) -> PathBuf {
     build.and_then(|dir| dir.ancestors().nth(2)).unwrap_or(out).join("softverbs-libraries")
 }
 
-fn build_archive(workspace: &Path, target_dir: &Path) -> Result<PathBuf> {
+/// Returns the directory that holds them.
+fn build_archives(workspace: &Path, target_dir: &Path) -> Result<PathBuf> {
     let target = env::var("TARGET")?;
     // These replace the outer flags, which differ between the builds that share the directory.
     let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from);
@@ -63,17 +70,24 @@ fn build_archive(workspace: &Path, target_dir: &Path) -> Result<PathBuf> {
         .filter_map(|(from, to)| Some(format!("--remap-path-prefix={}={to}", from?.display())))
         .collect();
     run(Command::new(env::var("CARGO")?)
-        .args(["build", "--release", "--locked", "--package=softverbs-abi", "--target", &target])
+        .args(["build", "--release", "--locked", "--target", &target])
+        .args(["--package=softverbs-abi", "--package=softverbs-abi-mad"])
         .current_dir(workspace)
         .env("CARGO_TARGET_DIR", target_dir)
         .env("CARGO_BUILD_BUILD_DIR", target_dir)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .env_remove("RUSTC_WORKSPACE_WRAPPER"))?;
-    Ok(target_dir.join(target).join("release/libsoftverbs_abi.a"))
+    Ok(target_dir.join(target).join("release"))
 }
 
-fn link_core(out: &Path, archive: &Path) -> Result {
-    run(linker(out, CORE, IN_CORE)?
+fn link_core(
+    out: &Path,
+    soname: &str,
+    libraries: &[Library],
+    archive: &Path,
+    needs: &[&str],
+) -> Result {
+    run(linker(out, soname, libraries)?
         .arg("-Wl,--whole-archive")
         .arg(archive)
         .arg("-Wl,--no-whole-archive,--gc-sections,--strip-debug,--as-needed")
@@ -81,17 +95,16 @@ fn link_core(out: &Path, archive: &Path) -> Result {
         .arg("-Wl,-z,defs,-z,now,-z,nodelete")
         // A preloaded library that needed libgcc_s would shadow the newer one a program ships.
         .arg("-static-libgcc")
+        .args(needs)
         .args(["-lpthread", "-ldl", "-lm", "-lrt"]))
 }
 
-fn link_filter(out: &Path, library: &Library) -> Result {
+fn link_filter(out: &Path, core: &str, library: &Library) -> Result {
     let source = format!("{}.s", library.soname);
     fs::write(out.join(&source), link::filter_source(library))?;
     let filter = |soname| {
         let mut cc = linker(out, soname, slice::from_ref(library))?;
-        cc.args(["-nostdlib", &source]);
-        // DT_RPATH, which unlike DT_RUNPATH comes before anything that the program says.
-        cc.arg(format!("-Wl,--filter={CORE},--disable-new-dtags,-rpath,$ORIGIN"));
+        cc.args(["-nostdlib", &source, &format!("-Wl,--filter={core}"), BESIDE]);
         Result::<Command>::Ok(cc)
     };
     // The filter needs itself by its link name. The loader then knows it by that name too, and
@@ -112,25 +125,22 @@ fn linker(out: &Path, soname: &str, libraries: &[Library]) -> Result<Command> {
 
 /// Writes the Rust source that embeds the libraries.
 fn write_index(out: &Path) -> Result {
-    let embed = |name| format!("include_bytes!(concat!(env!(\"OUT_DIR\"), \"/{name}\"))");
     let mut digest = DefaultHasher::new();
-    fs::read(out.join(CORE))?.hash(&mut digest);
-    let mut filters = String::new();
-    for library in LIBRARIES {
-        let (soname, link_name) = (library.soname, library.link_name());
+    let mut embed = |soname: &str| -> Result<String> {
         fs::read(out.join(soname))?.hash(&mut digest);
-        filters += &format!(
-            "({link_name:?}, Library {{ soname: {soname:?}, image: {} }}),",
-            embed(soname)
-        );
+        let image = format!("include_bytes!(concat!(env!(\"OUT_DIR\"), \"/{soname}\"))");
+        Ok(format!("Library {{ soname: {soname:?}, image: {image} }}"))
+    };
+    let mut index = String::new();
+    for (prefix, core, filters) in [("", CORE, LIBRARIES), ("MAD_", MAD_CORE, IN_MAD_CORE)] {
+        index += &format!("static {prefix}CORE: Library = {};\n", embed(core)?);
+        index += &format!("static {prefix}FILTERS: &[(&str, Library)] = &[");
+        for library in filters {
+            index += &format!("({:?}, {}),", library.link_name(), embed(library.soname)?);
+        }
+        index += "];\n";
     }
-    let index = format!(
-        "const DIGEST: &str = \"{:016x}\";\n\
-         static CORE: Library = Library {{ soname: {CORE:?}, image: {} }};\n\
-         static FILTERS: &[(&str, Library)] = &[{filters}];\n",
-        digest.finish(),
-        embed(CORE),
-    );
+    index += &format!("const DIGEST: &str = \"{:016x}\";\n", digest.finish());
     Ok(fs::write(out.join("libraries.rs"), index)?)
 }
 

@@ -11,6 +11,7 @@ struct Library {
 }
 
 // DIGEST, which identifies this set of libraries; CORE; and FILTERS, each with its link name.
+// MAD_CORE and MAD_FILTERS are found through the search path, by the programs that need them.
 include!(concat!(env!("OUT_DIR"), "/libraries.rs"));
 
 const MODE: u32 = 0o500;
@@ -33,7 +34,8 @@ pub fn are_in(dir: &Path) -> bool {
 /// Puts in place whatever is missing from `dir`, or damaged.
 pub fn unpack(dir: &Path) -> io::Result<()> {
     CORE.unpack(dir)?;
-    for (link_name, filter) in FILTERS {
+    MAD_CORE.unpack(dir)?;
+    for (link_name, filter) in FILTERS.iter().chain(MAD_FILTERS) {
         filter.unpack(dir)?;
         ensure_link(&dir.join(link_name), Path::new(filter.soname))?;
     }

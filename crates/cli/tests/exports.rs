@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use softverbs_exports::{CORE, IN_CORE, LIBRARIES, Library};
+use softverbs_exports::{CORE, IN_CORE, IN_MAD_CORE, LIBRARIES, Library, MAD_CORE};
 
 fn stdout(command: &mut Command) -> String {
     let output = command.output().unwrap();
@@ -56,7 +56,8 @@ fn assert_same(ours: &BTreeSet<String>, wanted: &BTreeSet<String>, what: &str) {
 fn the_libraries_export_exactly_the_table() {
     let dir = our_directory();
     assert_same(&definitions(&dir.join(CORE)), &table(IN_CORE), CORE);
-    for library in LIBRARIES {
+    assert_same(&definitions(&dir.join(MAD_CORE)), &table(IN_MAD_CORE), MAD_CORE);
+    for library in LIBRARIES.iter().chain(IN_MAD_CORE) {
         let wanted = table(std::slice::from_ref(library));
         assert_same(&definitions(&dir.join(library.link_name())), &wanted, library.soname);
     }
@@ -66,7 +67,7 @@ fn the_libraries_export_exactly_the_table() {
 fn every_symbol_of_rdma_core_is_there_under_its_version() {
     let dir = our_directory();
     for theirs in rdma_core_directories() {
-        for Library { soname, .. } in LIBRARIES {
+        for Library { soname, .. } in LIBRARIES.iter().chain(IN_MAD_CORE) {
             let ours = definitions(&dir.join(soname));
             let wanted = definitions(&theirs.join(soname));
             assert!(!wanted.is_empty());

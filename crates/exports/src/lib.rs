@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 
 mod host;
+mod ibmad;
+mod ibnetdisc;
 mod ibverbs;
 pub mod link;
 mod rdmacm;
@@ -16,8 +18,15 @@ pub const CORE: &str = "libsoftverbs.so.0";
 /// All that the core exports.
 pub const IN_CORE: &[Library] = &[ibverbs::LIBRARY, rdmacm::LIBRARY, host::LIBRARY];
 
-/// The libraries of rdma-core that softverbs stands in for: all but the C library.
+/// The libraries of rdma-core that the core stands in for: all but the C library.
 pub const LIBRARIES: &[Library] = IN_CORE.split_at(IN_CORE.len() - 1).0;
+
+/// The code of libibmad and libibnetdisc, which are built on libibumad and share no state with the
+/// core. It is not preloaded: only the programs that use it load it.
+pub const MAD_CORE: &str = "libsoftverbs-mad.so.0";
+
+/// The filters over that.
+pub const IN_MAD_CORE: &[Library] = &[ibmad::LIBRARY, ibnetdisc::LIBRARY];
 
 pub struct Library {
     pub soname: &'static str,

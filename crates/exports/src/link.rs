@@ -1,6 +1,10 @@
 //! The table in the forms that the compiler, the assembler and the linker read.
 
-use crate::{Body, Export, IN_CORE, Library, Refusal};
+use std::error::Error;
+use std::path::Path;
+use std::{env, fs};
+
+use crate::{Body, Export, Library, Refusal};
 
 /// Starts the name of every label that `.symver` renames.
 const LABEL: &str = "softverbs_export_";
@@ -8,17 +12,25 @@ const LABEL: &str = "softverbs_export_";
 /// What the core must not export. `*` would also hide the unversioned private names.
 const HIDDEN: &[&str] = &["softverbs_export_*", "_R*", "_ZN*", "rust_*", "__rust*", "DW.ref.*"];
 
-/// Rust source for `softverbs-abi` that defines every row, on the architecture `arch`.
+/// The build script of an ABI crate: writes `stubs.rs` for it to include.
+pub fn write_stubs(libraries: &[Library]) -> Result<(), Box<dyn Error>> {
+    let stubs = stubs(libraries, &env::var("CARGO_CFG_TARGET_ARCH")?)?;
+    fs::write(Path::new(&env::var("OUT_DIR")?).join("stubs.rs"), stubs)?;
+    println!("cargo::rerun-if-changed=build.rs");
+    Ok(())
+}
+
+/// Rust source that defines every row of `libraries`, on the architecture `arch`.
 ///
 /// rustc cannot give a function a symbol version, so each is a jump to the Rust function. The
 /// jump leaves the arguments alone, which lets one refusal serve functions of any signature.
-pub fn stubs(arch: &str) -> Result<String, String> {
+fn stubs(libraries: &[Library], arch: &str) -> Result<String, String> {
     let jump = match arch {
         "x86_64" => "jmp {}",
         "aarch64" => "b {}",
         _ => return Err(format!("softverbs supports x86_64 and aarch64, not {arch}")),
     };
-    let stubs = IN_CORE.iter().flat_map(Library::exports).map(|export| {
+    let stubs = libraries.iter().flat_map(Library::exports).map(|export| {
         let target = match export.body {
             Body::Works(module) => format!("sym crate::{module}::{}", export.name),
             Body::Refused(Refusal::Null) => "sym crate::refuse::null".to_owned(),

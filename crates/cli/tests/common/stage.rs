@@ -51,6 +51,11 @@ impl Stage {
         self.add(name, &compile(name, &[source.into()], flags)?)
     }
 
+    /// Adds the program made of the files in `tests/c/<name>`.
+    pub fn add_folder(&self, name: &str, flags: &[&str]) -> io::Result<PathBuf> {
+        self.add(name, &compile(name, &sources_in(&[name])?, flags)?)
+    }
+
     /// Adds the program made of the cases in `tests/c/<name>` and the test library.
     pub fn add_cases(&self, name: &str, libraries: &[&str]) -> io::Result<PathBuf> {
         // Exporting its symbols lets a case stand in for malloc.

@@ -1,0 +1,8 @@
+//! libibnetdisc.
+
+pub mod chassis;
+pub mod fabric;
+mod graph;
+pub mod search;
+pub mod speed;
+mod sys;
