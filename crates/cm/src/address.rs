@@ -19,7 +19,7 @@ pub enum PortSpace {
 }
 
 impl PortSpace {
-    const ALL: [Self; 4] = [Self::Tcp, Self::Udp, Self::Ib, Self::Ipoib];
+    pub(crate) const ALL: [Self; 4] = [Self::Tcp, Self::Udp, Self::Ib, Self::Ipoib];
 
     pub fn from_raw(number: u64) -> Option<Self> {
         Self::ALL.into_iter().find(|&space| space as u64 == number)

@@ -45,6 +45,9 @@ impl Manager {
             }
             _ => {
                 let key = self.by_connection.get(&connection);
+                if let Some(endpoint) = key.and_then(|key| self.endpoints.get(key)) {
+                    self.explain(endpoint, &event);
+                }
                 if let Some(endpoint) = key.and_then(|key| self.endpoints.get_mut(key))
                     && let Some(event) = endpoint.digest(event)
                 {

@@ -2,6 +2,7 @@
 
 mod binding;
 mod calls;
+mod explain;
 mod incoming;
 mod outgoing;
 mod watched;

@@ -12,7 +12,7 @@ pub(crate) mod journal;
 mod management;
 pub mod status;
 pub(crate) mod strict;
-mod voice;
+pub(crate) mod voice;
 
 pub use calls::{Site, call, refused};
 pub use failure::{Failure, Subject};
