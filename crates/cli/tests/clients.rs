@@ -62,3 +62,8 @@ fn applications_on_infiniband() -> io::Result<()> {
 fn applications_on_ethernet() -> io::Result<()> {
     run_applications("ethernet")
 }
+
+#[test]
+fn with_paging_timestamps_and_device_memory() -> io::Result<()> {
+    run_groups(Conditions::default(), &["features"], 5)
+}

@@ -21,10 +21,10 @@ fn run_suite(link: &'static str, floor: usize) -> io::Result<()> {
 
 #[test]
 fn on_ethernet() -> io::Result<()> {
-    run_suite("ethernet", 135)
+    run_suite("ethernet", 146)
 }
 
 #[test]
 fn on_infiniband() -> io::Result<()> {
-    run_suite("infiniband", 134)
+    run_suite("infiniband", 145)
 }

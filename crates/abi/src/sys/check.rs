@@ -39,7 +39,7 @@ const NEWER: &str = "IBV_FLUSH_MR IBV_FLUSH_RANGE IBV_QP_EX_WITH_FLUSH
     active_speed_ex alloc_buf alloc_dmah dealloc_dmah dm_export_dmabuf_fd free_buf
     ibv_mr_init_attr reg_mr_ex wr_flush IBV_RATE_800_GBPS IBV_RATE_1200_GBPS IBV_REG_MR_MASK_ADDR
     ibv_comp_cntr ibv_comp_cntr_caps ibv_comp_cntr_init_attr ibv_qp_attach_comp_cntr_attr
-    IBV_COMP_CNTR_TYPE_BYTES IBV_COMP_CNTR_TYPE_WRS
+    IBV_COMP_CNTR_TYPE_BYTES IBV_COMP_CNTR_TYPE_WRS IBV_ODP_SUPPORT_ATOMIC_WRITE IBV_ODP_SUPPORT_FLUSH
     IBV_REG_MR_MASK_BUF IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC
     RAI_DNS RAI_SA IBV_REG_MR_MASK_IOVA";
 

@@ -31,6 +31,8 @@ c_constants! {
     IBV_ODP_SUPPORT_READ = 1 << 3,
     IBV_ODP_SUPPORT_ATOMIC = 1 << 4,
     IBV_ODP_SUPPORT_SRQ_RECV = 1 << 5,
+    IBV_ODP_SUPPORT_FLUSH = 1 << 6,
+    IBV_ODP_SUPPORT_ATOMIC_WRITE = 1 << 7,
 
     IBV_ADVISE_MR_FLAG_FLUSH = 1 << 0,
 

@@ -24,7 +24,11 @@ const OLD_PORT_ATTR_SIZE: usize = offset_of!(ibv_port_attr, flags);
 const ON_DEMAND_PAGING: ibv_odp_caps = {
     let ud_odp_caps = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
     let uc_odp_caps = ud_odp_caps | IBV_ODP_SUPPORT_WRITE;
-    let rc_odp_caps = uc_odp_caps | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+    let rc_odp_caps = uc_odp_caps
+        | IBV_ODP_SUPPORT_READ
+        | IBV_ODP_SUPPORT_ATOMIC
+        | IBV_ODP_SUPPORT_FLUSH
+        | IBV_ODP_SUPPORT_ATOMIC_WRITE;
     ibv_odp_caps {
         general_caps: (IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT) as u64,
         per_transport_caps: ibv_odp_caps_per_transport_caps {
