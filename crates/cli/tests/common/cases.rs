@@ -61,6 +61,7 @@ impl Run {
                 "ethernet" => conditions.options.extend(["--link", "ethernet"]),
                 "two_devices" => conditions.options.extend(["--devices", "2"]),
                 "shared_fabric" => conditions.shared_fabric = true,
+                "valgrind" => conditions.valgrind = true,
                 "exclusive" => exclusive = true,
                 "full" => long = true,
                 _ => panic!("{case} has the unknown setting {word}"),

@@ -24,6 +24,8 @@ pub struct Conditions {
     pub seccomp: bool,
     /// Make every process non-dumpable.
     pub undumpable: bool,
+    /// Run under memcheck, as everything does when `SOFTVERBS_TEST_VALGRIND` is set.
+    pub valgrind: bool,
     /// Use a network namespace with only loopback, where one can be made.
     pub private_network: bool,
 }
@@ -115,6 +117,10 @@ impl<'a> Sandbox<'a> {
             command.arg("--isolate");
         }
         command.args(&conditions.options).arg("--");
+        if conditions.valgrind || env::var_os("SOFTVERBS_TEST_VALGRIND").is_some() {
+            // It runs one thread at a time, and by default lets one that polls starve the others.
+            command.args(["valgrind", "--quiet", "--error-exitcode=99", "--fair-sched=yes"]);
+        }
         command
     }
 }

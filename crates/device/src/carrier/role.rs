@@ -42,7 +42,9 @@ impl Role for Owner<'_> {
     #[inline]
     fn load(&self, to: &[AtomicU8], address: u64) -> Result<(), CopyError> {
         // SAFETY: the range is registered.
-        unsafe { memory::load(to, address) }.map_err(|Fault| CopyError::Unmapped)
+        let loaded = unsafe { memory::load(to, address) };
+        memory::mark_payload_initialised(to);
+        loaded.map_err(|Fault| CopyError::Unmapped)
     }
 
     #[inline]
@@ -111,6 +113,7 @@ impl Role for Visitor<'_> {
     }
 
     fn store(&self, address: u64, from: &[AtomicU8], ends_message: bool) -> Result<(), CopyError> {
+        memory::mark_payload_initialised(from);
         let write = if ends_message { ProcessMemory::write } else { ProcessMemory::write_whole };
         write(self.memory, &self.seat.order, address, from)
     }

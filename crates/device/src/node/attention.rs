@@ -2,6 +2,11 @@
 
 use softverbs_proto::work::Status;
 
+use softverbs_os::memory;
+use softverbs_proto::region::Access;
+use softverbs_proto::work::{Completion, CompletionOpcode, window};
+use softverbs_shm::receive::Receive;
+
 use super::Node;
 use super::completions::Credit;
 use crate::seam::explain;
@@ -32,6 +37,17 @@ impl Node {
         }
     }
 
+    /// Tells Valgrind what a peer has put in a receive's buffers.
+    fn note_arrival(&self, receive: &Receive<'_>, completion: &Completion) {
+        let is_write = completion.opcode == CompletionOpcode::ReceiveWriteWithImm;
+        for part in window(receive.sges(), 0, if is_write { 0 } else { completion.byte_len }) {
+            let address = self.segment.region(part.lkey).and_then(|region| {
+                region.translate(region.pd, Access::LOCAL_WRITE, part.addr, part.length).ok()
+            });
+            address.into_iter().for_each(|at| memory::mark_initialised(at, part.length.into()));
+        }
+    }
+
     #[cold]
     fn collect(&self) {
         let _collecting = self.collecting.lock();
@@ -42,6 +58,7 @@ impl Node {
             let qp = (self.segment.qp(outcome.owner))
                 .and_then(|(_, record)| record.snapshot())
                 .filter(|qp| qp.progress.life == outcome.life);
+            self.note_arrival(&receive, &outcome.completion);
             receive.clear();
             if outcome.completion.status != Status::Success {
                 explain::responder::broken(self, outcome.completion.qpn);

@@ -422,6 +422,7 @@ impl Core {
         let len = (total - offset).min(FRAGMENT);
         if wqe.opcode.returns_data() {
             let data = payload.get(..len as usize).unwrap_or_default();
+            memory::mark_payload_initialised(data);
             // SAFETY: the range is registered for writing, and deregistration waits for the link.
             let store =
                 |address, bytes: &_| unsafe { memory::store_last_byte_last(address, bytes) };

@@ -52,7 +52,12 @@ fn prepare(region: &Region) -> Result<(), Error> {
     if access.contains(Access::ON_DEMAND) {
         return super::paging::prepare(region);
     }
-    Ok(memory::fault_in(address, len, access.contains(Access::LOCAL_WRITE))?)
+    memory::fault_in(address, len, access.contains(Access::LOCAL_WRITE))?;
+    if access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC | Access::MW_BIND) {
+        // A peer may write it at any time, and this process never learns where.
+        memory::mark_initialised(address, len);
+    }
+    Ok(())
 }
 
 impl Mr {

@@ -2,6 +2,7 @@
 
 mod guarded;
 mod local;
+mod memcheck;
 mod protection;
 mod remote;
 mod signal;
@@ -10,6 +11,7 @@ mod streaming;
 pub use local::{
     Fault, compare_swap, fault_in, fetch_add, load, store, store_last_byte_last, swap,
 };
+pub use memcheck::{mark_initialised, mark_payload_initialised};
 pub use protection::permits;
 pub use remote::{CopyError, CopyOrder, ProcessMemory};
 pub use signal::catch_faults;

@@ -8,6 +8,7 @@
  *   undumpable    no process is dumpable, which closes /proc/PID/mem
  *   ethernet      softverbs run --link ethernet
  *   two_devices   softverbs run --devices 2
+ *   valgrind      under memcheck, whose errors fail the case
  *   exclusive     no other case runs meanwhile
  *   full          it takes long, so only `scripts/test --full` runs it
  *   shared_fabric not isolated: run twice on the default fabric
