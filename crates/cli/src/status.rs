@@ -42,7 +42,7 @@ fn parse(process: &Process) -> Value {
         Condition::Unresponsive => "unresponsive",
     };
     let mut whole = json!({ "pid": process.pid, "state": state });
-    for key in ["name", "adapters", "qps", "cqs", "regions", "counters", "errors"] {
+    for key in ["name", "adapters", "qps", "cqs", "listeners", "regions", "counters", "errors"] {
         whole[key] = report[key].clone();
     }
     whole
@@ -114,6 +114,9 @@ fn render_process(text: &mut String, process: &Value) {
         _ => "",
     };
     let _ = writeln!(text, "\n{name}[{pid}]: {state}{limit}");
+    for listener in items(&process["listeners"]).take(MOST_ROWS) {
+        let _ = writeln!(text, "  listens at {}", plain(listener));
+    }
     let headings =
         ["QP", "TYPE", "STATE", "ADAPTER", "PD", "PEER", "SENDS", "RECEIVES", "SENT", "RECEIVED"];
     table(text, &process["qps"], headings, qp_row);

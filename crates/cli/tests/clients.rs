@@ -28,6 +28,7 @@ fn run_groups(conditions: Conditions, groups: &[&str], cases: u32) -> io::Result
     assert!(outcome.status.success(), "{outcome}");
     let totals = format!("{cases} passed, 0 failed");
     assert!(outcome.output.lines().any(|line| line == totals), "{outcome}");
+    assert!(!outcome.output.contains("softverbs: "), "correct programs get silence: {outcome}");
     let leftovers = sandbox.leftovers()?;
     assert!(leftovers.is_empty(), "left in the runtime directory: {leftovers:?}");
     Ok(())

@@ -1,5 +1,6 @@
 //! Addresses and port spaces.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use softverbs_proto::ids::Gid;
@@ -52,6 +53,17 @@ pub(crate) fn table_index(service_id: u64) -> Option<u32> {
 pub enum Address {
     Ip(SocketAddr),
     Ib(IbAddress),
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip(address) => address.fmt(f),
+            Self::Ib(address) => {
+                write!(f, "GID {} service {:#x}", address.gid.ip(), address.service_id)
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar};
 
+use softverbs_device::seam::await_acknowledgements;
 use softverbs_os::fork::Generation;
 use softverbs_os::notifier::Notifier;
 use softverbs_os::sync::Lock;
@@ -43,7 +44,8 @@ impl Ledger {
 
     /// Waits until every event that was read is acknowledged.
     pub fn settle(&self) {
-        drop(self.settled.wait_while(self.unacknowledged.lock(), |count| *count > 0));
+        let count = self.unacknowledged.lock();
+        await_acknowledgements(&self.settled, count, |&count| count, "rdma_ack_cm_event");
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use softverbs_device::seam::status::Listing;
 use softverbs_os::fabric::Place;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::{Gid, Lid, Psn};
@@ -14,7 +15,7 @@ use crate::agent::datagram_attr;
 use crate::channel::Ledger;
 use crate::claim::Claim;
 use crate::route::gid_for;
-use crate::{Address, Channel, ConnParam, Error, Event, PortSpace, Route};
+use crate::{Address, Channel, ConnParam, Error, Event, PortSpace, Route, explain};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IdOption {
@@ -92,6 +93,7 @@ pub struct Endpoint {
     pub phase: Phase,
     pub addresses: Addresses,
     pub binding: Option<Binding>,
+    pub listing: Option<Listing>,
     /// The first that this side expects to receive.
     pub psn: Psn,
     pub retry_count: u8,
@@ -112,6 +114,7 @@ impl Endpoint {
             phase: Phase::Idle,
             addresses: Addresses::default(),
             binding: None,
+            listing: None,
             psn: Psn::new(softverbs_os::random() as u32),
             retry_count: 0,
             agreement: None,
@@ -122,6 +125,7 @@ impl Endpoint {
     }
 
     pub fn raise(&self, event: Event) {
+        self.addresses.peer.into_iter().for_each(|peer| explain::event(peer, &event));
         self.channel.raise(&self.ledger, event);
     }
 

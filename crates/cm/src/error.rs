@@ -14,6 +14,8 @@ pub enum Error {
     WrongState,
     #[error("{0}")]
     Invalid(&'static str),
+    #[error("{1}")]
+    Address(Errno, String),
 }
 
 pub(crate) const TOO_LONG: Error = Error::Invalid("the private data does not fit in the message");
@@ -29,7 +31,8 @@ impl From<Error> for Failure {
         match error {
             Error::Device(error) => error.into(),
             Error::System(errno) => errno.into(),
-            Error::WrongState => Self::described(Errno::INVAL, error),
+            Error::WrongState => Self::out_of_order(Errno::INVAL),
+            Error::Address(errno, cause) => Self::described(errno, cause),
             Error::Invalid(cause) => Self::mistake(Errno::INVAL, cause),
         }
     }
@@ -40,7 +43,7 @@ impl Error {
     pub fn errno(&self) -> i32 {
         match self {
             Self::Device(error) => error.errno(),
-            Self::System(errno) => errno.raw_os_error(),
+            Self::System(errno) | Self::Address(errno, _) => errno.raw_os_error(),
             Self::WrongState | Self::Invalid(_) => Errno::INVAL.raw_os_error(),
         }
     }

@@ -24,6 +24,7 @@ mod claim;
 mod endpoint;
 mod error;
 mod event;
+mod explain;
 mod id;
 mod manager;
 mod multicast;

@@ -3,15 +3,14 @@
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, PoisonError};
+use std::sync::{Arc, Condvar};
 
 use softverbs_os::Errno;
 use softverbs_os::notifier::Notifier;
 use softverbs_os::sync::Lock;
 use softverbs_proto::event::EventKind;
 
-use crate::seam::explain::HANG;
-use crate::seam::explain::hangs::{self, ChannelWatch};
+use crate::seam::explain::hangs::{ChannelWatch, await_acknowledgements};
 
 pub(crate) type AsyncQueue = EventQueue<EventKind>;
 
@@ -150,12 +149,7 @@ impl<T> EventSource<T> {
         self.withdraw();
         let mut account = self.ledger.account.lock();
         account.closing = true;
-        let owes = |account: &mut Account| account.unacknowledged > 0;
-        let waited = self.ledger.settled.wait_timeout_while(account, HANG, owes);
-        let (account, timeout) = waited.unwrap_or_else(PoisonError::into_inner);
-        if timeout.timed_out() {
-            hangs::unacknowledged(account.unacknowledged, T::ACKNOWLEDGEMENT);
-        }
-        drop(self.ledger.settled.wait_while(account, owes));
+        let owed = |account: &Account| account.unacknowledged as usize;
+        await_acknowledgements(&self.ledger.settled, account, owed, T::ACKNOWLEDGEMENT);
     }
 }

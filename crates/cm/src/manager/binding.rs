@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
+use softverbs_device::seam::status::Listing;
 use softverbs_os::{Errno, host};
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::{Gid, Qpn};
@@ -14,7 +15,7 @@ use crate::channel::Key;
 use crate::claim::{Claim, Fit, Target};
 use crate::endpoint::{Binding, Phase};
 use crate::route::gid_for;
-use crate::{Address, Error, Event, EventKind, PortSpace, Route};
+use crate::{Address, Error, Event, EventKind, PortSpace, Route, explain};
 
 const EPHEMERAL: RangeInclusive<u16> = 32768..=u16::MAX;
 /// Linux cuts a backlog to this, unless it is configured for more. We take it to mean no limit.
@@ -36,7 +37,7 @@ impl Manager {
     pub fn bind(&mut self, key: Key, address: Address) -> Result<(), Error> {
         let adapter = match address.is_wildcard() {
             true => None,
-            false => Some(self.adapter_for(address)?.ok_or(Errno::ADDRNOTAVAIL)?),
+            false => Some(self.adapter_for(address)?.ok_or_else(|| explain::not_local(address))?),
         };
         let claim = self.claim(key, address, false)?;
         let endpoint = self.endpoint(key)?;
@@ -49,7 +50,7 @@ impl Manager {
             .ok_or(Error::Invalid("the service ID is not in the id's port space"))?;
         let binding = match address.port() {
             0 => self.take_ephemeral(index, claim)?,
-            _ => self.take(index, claim, None)?,
+            _ => self.take(index, claim, None).map_err(|it| explain::at_port(address, it))?,
         };
         let endpoint = self.endpoint(key)?;
         (endpoint.phase, endpoint.binding) = (Phase::Bound, Some(binding));
@@ -101,12 +102,14 @@ impl Manager {
             return Err(Error::WrongState);
         };
         let claim = self.claim(key, local, true)?;
-        let binding = self.take(held.index, claim, Some(held))?;
+        let binding =
+            self.take(held.index, claim, Some(held)).map_err(|it| explain::at_port(local, it))?;
         self.listeners.entry(held.index).or_default().push(key);
         let limited = (1..LARGE_BACKLOG).contains(&backlog);
         let backlog = if limited { backlog as usize } else { usize::MAX };
         let endpoint = self.endpoint(key)?;
         (endpoint.phase, endpoint.binding) = (Phase::Listening { backlog }, Some(binding));
+        endpoint.listing = Some(Listing::new(format!("{local} ({})", endpoint.transport)));
         Ok(())
     }
 

@@ -85,6 +85,7 @@ impl Manager {
             Question::Connect { req, ece_options: param.ece.options }
         };
         self.endpoint(key)?.retry_count = retry_count;
+        self.silence.begin(peer);
         self.submit(key, service_id, target, question);
         Ok(())
     }

@@ -44,6 +44,7 @@ impl Manager {
                 self.admit(&Request { service_id, transport, route: None, private_data })
             }
             _ => {
+                self.silence.end();
                 let key = self.by_connection.get(&connection);
                 if let Some(endpoint) = key.and_then(|key| self.endpoints.get(key)) {
                     self.explain(endpoint, &event);

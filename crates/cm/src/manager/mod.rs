@@ -23,6 +23,7 @@ use softverbs_wire::cm::{CommId, Machine};
 use crate::agent::Agent;
 use crate::channel::Key;
 use crate::endpoint::{Addresses, Endpoint, Phase};
+use crate::explain::Silence;
 use crate::{Channel, Error, Event};
 
 pub struct Manager {
@@ -33,6 +34,7 @@ pub struct Manager {
     machine: Machine<Qpn>,
     ports: Ports,
     outbox: outgoing::Outbox,
+    silence: Silence,
     endpoints: HashMap<Key, Endpoint>,
     by_connection: HashMap<CommId, Key>,
     /// By their ports' index in the table.
@@ -98,6 +100,7 @@ fn serve(agent: &Agent) {
             manager.machine.handle_timeout(now);
             manager.dispatch_waiting(now);
             manager.flush();
+            manager.silence.check(now);
             next_look = manager.due();
             manager.next_look = next_look;
         });
@@ -121,6 +124,7 @@ impl Manager {
             machine: Machine::new(softverbs_os::random() as u32),
             ports,
             outbox: outgoing::Outbox::default(),
+            silence: Silence::default(),
             endpoints: HashMap::new(),
             by_connection: HashMap::new(),
             listeners: HashMap::new(),
@@ -134,7 +138,12 @@ impl Manager {
 
     /// When there is next something to do unasked.
     fn due(&self) -> Option<Instant> {
-        self.machine.poll_timeout().into_iter().chain(self.outbox.next_look()).min()
+        self.machine
+            .poll_timeout()
+            .into_iter()
+            .chain(self.outbox.next_look())
+            .chain(self.silence.due())
+            .min()
     }
 
     fn flush(&mut self) {
@@ -177,6 +186,11 @@ impl Manager {
     /// Returns the id's unread events, to be dropped outside the lock.
     pub fn remove(&mut self, key: Key) -> Vec<Event> {
         let Some(endpoint) = self.endpoints.remove(&key) else { return Vec::new() };
+        if endpoint.agreement.is_none()
+            && matches!(endpoint.phase, Phase::Waiting | Phase::Engaged(_))
+        {
+            self.silence.end();
+        }
         if let Some(binding) = endpoint.binding {
             self.ports.give_back(binding.place);
             if let Some(listeners) = self.listeners.get_mut(&binding.index) {

@@ -31,7 +31,7 @@ use crate::carrier::peers::Peers;
 use crate::qp::QpSlot;
 use crate::seam::capture::Captures;
 use crate::seam::faults::Faults;
-use crate::seam::{explain, journal};
+use crate::seam::{Finding, explain, journal};
 use adapters::Adapters;
 use completions::CompletionQueue;
 use multicast::Multicast;
@@ -125,8 +125,6 @@ impl Node {
     }
 
     pub fn explain(&self, message: fmt::Arguments<'_>) {
-        if !self.settings.quiet {
-            softverbs_os::say(message);
-        }
+        Finding { topic: "node", what: String::new(), why: message.to_string() }.tell(self);
     }
 }

@@ -41,6 +41,12 @@ pub fn refused(name: &'static str, failure: &Failure) {
     explain::calls::refused(name, failure);
 }
 
+/// Whether the call is one that a program makes on its way out.
+pub(super) fn clears_up(name: &str) -> bool {
+    let verbs = ["destroy", "dealloc", "dereg", "close", "detach", "free", "disconnect"];
+    verbs.iter().any(|verb| name.contains(verb))
+}
+
 /// The set-up call that this thread began last.
 pub(super) fn latest() -> &'static str {
     LATEST.get()

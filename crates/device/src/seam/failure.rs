@@ -17,6 +17,8 @@ pub struct Failure {
 pub(super) enum Cause {
     /// The number says it all, or the outcome is an ordinary one.
     Unstated,
+    /// The object is not in the state that the call needs.
+    OutOfOrder,
     Mistake(&'static str),
     Described(Box<str>),
     Adapter(Box<AdapterCause>),
@@ -44,6 +46,11 @@ impl Failure {
     /// The program's mistake, which is explained to the user.
     pub const fn mistake(errno: Errno, cause: &'static str) -> Self {
         Self { errno, cause: Cause::Mistake(cause) }
+    }
+
+    /// A call that came too early or too late.
+    pub const fn out_of_order(errno: Errno) -> Self {
+        Self { errno, cause: Cause::OutOfOrder }
     }
 
     /// As [`Self::mistake`], with facts.

@@ -15,5 +15,8 @@ pub(crate) mod strict;
 pub(crate) mod voice;
 
 pub use calls::{Site, call, refused};
+pub use explain::HANG;
+pub use explain::hangs::await_acknowledgements;
 pub use failure::{Failure, Subject};
 pub use faults::{Aim, Target};
+pub use voice::Finding;

@@ -35,7 +35,8 @@ enum Met {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.what, self.why)
+        let separator = if self.what.is_empty() { "" } else { ": " };
+        write!(f, "{}{separator}{}", self.what, self.why)
     }
 }
 
@@ -63,7 +64,7 @@ impl Finding {
     }
 
     /// Enters it among the node's last errors, and says whether its cause is new.
-    pub fn record(&self, node: Option<&Node>) -> bool {
+    pub(crate) fn record(&self, node: Option<&Node>) -> bool {
         let met = self.meet();
         if let Some(node) = node.filter(|_| met != Met::JustNow) {
             journal::record_error(&node.segment, &self.to_string());
@@ -72,11 +73,11 @@ impl Finding {
     }
 
     /// Says it, whatever the settings.
-    pub fn say(&self) {
+    pub(crate) fn say(&self) {
         softverbs_os::say(format_args!("{}: {self}", Who::this_process()));
     }
 
-    pub fn tell(&self, node: &Node) {
+    pub(crate) fn tell(&self, node: &Node) {
         if self.record(Some(node)) && !node.settings.quiet {
             self.say();
         }

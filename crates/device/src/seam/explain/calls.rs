@@ -1,10 +1,11 @@
 //! Why a call was refused, and what to do about it.
 
+use softverbs_fault::errno_name;
+use softverbs_os::fabric::JoinError;
 use softverbs_os::{Errno, memory};
 use softverbs_proto::qp::{OverLimit, QpState};
 use softverbs_proto::transition::ModifyError;
 
-use super::probes;
 use crate::Error;
 use crate::node::Node;
 use crate::seam::failure::{Cause, Failure, Subject};
@@ -18,6 +19,9 @@ pub fn refused(name: &'static str, failure: &Failure) {
             ("the adapter does not offer what it asks for".into(), None)
         }
         Cause::Unstated => return,
+        Cause::OutOfOrder => {
+            (format!("the state of the id does not allow that; {}", proper_order(name)), None)
+        }
         Cause::Mistake(cause) => (cause.to_string(), None),
         Cause::Described(cause) => (cause.to_string(), None),
         Cause::Adapter(cause) => match explain(&cause.error, cause.subject) {
@@ -31,7 +35,7 @@ pub fn refused(name: &'static str, failure: &Failure) {
     };
     let finding = Finding { topic: name, what, why };
     if may_be_probe(name, failure) {
-        return probes::hold(finding);
+        return finding.hold();
     }
     if let Some(node) = Node::any() {
         Counter::RefusedCalls.add_to(&node.segment);
@@ -56,7 +60,7 @@ fn may_be_probe(name: &str, failure: &Failure) -> bool {
 fn explain(error: &Error, subject: Option<Subject>) -> Option<String> {
     let cure = match error {
         Error::Settings(_) | Error::System(Errno::AGAIN | Errno::INTR) => return None,
-        Error::Join(join) if !matches!(join, softverbs_os::fabric::JoinError::Full) => return None,
+        Error::Join(join) if !matches!(join, JoinError::Full) => return None,
         Error::System(errno) => return Some(explain_system(*errno, subject)),
         Error::Modify(ModifyError::Illegal { .. }) => {
             "a QP goes RESET, INIT, RTR, RTS, one call for each step, and leaves ERR only for RESET"
@@ -96,6 +100,9 @@ fn explain(error: &Error, subject: Option<Subject>) -> Option<String> {
             "first destroy the QPs that use it"
         }
         Error::InUse("completion channel") => "first destroy the CQs that use it",
+        Error::InUse("memory region") => {
+            "first invalidate or free the windows that are bound to it"
+        }
         Error::InUse("QP") => "first detach it from its multicast groups",
         Error::WrongState(QpState::Reset) => {
             "receives can be posted from INIT on, and sends in RTS"
@@ -129,22 +136,28 @@ fn explain_system(errno: Errno, subject: Option<Subject>) -> String {
     }
 }
 
+/// Where an rdma_cm call belongs among the others.
+fn proper_order(name: &str) -> &'static str {
+    match name {
+        "rdma_bind_addr" => "an id is bound once, before it listens or resolves",
+        "rdma_listen" => "only a new or a bound id can listen",
+        "rdma_resolve_addr" => "only a new or a bound id can resolve an address, so make another",
+        "rdma_resolve_route" => "call it after RDMA_CM_EVENT_ADDR_RESOLVED",
+        "rdma_connect" => {
+            "call it once, after RDMA_CM_EVENT_ROUTE_RESOLVED; a retry needs a new id"
+        }
+        "rdma_accept" | "rdma_reject" => {
+            "call it once, on the new id of an RDMA_CM_EVENT_CONNECT_REQUEST, while the peer waits"
+        }
+        "rdma_establish" => "call it after RDMA_CM_EVENT_CONNECT_RESPONSE",
+        "rdma_set_option" => "set options before binding the id",
+        _ => "first bind or resolve its address",
+    }
+}
+
 fn symbol(errno: Errno) -> String {
-    let name = match errno {
-        Errno::ACCESS => "EACCES",
-        Errno::ADDRINUSE => "EADDRINUSE",
-        Errno::ADDRNOTAVAIL => "EADDRNOTAVAIL",
-        Errno::AFNOSUPPORT => "EAFNOSUPPORT",
-        Errno::BUSY => "EBUSY",
-        Errno::FAULT => "EFAULT",
-        Errno::INVAL => "EINVAL",
-        Errno::IO => "EIO",
-        Errno::MFILE => "EMFILE",
-        Errno::NODEV => "ENODEV",
-        Errno::NOENT => "ENOENT",
-        Errno::NOMEM => "ENOMEM",
-        Errno::OPNOTSUPP => "EOPNOTSUPP",
-        other => return format!("errno {}", other.raw_os_error()),
-    };
-    name.into()
+    match errno_name(errno.raw_os_error()) {
+        "" => format!("errno {}", errno.raw_os_error()),
+        name => name.into(),
+    }
 }

@@ -96,7 +96,7 @@ impl<'a> KeyUse<'a> {
                  it through the QP that the request arrives at"
             ),
             KeyFault::WrongKind => format!(
-                "{key} is of a {kind} in {owner}; local buffers need an MR, and only a type 2 \
+                "{key} is the wrong kind of key in {owner}; local buffers need an MR, and only a type 2 \
                  window can be invalidated"
             ),
         }
@@ -261,7 +261,7 @@ impl Scene<'_> {
                  ibv_get_srq_num gave the peer",
                 request.srqn
             ),
-            _ => briefly(refusal, request.dest_qpn),
+            Refusal::NoReceive => briefly(refusal, request.dest_qpn),
         }
     }
 

@@ -1,8 +1,9 @@
 //! Explains calls that block for want of something that the program has left undone.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Condvar, PoisonError, Weak};
 
+use softverbs_os::sync::Guard;
 use softverbs_os::{poller, thread};
 
 use super::HANG;
@@ -12,18 +13,27 @@ use crate::node::completions::{Armed, State};
 use crate::seam::calls;
 use crate::seam::voice::Finding;
 
-/// This thread's call has waited for [`HANG`] for `count` events to be passed to `cure`.
-#[cold]
-pub fn unacknowledged(count: u32, cure: &str) {
-    let finding = Finding {
-        topic: calls::latest(),
-        what: format!("{} has waited for {HANG:?}", calls::latest()),
-        why: format!(
-            "events that were read are not acknowledged ({count} of them); call {cure} for each \
-             before destroying"
-        ),
-    };
-    finding.tell_anywhere();
+/// Waits until `owed` finds no more events that have yet to be passed to the call `cure`.
+pub fn await_acknowledgements<T>(
+    settled: &Condvar,
+    account: Guard<'_, T>,
+    owed: impl Fn(&T) -> usize,
+    cure: &str,
+) {
+    let waited = settled.wait_timeout_while(account, HANG, |account| owed(account) > 0);
+    let (account, timeout) = waited.unwrap_or_else(PoisonError::into_inner);
+    if timeout.timed_out() {
+        let finding = Finding {
+            topic: calls::latest(),
+            what: format!("{} has waited for {HANG:?}", calls::latest()),
+            why: format!(
+                "events that were read are not acknowledged ({} of them); call {cure} for each first",
+                owed(&account)
+            ),
+        };
+        finding.tell_anywhere();
+    }
+    drop(settled.wait_while(account, |account| owed(account) > 0));
 }
 
 /// Watches a completion channel for a wait that no event can end, since no CQ is armed.

@@ -10,6 +10,7 @@ use softverbs_os::fork::ProcessLocal;
 use softverbs_os::process;
 use softverbs_os::sync::Lock;
 
+use crate::seam::calls::clears_up;
 use crate::seam::voice::Finding;
 
 /// Whether anything has ever been held.
@@ -20,16 +21,18 @@ fn held() -> &'static Lock<Option<Finding>> {
     HELD.get_or_init(Lock::default)
 }
 
-pub fn hold(finding: Finding) {
-    *held().lock() = Some(finding);
-    if !HOOKED.swap(true, Ordering::Relaxed) {
-        process::on_exit(at_exit);
+impl Finding {
+    /// Keeps it back, to be told if the program then gives up.
+    pub fn hold(self) {
+        *held().lock() = Some(self);
+        if !HOOKED.swap(true, Ordering::Relaxed) {
+            process::on_exit(at_exit);
+        }
     }
 }
 
 pub fn succeeded(call: &str) {
-    const TEARDOWN: [&str; 7] = ["destroy", "dealloc", "dereg", "free", "close", "ack", "detach"];
-    if HOOKED.load(Ordering::Relaxed) && !call.split('_').any(|word| TEARDOWN.contains(&word)) {
+    if HOOKED.load(Ordering::Relaxed) && !clears_up(call) {
         *held().lock() = None;
     }
 }

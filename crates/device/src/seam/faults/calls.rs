@@ -10,6 +10,7 @@ use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::Qpn;
 
 use super::book::{Book, Pages};
+use crate::seam::calls::clears_up;
 use crate::verbs::context::Shared;
 
 /// What a call acts on.
@@ -67,8 +68,7 @@ pub(crate) use aims_at;
 pub fn check_call(name: &'static str, target: Target) -> Result<(), Errno> {
     static BOOK: ProcessLocal<Option<Arc<Book>>> = ProcessLocal::new();
     // As the kernel lets a program clear up after its device is gone.
-    let clears_up = ["destroy", "dealloc", "dereg", "close", "detach", "free"];
-    if target.has_failed && !clears_up.iter().any(|verb| name.contains(verb)) {
+    if target.has_failed && !clears_up(name) {
         return Err(Errno::IO);
     }
     let book = BOOK.get_or_init(|| Settings::from_env().ok().map(|settings| Book::of(&settings)));

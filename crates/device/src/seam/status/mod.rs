@@ -4,6 +4,7 @@
 //! doing. One that is stopped cannot, so its segment is read instead.
 
 mod json;
+mod listeners;
 mod report;
 
 use std::fs::File;
@@ -22,6 +23,7 @@ use softverbs_shm::segment::Segment;
 use crate::Device;
 use crate::carrier::handshake::Message;
 use crate::node::Node;
+pub use listeners::Listing;
 
 /// How long processes that are running get to answer.
 const PATIENCE: Duration = Duration::from_secs(5);

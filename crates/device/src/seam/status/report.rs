@@ -10,6 +10,7 @@ use softverbs_shm::segment::Segment;
 use softverbs_wire::mad::GSI_QKEY;
 
 use super::json::{Json, object};
+use super::listeners;
 use crate::Device;
 use crate::node::Node;
 use crate::node::completions::{Armed, CompletionQueue};
@@ -35,6 +36,7 @@ pub fn process(segment: &Segment, node: Option<&Node>) -> Json {
         adapters: node.map(|node| adapters(&Device::list_with(&node.settings))),
         qps: qps.iter().map(|(index, snapshot)| qp(segment, node, *index, snapshot)).collect::<Json>(),
         cqs: node.map(|node| cqs(node, &managers)),
+        listeners: node.map(|_| listeners::all().into_iter().map(Json::from).collect::<Json>()),
         regions: regions.collect::<Json>(),
         counters: Json::Object(Counter::all(segment).map(|(name, n)| (name, n.into())).collect()),
         errors: errors.collect::<Json>(),
