@@ -305,6 +305,20 @@ impl<R: Role> Executor<'_, R> {
         NOBODY
     }
 
+    /// Comes before the refusal does its damage.
+    #[cold]
+    pub(super) fn explain(
+        &self,
+        target: &Target<'_>,
+        request: &Request,
+        refusal: Refusal,
+        payload: &[AtomicU8],
+    ) {
+        let (qp, receive) = (Some(*target.qp), target.receive);
+        let scene = Scene { request, segment: self.segment, qp, receive };
+        explain::refused(self.node, &scene, refusal, payload);
+    }
+
     #[cold]
     fn suffer(
         &self,
@@ -313,9 +327,7 @@ impl<R: Role> Executor<'_, R> {
         refusal: Refusal,
         payload: &[AtomicU8],
     ) {
-        let scene =
-            Scene { request, segment: self.segment, qp: Some(*target.qp), receive: target.receive };
-        explain::refused(self.node, &scene, refusal, payload);
+        self.explain(target, request, refusal, payload);
         match refusal.damage(request.transport) {
             Damage::None => {}
             Damage::Qp(event) => target.fail(Some(event)),

@@ -147,6 +147,7 @@ impl<R: Role> Piece<'_, R> {
             false => Err(Failure::Refused(Refusal::ReceiveTooSmall)),
         };
         if let Err(Failure::Refused(refusal)) = stored {
+            self.executor.explain(self.target, self.request, refusal, self.payload);
             self.target.fail(None);
             if let Damage::Receive(status) = refusal.damage(self.request.transport) {
                 self.complete(status, CompletionFlags::empty(), 0, TagInfo::default());

@@ -3,7 +3,7 @@
 #include <infiniband/tm_types.h>
 #include <string.h>
 
-#include "work.h"
+#include "said.h"
 
 /* Only the receiver's own process can match. */
 #define AWAKE "local asleep polling asleep+seccomp+undumpable"
@@ -172,6 +172,7 @@ CASE(a_rendezvous_is_read_and_answered_without_the_program, AWAKE)
 
 CASE(failures_complete_the_tagged_buffer, AWAKE)
 {
+	listen_in();
 	connect_matching();
 	AT(B) add(1, 5, ~0ull, 0, KIB);
 	AT(A) offer();
@@ -182,6 +183,7 @@ CASE(failures_complete_the_tagged_buffer, AWAKE)
 	}
 	AT(A) send_tagged(IBV_TMH_EAGER, 5, 8, IBV_WC_REM_INV_REQ_ERR);
 	AT(B) EXPECT(b, 2, LOC_LEN_ERR);
+	SAID("*a receive * failed with IBV_WC_LOC_LEN_ERR*too many for the buffer that it matched*");
 }
 
 CASE(the_list_is_bounded_and_a_buffer_is_deleted_once, ALONE)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "work.h"
+#include "said.h"
 
 static struct {
 	char path[256];
@@ -160,6 +160,15 @@ CASE(an_srq_outside_the_domain_breaks_the_target, PAIRED)
 			CHECK_UNTOUCHED(b);
 		}
 	}
+}
+
+CASE(a_wrong_srq_number_is_explained, ALONE)
+{
+	listen_in();
+	connect_xrc();
+	perform_at(0x123456, WORK(SEND, 8), IBV_WC_REM_INV_REQ_ERR);
+	SAID("*IBV_WC_REM_INV_REQ_ERR: the XRC domain of " QPN " * has no SRQ 0x123456;*", b->qpn);
+	SHOWS(softverbs("status").text, "  0x%06x *XRC_RECV *", b->qpn);
 }
 
 CASE(keys_are_checked_against_the_domain_of_the_srq, PAIRED)

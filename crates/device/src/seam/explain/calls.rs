@@ -103,6 +103,9 @@ fn explain(error: &Error, subject: Option<Subject>) -> Option<String> {
         Error::InUse("memory region") => {
             "first invalidate or free the windows that are bound to it"
         }
+        Error::InUse("XRC domain" | "thread domain" | "device memory" | "completion counter") => {
+            "first destroy what was made from it, or has it attached"
+        }
         Error::InUse("QP") => "first detach it from its multicast groups",
         Error::WrongState(QpState::Reset) => {
             "receives can be posted from INIT on, and sends in RTS"

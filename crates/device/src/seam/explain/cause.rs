@@ -287,7 +287,11 @@ impl Scene<'_> {
 
     fn explain_room(&self, target: &str) -> String {
         let Some((_, receive)) = self.receive else {
-            return format!("the receive at {target} is too small for the message");
+            return format!(
+                "the message has {} bytes with its header, too many for the buffer that it matched \
+                 at {target}; add a larger one",
+                self.request.total
+            );
         };
         let room: u64 = receive.sges().map(|sge| u64::from(sge.length)).sum();
         let needed = self.request.total.saturating_add(self.request.headroom());

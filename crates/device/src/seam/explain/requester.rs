@@ -230,7 +230,7 @@ impl Attempt<'_> {
                 ),
             },
             (Some(peer), _) if self.trouble.stalled => format!(
-                "{} is stopped, and its memory is out of reach meanwhile; continue it",
+                "{} is stopped or starved, and its memory is out of reach meanwhile; let it run",
                 named(who(peer))
             ),
             (Some(_), Some(refusal)) => self.at_target(refusal),

@@ -73,7 +73,7 @@ fn qp(segment: &Segment, node: Option<&Node>, index: u32, qp: &Snapshot) -> Json
     let slot = node.and_then(|node| node.qps.get(index));
     let locked = slot.and_then(|slot| briefly(|| slot.core.try_lock()));
     let core = locked.as_ref().and_then(|core| core.as_deref());
-    let is_connected = identity.transport != Transport::Ud
+    let is_connected = !matches!(identity.transport, Transport::Ud | Transport::XrcRecv)
         && !matches!(progress.state, QpState::Reset | QpState::Init);
     let send_queue = core.zip(slot).map(|(core, slot)| {
         object! {
@@ -93,10 +93,16 @@ fn qp(segment: &Segment, node: Option<&Node>, index: u32, qp: &Snapshot) -> Json
             cq: identity.receive_cq,
         }
     });
+    // The record of a handle on an XRC target stays idle.
+    let (qpn, state) = match core.and_then(|core| Some((core.setup.target.as_ref()?, core.attr())))
+    {
+        Some((target, attr)) => (target.qpn, attr.state),
+        None => (identity.qpn, progress.state),
+    };
     object! {
-        qpn: identity.qpn.get(),
+        qpn: qpn.get(),
         type: identity.transport.to_string(),
-        state: progress.state.to_string(),
+        state: state.to_string(),
         adapter: core.map(|core| core.setup.adapter.name()),
         pd: identity.pd.0,
         peer_qpn: is_connected.then_some(responder.peer.get()),

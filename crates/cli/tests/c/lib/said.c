@@ -77,7 +77,7 @@ void said_lines(const char *where, int count)
 	settle();
 	char *text = read_file(SAID_FILE);
 
-	if (count_matches(text, "*") != count || count_matches(text, "softverbs: explain\\[*\\]: *") != count)
+	if (count_matches(text, "*") != count || count_matches(text, "softverbs: *\\[*\\]: *") != count)
 		fail(where, "expected %d lines from softverbs, not\n%s", count, text);
 }
 
