@@ -146,13 +146,16 @@ pub extern "C" fn ibv_modify_qp(qp: Option<&Qp>, attr: Option<&ibv_qp_attr>, mas
 pub extern "C" fn ibv_query_qp(
     qp: Option<&Qp>,
     attr: Out<ibv_qp_attr>,
-    _mask: u32,
+    mask: u32,
     init: Out<ibv_qp_init_attr>,
 ) -> c_int {
     Call("ibv_query_qp").on(qp).or_errno(|| {
         let qp = qp.ok_or(INVALID)?;
         let (current, cap) = (qp.pair.query()?, qp.pair.cap());
         qp.note_state(current.state);
+        if AttrMask::from_bits_retain(mask).contains(AttrMask::CAP) {
+            qp.pair.accept_grant();
+        }
         store(attr, ibv_qp_attr::new(&current, cap))?;
         let ibv_qp { qp_context, send_cq, recv_cq, srq, qp_type, .. } = qp.public().qp_base;
         let (cap, sq_sig_all) = (cap.into(), qp.pair.signals_all().into());

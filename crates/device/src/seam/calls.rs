@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::explain::{self, probes};
+use super::explain::{self, pending};
 use super::failure::Failure;
 use super::faults::{Target, check_call};
 
@@ -32,7 +32,7 @@ pub fn call<T>(
     let Site { name, target } = site.into();
     check_call(name, target)?;
     LATEST.set(name);
-    run().inspect(|_| probes::succeeded(name)).inspect_err(|failure| refused(name, failure))
+    run().inspect(|_| pending::succeeded(name)).inspect_err(|failure| refused(name, failure))
 }
 
 /// The call `name` has failed. The data path, which does not go through [`call`], comes here too.

@@ -176,6 +176,13 @@ impl Qp {
         self.pd.context().adapter.attr().vendor_id
     }
 
+    /// The program has asked what was granted, so `--strict` lets it use all of that.
+    pub fn accept_grant(&self) {
+        if let Ok((_, slot)) = self.parts() {
+            slot.with(|qp| qp.setup.requested = self.cap);
+        }
+    }
+
     pub fn signals_all(&self) -> bool {
         self.signal_all
     }

@@ -72,6 +72,25 @@ CASE(objects_in_use, ALONE)
 	SAID("*ibv_destroy_comp_channel failed with EBUSY: *first destroy the CQs*");
 }
 
+static void tear_down_sloppily(void)
+{
+	struct end end = {0};
+
+	end_open(&end, OPTIONS());
+	end_deregister(&end);
+	CHECK_EQ(ibv_dealloc_pd(end.pd), EBUSY);
+}
+
+CASE(a_sloppy_teardown_is_explained_only_if_the_program_goes_on, ALONE)
+{
+	listen_in();
+	CHECK_OK(wait_status(spawn(tear_down_sloppily)));
+	tear_down_sloppily();
+	SAID_LINES(0);
+	open_device(0);
+	SAID("*ibv_dealloc_pd failed with EBUSY*");
+}
+
 CASE(limits, ALONE)
 {
 	HEAR();

@@ -39,9 +39,9 @@ CASE(the_launcher_fails_the_run, ALONE)
 	CHECK_EQ(softverbs("env --strict").status, 2);
 }
 
-CASE(more_than_was_asked_for, ALONE)
+/* Connects a QP that asks for less than it is granted. */
+static struct ibv_qp_init_attr modest_qp(void)
 {
-	be_strict();
 	OPEN();
 	struct ibv_qp_init_attr init = {
 		.send_cq = a->cq, .recv_cq = a->cq, .qp_type = IBV_QPT_RC, .cap = {4, 4, 1, 0, 16}};
@@ -49,12 +49,31 @@ CASE(more_than_was_asked_for, ALONE)
 	a->qp = MUST(ibv_create_qp(a->pd, &init));
 	a->qpn = a->qp->qp_num;
 	pair_connect();
+	return init;
+}
+
+CASE(more_than_was_asked_for, ALONE)
+{
+	be_strict();
+	modest_qp();
 	PERFORM(a, SUCCESS, WRITE, 16, .flags = IBV_SEND_INLINE);
 	SAID_LINES(0);
 	PERFORM(a, SUCCESS, WRITE, 17, .flags = IBV_SEND_INLINE);
 	SAID("*strict: *17 bytes of inline data, but the QP asked for max_inline_data 16*");
 	RECEIVE(a, 1, 0, 8);
 	SAID("*strict: *num_sge is 1, but the QP asked for max_recv_sge 0*");
+}
+
+CASE(a_program_may_use_what_it_has_queried, ALONE)
+{
+	struct ibv_qp_attr attr;
+
+	be_strict();
+	struct ibv_qp_init_attr init = modest_qp();
+
+	CHECK_OK(ibv_query_qp(a->qp, &attr, IBV_QP_CAP, &init));
+	PERFORM(a, SUCCESS, WRITE, attr.cap.max_inline_data, .flags = IBV_SEND_INLINE);
+	SAID_LINES(0);
 }
 
 CASE(a_zero_length_sge, ALONE)

@@ -8,6 +8,7 @@ use softverbs_proto::transition::ModifyError;
 
 use crate::Error;
 use crate::node::Node;
+use crate::seam::calls::clears_up;
 use crate::seam::failure::{Cause, Failure, Subject};
 use crate::seam::journal::Counter;
 use crate::seam::voice::Finding;
@@ -40,7 +41,11 @@ pub fn refused(name: &'static str, failure: &Failure) {
     if let Some(node) = Node::any() {
         Counter::RefusedCalls.add_to(&node.segment);
     }
-    finding.tell_anywhere();
+    if errno == Errno::BUSY && clears_up(name) {
+        finding.tell_unless_leaving();
+    } else {
+        finding.tell_anywhere();
+    }
 }
 
 /// Whether trying is the only way, or the usual way, to find out.

@@ -5,7 +5,7 @@
 pub(super) mod calls;
 mod cause;
 pub mod hangs;
-pub(super) mod probes;
+pub(super) mod pending;
 pub mod requester;
 pub mod responder;
 
