@@ -15,7 +15,7 @@ use crate::agent::datagram_attr;
 use crate::channel::Ledger;
 use crate::claim::Claim;
 use crate::route::gid_for;
-use crate::{Address, Channel, ConnParam, Error, Event, PortSpace, Route, explain};
+use crate::{Address, Channel, ConnParam, Error, Event, PortSpace, Route};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IdOption {
@@ -125,7 +125,6 @@ impl Endpoint {
     }
 
     pub fn raise(&self, event: Event) {
-        self.addresses.peer.into_iter().for_each(|peer| explain::event(peer, &event));
         self.channel.raise(&self.ledger, event);
     }
 

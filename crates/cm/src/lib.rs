@@ -24,7 +24,6 @@ mod claim;
 mod endpoint;
 mod error;
 mod event;
-mod explain;
 mod id;
 mod manager;
 mod multicast;

@@ -9,13 +9,13 @@ use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_proto::limits::PORT;
 
-use super::Manager;
+use super::{Manager, explain};
 use crate::address::{Family, loopback_like, table_index};
 use crate::channel::Key;
 use crate::claim::{Claim, Fit, Target};
 use crate::endpoint::{Binding, Phase};
 use crate::route::gid_for;
-use crate::{Address, Error, Event, EventKind, PortSpace, Route, explain};
+use crate::{Address, Error, Event, EventKind, PortSpace, Route};
 
 const EPHEMERAL: RangeInclusive<u16> = 32768..=u16::MAX;
 /// Linux cuts a backlog to this, unless it is configured for more. We take it to mean no limit.

@@ -1,18 +1,37 @@
-//! Why a connection failed, which an event's status only hints at.
+//! Why an address is refused or a connection fails, which a number only hints at.
 
+use std::time::Instant;
+
+use softverbs_device::seam::{Finding, HANG};
+use softverbs_os::Errno;
 use softverbs_wire::cm::{Event, Rej, SidrRep, reason, sidr_status};
 
 use super::Manager;
 use crate::address::table_index;
 use crate::claim::Claim;
 use crate::endpoint::Endpoint;
-use crate::{Address, PortSpace};
+use crate::{Address, Error, PortSpace};
+
+const TOPIC: &str = "rdma_cm";
 
 impl Manager {
-    /// Says nothing of what the peer's program chose to do.
     pub(super) fn explain(&self, endpoint: &Endpoint, event: &Event) {
         let Some(peer) = endpoint.addresses.peer else { return };
+        let finding = |outcome: &str, why| {
+            let what =
+                format!("the connection to {} port {} {outcome}", peer.host().ip(), peer.port());
+            Finding { topic: TOPIC, what, why }
+        };
         let (outcome, why) = match event {
+            // Programs turn peers away on purpose, so that is told only if this one then fails.
+            Event::Rejected(Rej { reason: reason::CONSUMER, .. })
+            | Event::SidrReply(SidrRep { status: sidr_status::REJECTED, .. }) => {
+                let why = "the peer called rdma_reject, destroyed its id, or exited";
+                return finding("was refused", why.into()).hold();
+            }
+            Event::Rejected(Rej { reason: reason::INVALID_LID, .. }) => {
+                ("was refused", "the listener has another link layer; give both one --link".into())
+            }
             Event::Rejected(Rej { reason: reason::INVALID_SERVICE_ID, .. })
             | Event::SidrReply(SidrRep { status: sidr_status::UNSUPPORTED, .. }) => {
                 ("was refused", self.absence(endpoint.space, peer))
@@ -30,8 +49,7 @@ impl Manager {
             }
             _ => return,
         };
-        let what = format!("the connection to {} port {} {outcome}", peer.host().ip(), peer.port());
-        self.agent.context.tell(what, why);
+        finding(outcome, why).tell_anywhere();
     }
 
     /// Why nobody takes requests for the address.
@@ -52,6 +70,51 @@ impl Manager {
             format!("the listener on that port is in the port space RDMA_PS_{name}")
         } else {
             "nobody listens there; start the server first, and on the same fabric".into()
+        }
+    }
+}
+
+pub fn not_local(address: Address) -> Error {
+    let cause = format!(
+        "{address} is not an address of this host or of an adapter; bind to one that is, or to \
+         the wildcard"
+    );
+    Error::Address(Errno::ADDRNOTAVAIL, cause)
+}
+
+/// Adds the facts to a failure to take the port of `address`.
+pub fn at_port(address: Address, error: Error) -> Error {
+    let Error::System(Errno::ADDRINUSE) = error else { return error };
+    let cause = format!(
+        "another id on the fabric has the port of {address}; end the other program, which \
+         `softverbs status` shows, or keep runs apart with --isolate"
+    );
+    Error::Address(Errno::ADDRINUSE, cause)
+}
+
+/// The first request since any was answered, and when it will have waited too long.
+#[derive(Default)]
+pub struct Silence(Option<(Address, Instant)>);
+
+impl Silence {
+    pub fn begin(&mut self, peer: Address) {
+        self.0.get_or_insert((peer, Instant::now() + HANG));
+    }
+
+    pub fn end(&mut self) {
+        self.0 = None;
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        self.0.map(|(_, due)| due)
+    }
+
+    pub fn check(&mut self, now: Instant) {
+        if let Some((peer, _)) = self.0.take_if(|(_, due)| *due <= now) {
+            let what = format!("rdma_connect to {peer} has had no answer for {HANG:?}");
+            let why = "the server is stopped or out of reach, or has yet to take the request with \
+                       rdma_get_cm_event and call rdma_accept";
+            Finding { topic: TOPIC, what, why: why.into() }.tell_anywhere();
         }
     }
 }

@@ -23,7 +23,6 @@ use softverbs_wire::cm::{CommId, Machine};
 use crate::agent::Agent;
 use crate::channel::Key;
 use crate::endpoint::{Addresses, Endpoint, Phase};
-use crate::explain::Silence;
 use crate::{Channel, Error, Event};
 
 pub struct Manager {
@@ -34,7 +33,7 @@ pub struct Manager {
     machine: Machine<Qpn>,
     ports: Ports,
     outbox: outgoing::Outbox,
-    silence: Silence,
+    silence: explain::Silence,
     endpoints: HashMap<Key, Endpoint>,
     by_connection: HashMap<CommId, Key>,
     /// By their ports' index in the table.
@@ -124,7 +123,7 @@ impl Manager {
             machine: Machine::new(softverbs_os::random() as u32),
             ports,
             outbox: outgoing::Outbox::default(),
-            silence: Silence::default(),
+            silence: explain::Silence::default(),
             endpoints: HashMap::new(),
             by_connection: HashMap::new(),
             listeners: HashMap::new(),

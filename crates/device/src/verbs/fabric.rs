@@ -7,7 +7,6 @@ use softverbs_proto::ids::Qpn;
 
 use super::context::Context;
 use crate::Error;
-use crate::seam::voice::Finding;
 
 impl Context {
     /// The fabric's table of ports, for the manager whose QP is `agent`.
@@ -27,11 +26,6 @@ impl Context {
         if self.shared.node.is_ours() {
             self.shared.node.mourners.lock().push(Box::new(notice));
         }
-    }
-
-    /// Tells the user what became of a connection, once for each cause.
-    pub fn tell(&self, what: String, why: String) {
-        Finding { topic: "rdma_cm", what, why }.tell(&self.shared.node);
     }
 
     /// Tells the user why something failed, unless they asked for quiet.

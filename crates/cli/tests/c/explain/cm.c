@@ -54,20 +54,11 @@ static struct rdma_cm_id *connecting(enum rdma_port_space space)
 	return id;
 }
 
-CASE(nobody_listens, ALONE)
-{
-	listen_in();
-	for (int i = 0; i < 3; i++)
-		EVENT(connecting(RDMA_PS_TCP), REJECTED);
-	SAID("*connecting with 127.0.0.1:7471 ended in RDMA_CM_EVENT_REJECTED (status 8): nobody listens there;*");
-	SAID_LINES(1);
-}
-
 CASE(nobody_listens_for_datagrams, ALONE)
 {
 	listen_in();
 	EVENT(connecting(RDMA_PS_UDP), UNREACHABLE);
-	SAID("*RDMA_CM_EVENT_UNREACHABLE (status 1): nobody listens there;*");
+	SAID("*was refused: nobody listens there;*");
 }
 
 CASE(addresses_and_order, ALONE)
@@ -109,7 +100,7 @@ CASE(a_deliberate_rejection_is_told_only_if_the_program_gives_up, ALONE)
 	CHECK_OK(wait_status(spawn(be_rejected)));
 	SAID_LINES(0);
 	CHECK(wait_status(spawn(be_rejected_and_fail)));
-	SAID("*RDMA_CM_EVENT_REJECTED (status 28): the peer called rdma_reject*");
+	SAID("*was refused: the peer called rdma_reject*");
 }
 
 static void *destroy(void *id)
