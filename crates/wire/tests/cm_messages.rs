@@ -12,6 +12,7 @@ use softverbs_wire::packet::Packet;
 
 fn mads(capture: &str) -> Vec<Mad> {
     let frames = common::frames(capture);
+    assert!(frames.iter().all(|it| it.envelope.verify(it.id, &it.datagram).is_some()));
     let packets = frames.iter().map(|frame| Packet::parse(&frame.datagram).unwrap());
     packets.filter_map(|packet| packet.payload.try_into().ok()).collect()
 }
