@@ -102,7 +102,7 @@ impl<T: Copy> Fifo<T> {
         (run(0, first), run(first, self.len - first))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_back(&mut self, item: T) {
         self.reserve(1);
         // SAFETY: there is room.

@@ -233,6 +233,18 @@ impl<T: Shareable> std::ops::Deref for Mapped<T> {
     }
 }
 
+/// Starts fetching a cache line that is about to be read.
+#[inline]
+pub fn prefetch<T>(value: &T) {
+    // SAFETY: a prefetch changes nothing that a program can see.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetcht0 [{}]", in(reg) value, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) value, options(nostack, readonly, preserves_flags));
+    }
+}
+
 /// Starts fetching a cache line that is about to be written, so that the writer need not wait.
 #[inline]
 pub fn prefetch_for_writing<T>(value: &T) {

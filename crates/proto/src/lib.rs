@@ -21,10 +21,13 @@ macro_rules! numbered {
             /// The value with this number, if there is one.
             #[inline]
             pub const fn from_raw(number: u32) -> Option<Self> {
-                match number {
-                    $($number => Some(Self::$variant),)+
-                    _ => None,
-                }
+                // A table, since a `match` on numbers with gaps becomes an indirect jump.
+                const TABLE: &[Option<$name>] = &{
+                    let mut table = [None; 256];
+                    $(table[$number] = Some($name::$variant);)+
+                    table
+                };
+                if number < 256 { TABLE[number as usize] } else { None }
             }
         }
     };

@@ -111,7 +111,7 @@ impl Region {
     }
 
     /// Where the `len` bytes at `va` are in the process, if a QP of `pd` may have `access` to them.
-    #[inline]
+    #[inline(always)]
     pub fn translate(&self, pd: PdId, access: Access, va: u64, len: u32) -> Result<u64, KeyFault> {
         if pd != self.pd {
             return Err(KeyFault::OtherPd);
@@ -128,7 +128,7 @@ impl Region {
         }
     }
 
-    #[cold]
+    #[inline(always)]
     fn translate_local(&self, access: Access, len: u32) -> Result<u64, KeyFault> {
         match self.kind {
             RegionKind::Null if u64::from(len) > self.len => Err(KeyFault::OutOfRange),

@@ -46,6 +46,7 @@ pub struct Request {
 }
 
 impl Request {
+    #[inline(always)]
     pub fn is_last(&self) -> bool {
         self.total.checked_sub(self.offset) == Some(self.len)
     }
@@ -62,17 +63,19 @@ impl Request {
         if self.transport == Transport::XrcSend { self.srqn } else { self.dest_qpn }
     }
 
+    #[inline(always)]
     pub fn next_psn(&self) -> Psn {
         self.psn.after(self.mtu.packets(self.len))
     }
 
     /// Bytes of the receive buffer that stay unused before the message.
+    #[inline(always)]
     pub fn headroom(&self) -> u32 {
         if self.transport == Transport::Ud && !self.has_grh { GRH_LEN as u32 } else { 0 }
     }
 
     /// The completion of the receive that this message consumes, less its `wr_id`.
-    #[inline]
+    #[inline(always)]
     pub fn completion(&self, status: Status) -> Completion {
         let mut flags = CompletionFlags::empty();
         flags.set(CompletionFlags::GRH, self.has_grh);
@@ -187,10 +190,12 @@ pub fn admit(
     Ok(place)
 }
 
+#[inline(always)]
 fn ensure(holds: bool, otherwise: Refusal) -> Result<(), Refusal> {
     if holds { Ok(()) } else { Err(otherwise) }
 }
 
+#[inline(always)]
 fn check_qp(request: &Request, qp: &Responder) -> Result<(), Refusal> {
     ensure(request.route.reaches(qp.adapter), Refusal::NoSuchQp)?;
     ensure(!matches!(qp.state, QpState::Reset | QpState::Init), Refusal::NotReady)?;
@@ -205,12 +210,14 @@ fn check_qp(request: &Request, qp: &Responder) -> Result<(), Refusal> {
     }
 }
 
+#[inline(always)]
 fn check_sequence(request: &Request, qp: &Responder) -> Result<(), Refusal> {
     // An unreliable responder takes up the sequence at the start of any message (9.8.2.2).
     let restarts = !qp.transport.is_reliable() && request.offset == 0;
     ensure(restarts || request.psn == qp.expected_psn, Refusal::OutOfSequence)
 }
 
+#[inline(always)]
 fn check_length(request: &Request, qp: &Responder) -> Result<(), Refusal> {
     let end = request.offset.checked_add(request.len);
     ensure(end.is_some_and(|end| end <= request.total), Refusal::WrongLength)?;
@@ -221,6 +228,7 @@ fn check_length(request: &Request, qp: &Responder) -> Result<(), Refusal> {
     ensure(agreed || qp.transport == Transport::Ud, Refusal::WrongMtu)
 }
 
+#[inline(always)]
 fn check_operation(request: &Request, qp: &Responder) -> Result<(), Refusal> {
     let opcode = request.opcode;
     let exists = opcode.runs_on(request.transport) && !opcode.is_local();
@@ -228,6 +236,7 @@ fn check_operation(request: &Request, qp: &Responder) -> Result<(), Refusal> {
     ensure(!opcode.is_one_word() || is_aligned(request.va), Refusal::Misaligned)
 }
 
+#[inline(always)]
 fn check_receive(request: &Request, resources: &mut impl Resources) -> Result<Place, Refusal> {
     let room = resources.receive().ok_or(Refusal::NoReceive)?;
     let needed = request.total.checked_add(request.headroom());
@@ -236,6 +245,7 @@ fn check_receive(request: &Request, resources: &mut impl Resources) -> Result<Pl
 }
 
 /// Checks the whole message each time, so that one that overruns its region writes nothing.
+#[inline(always)]
 fn check_remote_key(
     request: &Request,
     qp: &Responder,
@@ -255,7 +265,7 @@ fn check_remote_key(
     Ok(Place::Memory(start.wrapping_add(request.offset.into())))
 }
 
-#[inline]
+#[inline(always)]
 fn find(key: Key, request: &Request, resources: &impl Resources) -> Result<Region, KeyFault> {
     let region = resources.region(key).ok_or(KeyFault::Unknown)?;
     if region.serves(request.dest_qpn) { Ok(region) } else { Err(KeyFault::OtherQp) }
@@ -286,6 +296,7 @@ fn check_invalidation(
     }
 }
 
+#[inline(always)]
 fn is_aligned(address: u64) -> bool {
     address.is_multiple_of(ATOMIC_LEN.into())
 }

@@ -67,7 +67,7 @@ impl KeyEntry {
         Some(Key(self.key.load(Ordering::Relaxed))).filter(|key| key.0 != 0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, key: Key) -> Option<Region> {
         // Acquire: pairs with `publish`.
         (key.0 != 0 && self.key.load(Ordering::Acquire) == key.0).then(|| self.region())

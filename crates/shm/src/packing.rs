@@ -5,7 +5,12 @@
 /// Packs values, given with their widths, from the low bits up.
 #[inline(always)]
 pub(crate) fn pack<const N: usize>(values: [u32; N], widths: [u32; N]) -> u64 {
-    (0..N).rev().fold(0, |word, at| word << widths[at] | u64::from(values[at]) & mask(widths[at]))
+    let (mut word, mut at) = (0, N);
+    while at > 0 {
+        at -= 1;
+        word = word << widths[at] | u64::from(values[at]) & mask(widths[at]);
+    }
+    word
 }
 
 #[inline(always)]

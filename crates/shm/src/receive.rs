@@ -110,7 +110,7 @@ impl<'a> ReceiveQueue<'a> {
         PdId(self.field(PD))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn slot(&self, number: u32) -> Option<Receive<'a>> {
         let stride = self.field(STRIDE) as usize;
         let [_, ring] = self.cells();
@@ -153,7 +153,7 @@ impl<'a> ReceiveQueue<'a> {
     }
 
     /// False if every slot is in use. There must be room for `sges`.
-    #[inline]
+    #[inline(always)]
     pub fn post(&self, poster: &mut Poster, wr_id: u64, sges: &[Sge]) -> bool {
         let position = self.header[POSTS].load(Ordering::Relaxed);
         let Some((cell, slot)) = self.cell(position, self.field(CELLS)).zip(self.free_slot(poster))
@@ -172,7 +172,7 @@ impl<'a> ReceiveQueue<'a> {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn free_slot(&self, poster: &mut Poster) -> Option<Receive<'a>> {
         if poster.spare == 0 && self.header[FREED].load(Ordering::Relaxed) != 0 {
             poster.spare = self.header[FREED].swap(0, Ordering::Acquire); // Pairs with `release`.
@@ -187,7 +187,7 @@ impl<'a> ReceiveQueue<'a> {
 
     /// Takes the oldest receive for `qpn`. `note` learns each slot before it is tried, so that one
     /// claimed by a process that then dies can be found.
-    #[inline]
+    #[inline(always)]
     pub fn claim(&self, qpn: Qpn, note: impl Fn(u32)) -> Option<Receive<'a>> {
         loop {
             let position = self.header[CLAIMS].load(Ordering::Acquire);
@@ -220,7 +220,7 @@ impl<'a> ReceiveQueue<'a> {
     }
 
     /// Lets a slot that was taken back be posted again.
-    #[inline]
+    #[inline(always)]
     pub fn release(&self, number: u32) {
         let Some(slot) = self.slot(number) else { return };
         let _ = self.header[FREED].fetch_update(Ordering::Release, Ordering::Relaxed, |next| {
@@ -284,7 +284,7 @@ pub struct Receive<'a> {
 }
 
 impl<'a> Receive<'a> {
-    #[inline]
+    #[inline(always)]
     fn change(&self, from: u64, to: u64) -> bool {
         let step = |word| (word & !COUNT == from).then_some(word & COUNT | to);
         self.fixed[STATE].fetch_update(Ordering::AcqRel, Ordering::Acquire, step).is_ok()
@@ -305,7 +305,7 @@ impl<'a> Receive<'a> {
     }
 
     /// For the owner: ends a receive that `qpn` has claimed, and gives its `wr_id`.
-    #[inline]
+    #[inline(always)]
     pub fn take_back(&self, qpn: Qpn) -> Option<u64> {
         (self.change(state(CLAIMED, qpn.get().into()), FREE))
             .then(|| self.fixed[WR_ID].load(Ordering::Relaxed))

@@ -6,7 +6,7 @@
 use std::sync::atomic::AtomicU8;
 
 use softverbs_os::fabric::MemberId;
-use softverbs_os::mapping::Line;
+use softverbs_os::mapping::{Line, prefetch};
 use softverbs_os::shareable;
 use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
 use softverbs_proto::adapter::Route;
@@ -27,7 +27,7 @@ pub const DATA_ALIGN: usize = 64;
 pub const MAX_DATA: usize = DATA_ALIGN << CONTROL[0];
 
 const ENDS: [u32; 3] = [24, 24, 16];
-const SHAPE: [u32; 9] = [24, 20, 4, 4, 3, 4, 1, 1, 2];
+const SHAPE: [u32; 9] = [24, 19, 4, 4, 3, 4, 1, 1, 2];
 const CONTROL: [u32; 2] = [14, 16];
 const REFUSED: u32 = 1 << 30;
 const CANCELLED: u32 = 1 << 31;
@@ -35,6 +35,8 @@ const ANY_ADAPTER: u32 = 0xffff;
 const NOWHERE: u32 = 0xfffe;
 /// In `shape`: the P_Key is not the default one, and so is in the second cache line.
 const PARTITIONED: u64 = 1 << 63;
+/// In `shape`: the sender has many short requests in flight, so more are likely to follow.
+const STREAMING: u64 = 1 << 62;
 
 shareable! {
     #[repr(align(128))]
@@ -54,9 +56,15 @@ shareable! {
         srqn: AtomicU32,
     }
 
+    struct Answers {
+        executed: AtomicU64,
+        /// The stamp of the latest slot that was refused.
+        refused: AtomicU32,
+    }
+
     pub struct Ring<const SLOTS: usize> {
         lock: Line<SharedLock>,
-        executed: Line<AtomicU64>,
+        answers: Line<Answers>,
         slots: [Slot; SLOTS],
     }
 }
@@ -65,6 +73,38 @@ impl Slot {
     /// `None` if the sender has called the request off, or wrote nonsense.
     #[inline]
     pub fn request(&self) -> Option<Request> {
+        self.decode(self.shape.load(Ordering::Relaxed), self.extent.load(Ordering::Relaxed), None)
+    }
+
+    /// The request, if it is a whole RC message with this opcode in the default partition. With
+    /// that much known, the compiler drops most of the decoding, and of the checks that follow.
+    #[inline(always)]
+    pub fn plain_request(&self, opcode: Opcode) -> Option<Request> {
+        const ALL: u32 = u32::MAX;
+        let varying = pack([ALL, ALL, 0, 0, ALL, ALL, ALL, 0, 0], SHAPE) | STREAMING;
+        let kind = pack([0, 0, opcode as u32, Transport::Rc as u32, 0, 0, 0, 0, 0], SHAPE);
+        let shape = self.shape.load(Ordering::Relaxed);
+        let whole = pack([0, unpack(shape, SHAPE)[1]], HALVES);
+        if shape & !varying != kind || self.extent.load(Ordering::Relaxed) != whole {
+            return None;
+        }
+        let request = self.decode(shape, whole, Some((Transport::Rc, opcode)))?;
+        Some(Request {
+            has_grh: false,
+            pkey: Pkey::DEFAULT,
+            placement: Placement::empty(),
+            total: request.len,
+            ..request
+        })
+    }
+
+    #[inline(always)]
+    fn decode(
+        &self,
+        shape: u64,
+        extent: u64,
+        known: Option<(Transport, Opcode)>,
+    ) -> Option<Request> {
         let control = self.control.load(Ordering::Relaxed);
         if control & CANCELLED != 0 {
             return None;
@@ -72,16 +112,17 @@ impl Slot {
         let [_, route] = unpack(control.into(), CONTROL);
         let [dest_qpn, src_qpn, slid] = unpack(self.ends.load(Ordering::Relaxed), ENDS);
         let [psn, len, opcode, transport, mtu, sl, solicited, has_grh, placement] =
-            unpack(self.shape.load(Ordering::Relaxed), SHAPE);
-        let [offset, total] = unpack(self.extent.load(Ordering::Relaxed), HALVES);
+            unpack(shape, SHAPE);
+        let [offset, total] = unpack(extent, HALVES);
         let [key, imm] = unpack(self.key_and_imm.load(Ordering::Relaxed), HALVES);
-        let transport = Transport::from_raw(transport)?;
+        let (transport, opcode) =
+            known.or_else(|| Transport::from_raw(transport).zip(Opcode::from_raw(opcode)))?;
         let is_xrc = transport == Transport::XrcSend;
         Some(Request {
             transport,
             srqn: Qpn::new(if is_xrc { self.srqn.load(Ordering::Relaxed) } else { 0 }),
             placement: Placement::from_bits_retain(placement as u8),
-            opcode: Opcode::from_raw(opcode)?,
+            opcode,
             solicited: solicited != 0,
             has_grh: has_grh != 0,
             mtu: Mtu::from_raw(mtu)?,
@@ -92,7 +133,7 @@ impl Slot {
                 NOWHERE => Route::Nowhere,
                 index => Route::Adapter(index as u16),
             },
-            pkey: self.pkey(),
+            pkey: self.pkey(shape),
             src_qpn: Qpn::new(src_qpn),
             dest_qpn: Qpn::new(dest_qpn),
             psn: Psn::new(psn),
@@ -106,11 +147,16 @@ impl Slot {
     }
 
     #[inline]
-    fn pkey(&self) -> Pkey {
-        match self.shape.load(Ordering::Relaxed) & PARTITIONED {
+    fn pkey(&self, shape: u64) -> Pkey {
+        match shape & PARTITIONED {
             0 => Pkey::DEFAULT,
             _ => Pkey((self.refusal.load(Ordering::Relaxed) >> 16) as u16),
         }
+    }
+
+    #[inline]
+    pub fn is_streaming(&self) -> bool {
+        self.shape.load(Ordering::Relaxed) & STREAMING != 0
     }
 
     /// Where a payload that is too large for the slot starts in the data area.
@@ -120,9 +166,10 @@ impl Slot {
     }
 
     /// Success writes nothing, so that the sender's copy of the cache line stays good.
-    pub fn refuse(&self, refusal: Refusal, rnr_timer: u8) {
+    fn refuse(&self, refusal: Refusal, rnr_timer: u8) {
         let answer = u32::from(refusal.code()) | u32::from(rnr_timer) << 8;
-        self.refusal.store(answer | u32::from(self.pkey().0) << 16, Ordering::Relaxed);
+        let pkey = self.pkey(self.shape.load(Ordering::Relaxed));
+        self.refusal.store(answer | u32::from(pkey.0) << 16, Ordering::Relaxed);
         self.control.fetch_or(REFUSED, Ordering::Relaxed);
     }
 
@@ -148,8 +195,14 @@ impl<const SLOTS: usize> Ring<SLOTS> {
     }
 
     /// Fills the next slot, whose payload is in place and whose last answer has been read.
-    #[inline]
-    pub fn publish(&self, position: u64, request: &Request, data_offset: usize) {
+    #[inline(always)]
+    pub fn publish(
+        &self,
+        position: u64,
+        request: &Request,
+        data_offset: usize,
+        is_streaming: bool,
+    ) {
         let Request { transport, opcode, mtu, sl, solicited, has_grh, psn, len, .. } = *request;
         let route = match request.route {
             Route::AnyAdapter => ANY_ADAPTER,
@@ -169,7 +222,7 @@ impl<const SLOTS: usize> Ring<SLOTS> {
         }
         slot.control.store(control as u32, Ordering::Relaxed);
         slot.ends.store(pack(ends, ENDS), Ordering::Relaxed);
-        let mut shape = pack(shape, SHAPE);
+        let mut shape = pack(shape, SHAPE) | if is_streaming { STREAMING } else { 0 };
         if request.pkey != Pkey::DEFAULT {
             slot.refusal.store(u32::from(request.pkey.0) << 16, Ordering::Relaxed);
             shape |= PARTITIONED;
@@ -191,7 +244,20 @@ impl<const SLOTS: usize> Ring<SLOTS> {
     /// How many slots have been executed. Their answers and payloads can be read.
     #[inline]
     pub fn executed(&self) -> u64 {
-        self.executed.load(Ordering::Acquire) // Pairs with `Executor::acknowledge`.
+        self.answers.executed.load(Ordering::Acquire) // Pairs with `Executor::acknowledge`.
+    }
+
+    /// For the executor, before it moves past `slot`.
+    pub fn refuse(&self, slot: &Slot, refusal: Refusal, rnr_timer: u8) {
+        slot.refuse(refusal, rnr_timer);
+        self.answers.refused.store(slot.stamp.load(Ordering::Relaxed), Ordering::Relaxed);
+    }
+
+    /// False if all executed slots from `position` on were accepted. That spares the sender a look
+    /// at their cache lines, which the executor's processor has by now.
+    #[inline]
+    pub fn may_have_refused(&self, position: u64) -> bool {
+        self.answers.refused.load(Ordering::Relaxed).wrapping_sub(stamp(position)) < SLOTS as u32
     }
 
     /// Writes nothing, so it costs no more than a cache hit while the answer is no.
@@ -251,6 +317,17 @@ impl<'a, const SLOTS: usize> Executor<'a, SLOTS> {
     }
 
     #[inline]
+    pub fn has_ahead(&self, distance: u64) -> bool {
+        self.ring.filled(self.position + distance).is_some()
+    }
+
+    /// Starts to fetch the next `count` slots, so that their transfers overlap.
+    #[inline]
+    pub fn prefetch(&self, count: u64) {
+        (1..count).for_each(|ahead| prefetch(self.ring.slot(self.position + ahead)));
+    }
+
+    #[inline]
     pub fn advance(&mut self) {
         self.position += 1;
     }
@@ -260,7 +337,7 @@ impl<'a, const SLOTS: usize> Executor<'a, SLOTS> {
     pub fn acknowledge(&mut self) {
         if self.acknowledged != self.position {
             self.acknowledged = self.position;
-            self.ring.executed.store(self.position, Ordering::Release);
+            self.ring.answers.executed.store(self.position, Ordering::Release);
         }
     }
 }

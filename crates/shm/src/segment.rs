@@ -127,7 +127,7 @@ impl Segment {
     }
 
     /// `None` if its chunk cannot be mapped.
-    #[inline]
+    #[inline(always)]
     pub fn receive_queue(&self, extent: Extent) -> Option<ReceiveQueue<'_>> {
         let (number, offset) = (extent.offset() / CHUNK, extent.offset() % CHUNK);
         let chunk = self.chunks.get(number)?;
@@ -154,14 +154,14 @@ impl Tables {
     }
 
     /// The index and the record for a QP number, if that is one of the owner's.
-    #[inline]
+    #[inline(always)]
     pub fn qp(&self, qpn: Qpn) -> Option<(u32, &QpRecord)> {
         let place = self.blocks.get((qpn.get() >> BLOCK_BITS) as usize)?.load(Ordering::Acquire);
         let index = place.checked_sub(1)? << BLOCK_BITS | qpn.get() & ((1 << BLOCK_BITS) - 1);
         Some((index, self.qps.get(index as usize)?))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn region(&self, key: Key) -> Option<Region> {
         self.keys.get(keys::index_of(key))?.find(key)
     }

@@ -84,7 +84,7 @@ fn the_target_and_a_visitor_execute_each_slot_once_and_in_order() {
             }
         };
         let target = spawn(&shared, execute(1));
-        (0..2).for_each(|at| shared.0.publish(at.into(), &request(at), 0));
+        (0..2).for_each(|at| shared.0.publish(at.into(), &request(at), 0, false));
         execute(2)(&shared);
         target.join().unwrap();
         execute(2)(&shared);
@@ -96,21 +96,22 @@ fn the_target_and_a_visitor_execute_each_slot_once_and_in_order() {
 fn a_slot_is_answered_before_it_is_filled_again() {
     model(|| {
         let ring = Arc::new(Ring::<1>::zeroed());
-        ring.publish(0, &request(0), 0);
+        ring.publish(0, &request(0), 0, false);
         let target = spawn(&ring, |ring| {
             for number in 0..2 {
                 let mut executor = ring.try_execute(member(1)).unwrap();
                 let Some(slot) = executor.peek() else { return };
                 assert_eq!(slot.request(), Some(request(number)));
                 if number == 0 {
-                    slot.refuse(Refusal::NoReceive, 12);
+                    ring.refuse(slot, Refusal::NoReceive, 12);
                 }
                 executor.advance();
             }
         });
         if ring.executed() == 1 {
+            assert!(ring.may_have_refused(0));
             assert_eq!(ring.slot(0).refusal(), Some((Refusal::NoReceive, 12)));
-            ring.publish(1, &request(1), 0);
+            ring.publish(1, &request(1), 0, false);
         }
         target.join().unwrap();
         assert!(ring.executed() == 1 || ring.slot(1).refusal().is_none());
@@ -124,7 +125,7 @@ fn a_sleeper_sees_the_work_or_is_woken() {
         let senders = [0, 1].map(|link| {
             spawn(&shared, move |(doorbell, rings)| {
                 let mut woke = false;
-                rings[link].publish(0, &request(0), 0);
+                rings[link].publish(0, &request(0), 0, false);
                 doorbell.ring(|| woke = true);
                 woke
             })

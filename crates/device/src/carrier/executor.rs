@@ -70,7 +70,7 @@ pub(super) struct Home<'a> {
 }
 
 impl<'a> Target<'a> {
-    #[inline]
+    #[inline(always)]
     fn new(
         segment: &'a Segment,
         record: &'a QpRecord,
@@ -80,7 +80,7 @@ impl<'a> Target<'a> {
         Self { segment, record, qp, home, receive: None, opcode: None }
     }
 
-    #[cold]
+    #[inline(always)]
     fn raise(&self, record: &QpRecord, event: EventKind) {
         record.raise(event);
         self.mark();
@@ -93,18 +93,21 @@ impl<'a> Target<'a> {
         }
     }
 
+    #[inline(always)]
     pub fn mark(&self) {
-        self.home.iter().for_each(|home| self.segment.mailbox.mark(home.index));
+        if let Some(home) = self.home {
+            self.segment.mailbox.mark(home.index);
+        }
     }
 }
 
 impl Resources for Target<'_> {
-    #[inline]
+    #[inline(always)]
     fn region(&self, key: Key) -> Option<Region> {
         self.segment.region(key)
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self) -> Option<u64> {
         let (record, qpn) = (self.record, self.qp.identity.qpn);
         let queue = self.segment.receive_queue(self.qp.identity.receive_queue)?;
@@ -112,7 +115,10 @@ impl Resources for Target<'_> {
             .receive()
             .and_then(|slot| queue.slot(slot))
             .filter(|slot| slot.is_claimed_by(qpn));
-        let receive = begun.or_else(|| queue.claim(qpn, |slot| record.set_receive(Some(slot))))?;
+        let receive = match begun {
+            Some(receive) => receive,
+            None => queue.claim(qpn, |slot| record.set_receive(Some(slot)))?,
+        };
         if queue.passes_limit() {
             self.raise(self.home?.record, EventKind::SrqLimitReached);
         }
@@ -154,6 +160,21 @@ impl<R: Role> Executor<'_, R> {
         self.respond(target(), request, payload)
     }
 
+    /// The way of success alone, which is small enough to inline whole and so to trim to what the
+    /// caller knows of the request. After `None`, [`Self::execute`] finds out what is the matter.
+    #[inline(always)]
+    pub fn try_execute(&self, request: &Request, payload: &[AtomicU8]) -> Option<()> {
+        let (index, record) = self.segment.qp(request.dest_qpn)?;
+        let _held = record.lock.try_lock(self.node.member)?;
+        let qp = &record.snapshot().filter(|qp| !qp.identity.matches_tags)?;
+        let home = Some(Home { index, record, life: qp.progress.life });
+        let target = &mut Target::new(self.segment, record, qp, home);
+        let place = admit(request, &qp.responder, target).ok()?;
+        self.transfer(target, request, place, payload).ok()?;
+        self.commit(target, request);
+        Some(())
+    }
+
     /// The connection is the target QP's, but the domain and the queues are the SRQ's.
     #[inline(never)]
     fn execute_xrc(&self, request: &Request, payload: &[AtomicU8]) -> Result<Verdict, Later> {
@@ -183,7 +204,7 @@ impl<R: Role> Executor<'_, R> {
         self.respond(Target::new(self.segment, record, &qp, home), request, payload)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn respond(
         &self,
         mut target: Target<'_>,
@@ -205,7 +226,7 @@ impl<R: Role> Executor<'_, R> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn transfer(
         &self,
         target: &Target<'_>,
@@ -248,7 +269,7 @@ impl<R: Role> Executor<'_, R> {
         copied.map_err(|error| Failure::of_copy(error, Refusal::RemoteKey))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn scatter(
         &self,
         sges: impl Iterator<Item = Sge>,
@@ -274,7 +295,7 @@ impl<R: Role> Executor<'_, R> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn commit(&self, target: &Target<'_>, request: &Request) {
         let before = target.qp.progress;
         if request.transport != Transport::Ud {
@@ -339,7 +360,7 @@ impl<R: Role> Executor<'_, R> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete_receive(&self, target: &Target<'_>, request: &Request, status: Status) {
         if let Some(((_, receive), Home { life, .. })) = target.receive.zip(target.home) {
             let (mut completion, owner) = (request.completion(status), request.addressee());

@@ -4,6 +4,7 @@
 //! the target that polls, or by its progress thread, or, when neither turns up, by the sender
 //! itself, through the kernel.
 
+pub mod affinity;
 pub mod executor;
 pub mod handshake;
 pub mod link;

@@ -10,6 +10,7 @@ use softverbs_proto::responder::{Refusal, Request};
 use softverbs_proto::work::Status;
 use softverbs_shm::ring::{DATA_ALIGN, SLOT_PAYLOAD};
 
+use super::affinity::Affinity;
 use super::link::{DATA, Link, SLOTS, payload_len};
 use super::patience::{Patience, STALL_LIMIT};
 use super::peer::Peer;
@@ -20,8 +21,13 @@ use crate::qp::Ticket;
 /// The longest that the progress thread sleeps on a link that has work.
 const LONGEST_LOOK: Duration = Duration::from_millis(250);
 
+/// With this many requests in flight, the rate of short ones matters more than their latency.
+const STREAM: u64 = 16;
+const SHORT: usize = 1024;
+
 pub struct Outbound {
     pub memory: Mapped<Link>,
+    pub affinity: Affinity,
     /// Held while keys are looked up and a payload is copied in.
     producer: BriefLock<Producer>,
     /// Held while answers are read, and data that came back is copied out. Taken before any QP.
@@ -73,6 +79,7 @@ impl Outbound {
     pub fn new(memory: Mapped<Link>) -> Self {
         Self {
             memory,
+            affinity: Affinity::default(),
             producer: BriefLock::default(),
             retirer: BriefLock::default(),
             published: AtomicU64::new(0),
@@ -104,16 +111,43 @@ impl Outbound {
         fill: impl FnOnce(&[AtomicU8]) -> Result<(), Status>,
     ) -> Result<(), NotSent> {
         let producer = &mut *self.producer.lock();
+        let outcome = self.publish(producer, peer, sender, request, fill);
+        if let Err(NotSent::Waiting) = outcome {
+            producer.waiters.push_back(sender.ticket);
+            self.has_waiters.store(true, Ordering::Relaxed);
+        }
+        outcome
+    }
+
+    /// Like [`Self::send`], but a failure leaves no trace.
+    #[inline(always)]
+    pub fn try_send(
+        &self,
+        peer: &Peer,
+        ticket: Ticket,
+        request: &Request,
+        fill: impl FnOnce(&[AtomicU8]) -> Result<(), Status>,
+    ) -> Option<()> {
+        let sender = Sender { ticket, awaits_answer: true, has_turn: false };
+        self.publish(&mut *self.producer.try_lock()?, peer, sender, request, fill).ok()
+    }
+
+    #[inline(always)]
+    fn publish(
+        &self,
+        producer: &mut Producer,
+        peer: &Peer,
+        sender: Sender,
+        request: &Request,
+        fill: impl FnOnce(&[AtomicU8]) -> Result<(), Status>,
+    ) -> Result<(), NotSent> {
         if peer.is_gone() {
             return Err(NotSent::Gone);
         }
         let (position, len) = (self.published.load(Ordering::Relaxed), payload_len(request));
         let may_go = sender.has_turn || producer.waiters.is_empty();
-        let Some((start, end)) = self.find_room(producer, position, len).filter(|_| may_go) else {
-            producer.waiters.push_back(sender.ticket);
-            self.has_waiters.store(true, Ordering::Relaxed);
-            return Err(NotSent::Waiting);
-        };
+        let room = self.find_room(producer, position, len).filter(|_| may_go);
+        let (start, end) = room.ok_or(NotSent::Waiting)?;
         let offset = start as usize % DATA;
         let payload = self.memory.payload(self.memory.ring.slot(position), offset, len);
         fill(payload.unwrap_or_default()).map_err(NotSent::Local)?;
@@ -124,14 +158,16 @@ impl Outbound {
         sent.len.store(len as u64, Ordering::Relaxed);
         sent.data_end.store(end, Ordering::Relaxed);
         self.published.store(position + 1, Ordering::Release); // Pairs with `retire`.
-        self.memory.ring.publish(position, request, offset);
+        let in_flight = position - self.retired.load(Ordering::Relaxed);
+        let is_streaming = in_flight >= STREAM && len <= SHORT;
+        self.memory.ring.publish(position, request, offset, is_streaming);
         // Far enough ahead that the target is not watching it.
         prefetch_for_writing(self.memory.ring.slot(position + 4));
         Ok(())
     }
 
     /// The range of the data area for the payload of the slot at `position`.
-    #[inline]
+    #[inline(always)]
     fn find_room(&self, producer: &mut Producer, position: u64, len: usize) -> Option<(u64, u64)> {
         const SIZE: u64 = DATA as u64;
         // Acquire: pairs with `retire`, which is done with the slots before this.
@@ -179,6 +215,7 @@ impl Outbound {
     fn retire(&self, node: &Node, executed: u64, end: u64) {
         let end = end.min(self.published.load(Ordering::Acquire));
         let mut position = self.retired.load(Ordering::Relaxed);
+        let all_accepted = !self.memory.ring.may_have_refused(position);
         while position < end {
             // One QP's slots tend to follow each other, and share one taking of its lock.
             let ticket = self.ticket(position);
@@ -194,9 +231,15 @@ impl Outbound {
             let answered = node.with_ticket(ticket, |qp| {
                 for at in run {
                     let slot = self.memory.ring.slot(at);
+                    let refusal = match at < executed {
+                        true if all_accepted => None,
+                        true => slot.refusal(),
+                        false => Some((Refusal::NoSuchQp, 0)),
+                    };
+                    if refusal.is_none() && qp.acknowledged(node, ticket).is_some() {
+                        continue;
+                    }
                     let len = self.sent[at as usize % SLOTS].len.load(Ordering::Relaxed) as usize;
-                    let refusal =
-                        if at < executed { slot.refusal() } else { Some((Refusal::NoSuchQp, 0)) };
                     let payload = self.memory.payload(slot, slot.data_offset(), len);
                     qp.answered(node, ticket, payload.unwrap_or_default(), refusal);
                 }

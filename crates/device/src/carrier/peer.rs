@@ -12,6 +12,7 @@ use softverbs_os::socket::Connection;
 use softverbs_os::sync::Lock;
 use softverbs_shm::segment::{LANES, Segment};
 
+use super::affinity::Affinity;
 use super::handshake::Message;
 use super::link::Link;
 use super::outbound::Outbound;
@@ -53,7 +54,7 @@ pub struct Peer {
     pub socket: Option<Arc<Connection>>,
     segment: OnceLock<Arc<Segment>>,
     memory: OnceLock<ProcessMemory>,
-    inbound: Lanes<Mapped<Link>>,
+    inbound: Lanes<(Mapped<Link>, Affinity)>,
     outbound: Lanes<Box<Outbound>>,
     opening: Lock<()>,
     gone: AtomicBool,
@@ -107,7 +108,12 @@ impl Peer {
 
     #[inline]
     pub fn inbound(&self) -> impl Iterator<Item = &Link> {
-        self.inbound.iter().map(|link| &**link)
+        self.inbound_with_affinity().map(|(link, _)| link)
+    }
+
+    #[inline]
+    pub fn inbound_with_affinity(&self) -> impl Iterator<Item = (&Link, &Affinity)> {
+        self.inbound.iter().map(|(link, affinity)| (&**link, affinity))
     }
 
     #[inline]
@@ -116,12 +122,12 @@ impl Peer {
     }
 
     pub fn adopt_link(&self, lane: usize, file: &SharedFile) -> Result<(), Errno> {
-        self.inbound.set(lane, Mapped::new(file)?);
+        self.inbound.set(lane, (Mapped::new(file)?, Affinity::default()));
         Ok(())
     }
 
     /// The link from `lane` to this peer, made on first use. The peer need not be running for that.
-    #[inline]
+    #[inline(always)]
     pub fn link(&self, lane: usize) -> Result<&Outbound, Errno> {
         self.outbound.lanes[lane].get().map_or_else(|| self.open_link(lane), |link| Ok(link))
     }
@@ -143,7 +149,7 @@ impl Peer {
 
     /// Makes sure that the peer sees what was just published. One that has not answered yet is rung
     /// when it does.
-    #[inline]
+    #[inline(always)]
     pub fn ring(&self, node: &Node) {
         let segment = self.segment().or_else(|| {
             fence(Ordering::SeqCst); // Pairs with the ringing that follows `introduce`.

@@ -47,11 +47,17 @@ impl Role for Owner<'_> {
         loaded.map_err(|Fault| CopyError::Unmapped)
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(&self, address: u64, from: &[AtomicU8], ends_message: bool) -> Result<(), CopyError> {
-        let store = if ends_message { memory::store_last_byte_last } else { memory::store };
         // SAFETY: the range is registered for writing.
-        unsafe { store(address, from) }.map_err(|Fault| CopyError::Unmapped)
+        unsafe {
+            if ends_message {
+                memory::store_last_byte_last(address, from)
+            } else {
+                memory::store(address, from)
+            }
+        }
+        .map_err(|Fault| CopyError::Unmapped)
     }
 
     fn modify(
@@ -71,7 +77,7 @@ impl Role for Owner<'_> {
         old.map_err(|Fault| CopyError::Unmapped)
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete(&self, _: &Segment, qp: &Snapshot, receive: Receive<'_>, outcome: Outcome) {
         // Those that a visitor finished come first.
         self.0.collect_receives();

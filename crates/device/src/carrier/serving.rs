@@ -1,14 +1,15 @@
 //! Takes requests off a link and has them executed: in the target, or in a sender that visits it.
 
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use softverbs_proto::responder::{Refusal, Request};
 use softverbs_proto::work::Opcode;
-use softverbs_shm::ring::Slot;
+use softverbs_shm::ring::{self, Slot};
 use softverbs_shm::segment::SEATS;
 
 use super::executor::{Executor, Later};
-use super::link::{Link, payload_len};
+use super::link::{Link, SLOTS, payload_len};
 use super::peer::Peer;
 use super::role::{Owner, Role, Visitor};
 use crate::node::Node;
@@ -18,21 +19,40 @@ const WORTH_TELLING: u32 = 4096;
 /// Requests executed in one visit. The target gets its chance between visits.
 const VISIT: usize = 16;
 
+/// Requests of a stream that are fetched together, and about what it takes to post as many.
+const BATCH: usize = 8;
+const BATCH_TIME: Duration = Duration::from_nanos(500);
+
+/// Keeps a batch behind a streaming sender. On its heels, every look at an empty slot would take
+/// the cache line that it is about to fill, and each request would cost both a transfer.
+fn gather(ring: &mut ring::Executor<'_, SLOTS>) {
+    if !ring.has_ahead(BATCH as u64 - 1) {
+        ring.acknowledge();
+        let start = Instant::now();
+        while start.elapsed() < BATCH_TIME {}
+    }
+    ring.prefetch(BATCH as u64);
+}
+
 impl Node {
     /// Executes up to `budget` requests from `peer`, and says whether there were any.
-    #[inline]
+    #[inline(never)]
     pub fn serve(&self, peer: &Peer, link: &Link, budget: usize) -> bool {
         let Some(mut ring) = link.ring.try_execute(self.member) else { return false };
         let executor = Executor { node: self, segment: &self.segment, role: Owner(self) };
         let mut done = 0;
         while let Some(slot) = ring.peek().filter(|_| done < budget) {
-            let request = slot.request();
-            if execute(&executor, link, slot, request.as_ref()).is_err() {
-                break;
+            if done % BATCH == 0 && slot.is_streaming() {
+                gather(&mut ring);
             }
+            let mut len = execute_plain(&executor, link, slot, Opcode::Send);
+            if len.is_none() {
+                len = execute_plain(&executor, link, slot, Opcode::Write);
+            }
+            let Some(len) = len.or_else(|| execute_any(self, link, slot)) else { break };
             ring.advance();
             done += 1;
-            if request.is_some_and(|request| request.len >= WORTH_TELLING) {
+            if len >= WORTH_TELLING {
                 ring.acknowledge();
             }
         }
@@ -80,6 +100,28 @@ pub(super) fn visit(node: &Node, peer: &Peer, link: &Link, absent: bool) -> Opti
     Some(link.ring.executed()).filter(|&end| end != start)
 }
 
+/// The short way for the commonest requests. Like the next, it returns the request's length.
+#[inline(always)]
+fn execute_plain(
+    executor: &Executor<'_, Owner<'_>>,
+    link: &Link,
+    slot: &Slot,
+    opcode: Opcode,
+) -> Option<u32> {
+    let request = &slot.plain_request(opcode)?;
+    executor.try_execute(request, link.payload(slot, slot.data_offset(), request.len as usize)?)?;
+    Some(request.len)
+}
+
+/// `None` if it cannot be done just now.
+#[inline(never)]
+fn execute_any(node: &Node, link: &Link, slot: &Slot) -> Option<u32> {
+    let (executor, request) =
+        (Executor { node, segment: &node.segment, role: Owner(node) }, slot.request());
+    execute(&executor, link, slot, request.as_ref()).ok()?;
+    Some(request.map_or(0, |request| request.len))
+}
+
 #[inline]
 fn execute(
     executor: &Executor<'_, impl Role>,
@@ -93,7 +135,7 @@ fn execute(
         None => Err((Refusal::NoSuchQp, 0)),
     };
     if let Err((refusal, rnr_timer)) = verdict {
-        slot.refuse(refusal, rnr_timer);
+        link.ring.refuse(slot, refusal, rnr_timer);
     }
     Ok(())
 }

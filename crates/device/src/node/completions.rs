@@ -174,7 +174,7 @@ impl CompletionQueue {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop(&self, node: &Node, most: usize, mut take: impl FnMut(&Completion)) -> usize {
         let State { entries, tag, audit, .. } = &mut *self.state.lock();
         let count = most.min(entries.len());
@@ -230,7 +230,7 @@ impl Node {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn repay(&self, credit: Credit) {
         match credit {
             Credit::Sends { qp, upto } => {

@@ -10,11 +10,16 @@ use softverbs_shm::segment::LANES;
 
 use super::Node;
 use super::completions::CompletionQueue;
+use crate::carrier::affinity::Affinity;
 use crate::carrier::link::SLOTS;
 
 /// Requests executed from one link in one poll. More would let arrivals outrun the program's
 /// reposting of receives.
 const BUDGET: usize = 32;
+/// Empty polls between looks at the links of other lanes.
+const PATIENCE: u32 = 16;
+/// The same for a thread that keeps finding work, since one of its CQs may be getting none.
+const BUSY_PATIENCE: u32 = 512;
 /// Empty polls between looks at whether a peer needs our processor: about a microsecond.
 const LOOK_AROUND: u32 = 64;
 /// Empty polls between offers of it to whoever else may: a few hundred microseconds.
@@ -26,6 +31,7 @@ const LINGER: Duration = Duration::from_nanos(1500);
 struct Habits {
     /// `LANES` until it has one.
     lane: Cell<usize>,
+    passes: Cell<u32>,
     empty_polls: Cell<u32>,
     /// A request has arrived since a poll last returned completions.
     heard: Cell<bool>,
@@ -36,7 +42,16 @@ struct Habits {
 
 thread_local! {
     // No destructor, so that calls from `atexit` handlers work.
-    static HABITS: Habits = const { Habits { lane: Cell::new(LANES), empty_polls: Cell::new(0), heard: Cell::new(false), misses: Cell::new(0), skips: Cell::new(0) } };
+    static HABITS: Habits = const {
+        Habits {
+            lane: Cell::new(LANES),
+            passes: Cell::new(0),
+            empty_polls: Cell::new(0),
+            heard: Cell::new(false),
+            misses: Cell::new(0),
+            skips: Cell::new(0),
+        }
+    };
 }
 
 impl Habits {
@@ -56,6 +71,15 @@ pub fn lane() -> usize {
     HABITS.with(Habits::lane)
 }
 
+/// A thread that polls a CQ.
+#[derive(Clone, Copy)]
+struct Poller<'a> {
+    lane: usize,
+    queue: &'a CompletionQueue,
+    /// It has waited long enough to see to the links of other lanes too.
+    looks_around: bool,
+}
+
 /// What one pass over the links found.
 #[derive(Clone, Copy, Default)]
 struct Pass {
@@ -68,22 +92,35 @@ struct Pass {
 impl Node {
     /// Does some of whatever can be done, and says whether there was any. The caller holds no lock.
     pub fn work(&self) -> bool {
-        self.pass(BUDGET).worked
+        self.pass(BUDGET, None).worked
     }
 
     /// Executes all that has arrived, as hardware would have by now.
     pub fn catch_up(&self) {
-        self.pass(SLOTS);
+        self.pass(SLOTS, None);
     }
 
-    fn pass(&self, budget: usize) -> Pass {
+    fn pass(&self, budget: usize, poller: Option<Poller<'_>>) -> Pass {
         let mut pass = Pass::default();
-        for peer in &self.peers.roster().all {
-            for link in peer.inbound() {
-                pass.served |= link.ring.has_work() && self.serve(peer, link, budget);
+        let concerns =
+            |link: &Affinity| poller.is_none_or(|it| it.looks_around || link.admits(it.lane));
+        let note_work = |link: &Affinity| {
+            if let Some(poller) = poller {
+                link.note_work(poller.lane, || poller.queue.has_entries())
             }
-            for link in peer.outbound().filter(|link| link.is_busy()) {
-                pass.worked |= link.tend(self, peer);
+        };
+        for peer in &self.peers.roster().all {
+            for (link, affinity) in peer.inbound_with_affinity() {
+                if concerns(affinity) && link.ring.has_work() && self.serve(peer, link, budget) {
+                    pass.served = true;
+                    note_work(affinity);
+                }
+            }
+            for link in peer.outbound().filter(|link| concerns(&link.affinity) && link.is_busy()) {
+                if link.tend(self, peer) {
+                    pass.worked = true;
+                    note_work(&link.affinity);
+                }
                 pass.sending |= link.is_busy();
             }
         }
@@ -107,7 +144,10 @@ impl Node {
             let mut pass = Pass::default();
             if is_fresh {
                 self.progress.count_poll();
-                pass = self.pass(BUDGET);
+                habits.passes.update(|passes| passes.wrapping_add(1));
+                let looks_around = habits.empty_polls.get() % PATIENCE == PATIENCE - 1
+                    || habits.passes.get().is_multiple_of(BUSY_PATIENCE);
+                pass = self.pass(BUDGET, Some(Poller { lane: habits.lane(), queue, looks_around }));
                 habits.heard.update(|heard| heard | pass.served);
             }
             let (mut count, mut last) = (0, CompletionOpcode::Send);
@@ -137,7 +177,7 @@ impl Node {
         self.set_lane_waiting(habits.lane(), true);
         let start = Instant::now();
         while start.elapsed() < LINGER {
-            if (0..4).any(|_| self.pass(BUDGET).served) {
+            if (0..4).any(|_| self.pass(BUDGET, None).served) {
                 habits.misses.set(0);
                 return;
             }

@@ -81,13 +81,13 @@ impl OwnedQueue {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn shared(&self) -> Result<ReceiveQueue<'_>, Error> {
         self.node.check_ours()?;
         Ok(self.node.segment.receive_queue(self.extent).ok_or(Errno::NOMEM)?)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(&self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
         within("num_sge", sges.len() as u64, self.shape.max_sge)?;
         let posted = self.shared()?.post(&mut self.poster.lock(), wr_id, sges);

@@ -1,6 +1,7 @@
 //! Sends a QP's requests in pieces, and turns the answers into completions, retries or errors.
 
 mod captured;
+mod direct;
 mod watched;
 
 use std::sync::Arc;
@@ -38,7 +39,7 @@ struct Cursor {
 
 impl Cursor {
     /// Moves past a piece, and says whether that was the end of its request.
-    #[inline]
+    #[inline(always)]
     fn pass(&mut self, len: u32, total: u32, mtu: Mtu) -> bool {
         self.psn = self.psn.after(mtu.packets(len));
         self.offset += len;
@@ -109,6 +110,15 @@ impl Flight {
         self.next.psn
     }
 
+    /// Moves past a piece that awaits an answer.
+    #[inline(always)]
+    fn note_sent(&mut self, piece: &Request) {
+        self.begun = self.begun.max(self.next.wqe + 1);
+        self.next.pass(piece.len, piece.total, piece.mtu);
+        self.pieces += 1;
+        self.fetches += u32::from(piece.opcode.returns_data());
+    }
+
     /// Whether waiting a moment is likely to get more done.
     pub fn is_moving(&self) -> bool {
         self.pieces > 0 || self.pause == Some(Pause::ForRoom)
@@ -163,9 +173,9 @@ impl Core {
     fn next_to_send(&self) -> Option<&Wqe> {
         let Flight { next, begun, pieces, fetches, pause, .. } = self.flight;
         let wqe = self.queue.get(next.wqe).filter(|_| pause.is_none())?;
-        let fenced = wqe.flags.contains(SendFlags::FENCE) && next.offset == 0 && fetches > 0
-// What is sent may be sent again, but a window must change only once.
- || wqe.opcode.is_local() && pieces > 0;
+        // What is sent may be sent again, but a window must change only once.
+        let fenced = wqe.opcode.is_local() && pieces > 0
+            || wqe.flags.contains(SendFlags::FENCE) && next.offset == 0 && fetches > 0;
         (!fenced && (self.attr.state == QpState::Rts || next.wqe < begun)).then_some(wqe)
     }
 
@@ -182,14 +192,11 @@ impl Core {
             Some(group) => self.multicast(node, wqe, &request, group, has_turn)?,
             None => self.put(node, wqe, &request, has_turn)?,
         }
-        let flight = &mut self.flight;
-        flight.begun = flight.begun.max(flight.next.wqe + 1);
-        flight.next.pass(request.len, request.total, request.mtu);
         if request.transport == Transport::Ud {
+            self.flight.next.pass(request.len, request.total, request.mtu);
             self.complete_oldest(node, Status::Success);
         } else {
-            flight.pieces += 1;
-            flight.fetches += u32::from(wqe.opcode.returns_data());
+            self.flight.note_sent(&request);
         }
         Ok(())
     }
@@ -286,7 +293,7 @@ impl Core {
 
     /// A connected QP follows the thread that uses it, whenever no order is at stake. Datagrams get
     /// no answers, so there is no telling when that is.
-    #[inline]
+    #[inline(always)]
     fn choose_lane(&mut self) -> usize {
         if self.flight.begun == 0 && self.transport() != Transport::Ud {
             self.flight.lane = None;
@@ -305,7 +312,7 @@ impl Core {
         self.queue.sges(wqe).try_for_each(|sge| self.translate(node, wqe, sge).map(drop))
     }
 
-    #[inline]
+    #[inline(always)]
     fn translate(&self, node: &Node, wqe: &Wqe, sge: Sge) -> Result<u64, Status> {
         let (pd, access) = (self.setup.identity.pd, wqe.opcode.local_access());
         (node.segment.region(sge.lkey))
@@ -325,14 +332,20 @@ impl Core {
 
     #[inline]
     fn piece(&self, wqe: &Wqe, Cursor { offset, psn, .. }: Cursor) -> Request {
+        self.piece_on(self.transport(), wqe, offset, psn)
+    }
+
+    /// `transport` is the QP's own: a caller that knows it gets less code.
+    #[inline(always)]
+    fn piece_on(&self, transport: Transport, wqe: &Wqe, offset: u32, psn: Psn) -> Request {
         let total =
             (wqe.len as u32).wrapping_add(if wqe.path.has_grh { GRH_LEN as u32 } else { 0 });
-        let (route, dest_qpn, sl, mtu) = match self.transport() {
+        let (route, dest_qpn, sl, mtu) = match transport {
             Transport::Ud => (wqe.path.route, wqe.path.qpn, wqe.path.sl, Mtu::MAX),
             _ => (self.route, self.attr.dest_qpn, self.attr.address.sl, self.attr.path_mtu),
         };
         Request {
-            transport: self.transport(),
+            transport,
             opcode: wqe.opcode,
             solicited: wqe.flags.contains(SendFlags::SOLICITED),
             has_grh: wqe.path.has_grh,
@@ -438,8 +451,13 @@ impl Core {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn complete_oldest(&mut self, node: &Node, status: Status) {
+        self.retire_oldest(node, status);
+    }
+
+    #[inline(always)]
+    fn retire_oldest(&mut self, node: &Node, status: Status) {
         let Some(&Wqe { wr_id, opcode, flags, len, is_own, .. }) = self.queue.get(0) else {
             return;
         };

@@ -74,6 +74,30 @@ impl<'a> SendRequest<'a> {
     }
 }
 
+impl SendRequest<'_> {
+    /// Without its buffers, and without what only datagrams and flushes have.
+    #[inline(always)]
+    pub(super) fn to_wqe(self, len: u64) -> Wqe {
+        let Self { wr_id, opcode, flags, srqn, .. } = self;
+        let (va, key) = if opcode.is_send() { (0, 0) } else { (self.remote_addr, self.rkey.0) };
+        Wqe {
+            wr_id,
+            opcode,
+            flags,
+            len,
+            va,
+            key,
+            imm: if opcode.uses_imm() { self.imm } else { 0 },
+            srqn,
+            placement: Placement::empty(),
+            sges: Span::default(),
+            bytes: Span::default(),
+            path: DatagramPath::default(),
+            is_own: false,
+        }
+    }
+}
+
 /// A run of one of the send queue's side queues, by its count since the beginning.
 #[derive(Clone, Copy, Default)]
 pub struct Span {
@@ -126,10 +150,8 @@ impl<T> Default for Side<T> {
 
 impl<T: Copy> Side<T> {
     #[inline]
-    fn append(&mut self, add: impl FnOnce(&mut Fifo<T>)) -> Span {
-        let before = self.items.len() as u32;
-        add(&mut self.items);
-        Span { start: self.removed.wrapping_add(before), len: self.items.len() as u32 - before }
+    fn end(&self) -> Span {
+        Span { start: self.removed.wrapping_add(self.items.len() as u32), len: 0 }
     }
 
     #[inline]
@@ -216,13 +238,38 @@ impl SendQueue {
         }
     }
 
+    /// `prefix` goes before the payload in the message.
+    #[inline(always)]
+    pub(super) fn push(&mut self, wqe: Wqe, payload: Payload<'_>, prefix: &[u8]) {
+        let (mut sges, mut bytes) = (self.sges.end(), self.bytes.end());
+        self.bytes.items.extend(prefix);
+        match payload {
+            // Adapters skip an empty element without a look at its key.
+            Payload::Registered(list) => {
+                for sge in list {
+                    if sge.length > 0 {
+                        self.sges.items.push_back(*sge);
+                    }
+                }
+            }
+            Payload::Inline(pieces) => {
+                for piece in pieces {
+                    self.bytes.items.extend(piece);
+                }
+            }
+        }
+        sges.len = self.sges.end().start.wrapping_sub(sges.start);
+        bytes.len = self.bytes.end().start.wrapping_sub(bytes.start);
+        self.wqes.items.push_back(Wqe { sges, bytes, ..wqe });
+    }
+
     /// That of the oldest request that has one.
     pub fn next_binding(&self) -> Option<&Binding> {
         self.bindings.get(0)
     }
 
     /// Removes the oldest, and says how many of the program's requests have been removed in all.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self) -> u32 {
         if let Some(&Wqe { opcode, sges, bytes, is_own, .. }) = self.get(0) {
             if opcode == Opcode::BindWindow {
@@ -286,17 +333,18 @@ impl Core {
         self.queue.own += u32::from(self.push(request, len.into(), true).is_ok());
     }
 
-    #[inline(always)]
     fn push(&mut self, request: &SendRequest<'_>, len: u64, is_own: bool) -> Result<(), Error> {
-        let opcode = request.opcode;
-        let (mut key, mut path, mut header) = (request.rkey.0, DatagramPath::default(), None);
+        let (opcode, mut wqe) = (request.opcode, Wqe { is_own, ..request.to_wqe(len) });
+        let (header, operands);
+        let mut prefix: &[u8] = &[];
         if self.setup.identity.transport == Transport::Ud {
             let datagram =
                 request.datagram.ok_or(Error::Invalid("a datagram needs an address handle"))?;
             let Datagram { ah, qpn, qkey } = datagram;
-            key = if qkey >> 31 == 0 { qkey } else { self.attr.qkey };
+            wqe.key = if qkey >> 31 == 0 { qkey } else { self.attr.qkey };
             header = ah.header(len + if opcode.has_immediate() { 4 } else { 0 });
-            path = DatagramPath {
+            prefix = header.as_ref().map_or(prefix, |header| header);
+            wqe.path = DatagramPath {
                 route: ah.route,
                 dlid: ah.dlid,
                 group: ah.group.filter(|_| qpn == Qpn::MULTICAST),
@@ -304,43 +352,13 @@ impl Core {
                 sl: ah.reported_sl,
                 has_grh: header.is_some(),
             };
+        } else if opcode.is_atomic() {
+            operands = [request.compare_add, request.swap].map(u64::to_ne_bytes);
+            prefix = operands.as_flattened();
+        } else if !opcode.has_data() {
+            wqe.placement = self.note(request)?;
         }
-        let placement = if opcode.has_data() { Placement::empty() } else { self.note(request)? };
-        let sges = self.queue.sges.append(|sges| {
-            if let Payload::Registered(list) = request.payload {
-                // Adapters skip an empty element without a look at its key.
-                list.iter().filter(|sge| sge.length > 0).for_each(|&sge| sges.push_back(sge));
-            }
-        });
-        let bytes = self.queue.bytes.append(|bytes| {
-            if let Some(header) = &header {
-                bytes.extend(header);
-            }
-            if let Payload::Inline(pieces) = request.payload {
-                pieces.iter().for_each(|&piece| bytes.extend(piece));
-            } else if opcode.is_atomic() {
-                bytes.extend(
-                    [request.compare_add, request.swap].map(u64::to_ne_bytes).as_flattened(),
-                );
-            }
-        });
-        let SendRequest { wr_id, flags, imm, remote_addr: va, srqn, .. } = *request;
-        let imm = if opcode.uses_imm() { imm } else { 0 };
-        self.queue.wqes.items.push_back(Wqe {
-            wr_id,
-            opcode,
-            flags,
-            len,
-            va,
-            key,
-            imm,
-            srqn,
-            placement,
-            sges,
-            bytes,
-            path,
-            is_own,
-        });
+        self.queue.push(wqe, request.payload, prefix);
         Ok(())
     }
 

@@ -191,7 +191,7 @@ impl Qp {
         self.events.set_token(token);
     }
 
-    #[inline]
+    #[inline(always)]
     fn parts(&self) -> Result<(&Node, &QpSlot), Error> {
         self.pd.node().map(|node| (&**node, node.qps.at(self.index)))
     }
@@ -212,19 +212,20 @@ impl Qp {
 
     #[inline]
     pub fn post_send(&self, request: &SendRequest<'_>) -> Result<(), Error> {
-        self.send_batch()?.push(request)
+        let mut batch = self.send_batch()?;
+        if batch.try_send(request) { Ok(()) } else { batch.push(request) }
     }
 
     /// Locks the send queue for several requests.
-    #[inline]
+    #[inline(always)]
     pub fn send_batch(&self) -> Result<SendBatch<'_>, Error> {
         let (node, slot) = self.parts()?;
         let core = slot.core.lock();
-        let start = core.as_ref().ok_or_else(destroyed)?.queued();
-        Ok(SendBatch { node, core, start })
+
+        Ok(SendBatch { node, slot, core, start: None })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post_recv(&self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
         let (node, slot) = self.parts()?;
         let state = || node.segment.qps[self.index as usize].progress().state;
@@ -374,14 +375,29 @@ pub(super) fn settle(node: &Node, slot: &QpSlot) {
 pub struct SendBatch<'a> {
     node: &'a Node,
     core: BriefGuard<'a, Option<Box<Core>>>,
-    start: usize,
+    slot: &'a QpSlot,
+    /// Where in the send queue the requests that wait for the drop begin.
+    start: Option<usize>,
 }
 
 impl SendBatch<'_> {
+    /// Sends the request at once, beyond the reach of `abort`, if it is of the commonest kind and
+    /// nothing stands in its way. Otherwise it does nothing, and the caller goes on to `push`.
+    #[inline(always)]
+    pub fn try_send(&mut self, request: &SendRequest<'_>) -> bool {
+        match &mut *self.core {
+            Some(core) if !self.node.faults.are_on() => {
+                core.send_directly(self.node, self.slot, request).is_some()
+            }
+            _ => false,
+        }
+    }
+
     /// A refusal leaves the earlier requests in the batch.
     #[inline]
     pub fn push(&mut self, request: &SendRequest<'_>) -> Result<(), Error> {
         let core = self.core.as_mut().ok_or_else(destroyed)?;
+        self.start.get_or_insert(core.queued());
         if self.node.faults.are_on() {
             return core.enqueue_watched(self.node, request);
         }
@@ -390,8 +406,8 @@ impl SendBatch<'_> {
 
     /// Takes back every request of the batch.
     pub fn abort(mut self) {
-        if let Some(core) = &mut *self.core {
-            core.withdraw_from(self.start);
+        if let Some((core, start)) = self.core.as_mut().zip(self.start) {
+            core.withdraw_from(start);
         }
     }
 }
@@ -399,7 +415,7 @@ impl SendBatch<'_> {
 impl Drop for SendBatch<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(core) = &mut *self.core {
+        if let Some(core) = self.core.as_mut().filter(|_| self.start.is_some()) {
             core.transmit(self.node);
         }
     }

@@ -22,7 +22,7 @@ fn outcome(done: bool) -> Result<(), Fault> {
 ///
 /// # Safety
 /// The program lent those bytes to the adapter, and [`super::catch_faults`] has been called.
-#[inline]
+#[inline(always)]
 pub unsafe fn load(to: &[AtomicU8], address: u64) -> Result<(), Fault> {
     let streams = to.len() >= streaming::BULK
         && to.as_ptr().addr().is_multiple_of(64)
@@ -49,7 +49,7 @@ pub unsafe fn store(address: u64, from: &[AtomicU8]) -> Result<(), Fault> {
 ///
 /// # Safety
 /// As for [`store`].
-#[inline]
+#[inline(always)]
 pub unsafe fn store_last_byte_last(address: u64, from: &[AtomicU8]) -> Result<(), Fault> {
     let (body, last) = from.split_at(from.len().saturating_sub(1));
     // SAFETY: the two parts are the caller's range.
