@@ -1,4 +1,5 @@
 /* What the library costs a process: before its first call, at rest, and after its last. */
+#include <fnmatch.h>
 #include <ftw.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -11,7 +12,8 @@
 
 static int refuse_file(const char *path, __attribute__((unused)) const struct stat *status, int kind)
 {
-	if (kind != FTW_D)
+	/* That one is the launcher's, which holds an isolated fabric for the whole run. */
+	if (kind != FTW_D && fnmatch("*/isolated-*.fabric/table", path, 0))
 		fail(HERE, "%s exists", path);
 	return 0;
 }
