@@ -143,6 +143,7 @@ impl Node {
             let is_fresh = !queue.has_entries();
             let mut pass = Pass::default();
             if is_fresh {
+                self.pace(habits);
                 self.progress.count_poll();
                 habits.passes.update(|passes| passes.wrapping_add(1));
                 let looks_around = habits.empty_polls.get() % PATIENCE == PATIENCE - 1
@@ -162,7 +163,8 @@ impl Node {
                 }
             }
             self.set_lane_waiting(habits.lane(), count == 0);
-            self.pace(habits, pass.worked || count > 0);
+            let is_idle = !pass.worked && count == 0;
+            habits.empty_polls.update(|polls| if is_idle { polls.wrapping_add(1) } else { 0 });
             count
         })
     }
@@ -199,11 +201,11 @@ impl Node {
         }
     }
 
-    /// Keeps pollers that share a processor from starving each other.
+    /// Keeps pollers that share a processor from starving each other. It comes before the look at
+    /// the queue: a program that is told of nothing may act on that, and so it must not be old news.
     #[inline]
-    fn pace(&self, habits: &Habits, found_work: bool) {
-        let count = if found_work { 0 } else { habits.empty_polls.get().wrapping_add(1) };
-        habits.empty_polls.set(count);
+    fn pace(&self, habits: &Habits) {
+        let count = habits.empty_polls.get();
         if count % LOOK_AROUND == LOOK_AROUND - 1
             && (self.shares_processor() || count % GIVE_WAY == GIVE_WAY - 1)
         {
