@@ -51,7 +51,7 @@ fn undumpable() -> io::Result<()> {
 
 fn run_applications(link: &'static str) -> io::Result<()> {
     let conditions = Conditions { options: vec!["--link", link], ..Conditions::default() };
-    run_groups(conditions, &["cm", "apps"], 25)
+    run_groups(conditions, &["cm", "rsocket", "apps"], 30)
 }
 
 #[test]
