@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use softverbs_os::fabric::{self, Fabric};
 use softverbs_os::redirect;
 use softverbs_os::settings::Settings;
+use softverbs_os::udp::Interface;
+use softverbs_wire::packet::UDP_PORT;
 
 use crate::cache::Unpacked;
 use crate::{Error, cache, faults, libraries};
@@ -18,10 +20,14 @@ impl Environment {
     /// Unpacks the libraries and tries the fabric, so that trouble is told here in plain words
     /// and not later, by the program, as an error number.
     pub fn prepare(settings: &Settings) -> Result<Self, Error> {
+        let interface = settings.interface()?;
         let Unpacked { libraries: dir, machine } = cache::unpack(settings)?;
         fabric::sweep(settings);
         faults::warn_of_fabric_rules(settings);
-        Fabric::join(settings)?;
+        let fabric = Fabric::join(settings)?;
+        if let Some(Interface { uplink, .. }) = &interface {
+            fabric.check_port(Interface::socket_address(uplink, UDP_PORT))?;
+        }
 
         // An outer run's libraries, perhaps of another version, give way to ours.
         let preload = inherited("LD_PRELOAD", b": ")

@@ -5,8 +5,9 @@ use std::io;
 use std::path::PathBuf;
 
 use softverbs_fault::MAX_RULES;
-use softverbs_os::fabric::JoinError;
+use softverbs_os::fabric::{JoinError, PortError};
 use softverbs_os::settings::SettingsError;
+use softverbs_os::udp::NotUsable;
 
 use crate::bench::BenchError;
 use crate::cache::CacheError;
@@ -19,6 +20,12 @@ pub enum Error {
     Cache(#[from] CacheError),
     #[error(transparent)]
     Fabric(#[from] JoinError),
+    #[error(transparent)]
+    Interface(#[from] NotUsable),
+    #[error(transparent)]
+    Port(#[from] PortError),
+    #[error("--wire carries RoCEv2, which runs on Ethernet; leave out --link infiniband")]
+    InfiniBandOnWire,
     #[error("the benchmark failed: {0}")]
     Bench(#[from] BenchError),
     #[error("env leaves no process to end an isolated fabric; use run --isolate, or --fabric NAME")]
@@ -48,7 +55,10 @@ impl Error {
     pub fn exit_status(&self) -> u8 {
         match self {
             Self::NotPortable(_) => 1,
-            Self::TooManyRules | Self::NobodyToWatch | Self::NobodyToJudge => 2,
+            Self::TooManyRules
+            | Self::NobodyToWatch
+            | Self::NobodyToJudge
+            | Self::InfiniBandOnWire => 2,
             Self::NotFound(_) => 127,
             Self::NotExecutable(_) | Self::NotStarted(..) => 126,
             _ => 125,

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use softverbs_os::redirect::{ADAPTER_CLASS, BUS, NODES, VERBS_CLASS};
 use softverbs_os::settings::Settings;
+use softverbs_os::udp::Interface;
 use softverbs_proto::adapter::{Adapter, GidType};
 use softverbs_proto::address::LinkLayer;
 use softverbs_proto::attributes::{LOOPBACK_NAME, PortAttr};
@@ -20,22 +21,27 @@ const VERBS_ABI_VERSION: u32 = 6;
 
 /// Puts in place, below `cache`, whatever is missing or damaged, and returns the machine's root.
 pub fn unpack(cache: &Path, settings: &Settings) -> io::Result<PathBuf> {
-    let root = Dir(cache.join(format!("machines/{:?}-{}", settings.link, settings.devices)));
+    let interface = settings.interface().map_err(io::Error::other)?;
+    let kind = match &interface {
+        Some(Interface { name, uplink }) => format!("{}-{name}", uplink.address.ip()),
+        None => format!("{:?}", settings.link),
+    };
+    let root = Dir(cache.join(format!("machines/{kind}-{}", settings.devices)));
     root.dir(NODES).link("rdma_cm", ANY_DEVICE)?;
     root.dir(VERBS_CLASS).file("abi_version", VERBS_ABI_VERSION)?;
-    for index in 0..settings.devices {
-        add_adapter(&root, Adapter::new(index, settings.link))?;
+    for adapter in settings.adapters() {
+        add_adapter(&root, adapter, interface.as_ref().map_or(LOOPBACK_NAME, |it| &it.name))?;
     }
     Ok(root.0)
 }
 
-fn add_adapter(root: &Dir, adapter: Adapter) -> io::Result<()> {
+fn add_adapter(root: &Dir, adapter: Adapter, interface: &str) -> io::Result<()> {
     // Shaped like a PCI address, whose last digits NCCL clears to find ports of one card; but not
     // one, lest a program look for it on the real bus.
     let slot = format!("soft:{:02x}:00.0", adapter.index);
     let card = root.dir(BUS).dir(&slot);
     card.file("numa_node", -1)?;
-    card.dir("net").link(LOOPBACK_NAME, format!("/sys/class/net/{LOOPBACK_NAME}"))?;
+    card.dir("net").link(interface, format!("/sys/class/net/{interface}"))?;
 
     // As in sysfs, a class only has links to directories below the card.
     let member = |class: &str, name: &str| {
@@ -58,7 +64,7 @@ fn add_adapter(root: &Dir, adapter: Adapter) -> io::Result<()> {
 
     let port = dir.dir(&format!("ports/{PORT}"));
     add_port(&port, &adapter.port_attr())?;
-    add_tables(&port, adapter)
+    add_tables(&port, adapter, interface)
 }
 
 fn add_port(dir: &Dir, port: &PortAttr) -> io::Result<()> {
@@ -82,7 +88,7 @@ fn add_port(dir: &Dir, port: &PortAttr) -> io::Result<()> {
     }
 }
 
-fn add_tables(port: &Dir, adapter: Adapter) -> io::Result<()> {
+fn add_tables(port: &Dir, adapter: Adapter, interface: &str) -> io::Result<()> {
     for index in 0..PKEY_TABLE_LEN {
         port.dir("pkeys").file(index, format!("{DEFAULT_PKEY:#06x}"))?;
     }
@@ -94,7 +100,7 @@ fn add_tables(port: &Dir, adapter: Adapter) -> io::Result<()> {
             Some(GidType::InfiniBand) => port.dir("gid_attrs/types").file(index, "IB/RoCE v1")?,
             Some(GidType::RoceV2) => {
                 port.dir("gid_attrs/types").file(index, "RoCE v2")?;
-                port.dir("gid_attrs/ndevs").file(index, LOOPBACK_NAME)?;
+                port.dir("gid_attrs/ndevs").file(index, interface)?;
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::{Args, Parser};
@@ -24,6 +25,9 @@ Examples:
     softverbs run -- ibv_rc_pingpong 127.0.0.1
   A test suite that meets no other, on two RoCE adapters:
     softverbs run --isolate --link ethernet --devices 2 -- make check
+  Two hosts, over RoCEv2:
+    softverbs run --wire 10.0.0.1 -- rping -s
+    softverbs run --wire 10.0.0.2 -- rping -c -a 10.0.0.1 -C 10
 
 Inside another run, an option that is left out keeps the outer value.
 
@@ -121,6 +125,9 @@ pub struct Options {
     /// Write all traffic to this file as pcapng, for Wireshark
     #[arg(long, value_name = "FILE")]
     capture: Option<PathBuf>,
+    /// Also speak RoCEv2 with other hosts, on this local IP address; implies --link ethernet
+    #[arg(long, value_name = "ADDRESS", value_parser = settings::parse_wire)]
+    wire: Option<IpAddr>,
     /// Do not explain failed operations on standard error
     #[arg(long)]
     quiet: bool,
@@ -143,9 +150,14 @@ impl Options {
         } else if self.has_faults() {
             (outer.faults, outer.fault_tally) = (self.faults, None);
         }
+        let wire = self.wire.or(outer.wire);
+        if wire.is_some() && self.link == Some(LinkLayer::InfiniBand) {
+            return Err(Error::InfiniBandOnWire);
+        }
         let mut settings = Settings {
             fabric: self.fabric.unwrap_or(outer.fabric),
-            link: self.link.unwrap_or(outer.link),
+            link: self.link.or(wire.map(|_| LinkLayer::Ethernet)).unwrap_or(outer.link),
+            wire,
             devices: self.devices.unwrap_or(outer.devices),
             seed: self.seed.unwrap_or(outer.seed),
             quiet: self.quiet || outer.quiet,

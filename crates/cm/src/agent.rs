@@ -8,25 +8,43 @@ use softverbs_device::{
     Ah, Buffer, Channel, Context, Cq, Datagram, Error, Payload, Pd, Qp, QpInit, SendRequest,
 };
 use softverbs_os::poller::Poller;
-use softverbs_proto::grh::GRH_LEN;
+use softverbs_proto::grh::{GRH_LEN, Grh};
 use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_proto::limits::{MAX_WR, PORT};
 use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState, Transport};
 use softverbs_proto::region::Access;
 use softverbs_proto::work::{Completion, CompletionOpcode, Opcode, SendFlags, Status};
 use softverbs_wire::cm::Message;
-use softverbs_wire::mad::{GSI_QKEY, MAD_LEN};
+use softverbs_wire::mad::{GSI_QKEY, MAD_LEN, QP1};
 
 use crate::Route;
 
 /// A longer burst loses messages if our thread is late, and their senders try again.
 const RECEIVES: usize = 1024;
-const SLOT: usize = GRH_LEN + MAD_LEN;
+/// A message that is passed on has its sender's GID after it.
+const RELAYED_LEN: usize = MAD_LEN + size_of::<Gid>();
+const SLOT: usize = GRH_LEN + RELAYED_LEN;
 /// One send in this many asks for a completion, which frees the entries of all before it.
 const SIGNAL_EVERY: u64 = 256;
 
+/// Another connection manager.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Peer {
+    /// One of this host, by its agent.
+    Agent(Qpn),
+    Host(Gid),
+}
+
+pub struct Arrival {
+    pub sender: Peer,
+    pub message: Message,
+    /// It was sent to QP1, and so may be for another agent.
+    pub is_unsorted: bool,
+}
+
 pub struct Agent {
     pub context: Arc<Context>,
+    pd: Pd,
     qp: Qp,
     cq: Cq,
     channel: Channel,
@@ -56,7 +74,8 @@ impl Agent {
         let cap = QpCap {
             max_send_wr: MAX_WR,
             max_recv_wr: RECEIVES as u32,
-            max_inline_data: MAD_LEN as u32,
+            max_send_sge: 2,
+            max_inline_data: RELAYED_LEN as u32,
             ..QpCap::default()
         };
         let (transport, srq, signal_all) = (Transport::Ud, None, false);
@@ -73,7 +92,7 @@ impl Agent {
         let alarm = Arc::new(Alarm { poller: Poller::new()?, departure: AtomicBool::new(false) });
         softverbs_os::poller::set_nonblocking(channel.fd())?;
         alarm.poller.watch(channel.fd(), 0)?;
-        let agent = Self { context, qp, cq, channel, buffer, ah, alarm: alarm.clone() };
+        let agent = Self { context, pd, qp, cq, channel, buffer, ah, alarm: alarm.clone() };
         (0..RECEIVES).try_for_each(|slot| agent.post_receive(slot))?;
         agent.context.on_departure(move || alarm.note_departure());
         agent.cq.request_notification(false)?;
@@ -89,34 +108,70 @@ impl Agent {
     }
 
     /// `sent` counts the messages that were taken. One that is not is lost, as on a wire.
-    pub fn send(&self, peer: Qpn, message: &Message, sent: &mut u64) {
-        let (mad, signalled) = (message.encode(), (*sent + 1).is_multiple_of(SIGNAL_EVERY));
-        let pieces = [&mad[..]];
+    pub fn send(&self, peer: Peer, message: &Message, sent: &mut u64) {
+        let (adapter, mad) = (self.context.adapter(), message.encode());
+        match peer {
+            Peer::Agent(agent) => self.post(&self.ah, agent, &[&mad], sent),
+            Peer::Host(host) => {
+                if let Ok(ah) = Ah::new(&self.pd, &Route::to_host(adapter, host).vector(adapter)) {
+                    self.post(&ah, QP1, &[&mad], sent);
+                }
+            }
+        }
+    }
+
+    /// Passes on what `host` has sent to QP1.
+    pub fn relay(&self, agent: Qpn, host: Gid, message: &Message, sent: &mut u64) {
+        self.post(&self.ah, agent, &[&message.encode(), &host.0], sent);
+    }
+
+    fn post(&self, ah: &Ah, qpn: Qpn, pieces: &[&[u8]], sent: &mut u64) {
+        let signalled = (*sent + 1).is_multiple_of(SIGNAL_EVERY);
         let request = SendRequest {
             flags: if signalled { SendFlags::SIGNALED } else { SendFlags::empty() },
-            datagram: Some(Datagram { ah: &self.ah, qpn: peer, qkey: GSI_QKEY }),
-            ..SendRequest::new(Opcode::Send, Payload::Inline(&pieces))
+            datagram: Some(Datagram { ah, qpn, qkey: GSI_QKEY }),
+            ..SendRequest::new(Opcode::Send, Payload::Inline(pieces))
         };
         *sent += u64::from(self.qp.post_send(&request).is_ok());
     }
 
     /// Some of the messages that have arrived, or `None` if there is nothing left to poll.
-    pub fn receive(&self) -> Option<Vec<(Qpn, Message)>> {
+    pub fn receive(&self) -> Option<Vec<Arrival>> {
         let mut completions = Vec::new();
         self.cq.poll(64, |completion| completions.push(*completion)).ok().filter(|&n| n > 0)?;
         let read = |completion: &Completion| {
-            let (slot, mut mad) = (completion.wr_id as usize, [0; MAD_LEN]);
+            let (slot, mut bytes) = (completion.wr_id as usize, [0; SLOT]);
             if (completion.status, completion.opcode)
                 != (Status::Success, CompletionOpcode::Receive)
             {
                 return None;
             }
-            self.buffer.read(slot * SLOT + GRH_LEN, &mut mad);
+            self.buffer.read(slot * SLOT, &mut bytes);
             self.post_receive(slot).ok()?;
-            let message = Message::parse(&mad).ok().filter(|_| completion.byte_len == SLOT as u32);
-            Some((completion.src_qpn, message?))
+            self.parse(completion.src_qpn, bytes.get(..completion.byte_len as usize)?)
         };
         Some(completions.iter().filter_map(read).collect())
+    }
+
+    fn parse(&self, src_qpn: Qpn, bytes: &[u8]) -> Option<Arrival> {
+        let (header, rest) = bytes.split_first_chunk()?;
+        let (mad, rest) = rest.split_first_chunk()?;
+        let other_host = self.context.adapter().uplink.and_then(|uplink| {
+            Grh::parse(header).map(|grh| grh.sgid).filter(|&source| source != uplink.address)
+        });
+        let sender = match (other_host, rest) {
+            (Some(host), []) => Peer::Host(host),
+            (Some(_), _) => return None,
+            (None, []) => Peer::Agent(src_qpn),
+            (None, host) => Peer::Host(Gid(host.try_into().ok()?)),
+        };
+        let (message, is_unsorted) = (Message::parse(mad).ok()?, other_host.is_some());
+        Some(Arrival { sender, message, is_unsorted })
+    }
+
+    /// False if the peer has ended. The end of another host cannot be seen.
+    pub fn watch(&self, peer: Peer) -> bool {
+        !matches!(peer, Peer::Agent(agent) if !self.context.watch(agent))
     }
 
     pub fn note_departure(&self) {

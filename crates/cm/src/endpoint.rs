@@ -15,7 +15,7 @@ use crate::agent::datagram_attr;
 use crate::channel::Ledger;
 use crate::claim::Claim;
 use crate::route::gid_for;
-use crate::{Address, Channel, ConnParam, Error, Event, PortSpace, Route};
+use crate::{Address, Channel, ConnParam, Error, Event, EventKind, PortSpace, Route};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IdOption {
@@ -126,6 +126,14 @@ impl Endpoint {
 
     pub fn raise(&self, event: Event) {
         self.channel.raise(&self.ledger, event);
+    }
+
+    pub fn resolve(&mut self, local: Address, peer: Address, adapter: Adapter, route: Route) {
+        let addresses = &mut self.addresses;
+        (addresses.local, addresses.peer) = (Some(local), Some(peer));
+        (addresses.adapter, addresses.route) = (Some(adapter), Some(route));
+        self.phase = Phase::Resolved;
+        self.raise(Event::new(EventKind::AddressResolved));
     }
 
     pub fn connection(&self) -> Result<CommId, Error> {

@@ -98,7 +98,8 @@ impl Id {
             else {
                 return Err(Error::WrongState);
             };
-            (route.mtu, route.path.sl, route.path.traffic_class) = (mtu, sl, endpoint.options.tos);
+            (route.path.sl, route.path.traffic_class) = (sl, endpoint.options.tos);
+            route.mtu = mtu.min(route.mtu);
             *is_routed = true;
             endpoint.raise(Event::new(EventKind::RouteResolved));
             Ok(())
@@ -170,6 +171,9 @@ impl Id {
             else {
                 return Err(Error::WrongState);
             };
+            if adapter.uplink.is_some() {
+                return Err(softverbs_device::Error::Unsupported("multicast under --wire").into());
+            }
             let (gid, lid) =
                 multicast::group(adapter.link, endpoint.space, group, softverbs_os::random())
                     .ok_or(Error::Invalid("the address names no multicast group"))?;

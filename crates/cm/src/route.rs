@@ -23,6 +23,9 @@ pub struct Route {
 
 /// The GID that stands for `host` on the adapter.
 pub(crate) fn gid_for(adapter: Adapter, host: Gid) -> Gid {
+    if let Some(uplink) = adapter.uplink {
+        return uplink.address;
+    }
     match adapter.link {
         LinkLayer::InfiniBand => Gid::link_local(adapter.guid()),
         LinkLayer::Ethernet if adapter.gid_index(host).is_some() => host,
@@ -43,14 +46,21 @@ impl Route {
             ack_timeout: ACK_TIMEOUT,
             ..Path::default()
         };
-        let mut route = Self { path, mtu: Mtu::MAX };
-        route.aim(adapter.link, destination);
+        let mut route = Self { path, mtu: adapter.mtu() };
+        route.aim(adapter, destination);
         route
     }
 
+    /// From the adapter's uplink to another host.
+    pub(crate) fn to_host(adapter: Adapter, host: Gid) -> Self {
+        let route = Self::new(adapter, host, host);
+        Self { path: Path { remote_gid: host, ..route.path }, ..route }
+    }
+
     /// Makes it lead to the adapter that has `host`, or else to the first.
-    pub(crate) fn aim(&mut self, link: LinkLayer, host: Gid) {
-        let remote = Adapter::new(Adapter::index_of(host).unwrap_or(0), link);
+    pub(crate) fn aim(&mut self, from: Adapter, host: Gid) {
+        let remote = Adapter::new(Adapter::index_of(host).unwrap_or(0), from.link);
+        let remote = Adapter { uplink: from.uplink, ..remote };
         self.path.remote_gid = gid_for(remote, host);
         self.path.remote_lid = if self.is_ethernet() { PERMISSIVE_LID } else { remote.lid() };
     }

@@ -1,8 +1,9 @@
 //! Why a call is refused, and the one place where that becomes an `errno`.
 
 use softverbs_os::Errno;
-use softverbs_os::fabric::JoinError;
+use softverbs_os::fabric::{JoinError, PortError};
 use softverbs_os::settings::SettingsError;
+use softverbs_os::udp::NotUsable;
 use softverbs_proto::adapter::AddressError;
 use softverbs_proto::qp::{OverLimit, QpState, Transport};
 use softverbs_proto::region::RegisterError;
@@ -15,6 +16,10 @@ pub enum Error {
     Settings(#[from] SettingsError),
     #[error(transparent)]
     Join(#[from] JoinError),
+    #[error(transparent)]
+    Interface(#[from] NotUsable),
+    #[error(transparent)]
+    Port(#[from] PortError),
     #[error(transparent)]
     System(#[from] Errno),
     #[error("the object belongs to the process that forked this one; open the device again")]
@@ -56,6 +61,8 @@ impl Error {
     pub fn errno(&self) -> i32 {
         let errno = match self {
             Self::Join(error) => error.errno(),
+            Self::Interface(_) => Errno::ADDRNOTAVAIL,
+            Self::Port(error) => error.errno(),
             Self::System(errno) => *errno,
             Self::Inherited => Errno::IO,
             Self::Settings(_)

@@ -7,6 +7,7 @@
 //! - `verbs` has the objects that callers hold.
 //! - `qp` has what goes on inside a queue pair: its state and its requester.
 //! - `carrier` moves requests between processes and executes them.
+//! - `wire` does the same between hosts, as RoCEv2 packets.
 //! - `node` is this process on its fabric: tables, and the thread that works when nobody polls.
 //! - [`seam`] watches all of them, to explain failures and to cause them.
 
@@ -17,6 +18,7 @@ mod node;
 mod qp;
 pub mod seam;
 mod verbs;
+mod wire;
 
 pub use error::Error;
 pub use node::tally::Counted;

@@ -25,6 +25,7 @@ pub mod settings;
 pub mod socket;
 pub mod sync;
 pub mod thread;
+pub mod udp;
 
 pub use rustix::io::Errno;
 

@@ -265,6 +265,13 @@ pub fn write_bytes(to: &[AtomicU8], from: &[u8]) {
     unsafe { ptr::copy_nonoverlapping(from.as_ptr(), to.as_ptr() as _, to.len().min(from.len())) };
 }
 
+/// Private bytes, for code that is written for shared ones.
+#[inline]
+pub fn as_atomic(bytes: &mut [u8]) -> &[AtomicU8] {
+    // SAFETY: the two types have one layout, and the borrow is exclusive.
+    unsafe { &*(ptr::from_mut(bytes) as *const [AtomicU8]) }
+}
+
 /// The reverse of [`write_bytes`].
 #[inline]
 pub fn read_bytes(to: &mut [u8], from: &[AtomicU8]) {

@@ -33,6 +33,15 @@ impl Poller {
         epoll::add(&self.epoll, fd, EventData::new_u64(token), EventFlags::IN | EventFlags::ET)
     }
 
+    /// Reports `token` for as long as `fd` is readable.
+    pub fn watch_level(&self, fd: impl AsFd, token: u64) -> Result<()> {
+        epoll::add(&self.epoll, fd, EventData::new_u64(token), EventFlags::IN)
+    }
+
+    pub fn ignore(&self, fd: impl AsFd) -> Result<()> {
+        epoll::delete(&self.epoll, fd)
+    }
+
     /// Ends the current [`Self::wait`], or else the next.
     pub fn wake(&self) {
         let _ = rustix::io::write(&self.waker, &1u64.to_ne_bytes());

@@ -2,12 +2,16 @@
 
 use std::ffi::OsString;
 use std::fmt;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use softverbs_fault::{MAX_RULES, Rule, SEPARATOR};
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::LinkLayer;
 use softverbs_proto::limits::MAX_ADAPTERS;
+
+use crate::udp::{Interface, NotUsable};
 
 const DIR: &str = "SOFTVERBS_DIR";
 const FABRIC: &str = "SOFTVERBS_FABRIC";
@@ -17,6 +21,8 @@ const CAPTURE: &str = "SOFTVERBS_CAPTURE";
 const FAULTS: &str = "SOFTVERBS_FAULTS";
 const FAULT_TALLY: &str = "SOFTVERBS_FAULT_TALLY";
 const SEED: &str = "SOFTVERBS_SEED";
+const WIRE: &str = "SOFTVERBS_WIRE";
+const WIRE_OFFLOAD: &str = "SOFTVERBS_WIRE_OFFLOAD";
 const QUIET: &str = "SOFTVERBS_QUIET";
 const STRICT: &str = "SOFTVERBS_STRICT";
 const RUN_DIR: &str = "SOFTVERBS_RUN_DIR";
@@ -106,6 +112,12 @@ fn parse_faults(text: &str) -> Result<Vec<Rule>, BadValue> {
         .ok_or_else(|| BadValue { value: text.into(), expected })
 }
 
+pub fn parse_wire(text: &str) -> Result<IpAddr, BadValue> {
+    let address = text.parse().ok().map(|address: IpAddr| address.to_canonical());
+    (address.filter(|address| !address.is_unspecified() && !address.is_multicast()))
+        .ok_or_else(|| BadValue { value: text.into(), expected: "one IP address of this host" })
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     /// The runtime directory, if it is not the user's usual one.
@@ -119,6 +131,10 @@ pub struct Settings {
     /// The [`crate::rules::Rules`] in which a launcher counts what comes of `faults`.
     pub fault_tally: Option<PathBuf>,
     pub seed: u64,
+    /// Where the adapters speak RoCEv2. They are on Ethernet then, whatever `link` says.
+    pub wire: Option<IpAddr>,
+    /// Whether the kernel may segment and coalesce that traffic.
+    pub wire_offload: bool,
     pub quiet: bool,
     pub strict: bool,
     /// Where the launcher that watches this run takes reports: see [`crate::run`].
@@ -136,6 +152,8 @@ impl Default for Settings {
             faults: Vec::new(),
             fault_tally: None,
             seed: 0,
+            wire: None,
+            wire_offload: true,
             quiet: false,
             strict: false,
             run_dir: None,
@@ -169,6 +187,8 @@ impl Settings {
             faults: parsed(FAULTS, parse_faults, default.faults)?,
             fault_tally: get(FAULT_TALLY).map(Into::into),
             seed: parsed(SEED, parse_seed, default.seed)?,
+            wire: parsed(WIRE, |text| parse_wire(text).map(Some), None)?,
+            wire_offload: get(WIRE_OFFLOAD).is_none_or(|value| value != "0"),
             quiet: get(QUIET).is_some_and(|value| value != "0"),
             strict: get(STRICT).is_some_and(|value| value != "0"),
             run_dir: get(RUN_DIR).map(PathBuf::from),
@@ -191,6 +211,8 @@ impl Settings {
         variables.push((SEED, self.seed.to_string().into()));
         variables.extend(self.capture.clone().map(|file| (CAPTURE, file.into())));
         variables.extend(self.dir.clone().map(|dir| (DIR, dir.into())));
+        variables.extend(self.wire.map(|address| (WIRE, address.to_string().into())));
+        variables.extend((!self.wire_offload).then(|| (WIRE_OFFLOAD, "0".into())));
         variables.extend(self.strict.then(|| (STRICT, "1".into())));
         variables.extend(self.run_dir.clone().map(|dir| (RUN_DIR, dir.into())));
         variables
@@ -198,6 +220,18 @@ impl Settings {
 
     pub fn has_fabric_of(&self, other: &Self) -> bool {
         (&self.dir, &self.fabric) == (&other.dir, &other.fabric)
+    }
+
+    /// The one that has the wire's address, if there is a wire.
+    pub fn interface(&self) -> Result<Option<Interface>, NotUsable> {
+        self.wire.map(Interface::of).transpose()
+    }
+
+    /// They have no uplink if [`Self::interface`] fails, and then opening them fails as that does.
+    pub fn adapters(&self) -> impl Iterator<Item = Adapter> {
+        let uplink = self.interface().ok().flatten().map(|interface| interface.uplink);
+        let adapters = (0..self.devices).map(|index| Adapter::new(index, self.link));
+        adapters.map(move |adapter| uplink.map_or(adapter, |uplink| adapter.on(uplink)))
     }
 
     /// Where this user's processes meet. It does not follow `XDG_RUNTIME_DIR` or `TMPDIR`, which

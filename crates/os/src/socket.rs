@@ -21,6 +21,16 @@ fn socket() -> Result<PrivateFd> {
     PrivateFd::open(|| net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None))
 }
 
+/// For the options that rustix lacks.
+pub(crate) fn set_option<T>(fd: BorrowedFd<'_>, level: i32, name: i32, value: &T) -> Result<()> {
+    let (value, len) = (std::ptr::from_ref(value).cast(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: the kernel only reads the value, which is as long as we say.
+    match unsafe { libc::setsockopt(fd.as_raw_fd(), level, name, value, len) } {
+        0 => Ok(()),
+        _ => Err(crate::last_errno()),
+    }
+}
+
 #[derive(Debug)]
 pub struct Listener(PrivateFd);
 
@@ -68,6 +78,13 @@ impl Connection {
         Self::new(fd)
     }
 
+    pub(crate) fn pair() -> Result<[Self; 2]> {
+        PrivateFd::adopting(|adopt| {
+            let pair = net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
+            Ok([pair.0, pair.1].map(|fd| adopt(fd).into()))
+        })
+    }
+
     fn new(fd: PrivateFd) -> Result<Self> {
         // Not rustix's call, whose type cannot hold the id 0 of a process in another namespace.
         let mut peer = libc::ucred { pid: 0, uid: libc::uid_t::MAX, gid: 0 };
@@ -105,13 +122,29 @@ impl Connection {
     }
 
     pub fn receive(&self) -> Received {
+        self.receive_with(RecvFlags::CMSG_CLOEXEC)
+    }
+
+    /// The descriptor in the message at this place of the queue, where the message stays. Nobody
+    /// else may be peeking.
+    pub(crate) fn peek(&self, place: usize) -> Result<Option<PrivateFd>> {
+        let offset = (place * size_of::<u64>()) as libc::c_int;
+        set_option(self.as_fd(), libc::SOL_SOCKET, libc::SO_PEEK_OFF, &offset)?;
+        match self.receive_with(RecvFlags::CMSG_CLOEXEC | RecvFlags::PEEK) {
+            Received::Message(_, [fd, _]) => fd.map(Some).ok_or(Errno::MFILE),
+            Received::Nothing => Ok(None),
+            Received::Closed => Err(Errno::PIPE),
+        }
+    }
+
+    fn receive_with(&self, flags: RecvFlags) -> Received {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut bytes = [0; 8];
         PrivateFd::adopting(|adopt| {
             loop {
                 let buffers = &mut [IoSliceMut::new(&mut bytes)];
-                match net::recvmsg(&self.fd, buffers, &mut control, RecvFlags::CMSG_CLOEXEC) {
+                match net::recvmsg(&self.fd, buffers, &mut control, flags) {
                     Ok(message) if message.bytes == 8 => break,
                     Err(Errno::AGAIN) => return Received::Nothing,
                     // The peer closed with our messages unread. Its own are still to come.
@@ -131,6 +164,13 @@ impl Connection {
         use rustix::event::{PollFd, PollFlags, Timespec, poll};
         let mut fds = [PollFd::new(&self.fd, PollFlags::empty())];
         poll(&mut fds, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+    }
+}
+
+/// One that was not made by a call, and so has no peer to vouch for.
+impl From<PrivateFd> for Connection {
+    fn from(fd: PrivateFd) -> Self {
+        Self { fd, pid: None }
     }
 }
 

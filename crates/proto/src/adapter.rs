@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use crate::address::{AddressVector, LinkLayer};
+use crate::address::{AddressVector, LinkLayer, Mtu};
 use crate::grh::Grh;
 use crate::ids::{Gid, Lid};
 use crate::limits::{GID_TABLE_LEN, MAX_ADAPTERS, PORT};
@@ -26,6 +26,36 @@ pub struct Adapter {
     pub index: u8,
     pub link: LinkLayer,
     pub port: EndPort,
+    pub uplink: Option<Uplink>,
+}
+
+/// The IP address at which an adapter speaks RoCEv2, and the interface that has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Uplink {
+    pub address: Gid,
+    pub ifindex: u32,
+    pub mtu: Mtu,
+}
+
+impl Uplink {
+    /// `None` if the interface's MTU has no room for the smallest packets.
+    pub fn new(address: IpAddr, ifindex: u32, interface_mtu: u32) -> Option<Self> {
+        // For the headers: what Linux leaves, and on IPv6 what a write with immediate takes.
+        let room = interface_mtu.saturating_sub(if address.is_ipv4() { 80 } else { 84 });
+        let mtu = (1..=5).rev().filter_map(Mtu::from_raw).find(|mtu| mtu.bytes() <= room)?;
+        Some(Self { address: address.into(), ifindex, mtu })
+    }
+
+    /// Every address but its own is another host's.
+    fn route(self, to: Gid) -> Result<Route, AddressError> {
+        match (self.address.ip(), to.ip()) {
+            (own, to) if own == to => Ok(Route::AnyAdapter),
+            (_, to) if to.is_multicast() => Err(AddressError::MulticastOnWire),
+            (_, to) if to.is_unspecified() => Ok(Route::Nowhere),
+            (own, to) if own.is_ipv4() != to.is_ipv4() => Err(AddressError::OtherFamily(to)),
+            _ => Ok(Route::Wire),
+        }
+    }
 }
 
 /// An adapter's place in its subnet.
@@ -51,6 +81,8 @@ pub enum Route {
     AnyAdapter,
     /// By [`EndPort::id`].
     Adapter(u16),
+    /// Between two hosts. There, too, the QP number alone decides.
+    Wire,
 }
 
 /// Why an adapter cannot send by an address vector.
@@ -62,6 +94,10 @@ pub enum AddressError {
     GrhRequired,
     #[error("GID index {0} is not in use")]
     NoSuchGid(u8),
+    #[error("GID {0} and the --wire address are of different IP versions; use one on both hosts")]
+    OtherFamily(IpAddr),
+    #[error("there is no multicast under --wire")]
+    MulticastOnWire,
 }
 
 impl Adapter {
@@ -73,7 +109,22 @@ impl Adapter {
             index,
             link,
             port: EndPort { id, guid, node_guid, system_guid, lid, pkey_table_len: 1 },
+            uplink: None,
         }
+    }
+
+    /// The same adapter on a network, where its GUID must differ from those of other hosts.
+    #[must_use]
+    pub fn on(self, uplink: Uplink) -> Self {
+        let words = uplink.address.0.as_chunks().0.iter().map(|&word| u32::from_be_bytes(word));
+        let guid = self.guid() ^ u64::from(words.fold(0, |all, word| all ^ word)) << 8;
+        let port = EndPort { guid, node_guid: guid, system_guid: guid, ..self.port };
+        Self { link: LinkLayer::Ethernet, port, uplink: Some(uplink), ..self }
+    }
+
+    /// The port's active MTU.
+    pub fn mtu(self) -> Mtu {
+        self.uplink.map_or(Mtu::MAX, |uplink| uplink.mtu)
     }
 
     pub fn name(self) -> String {
@@ -105,6 +156,10 @@ impl Adapter {
 
     /// An entry of the port's GID table; `None` if it is empty.
     pub fn gid(self, index: u32) -> Option<Gid> {
+        if let Some(uplink) = self.uplink {
+            // Also where scripts expect it of Soft-RoCE, 1, and of hardware, 3.
+            return (index <= 3).then_some(uplink.address);
+        }
         match (self.link, index) {
             (LinkLayer::InfiniBand, 0) | (LinkLayer::Ethernet, 1) => {
                 Some(Gid::link_local(self.guid()))
@@ -161,7 +216,10 @@ impl Adapter {
             Some(grh) if self.gid(grh.sgid_index.into()).is_none() => {
                 return Err(AddressError::NoSuchGid(grh.sgid_index));
             }
-            Some(grh) => Some(self.route_to_gid(grh.dgid)),
+            Some(grh) => Some(match self.uplink {
+                Some(uplink) => uplink.route(grh.dgid)?,
+                None => self.route_to_gid(grh.dgid),
+            }),
             None => None,
         };
         let by_lid = Route::to_nth(u64::from(address.dlid.0).wrapping_sub(1));
@@ -201,7 +259,7 @@ impl Route {
     }
 
     pub fn reaches(self, adapter: u16) -> bool {
-        self == Self::AnyAdapter || self == Self::Adapter(adapter)
+        matches!(self, Self::AnyAdapter | Self::Wire) || self == Self::Adapter(adapter)
     }
 }
 
@@ -236,6 +294,22 @@ mod tests {
         let (any, own) = (Route::AnyAdapter, Route::Adapter(2));
         assert_eq!(routes, [any, own, any, own]);
         assert_eq!(ROCE.route(&to(1, None)), Err(AddressError::GrhRequired));
+    }
+
+    #[test]
+    fn an_uplink_has_the_interfaces_mtu_and_leads_to_other_hosts() {
+        let ip = |text: &str| text.parse::<IpAddr>().unwrap();
+        let mtus =
+            [335, 1500, 4175, 4176].map(|mtu| Some(Uplink::new(ip("10.0.0.1"), 2, mtu)?.mtu));
+        assert_eq!(mtus, [None, Some(Mtu::B1024), Some(Mtu::B2048), Some(Mtu::B4096)]);
+
+        let [here, there] =
+            ["10.0.0.1", "10.0.0.2"].map(|it| IB.on(Uplink::new(ip(it), 2, 1500).unwrap()));
+        assert_ne!(here.guid(), there.guid());
+        assert_eq!(here.route(&to(0, here.gid(0))), Ok(Route::AnyAdapter));
+        assert_eq!(here.route(&to(0, there.gid(0))), Ok(Route::Wire));
+        let other_family = AddressError::OtherFamily(ip("fd00::1"));
+        assert_eq!(here.route(&to(0, Some(ip("fd00::1").into()))), Err(other_family));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use crate::adapter::Adapter;
 use crate::address::{LinkLayer, Mtu};
 use crate::ids::Lid;
+use crate::limits::MAX_MULTICAST_ATTACHMENTS;
 
 /// The network interface that has the adapters' IP addresses, in every network namespace.
 pub const LOOPBACK_NAME: &str = "lo";
@@ -27,6 +28,7 @@ pub struct DeviceAttr {
     /// A bit for each size that is supported.
     pub page_sizes: u64,
     pub completion_vectors: u32,
+    pub multicast_attachments: u32,
 }
 
 /// A port, with the codes of PortInfo (IBA 14.2.5.6).
@@ -110,11 +112,12 @@ impl Adapter {
                 | RC_RNR_NAK_GEN
                 | SRQ_RESIZE
                 | MEM_WINDOW
-                | XRC
+                | if self.uplink.is_none() { XRC } else { 0 }
                 | MEM_WINDOW_TYPE_2B,
             page_sizes: !0xfff,
             // All vectors are the same here, but programs pick one by thread or by processor.
             completion_vectors: 64,
+            multicast_attachments: self.uplink.map_or(MAX_MULTICAST_ATTACHMENTS, |_| 0),
         }
     }
 
@@ -129,7 +132,7 @@ impl Adapter {
             link: self.link,
             state: ACTIVE,
             phys_state: LINK_UP,
-            mtu: Mtu::MAX,
+            mtu: self.mtu(),
             lid: self.lid(),
             sm_lid: Adapter::new(0, self.link).lid(),
             capabilities: if is_ethernet { IP_BASED_GIDS } else { EXTENDED_SPEEDS },

@@ -1,6 +1,6 @@
 //! The queue pair state machine: what each transition needs and allows (IBA 11.2.4.2).
 
-use crate::adapter::{Adapter, AddressError};
+use crate::adapter::{Adapter, AddressError, Route};
 use crate::limits::{MAX_RD_ATOMIC, PORT};
 use crate::qp::{AttrMask as M, OverLimit, QpAttr, QpState, Transport, within};
 
@@ -15,6 +15,8 @@ pub enum ModifyError {
     Unexpected { from: QpState, to: QpState, mask: M },
     #[error("cur_qp_state is {given}, but the QP is in {actual}")]
     WrongCurrentState { given: QpState, actual: QpState },
+    #[error("path_mtu is {asked} bytes, but packets on the wire take {active}; use active_mtu")]
+    MtuTooLarge { asked: u32, active: u32 },
     #[error(transparent)]
     Address(#[from] AddressError),
     #[error(transparent)]
@@ -133,8 +135,12 @@ fn check_values(adapter: Adapter, attr: &QpAttr, mask: M) -> Result<(), ModifyEr
     if attr.port_num != PORT {
         return Err(AddressError::NoSuchPort(attr.port_num).into());
     }
-    if mask.contains(M::AV) {
-        adapter.route(&attr.address)?;
+    if mask.contains(M::AV)
+        && adapter.route(&attr.address)? == Route::Wire
+        && attr.path_mtu > adapter.mtu()
+    {
+        let (asked, active) = (attr.path_mtu.bytes(), adapter.mtu().bytes());
+        return Err(ModifyError::MtuTooLarge { asked, active });
     }
     if mask.contains(M::ALT_PATH) {
         adapter.route(&attr.alternate.address)?;

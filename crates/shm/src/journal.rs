@@ -28,7 +28,7 @@ shareable! {
         /// As the process itself knows it.
         pub pid: AtomicU32,
         pub name: Text<16>,
-        pub counters: [AtomicU64; 16],
+        pub counters: [AtomicU64; 24],
         /// Labelled with the time.
         pub errors: Notebook,
         /// Why requests were refused, from whoever executed them, for the QP in the label.

@@ -206,7 +206,7 @@ impl<const SLOTS: usize> Ring<SLOTS> {
         let Request { transport, opcode, mtu, sl, solicited, has_grh, psn, len, .. } = *request;
         let route = match request.route {
             Route::AnyAdapter => ANY_ADAPTER,
-            Route::Nowhere => NOWHERE,
+            Route::Nowhere | Route::Wire => NOWHERE,
             Route::Adapter(index) => index.into(),
         };
         let control = pack([(data_offset / DATA_ALIGN) as u32, route], CONTROL);

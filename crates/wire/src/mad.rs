@@ -1,9 +1,13 @@
 //! Management datagrams (IBA 13.4).
 
+use softverbs_proto::ids::Qpn;
+
 use crate::layout::layouts;
 
 pub const MAD_LEN: usize = 256;
 pub const HEADER_LEN: usize = 24;
+/// The general services QP, which takes the connection manager's messages.
+pub const QP1: Qpn = Qpn::new(1);
 /// The Q_Key of QP1.
 pub const GSI_QKEY: u32 = 0x8001_0000;
 

@@ -39,6 +39,14 @@ const ON_DEMAND_PAGING: ibv_odp_caps = {
     }
 };
 
+const TAG_MATCHING: ibv_tm_caps = ibv_tm_caps {
+    max_rndv_hdr_size: MAX_RENDEZVOUS_LEN,
+    max_num_tags: MAX_TAGS,
+    flags: IBV_TM_CAP_RC,
+    max_ops: MAX_TAGS,
+    max_sge: MAX_SGE,
+};
+
 fn device_attr(context: Option<&Context>) -> Result<ibv_device_attr> {
     let attr = context.ok_or(INVALID)?.query_device();
     Ok(ibv_device_attr {
@@ -64,9 +72,9 @@ fn device_attr(context: Option<&Context>) -> Result<ibv_device_attr> {
         max_qp_init_rd_atom: MAX_RD_ATOMIC.into(),
         atomic_cap: IBV_ATOMIC_HCA,
         max_ah: MAX_AH as c_int,
-        max_mcast_grp: MAX_MULTICAST_ATTACHMENTS as c_int,
-        max_mcast_qp_attach: MAX_MULTICAST_ATTACHMENTS as c_int,
-        max_total_mcast_qp_attach: MAX_MULTICAST_ATTACHMENTS as c_int,
+        max_mcast_grp: attr.multicast_attachments as c_int,
+        max_mcast_qp_attach: attr.multicast_attachments as c_int,
+        max_total_mcast_qp_attach: attr.multicast_attachments as c_int,
         max_srq: MAX_SRQ as c_int,
         max_srq_wr: MAX_WR as c_int,
         max_srq_sge: MAX_SGE as c_int,
@@ -132,18 +140,17 @@ pub unsafe extern "C" fn query_device_ex(
             return Err(INVALID);
         }
         let orig_attr = device_attr(context)?;
+        let is_wired = context.is_some_and(|context| context.adapter().uplink.is_some());
         let all = ibv_device_attr_ex {
             orig_attr,
             device_cap_flags_ex: orig_attr.device_cap_flags.into(),
             odp_caps: ON_DEMAND_PAGING,
-            xrc_odp_caps: ON_DEMAND_PAGING.per_transport_caps.rc_odp_caps,
-            tm_caps: ibv_tm_caps {
-                max_rndv_hdr_size: MAX_RENDEZVOUS_LEN,
-                max_num_tags: MAX_TAGS,
-                flags: IBV_TM_CAP_RC,
-                max_ops: MAX_TAGS,
-                max_sge: MAX_SGE,
+            xrc_odp_caps: if is_wired {
+                0
+            } else {
+                ON_DEMAND_PAGING.per_transport_caps.rc_odp_caps
             },
+            tm_caps: if is_wired { Default::default() } else { TAG_MATCHING },
             completion_timestamp_mask: u64::MAX,
             hca_core_clock: clock::KILOHERTZ,
             cq_mod_caps: ibv_cq_moderation_caps { max_cq_count: u16::MAX, max_cq_period: u16::MAX },

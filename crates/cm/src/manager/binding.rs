@@ -28,6 +28,7 @@ impl Manager {
             return Ok(self.adapter(index));
         }
         let is_local = match address {
+            _ if self.gateway.as_ref().is_some_and(|it| !it.is_remote(address.host())) => true,
             Address::Ip(address) => host::is_local(address)?,
             Address::Ib(address) => address.gid.ip().is_loopback(),
         };
@@ -157,6 +158,27 @@ impl Manager {
             });
         }
 
+        if let Some(gateway) = &self.gateway
+            && gateway.leads_away(peer)?
+        {
+            let route = gateway.check_route(local, peer.host().ip());
+            let adapter = bound_adapter.unwrap_or(self.agent.context.adapter());
+            let local =
+                peer.with_host(gid_for(adapter, peer.host())).with_service(local.port().into());
+            let endpoint = self.endpoint(key)?;
+            match route {
+                Ok(()) => {
+                    endpoint.resolve(local, peer, adapter, Route::to_host(adapter, peer.host()))
+                }
+                Err((errno, why)) => {
+                    endpoint.raise(Event::failure(EventKind::AddressError, errno));
+                    self.agent
+                        .context
+                        .explain(format_args!("cannot resolve {}: {why}", peer.host().ip()));
+                }
+            }
+            return Ok(());
+        }
         let (host, nearest) = (peer.host(), self.adapter_for(peer)?);
         let reachable = nearest.is_some()
             || host.is_multicast()
@@ -183,13 +205,7 @@ impl Manager {
                 None => local.with_host(loopback_like(host)),
             };
         }
-        let endpoint = self.endpoint(key)?;
-        let addresses = &mut endpoint.addresses;
-        (addresses.local, addresses.peer) = (Some(local), Some(peer));
-        addresses.adapter = Some(adapter);
-        addresses.route = Some(Route::new(adapter, local.host(), host));
-        endpoint.phase = Phase::Resolved;
-        endpoint.raise(Event::new(EventKind::AddressResolved));
+        self.endpoint(key)?.resolve(local, peer, adapter, Route::new(adapter, local.host(), host));
         Ok(())
     }
 

@@ -34,7 +34,16 @@ impl Manager {
             }
             Event::Rejected(Rej { reason: reason::INVALID_SERVICE_ID, .. })
             | Event::SidrReply(SidrRep { status: sidr_status::UNSUPPORTED, .. }) => {
-                ("was refused", self.absence(endpoint.space, peer))
+                let host = endpoint.addresses.route.map(|route| route.path.remote_gid);
+                match self.gateway.as_ref().zip(host) {
+                    Some((gateway, host)) if gateway.is_remote(host) => {
+                        ("was refused", "nobody listens there; start the server first".into())
+                    }
+                    _ => ("was refused", self.absence(endpoint.space, peer)),
+                }
+            }
+            Event::Rejected(Rej { reason: reason::INVALID_MTU, .. }) => {
+                ("was refused", "that host's interface has a smaller MTU; give both one".into())
             }
             Event::Rejected(Rej { reason: reason::INVALID_TRANSPORT, .. }) => {
                 ("was refused", "the listener takes another type of QP".into())

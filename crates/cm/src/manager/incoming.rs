@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use softverbs_os::Errno;
 use softverbs_proto::address::{LinkLayer, Mtu};
+use softverbs_proto::ids::Gid;
 use softverbs_proto::qp::Transport;
 use softverbs_wire::cm::{
     self, CommId, IP_HEADER_LEN, IpHeader, Rej, Rep, Req, SidrRep, SidrReq, reason, sidr_status,
@@ -12,6 +13,7 @@ use softverbs_wire::cm::{
 
 use super::Manager;
 use crate::address::{Family, table_index};
+use crate::agent::Peer;
 use crate::channel::Key;
 use crate::claim::Target;
 use crate::endpoint::{Addresses, Agreement, Endpoint, Phase};
@@ -20,6 +22,8 @@ use crate::{Address, ConnParam, DatagramPeer, Ece, Event, EventKind, Id, Route};
 
 /// What a REQ and a SIDR request have in common.
 struct Request<'a> {
+    /// The other host that it comes from.
+    host: Option<Gid>,
     service_id: u64,
     transport: Transport,
     route: Option<Route>,
@@ -37,11 +41,15 @@ type Admission = (Key, Endpoint, Event);
 
 impl Manager {
     pub(super) fn report(&mut self, connection: CommId, event: cm::Event) {
+        let host = match self.machine.peer(connection) {
+            Some(Peer::Host(host)) => Some(host),
+            _ => None,
+        };
         let admission = match event {
-            cm::Event::Request { req, ece_options } => self.admit_req(&req, ece_options),
+            cm::Event::Request { req, ece_options } => self.admit_req(host, &req, ece_options),
             cm::Event::SidrRequest(SidrReq { service_id, ref private_data, .. }) => {
                 let transport = Transport::Ud;
-                self.admit(&Request { service_id, transport, route: None, private_data })
+                self.admit(&Request { host, service_id, transport, route: None, private_data })
             }
             _ => {
                 self.silence.end();
@@ -81,14 +89,19 @@ impl Manager {
         }
     }
 
-    fn admit_req(&self, req: &Req, ece_options: u32) -> Result<Admission, Refusal> {
+    fn admit_req(
+        &self,
+        host: Option<Gid>,
+        req: &Req,
+        ece_options: u32,
+    ) -> Result<Admission, Refusal> {
         let service = req.service().ok_or(Refusal::Reject(reason::INVALID_TRANSPORT))?;
         let transport = service.counterpart();
         let mtu = Mtu::from_raw(req.mtu.into()).ok_or(Refusal::Reject(reason::INVALID_MTU))?;
         let route = Some(Route { path: req.path.reversed(), mtu });
         let (service_id, private_data) = (req.service_id, &req.private_data);
         let (listener, mut endpoint, event) =
-            self.admit(&Request { service_id, transport, route, private_data })?;
+            self.admit(&Request { host, service_id, transport, route, private_data })?;
         let param = ConnParam {
             qpn: req.qpn,
             responder_resources: req.initiator_depth,
@@ -120,11 +133,23 @@ impl Manager {
         let best = keys.into_iter().flatten().filter_map(suits).max_by_key(|&(fit, ..)| fit);
         let (_, listener, claim, bound) = best.ok_or(NOBODY)?;
         let adapter = self.serving_adapter(&claim, target).ok_or(NOBODY)?;
+        let mut route = request.route;
+        if let Some((gateway, host)) = self.gateway.as_ref().zip(request.host) {
+            let route = route.get_or_insert_with(|| Route::to_host(adapter, host));
+            let vetted = gateway.vet(host, target.ip, route);
+            if vetted == Err(reason::INVALID_MTU) {
+                self.agent.context.explain(format_args!(
+                    "rejected a connection from {}, whose packets are too large for this host's \
+                     interface; give both interfaces one MTU",
+                    host.ip()
+                ));
+            }
+            vetted.map_err(Refusal::Reject)?;
+        }
         if listener.transport != request.transport {
             return Err(Refusal::Reject(reason::INVALID_TRANSPORT));
         }
-        if request.route.is_some_and(|it| it.is_ethernet() != (adapter.link == LinkLayer::Ethernet))
-        {
+        if route.is_some_and(|it| it.is_ethernet() != (adapter.link == LinkLayer::Ethernet)) {
             self.agent.context.explain(format_args!(
                 "rejected a connection from the other link layer; give both programs one --link"
             ));
@@ -152,7 +177,7 @@ impl Manager {
             local: Some(local),
             peer: Some(peer),
             adapter: Some(adapter),
-            route: request.route.or_else(|| Some(Route::new(adapter, local.host(), peer.host()))),
+            route: route.or_else(|| Some(Route::new(adapter, local.host(), peer.host()))),
             is_routed: request.route.is_some(),
         };
         let endpoint = Endpoint {

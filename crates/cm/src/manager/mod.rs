@@ -3,6 +3,7 @@
 mod binding;
 mod calls;
 mod explain;
+mod gateway;
 mod incoming;
 mod outgoing;
 mod watched;
@@ -13,24 +14,25 @@ use std::time::Instant;
 
 use softverbs_device::{Context, Device};
 use softverbs_os::fabric::Ports;
-use softverbs_os::fork::ProcessLocal;
+use softverbs_os::fork::{self, ProcessLocal};
 use softverbs_os::sync::Lock;
 use softverbs_os::{Errno, host, thread};
 use softverbs_proto::adapter::Adapter;
-use softverbs_proto::ids::Qpn;
 use softverbs_wire::cm::{CommId, Machine};
 
-use crate::agent::Agent;
+use crate::agent::{Agent, Arrival, Peer};
 use crate::channel::Key;
 use crate::endpoint::{Addresses, Endpoint, Phase};
 use crate::{Channel, Error, Event};
+use gateway::{Gateway, ID_BITS, id_prefix};
 
 pub struct Manager {
     agent: Arc<Agent>,
     /// Each with its context, once that is open.
     devices: Vec<(Device, Option<Arc<Context>>)>,
-    /// Peers are named by their agents.
-    machine: Machine<Qpn>,
+    machine: Machine<Peer>,
+    /// Present under `--wire`.
+    gateway: Option<Gateway>,
     ports: Ports,
     outbox: outgoing::Outbox,
     silence: explain::Silence,
@@ -69,6 +71,16 @@ pub fn with<T>(call: impl FnOnce(&mut Manager) -> Result<T, Error>) -> Result<T,
     outcome
 }
 
+extern "C" fn take_leave_at_exit() {
+    // The thread lets go in a moment. This one never will, if it exits from a signal handler.
+    let mut backoff = thread::Backoff::default();
+    let shared = (0..500).find_map(|_| {
+        backoff.pause();
+        shared().try_lock()
+    });
+    shared.into_iter().for_each(|mut shared| shared.iter_mut().for_each(Manager::take_leave));
+}
+
 /// The thread, which lasts as long as the process.
 fn serve(agent: &Agent) {
     let locked = |work: &mut dyn FnMut(&mut Manager, Instant)| {
@@ -82,14 +94,17 @@ fn serve(agent: &Agent) {
         let mut departed = Vec::new();
         if agent.saw_departure() {
             locked(&mut |manager, _| departed.extend(manager.machine.peers()));
-            departed.retain(|&peer| !agent.context.watch(peer));
+            departed.retain(|&peer| !agent.watch(peer));
         }
         while let Some(messages) = agent.receive() {
             locked(&mut |manager, now| {
-                for (peer, message) in &messages {
-                    manager.machine.handle_message(now, *peer, message);
+                for &Arrival { sender, ref message, is_unsorted } in &messages {
+                    match sender {
+                        Peer::Host(host) if is_unsorted => manager.sort(now, host, message),
+                        _ => manager.machine.handle_message(now, sender, message),
+                    }
                     manager.flush();
-                    manager.watch(*peer);
+                    manager.watch(sender);
                 }
             });
         }
@@ -98,6 +113,8 @@ fn serve(agent: &Agent) {
             departed.iter().for_each(|&peer| manager.machine.handle_departure(now, peer));
             manager.machine.handle_timeout(now);
             manager.dispatch_waiting(now);
+            manager.mind_qp1();
+            manager.sort_held(now);
             manager.flush();
             manager.silence.check(now);
             next_look = manager.due();
@@ -112,15 +129,23 @@ impl Manager {
         let mut devices: Vec<_> = Device::list()?.into_iter().map(|it| (it, None)).collect();
         let (first, context) = devices.first_mut().ok_or(Errno::NODEV)?;
         let agent = Arc::new(Agent::new(Arc::clone(context.insert(Arc::new(first.open()?))))?);
-        let ports = agent.context.ports(agent.number())?;
+        let mut ports = agent.context.ports(agent.number())?;
+        let uplink = agent.context.adapter().uplink;
+        let gateway = uplink.map(|uplink| Gateway::new(uplink, &mut ports)).transpose()?;
+        let seed = id_prefix(agent.number())
+            | softverbs_os::random() as CommId >> (CommId::BITS - ID_BITS);
+        if gateway.is_some() {
+            fork::at_exit(take_leave_at_exit);
+        }
         let its_agent = agent.clone();
         thread::spawn("softverbs-cm", move || serve(&its_agent))
             .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::AGAIN))?;
         let [_, namespace @ ..] = host::network_namespace().to_be_bytes();
-        Ok(Self {
+        let mut manager = Self {
             agent,
             devices,
-            machine: Machine::new(softverbs_os::random() as u32),
+            machine: Machine::new(seed).varying(ID_BITS),
+            gateway,
             ports,
             outbox: outgoing::Outbox::default(),
             silence: explain::Silence::default(),
@@ -132,17 +157,17 @@ impl Manager {
             sent: 0,
             last_removed: Addresses::default(),
             next_look: None,
-        })
+        };
+        manager.mind_qp1();
+        Ok(manager)
     }
 
     /// When there is next something to do unasked.
     fn due(&self) -> Option<Instant> {
-        self.machine
-            .poll_timeout()
-            .into_iter()
-            .chain(self.outbox.next_look())
-            .chain(self.silence.due())
-            .min()
+        let gateway = self.gateway.as_ref().and_then(Gateway::next_look);
+        let dues =
+            [self.machine.poll_timeout(), self.outbox.next_look(), self.silence.due(), gateway];
+        dues.into_iter().flatten().min()
     }
 
     fn flush(&mut self) {
@@ -157,8 +182,8 @@ impl Manager {
     }
 
     /// Makes sure that the peer's end is noticed, even if that is past.
-    fn watch(&self, peer: Qpn) {
-        if !self.agent.context.watch(peer) {
+    fn watch(&self, peer: Peer) {
+        if !self.agent.watch(peer) {
             self.agent.note_departure();
         }
     }

@@ -9,6 +9,7 @@ use softverbs_proto::adapter::Adapter;
 use softverbs_wire::cm::{Req, SidrReq};
 
 use super::Manager;
+use crate::agent::Peer;
 use crate::channel::Key;
 use crate::claim::Target;
 use crate::endpoint::{Addresses, Phase};
@@ -35,10 +36,15 @@ struct Outgoing {
 #[derive(Default)]
 pub struct Outbox {
     waiting: Vec<Outgoing>,
-    last_served: Option<u64>,
+    pub last_served: Option<u64>,
 }
 
 impl Outbox {
+    /// How long a request for the service waits for a listener.
+    pub fn grace(&self, service_id: u64) -> Duration {
+        if self.last_served == Some(service_id) { LONG_GRACE } else { GRACE }
+    }
+
     pub fn next_look(&self) -> Option<Instant> {
         (!self.waiting.is_empty()).then(|| Instant::now() + INTERVAL)
     }
@@ -46,9 +52,8 @@ impl Outbox {
 
 impl Manager {
     pub(super) fn submit(&mut self, key: Key, service_id: u64, target: Target, question: Question) {
-        let was_served = self.outbox.last_served == Some(service_id);
         let now = Instant::now();
-        let deadline = now + if was_served { LONG_GRACE } else { GRACE };
+        let deadline = now + self.outbox.grace(service_id);
         self.dispatch(now, Outgoing { key, service_id, target, question, deadline });
     }
 
@@ -60,30 +65,34 @@ impl Manager {
 
     fn dispatch(&mut self, now: Instant, outgoing: Outgoing) {
         let Outgoing { key, service_id, target, deadline, .. } = outgoing;
-        let listener = self.listeners_for(service_id, target).max_by_key(|&(fit, ..)| fit);
+        let host =
+            target.gid.filter(|&gid| self.gateway.as_ref().is_some_and(|it| it.is_remote(gid)));
+        let listeners = self.listeners_for(service_id, target).filter(|_| host.is_none());
+        let listener = listeners.max_by_key(|&(fit, ..)| fit);
         let Some(endpoint) = self.endpoints.get_mut(&key) else { return };
         let Addresses { route: Some(route), adapter: Some(adapter), .. } = &mut endpoint.addresses
         else {
             return;
         };
-        if listener.is_none() && now < deadline {
+        if listener.is_none() && host.is_none() && now < deadline {
             endpoint.phase = Phase::Waiting;
             return self.outbox.waiting.push(outgoing);
         }
         self.outbox.last_served = listener.map(|_| service_id);
         if let Some((.., claim)) = listener.filter(|it| Adapter::index_of(it.2.host).is_some()) {
-            route.aim(adapter.link, claim.host);
+            route.aim(*adapter, claim.host);
         }
         // With nobody listening the request comes back to us, and we answer as a kernel would.
         let agent = listener.map_or(self.agent.number(), |(_, agent, _)| agent);
+        let peer = host.map_or(Peer::Agent(agent), Peer::Host);
         let connection = match outgoing.question {
             Question::Connect { req, ece_options } => {
-                self.machine.connect(now, agent, Req { path: route.path, ..req }, ece_options)
+                self.machine.connect(now, peer, Req { path: route.path, ..req }, ece_options)
             }
-            Question::Resolve(req) => self.machine.resolve(now, agent, req),
+            Question::Resolve(req) => self.machine.resolve(now, peer, req),
         };
         endpoint.phase = Phase::Engaged(connection);
         self.by_connection.insert(connection, key);
-        self.watch(agent);
+        self.watch(peer);
     }
 }

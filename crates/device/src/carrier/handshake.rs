@@ -15,6 +15,7 @@ use super::peer::Peer;
 use super::peers::{LISTENER, Line, Sockets};
 use crate::node::Node;
 use crate::seam::status;
+use crate::wire;
 
 /// The fabric's table has made sure that both ends have the same version.
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +82,8 @@ impl Node {
     pub fn handle_socket(&self, token: u64) {
         if token == LISTENER {
             return self.accept_peers();
+        } else if let Some(wire) = self.wire.as_ref().filter(|_| token >= wire::SOCKET) {
+            return wire.handle_socket(token);
         }
         let Some(mut line) = self.peers.sockets.lock().lines.get(&token).cloned() else { return };
         loop {

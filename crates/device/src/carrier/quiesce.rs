@@ -24,6 +24,7 @@ impl Node {
 
     /// The same for an R_Key, which only incoming requests use. The caller may hold a QP.
     pub fn wait_for_responders(&self) {
+        self.wire.iter().for_each(|wire| wire.wait_for_copies());
         // In a seat, also when it holds a link's lock, and even if we have yet to meet it.
         for seat in &self.segment.seats {
             if let Some(tenure) = seat.lock.tenure() {

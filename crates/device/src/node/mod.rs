@@ -32,6 +32,7 @@ use crate::qp::QpSlot;
 use crate::seam::capture::Captures;
 use crate::seam::faults::Faults;
 use crate::seam::{Finding, explain, journal};
+use crate::wire::Wire;
 use adapters::Adapters;
 use completions::CompletionQueue;
 use multicast::Multicast;
@@ -66,6 +67,7 @@ pub struct Node {
     pub captures: Captures,
     pub progress: Progress,
     pub memory: explain::Memory,
+    pub wire: Option<Box<Wire>>,
     /// Called after each peer's end.
     pub mourners: Lock<Vec<Box<dyn Fn() + Send>>>,
     /// Held while the mailbox's receives are turned into completions.
@@ -77,6 +79,7 @@ impl Node {
         let fabric = Fabric::join(settings)?;
         let segment = Arc::new(Segment::create()?);
         let progress = Progress::new()?;
+        let wire = Wire::open(settings, &fabric, &progress.poller)?;
         let (member, listener) = fabric.enrol()?;
         journal::open(&segment.journal, member);
         Ok(Self {
@@ -90,7 +93,7 @@ impl Node {
             member,
             segment,
             arena: Lock::default(),
-            numbers: Numbers::new(),
+            numbers: Numbers::new(settings.wire.is_some()),
             qps: Table::new(MAX_QP),
             cqs: Table::new(MAX_CQ),
             multicast: Multicast::default(),
@@ -100,6 +103,7 @@ impl Node {
             null: NullMemory::default(),
             progress,
             memory: Default::default(),
+            wire,
             mourners: Lock::default(),
             collecting: Lock::default(),
         })
@@ -120,6 +124,7 @@ impl Node {
     /// Leaves nothing of ours in the runtime directory.
     fn tidy_up(&self) {
         self.take_down_notice();
+        self.wire.iter().for_each(|wire| wire.settle_debts(self));
         self.fabric.forget(self.member);
         self.fabric.leave();
     }

@@ -1,6 +1,6 @@
 //! Hands out the numbers that name objects, and enforces how many there may be.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use softverbs_os::fabric::BLOCK_BITS;
@@ -50,13 +50,16 @@ pub struct Numbers {
     pub counters: Pool,
     pub qps: Pool<(u32, Qpn)>,
     keys: Pool<Key>,
+    /// The indices of the keys in use, if those are drawn at random and not from `keys`.
+    drawn: Option<Lock<HashSet<usize>>>,
     /// The block that fresh QP numbers come from.
     block: AtomicU32,
     serial: AtomicU64,
 }
 
 impl Numbers {
-    pub fn new() -> Self {
+    /// `is_exposed` to other hosts, which must not be able to tell one key from another.
+    pub fn new(is_exposed: bool) -> Self {
         Self {
             pds: Pool::new("protection domains", MAX_PD, 0),
             cqs: Pool::new("completion queues", MAX_CQ, 0),
@@ -65,6 +68,7 @@ impl Numbers {
             counters: Pool::new("completion counters", MAX_COUNTERS, 0),
             qps: Pool::new("queue pairs", MAX_QP, REST),
             keys: Pool::new("memory regions", MAX_MR, REST),
+            drawn: is_exposed.then(Lock::default),
             block: AtomicU32::new(0),
             serial: AtomicU64::new(1),
         }
@@ -77,10 +81,22 @@ impl Numbers {
 
     /// Tags start at random, so that one process's key is seldom good in another.
     pub fn take_key(&self) -> Result<Key, Error> {
+        if let Some(drawn) = &self.drawn {
+            let drawn = &mut *drawn.lock();
+            let draw = || softverbs_os::random() as u32;
+            let keys = std::iter::repeat_with(|| key(draw() % MAX_MR, draw()));
+            let has_room = drawn.len() < MAX_MR as usize;
+            let key = keys.take_while(|_| has_room).find(|&key| drawn.insert(index_of(key)));
+            return key.ok_or(Error::Exhausted(self.keys.what));
+        }
         self.keys.take(|index| Ok(key(index, softverbs_os::random() as u32)))
     }
 
     pub fn give_back_key(&self, old: Key) {
+        if let Some(drawn) = &self.drawn {
+            drawn.lock().remove(&index_of(old));
+            return;
+        }
         // Coprime with the number of tags, so all of them pass before this one comes again.
         const STRIDE: u32 = 0x9e3;
         self.keys.give_back(key(index_of(old) as u32, (old.0 & TAGS) + STRIDE - 1));
@@ -104,6 +120,7 @@ impl Node {
                     0 => self.member.first_block(),
                     _ => self.fabric.extend(self.member)?,
                 };
+                self.wire.iter().try_for_each(|wire| wire.attract_block(block))?;
                 self.segment.add_block(block, place);
                 self.numbers.block.store(block, Ordering::Relaxed);
             }
@@ -118,13 +135,24 @@ mod tests {
 
     #[test]
     fn a_key_does_not_come_back_for_millions_of_registrations() {
-        let numbers = Numbers::new();
+        let numbers = Numbers::new(false);
         let first = numbers.take_key().unwrap();
         numbers.give_back_key(first);
         for _ in 0..2_000_000 {
             let key = numbers.take_key().unwrap();
             assert!(key != first && key != Key(0));
             numbers.give_back_key(key);
+        }
+    }
+
+    #[test]
+    fn every_bit_of_an_exposed_key_is_independent_of_the_key_before() {
+        let numbers = Numbers::new(true);
+        let keys: Vec<_> = (0..2000).map(|_| numbers.take_key().unwrap()).collect();
+        assert_eq!(keys.iter().map(|&key| index_of(key)).collect::<HashSet<_>>().len(), keys.len());
+        for bit in 0..32 {
+            let flips = keys.windows(2).filter(|pair| (pair[0].0 ^ pair[1].0) >> bit & 1 == 1);
+            assert!((800..1200).contains(&flips.count()), "bit {bit}");
         }
     }
 

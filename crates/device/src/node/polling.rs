@@ -12,6 +12,7 @@ use super::Node;
 use super::completions::CompletionQueue;
 use crate::carrier::affinity::Affinity;
 use crate::carrier::link::SLOTS;
+use crate::wire::Reader;
 
 /// Requests executed from one link in one poll. More would let arrivals outrun the program's
 /// reposting of receives.
@@ -26,6 +27,8 @@ const LOOK_AROUND: u32 = 64;
 const GIVE_WAY: u32 = 16384;
 /// How long a poll waits for the answer to a write: less than that would take through the kernel.
 const LINGER: Duration = Duration::from_nanos(1500);
+/// There the answer takes longer, and the other way is to wake the progress thread.
+const LINGER_ON_WIRE: Duration = Duration::from_micros(15);
 
 /// What a thread remembers from poll to poll.
 struct Habits {
@@ -124,6 +127,12 @@ impl Node {
                 pass.sending |= link.is_busy();
             }
         }
+        if let Some(wire) = &self.wire {
+            let reader =
+                if budget > BUDGET { Reader::Thorough(budget / 8) } else { Reader::Poller };
+            let haul = wire.receive(self, reader);
+            (pass.worked, pass.served) = (pass.worked | haul.any, pass.served | haul.one_sided);
+        }
         if self.has_mail() {
             self.read_mail();
             pass.worked = true;
@@ -178,7 +187,7 @@ impl Node {
         }
         self.set_lane_waiting(habits.lane(), true);
         let start = Instant::now();
-        while start.elapsed() < LINGER {
+        while start.elapsed() < if self.wire.is_some() { LINGER_ON_WIRE } else { LINGER } {
             if (0..4).any(|_| self.pass(BUDGET, None).served) {
                 habits.misses.set(0);
                 return;
@@ -207,7 +216,8 @@ impl Node {
     fn pace(&self, habits: &Habits) {
         let count = habits.empty_polls.get();
         if count % LOOK_AROUND == LOOK_AROUND - 1
-            && (self.shares_processor() || count % GIVE_WAY == GIVE_WAY - 1)
+            // A peer on the wire may be on this machine too, and cannot be seen.
+            && (self.wire.is_some() || self.shares_processor() || count % GIVE_WAY == GIVE_WAY - 1)
         {
             thread::yield_now();
         }

@@ -34,6 +34,8 @@ pub enum Timer {
     Qp(Ticket),
     /// The index of a CQ that holds an event back.
     Cq(u32),
+    /// The index of a QP that has packets in flight.
+    Wire(u32),
 }
 
 impl From<Ticket> for Timer {
@@ -71,7 +73,7 @@ impl Progress {
         }
     }
 
-    fn program_polls(&self) -> bool {
+    pub fn program_polls(&self) -> bool {
         self.polls.load(Ordering::Relaxed) >= POLLS_PER_TICK
     }
 
@@ -104,6 +106,7 @@ impl Node {
         self.progress.polls.store(0, Ordering::Relaxed);
         self.set_waiting(false);
         self.segment.doorbell.listen();
+        self.wire.iter().for_each(|wire| wire.take_over(self));
         self.catch_up();
     }
 }
@@ -136,6 +139,7 @@ pub fn run(node: &Node) {
         } else {
             thread.prepare_to_sleep()
         };
+        let timeout = node.wire.as_ref().map_or(timeout, |wire| wire.before_wait(node, timeout));
         woken = progress.poller.wait(timeout, |token| node.handle_socket(token))
             || timeout == Some(Duration::ZERO);
     }
@@ -145,9 +149,11 @@ impl Thread<'_> {
     fn keep_time(&mut self) {
         let (node, now) = (self.node, Instant::now());
         node.attend_to_outages();
+        node.wire.iter().for_each(|wire| wire.look_in(node));
         while let Some(timer) = node.progress.due_timer(now) {
             match timer {
                 Timer::Qp(ticket) => _ = node.with_ticket(ticket, |qp| qp.timer_expired(node)),
+                Timer::Wire(index) => _ = node.qps.at(index).with(|qp| qp.wire_timer_expired(node)),
                 Timer::Cq(index) => node.cqs.at(index).timer_expired(now),
             }
         }
@@ -160,7 +166,7 @@ impl Thread<'_> {
         polls
             .store(polls.load(Ordering::Relaxed).saturating_sub(POLLS_PER_TICK), Ordering::Relaxed);
         node.accept_peers_if_behind();
-        let mut count = 0u64;
+        let mut count = node.wire.as_ref().map_or(0, |wire| wire.traffic());
         for peer in &node.peers.roster().all {
             peer.outbound().for_each(|link| link.watch_for_stall(node, elapsed));
             let links = peer.inbound().chain(peer.outbound().map(|link| &*link.memory));

@@ -43,7 +43,9 @@ pub struct Membership(Arc<Node>);
 impl Membership {
     pub fn new(settings: &Settings) -> Result<Self, Error> {
         let mut running = running().lock();
-        let same_fabric = |entry: &&mut Running| entry.node.settings.has_fabric_of(settings);
+        let same_fabric = |entry: &&mut Running| {
+            entry.node.settings.has_fabric_of(settings) && entry.node.settings.wire == settings.wire
+        };
         if let Some(entry) = running.iter_mut().find(same_fabric) {
             entry.memberships += 1;
             return Ok(Self(entry.node.clone()));
@@ -78,6 +80,7 @@ impl Drop for Membership {
             let _ = running.swap_remove(at).thread.join();
             self.0.peers.hang_up();
             self.0.tidy_up();
+            self.0.wire.iter().for_each(|wire| wire.close());
         }
     }
 }

@@ -3,6 +3,7 @@
 mod captured;
 mod direct;
 mod watched;
+mod wired;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
@@ -79,6 +80,8 @@ pub struct Flight {
     fates: Option<Box<watched::Fates>>,
     /// For explanations: the latest request to meet with any, by its count.
     pub trouble: Option<Box<(u32, Trouble)>>,
+    /// Present if the peer is on another host.
+    connection: Option<Box<wired::Connection>>,
 }
 
 impl Flight {
@@ -99,6 +102,7 @@ impl Flight {
             is_watched: false,
             fates: None,
             trouble: None,
+            connection: None,
         }
     }
 
@@ -129,6 +133,9 @@ impl Core {
     /// Sends all that the state, fences and the link's room allow.
     #[inline]
     pub fn transmit(&mut self, node: &Node) {
+        if self.flight.connection.is_some() {
+            return self.transmit_on_wire(node);
+        }
         self.transmit_with(node, false);
     }
 
@@ -225,8 +232,8 @@ impl Core {
         has_turn: bool,
     ) -> Result<(), NotSent> {
         let (is_datagram, lane) = (request.transport == Transport::Ud, self.choose_lane());
-        if request.route == Route::Nowhere {
-            return Err(NotSent::Gone);
+        if matches!(request.route, Route::Nowhere | Route::Wire) {
+            return self.put_on_wire(node, wqe, request);
         }
         if request.transport == Transport::XrcSend {
             self.follow_srq(node, request.srqn)?;
@@ -431,10 +438,9 @@ impl Core {
                 Answer::Nak(status) => self.fail(node, status),
             };
         }
-        let (offset, total) = (self.flight.answered.offset, wqe.len as u32);
-        let len = (total - offset).min(FRAGMENT);
         if wqe.opcode.returns_data() {
-            let data = payload.get(..len as usize).unwrap_or_default();
+            let offset = self.flight.answered.offset;
+            let data = payload.get(..self.unanswered_len(&wqe) as usize).unwrap_or_default();
             memory::mark_payload_initialised(data);
             // SAFETY: the range is registered for writing, and deregistration waits for the link.
             let store =
@@ -442,11 +448,23 @@ impl Core {
             if let Err(status) = self.copy(node, &wqe, offset, data, store) {
                 return self.fail(node, status);
             }
-            self.flight.fetches -= 1;
         }
+        self.pass_answered(node, &wqe);
+    }
+
+    /// The length of the oldest piece in flight, which is of `wqe`.
+    #[inline]
+    fn unanswered_len(&self, wqe: &Wqe) -> u32 {
+        (wqe.len as u32 - self.flight.answered.offset).min(FRAGMENT)
+    }
+
+    /// That piece is done.
+    #[inline]
+    fn pass_answered(&mut self, node: &Node, wqe: &Wqe) {
+        self.flight.fetches -= u32::from(wqe.opcode.returns_data());
         self.flight.pieces -= 1;
         self.flight.retries = Retries::default();
-        if self.flight.answered.pass(len, total, self.attr.path_mtu) {
+        if self.flight.answered.pass(self.unanswered_len(wqe), wqe.len as u32, self.attr.path_mtu) {
             self.complete_oldest(node, Status::Success);
         }
     }
@@ -500,6 +518,7 @@ impl Core {
         if let Some(peer) = self.peer.as_ref().filter(|_| flight.pieces > 0) {
             peer.outbound().for_each(|link| link.cancel(flight.ticket));
         }
+        flight.connection.iter_mut().for_each(|connection| connection.requester.clear());
         flight.ticket = Ticket::new(node, self.setup.index);
         (flight.next, flight.pieces, flight.fetches, flight.pause) = (flight.answered, 0, 0, None);
     }

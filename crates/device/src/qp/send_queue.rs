@@ -105,6 +105,13 @@ pub struct Span {
     pub len: u32,
 }
 
+impl Span {
+    /// What is left after the first `count`.
+    pub fn skip(self, count: u32) -> Self {
+        Self { start: self.start.wrapping_add(count), len: self.len - count }
+    }
+}
+
 /// A work queue element.
 #[derive(Clone, Copy)]
 pub struct Wqe {

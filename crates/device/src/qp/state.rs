@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
+use softverbs_proto::adapter::Route;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 use softverbs_proto::transition;
@@ -16,7 +17,7 @@ use crate::node::completions::Credit;
 use crate::seam::{explain, strict};
 
 impl Core {
-    fn record<'a>(&self, node: &'a Node) -> &'a QpRecord {
+    pub(super) fn record<'a>(&self, node: &'a Node) -> &'a QpRecord {
         &node.segment.qps[self.setup.index as usize]
     }
 
@@ -61,8 +62,9 @@ impl Core {
     fn apply(&mut self, node: &Node, next: QpAttr, mask: AttrMask) -> Result<(), Error> {
         if mask.contains(AttrMask::AV) {
             self.route = self.setup.adapter.route(&next.address)?;
+            self.aim_wire(node, &next);
         }
-        if mask.contains(AttrMask::DEST_QPN) {
+        if mask.contains(AttrMask::DEST_QPN) && self.route != Route::Wire {
             // Now, so that the peer has our descriptors even if we are stopped when it first sends.
             self.peer = node.owner_of(next.dest_qpn);
         }

@@ -53,11 +53,20 @@ pub enum Counter {
     /// Unreliable messages that reached this process, or found no way to any.
     DroppedMessages,
     CqOverruns,
+    /// The rest count packets.
+    WireSent,
+    WireReceived,
+    WireResent,
+    WireMalformed,
+    WireBadIcrc,
+    WireMisaddressed,
+    WireOutOfSequence,
+    WireDuplicates,
 }
 
 impl Counter {
     /// In the order of the variants.
-    const NAMES: [&str; 8] = [
+    const NAMES: [&str; 16] = [
         "refused_calls",
         "send_errors",
         "receive_errors",
@@ -66,10 +75,23 @@ impl Counter {
         "timeouts",
         "dropped_messages",
         "cq_overruns",
+        "wire_sent",
+        "wire_received",
+        "wire_resent",
+        "wire_malformed",
+        "wire_bad_icrc",
+        "wire_misaddressed",
+        "wire_out_of_sequence",
+        "wire_duplicates",
     ];
 
     pub fn add_to(self, segment: &Segment) {
-        segment.journal.counters[self as usize].fetch_add(1, Ordering::Relaxed);
+        self.raise(segment, 1);
+    }
+
+    /// Returns the count before.
+    pub fn raise(self, segment: &Segment, by: u64) -> u64 {
+        segment.journal.counters[self as usize].fetch_add(by, Ordering::Relaxed)
     }
 
     pub fn all(segment: &Segment) -> impl Iterator<Item = (&'static str, u64)> {

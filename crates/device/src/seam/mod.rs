@@ -13,6 +13,7 @@ mod management;
 pub mod status;
 pub(crate) mod strict;
 pub(crate) mod voice;
+pub(crate) mod wire;
 
 pub use calls::{Site, call, refused};
 pub use explain::HANG;

@@ -36,8 +36,7 @@ impl Device {
     }
 
     pub fn list_with(settings: &Settings) -> Vec<Self> {
-        let adapters = (0..settings.devices).map(|index| Adapter::new(index, settings.link));
-        adapters.map(|adapter| Self { adapter, settings: settings.clone() }).collect()
+        settings.adapters().map(|adapter| Self { adapter, settings: settings.clone() }).collect()
     }
 
     /// Its name, GUID and addresses.
@@ -74,6 +73,11 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    /// For what only shared memory carries.
+    pub fn check_unwired(&self, what: &'static str) -> Result<(), Error> {
+        self.adapter.uplink.map_or(Ok(()), |_| Err(Error::Unsupported(what)))
+    }
+
     /// Checks the context of an object that is to be used with this one's.
     pub fn check_owns(&self, theirs: &Self) -> Result<(), Error> {
         let owns = std::ptr::eq(self, theirs);
@@ -125,6 +129,7 @@ impl Context {
         let adapter = self.adapter_with(port)?;
         let gid = adapter.gid(within("the GID index", index.into(), GID_TABLE_LEN - 1)?);
         let ifindex = if adapter.link == LinkLayer::Ethernet { LOOPBACK_INDEX } else { 0 };
+        let ifindex = adapter.uplink.map_or(ifindex, |uplink| uplink.ifindex);
         Ok(gid.map(|gid| GidEntry { gid, kind: adapter.gid_type(), ifindex }))
     }
 

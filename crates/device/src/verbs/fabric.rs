@@ -11,8 +11,16 @@ use crate::Error;
 impl Context {
     /// The fabric's table of ports, for the manager whose QP is `agent`.
     pub fn ports(&self, agent: Qpn) -> Result<Ports, Error> {
+        let node = &self.shared.node;
+        node.check_ours()?;
+        node.wire.iter().for_each(|wire| wire.set_manager(agent));
+        Ok(node.fabric.ports(agent, node.settings.wire)?)
+    }
+
+    /// From now on, that manager gets what other hosts send to QP1. It sends as QP1 in any case.
+    pub fn receive_as_qp1(&self) -> Result<(), Error> {
         self.shared.node.check_ours()?;
-        Ok(self.shared.node.fabric.ports(agent)?)
+        self.shared.node.wire.iter().try_for_each(|wire| wire.attract_qp1())
     }
 
     /// Whether the process that has the QP number lives. If so, its end will be noticed.

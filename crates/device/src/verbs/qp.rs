@@ -290,6 +290,7 @@ impl Qp {
     }
 
     fn check_group(&self, gid: Gid, lid: Lid) -> Result<&Node, Error> {
+        self.pd.context().check_unwired("multicast under --wire")?;
         if self.transport() != Transport::Ud {
             return Err(Error::Invalid("only UD QPs take part in multicast"));
         }

@@ -53,6 +53,7 @@ impl Srq {
     /// Makes a new SRQ one that matches tags.
     pub fn matching(self, cq: &Cq, max_tags: u32, max_ops: u32) -> Result<Self, Error> {
         let (pd, queue) = (self.inner.pd.clone(), self.inner.queue.extent);
+        pd.context().check_unwired("tag matching under --wire")?;
         within("max_num_tags", max_tags.into(), MAX_TAGS)?;
         within("max_ops", max_ops.into(), MAX_TAGS)?;
         if !Arc::ptr_eq(cq.context(), pd.context()) {

@@ -7,6 +7,7 @@ mod board;
 mod groups;
 mod holds;
 mod ports;
+mod shared_port;
 mod table;
 
 use std::os::fd::{AsFd, AsRawFd};
@@ -24,6 +25,7 @@ pub use board::{Board, Notice};
 pub use groups::Groups;
 pub use holds::{Holds, Inode, Want};
 pub use ports::{Place, Ports, Terms};
+pub use shared_port::{PortError, SharedPort};
 use table::{Hold, IN_USE, NEXT_BLOCK, Table, owner_of};
 
 /// Raise this with any change to what processes share: files, messages or memory.
@@ -153,6 +155,13 @@ impl Fabric {
         Ok((member, listener))
     }
 
+    /// Has a new fabric start its QP numbers at random. Other hosts remember those of its predecessor.
+    pub fn shuffle_blocks(&self) {
+        if self.table.get(NEXT_BLOCK) == 0 {
+            let _ = self.table.set(NEXT_BLOCK, crate::random() as u32 % USABLE_BLOCKS);
+        }
+    }
+
     /// Takes one more block for `member`, who must have enrolled through this hold.
     pub fn extend(&self, member: MemberId) -> Result<u32, JoinError> {
         self.take_block(|_| member)
@@ -192,12 +201,17 @@ impl Fabric {
     }
 
     fn socket_path(&self, member: MemberId) -> PathBuf {
+        self.path_of(&member.socket_name())
+    }
+
+    /// A path to the fabric's socket with this name that fits in a socket address.
+    fn path_of(&self, name: &str) -> PathBuf {
         const LONGEST: usize = 107;
-        let path = self.dir.path().join(member.socket_name());
+        let path = self.dir.path().join(name);
         if path.as_os_str().len() <= LONGEST {
             return path;
         }
-        format!("/proc/self/fd/{}/{}", self.dir.as_fd().as_raw_fd(), member.socket_name()).into()
+        format!("/proc/self/fd/{}/{name}", self.dir.as_fd().as_raw_fd()).into()
     }
 
     /// Removes the socket of a member that has ended, or is about to.

@@ -4,6 +4,7 @@
 //! many holders as it needs. A record names its owner by a random number, and counts while the byte
 //! at that offset is locked. One lock for each process keeps the kernel's list of them short.
 
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use rustix::io::{Errno, Result};
@@ -35,10 +36,12 @@ pub struct Ports {
 }
 
 impl Fabric {
-    /// `agent` takes the requests for the ports that are held through the result.
-    pub fn ports(&self, agent: Qpn) -> Result<Ports> {
+    /// `agent` takes the requests for the ports that are held through the result. Each `wire`
+    /// address is a host with ports of its own.
+    pub fn ports(&self, agent: Qpn, wire: Option<IpAddr>) -> Result<Ports> {
+        let name = wire.map_or("ports".into(), |address| format!("ports-{address}"));
         let (file, owner) =
-            (Table::open_named(&self.dir, "ports")?, FIRST_OWNER | crate::random() >> 3);
+            (Table::open_named(&self.dir, &name)?, FIRST_OWNER | crate::random() >> 3);
         file.try_hold(owner, Hold::Shared)?;
         Ok(Ports { file, owner, agent })
     }
@@ -124,7 +127,7 @@ mod tests {
         let settings = Settings { dir: Some(dir.path().into()), ..Settings::default() };
         let fabric = Fabric::join(&settings).unwrap();
         let [one, two] = [5, 6].map(Qpn::new);
-        let [mut first, mut second] = [one, two].map(|agent| fabric.ports(agent).unwrap());
+        let [mut first, mut second] = [one, two].map(|agent| fabric.ports(agent, None).unwrap());
         let take = |ports: &mut Ports, terms| ports.take(7, &terms, None, |held| *held == terms);
 
         let place = take(&mut first, [1; 20]).unwrap();

@@ -7,6 +7,7 @@ mod frame;
 pub mod pcapng;
 
 use softverbs_proto::address::LinkLayer;
+use softverbs_proto::grh::Grh;
 
 use crate::packet::Packet;
 pub use frame::Path;
@@ -31,6 +32,12 @@ impl Recording {
     pub fn add_noted(&mut self, path: &Path, packet: &Packet<'_>, comment: &str) {
         let (frame, _) = path.frame(self.link, packet);
         self.add_frame(&frame, frame.len(), comment);
+    }
+
+    /// A datagram as it was on the wire, whatever it holds.
+    pub fn add_datagram(&mut self, grh: &Grh, source_port: u16, id: u16, datagram: &[u8]) {
+        let frame = frame::ethernet(grh, source_port, id, datagram);
+        self.add_frame(&frame, frame.len(), "");
     }
 
     /// Keeps only the headers, and the length.

@@ -8,6 +8,8 @@ use super::message::*;
 
 /// What an MRA asks for: about 69 seconds.
 const SERVICE_TIMEOUT: u8 = 24;
+/// About 17 seconds, though a peer may ask for hours.
+const LONGEST_TIMEWAIT: u8 = 22;
 /// A SIDR request has no fields for these.
 const SIDR_TIMEOUT: u8 = 20;
 const SIDR_RETRIES: u8 = 15;
@@ -162,7 +164,8 @@ impl Connection {
 
     fn enter_timewait(&mut self, step: &Step) {
         self.enter(State::Timewait);
-        (self.deadline, self.remote_qpn) = (Some(step.now + duration(self.ack_timeout)), None);
+        (self.deadline, self.remote_qpn) =
+            (Some(step.now + duration(self.ack_timeout.min(LONGEST_TIMEWAIT))), None);
     }
 
     fn send(&mut self, step: &mut Step, body: Body, ece_options: u32) {
@@ -170,7 +173,7 @@ impl Connection {
         self.repeat(step);
     }
 
-    fn repeat(&self, step: &mut Step) {
+    pub fn repeat(&self, step: &mut Step) {
         step.messages.extend(self.last.as_deref());
     }
 

@@ -8,6 +8,9 @@ use softverbs_proto::ids::Qpn;
 use super::connection::{Connection, Event, State, Step, WrongState};
 use super::message::*;
 
+/// With this many connections, a manager takes no requests: a flood must not use up its memory.
+const CROWDED: usize = 1 << 16;
+
 /// A communication manager. `P` is how the carrier names another one.
 ///
 /// Feed it calls, [`Self::handle_message`] and [`Self::handle_timeout`]. After each, drain
@@ -20,6 +23,8 @@ pub struct Machine<P> {
     by_remote_qpn: BTreeMap<(P, Qpn), CommId>,
     deadlines: BTreeSet<(Instant, CommId)>,
     last_id: CommId,
+    /// The bits that differ among its IDs.
+    id_mask: CommId,
     transmits: VecDeque<(P, Message)>,
     events: VecDeque<(CommId, Event)>,
 }
@@ -33,9 +38,20 @@ impl<P: Copy + Ord> Machine<P> {
             by_remote_qpn: BTreeMap::new(),
             deadlines: BTreeSet::new(),
             last_id: seed,
+            id_mask: CommId::MAX,
             transmits: VecDeque::new(),
             events: VecDeque::new(),
         }
+    }
+
+    /// Its IDs keep all but the low `bits` of the seed. Those must number more than its connections.
+    #[must_use]
+    pub fn varying(self, bits: u32) -> Self {
+        Self { id_mask: CommId::MAX >> (CommId::BITS - bits), ..self }
+    }
+
+    pub fn peer(&self, id: CommId) -> Option<P> {
+        self.connections.get(&id).map(|&(peer, _)| peer)
     }
 
     pub fn poll_transmit(&mut self) -> Option<(P, Message)> {
@@ -116,6 +132,18 @@ impl<P: Copy + Ord> Machine<P> {
         });
     }
 
+    /// Releases the connections with the chosen peers, for a manager that is about to end. It cannot
+    /// wait to see whether its last messages arrive, so it sends each three times.
+    pub fn abandon(&mut self, now: Instant, chosen: impl Fn(P) -> bool) {
+        let theirs = self.connections.iter().filter(|(_, (peer, _))| chosen(*peer));
+        for id in theirs.map(|(&id, _)| id).collect::<Vec<_>>() {
+            let _ = self.step(now, id, |connection, step| {
+                connection.release(step);
+                (0..2).for_each(|_| connection.repeat(step));
+            });
+        }
+    }
+
     /// The carrier knows that the manager has ended.
     pub fn handle_departure(&mut self, now: Instant, peer: P) {
         let theirs = self.connections.iter().filter(|(_, (other, _))| *other == peer);
@@ -150,20 +178,10 @@ impl<P: Copy + Ord> Machine<P> {
     }
 
     fn addressee(&self, peer: P, body: &Body) -> Option<CommId> {
-        let (theirs, ours) = match *body {
-            Body::Req(Req { local_id, .. })
-            | Body::SidrReq(SidrReq { request_id: local_id, .. })
-            | Body::Rej(Rej { local_id, remote_id: 0, .. }) => {
-                return self.by_remote_id.get(&(peer, local_id)).copied();
-            }
-            Body::SidrRep(SidrRep { request_id, .. }) => (0, request_id),
-            Body::Mra(Mra { local_id, remote_id, .. })
-            | Body::Rej(Rej { local_id, remote_id, .. })
-            | Body::Rep(Rep { local_id, remote_id, .. })
-            | Body::Dreq(Dreq { local_id, remote_id, .. })
-            | Body::Rtu(Confirmation { local_id, remote_id })
-            | Body::Drep(Confirmation { local_id, remote_id }) => (local_id, remote_id),
-        };
+        let (theirs, ours) = body.ids();
+        if ours == 0 && matches!(body, Body::Req(_) | Body::SidrReq(_) | Body::Rej(_)) {
+            return self.by_remote_id.get(&(peer, theirs)).copied();
+        }
         let (known, connection) = self.connections.get(&ours)?;
         (*known == peer && [0, theirs].contains(&connection.remote_id)).then_some(ours)
     }
@@ -178,6 +196,7 @@ impl<P: Copy + Ord> Machine<P> {
             Body::Req(Req { local_id: 0, .. }) | Body::SidrReq(SidrReq { request_id: 0, .. }) => {
                 return;
             }
+            Body::Req(_) | Body::SidrReq(_) if self.connections.len() >= CROWDED => return,
             Body::Req(req) if self.end_stale(now, peer, req.qpn) => {
                 rej(req.local_id, subject::REQ, reason::STALE_CONNECTION)
             }
@@ -212,7 +231,7 @@ impl<P: Copy + Ord> Machine<P> {
         make: impl FnOnce(&mut Step, CommId) -> Connection,
     ) -> CommId {
         let id = loop {
-            self.last_id = self.last_id.wrapping_add(1);
+            self.last_id ^= (self.last_id ^ self.last_id.wrapping_add(1)) & self.id_mask;
             if self.last_id != 0 && !self.connections.contains_key(&self.last_id) {
                 break self.last_id;
             }

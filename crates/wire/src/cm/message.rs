@@ -19,6 +19,7 @@ pub mod reason {
     pub const INVALID_SERVICE_ID: u16 = 8;
     pub const INVALID_TRANSPORT: u16 = 9;
     pub const STALE_CONNECTION: u16 = 10;
+    pub const INVALID_GID: u16 = 12;
     pub const INVALID_LID: u16 = 13;
     pub const INVALID_MTU: u16 = 26;
     pub const CONSUMER: u16 = 28;
@@ -201,6 +202,23 @@ pub struct Message {
     /// Enhanced connection establishment: the vendor's options, in a REQ or a REP.
     pub ece_options: u32,
     pub body: Body,
+}
+
+impl Body {
+    /// The sender's ID and the receiver's. Either is zero if the message does not say.
+    pub fn ids(&self) -> (CommId, CommId) {
+        match *self {
+            Self::Req(Req { local_id, .. })
+            | Self::SidrReq(SidrReq { request_id: local_id, .. }) => (local_id, 0),
+            Self::SidrRep(SidrRep { request_id, .. }) => (0, request_id),
+            Self::Mra(Mra { local_id, remote_id, .. })
+            | Self::Rej(Rej { local_id, remote_id, .. })
+            | Self::Rep(Rep { local_id, remote_id, .. })
+            | Self::Dreq(Dreq { local_id, remote_id, .. })
+            | Self::Rtu(Confirmation { local_id, remote_id })
+            | Self::Drep(Confirmation { local_id, remote_id }) => (local_id, remote_id),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

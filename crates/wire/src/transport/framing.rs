@@ -138,7 +138,7 @@ pub(super) fn request(headers: &Headers, len: u32, src_qpn: Qpn, mtu: Mtu) -> Re
         mtu,
         sl: 0,
         slid: Lid(0),
-        route: Route::AnyAdapter,
+        route: Route::Wire,
         pkey: Pkey::DEFAULT,
         src_qpn,
         dest_qpn: headers.bth.dest_qpn,

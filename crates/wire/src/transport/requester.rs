@@ -51,8 +51,9 @@ pub struct Requester {
     probe: Probe,
     retries: Retries,
     timeout_at: Option<Instant>,
-    /// The end of the wait that an RNR NAK asked for.
+    /// The end of the wait that an RNR NAK asked for, and that NAK's timer code.
     resume_at: Option<Instant>,
+    rnr_timer: u8,
     /// It has gone back to `oldest` already, so more signs of the same loss mean nothing.
     recovering: bool,
     resent: u32,
@@ -75,6 +76,7 @@ impl Requester {
             retries: Retries::default(),
             timeout_at: None,
             resume_at: None,
+            rnr_timer: 0,
             recovering: false,
             resent: 0,
         }
@@ -203,20 +205,24 @@ impl Requester {
         Ok(())
     }
 
-    pub fn handle_timeout(&mut self, now: Instant, attr: &QpAttr) {
-        if self.deadline().is_none_or(|deadline| now < deadline) || self.resume_at.take().is_some()
-        {
-            return;
+    /// Says what it has waited out, if that was an RNR timer or the QP's timeout and it goes on.
+    pub fn handle_timeout(&mut self, now: Instant, attr: &QpAttr) -> Option<Setback> {
+        self.deadline().filter(|&deadline| deadline <= now)?;
+        if self.resume_at.take().is_some() {
+            return Some(Setback::NotReady { timer: self.rnr_timer });
         }
-        if self.timeout_at.is_some_and(|timeout| timeout <= now) {
+        let is_timeout = self.timeout_at.is_some_and(|timeout| timeout <= now);
+        if is_timeout {
             if let Next::FailAfter(_, status) = self.retries.after(Setback::Silence, attr) {
-                return self.fail(status);
+                self.fail(status);
+                return None;
             }
             self.timeout_at = timeout(now, attr);
         }
         self.probe.back_off();
         self.recovering = false;
         self.go_back();
+        is_timeout.then_some(Setback::Silence)
     }
 
     /// Takes the packets before `end` as done. False if a fetch among them lacks its response.
@@ -292,7 +298,7 @@ impl Requester {
         }
         match self.retries.after(Setback::NotReady { timer }, attr) {
             Next::RetryAfter(delay) => {
-                self.resume_at = Some(now + delay.max(rnr_delay(timer)));
+                (self.resume_at, self.rnr_timer) = (Some(now + delay.max(rnr_delay(timer))), timer);
                 (self.timeout_at, self.probe.due) = (None, None);
                 self.window.halve();
                 self.rewind();

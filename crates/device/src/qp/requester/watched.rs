@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use softverbs_fault::Subject;
 use softverbs_os::fabric::Notice;
+use softverbs_proto::adapter::Route;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::{QpState, Transport};
@@ -171,11 +172,17 @@ impl Core {
     /// Whether the port at either end is down.
     fn is_cut_off(&self, node: &Node, wqe: &Wqe) -> bool {
         let is_datagram = self.transport() == Transport::Ud;
-        let target = if is_datagram { wqe.path.qpn } else { self.attr.dest_qpn };
+        let (route, target) = if is_datagram {
+            (wqe.path.route, wqe.path.qpn)
+        } else {
+            (self.route, self.attr.dest_qpn)
+        };
         !self.is_manager()
             && !wqe.opcode.is_local()
             && (node.port_is_down(self.setup.adapter.index)
-                || wqe.path.group.is_none() && node.is_unplugged(target, None))
+                || wqe.path.group.is_none()
+                    && route != Route::Wire
+                    && node.is_unplugged(target, None))
     }
 
     fn awaits_peer(&mut self) -> bool {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use softverbs_os::memory;
 use softverbs_proto::adapter::Route;
-use softverbs_proto::address::{AddressVector, Mtu};
+use softverbs_proto::address::AddressVector;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::limits::MAX_MESSAGE;
 use softverbs_proto::qp::Transport;
@@ -170,7 +170,7 @@ impl Attempt<'_> {
     }
 
     fn wrong_length(&self) -> Option<String> {
-        let (len, mtu) = (self.oldest.wqe.len, Mtu::MAX.bytes());
+        let (len, mtu) = (self.oldest.wqe.len, self.qp.setup.adapter.mtu().bytes());
         if self.oldest.wqe.opcode.is_one_word() {
             (len != 8).then(|| format!("its SGEs have {len} bytes; an atomic takes exactly 8"))
         } else if self.oldest.request.transport == Transport::Ud {

@@ -6,6 +6,7 @@
 use std::sync::atomic::AtomicU8;
 
 use softverbs_os::mapping::read_bytes;
+use softverbs_proto::adapter::Route;
 use softverbs_proto::grh::{GRH_LEN, Grh};
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::responder::{Damage, Refusal, Request};
@@ -58,7 +59,8 @@ pub fn refused(node: &Node, scene: &Scene<'_>, refusal: Refusal, payload: &[Atom
     };
     counter.add_to(scene.segment);
     let why = scene.explain(refusal);
-    let sender = known_owner(node, src_qpn).filter(|_| transport.is_reliable());
+    let sender = known_owner(node, src_qpn)
+        .filter(|_| transport.is_reliable() && scene.request.route != Route::Wire);
     if let Some(segment) = sender.as_ref().and_then(|sender| sender.segment()) {
         segment.journal.notes.write(Addressee::Requester.label(src_qpn), &why);
         // Within one process, the failed request says more than the event.

@@ -51,7 +51,7 @@ pub fn adapters(devices: &[Device]) -> Json {
             lid: u32::from(adapter.lid().0),
             guid: format!("{:#018x}", adapter.guid()),
             gid: adapter.gid(0).map(|gid| std::net::Ipv6Addr::from(gid.0).to_string()),
-            address: adapter.ip().to_string(),
+            address: adapter.uplink.map_or(adapter.ip().into(), |it| it.address.ip()).to_string(),
         }
     };
     devices.iter().map(|device| describe(device.adapter())).collect()

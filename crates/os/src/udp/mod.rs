@@ -1,0 +1,191 @@
+//! UDP sockets for RoCEv2. They stay unconnected and forbid fragments, since only then is the IPv4
+//! identification known beforehand: zero, counting up within a segmented send.
+
+mod batch;
+mod interface;
+
+use std::mem::MaybeUninit;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::time::Duration;
+
+use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_SOCKET, SOL_UDP, c_int};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, Result};
+use rustix::net::addr::SocketAddrArg;
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use softverbs_proto::grh::Grh;
+use softverbs_proto::ids::Gid;
+
+use crate::fork::PrivateFd;
+pub use batch::{Arrival, Batch};
+pub use interface::{Interface, NotUsable};
+
+/// Asked for in each direction. The kernel grants up to `net.core.rmem_max` and `wmem_max`.
+const BUFFER: usize = 4 << 20;
+const UDP_NO_CHECK6_RX: c_int = 102;
+
+/// What routers look at in an IP header. Zero leaves either to the kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    pub traffic_class: u8,
+    pub hop_limit: u8,
+}
+
+impl Marks {
+    /// The network header of a datagram that has them, as far as a socket tells.
+    pub fn header(self, sgid: Gid, dgid: Gid) -> Grh {
+        let Self { traffic_class, hop_limit } = self;
+        Grh { sgid, dgid, traffic_class, flow_label: 0, hop_limit }
+    }
+}
+
+/// Room for three control messages.
+#[repr(C, align(8))]
+#[derive(Clone, Copy)]
+struct Control([u8; 3 * size_of::<ControlMessage>()]);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct ControlMessage {
+    header: libc::cmsghdr,
+    value: [u8; 8],
+}
+
+#[derive(Debug)]
+pub struct Socket {
+    fd: PrivateFd,
+    address: SocketAddr,
+}
+
+impl Socket {
+    /// With `shares`, it joins the sockets that have the port already.
+    pub fn bind(address: SocketAddr, shares: bool) -> Result<Self> {
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let fd = PrivateFd::open(|| net::socket_with(family, SocketType::DGRAM, flags, None))?;
+        if shares {
+            sockopt::set_socket_reuseport(&fd, true)?;
+        }
+        net::bind(&fd, &address)?;
+        let socket = Self::adopt(fd)?;
+        match address {
+            SocketAddr::V4(_) => {
+                socket.set(IPPROTO_IP, libc::IP_MTU_DISCOVER, &libc::IP_PMTUDISC_DO)
+            }
+            SocketAddr::V6(_) => socket.set(IPPROTO_IPV6, libc::IPV6_DONTFRAG, &1),
+        }?;
+        let _ = sockopt::set_socket_send_buffer_size(&socket, BUFFER);
+        Ok(socket)
+    }
+
+    pub(crate) fn adopt(fd: PrivateFd) -> Result<Self> {
+        Ok(Self { address: net::getsockname(&fd)?.try_into()?, fd })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// `ip` and `port` on this socket's link, which matters if the address is link-local.
+    pub fn neighbour(&self, ip: IpAddr, port: u16) -> SocketAddr {
+        let mut neighbour = self.address;
+        neighbour.set_ip(ip);
+        neighbour.set_port(port);
+        neighbour
+    }
+
+    pub(crate) fn set<T>(&self, level: c_int, name: c_int, value: &T) -> Result<()> {
+        crate::socket::set_option(self.as_fd(), level, name, value)
+    }
+
+    /// Makes it fit for [`Batch::fill`], and says how many bytes its buffer holds. A kernel that
+    /// lacks one of these options does without.
+    pub fn prepare_to_receive(&self, coalesces: bool) -> usize {
+        let options: &[_] = match self.address {
+            SocketAddr::V4(_) => &[(IPPROTO_IP, libc::IP_RECVTOS), (IPPROTO_IP, libc::IP_RECVTTL)],
+            SocketAddr::V6(_) => &[
+                (IPPROTO_IPV6, libc::IPV6_RECVTCLASS),
+                (IPPROTO_IPV6, libc::IPV6_RECVHOPLIMIT),
+                // Adapters send no UDP checksum, and the kernel would drop all that they send.
+                (SOL_UDP, UDP_NO_CHECK6_RX),
+            ],
+        };
+        options.iter().for_each(|&(level, name)| _ = self.set(level, name, &1));
+        let _ = self.set(SOL_UDP, libc::UDP_GRO, &c_int::from(coalesces));
+        let _ = sockopt::set_socket_recv_buffer_size(self, BUFFER);
+        sockopt::socket_recv_buffer_size(self).unwrap_or(0)
+    }
+
+    /// For a socket that only sends, and so is never read.
+    pub fn refuse_input(&self) {
+        let _ = self.set(SOL_SOCKET, libc::SO_RCVBUF, &0);
+    }
+
+    /// Whether the kernel knows of segmentation. An older one would send one long datagram.
+    pub fn can_segment(&self) -> bool {
+        self.set(SOL_UDP, libc::UDP_SEGMENT, &0).is_ok()
+    }
+
+    /// Sends `bytes` as datagrams of `segment` bytes, of which the last may be shorter.
+    pub fn send(&self, to: SocketAddr, marks: Marks, bytes: &[u8], segment: usize) -> Result<()> {
+        let (level, class, hops) = match to {
+            SocketAddr::V4(_) => (IPPROTO_IP, libc::IP_TOS, libc::IP_TTL),
+            SocketAddr::V6(_) => (IPPROTO_IPV6, libc::IPV6_TCLASS, libc::IPV6_HOPLIMIT),
+        };
+        // SAFETY: zeros are a valid value of these plain C structures.
+        let (mut control, mut message): ([ControlMessage; 3], libc::msghdr) =
+            unsafe { MaybeUninit::zeroed().assume_init() };
+        let mut count = 0;
+        let mut add = |level, kind, value: &[u8]| {
+            if value.iter().any(|&byte| byte != 0) {
+                let ControlMessage { header, value: place } = &mut control[count];
+                (header.cmsg_level, header.cmsg_type) = (level, kind);
+                header.cmsg_len = (size_of::<libc::cmsghdr>() + value.len()) as _;
+                place[..value.len()].copy_from_slice(value);
+                count += 1;
+            }
+        };
+        add(level, class, &c_int::from(marks.traffic_class).to_ne_bytes());
+        add(level, hops, &c_int::from(marks.hop_limit).to_ne_bytes());
+        if bytes.len() > segment {
+            add(SOL_UDP, libc::UDP_SEGMENT, &(segment as u16).to_ne_bytes());
+        }
+        let mut data = libc::iovec { iov_base: bytes.as_ptr() as _, iov_len: bytes.len() };
+        (message.msg_iov, message.msg_iovlen) = (&raw mut data, 1);
+        message.msg_control = control.as_mut_ptr().cast();
+        message.msg_controllen = (count * size_of::<ControlMessage>()) as _;
+        // SAFETY: the kernel only reads, and all that the message points to outlives the call. It is
+        // a raw one because libc's is a cancellation point.
+        let sent = unsafe {
+            to.with_sockaddr(|name, len| {
+                (message.msg_name, message.msg_namelen) = (name as _, len as _);
+                libc::syscall(libc::SYS_sendmsg, self.as_fd().as_raw_fd(), &raw const message, 0)
+            })
+        };
+        if sent < 0 { Err(crate::last_errno()) } else { Ok(()) }
+    }
+
+    /// Whether the send buffer has room, or gets some within `timeout`.
+    pub fn wait_for_room(&self, timeout: Duration) -> bool {
+        let timeout = Timespec::try_from(timeout).unwrap_or_default();
+        poll(&mut [PollFd::new(self, PollFlags::OUT)], Some(&timeout)).is_ok_and(|ready| ready > 0)
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+/// Whether a socket has this address and port of the network namespace.
+pub fn is_taken(address: SocketAddr) -> bool {
+    Socket::bind(address, false).is_err_and(|errno| errno == Errno::ADDRINUSE)
+}
+
+/// Fails if the kernel has no route from one address to the other. It sends nothing.
+pub fn check_route(from: SocketAddr, to: IpAddr) -> Result<()> {
+    let socket = Socket::bind(from, false)?;
+    net::connect(&socket, &socket.neighbour(to, 1))
+}
