@@ -21,7 +21,9 @@
 #define OK(call) MUST(!(call))
 
 static struct ibv_pd *pd;
-static char buffer[4096];
+enum { PAGE = 4096 };
+
+static char buffer[4 * PAGE];
 
 static double now(void)
 {
@@ -123,7 +125,7 @@ static void threads(int count)
 	double start = now();
 
 	for (size_t i = 0; i < (size_t)count; i++)
-		OK(pthread_create(&ids[i], NULL, write_alone, (void *)(i * 1024)));
+		OK(pthread_create(&ids[i], NULL, write_alone, (void *)(i * 2 * PAGE)));
 	for (int i = 0; i < count; i++)
 		OK(pthread_join(ids[i], NULL));
 	printf("threads_%d_million_writes_per_s %.2f\n", count, count / (now() - start));

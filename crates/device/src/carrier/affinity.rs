@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicU8, Ordering};
 pub struct Affinity {
     /// The lane plus one, or zero while no poller has had work from the link.
     lane: AtomicU8,
+    /// Likewise the lane that sends on it, if that is in this process. It can always take it back.
+    sender: AtomicU8,
 }
 
 impl Affinity {
@@ -20,10 +22,16 @@ impl Affinity {
 
     /// `lane` has done some of the link's work, and `has_profited` tells if that was for its CQ.
     #[inline]
-    pub fn note_work(&self, lane: usize, has_profited: impl FnOnce() -> bool) {
+    pub fn note_work(&self, lane: usize, has_profited: bool) {
         let owner = usize::from(self.lane.load(Ordering::Relaxed));
-        if owner != lane + 1 && (owner == 0 || has_profited()) {
+        let is_sender = || usize::from(self.sender.load(Ordering::Relaxed)) == lane + 1;
+        if owner != lane + 1 && (owner == 0 || has_profited || is_sender()) {
             self.lane.store(lane as u8 + 1, Ordering::Relaxed);
         }
+    }
+
+    pub fn set_sender(&self, lane: usize) {
+        self.sender.store(lane as u8 + 1, Ordering::Relaxed);
+        self.lane.store(lane as u8 + 1, Ordering::Relaxed);
     }
 }

@@ -10,7 +10,6 @@ use softverbs_proto::responder::{Refusal, Request};
 use softverbs_proto::work::Status;
 use softverbs_shm::ring::{DATA_ALIGN, SLOT_PAYLOAD};
 
-use super::affinity::Affinity;
 use super::link::{DATA, Link, SLOTS, payload_len};
 use super::patience::{Patience, STALL_LIMIT};
 use super::peer::Peer;
@@ -27,7 +26,7 @@ const SHORT: usize = 1024;
 
 pub struct Outbound {
     pub memory: Mapped<Link>,
-    pub affinity: Affinity,
+
     /// Held while keys are looked up and a payload is copied in.
     producer: BriefLock<Producer>,
     /// Held while answers are read, and data that came back is copied out. Taken before any QP.
@@ -79,7 +78,7 @@ impl Outbound {
     pub fn new(memory: Mapped<Link>) -> Self {
         Self {
             memory,
-            affinity: Affinity::default(),
+
             producer: BriefLock::default(),
             retirer: BriefLock::default(),
             published: AtomicU64::new(0),

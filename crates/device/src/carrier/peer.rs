@@ -1,5 +1,6 @@
 //! Another process on the fabric, or this one as the target of its own requests.
 
+use std::ops::Deref;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering, fence};
 use std::sync::{Arc, OnceLock};
@@ -22,11 +23,17 @@ use crate::node::Node;
 struct Lanes<T> {
     used: AtomicU32,
     lanes: [OnceLock<T>; LANES],
+    /// Here, and not in the links, whose cache lines other lanes must leave alone.
+    affinities: [Affinity; LANES],
 }
 
 impl<T> Lanes<T> {
     fn new() -> Self {
-        Self { used: AtomicU32::new(0), lanes: [const { OnceLock::new() }; LANES] }
+        Self {
+            used: AtomicU32::new(0),
+            lanes: [const { OnceLock::new() }; LANES],
+            affinities: Default::default(),
+        }
     }
 
     fn set(&self, lane: usize, value: T) -> &T {
@@ -38,12 +45,16 @@ impl<T> Lanes<T> {
     }
 
     #[inline]
-    fn iter(&self) -> impl Iterator<Item = &T> {
+    fn iter(&self) -> impl Iterator<Item = (&T::Target, &Affinity)>
+    where
+        T: Deref,
+    {
         let mut used = self.used.load(Ordering::Acquire);
         std::iter::from_fn(move || {
-            let lane = self.lanes.get(used.trailing_zeros() as usize)?;
+            let lane = used.trailing_zeros() as usize;
+            let link = self.lanes.get(lane)?.get()?;
             used &= used - 1;
-            lane.get()
+            Some((&**link, &self.affinities[lane]))
         })
     }
 }
@@ -54,7 +65,7 @@ pub struct Peer {
     pub socket: Option<Arc<Connection>>,
     segment: OnceLock<Arc<Segment>>,
     memory: OnceLock<ProcessMemory>,
-    inbound: Lanes<(Mapped<Link>, Affinity)>,
+    inbound: Lanes<Mapped<Link>>,
     outbound: Lanes<Box<Outbound>>,
     opening: Lock<()>,
     gone: AtomicBool,
@@ -113,16 +124,21 @@ impl Peer {
 
     #[inline]
     pub fn inbound_with_affinity(&self) -> impl Iterator<Item = (&Link, &Affinity)> {
-        self.inbound.iter().map(|(link, affinity)| (&**link, affinity))
+        self.inbound.iter()
     }
 
     #[inline]
     pub fn outbound(&self) -> impl Iterator<Item = &Outbound> {
-        self.outbound.iter().map(|link| &**link)
+        self.outbound_with_affinity().map(|(link, _)| link)
+    }
+
+    #[inline]
+    pub fn outbound_with_affinity(&self) -> impl Iterator<Item = (&Outbound, &Affinity)> {
+        self.outbound.iter()
     }
 
     pub fn adopt_link(&self, lane: usize, file: &SharedFile) -> Result<(), Errno> {
-        self.inbound.set(lane, (Mapped::new(file)?, Affinity::default()));
+        self.inbound.set(lane, Mapped::new(file)?);
         Ok(())
     }
 
@@ -142,8 +158,12 @@ impl Peer {
         let link = Box::new(Outbound::new(Mapped::new(&file)?));
         match &self.socket {
             Some(socket) => Message::Link { lane }.send(socket, &[file.as_fd()])?,
-            None => self.adopt_link(lane, &file)?,
+            None => {
+                self.inbound.affinities[lane].set_sender(lane);
+                self.adopt_link(lane, &file)?;
+            }
         }
+        self.outbound.affinities[lane].set_sender(lane);
         Ok(self.outbound.set(lane, link))
     }
 

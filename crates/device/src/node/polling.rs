@@ -107,9 +107,12 @@ impl Node {
         let mut pass = Pass::default();
         let concerns =
             |link: &Affinity| poller.is_none_or(|it| it.looks_around || link.admits(it.lane));
-        let note_work = |link: &Affinity| {
+        // A poller's CQ starts empty, and the first link to change that is the one that it needs.
+        let mut is_fed = false;
+        let mut note_work = |link: &Affinity| {
             if let Some(poller) = poller {
-                link.note_work(poller.lane, || poller.queue.has_entries())
+                let was_fed = std::mem::replace(&mut is_fed, poller.queue.has_entries());
+                link.note_work(poller.lane, is_fed && !was_fed);
             }
         };
         for peer in &self.peers.roster().all {
@@ -119,10 +122,11 @@ impl Node {
                     note_work(affinity);
                 }
             }
-            for link in peer.outbound().filter(|link| concerns(&link.affinity) && link.is_busy()) {
+            let outbound = peer.outbound_with_affinity();
+            for (link, affinity) in outbound.filter(|(link, it)| concerns(it) && link.is_busy()) {
                 if link.tend(self, peer) {
                     pass.worked = true;
-                    note_work(&link.affinity);
+                    note_work(affinity);
                 }
                 pass.sending |= link.is_busy();
             }
@@ -168,7 +172,7 @@ impl Node {
                 });
                 let is_quiet = is_fresh && !pass.sending && !habits.heard.take();
                 if is_quiet && last == CompletionOpcode::Write {
-                    self.linger(habits);
+                    self.linger(habits, queue);
                 }
             }
             self.set_lane_waiting(habits.lane(), count == 0);
@@ -180,15 +184,16 @@ impl Node {
 
     /// A program whose last write has completed may go on to watch its memory for the answer, where
     /// only a system call can reach it. So wait for that answer here, for as long as that pays.
-    fn linger(&self, habits: &Habits) {
+    fn linger(&self, habits: &Habits, queue: &CompletionQueue) {
         if habits.skips.get() > 0 {
             habits.skips.update(|skips| skips - 1);
             return;
         }
-        self.set_lane_waiting(habits.lane(), true);
+        let poller = Poller { lane: habits.lane(), queue, looks_around: false };
+        self.set_lane_waiting(poller.lane, true);
         let start = Instant::now();
         while start.elapsed() < if self.wire.is_some() { LINGER_ON_WIRE } else { LINGER } {
-            if (0..4).any(|_| self.pass(BUDGET, None).served) {
+            if (0..4).any(|_| self.pass(BUDGET, Some(poller)).served) {
                 habits.misses.set(0);
                 return;
             }
