@@ -1,6 +1,6 @@
 //! Runs real programs under the `softverbs` binary, as an ordinary user would.
 
-#![allow(dead_code, reason = "each test target uses its own part of the harness")]
+#![allow(dead_code, unused_imports, reason = "each test target uses its own part of the harness")]
 
 pub mod cases;
 mod compile;
@@ -8,4 +8,4 @@ mod sandbox;
 mod stage;
 
 pub use sandbox::{Conditions, Sandbox};
-pub use stage::Stage;
+pub use stage::{Stage, ordinary_user};
