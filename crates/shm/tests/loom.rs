@@ -14,7 +14,7 @@ use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::{Key, Lid, PdId, Pkey, Psn, Qpn};
 use softverbs_proto::qp::Transport;
-use softverbs_proto::region::{Access, Region};
+use softverbs_proto::region::{Access, Region, RegionKind};
 use softverbs_proto::responder::{Refusal, Request};
 use softverbs_proto::work::{Opcode, Sge, Status};
 use softverbs_shm::doorbell::Doorbell;
@@ -161,8 +161,14 @@ fn neither_standing_by_nor_a_late_ringer_undoes_a_request_to_be_woken() {
 #[test]
 fn nothing_touches_a_region_after_its_deregistration() {
     const KEY: Key = Key(1);
-    const REGION: Region =
-        Region { pd: PdId(1), access: Access::LOCAL_WRITE, iova: 2, address: 3, len: 4 };
+    const REGION: Region = Region {
+        kind: RegionKind::Memory,
+        pd: PdId(1),
+        access: Access::LOCAL_WRITE,
+        iova: 2,
+        address: 3,
+        len: 4,
+    };
     model(|| {
         let shared = Arc::new((KeyEntry::zeroed(), SharedLock::zeroed(), AtomicU32::new(0)));
         let (entry, lock, memory) = &*shared;
