@@ -1,11 +1,11 @@
 //! Waiting for sockets, a timeout or another thread.
 
 use std::mem::MaybeUninit;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::event::{EventfdFlags, Timespec, eventfd};
+use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Result;
 
 use crate::fork::PrivateFd;
@@ -50,11 +50,9 @@ impl Poller {
     /// Calls `ready` with each token that is, and says whether it was anything but the timeout that
     /// ended the wait. The timeout is rounded up to a millisecond.
     pub fn wait(&self, timeout: Option<Duration>, mut ready: impl FnMut(u64)) -> bool {
-        let timeout = timeout.map(|timeout| timeout.min(Duration::from_secs(3600)));
-        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         let mut space = [MaybeUninit::<epoll::Event>::uninit(); 32];
-        match epoll::wait(&self.epoll, &mut space, timeout.as_ref()) {
-            Ok((events, _)) => {
+        match wait_on(&self.epoll, &mut space, timeout) {
+            Ok(events) => {
                 let tokens = events.iter().map(|event| event.data.u64());
                 tokens.filter(|&token| token != WAKER).for_each(&mut ready);
                 !events.is_empty()
@@ -66,6 +64,25 @@ impl Poller {
                 false
             }
         }
+    }
+}
+
+/// `epoll_wait`, for up to an hour if not for ever. rustix's leaves an unused argument unset, which
+/// Valgrind reports.
+pub fn wait_on(
+    epoll: impl AsFd,
+    space: &mut [MaybeUninit<epoll::Event>],
+    timeout: Option<Duration>,
+) -> Result<&[epoll::Event]> {
+    let milliseconds =
+        timeout.map_or(-1, |it| it.as_nanos().div_ceil(1_000_000).min(3_600_000) as i64);
+    let (fd, events) = (epoll.as_fd().as_raw_fd(), space.as_mut_ptr());
+    // SAFETY: the kernel fills in at most `space`, and says how much of it.
+    unsafe {
+        let count =
+            libc::syscall(libc::SYS_epoll_pwait, fd, events, space.len(), milliseconds, 0u64, 0u64);
+        let count = usize::try_from(count).map_err(|_| crate::last_errno())?;
+        Ok(std::slice::from_raw_parts(events.cast(), count))
     }
 }
 

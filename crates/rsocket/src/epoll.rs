@@ -8,11 +8,9 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use libc::{POLLIN, POLLNVAL, pollfd};
-use rustix::buffer::spare_capacity;
-use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
-use softverbs_os::Errno;
 use softverbs_os::sync::Lock;
+use softverbs_os::{Errno, poller};
 
 use crate::wait::{Sleeper, Sleepers, Wait};
 use crate::{Error, Result, Socket, descriptors};
@@ -142,8 +140,8 @@ impl Epoll {
                 set.poll_members(sleeper, most, &mut found);
             }
             if found.len() < most {
-                let mut ordinary = Vec::with_capacity(BATCH.min(most - found.len()));
-                epoll::wait(own, spare_capacity(&mut ordinary), Some(&Timespec::default()))?;
+                let mut space = Box::new_uninit_slice(BATCH.min(most - found.len()));
+                let ordinary = poller::wait_on(own, &mut space, Some(Duration::ZERO))?;
                 found.extend(ordinary.iter().map(|&epoll::Event { flags, data, .. }| Event {
                     events: flags.bits(),
                     data: data.u64(),

@@ -1,7 +1,7 @@
 /* Making and ending connections. */
 #include "ids.h"
 
-CASE(connection_carries_traffic_and_ends, EVERYWHERE " asleep+seccomp+undumpable")
+CASE(connection_carries_traffic_and_ends, EVERYWHERE " asleep+seccomp+undumpable asleep+valgrind")
 {
 	ESTABLISH();
 	check_traffic();
