@@ -90,6 +90,20 @@ CASE(a_stopped_process_that_cannot_be_read, "stopped+undumpable")
 	AT(A) SHOWS(status("status"), "explain\\[%d\\]: stopped; its memory cannot be read from here", target);
 }
 
+CASE(a_peer_that_has_exited, "asleep")
+{
+	pid_t target = pid_of(B);
+
+	CONNECT();
+	AT(A) {
+		char *text;
+
+		peer_kill();
+		WAIT_UNTIL(strstr(text = status("status"), "now:"));
+		SHOWS(text, "  now: " QPN " will receive nothing more: the peer, *\\[%d\\], has exited*", a->qpn, target);
+	}
+}
+
 CASE(names_stay_text, ALONE)
 {
 	CHECK_OK(prctl(PR_SET_NAME, "a\033[2J\n\"\\\xff"));

@@ -19,7 +19,7 @@ use super::{HANG, departed_owner, is_management, who};
 use crate::node::Node;
 use crate::qp::Core;
 use crate::qp::view::Oldest;
-use crate::seam::journal::Counter;
+use crate::seam::journal::{Counter, Who};
 use crate::seam::voice::Finding;
 
 /// What has befallen one request so far.
@@ -121,11 +121,27 @@ pub fn lost(node: &Node, qp: &Core) {
     }
 }
 
-/// What the oldest request is waiting for, if it has met with trouble.
+/// What the QP is waiting for in vain, as far as is known.
 pub fn waiting_for(node: &Node, qp: &Core) -> Option<String> {
+    let is_connected = qp.setup.identity.transport != Transport::Ud;
+    if let Some(peer) = qp.peer().filter(|peer| is_connected && peer.is_gone()) {
+        return Some(format!(
+            "QP {} will receive nothing more: {}",
+            qp.setup.identity.qpn,
+            gone(who(peer))
+        ));
+    }
     let trouble = qp.current_trouble().filter(|it| it.since.is_some() || it.stalled)?;
     let attempt = Attempt { node, qp, oldest: qp.oldest()?, trouble };
     Some(format!("{} is waiting: {}", attempt.name(), attempt.why_unanswered()))
+}
+
+fn the_peer(who: Option<Who>) -> String {
+    who.map_or("the peer".into(), |who| format!("the peer, {who},"))
+}
+
+fn gone(who: Option<Who>) -> String {
+    format!("{} has exited or closed its device", the_peer(who))
 }
 
 struct Attempt<'a> {
@@ -214,15 +230,10 @@ impl Attempt<'_> {
         }
         let (route, dest_qpn) = (self.oldest.request.route, self.oldest.request.addressee());
         let peer = self.qp.peer().filter(|peer| !peer.is_gone());
-        let named =
-            |who: Option<_>| who.map_or("the peer".into(), |who| format!("the peer, {who},"));
         match (peer, self.trouble.refusal) {
             _ if route == Route::Nowhere => self.wrong_address(),
             (None, _) => match departed_owner(self.node, dest_qpn) {
-                Some(owner) => format!(
-                    "{} has exited or closed its device, and QP {dest_qpn} went with it",
-                    named(owner.who)
-                ),
+                Some(owner) => format!("{}, and QP {dest_qpn} went with it", gone(owner.who)),
                 None => format!(
                     "no process on fabric {} has QP {dest_qpn}; check the QP number that was \
                      exchanged, and that the peer still runs, on the same fabric",
@@ -231,7 +242,7 @@ impl Attempt<'_> {
             },
             (Some(peer), _) if self.trouble.stalled => format!(
                 "{} is stopped or starved, and its memory is out of reach meanwhile; let it run",
-                named(who(peer))
+                the_peer(who(peer))
             ),
             (Some(_), Some(refusal)) => self.at_target(refusal),
             (Some(_), None) => format!("nothing that it sends reaches QP {dest_qpn}"),
