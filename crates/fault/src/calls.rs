@@ -21,7 +21,8 @@ pub const CALLS: &str = "\
     ibv_alloc_dm ibv_free_dm ibv_reg_dm_mr ibv_alloc_buf ibv_reg_buf_mr ibv_query_ece ibv_set_ece
     ibv_import_device ibv_import_pd ibv_import_mr ibv_import_dm
     ibv_query_gid_type ibv_query_port_speed ibv_query_rt_values_ex
-    ibv_open_xrcd ibv_close_xrcd ibv_open_qp ibv_create_srq_ex
+    ibv_open_xrcd ibv_close_xrcd ibv_open_qp ibv_get_srq_num ibv_create_srq_ex
+    ibv_create_comp_cntr ibv_destroy_comp_cntr ibv_qp_attach_comp_cntr ibv_query_comp_cntr_caps
     ibv_post_send ibv_post_recv ibv_post_srq_recv
     rdma_create_event_channel rdma_get_devices rdma_getaddrinfo rdma_create_id rdma_destroy_id
     rdma_migrate_id rdma_set_option rdma_bind_addr rdma_listen rdma_resolve_addr

@@ -27,14 +27,16 @@ pub unsafe extern "C" fn _ibv_query_comp_cntr_caps(
         supported_qp_attach_ops,
     };
     // SAFETY: the caller's promise.
-    Call("ibv_query_comp_cntr_caps").or_errno(|| unsafe { store_sized(caps, size, &ours) })
+    Call("ibv_query_comp_cntr_caps")
+        .on(_context)
+        .or_errno(|| unsafe { store_sized(caps, size, &ours) })
 }
 
 pub extern "C" fn ibv_create_comp_cntr(
     context: Option<&Context>,
     attr: Option<&ibv_comp_cntr_init_attr>,
 ) -> *mut Counter {
-    Call("ibv_create_comp_cntr").or_null(|| {
+    Call("ibv_create_comp_cntr").on(context).or_null(|| {
         let attr = attr.filter(|attr| attr.comp_mask | attr.flags == 0);
         let (context, attr) = context.zip(attr).ok_or(INVALID)?;
         let counter = match attr.r#type {
@@ -59,7 +61,7 @@ pub extern "C" fn ibv_qp_attach_comp_cntr(
     counter: Option<&Counter>,
     attr: Option<&ibv_qp_attach_comp_cntr_attr>,
 ) -> c_int {
-    Call("ibv_qp_attach_comp_cntr").or_errno(|| {
+    Call("ibv_qp_attach_comp_cntr").on(qp).or_errno(|| {
         let (qp, counter) = qp.zip(counter).ok_or(INVALID)?;
         let attr = attr.filter(|attr| attr.comp_mask == 0).ok_or(INVALID)?;
         Ok(qp.pair.attach_counter(counter, Counted::from_bits_retain(attr.op_mask))?)

@@ -41,10 +41,10 @@ pub extern "C" fn ibv_create_srq(
 /// # Safety
 /// The objects that the mask in `init` names are null or valid.
 pub unsafe extern "C" fn create_srq_ex(
-    _context: Option<&Context>,
+    context: Option<&Context>,
     init: Option<&mut ibv_srq_init_attr_ex>,
 ) -> *mut Srq {
-    Call("ibv_create_srq_ex").on(_context).or_null(|| {
+    Call("ibv_create_srq_ex").on(context).or_null(|| {
         let init = init.ok_or(INVALID)?;
         let has = |flag| init.comp_mask & flag != 0;
         if init.comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED {

@@ -19,7 +19,7 @@ pub extern "C" fn open_xrcd(
     init: Option<&ibv_xrcd_init_attr>,
 ) -> *mut Xrcd {
     const NEEDED: u32 = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
-    Call("ibv_open_xrcd").or_null(|| {
+    Call("ibv_open_xrcd").on(context).or_null(|| {
         let (context, init) = context.zip(init).ok_or(INVALID)?;
         if init.comp_mask != NEEDED {
             return Err(if init.comp_mask & !NEEDED != 0 { UNSUPPORTED } else { INVALID });
@@ -59,9 +59,12 @@ pub unsafe fn target(
 
 /// # Safety
 /// The domain in `attr` is null or valid.
-pub unsafe extern "C" fn open_qp(_: Option<&Context>, attr: Option<&ibv_qp_open_attr>) -> *mut Qp {
+pub unsafe extern "C" fn open_qp(
+    context: Option<&Context>,
+    attr: Option<&ibv_qp_open_attr>,
+) -> *mut Qp {
     const NEEDED: u32 = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
-    Call("ibv_open_qp").or_null(|| {
+    Call("ibv_open_qp").on(context).or_null(|| {
         let attr = attr.ok_or(INVALID)?;
         if attr.comp_mask & !IBV_QP_OPEN_ATTR_CONTEXT != NEEDED || attr.qp_type != IBV_QPT_XRC_RECV
         {

@@ -4,6 +4,7 @@
 
 pub mod cases;
 mod compile;
+pub mod rping;
 mod sandbox;
 mod stage;
 

@@ -204,7 +204,6 @@ impl Core {
             break_qp(segment, self.attr.dest_qpn, Some(event));
             peer.ring(node);
         }
-        blame(self, "a fault rule makes it fail");
         self.fail(node, status);
     }
 }

@@ -15,6 +15,8 @@ use softverbs_os::rules::{Listed, Rules};
 use softverbs_os::settings::Settings;
 use softverbs_os::sync::{Guard, Lock};
 
+use crate::seam::journal::Who;
+
 pub struct Book {
     settings: Settings,
     /// Where the launcher reads the counts of the run's own rules.
@@ -182,8 +184,8 @@ impl Pages<'_> {
         let entry = &mut self.state.entries[at];
         let is_first = !std::mem::replace(&mut entry.has_fired, true);
         if is_first && !self.book.settings.quiet {
-            let (rule, id) = (&entry.listed.rule, std::process::id());
-            softverbs_os::say(format_args!("process {id}: {effect}, by the rule {rule}"));
+            let (who, rule) = (Who::this_process(), &entry.listed.rule);
+            softverbs_os::say(format_args!("{who}: {effect}, by the rule {rule}"));
         }
         // A timed rule fires once, however often the process opens its device.
         if is_first || !entry.listed.rule.action.is_timed() {

@@ -1,0 +1,20 @@
+//! Debian's rping, server and client, as shell commands.
+
+/// Runs both with these further arguments, and ends as the client does. Nothing shows when the
+/// server listens, so the client tries again for as long as it is rejected.
+pub fn pair(arguments: &str) -> String {
+    format!(
+        "rping -s -a 127.0.0.1 {arguments} >server.log 2>&1 & server=$!
+        {}
+        if [ $status = 0 ]; then wait $server; else kill $server 2>/dev/null; exit $status; fi",
+        client("", arguments)
+    )
+}
+
+/// Leaves the client's exit status in `$status`.
+pub fn client(launcher: &str, arguments: &str) -> String {
+    format!(
+        "while {launcher} rping -c -a 127.0.0.1 {arguments} >client.log 2>&1; status=$?
+            grep -q REJECTED client.log && kill -0 $server; do sleep 0.1; done; cat client.log"
+    )
+}
