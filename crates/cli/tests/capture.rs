@@ -97,8 +97,9 @@ fn every_operation_is_cut_into_the_packets_of_a_link() -> io::Result<()> {
         let sandbox = Sandbox::new(&stage)?;
         let options = ["--link", link, "--capture", "out.pcapng"];
         run(&sandbox, &options, "../capture traffic::every_operation asleep")?;
-        // It takes any short send for one of its own.
-        let packets = read(&sandbox, "--disable-protocol rpcordma")?;
+        // These take short sends for their own.
+        let packets =
+            read(&sandbox, "--disable-protocol rpcordma --disable-heuristic mellanox_eoib")?;
         let number = |packet: &Packet, name| packet[name].parse::<u32>().unwrap_or(0);
         let with = |opcodes: &'static [u32]| {
             packets.iter().filter(move |packet| opcodes.contains(&number(packet, "bth.opcode")))

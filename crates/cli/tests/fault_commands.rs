@@ -116,11 +116,13 @@ fn a_rule_waits_for_the_programs_of_an_idle_fabric() -> io::Result<()> {
 }
 
 #[test]
-fn rping_meets_each_fault() -> io::Result<()> {
+fn rping_fails_waits_and_recovers() -> io::Result<()> {
     let script = format!("({}); echo status $?", rping::pair("-V -C 10"));
-    let cases: [(_, &[_]); 4] = [
-        ("fail,call=rdma_connect,errno=ETIMEDOUT", &["rdma_connect: Connection timed out"]),
-        ("error,op=read,nth=3,status=REM_ACCESS_ERR", &["fired 1 time\n"]),
+    let cases: [(_, &[_]); 3] = [
+        (
+            "fail,call=rdma_resolve_addr,errno=ETIMEDOUT",
+            &["rdma_resolve_addr: Connection timed out"],
+        ),
         ("delay,op=write,time=5ms", &["status 0", "fired 10 times"]),
         ("drop,op=write,every=5", &["status 0", "fired 2 times"]),
     ];
@@ -141,7 +143,8 @@ fn rules_can_name_exactly_the_calls_that_pass_the_seam() -> io::Result<()> {
         let calls = text.split("Call(\"").skip(1).filter_map(|rest| rest.split_once("\")"));
         passing.extend(calls.map(|(name, _)| name.to_owned()));
     }
-    let only_when_refused = ["ibv_wr_complete", "ibv_memcpy_to_dm", "ibv_memcpy_from_dm"];
+    let only_when_refused =
+        ["ibv_wr_complete", "ibv_post_srq_ops", "ibv_memcpy_to_dm", "ibv_memcpy_from_dm"];
     let named = softverbs_fault::CALLS.split_whitespace().chain(only_when_refused);
     let named: BTreeSet<_> = named.map(String::from).collect();
     let differences: Vec<_> = passing.symmetric_difference(&named).collect();

@@ -6,6 +6,7 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use tempfile::TempDir;
 
@@ -73,7 +74,11 @@ impl Stage {
 
     fn add(&self, name: &str, original: &Path) -> io::Result<PathBuf> {
         let copy = self.path(name);
-        fs::copy(original, &copy)?;
+        // By another process: one that a second thread forks meanwhile would keep our descriptor
+        // for a moment, and a file that is open for writing cannot be run.
+        if !Command::new("cp").arg(original).arg(&copy).status()?.success() {
+            return Err(io::Error::other(format!("cannot copy {original:?}")));
+        }
         fs::set_permissions(&copy, Permissions::from_mode(0o755))?;
         Ok(copy)
     }

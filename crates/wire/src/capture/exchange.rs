@@ -89,3 +89,41 @@ pub fn management(mad: &Mad, psn: Psn) -> Packet<'_> {
     };
     Packet { headers, payload: mad }
 }
+
+#[cfg(test)]
+mod tests {
+    use softverbs_proto::qp::Transport;
+    use softverbs_proto::work::Placement;
+
+    use super::*;
+    use crate::transport::datagram_request;
+
+    #[test]
+    fn the_newer_operations_have_their_own_packets() {
+        use Operation::*;
+        let data = [7; 8];
+        for (opcode, len, request, response) in [
+            (Opcode::SendWithInvalidate, 8, SendOnlyWithInvalidate, Acknowledge),
+            (Opcode::AtomicWrite, 8, AtomicWrite, ReadResponseOnly),
+            (Opcode::Flush, 0, Flush, ReadResponseOnly),
+        ] {
+            let piece = Request {
+                transport: Transport::XrcSend,
+                opcode,
+                srqn: Qpn::new(9),
+                placement: Placement::GLOBAL,
+                len,
+                total: len,
+                ..datagram_request(&Headers::default(), 0)
+            };
+            let data = &data[..len as usize];
+            let packets = requests(&piece, data).chain(responses(&piece, &[], 0));
+            let seen: Vec<_> = packets
+                .map(|Packet { headers: it, payload }| {
+                    (it.service, it.operation, it.xrc.srq, payload)
+                })
+                .collect();
+            assert_eq!(seen, [(Service::Xrc, request, 9, data), (Service::Xrc, response, 0, &[])]);
+        }
+    }
+}

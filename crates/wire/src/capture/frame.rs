@@ -46,45 +46,35 @@ impl Path {
         Self { slid: self.dlid, dlid: self.slid, grh, ..self }
     }
 
-    /// The frame, and where the payload starts in it.
-    pub(super) fn frame(&self, link: LinkLayer, packet: &Packet<'_>) -> (Vec<u8>, usize) {
-        let (headers, len) = (&packet.headers, packet.headers.datagram_len(packet.payload.len()));
-        let mut frame = Vec::with_capacity(len + 64);
-        let start = match link {
-            LinkLayer::InfiniBand => {
-                let start = self.add_route_headers(len, &mut frame);
-                // Both CRCs stay zero, as no dissector checks them.
-                frame.resize(start + len + VCRC_LEN, 0);
-                let place = headers.frame(packet.payload.len(), &mut frame[start..start + len]);
-                place.copy_from_slice(packet.payload);
-                start
-            }
-            LinkLayer::Ethernet => {
-                let (grh, mut datagram) = (self.network_header(), Vec::with_capacity(len));
-                let flow = if grh.flow_label == 0 { self.flow } else { grh.flow_label };
-                let source_port = 0xc000 | (flow ^ flow >> 14) as u16;
-                let envelope = Envelope { source: grh.sgid, destination: grh.dgid, source_port };
-                packet.encode(&envelope, 0, &mut datagram);
-                frame = ethernet(&grh, source_port, 0, &datagram);
-                frame.len() - len
-            }
-        };
-        (frame, start + headers.encoded_len())
+    pub(super) fn frame(&self, link: LinkLayer, packet: &Packet<'_>) -> Vec<u8> {
+        match link {
+            LinkLayer::InfiniBand => self.infiniband(packet),
+            LinkLayer::Ethernet => self.roce(packet),
+        }
     }
 
-    /// For `len` bytes from the BTH to the ICRC. Returns their own length.
-    fn add_route_headers(&self, len: usize, frame: &mut Vec<u8>) -> usize {
+    /// Both CRCs stay zero, as no dissector checks them.
+    fn infiniband(&self, Packet { headers, payload }: &Packet<'_>) -> Vec<u8> {
         const LOCAL: u8 = 2;
         const GLOBAL: u8 = 3;
-        frame.resize(LRH_LEN, 0);
-        frame.extend(
-            self.grh.iter().flat_map(|grh| grh.around(LinkLayer::InfiniBand, len as u16, 0)),
-        );
-        let Self { slid, dlid, sl, .. } = *self;
-        let next_header = if self.grh.is_some() { GLOBAL } else { LOCAL };
-        let words = ((frame.len() + len) / 4) as u16;
-        Lrh { sl, next_header, dlid, words, slid }.write(frame, 0, 8 * LRH_LEN);
-        frame.len()
+        let (Self { slid, dlid, sl, grh, .. }, len) = (*self, headers.datagram_len(payload.len()));
+        let mut frame = vec![0; LRH_LEN];
+        frame.extend(grh.iter().flat_map(|grh| grh.around(LinkLayer::InfiniBand, len as u16, 0)));
+        let (start, next_header) = (frame.len(), if grh.is_some() { GLOBAL } else { LOCAL });
+        let words = ((start + len) / 4) as u16;
+        Lrh { sl, next_header, dlid, words, slid }.write(&mut frame, 0, 8 * LRH_LEN);
+        frame.resize(start + len + VCRC_LEN, 0);
+        headers.frame(payload.len(), &mut frame[start..start + len]).copy_from_slice(payload);
+        frame
+    }
+
+    fn roce(&self, packet: &Packet<'_>) -> Vec<u8> {
+        let (grh, mut datagram) = (self.network_header(), Vec::new());
+        let flow = if grh.flow_label == 0 { self.flow } else { grh.flow_label };
+        let source_port = 0xc000 | (flow ^ flow >> 14) as u16;
+        let envelope = Envelope { source: grh.sgid, destination: grh.dgid, source_port };
+        packet.encode(&envelope, 0, &mut datagram);
+        ethernet(&grh, source_port, 0, &datagram)
     }
 
     /// A process with InfiniBand ports may send to one whose capture is of Ethernet.

@@ -30,30 +30,20 @@ impl Recording {
     }
 
     pub fn add_noted(&mut self, path: &Path, packet: &Packet<'_>, comment: &str) {
-        let (frame, _) = path.frame(self.link, packet);
-        self.add_frame(&frame, frame.len(), comment);
+        self.add_frame(&path.frame(self.link, packet), comment);
     }
 
     /// A datagram as it was on the wire, whatever it holds.
     pub fn add_datagram(&mut self, grh: &Grh, source_port: u16, id: u16, datagram: &[u8]) {
-        let frame = frame::ethernet(grh, source_port, id, datagram);
-        self.add_frame(&frame, frame.len(), "");
+        self.add_frame(&frame::ethernet(grh, source_port, id, datagram), "");
     }
 
-    /// Keeps only the headers, and the length.
-    pub fn add_headers(&mut self, path: &Path, packet: &Packet<'_>, comment: &str) {
-        let (frame, payload_at) = path.frame(self.link, packet);
-        let kept = if packet.payload.is_empty() { &frame } else { &frame[..payload_at] };
-        self.add_frame(kept, frame.len(), comment);
-    }
-
-    fn add_frame(&mut self, kept: &[u8], len: usize, comment: &str) {
+    fn add_frame(&mut self, frame: &[u8], comment: &str) {
         let mut record = match self.link {
-            LinkLayer::InfiniBand => pcapng::erf_header(self.time, kept.len(), len),
+            LinkLayer::InfiniBand => pcapng::erf_header(self.time, frame.len()),
             LinkLayer::Ethernet => Vec::new(),
         };
-        let len = record.len() + len;
-        record.extend_from_slice(kept);
-        pcapng::add_packet(&mut self.bytes, self.time, &record, len, comment);
+        record.extend_from_slice(frame);
+        pcapng::add_packet(&mut self.bytes, self.time, &record, comment);
     }
 }

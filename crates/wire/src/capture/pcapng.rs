@@ -51,21 +51,20 @@ pub fn header(link: LinkLayer) -> Vec<u8> {
     out
 }
 
-/// What goes before an InfiniBand frame, as [`add_packet`] describes that.
-pub(super) fn erf_header(time: u64, kept: usize, len: usize) -> Vec<u8> {
+/// What goes before an InfiniBand frame of `len` bytes.
+pub(super) fn erf_header(time: u64, len: usize) -> Vec<u8> {
     const LEN: usize = 16;
     const INFINIBAND: u8 = 21;
     const VARYING_LENGTH: u8 = 4;
     let seconds = ((u128::from(time) << 32) / 1_000_000_000) as u64;
-    let lengths = [LEN + kept, 0, len].map(|len| (len as u16).to_be_bytes());
+    let lengths = [LEN + len, 0, len].map(|len| (len as u16).to_be_bytes());
     [&seconds.to_le_bytes(), &[INFINIBAND, VARYING_LENGTH][..], lengths.as_flattened()].concat()
 }
 
-/// `kept` is the start of a frame of `len` bytes, or all of it.
-pub(super) fn add_packet(out: &mut Vec<u8>, time: u64, kept: &[u8], len: usize, comment: &str) {
-    let words = [0, (time >> 32) as u32, time as u32, kept.len() as u32, len as u32];
+pub(super) fn add_packet(out: &mut Vec<u8>, time: u64, frame: &[u8], comment: &str) {
+    let words = [0, (time >> 32) as u32, time as u32, frame.len() as u32, frame.len() as u32];
     let options = [(COMMENT, comment.as_bytes())];
-    add_block(out, PACKET, &words, kept, &options[..usize::from(!comment.is_empty())]);
+    add_block(out, PACKET, &words, frame, &options[..usize::from(!comment.is_empty())]);
 }
 
 /// The length of the packet's block that starts with these bytes, if one does.

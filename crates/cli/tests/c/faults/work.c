@@ -194,3 +194,22 @@ CASE(uc_and_ud_lose_messages_the_same_way_each_time, ALONE)
 	add_rule("drop,op=send_with_imm,rate=0.5");
 	CHECK_EQ(survivors(IBV_QPT_UC), first);
 }
+
+CASE(a_bind_can_fail_but_is_never_lost, ALONE)
+{
+	CONNECT();
+	struct ibv_mw *window = MUST(ibv_alloc_mw(a->pd, IBV_MW_TYPE_1));
+	struct ibv_mr *mr = MUST(ibv_reg_mr(a->pd, a->buffer, 8, IBV_ACCESS_MW_BIND));
+	struct ibv_mw_bind bind = {
+		.send_flags = IBV_SEND_SIGNALED,
+		.bind_info = {mr, (uintptr_t)a->buffer, 8, IBV_ACCESS_REMOTE_READ},
+	};
+
+	add_rule("error,op=bind_mw,nth=2,status=MW_BIND_ERR");
+	add_rule("drop");
+	add_rule("port-down");
+	CHECK_OK(ibv_bind_mw(a->qp, window, &bind));
+	EXPECT(a, 0, SUCCESS);
+	CHECK_OK(ibv_bind_mw(a->qp, window, &bind));
+	EXPECT(a, 0, MW_BIND_ERR);
+}

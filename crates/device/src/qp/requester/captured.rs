@@ -68,14 +68,14 @@ impl Core {
         });
     }
 
-    /// The next piece goes nowhere. Its buffers are not read, so only its first headers are shown.
+    /// The next piece goes nowhere. Its buffers are not read, so its first packet is shown with zeros.
     #[cold]
     pub(super) fn capture_loss(&self, node: &Node, wqe: &Wqe, why: &str) {
         let Some(audience) = self.audience(node, wqe) else { return };
         let (path, piece) = self.on_link(wqe, self.flight.next);
         let blank = vec![0; piece.mtu.bytes() as usize];
         if let Some(packet) = exchange::requests(&piece, &blank).next() {
-            audience.record(|file| file.add_headers(&path, &packet, why));
+            audience.record(|file| file.add_noted(&path, &packet, why));
         }
     }
 
