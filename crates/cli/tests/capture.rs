@@ -2,12 +2,14 @@
 
 mod common;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use common::{Conditions, Sandbox, Stage, rping};
 
 const LINKS: [&str; 2] = ["infiniband", "ethernet"];
+/// The severity that tshark gives a packet's comment.
+const COMMENT: &str = "1048576";
 
 /// The fields of one packet, by their names less `infiniband.`.
 type Packet = BTreeMap<&'static str, String>;
@@ -39,8 +41,8 @@ fn read(sandbox: &Sandbox<'_>, options: &str) -> io::Result<Vec<Packet>> {
     let packet = |line: &str| names.into_iter().zip(line.split('\t').map(String::from)).collect();
     let packets: Vec<Packet> = output.lines().map(packet).collect();
     for packet in &packets {
-        let is_clean =
-            packet["_ws.malformed"].is_empty() && packet["_ws.expert.severity"].is_empty();
+        let is_clean = packet["_ws.malformed"].is_empty()
+            && ["", COMMENT].contains(&&*packet["_ws.expert.severity"]);
         assert!(is_clean && !packet["bth.opcode"].is_empty(), "{packet:?}");
     }
     Ok(packets)
@@ -52,10 +54,9 @@ fn count(packets: &[Packet], info: &str) -> usize {
 
 fn check_three_pings(packets: &[Packet]) {
     let messages = packets.iter().filter_map(|packet| packet["_ws.col.Info"].strip_prefix("CM: "));
-    let mut messages: Vec<_> = messages.collect();
     // A loaded machine makes a manager repeat itself, or ask for time.
-    messages.retain(|message| *message != "MsgRcptAck");
-    messages.dedup();
+    let mut seen = BTreeSet::from(["MsgRcptAck"]);
+    let messages: Vec<_> = messages.filter(|message| seen.insert(message)).collect();
     assert_eq!(messages[..3], ["ConnectRequest", "ConnectReply", "ReadyToUse"], "{packets:#?}");
     assert!(messages.contains(&"DisconnectRequest"), "{messages:?}");
     // A send is repeated if the receive for it is late.
@@ -108,8 +109,9 @@ fn every_operation_is_cut_into_the_packets_of_a_link() -> io::Result<()> {
         opcodes.sort();
         opcodes.dedup();
         let connected = [0, 1, 2, 4, 5, 6, 7, 8, 11];
-        let rc = connected.into_iter().chain(12..=20);
-        let all: Vec<_> = rc.chain(connected.map(|uc| uc + 32)).chain([100, 101]).collect();
+        let rc = connected.into_iter().chain([10]).chain(12..=20);
+        let mut all: Vec<_> = rc.chain(connected.map(|uc| uc + 32)).chain([100, 101]).collect();
+        all.sort();
         assert_eq!(opcodes, all);
 
         // A send, a write and a read of 100 KiB and one byte, which is padded to four.
