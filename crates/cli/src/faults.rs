@@ -117,7 +117,7 @@ fn excuse(Listed { rule, start, matched, .. }: &Listed, run: &Settings) -> Strin
         _ if rule.phase(age) == Phase::Before => format!("the command ended after {age:.1?}"),
         _ if rule.action.is_timed() => "no process that it names had the device open then".into(),
         _ if *matched == 0 => format!("no {noun} matched"),
-        _ => format!("{} matched in all processes together", counted(*matched, noun)),
+        _ => format!("{} matched in all", counted(*matched, noun)),
     }
 }
 

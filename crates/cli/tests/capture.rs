@@ -8,8 +8,8 @@ use std::io;
 use common::{Conditions, Sandbox, Stage, rping};
 
 const LINKS: [&str; 2] = ["infiniband", "ethernet"];
-/// The severity that tshark gives a packet's comment.
-const COMMENT: &str = "1048576";
+/// The severities that tshark gives to comments and to notes, as of a hop limit of 1.
+const HARMLESS: [&str; 3] = ["", "1048576", "4194304"];
 
 /// The fields of one packet, by their names less `infiniband.`.
 type Packet = BTreeMap<&'static str, String>;
@@ -42,7 +42,7 @@ fn read(sandbox: &Sandbox<'_>, options: &str) -> io::Result<Vec<Packet>> {
     let packets: Vec<Packet> = output.lines().map(packet).collect();
     for packet in &packets {
         let is_clean = packet["_ws.malformed"].is_empty()
-            && ["", COMMENT].contains(&&*packet["_ws.expert.severity"]);
+            && HARMLESS.contains(&&*packet["_ws.expert.severity"]);
         assert!(is_clean && !packet["bth.opcode"].is_empty(), "{packet:?}");
     }
     Ok(packets)
@@ -59,6 +59,8 @@ fn check_three_pings(packets: &[Packet]) {
     let messages: Vec<_> = messages.filter(|message| seen.insert(message)).collect();
     assert_eq!(messages[..3], ["ConnectRequest", "ConnectReply", "ReadyToUse"], "{packets:#?}");
     assert!(messages.contains(&"DisconnectRequest"), "{messages:?}");
+    // The last may come after its connection has ended.
+    assert!(count(packets, "Acknowledge") >= 14, "{packets:#?}");
     // A send is repeated if the receive for it is late.
     let late = packets.iter().filter(|packet| packet["aeth.syndrome"] == "32").count();
     let operations = ["Send Only", "Read Request", "Read Response Only", "Write Only"];

@@ -78,7 +78,8 @@ impl Core {
     #[inline(always)]
     pub fn acknowledged(&mut self, node: &Node, ticket: Ticket) -> Option<()> {
         let wqe = self.queue.get(0).filter(|_| ticket == self.flight.ticket)?;
-        if wqe.len > FRAGMENT.into() || wqe.opcode.returns_data() || self.transport().is_xrc() {
+        let is_plain = wqe.len <= FRAGMENT.into() && !wqe.opcode.returns_data();
+        if !is_plain || self.transport().is_xrc() || self.flight.is_watched {
             return None;
         }
         self.flight.pieces -= 1;
