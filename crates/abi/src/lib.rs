@@ -17,6 +17,7 @@ mod refuse;
 mod rsocket;
 mod section;
 pub mod sys;
+mod umad;
 mod verbs;
 
 include!(concat!(env!("OUT_DIR"), "/stubs.rs"));

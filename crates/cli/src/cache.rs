@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, path};
 
 use rustix::fs::{StatVfsMountFlags, fstatvfs};
+use softverbs_management::Host;
 use softverbs_os::dirs::{DirError, PrivateDir};
 use softverbs_os::settings::Settings;
 
@@ -32,8 +33,8 @@ pub struct Unpacked {
     pub machine: PathBuf,
 }
 
-pub fn unpack(settings: &Settings) -> Result<Unpacked, CacheError> {
-    let unpack_in = |cache: &Path| unpack_in(cache, settings);
+pub fn unpack(settings: &Settings, host: &Host) -> Result<Unpacked, CacheError> {
+    let unpack_in = |cache: &Path| unpack_in(cache, settings, host);
     if let Some(cache) = variable("SOFTVERBS_CACHE") {
         return unpack_in(&cache);
     }
@@ -55,7 +56,7 @@ fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-fn unpack_in(cache: &Path, settings: &Settings) -> Result<Unpacked, CacheError> {
+fn unpack_in(cache: &Path, settings: &Settings, host: &Host) -> Result<Unpacked, CacheError> {
     let absolute = path::absolute(cache).map_err(|error| DirError::io(cache, error))?;
     let cache = PrivateDir::create(&absolute)?;
     let path = cache.trusted_path()?;
@@ -68,6 +69,6 @@ fn unpack_in(cache: &Path, settings: &Settings) -> Result<Unpacked, CacheError> 
     }
     let dir = path.join(libraries::directory_name());
     PrivateDir::create(&dir)?;
-    let machine = libraries::unpack(&dir).and_then(|()| machine::unpack(&dir, settings));
+    let machine = libraries::unpack(&dir).and_then(|()| machine::unpack(&dir, settings, host));
     Ok(Unpacked { machine: machine.map_err(|error| DirError::io(&dir, error))?, libraries: dir })
 }

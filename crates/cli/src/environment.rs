@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use softverbs_management::{Host, Site};
 use softverbs_os::fabric::{self, Fabric};
 use softverbs_os::redirect;
 use softverbs_os::settings::Settings;
@@ -21,7 +22,8 @@ impl Environment {
     /// and not later, by the program, as an error number.
     pub fn prepare(settings: &Settings) -> Result<Self, Error> {
         let interface = settings.interface()?;
-        let Unpacked { libraries: dir, machine } = cache::unpack(settings)?;
+        let host = Host::new(Site::created(settings)?, settings)?;
+        let Unpacked { libraries: dir, machine } = cache::unpack(settings, &host)?;
         fabric::sweep(settings);
         faults::warn_of_fabric_rules(settings);
         let fabric = Fabric::join(settings)?;

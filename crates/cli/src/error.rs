@@ -5,12 +5,14 @@ use std::io;
 use std::path::PathBuf;
 
 use softverbs_fault::MAX_RULES;
+use softverbs_management::SiteError;
 use softverbs_os::fabric::{JoinError, PortError};
 use softverbs_os::settings::SettingsError;
 use softverbs_os::udp::NotUsable;
 
 use crate::bench::BenchError;
 use crate::cache::CacheError;
+use crate::fabric::FabricError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -20,6 +22,10 @@ pub enum Error {
     Cache(#[from] CacheError),
     #[error(transparent)]
     Fabric(#[from] JoinError),
+    #[error(transparent)]
+    Site(#[from] SiteError),
+    #[error(transparent)]
+    Subnet(#[from] FabricError),
     #[error(transparent)]
     Interface(#[from] NotUsable),
     #[error(transparent)]

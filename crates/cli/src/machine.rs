@@ -5,13 +5,15 @@ use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use softverbs_management::sysfs::{in_groups, port_files};
+use softverbs_management::{Host, PortView};
 use softverbs_os::redirect::{ADAPTER_CLASS, BUS, NODES, VERBS_CLASS};
 use softverbs_os::settings::Settings;
 use softverbs_os::udp::Interface;
 use softverbs_proto::adapter::{Adapter, GidType};
 use softverbs_proto::address::LinkLayer;
-use softverbs_proto::attributes::{LOOPBACK_NAME, PortAttr};
-use softverbs_proto::limits::{DEFAULT_PKEY, GID_TABLE_LEN, PKEY_TABLE_LEN, PORT};
+use softverbs_proto::attributes::LOOPBACK_NAME;
+use softverbs_proto::limits::{GID_TABLE_LEN, PORT};
 
 use crate::files::{ensure_file, ensure_link};
 
@@ -19,23 +21,36 @@ use crate::files::{ensure_file, ensure_link};
 const ANY_DEVICE: &str = "/dev/null";
 const VERBS_ABI_VERSION: u32 = 6;
 
-/// Puts in place, below `cache`, whatever is missing or damaged, and returns the machine's root.
-pub fn unpack(cache: &Path, settings: &Settings) -> io::Result<PathBuf> {
+/// Puts in place whatever is missing or damaged, and returns the machine's root. That is below
+/// `cache`, unless the host is one of a fabric that was created.
+pub fn unpack(cache: &Path, settings: &Settings, host: &Host) -> io::Result<PathBuf> {
     let interface = settings.interface().map_err(io::Error::other)?;
     let kind = match &interface {
         Some(Interface { name, uplink }) => format!("{}-{name}", uplink.address.ip()),
         None => format!("{:?}", settings.link),
     };
-    let root = Dir(cache.join(format!("machines/{kind}-{}", settings.devices)));
+    let count = host.adapters.len();
+    let root = Dir(match host.site.as_ref().zip(host.adapters.first()) {
+        Some((site, first)) => {
+            site.kept_dir().canonicalize()?.join(format!("hosts/{}-{count}", first.port.id))
+        }
+        None => cache.join(format!("machines/{kind}-{count}")),
+    });
     root.dir(NODES).link("rdma_cm", ANY_DEVICE)?;
     root.dir(VERBS_CLASS).file("abi_version", VERBS_ABI_VERSION)?;
-    for adapter in settings.adapters() {
-        add_adapter(&root, adapter, interface.as_ref().map_or(LOOPBACK_NAME, |it| &it.name))?;
+    let interface = interface.as_ref().map_or(LOOPBACK_NAME, |it| &it.name);
+    for &adapter in &host.adapters {
+        add_adapter(&root, adapter, host.port(adapter), interface)?;
     }
     Ok(root.0)
 }
 
-fn add_adapter(root: &Dir, adapter: Adapter, interface: &str) -> io::Result<()> {
+fn add_adapter(
+    root: &Dir,
+    adapter: Adapter,
+    view: PortView<'_>,
+    interface: &str,
+) -> io::Result<()> {
     // Shaped like a PCI address, whose last digits NCCL clears to find ports of one card; but not
     // one, lest a program look for it on the real bus.
     let slot = format!("soft:{:02x}:00.0", adapter.index);
@@ -57,44 +72,27 @@ fn add_adapter(root: &Dir, adapter: Adapter, interface: &str) -> io::Result<()> 
 
     let (dir, attr) = (member(ADAPTER_CLASS, &adapter.name())?, adapter.attr());
     dir.file("node_type", "1: CA")?;
-    dir.file("node_desc", format!("softverbs {}", adapter.name()))?;
+    dir.file("node_desc", view.description())?;
     dir.file("node_guid", in_groups(&attr.guid.to_be_bytes()))?;
     dir.file("sys_image_guid", in_groups(&attr.system_guid.to_be_bytes()))?;
     dir.file("fw_ver", attr.firmware)?;
 
     let port = dir.dir(&format!("ports/{PORT}"));
-    add_port(&port, &adapter.port_attr())?;
-    add_tables(&port, adapter, interface)
+    // The libraries answer with what these say at the time; this is for who goes round them.
+    port_files(view).into_iter().try_for_each(|(name, line)| port.file(name, line))?;
+    port.file("link_layer", format!("{:?}", adapter.link))?;
+    if adapter.link == LinkLayer::InfiniBand {
+        root.dir(NODES).link(adapter.issm_name(), ANY_DEVICE)?;
+    }
+    add_gids(&port, adapter, interface)
 }
 
-fn add_port(dir: &Dir, port: &PortAttr) -> io::Result<()> {
-    const STATES: [&str; 5] = ["NOP", "DOWN", "INIT", "ARMED", "ACTIVE"];
-    const PHYSICAL_STATES: [&str; 6] =
-        ["<unknown>", "Sleep", "Polling", "Disabled", "PortConfigurationTraining", "LinkUp"];
-    let named = |code: u8, names: &[&str]| {
-        format!("{code}: {}", names.get(usize::from(code)).unwrap_or(&"<unknown>"))
-    };
-    dir.file("state", named(port.state, &STATES))?;
-    dir.file("phys_state", named(port.phys_state, &PHYSICAL_STATES))?;
-    dir.file("rate", rate(port))?;
-    dir.file("cap_mask", format!("{:#010x}", port.capabilities))?;
-    dir.file("lid", format!("{:#x}", port.lid.0))?;
-    dir.file("lid_mask_count", 0)?;
-    dir.file("sm_lid", format!("{:#x}", port.sm_lid.0))?;
-    dir.file("sm_sl", 0)?;
-    match port.link {
-        LinkLayer::InfiniBand => dir.file("link_layer", "InfiniBand"),
-        LinkLayer::Ethernet => dir.file("link_layer", "Ethernet"),
-    }
-}
-
-fn add_tables(port: &Dir, adapter: Adapter, interface: &str) -> io::Result<()> {
-    for index in 0..PKEY_TABLE_LEN {
-        port.dir("pkeys").file(index, format!("{DEFAULT_PKEY:#06x}"))?;
-    }
+fn add_gids(port: &Dir, adapter: Adapter, interface: &str) -> io::Result<()> {
     for index in 0..GID_TABLE_LEN {
         let gid = adapter.gid(index);
-        port.dir("gids").file(index, in_groups(&gid.unwrap_or_default().0))?;
+        if index > 0 {
+            port.dir("gids").file(index, in_groups(&gid.unwrap_or_default().0))?;
+        }
         match gid.map(|_| adapter.gid_type()) {
             None => {}
             Some(GidType::InfiniBand) => port.dir("gid_attrs/types").file(index, "IB/RoCE v1")?,
@@ -105,20 +103,6 @@ fn add_tables(port: &Dir, adapter: Adapter, interface: &str) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-/// As in `100 Gb/sec (4X EDR)`.
-fn rate(port: &PortAttr) -> String {
-    let (lanes, (name, _)) = (port.lanes(), port.lane_speed());
-    format!("{} Gb/sec ({lanes}X {name})", f64::from(port.megabits()) / 1000.0)
-}
-
-/// Hexadecimal, with a colon after every two bytes.
-fn in_groups(bytes: &[u8]) -> String {
-    let (pairs, _) = bytes.as_chunks();
-    let groups: Vec<_> =
-        pairs.iter().map(|&pair| format!("{:04x}", u16::from_be_bytes(pair))).collect();
-    groups.join(":")
 }
 
 /// A directory of the machine. It comes to exist with its first entry.

@@ -7,6 +7,7 @@ mod cache;
 mod capture;
 mod environment;
 mod error;
+mod fabric;
 mod faults;
 mod files;
 mod libraries;
@@ -70,6 +71,9 @@ fn execute(invocation: Invocation) -> Result<(), Error> {
             let outer = Settings::from_env()?;
             let settings = Settings { fabric: fabric.unwrap_or(outer.fabric), ..outer };
             print(status::run(&settings, json)?.as_bytes())
+        }
+        Invocation::Fabric(action) => {
+            print(fabric::execute(action, Settings::from_env()?)?.as_bytes())
         }
         Invocation::BenchPeer => Ok(bench::serve(&Settings::from_env()?)?),
         Invocation::Env { isolate: true, .. } => Err(Error::NobodyToWatch),

@@ -55,7 +55,7 @@ pub enum Invocation {
         #[command(flatten)]
         options: Options,
         /// Use a private fabric that ends with the command
-        #[arg(long, conflicts_with = "fabric")]
+        #[arg(long, conflicts_with_all = ["fabric", "host"])]
         isolate: bool,
         /// Fail the run if the program does something that some hardware rejects
         #[arg(long)]
@@ -100,6 +100,9 @@ pub enum Invocation {
         #[arg(long)]
         json: bool,
     },
+    /// Create a subnet from a topology file, and pull its cables
+    #[command(subcommand, after_help = crate::fabric::EXAMPLES)]
+    Fabric(crate::fabric::Action),
     /// The second process of `bench`.
     #[command(hide = true)]
     BenchPeer,
@@ -110,6 +113,9 @@ pub struct Options {
     /// Join this fabric; programs on different ones cannot meet [default: default]
     #[arg(long, value_name = "NAME")]
     fabric: Option<FabricName>,
+    /// Be this node of a fabric made from a topology, by description or GUID [default: the first host]
+    #[arg(long, value_name = "NODE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    host: Option<String>,
     /// The link layer that ports report [default: infiniband]
     #[arg(long, value_name = "infiniband|ethernet", value_parser = settings::parse_link)]
     link: Option<LinkLayer>,
@@ -150,12 +156,14 @@ impl Options {
         } else if self.has_faults() {
             (outer.faults, outer.fault_tally) = (self.faults, None);
         }
+        let stays = self.fabric.as_ref().is_none_or(|fabric| *fabric == outer.fabric);
         let wire = self.wire.or(outer.wire);
         if wire.is_some() && self.link == Some(LinkLayer::InfiniBand) {
             return Err(Error::InfiniBandOnWire);
         }
         let mut settings = Settings {
             fabric: self.fabric.unwrap_or(outer.fabric),
+            host: self.host.or(outer.host.filter(|_| stays)),
             link: self.link.or(wire.map(|_| LinkLayer::Ethernet)).unwrap_or(outer.link),
             wire,
             devices: self.devices.unwrap_or(outer.devices),

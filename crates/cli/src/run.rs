@@ -40,7 +40,7 @@ pub fn run(
         return Err(not_started(program, child::exec(&mut command)));
     }
     if duties.isolate {
-        settings.fabric = FabricName::unique();
+        (settings.fabric, settings.host) = (FabricName::unique(), None);
     }
     let reports = duties.collect.then(|| RunDir::create(&settings)).transpose();
     let reports = reports.map_err(JoinError::Dir)?;
@@ -49,7 +49,7 @@ pub fn run(
     }
     let tally = duties.tally.then(|| Tally::create(&mut settings)).transpose()?;
     let mut command = command(&settings, program, arguments)?;
-    // Rules that are added to the fabric then last from one of the command's programs to the next.
+    // Its rules, links and counters then last from one of the command's programs to the next.
     let hold = Fabric::join(&settings)?;
     tally.iter().for_each(|tally| tally.start(&settings));
     let child = Watched::spawn(&mut command).map_err(|error| not_started(program, error))?;

@@ -8,6 +8,7 @@
 mod host;
 mod ibmad;
 mod ibnetdisc;
+mod ibumad;
 mod ibverbs;
 pub mod link;
 mod rdmacm;
@@ -16,7 +17,8 @@ mod rdmacm;
 pub const CORE: &str = "libsoftverbs.so.0";
 
 /// All that the core exports.
-pub const IN_CORE: &[Library] = &[ibverbs::LIBRARY, rdmacm::LIBRARY, host::LIBRARY];
+pub const IN_CORE: &[Library] =
+    &[ibverbs::LIBRARY, rdmacm::LIBRARY, ibumad::LIBRARY, host::LIBRARY];
 
 /// The libraries of rdma-core that the core stands in for: all but the C library.
 pub const LIBRARIES: &[Library] = IN_CORE.split_at(IN_CORE.len() - 1).0;

@@ -122,6 +122,13 @@ impl<T> ProcessLocal<T> {
         Self { value: AtomicPtr::new(std::ptr::null_mut()), shares: PhantomData }
     }
 
+    pub fn get(&self) -> Option<&T> {
+        // Acquire: pairs with the exchange in `get_or_init`.
+        // SAFETY: a published value is never freed, not even a parent's.
+        let (generation, value) = unsafe { self.value.load(Ordering::Acquire).as_ref() }?;
+        generation.is_current().then_some(value)
+    }
+
     pub fn get_or_init(&self, make: impl Fn() -> T) -> &T {
         loop {
             // Acquire: pairs with the exchange below, so that the value is seen whole.

@@ -18,6 +18,7 @@ pub mod memory;
 pub mod notifier;
 pub mod poller;
 pub mod process;
+pub mod readiness;
 pub mod redirect;
 pub mod rules;
 pub mod run;

@@ -97,6 +97,16 @@ impl SharedFile {
         if written == bytes.len() { Ok(file) } else { Err(Errno::NOSPC) }
     }
 
+    pub fn contents(&self) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.size()?];
+        let is_whole = rustix::io::pread(&self.0, &mut bytes[..], 0)? == bytes.len();
+        if is_whole { Ok(bytes) } else { Err(Errno::IO) }
+    }
+
+    pub fn size(&self) -> Result<usize> {
+        Ok(fstat(&self.0)?.st_size as usize)
+    }
+
     pub fn grow(&self, len: usize) -> Result<()> {
         // Past this limit the kernel would end the program with SIGXFSZ.
         let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
@@ -123,7 +133,7 @@ impl SharedFile {
 
     pub fn map(&self, offset: usize, len: usize) -> Result<Mapping> {
         // Touching a mapping beyond the end of its file would raise SIGBUS.
-        if (fstat(&self.0)?.st_size as usize) < offset.saturating_add(len) {
+        if self.size()? < offset.saturating_add(len) {
             return Err(Errno::INVAL);
         }
         // SAFETY: the kernel picks the address, so nothing that exists is replaced.

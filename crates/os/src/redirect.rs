@@ -31,7 +31,12 @@ pub struct Redirect<'a> {
     path: &'a CStr,
 }
 
-impl Redirect<'_> {
+impl<'a> Redirect<'a> {
+    /// As the program gave it.
+    pub fn path(self) -> &'a CStr {
+        self.path
+    }
+
     /// `None` for a path that is to be left alone.
     ///
     /// # Safety

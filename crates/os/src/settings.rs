@@ -15,6 +15,7 @@ use crate::udp::{Interface, NotUsable};
 
 const DIR: &str = "SOFTVERBS_DIR";
 const FABRIC: &str = "SOFTVERBS_FABRIC";
+const HOST: &str = "SOFTVERBS_HOST";
 const LINK: &str = "SOFTVERBS_LINK";
 const DEVICES: &str = "SOFTVERBS_DEVICES";
 const CAPTURE: &str = "SOFTVERBS_CAPTURE";
@@ -123,6 +124,8 @@ pub struct Settings {
     /// The runtime directory, if it is not the user's usual one.
     pub dir: Option<PathBuf>,
     pub fabric: FabricName,
+    /// A node of a fabric that was created from a topology, if not its first host.
+    pub host: Option<String>,
     pub link: LinkLayer,
     pub devices: u8,
     /// A [`crate::capture::CaptureFile`], by its absolute path.
@@ -146,6 +149,7 @@ impl Default for Settings {
         Self {
             dir: None,
             fabric: FabricName::default(),
+            host: None,
             link: LinkLayer::default(),
             devices: 1,
             capture: None,
@@ -181,6 +185,7 @@ impl Settings {
             // Absolute, so that it still holds after the program changes its directory.
             dir: get(DIR).map(|dir| std::path::absolute(&dir).unwrap_or_else(|_| dir.into())),
             fabric: parsed(FABRIC, str::parse, default.fabric)?,
+            host: get(HOST).map(|host| host.to_string_lossy().into()),
             link: parsed(LINK, parse_link, default.link)?,
             devices: parsed(DEVICES, parse_devices, default.devices)?,
             capture: get(CAPTURE).and_then(|file| std::path::absolute(file).ok()),
@@ -200,6 +205,7 @@ impl Settings {
         let faults: Vec<_> = self.faults.iter().map(Rule::to_string).collect();
         let mut variables = vec![
             (FABRIC, self.fabric.to_string().into()),
+            (HOST, self.host.clone().unwrap_or_default().into()),
             (LINK, link_name(self.link).into()),
             (DEVICES, self.devices.to_string().into()),
             (QUIET, u8::from(self.quiet).to_string().into()),

@@ -136,6 +136,16 @@ impl Adapter {
         format!("uverbs{}", self.index)
     }
 
+    /// The name of the node that a subnet manager holds open.
+    pub fn issm_name(self) -> String {
+        format!("issm{}", self.index)
+    }
+
+    /// Its node's description on a one-switch fabric.
+    pub fn description(self) -> String {
+        format!("softverbs {}", self.name())
+    }
+
     /// The GUID of its port.
     pub const fn guid(self) -> u64 {
         self.port.guid

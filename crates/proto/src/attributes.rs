@@ -14,6 +14,16 @@ pub const VENDOR_ID: u32 = 0x02_7376;
 
 /// The state of a port that carries traffic.
 const ACTIVE: u8 = 4;
+/// On a one-switch fabric, where the subnet manager is.
+pub const SWITCH_LID: Lid = Lid(crate::limits::MAX_ADAPTERS as u16 + 1);
+/// Of an InfiniBand port: traps, SL mapping, LED info, a system image GUID, extended speeds, a
+/// second capability mask, notices about this one, and client reregistration.
+pub const PORT_CAPABILITIES: u32 =
+    1 << 3 | 1 << 6 | 1 << 9 | 1 << 11 | 1 << 14 | 1 << 15 | 1 << 22 | 1 << 25;
+/// The code for virtual lanes 0 to 7.
+pub const DATA_LANES: u8 = 4;
+/// 4.096 µs × 2^18: about a second.
+pub const SUBNET_TIMEOUT: u8 = 18;
 
 /// What [`crate::limits`] does not say about an adapter.
 #[derive(Clone, Copy, Debug)]
@@ -39,11 +49,15 @@ pub struct PortAttr {
     pub phys_state: u8,
     pub mtu: Mtu,
     pub lid: Lid,
+    pub lmc: u8,
     pub sm_lid: Lid,
+    pub sm_sl: u8,
     /// `IBV_PORT_*`.
     pub capabilities: u32,
+    pub capabilities_2: u16,
+    pub bad_pkeys: u16,
     pub active_width: u8,
-    pub active_speed: u8,
+    pub active_speed: u16,
     pub max_vl_num: u8,
     pub subnet_timeout: u8,
     pub grh_required: bool,
@@ -70,6 +84,7 @@ impl PortAttr {
             32 => ("EDR", 25_000),
             64 => ("HDR", 50_000),
             128 => ("NDR", 100_000),
+            256 => ("XDR", 200_000),
             _ => ("SDR", 2_500),
         }
     }
@@ -121,11 +136,11 @@ impl Adapter {
         }
     }
 
+    /// On Ethernet, and on a one-switch fabric until someone changes something.
     pub fn port_attr(self) -> PortAttr {
         const LINK_UP: u8 = 5;
         const WIDTH_4X: u8 = 2;
-        const SPEED_EDR: u8 = 32;
-        const EXTENDED_SPEEDS: u32 = 1 << 14;
+        const SPEED_EDR: u16 = 32;
         const IP_BASED_GIDS: u32 = 1 << 26;
         let is_ethernet = self.link == LinkLayer::Ethernet;
         PortAttr {
@@ -134,12 +149,16 @@ impl Adapter {
             phys_state: LINK_UP,
             mtu: self.mtu(),
             lid: self.lid(),
-            sm_lid: Adapter::new(0, self.link).lid(),
-            capabilities: if is_ethernet { IP_BASED_GIDS } else { EXTENDED_SPEEDS },
+            lmc: 0,
+            sm_lid: if is_ethernet { Lid(0) } else { SWITCH_LID },
+            sm_sl: 0,
+            capabilities: if is_ethernet { IP_BASED_GIDS } else { PORT_CAPABILITIES },
+            capabilities_2: 0,
+            bad_pkeys: 0,
             active_width: WIDTH_4X,
             active_speed: SPEED_EDR,
-            max_vl_num: 1,
-            subnet_timeout: if is_ethernet { 0 } else { 18 },
+            max_vl_num: if is_ethernet { 1 } else { DATA_LANES },
+            subnet_timeout: if is_ethernet { 0 } else { SUBNET_TIMEOUT },
             grh_required: is_ethernet,
         }
     }

@@ -9,6 +9,7 @@ use std::ptr;
 use softverbs_os::Errno;
 use softverbs_os::redirect::Redirect;
 
+use super::live::substitute;
 use crate::errno::Error;
 
 type Text = *const c_char;
@@ -21,9 +22,13 @@ type Resolved = *mut c_char;
 pub(super) trait Outcome: Sized {
     const FAILURE: Self;
 
+    /// What the program gets, when the path was replaced.
+    ///
     /// # Safety
     /// The value is what the C library returned.
-    unsafe fn restore(&self, _redirect: Redirect) {}
+    unsafe fn restore(self, _redirect: Redirect) -> Self {
+        self
+    }
 
     fn fail(errno: Errno) -> Self {
         Error::from(errno).report();
@@ -46,9 +51,42 @@ impl Outcome for Opaque {
 impl Outcome for Resolved {
     const FAILURE: Self = ptr::null_mut();
 
-    unsafe fn restore(&self, redirect: Redirect) {
+    unsafe fn restore(self, redirect: Redirect) -> Self {
         // SAFETY: the C library returned null, or a string in the caller's memory.
-        unsafe { redirect.restore(*self) }
+        unsafe { redirect.restore(self) };
+        self
+    }
+}
+
+/// A file that was opened.
+#[repr(transparent)]
+pub struct Descriptor(c_int);
+
+impl Outcome for Descriptor {
+    const FAILURE: Self = Self(-1);
+
+    unsafe fn restore(self, redirect: Redirect) -> Self {
+        // SAFETY: the C library has just opened it.
+        let Some(Err(error)) = (self.0 >= 0).then(|| unsafe { substitute(self.0, redirect) })
+        else {
+            return self;
+        };
+        // SAFETY: as above.
+        unsafe { rustix::io::close(self.0) };
+        error.report();
+        Self::FAILURE
+    }
+}
+
+impl Outcome for *mut libc::FILE {
+    const FAILURE: Self = ptr::null_mut();
+
+    unsafe fn restore(self, redirect: Redirect) -> Self {
+        if !self.is_null() {
+            // SAFETY: the C library has just opened it. If this fails, the stand-in has to do.
+            let _ = unsafe { substitute(libc::fileno(self), redirect) };
+        }
+        self
     }
 }
 
@@ -60,7 +98,7 @@ unsafe fn look_up<T: Outcome>(path: Text, call: impl FnOnce(Text) -> Result<T, E
     let outcome = match unsafe { Redirect::of(path) } {
         None => call(path),
         Some(redirect) => {
-            redirect.follow(|path| call(path.as_ptr())).flatten().inspect(|outcome| {
+            redirect.follow(|path| call(path.as_ptr())).flatten().map(|outcome| {
                 // SAFETY: the caller's promise.
                 unsafe { outcome.restore(redirect) }
             })
@@ -93,12 +131,12 @@ macro_rules! redirected {
 // callee ignores the register when the flags call for none.
 redirected! {
     path in
-    open | open64 (path: Text, flags: c_int, mode: c_uint) -> c_int;
-    openat | openat64 (dir: c_int, path: Text, flags: c_int, mode: c_uint) -> c_int;
-    __open_2 | __open64_2 (path: Text, flags: c_int) -> c_int;
-    __openat_2 | __openat64_2 (dir: c_int, path: Text, flags: c_int) -> c_int;
-    fopen | fopen64 (path: Text, mode: Text) -> Opaque;
-    freopen | freopen64 (path: Text, mode: Text, stream: Opaque) -> Opaque;
+    open | open64 (path: Text, flags: c_int, mode: c_uint) -> Descriptor;
+    openat | openat64 (dir: c_int, path: Text, flags: c_int, mode: c_uint) -> Descriptor;
+    __open_2 | __open64_2 (path: Text, flags: c_int) -> Descriptor;
+    __openat_2 | __openat64_2 (dir: c_int, path: Text, flags: c_int) -> Descriptor;
+    fopen | fopen64 (path: Text, mode: Text) -> *mut libc::FILE;
+    freopen | freopen64 (path: Text, mode: Text, stream: Opaque) -> *mut libc::FILE;
 
     stat | stat64 | lstat | lstat64 (path: Text, status: Opaque) -> c_int;
     fstatat | fstatat64 (dir: c_int, path: Text, status: Opaque, flags: c_int) -> c_int;

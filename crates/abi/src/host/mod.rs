@@ -21,6 +21,7 @@ macro_rules! call_next {
 
 pub mod files;
 pub mod glob;
+mod live;
 
 use std::ffi::c_char;
 

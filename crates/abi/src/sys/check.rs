@@ -27,12 +27,13 @@ const TYPES: &[&[Layout]] = &[
     kernel::LAYOUTS,
     memory::LAYOUTS,
     qp::LAYOUTS,
+    umad::LAYOUTS,
     wr::LAYOUTS,
 ];
 
 const INCLUDES: &str = "#include <infiniband/verbs.h>\n#include <infiniband/sa.h>\n\
                         #include <rdma/ib_user_sa.h>\n#include <rdma/rdma_cma.h>\n\
-                        #include <infiniband/ib.h>\n";
+                        #include <infiniband/ib.h>\n#include <infiniband/umad.h>\n";
 
 /// What rdma-core 44 lacks. Nothing else may go unchecked.
 const NEWER: &str = "IBV_FLUSH_MR IBV_FLUSH_RANGE IBV_QP_EX_WITH_FLUSH
@@ -41,7 +42,7 @@ const NEWER: &str = "IBV_FLUSH_MR IBV_FLUSH_RANGE IBV_QP_EX_WITH_FLUSH
     ibv_comp_cntr ibv_comp_cntr_caps ibv_comp_cntr_init_attr ibv_qp_attach_comp_cntr_attr
     IBV_COMP_CNTR_TYPE_BYTES IBV_COMP_CNTR_TYPE_WRS IBV_ODP_SUPPORT_ATOMIC_WRITE IBV_ODP_SUPPORT_FLUSH
     IBV_REG_MR_MASK_BUF IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC
-    RAI_DNS RAI_SA IBV_REG_MR_MASK_IOVA";
+    umad_ca_pair RAI_DNS RAI_SA IBV_REG_MR_MASK_IOVA";
 
 impl Layout {
     /// Equalities in C that hold if the headers agree, leaving out the fields in `absent`.

@@ -64,6 +64,7 @@ mod device;
 mod kernel;
 mod memory;
 mod qp;
+mod umad;
 mod wr;
 
 pub use constants::*;
@@ -73,6 +74,7 @@ pub use device::*;
 pub use kernel::*;
 pub use memory::*;
 pub use qp::*;
+pub use umad::*;
 pub use wr::*;
 
 /// A function pointer that an inline function of the headers calls. Null means unsupported.

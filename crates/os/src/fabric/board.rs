@@ -123,7 +123,7 @@ impl Fabric {
     }
 
     /// A connection wakes the thread that accepts it.
-    fn wake_members(&self) {
+    pub fn wake_members(&self) {
         self.members().for_each(|member| drop(self.connect(member)));
     }
 

@@ -4,6 +4,7 @@
 //! and what a killed process leaves blocks nobody and is removed by whoever notices.
 
 mod board;
+mod files;
 mod groups;
 mod holds;
 mod ports;
@@ -22,11 +23,13 @@ use crate::fork::Generation;
 use crate::settings::{FabricName, Settings};
 use crate::socket::{Connection, Listener};
 pub use board::{Board, Notice};
+pub use files::{Draft, path_of};
 pub use groups::Groups;
 pub use holds::{Holds, Inode, Want};
 pub use ports::{Place, Ports, Terms};
 pub use shared_port::{PortError, SharedPort};
-use table::{Hold, IN_USE, NEXT_BLOCK, Table, owner_of};
+pub use table::{Hold, Table};
+use table::{IN_USE, NEXT_BLOCK, owner_of};
 
 /// Raise this with any change to what processes share: files, messages or memory.
 pub const LAYOUT_VERSION: u32 = 2;
@@ -110,8 +113,8 @@ impl Fabric {
         let name = &settings.fabric;
         let deadline = Instant::now() + Duration::from_secs(5);
         loop {
-            let runtime = PrivateDir::create(&settings.runtime_dir())?;
-            let outcome = Self::try_join(runtime.path().join(format!("{name}{DIR_SUFFIX}")));
+            PrivateDir::create(&settings.runtime_dir())?;
+            let outcome = Self::try_join(path_of(settings));
             let in_time = Instant::now() < deadline;
             match outcome {
                 Ok(Some(fabric)) => {
@@ -150,8 +153,7 @@ impl Fabric {
         let salt = crate::random() as u32 / BLOCKS * BLOCKS;
         let member = MemberId(salt | self.take_block(|block| MemberId(salt | block))?);
         self.forget(member);
-        let listener =
-            Listener::bind(&self.socket_path(member)).map_err(|errno| self.failed(errno))?;
+        let listener = self.listen(&member.socket_name()).map_err(|errno| self.failed(errno))?;
         Ok((member, listener))
     }
 
@@ -197,15 +199,11 @@ impl Fabric {
 
     /// Fails with `ENOENT` or `ECONNREFUSED` if the member has ended.
     pub fn connect(&self, member: MemberId) -> Result<Connection, Errno> {
-        Connection::connect(&self.socket_path(member))
-    }
-
-    fn socket_path(&self, member: MemberId) -> PathBuf {
-        self.path_of(&member.socket_name())
+        self.call(&member.socket_name())
     }
 
     /// A path to the fabric's socket with this name that fits in a socket address.
-    fn path_of(&self, name: &str) -> PathBuf {
+    fn socket_path(&self, name: &str) -> PathBuf {
         const LONGEST: usize = 107;
         let path = self.dir.path().join(name);
         if path.as_os_str().len() <= LONGEST {
@@ -216,7 +214,7 @@ impl Fabric {
 
     /// Removes the socket of a member that has ended, or is about to.
     pub fn forget(&self, member: MemberId) {
-        let _ = unlinkat(&self.dir, member.socket_name(), AtFlags::empty());
+        self.remove(&member.socket_name());
     }
 
     /// Gives up the hold, and removes the fabric if that was the last. Dropping does the same.

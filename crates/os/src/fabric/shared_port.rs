@@ -180,7 +180,7 @@ impl Fabric {
             None => deposit(&vault, Socket::bind(address, true)?)?,
         };
         let _ = unlinkat(&self.dir, seats.door(seat), AtFlags::empty());
-        let door = Listener::bind(&self.path_of(&seats.door(seat)))?;
+        let door = Listener::bind(&self.socket_path(&seats.door(seat)))?;
         seats.file.write(place(seat), &[0; RECORD])?;
         seats.file.try_hold(place(seat), Hold::Exclusive)?;
         Ok((seat, socket, vault, door))
@@ -199,7 +199,7 @@ impl Fabric {
             let taken = seats.taken();
             let mut others = taken.iter().filter(|(seat, _)| calls.iter().all(|it| it.0 != *seat));
             let call = |&(seat, _): &(usize, _)| {
-                Some((seat, Connection::connect(&self.path_of(&seats.door(seat))).ok()?))
+                Some((seat, Connection::connect(&self.socket_path(&seats.door(seat))).ok()?))
             };
             let call = others.find_map(call);
             calls.extend(call);

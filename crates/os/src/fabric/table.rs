@@ -8,7 +8,7 @@
 //!
 //! The first row never changes, so that any two versions can tell each other apart.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result, pread, pwrite};
@@ -29,27 +29,33 @@ pub(super) const fn owner_of(block: u32) -> u64 {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Hold {
+pub enum Hold {
     Shared = libc::F_RDLCK as isize,
     Exclusive = libc::F_WRLCK as isize,
     Nothing = libc::F_UNLCK as isize,
 }
 
 #[derive(Debug)]
-pub(super) struct Table(PrivateFd);
+pub struct Table(PrivateFd);
+
+impl AsFd for Table {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
 
 impl Table {
-    pub fn open(dir: &PrivateDir) -> Result<Self> {
+    pub(super) fn open(dir: &PrivateDir) -> Result<Self> {
         Self::open_named(dir, NAME)
     }
 
     /// Another file of the fabric, whose bytes are locked in the same way.
-    pub fn open_named(dir: &PrivateDir, name: &str) -> Result<Self> {
+    pub(super) fn open_named(dir: &PrivateDir, name: &str) -> Result<Self> {
         Self::open_with(dir, name, OFlags::CREATE)
     }
 
     /// As [`Self::open_named`], if the file is there.
-    pub fn find_named(dir: &PrivateDir, name: &str) -> Result<Self> {
+    pub(super) fn find_named(dir: &PrivateDir, name: &str) -> Result<Self> {
         Self::open_with(dir, name, OFlags::empty())
     }
 
@@ -59,7 +65,7 @@ impl Table {
     }
 
     /// Writes the whole file, so that a full file system shows now and not in mid-run.
-    pub fn initialise(&self) -> Result<()> {
+    pub(super) fn initialise(&self) -> Result<()> {
         let mut bytes = [&MAGIC[..], &LAYOUT_VERSION.to_le_bytes()].concat();
         bytes.resize(owner_of(BLOCKS) as usize, 0);
         self.write(0, &bytes)
@@ -77,12 +83,16 @@ impl Table {
         bytes
     }
 
+    pub fn size(&self) -> usize {
+        rustix::fs::fstat(&self.0).map_or(0, |stat| stat.st_size as usize)
+    }
+
     pub fn into_shared(self) -> SharedFile {
         self.0.into()
     }
 
     /// `None` if the file is not a table at all.
-    pub fn version(&self) -> Option<u32> {
+    pub(super) fn version(&self) -> Option<u32> {
         let mut magic = [0; MAGIC.len()];
         pread(&self.0, &mut magic, 0).ok()?;
         (magic == *MAGIC).then(|| self.get(VERSION))

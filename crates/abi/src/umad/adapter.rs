@@ -1,0 +1,163 @@
+//! What libibumad tells about an adapter and its port.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::os::fd::OwnedFd;
+use std::ptr;
+
+use softverbs_management::Host;
+use softverbs_os::Errno;
+use softverbs_os::redirect::NODES;
+use softverbs_proto::adapter::Adapter;
+use softverbs_proto::limits::PORT;
+
+use super::{choose, host, or_negative};
+use crate::errno::{INVALID, Result};
+use crate::object::{Out, store};
+use crate::sys::*;
+use crate::verbs::device::c_string;
+
+fn describe_port(host: &Host, adapter: Adapter) -> umad_port {
+    let port = host.port(adapter);
+    let (attr, gid) = (port.attr(), u128::from_be_bytes(port.gid(0).unwrap_or_default().0));
+    let pkeys: Box<[u16]> = port.pkeys().map(|key| key.0).collect();
+    umad_port {
+        ca_name: c_string(&adapter.name()),
+        portnum: PORT.into(),
+        base_lid: attr.lid.0.into(),
+        lmc: attr.lmc.into(),
+        sm_lid: attr.sm_lid.0.into(),
+        sm_sl: attr.sm_sl.into(),
+        state: attr.state.into(),
+        phys_state: attr.phys_state.into(),
+        rate: attr.megabits() / 1000,
+        capmask: attr.capabilities.to_be(),
+        gid_prefix: ((gid >> 64) as u64).to_be(),
+        port_guid: (gid as u64).to_be(),
+        pkeys_size: pkeys.len() as u32,
+        pkeys: Box::into_raw(pkeys).cast(),
+        link_layer: c_string(&format!("{:?}", attr.link)),
+    }
+}
+
+/// # Safety
+/// `name` is null or a C string.
+pub unsafe extern "C" fn umad_get_port(
+    name: *const c_char,
+    port: c_int,
+    out: Out<umad_port>,
+) -> c_int {
+    or_negative(|| {
+        // SAFETY: the caller's promise.
+        let ((host, adapter), out) = (unsafe { choose(name, port) }?, out.ok_or(INVALID)?);
+        out.write(describe_port(host, adapter));
+        Ok(0)
+    })
+}
+
+/// # Safety
+/// `port` was filled in by `umad_get_port`.
+pub unsafe extern "C" fn umad_release_port(port: Option<&mut umad_port>) -> c_int {
+    or_negative(|| {
+        let port = port.ok_or(Errno::NODEV)?;
+        let pkeys = std::mem::take(&mut port.pkeys);
+        if !pkeys.is_null() {
+            // SAFETY: `describe_port` boxed so many.
+            drop(unsafe {
+                Box::from_raw(ptr::slice_from_raw_parts_mut(pkeys, port.pkeys_size as usize))
+            });
+        }
+        Ok(0)
+    })
+}
+
+/// # Safety
+/// `name` is null or a C string.
+pub unsafe extern "C" fn umad_get_ca(name: *const c_char, out: Out<umad_ca>) -> c_int {
+    or_negative(|| {
+        // SAFETY: the caller's promise.
+        let ((host, adapter), out) = (unsafe { choose(name, 0) }?, out.ok_or(INVALID)?);
+        let (attr, mut ports) = (adapter.attr(), [ptr::null_mut(); _]);
+        ports[usize::from(PORT)] = Box::into_raw(Box::new(describe_port(host, adapter)));
+        let ca = umad_ca {
+            ca_name: c_string(&adapter.name()),
+            node_type: IBV_NODE_CA,
+            numports: PORT.into(),
+            fw_ver: c_string(attr.firmware),
+            ca_type: c_string("softverbs"),
+            hw_ver: c_string("0"),
+            node_guid: attr.guid.to_be(),
+            system_guid: attr.system_guid.to_be(),
+            ports,
+        };
+        store(Some(out), ca).map(|()| 0)
+    })
+}
+
+/// # Safety
+/// `ca` was filled in by `umad_get_ca`.
+pub unsafe extern "C" fn umad_release_ca(ca: Option<&mut umad_ca>) -> c_int {
+    or_negative(|| {
+        let ports = ca.ok_or(Errno::NODEV)?.ports.iter_mut().map(std::mem::take);
+        for port in ports.filter(|port| !port.is_null()) {
+            // SAFETY: `umad_get_ca` filled it in and boxed it.
+            unsafe { umad_release_port(Some(&mut Box::from_raw(port))) };
+        }
+        Ok(0)
+    })
+}
+
+/// # Safety
+/// `name` is null or a C string, and `guids` is null or has room for `max`.
+pub unsafe extern "C" fn umad_get_ca_portguids(
+    name: *const c_char,
+    guids: *mut u64,
+    max: c_int,
+) -> c_int {
+    or_negative(|| {
+        // SAFETY: the caller's promise.
+        let (_, adapter) = unsafe { choose(name, 0) }?;
+        // By port number, and only a switch has a port 0.
+        let all = [0, adapter.guid().to_be()];
+        if guids.is_null() {
+            return Ok(0);
+        } else if max < all.len() as c_int {
+            return Err(Errno::NOMEM.into());
+        }
+        // SAFETY: the caller's promise, and there is room.
+        unsafe { guids.copy_from(all.as_ptr(), all.len()) };
+        Ok(all.len() as c_int)
+    })
+}
+
+/// # Safety
+/// `name` is null or a C string, and `path` is null or has room for `max` bytes.
+pub unsafe extern "C" fn umad_get_issm_path(
+    name: *const c_char,
+    port: c_int,
+    path: *mut u8,
+    max: c_int,
+) -> c_int {
+    or_negative(|| {
+        // SAFETY: the caller's promise.
+        let (_, adapter) = unsafe { choose(name, port) }?;
+        let text = format!("{NODES}/{}\0", adapter.issm_name());
+        if path.is_null() || max < text.len() as c_int {
+            return Err(INVALID);
+        }
+        // SAFETY: the caller's promise, and there is room.
+        unsafe { path.copy_from(text.as_ptr(), text.len()) };
+        Ok(0)
+    })
+}
+
+/// What opening `path` gives, if that is an adapter's `issm` device.
+pub fn open_issm(path: &CStr, wait: bool) -> Result<Option<OwnedFd>> {
+    let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    if !name.starts_with(b"issm") {
+        return Ok(None);
+    }
+    let host = host()?;
+    let adapter = host.adapters.iter().find(|adapter| adapter.issm_name().as_bytes() == name);
+    let (site, adapter) = host.site.as_ref().zip(adapter).ok_or(Errno::NXIO)?;
+    Ok(Some(site.claim_manager(adapter.port.id, wait)?))
+}

@@ -1,0 +1,82 @@
+//! libibumad. Its functions return a negative error number, and set `errno` too.
+
+pub mod adapter;
+pub mod buffer;
+pub mod list;
+pub mod names;
+pub mod port;
+
+use std::ffi::{CStr, c_char, c_int};
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use softverbs_management::{Host, SiteError};
+use softverbs_os::fork::{self, ProcessLocal};
+use softverbs_os::settings::Settings;
+use softverbs_os::{Errno, say};
+use softverbs_proto::adapter::Adapter;
+use softverbs_proto::limits::PORT;
+
+use crate::errno::Result;
+
+static HOST: ProcessLocal<Result<Host, Errno>> = ProcessLocal::new();
+static DEBUG_LEVEL: AtomicI32 = AtomicI32::new(0);
+
+fn or_negative(call: impl FnOnce() -> Result<c_int>) -> c_int {
+    call().unwrap_or_else(|error| -error.report())
+}
+
+/// The process joins its fabric with the first call that needs it, and stays until it exits.
+fn host() -> Result<&'static Host> {
+    let join = || {
+        // Programs report this as a missing device at best, so it is said even when quiet.
+        let settings = Settings::from_env().map_err(|error| {
+            say(format_args!("{error}"));
+            Errno::INVAL
+        })?;
+        fork::at_exit(tidy_up);
+        let tell = |error: SiteError| {
+            say(format_args!("{error}"));
+            error.errno()
+        };
+        Host::join(&settings).map_err(tell)
+    };
+    HOST.get_or_init(join).as_ref().map_err(|&errno| errno.into())
+}
+
+extern "C" fn tidy_up() {
+    if let Some(Ok(host)) = HOST.get() {
+        port::unlink_all();
+        host.leave();
+    }
+}
+
+/// The adapter with this name, or for null the one whose port is furthest up. Port 0 is any port.
+///
+/// # Safety
+/// `name` is null or a C string.
+unsafe fn choose(name: *const c_char, port: c_int) -> Result<(&'static Host, Adapter)> {
+    let host = host()?;
+    // SAFETY: the caller's promise.
+    let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_bytes());
+    let named =
+        host.adapters.iter().filter(|it| name.is_none_or(|name| name == it.name().as_bytes()));
+    let adapter = named.min_by_key(|&&adapter| std::cmp::Reverse(host.port(adapter).attr().state));
+    let adapter = adapter.filter(|_| port == 0 || port == PORT.into());
+    Ok((host, *adapter.ok_or(Errno::NODEV)?))
+}
+
+pub extern "C" fn umad_init() -> c_int {
+    0
+}
+
+pub extern "C" fn umad_done() -> c_int {
+    0
+}
+
+/// From level 2, each MAD's address is printed as it is sent.
+pub extern "C" fn umad_debug(level: c_int) -> c_int {
+    if level >= 0 {
+        DEBUG_LEVEL.store(level, Ordering::Relaxed);
+    }
+    DEBUG_LEVEL.load(Ordering::Relaxed)
+}

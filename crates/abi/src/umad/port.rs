@@ -1,0 +1,266 @@
+//! Open ports, their agents, and sending and receiving. A port's id is its descriptor.
+
+use std::ffi::{c_char, c_int};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use softverbs_management::Registration;
+use softverbs_management::mad::{CLASS, MAD_LEN, class};
+use softverbs_management::port::{MadPort, Message, Packet, Patience};
+use softverbs_os::fork::ProcessLocal;
+use softverbs_os::sync::Lock;
+use softverbs_os::{Errno, readiness, say};
+use softverbs_proto::ids::Lid;
+
+use super::buffer::{Buffer, umad_dump, umad_get_mad};
+use super::{choose, or_negative, umad_debug};
+use crate::errno::{INVALID, Result, or_errno};
+use crate::object::{Out, array, store};
+use crate::sys::*;
+
+const USER_RMPP: u32 = 1;
+
+fn ports() -> &'static Lock<Vec<Arc<MadPort>>> {
+    static PORTS: ProcessLocal<Lock<Vec<Arc<MadPort>>>> = ProcessLocal::new();
+    PORTS.get_or_init(Lock::default)
+}
+
+fn find(id: c_int) -> Result<Arc<MadPort>> {
+    ports().lock().iter().find(|port| port.descriptor() == id).cloned().ok_or(INVALID)
+}
+
+pub(super) fn unlink_all() {
+    if let Some(ports) = ports().try_lock() {
+        ports.iter().for_each(|port| port.unlink());
+    }
+}
+
+/// # Safety
+/// `name` is null or a C string.
+pub unsafe extern "C" fn umad_open_port(name: *const c_char, port: c_int) -> c_int {
+    or_negative(|| {
+        // SAFETY: the caller's promise.
+        let (host, adapter) = unsafe { choose(name, port) }?;
+        let Some(site) = host.site.clone() else {
+            say(format_args!("an Ethernet port has no subnet to manage; use --link infiniband"));
+            return Err(INVALID);
+        };
+        let port = Arc::new(MadPort::open(site, adapter.port.id)?);
+        ports().lock().push(port.clone());
+        Ok(port.descriptor())
+    })
+}
+
+pub use umad_open_port as umad_open_smi_port;
+
+pub extern "C" fn umad_close_port(id: c_int) -> c_int {
+    or_negative(|| {
+        let port = ports().lock().extract_if(.., |port| port.descriptor() == id).next();
+        port.ok_or(INVALID)?.close();
+        Ok(0)
+    })
+}
+
+pub extern "C" fn umad_get_fd(id: c_int) -> c_int {
+    or_negative(|| find(id).map(|_| id))
+}
+
+fn method_bits(mask: Option<&[u64; 2]>) -> u128 {
+    mask.map_or(0, |&[low, high]| u128::from(high) << 64 | u128::from(low))
+}
+
+/// The older calls report every refusal as `EPERM`.
+fn register(id: c_int, what: Registration) -> Result<c_int> {
+    Ok(find(id)?.register(what).or(Err(Errno::PERM))? as c_int)
+}
+
+pub extern "C" fn umad_register(
+    id: c_int,
+    class: c_int,
+    version: c_int,
+    rmpp_version: u8,
+    methods: Option<&[u64; 2]>,
+) -> c_int {
+    /// The OUI of OpenIB's own tools, which those use without naming it.
+    const OPENIB: u32 = 0x00_1405;
+    let (class, version, methods) = (class as u8, version as u8, method_bits(methods));
+    let what =
+        Registration { class, version, oui: OPENIB, methods, whole_transfers: rmpp_version != 0 };
+    or_negative(|| register(id, what))
+}
+
+pub extern "C" fn umad_register_oui(
+    id: c_int,
+    class: c_int,
+    rmpp_version: u8,
+    oui: Option<&[u8; 3]>,
+    methods: Option<&[u64; 2]>,
+) -> c_int {
+    or_negative(|| {
+        let class = u8::try_from(class).ok().filter(|&class| class::has_oui(class));
+        let (class, &[a, b, c]) = class.zip(oui).ok_or(INVALID)?;
+        let (oui, methods) = (u32::from_be_bytes([0, a, b, c]), method_bits(methods));
+        register(
+            id,
+            Registration { class, version: 1, oui, methods, whole_transfers: rmpp_version != 0 },
+        )
+    })
+}
+
+/// Returns a positive error number.
+pub extern "C" fn umad_register2(
+    id: c_int,
+    attr: Option<&mut umad_reg_attr>,
+    agent: Out<u32>,
+) -> c_int {
+    or_errno(|| {
+        let (attr, agent) = attr.zip(agent).ok_or(INVALID)?;
+        if attr.flags & !USER_RMPP != 0 {
+            // The caller learns which flags there are.
+            attr.flags = USER_RMPP;
+            return Err(INVALID);
+        } else if class::has_oui(attr.mgmt_class) && !(1..1 << 24).contains(&attr.oui) {
+            return Err(INVALID);
+        }
+        let what = Registration {
+            class: attr.mgmt_class,
+            version: attr.mgmt_class_version,
+            oui: attr.oui,
+            methods: method_bits(Some(&attr.method_mask)),
+            whole_transfers: attr.rmpp_version != 0 && attr.flags & USER_RMPP == 0,
+        };
+        let refusal = |errno| if errno == Errno::ADDRINUSE { Errno::INVAL } else { errno };
+        store(Some(agent), find(id)?.register(what).map_err(refusal)?)
+    })
+}
+
+pub extern "C" fn umad_unregister(id: c_int, agent: c_int) -> c_int {
+    or_negative(|| Ok(find(id)?.unregister(agent as u32).map(|()| 0)?))
+}
+
+/// # Safety
+/// `buffer` is null, or has `length` bytes after its header.
+pub unsafe extern "C" fn umad_send(
+    id: c_int,
+    agent: c_int,
+    buffer: *mut Buffer,
+    length: c_int,
+    timeout_ms: c_int,
+    retries: c_int,
+) -> c_int {
+    or_negative(|| {
+        // SAFETY: the caller's promise.
+        let (port, head) = (find(id)?, unsafe { buffer.as_mut() }.ok_or(INVALID)?);
+        // A negative timeout is as good as endless.
+        let (agent_id, timeout_ms, retries) =
+            (agent as u32, timeout_ms as u32, retries.max(0) as u32);
+        head.header =
+            ib_user_mad { agent_id, timeout_ms, retries, length: length as u32, ..head.header };
+        if umad_debug(-1) > 1 {
+            umad_dump(Some(head));
+        }
+        let ib_mad_addr { lid, sl, path_bits, pkey_index, .. } = head.header.addr;
+        // SAFETY: the caller's promise.
+        let mad = unsafe { array(umad_get_mad(buffer), length) }?.into();
+        let packet = Packet {
+            lid: Lid(u16::from_be(lid)),
+            path_bits,
+            sl,
+            pkey: port.end().pkey(pkey_index),
+            mad,
+        };
+        let timeout = Duration::from_millis(timeout_ms.into());
+        port.send(agent_id, packet, (timeout_ms != 0).then_some(Patience { timeout, retries }))?;
+        Ok(0)
+    })
+}
+
+fn header_of(message: &Message, port: &MadPort) -> ib_user_mad {
+    let Packet { lid, path_bits, sl, pkey, ref mad } = message.packet;
+    let qpn = u32::from(!class::is_subnet_management(mad[CLASS]));
+    let pkey_index = port.end().pkeys().position(|own| own.admits(pkey)).unwrap_or(0) as u16;
+    ib_user_mad {
+        agent_id: message.agent,
+        status: if message.timed_out { libc::ETIMEDOUT as u32 } else { 0 },
+        length: (size_of::<Buffer>() + mad.len()) as u32,
+        addr: ib_mad_addr {
+            qpn: qpn.to_be(),
+            lid: lid.0.to_be(),
+            sl,
+            path_bits,
+            pkey_index,
+            ..Default::default()
+        },
+        ..Default::default()
+    }
+}
+
+/// The agent of the message that was waiting. One that does not fit stays, and its start is copied.
+///
+/// # Safety
+/// `buffer` has room for `length` bytes after its header.
+unsafe fn take(id: c_int, buffer: *mut Buffer, length: &mut c_int) -> Result<Option<c_int>> {
+    let (port, room) = (find(id)?, usize::try_from(*length).or(Err(INVALID))?);
+    let copy = |message: &Message| {
+        let mad = &message.packet.mad;
+        if room < mad.len().min(MAD_LEN) {
+            return (false, Err(INVALID));
+        }
+        let fits = mad.len() <= room;
+        // SAFETY: the caller's promise, and no more is copied than there is room for.
+        unsafe {
+            buffer.write(Buffer { header: header_of(message, &port) });
+            umad_get_mad(buffer).copy_from(mad.as_ptr(), if fits { mad.len() } else { MAD_LEN });
+        }
+        *length = mad.len() as c_int;
+        (fits, if fits { Ok(message.agent as c_int) } else { Err(Errno::NOSPC.into()) })
+    };
+    port.receive(copy).transpose()
+}
+
+/// A cancellation point, so nothing here may need dropping.
+///
+/// # Safety
+/// `buffer` is null, or has room for `length` bytes after its header.
+pub unsafe extern "C" fn umad_recv(
+    id: c_int,
+    buffer: *mut Buffer,
+    length: Option<&mut c_int>,
+    timeout_ms: c_int,
+) -> c_int {
+    or_negative(|| {
+        let (length, start) =
+            (length.filter(|_| !buffer.is_null()).ok_or(INVALID)?, Instant::now());
+        loop {
+            // SAFETY: the caller's promise.
+            if let Some(agent) = unsafe { take(id, buffer, length) }? {
+                return Ok(agent);
+            }
+            // Another thread may take the message that wakes us.
+            match timeout_ms {
+                0 => return Err(Errno::WOULDBLOCK.into()),
+                ..0 => wait(id, -1)?,
+                _ => wait(
+                    id,
+                    (timeout_ms as u128).saturating_sub(start.elapsed().as_millis()) as c_int,
+                )?,
+            }
+        }
+    })
+}
+
+fn wait(id: c_int, timeout_ms: c_int) -> Result {
+    match readiness::wait(id, timeout_ms) {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(Errno::TIMEDOUT.into()),
+        Err(_) => Err(Errno::IO.into()),
+    }
+}
+
+/// A cancellation point too.
+pub extern "C" fn umad_poll(id: c_int, timeout_ms: c_int) -> c_int {
+    or_negative(|| {
+        drop(find(id)?);
+        wait(id, timeout_ms).map(|()| 0)
+    })
+}

@@ -1,0 +1,146 @@
+//! `softverbs fabric`.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use clap::{Subcommand, ValueEnum};
+use softverbs_management::{Site, SiteError};
+use softverbs_os::settings::{FabricName, Settings};
+use softverbs_os::{fabric, say};
+use softverbs_subnet::{Node, Plan, Port, PortState, Subnet};
+use softverbs_topology::{Kind, Problem};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  ibnetdiscover > cluster.topo          # on the real cluster
+  softverbs fabric create lab --topology cluster.topo
+  softverbs run --fabric lab --host node0002 -- ib_write_bw &
+  softverbs run --fabric lab --host node0007 -- ib_write_bw 127.0.0.1
+  softverbs fabric link lab leaf0001 3 down
+  softverbs fabric destroy lab";
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Make a subnet from a topology file; it lasts until it is destroyed or the machine restarts
+    Create {
+        name: FabricName,
+        /// ibnetdiscover's output, its -p listing, or an ibsim network file
+        #[arg(long, value_name = "FILE")]
+        topology: PathBuf,
+        /// Leave the ports in Init, for a subnet manager of your own
+        #[arg(long)]
+        no_sm: bool,
+    },
+    /// Show the fabrics that were created or are in use
+    List,
+    /// Remove a fabric; programs that are still on it see their links go down
+    Destroy { name: FabricName },
+    /// Pull a cable, or plug it back in
+    Link {
+        name: FabricName,
+        /// The node at either end, by description or GUID
+        node: String,
+        /// Its port
+        port: u8,
+        state: Cable,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Cable {
+    Down,
+    Up,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FabricError {
+    #[error(transparent)]
+    Site(#[from] SiteError),
+    #[error(transparent)]
+    Topology(#[from] Problem),
+    #[error("{node} has no port {port}; its ports are 1 to {count}")]
+    NoSuchPort { node: String, port: u8, count: u8 },
+    #[error("{0} has no cable; iblinkinfo shows the ports that have")]
+    NoCable(String),
+}
+
+/// Gives what is to be printed.
+pub fn execute(action: Action, outer: Settings) -> Result<String, FabricError> {
+    let on = |fabric| Settings { fabric, ..outer.clone() };
+    match action {
+        Action::Create { name, topology, no_sm } => create(&on(name), &topology, !no_sm)?,
+        Action::List => return Ok(list(&outer)),
+        Action::Destroy { name } => Site::destroy(&on(name))?,
+        Action::Link { name, node, port, state } => link(&on(name), &node, port, state)?,
+    }
+    Ok(String::new())
+}
+
+/// The subnet of a fabric that was created or is in use.
+fn open(settings: &Settings) -> Result<Site, SiteError> {
+    Site::existing(settings)?.ok_or_else(|| SiteError::NotCreated(settings.fabric.clone()))
+}
+
+fn create(settings: &Settings, file: &Path, has_manager: bool) -> Result<(), FabricError> {
+    let loaded = softverbs_topology::read(file, |path| File::open(path))?;
+    loaded.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+    let plan = Plan::new(loaded.topology, has_manager).map_err(SiteError::from)?;
+    Ok(Site::create(settings, &plan)?)
+}
+
+fn link(settings: &Settings, node: &str, port: u8, state: Cable) -> Result<(), FabricError> {
+    open(settings)?.change(|subnet, changes| {
+        let node =
+            subnet.find_node(node).map_err(|it| SiteError::Name(settings.fabric.clone(), it))?;
+        let Some(port) = node.port(port).filter(|_| port > 0) else {
+            return Err(FabricError::NoSuchPort {
+                node: node.to_string(),
+                port,
+                count: node.port_count(),
+            });
+        };
+        if port.is_vacant() {
+            return Err(FabricError::NoCable(port.to_string()));
+        }
+        port.set_plugged(state == Cable::Up, changes);
+        Ok(())
+    })
+}
+
+fn list(outer: &Settings) -> String {
+    fabric::sweep(outer);
+    let names: Vec<FabricName> = fabric::names(outer).iter().flat_map(|it| it.parse()).collect();
+    let width = names.iter().map(|name| name.to_string().len()).max().unwrap_or(0);
+    let line = |fabric: FabricName| {
+        let summary = match Site::existing(&Settings { fabric: fabric.clone(), ..outer.clone() }) {
+            Ok(Some(site)) => summarise(site.subnet()),
+            Ok(None) => "one switch".into(),
+            Err(error) => error.to_string(),
+        };
+        format!("{:width$}  {summary}\n", fabric.to_string())
+    };
+    names.into_iter().map(line).collect()
+}
+
+fn summarise(subnet: Subnet<'_>) -> String {
+    let present = |kind| {
+        let counts = |node: &Node<'_>| node.kind() == kind && node.ports().any(Port::is_installed);
+        subnet.nodes().filter(counts).count()
+    };
+    let ends = subnet.nodes().flat_map(Node::ports).filter(|port| !port.is_vacant());
+    let states: Vec<_> = ends.map(Port::state).collect();
+    let down = states.iter().filter(|&&state| state == PortState::Down).count() / 2;
+    let manager = match (subnet.claims().next(), subnet.built_in_manager()) {
+        (Some(port), _) => format!("subnet manager on {}", port.node()),
+        (None, Some(_)) => "built-in subnet manager".into(),
+        (None, None) => "no subnet manager".into(),
+    };
+    let count =
+        |n: usize, one: &str, more: &str| format!("{n} {one}{}", if n == 1 { "" } else { more });
+    format!(
+        "{}, {}, {} ({down} down), {manager}",
+        count(present(Kind::Ca), "host", "s"),
+        count(present(Kind::Switch), "switch", "es"),
+        count(states.len() / 2, "link", "s"),
+    )
+}

@@ -1,0 +1,44 @@
+//! Why a subnet cannot be made or used.
+
+use softverbs_os::Errno;
+use softverbs_os::fabric::JoinError;
+use softverbs_os::settings::FabricName;
+use softverbs_subnet::{NameError, TooLarge};
+
+#[derive(Debug, thiserror::Error)]
+pub enum SiteError {
+    #[error(transparent)]
+    Join(#[from] JoinError),
+    #[error("the topology is too large: {0}")]
+    TooLarge(#[from] TooLarge),
+    #[error("on fabric {0}, {1}")]
+    Name(FabricName, NameError),
+    #[error(
+        "fabric {0} was not created from a topology; see `softverbs fabric list`, or make it with \
+         `softverbs fabric create {0} --topology FILE`"
+    )]
+    NotCreated(FabricName),
+    #[error("fabric {0} exists; choose another name, or first `softverbs fabric destroy {0}`")]
+    Exists(FabricName),
+    #[error("programs are running on fabric {0}; end them, or choose another name")]
+    InUse(FabricName),
+    #[error(
+        "fabric {0} is damaged, or was made by another version of softverbs; destroy it and \
+         create it again"
+    )]
+    Unreadable(FabricName),
+    #[error("fabric {0} is an InfiniBand subnet; use another for --link ethernet or --wire")]
+    NotEthernet(FabricName),
+    #[error("--devices {wanted} is more than the {cabled} that the topology gives this host")]
+    TooFewPorts { wanted: u8, cabled: usize },
+}
+
+impl SiteError {
+    pub fn errno(&self) -> Errno {
+        match self {
+            Self::Join(error) => error.errno(),
+            Self::Unreadable(_) => Errno::PROTO,
+            _ => Errno::NODEV,
+        }
+    }
+}

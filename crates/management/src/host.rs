@@ -1,0 +1,112 @@
+//! The node of its fabric that a process runs on.
+
+use std::sync::Arc;
+
+use softverbs_os::settings::Settings;
+use softverbs_proto::adapter::Adapter;
+use softverbs_proto::address::LinkLayer;
+use softverbs_proto::attributes::PortAttr;
+use softverbs_proto::ids::{Gid, Pkey};
+use softverbs_proto::limits::MAX_ADAPTERS;
+use softverbs_subnet::Port;
+
+use crate::{Site, SiteError};
+
+/// The host's adapters. On a fabric that was created, each of its cabled ports is one.
+pub fn adapters(settings: &Settings) -> Result<Vec<Adapter>, SiteError> {
+    adapters_on(Site::created(settings)?.as_ref(), settings)
+}
+
+fn is_infiniband(settings: &Settings) -> bool {
+    settings.link == LinkLayer::InfiniBand && settings.wire.is_none()
+}
+
+fn adapters_on(site: Option<&Site>, settings: &Settings) -> Result<Vec<Adapter>, SiteError> {
+    let (name, link) = (settings.fabric.clone(), settings.link);
+    let Some(subnet) = site.map(Site::subnet).filter(|subnet| !subnet.is_one_switch()) else {
+        return match settings.host {
+            Some(_) => Err(SiteError::NotCreated(name)),
+            None => Ok(settings.adapters().collect()),
+        };
+    };
+    if !is_infiniband(settings) {
+        return Err(SiteError::NotEthernet(name));
+    }
+    let ports = subnet.find_host(settings.host.as_deref());
+    let ports = ports.map_err(|error| SiteError::Name(name, error))?;
+    if ports.len() < settings.devices.into() {
+        return Err(SiteError::TooFewPorts { wanted: settings.devices, cabled: ports.len() });
+    }
+    let adapter = |(index, port): (u8, Port<'_>)| Adapter {
+        port: port.identity(),
+        ..Adapter::new(index, link)
+    };
+    Ok((0..MAX_ADAPTERS).zip(ports).map(adapter).collect())
+}
+
+/// A host's adapters, and the subnet that they are on if there is one.
+pub struct Host {
+    pub adapters: Vec<Adapter>,
+    pub site: Option<Arc<Site>>,
+}
+
+impl Host {
+    pub fn new(site: Option<Site>, settings: &Settings) -> Result<Self, SiteError> {
+        let adapters = adapters_on(site.as_ref(), settings)?;
+        let site = site.filter(|_| is_infiniband(settings)).map(Arc::new);
+        Ok(Self { adapters, site })
+    }
+
+    /// Makes the subnet, if it is that of a single switch and nobody has needed it yet.
+    pub fn join(settings: &Settings) -> Result<Self, SiteError> {
+        let site = match is_infiniband(settings) {
+            true => Some(Site::join(settings)?),
+            false => Site::created(settings)?,
+        };
+        Self::new(site, settings)
+    }
+
+    /// Gives up the hold on the fabric, for a process that exits without dropping this.
+    pub fn leave(&self) {
+        self.site.iter().for_each(|site| site.fabric.leave());
+    }
+
+    pub fn port(&self, adapter: Adapter) -> PortView<'_> {
+        self.site.iter().for_each(|site| site.reap_managers());
+        PortView::new(adapter, self.site.as_deref())
+    }
+}
+
+/// An adapter's port: as the subnet has it now, or without one, as it always is.
+#[derive(Clone, Copy)]
+pub struct PortView<'a> {
+    adapter: Adapter,
+    pub end: Option<Port<'a>>,
+}
+
+impl<'a> PortView<'a> {
+    pub fn new(adapter: Adapter, site: Option<&'a Site>) -> Self {
+        let end = site.map(|site| site.subnet().end(adapter.port.id));
+        Self { adapter, end: end.filter(|end| end.is_installed()) }
+    }
+
+    pub fn attr(self) -> PortAttr {
+        self.end.map_or_else(|| self.adapter.port_attr(), Port::attr)
+    }
+
+    pub fn gid(self, index: u32) -> Option<Gid> {
+        self.adapter.gid(index).map(|gid| self.end.map_or(gid, Port::gid))
+    }
+
+    pub fn pkeys(self) -> impl Iterator<Item = Pkey> {
+        (0..self.adapter.port.pkey_table_len).map(move |index| self.pkey(index))
+    }
+
+    pub fn pkey(self, index: u16) -> Pkey {
+        self.end.map_or(Pkey::DEFAULT, |end| end.pkey(index))
+    }
+
+    pub fn description(self) -> String {
+        self.end.map_or_else(|| self.adapter.description(), |end| end.node().description())
+    }
+}

@@ -1,0 +1,53 @@
+//! MTUs, rates and lifetimes, which a query bounds with a selector (IBA 15.2.5.16).
+
+use super::Query;
+
+const EXACTLY: u8 = 2;
+
+/// The codes of rates, slowest first, each with its Mb/s.
+#[rustfmt::skip]
+const RATES: [(u8, u32); 23] = [
+    (2, 2_500), (5, 5_000), (3, 10_000), (11, 14_000), (6, 20_000), (15, 25_000), (19, 28_000),
+    (4, 30_000), (7, 40_000), (20, 50_000), (12, 56_000), (8, 60_000), (9, 80_000), (16, 100_000),
+    (13, 112_000), (10, 120_000), (14, 168_000), (17, 200_000), (18, 300_000), (21, 400_000),
+    (22, 600_000), (23, 800_000), (24, 1_200_000),
+];
+
+/// The codes that a path with links of `megabits` can run at, fastest first.
+pub(super) fn rates_within(megabits: u32) -> impl Iterator<Item = u8> {
+    RATES.iter().rev().filter(move |(_, rate)| *rate <= megabits).map(|&(code, _)| code)
+}
+
+/// A byte that holds a selector and a value.
+#[derive(Clone, Copy)]
+pub(super) struct Bound {
+    byte: Option<u8>,
+    is_rate: bool,
+}
+
+impl Query<'_> {
+    /// `component` is the selector's, which the value's follows.
+    pub(super) fn bound(&mut self, component: u32, at: usize, is_rate: bool) -> Bound {
+        let (has_selector, byte) = (self.take(component), self.template[at]);
+        let byte = if has_selector { byte } else { EXACTLY << 6 | byte & 0x3f };
+        Bound { byte: self.take(component + 1).then_some(byte), is_rate }
+    }
+}
+
+impl Bound {
+    fn magnitude(self, code: u8) -> u32 {
+        let rate = || RATES.iter().find(|rate| rate.0 == code).map_or(0, |rate| rate.1);
+        if self.is_rate { rate() } else { code.into() }
+    }
+
+    /// The first of the possible codes that will do, as a response gives it.
+    pub fn choose(self, codes: impl IntoIterator<Item = u8>) -> Option<u8> {
+        let allows = |byte: u8, code| {
+            let order = self.magnitude(code).cmp(&self.magnitude(byte & 0x3f));
+            [order.is_gt(), order.is_lt(), order.is_eq(), true][usize::from(byte >> 6)]
+        };
+        let mut codes = codes.into_iter().map(|code| code & 0x3f);
+        let code = codes.find(|&code| self.byte.is_none_or(|byte| allows(byte, code)))?;
+        Some(EXACTLY << 6 | code)
+    }
+}
