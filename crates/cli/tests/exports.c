@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <infiniband/umad_str.h>
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 #include <stdio.h>
@@ -49,6 +50,21 @@ static void refusals(void)
 	REFUSED(ibv_reg_dmabuf_mr(NULL, 0, 4096, 0, -1, 0), NULL);
 }
 
+static void management_names(void)
+{
+	for (int class = 0; class < 256; class++) {
+		printf("umad_class_str %d %s\n", class, umad_class_str(class));
+		printf("umad_common_mad_status_str %d %s\n", class, umad_common_mad_status_str(htons(class)));
+		printf("umad_sa_mad_status_str %d %s\n", class, umad_sa_mad_status_str(htons(class << 8)));
+		for (int i = 0; i < 256 && (class & 0x7f) < 8; i++) {
+			if (*umad_method_str(class, i) != '<')
+				printf("umad_method_str %d %d %s\n", class, i, umad_method_str(class, i));
+			if (*umad_attribute_str(class, htons(i)) != '<')
+				printf("umad_attribute_str %d %d %s\n", class, i, umad_attribute_str(class, htons(i)));
+		}
+	}
+}
+
 int main(int argc, char **argv)
 {
 	if (argc > 1 && !strcmp(argv[1], "refusals")) {
@@ -74,6 +90,7 @@ int main(int argc, char **argv)
 
 		printf("ibv_read_sysfs_file %zu %d %s\n", size, length, length < 0 ? "" : text);
 	}
+	management_names();
 	COPY(ibv_copy_qp_attr_from_kern);
 	COPY(ibv_copy_path_rec_from_kern);
 	COPY(ibv_copy_path_rec_to_kern);

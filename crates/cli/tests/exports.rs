@@ -106,7 +106,10 @@ fn build_probe(dir: &Path) -> PathBuf {
     let probe = dir.join("probe");
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/exports.c");
     stdout(
-        Command::new("cc").arg(source).args(["-libverbs", "-lrdmacm", "-ldl", "-o"]).arg(&probe),
+        Command::new("cc")
+            .arg(source)
+            .args(["-libverbs", "-lrdmacm", "-libumad", "-ldl", "-o"])
+            .arg(&probe),
     );
     probe
 }

@@ -49,7 +49,7 @@ pub struct Agent {
     cq: Cq,
     channel: Channel,
     buffer: Buffer,
-    /// Every agent is on its process's first adapter, so one address serves for all.
+    /// Leads to every agent. Whether the subnet would let two of them talk is asked beforehand.
     ah: Ah,
     alarm: Arc<Alarm>,
 }
@@ -86,7 +86,7 @@ impl Agent {
             qp.modify(&attr, mask)?;
         }
         let (adapter, host) = (context.adapter(), Gid::link_local(context.adapter().guid()));
-        let ah = Ah::new(&pd, &Route::new(adapter, host, host).vector(adapter))?;
+        let ah = Ah::out_of_band(&pd, &Route::new(adapter, host, host, adapter).vector(adapter))?;
         let buffer = Buffer::new(&pd, RECEIVES * SLOT, Access::LOCAL_WRITE)?;
 
         let alarm = Arc::new(Alarm { poller: Poller::new()?, departure: AtomicBool::new(false) });

@@ -17,6 +17,8 @@ pub struct Claim {
     pub listening: bool,
     /// Tells the holder's network namespace from others.
     pub namespace: [u8; 3],
+    /// The id of the adapter that serves its address, or else of its host's first.
+    pub adapter: u16,
 }
 
 /// Where a request is going, as far as it says.
@@ -57,7 +59,7 @@ impl Claim {
             return (exact.then_some(Fit::Exact))
                 .or((anywhere || target.gid.is_none()).then_some(Fit::Wildcard));
         }
-        let (ip, is_own) = (target.ip?, |host| Adapter::index_of(host).is_some());
+        let (ip, is_own) = (target.ip?, |host| Adapter::id_of(host).is_some());
         let same_family = Family::of(ip) == self.family;
         if self.host == ip.into() {
             Some(Fit::Exact)
@@ -73,11 +75,12 @@ impl Claim {
         let flags = flags.iter().fold(self.family as u8, |bits, &flag| bits << 1 | u8::from(flag));
         let mut terms = [flags; _];
         terms[..16].copy_from_slice(&self.host.0);
-        terms[17..].copy_from_slice(&self.namespace);
+        terms[17..20].copy_from_slice(&self.namespace);
+        terms[20..].copy_from_slice(&self.adapter.to_le_bytes());
         terms
     }
 
-    pub fn decode(&[host @ .., flags, a, b, c]: &Terms) -> Self {
+    pub fn decode(&[host @ .., flags, a, b, c, d, e]: &Terms) -> Self {
         Self {
             host: Gid(host),
             family: match flags >> 3 {
@@ -89,6 +92,7 @@ impl Claim {
             reusable: flags & 2 != 0,
             listening: flags & 1 != 0,
             namespace: [a, b, c],
+            adapter: u16::from_le_bytes([d, e]),
         }
     }
 }
@@ -106,6 +110,7 @@ mod tests {
             reusable: false,
             listening: true,
             namespace: [1, 2, 3],
+            adapter: 300,
         }
     }
 

@@ -178,7 +178,7 @@ impl Id {
                 multicast::group(adapter.link, endpoint.space, group, softverbs_os::random())
                     .ok_or(Error::Invalid("the address names no multicast group"))?;
             let local = endpoint.addresses.local.filter(|it| it.family() == group.family());
-            let mut route = Route::new(adapter, local.unwrap_or(group).host(), gid);
+            let mut route = Route::new(adapter, local.unwrap_or(group).host(), gid, adapter);
             let path = &mut route.path;
             (path.remote_gid, path.remote_lid, path.subnet_local) = (gid, lid, false);
             path.traffic_class = endpoint.options.tos;

@@ -35,7 +35,7 @@ pub(crate) fn gid_for(adapter: Adapter, host: Gid) -> Gid {
 }
 
 impl Route {
-    pub(crate) fn new(adapter: Adapter, source: Gid, destination: Gid) -> Self {
+    pub(crate) fn new(adapter: Adapter, source: Gid, destination: Gid, remote: Adapter) -> Self {
         let is_ethernet = adapter.link == LinkLayer::Ethernet;
         let path = Path {
             local_lid: if is_ethernet { PERMISSIVE_LID } else { adapter.lid() },
@@ -47,20 +47,18 @@ impl Route {
             ..Path::default()
         };
         let mut route = Self { path, mtu: adapter.mtu() };
-        route.aim(adapter, destination);
+        route.aim(remote, destination);
         route
     }
 
     /// From the adapter's uplink to another host.
     pub(crate) fn to_host(adapter: Adapter, host: Gid) -> Self {
-        let route = Self::new(adapter, host, host);
+        let route = Self::new(adapter, host, host, adapter);
         Self { path: Path { remote_gid: host, ..route.path }, ..route }
     }
 
-    /// Makes it lead to the adapter that has `host`, or else to the first.
-    pub(crate) fn aim(&mut self, from: Adapter, host: Gid) {
-        let remote = Adapter::new(Adapter::index_of(host).unwrap_or(0), from.link);
-        let remote = Adapter { uplink: from.uplink, ..remote };
+    /// Makes it lead to `host` on the adapter `remote`.
+    pub(crate) fn aim(&mut self, remote: Adapter, host: Gid) {
         self.path.remote_gid = gid_for(remote, host);
         self.path.remote_lid = if self.is_ethernet() { PERMISSIVE_LID } else { remote.lid() };
     }

@@ -1,5 +1,6 @@
 //! Why a call is refused, and the one place where that becomes an `errno`.
 
+use softverbs_management::SiteError;
 use softverbs_os::Errno;
 use softverbs_os::fabric::{JoinError, PortError};
 use softverbs_os::settings::SettingsError;
@@ -16,6 +17,8 @@ pub enum Error {
     Settings(#[from] SettingsError),
     #[error(transparent)]
     Join(#[from] JoinError),
+    #[error(transparent)]
+    Site(#[from] SiteError),
     #[error(transparent)]
     Interface(#[from] NotUsable),
     #[error(transparent)]
@@ -63,6 +66,7 @@ impl Error {
             Self::Join(error) => error.errno(),
             Self::Interface(_) => Errno::ADDRNOTAVAIL,
             Self::Port(error) => error.errno(),
+            Self::Site(error) => error.errno(),
             Self::System(errno) => *errno,
             Self::Inherited => Errno::IO,
             Self::Settings(_)

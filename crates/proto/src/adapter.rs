@@ -1,4 +1,4 @@
-//! The adapters of a one-switch fabric: their addresses, and which one an address leads to.
+//! Adapters, their addresses, and which one an address leads to.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -72,7 +72,7 @@ pub struct EndPort {
 }
 
 /// Which adapters take a packet.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Route {
     /// No port has the address: the switch drops the packet.
     #[default]
@@ -186,12 +186,14 @@ impl Adapter {
         (0..GID_TABLE_LEN).find(|&index| self.gid(index) == Some(gid))
     }
 
-    /// The index of the adapter that alone has this GID, or the IP address that it stands for.
-    pub fn index_of(gid: Gid) -> Option<u8> {
-        match Self::new(0, LinkLayer::Ethernet).route_to_gid(gid) {
-            Route::Adapter(id) => id.try_into().ok(),
-            _ => None,
-        }
+    /// The id of the adapter that would alone have this IP address, or on a one-switch fabric this
+    /// GID.
+    pub fn id_of(gid: Gid) -> Option<u16> {
+        let first = match gid.ip() {
+            IpAddr::V4(_) => IpAddr::V4(FIRST_IP).into(),
+            IpAddr::V6(_) => Gid::link_local(FIRST_GUID),
+        };
+        u128::from_be_bytes(gid.0).wrapping_sub(u128::from_be_bytes(first.0)).try_into().ok()
     }
 
     pub const fn gid_type(self) -> GidType {
@@ -217,7 +219,8 @@ impl Adapter {
         gid.is_multicast() && (self.link == LinkLayer::Ethernet || lid.is_multicast())
     }
 
-    /// Checks that this adapter can send by `address`, and finds where that leads.
+    /// Checks that this adapter can send by `address`, and finds where that leads. On InfiniBand
+    /// that is for the subnet to say.
     pub fn route(self, address: &AddressVector) -> Result<Route, AddressError> {
         if address.port_num != PORT {
             return Err(AddressError::NoSuchPort(address.port_num));
@@ -228,46 +231,27 @@ impl Adapter {
             }
             Some(grh) => Some(match self.uplink {
                 Some(uplink) => uplink.route(grh.dgid)?,
-                None => self.route_to_gid(grh.dgid),
+                None => Self::route_to_gid(grh.dgid),
             }),
             None => None,
         };
-        let by_lid = Route::to_nth(u64::from(address.dlid.0).wrapping_sub(1));
-        Ok(match (self.link, by_gid) {
-            (LinkLayer::Ethernet, None) => return Err(AddressError::GrhRequired),
-            (LinkLayer::InfiniBand, None) => by_lid,
-            // The switch forwards by LID, and the port there drops what bears another's GID.
-            (LinkLayer::InfiniBand, Some(route)) if address.dlid != Lid(0) && route != by_lid => {
-                Route::Nowhere
-            }
-            (_, Some(route)) => route,
-        })
+        match self.link {
+            LinkLayer::Ethernet => by_gid.ok_or(AddressError::GrhRequired),
+            LinkLayer::InfiniBand => Ok(Route::AnyAdapter),
+        }
     }
 
-    fn route_to_gid(self, gid: Gid) -> Route {
-        match (self.link, gid.ip()) {
-            (LinkLayer::Ethernet, IpAddr::V4(Ipv4Addr::LOCALHOST))
-            | (LinkLayer::Ethernet, IpAddr::V6(Ipv6Addr::LOCALHOST)) => Route::AnyAdapter,
-            (LinkLayer::Ethernet, IpAddr::V4(ip)) => {
-                Route::to_nth(ip.to_bits().wrapping_sub(FIRST_IP.to_bits()).into())
-            }
-            _ => {
-                let first = u128::from_be_bytes(Gid::link_local(FIRST_GUID).0);
-                let distance = u128::from_be_bytes(gid.0).wrapping_sub(first);
-                u64::try_from(distance).map_or(Route::Nowhere, Route::to_nth)
-            }
+    fn route_to_gid(gid: Gid) -> Route {
+        if [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)].contains(&gid.ip()) {
+            return Route::AnyAdapter;
         }
+        Self::id_of(gid)
+            .filter(|&id| id < MAX_ADAPTERS.into())
+            .map_or(Route::Nowhere, Route::Adapter)
     }
 }
 
 impl Route {
-    fn to_nth(index: u64) -> Self {
-        match u8::try_from(index) {
-            Ok(index) if index < MAX_ADAPTERS => Self::Adapter(index.into()),
-            _ => Self::Nowhere,
-        }
-    }
-
     pub fn reaches(self, adapter: u16) -> bool {
         matches!(self, Self::AnyAdapter | Self::Wire) || self == Self::Adapter(adapter)
     }
@@ -284,17 +268,6 @@ mod tests {
     fn to(dlid: u16, dgid: Option<Gid>) -> AddressVector {
         let grh = dgid.map(|dgid| GlobalRoute { dgid, ..Default::default() });
         AddressVector { grh, dlid: Lid(dlid), port_num: PORT, ..Default::default() }
-    }
-
-    #[test]
-    fn infiniband_routes_by_lid_or_gid() {
-        let third = Adapter::new(2, IB.link);
-        assert_eq!(IB.route(&to(third.lid().0, None)), Ok(Route::Adapter(2)));
-        assert_eq!(IB.route(&to(0, third.gid(0))), Ok(Route::Adapter(2)));
-        assert_eq!(IB.route(&to(third.lid().0, third.gid(0))), Ok(Route::Adapter(2)));
-        assert_eq!(IB.route(&to(1, third.gid(0))), Ok(Route::Nowhere));
-        assert_eq!(IB.route(&to(0, None)), Ok(Route::Nowhere));
-        assert_eq!(IB.route(&to(999, None)), Ok(Route::Nowhere));
     }
 
     #[test]

@@ -20,6 +20,8 @@ pub const SWITCH_LID: Lid = Lid(crate::limits::MAX_ADAPTERS as u16 + 1);
 /// second capability mask, notices about this one, and client reregistration.
 pub const PORT_CAPABILITIES: u32 =
     1 << 3 | 1 << 6 | 1 << 9 | 1 << 11 | 1 << 14 | 1 << 15 | 1 << 22 | 1 << 25;
+/// PortInfoExtended, and links of two lanes.
+pub const PORT_CAPABILITIES_2: u16 = 1 << 1 | 1 << 4;
 /// The code for virtual lanes 0 to 7.
 pub const DATA_LANES: u8 = 4;
 /// 4.096 µs × 2^18: about a second.
@@ -42,7 +44,7 @@ pub struct DeviceAttr {
 }
 
 /// A port, with the codes of PortInfo (IBA 14.2.5.6).
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PortAttr {
     pub link: LinkLayer,
     pub state: u8,
@@ -153,7 +155,7 @@ impl Adapter {
             sm_lid: if is_ethernet { Lid(0) } else { SWITCH_LID },
             sm_sl: 0,
             capabilities: if is_ethernet { IP_BASED_GIDS } else { PORT_CAPABILITIES },
-            capabilities_2: 0,
+            capabilities_2: if is_ethernet { 0 } else { PORT_CAPABILITIES_2 },
             bad_pkeys: 0,
             active_width: WIDTH_4X,
             active_speed: SPEED_EDR,

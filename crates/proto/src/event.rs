@@ -11,7 +11,12 @@ numbered! {
         DeviceFatal = 8,
         PortActive = 9,
         PortError = 10,
+        LidChange = 11,
+        PkeyChange = 12,
+        SmChange = 13,
         SrqLimitReached = 15,
         LastWqeReached = 16,
+        ClientReregister = 17,
+        GidChange = 18,
     }
 }

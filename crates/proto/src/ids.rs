@@ -60,7 +60,7 @@ impl Psn {
 }
 
 /// A port's local identifier.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Lid(pub u16);
 
 impl Lid {

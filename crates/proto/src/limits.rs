@@ -4,9 +4,8 @@ pub const MAX_ADAPTERS: u8 = 64;
 /// An adapter's only port.
 pub const PORT: u8 = 1;
 pub const GID_TABLE_LEN: u32 = 8;
-/// The default partition with full membership: the only entry of the P_Key table.
+/// The default partition with full membership, which a P_Key table starts with.
 pub const DEFAULT_PKEY: u16 = 0xffff;
-pub const PKEY_TABLE_LEN: u16 = 1;
 
 pub const MAX_MESSAGE: u32 = 1 << 31;
 pub const MAX_SGE: u32 = 32;

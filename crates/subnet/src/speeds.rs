@@ -16,10 +16,10 @@ pub(crate) struct Choices {
 }
 
 /// Each group's speeds, from its lowest bit up. FDR10 is in a vendor's attribute.
-const GROUPS: [(&Choices, &[Option<Speed>]); 3] = [
-    (&SPEEDS, &[Some(Speed::Sdr), Some(Speed::Ddr), Some(Speed::Qdr)]),
-    (&EXT_SPEEDS, &[Some(Speed::Fdr), Some(Speed::Edr), Some(Speed::Hdr), Some(Speed::Ndr)]),
-    (&EXT_SPEEDS_2, &[None, Some(Speed::Xdr)]),
+const GROUPS: [(&Choices, &[Speed]); 3] = [
+    (&SPEEDS, &[Speed::Sdr, Speed::Ddr, Speed::Qdr]),
+    (&EXT_SPEEDS, &[Speed::Fdr, Speed::Edr, Speed::Hdr, Speed::Ndr]),
+    (&EXT_SPEEDS_2, &[Speed::Xdr]),
 ];
 
 pub(crate) fn decode(width: u64, speed: u64) -> (Width, Speed) {
@@ -28,9 +28,8 @@ pub(crate) fn decode(width: u64, speed: u64) -> (Width, Speed) {
 }
 
 /// The bits of a group's speeds up to `limit`.
-fn up_to(speeds: &[Option<Speed>], limit: Speed) -> u64 {
-    let within = |speed: &Option<Speed>| speed.is_some_and(|speed| speed <= limit);
-    speeds.iter().rev().fold(0, |mask, speed| mask << 1 | u64::from(within(speed)))
+fn up_to(speeds: &[Speed], limit: Speed) -> u64 {
+    (1 << speeds.partition_point(|&speed| speed <= limit)) - 1
 }
 
 impl Port<'_> {
@@ -53,8 +52,8 @@ impl Port<'_> {
     }
 
     fn allows(self, speed: Speed) -> bool {
-        let in_group = |(choices, speeds): &(&Choices, &[Option<Speed>])| {
-            let bit = speeds.iter().position(|&it| it == Some(speed))?;
+        let in_group = |(choices, speeds): &(&Choices, &[Speed])| {
+            let bit = speeds.iter().position(|&it| it == speed)?;
             Some(choices.enabled.load(self.info()) >> bit & 1 != 0)
         };
         GROUPS.iter().find_map(in_group).unwrap_or_else(|| port::FDR10_ENABLED.is_set(self.words))

@@ -39,7 +39,8 @@ pub unsafe extern "C" fn ibv_ack_async_event(event: Option<&ibv_async_event>) {
         match kind {
             CqError => Cq::from_c(element.cq).map(|cq| cq.queue.acknowledge_async_event()),
             SrqLimitReached => Srq::from_c(element.srq).map(|srq| srq.acknowledge_async_event()),
-            DeviceFatal | PortActive | PortError => None,
+            DeviceFatal | PortActive | PortError | LidChange | PkeyChange | SmChange
+            | ClientReregister | GidChange => None,
             QpFatal
             | QpRequestError
             | QpAccessError

@@ -78,10 +78,14 @@ fn device_attr(context: Option<&Context>) -> Result<ibv_device_attr> {
         max_srq: MAX_SRQ as c_int,
         max_srq_wr: MAX_WR as c_int,
         max_srq_sge: MAX_SGE as c_int,
-        max_pkeys: PKEY_TABLE_LEN,
+        max_pkeys: pkey_table_len(context),
         phys_port_cnt: PORT,
         ..Default::default()
     })
+}
+
+fn pkey_table_len(context: Option<&Context>) -> u16 {
+    context.map_or(1, |context| context.adapter().port.pkey_table_len)
 }
 
 fn port_attr(context: Option<&Context>, port: u8) -> Result<ibv_port_attr> {
@@ -93,7 +97,7 @@ fn port_attr(context: Option<&Context>, port: u8) -> Result<ibv_port_attr> {
         gid_tbl_len: GID_TABLE_LEN as c_int,
         port_cap_flags: attr.capabilities,
         max_msg_sz: MAX_MESSAGE,
-        pkey_tbl_len: PKEY_TABLE_LEN,
+        pkey_tbl_len: pkey_table_len(context),
         lid: attr.lid.0,
         lmc: attr.lmc,
         sm_lid: attr.sm_lid.0,
@@ -310,7 +314,7 @@ pub extern "C" fn ibv_query_pkey(
 
 pub extern "C" fn ibv_get_pkey_index(context: Option<&Context>, port_num: u8, pkey: u16) -> c_int {
     Call("ibv_get_pkey_index").on(context).or_minus_one(|| {
-        for index in 0..PKEY_TABLE_LEN {
+        for index in 0..pkey_table_len(context) {
             if context.ok_or(INVALID)?.query_pkey(port_num.into(), index.into())?.to_be() == pkey {
                 return Ok(index.into());
             }

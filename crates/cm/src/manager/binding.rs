@@ -24,15 +24,15 @@ const LARGE_BACKLOG: u32 = 1024;
 impl Manager {
     /// The adapter that serves an address of this host; `None` if it is not one.
     fn adapter_for(&self, address: Address) -> Result<Option<Adapter>, Error> {
-        if let Some(index) = Adapter::index_of(address.host()) {
-            return Ok(self.adapter(index));
+        if let Some(id) = self.agent.context.id_of(address.host()) {
+            return Ok(self.adapter(id));
         }
         let is_local = match address {
             _ if self.gateway.as_ref().is_some_and(|it| !it.is_remote(address.host())) => true,
             Address::Ip(address) => host::is_local(address)?,
             Address::Ib(address) => address.gid.ip().is_loopback(),
         };
-        Ok(self.adapter(0).filter(|_| is_local))
+        Ok(is_local.then(|| self.agent.context.adapter()))
     }
 
     pub fn bind(&mut self, key: Key, address: Address) -> Result<(), Error> {
@@ -70,6 +70,7 @@ impl Manager {
             reusable: options.reuse_address,
             listening,
             namespace: self.namespace,
+            adapter: self.id_for(address.host()),
         })
     }
 
@@ -182,7 +183,7 @@ impl Manager {
         let (host, nearest) = (peer.host(), self.adapter_for(peer)?);
         let reachable = nearest.is_some()
             || host.is_multicast()
-            || Adapter::index_of(host).is_some()
+            || self.agent.context.id_of(host).is_some()
             || self.is_in_another_container(peer.service_id(space), peer);
         if !reachable {
             self.agent.context.explain(format_args!(
@@ -205,14 +206,35 @@ impl Manager {
                 None => local.with_host(loopback_like(host)),
             };
         }
-        self.endpoint(key)?.resolve(local, peer, adapter, Route::new(adapter, local.host(), host));
+        let context = &self.agent.context;
+        if let Some(obstacle) =
+            context.obstacle(adapter, context.id_of(host).unwrap_or(adapter.port.id))
+        {
+            context.explain(format_args!("cannot resolve {}: {obstacle}", host.ip()));
+            self.endpoint(key)?.raise(Event::failure(EventKind::AddressError, Errno::HOSTUNREACH));
+            return Ok(());
+        }
+        let route = self.route(adapter, local.host(), host);
+        self.endpoint(key)?.resolve(local, peer, adapter, route);
         Ok(())
     }
 
     /// The adapter on which a listener takes a request for this IP address or GID.
     pub(super) fn serving_adapter(&self, claim: &Claim, target: Target) -> Option<Adapter> {
         let named = target.gid.or(target.ip.map(Gid::from));
-        let index = Adapter::index_of(claim.host).or_else(|| named.and_then(Adapter::index_of));
-        self.adapter(index.unwrap_or(0))
+        let id_of = |host| self.agent.context.id_of(host);
+        self.adapter(id_of(claim.host).or_else(|| id_of(named?)).unwrap_or(claim.adapter))
+    }
+
+    /// The id of the adapter that alone has the address, or else of this host's first.
+    fn id_for(&self, host: Gid) -> u16 {
+        self.agent.context.id_of(host).unwrap_or(self.agent.context.adapter().port.id)
+    }
+
+    /// With the LIDs that the two adapters have now.
+    pub(super) fn route(&self, adapter: Adapter, source: Gid, destination: Gid) -> Route {
+        let [own, remote] = [adapter.port.id, self.id_for(destination)]
+            .map(|id| self.agent.context.adapter_with_id(id));
+        Route::new(Adapter { port: own.port, ..adapter }, source, destination, remote)
     }
 }

@@ -177,7 +177,7 @@ impl Manager {
             local: Some(local),
             peer: Some(peer),
             adapter: Some(adapter),
-            route: route.or_else(|| Some(Route::new(adapter, local.host(), peer.host()))),
+            route: route.or_else(|| Some(self.route(adapter, local.host(), peer.host()))),
             is_routed: request.route.is_some(),
         };
         let endpoint = Endpoint {

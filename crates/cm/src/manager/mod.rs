@@ -188,8 +188,9 @@ impl Manager {
         }
     }
 
-    fn adapter(&self, index: u8) -> Option<Adapter> {
-        self.devices.get(usize::from(index)).map(|(device, _)| device.adapter())
+    /// One of this host's, by its port's id.
+    fn adapter(&self, id: u16) -> Option<Adapter> {
+        self.devices.iter().map(|(device, _)| device.adapter()).find(|it| it.port.id == id)
     }
 
     pub fn context(&mut self, adapter: Adapter) -> Result<Arc<Context>, Error> {

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use softverbs_proto::adapter::Adapter;
+use softverbs_os::Errno;
 use softverbs_wire::cm::{Req, SidrReq};
 
 use super::Manager;
@@ -13,10 +13,13 @@ use crate::agent::Peer;
 use crate::channel::Key;
 use crate::claim::Target;
 use crate::endpoint::{Addresses, Phase};
+use crate::{Event, EventKind};
 
 const GRACE: Duration = Duration::from_millis(5);
 /// For a service that took our last request: its server may be between two listeners.
 const LONG_GRACE: Duration = Duration::from_millis(500);
+/// How much longer a request waits for a subnet manager to give it a way to its listener.
+const MENDING: Duration = Duration::from_secs(2);
 /// How often a waiting request looks in the table of ports.
 const INTERVAL: Duration = Duration::from_millis(1);
 
@@ -70,7 +73,8 @@ impl Manager {
         let listeners = self.listeners_for(service_id, target).filter(|_| host.is_none());
         let listener = listeners.max_by_key(|&(fit, ..)| fit);
         let Some(endpoint) = self.endpoints.get_mut(&key) else { return };
-        let Addresses { route: Some(route), adapter: Some(adapter), .. } = &mut endpoint.addresses
+        let Addresses { route: Some(route), adapter: Some(adapter), peer: Some(peer), .. } =
+            &mut endpoint.addresses
         else {
             return;
         };
@@ -79,8 +83,22 @@ impl Manager {
             return self.outbox.waiting.push(outgoing);
         }
         self.outbox.last_served = listener.map(|_| service_id);
-        if let Some((.., claim)) = listener.filter(|it| Adapter::index_of(it.2.host).is_some()) {
-            route.aim(*adapter, claim.host);
+        if let Some((.., claim)) = listener {
+            let context = &self.agent.context;
+            let host = if context.id_of(claim.host).is_some() { claim.host } else { peer.host() };
+            let remote = context.adapter_with_id(context.id_of(host).unwrap_or(claim.adapter));
+            match context.obstacle(*adapter, remote.port.id) {
+                None => route.aim(remote, host),
+                Some(_) if now < deadline + MENDING => {
+                    endpoint.phase = Phase::Waiting;
+                    return self.outbox.waiting.push(outgoing);
+                }
+                Some(obstacle) => {
+                    context.explain(format_args!("a connection request got no answer: {obstacle}"));
+                    endpoint.phase = Phase::Resolved;
+                    return endpoint.raise(Event::failure(EventKind::Unreachable, Errno::TIMEDOUT));
+                }
+            }
         }
         // With nobody listening the request comes back to us, and we answer as a kernel would.
         let agent = listener.map_or(self.agent.number(), |(_, agent, _)| agent);

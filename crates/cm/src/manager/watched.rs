@@ -33,7 +33,7 @@ impl Manager {
         adapter.zip(route).unwrap_or_else(|| {
             let first = self.agent.context.adapter();
             let host = first.gid(0).unwrap_or_default();
-            (first, Route::new(first, host, host))
+            (first, Route::new(first, host, host, first))
         })
     }
 }

@@ -3,13 +3,14 @@
 pub mod adapters;
 mod attention;
 pub mod completions;
-mod multicast;
+pub mod multicast;
 mod null;
 pub mod numbers;
 pub mod polling;
 pub mod progress;
 pub mod receive_queues;
 mod registry;
+mod subnet;
 pub mod table;
 pub mod tags;
 pub mod tally;
@@ -49,7 +50,8 @@ use xrc::Xrc;
 pub struct Node {
     pub settings: Settings,
     pub generation: Generation,
-    pub fabric: Fabric,
+    pub fabric: Arc<Fabric>,
+    subnet: subnet::Attachment,
     pub member: MemberId,
     pub segment: Arc<Segment>,
     pub arena: Lock<Arena>,
@@ -89,7 +91,8 @@ impl Node {
             adapters: Adapters::default(),
             faults: Faults::new(&fabric, settings)?,
             captures: Captures::new(&fabric, member, settings),
-            fabric,
+            fabric: Arc::new(fabric),
+            subnet: Default::default(),
             member,
             segment,
             arena: Lock::default(),
@@ -125,6 +128,7 @@ impl Node {
     fn tidy_up(&self) {
         self.take_down_notice();
         self.wire.iter().for_each(|wire| wire.settle_debts(self));
+        self.count_traffic();
         self.fabric.forget(self.member);
         self.fabric.leave();
     }

@@ -17,9 +17,12 @@ pub struct Multicast {
     known: ArcSwapOption<Known>,
 }
 
+/// Each with its adapter, and in the order of those.
+pub type Members = Vec<(u16, Qpn)>;
+
 struct Known {
     epoch: u32,
-    members: HashMap<Gid, Arc<Vec<Qpn>>>,
+    members: HashMap<Gid, Arc<Members>>,
 }
 
 impl Multicast {
@@ -38,15 +41,17 @@ impl Node {
     }
 
     /// `None` if the group has none.
-    pub fn members_of(&self, group: Gid) -> Option<Arc<Vec<Qpn>>> {
+    pub fn members_of(&self, group: Gid) -> Option<Arc<Members>> {
         let groups = self.groups().inspect_err(|&errno| self.report_trouble(errno)).ok()?;
         let epoch = groups.epoch();
         if let Some(known) = self.multicast.known.load().as_deref().filter(|it| it.epoch == epoch) {
             return known.members.get(&group).cloned();
         }
         let mut members = HashMap::<_, Arc<Vec<_>>>::new();
-        for (gid, qpn) in groups.attachments() {
-            Arc::make_mut(members.entry(gid).or_default()).push(qpn);
+        let mut attachments = groups.attachments();
+        attachments.sort_by_key(|&(.., adapter)| adapter);
+        for (gid, qpn, adapter) in attachments {
+            Arc::make_mut(members.entry(gid).or_default()).push((adapter, qpn));
         }
         let found = members.get(&group).cloned();
         self.multicast.known.store(Some(Arc::new(Known { epoch, members })));

@@ -25,6 +25,8 @@ const POLLS_PER_TICK: u32 = 16;
 const SPIN: Duration = Duration::from_micros(50);
 /// How long it goes on napping after the last traffic.
 const LINGER: Duration = Duration::from_millis(20);
+/// How often ports count traffic that goes on. They count it within two ticks once it stops.
+const COUNTING: Duration = Duration::from_millis(50);
 /// A yield that takes this long shows that another thread wants the processor.
 const CROWDED: Duration = Duration::from_micros(500);
 
@@ -118,11 +120,13 @@ struct Thread<'a> {
     traffic: (u64, Instant),
     /// Until then, spinning would take a processor from the program.
     crowded_until: Instant,
+    counting_due: Instant,
 }
 
 pub fn run(node: &Node) {
     let now = Instant::now();
-    let mut thread = Thread { node, last_tick: now, traffic: (0, now), crowded_until: now };
+    let mut thread =
+        Thread { node, last_tick: now, traffic: (0, now), crowded_until: now, counting_due: now };
     let (progress, mut woken) = (&node.progress, false);
     while !progress.stopping.load(Ordering::Acquire) {
         let awake = node.segment.doorbell.wake_up();
@@ -150,6 +154,7 @@ impl Thread<'_> {
         let (node, now) = (self.node, Instant::now());
         node.attend_to_outages();
         node.wire.iter().for_each(|wire| wire.look_in(node));
+        node.attend_to_subnet();
         while let Some(timer) = node.progress.due_timer(now) {
             match timer {
                 Timer::Qp(ticket) => _ = node.with_ticket(ticket, |qp| qp.timer_expired(node)),
@@ -171,6 +176,10 @@ impl Thread<'_> {
             peer.outbound().for_each(|link| link.watch_for_stall(node, elapsed));
             let links = peer.inbound().chain(peer.outbound().map(|link| &*link.memory));
             count = links.fold(count, |count, link| count.wrapping_add(link.ring.executed()));
+        }
+        if count == self.traffic.0 || now >= self.counting_due {
+            node.count_traffic();
+            self.counting_due = now + COUNTING;
         }
         if count != self.traffic.0 {
             self.traffic = (count, now);
@@ -232,6 +241,7 @@ impl Thread<'_> {
         sending
             .chain(blocked.then_some(LINGER))
             .chain(timer)
+            .chain(node.has_uncounted_traffic().then_some(TICK))
             .chain(node.time_to_next_outage())
             .min()
     }

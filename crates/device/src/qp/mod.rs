@@ -1,6 +1,7 @@
 //! The inside of a queue pair.
 
 mod counting;
+pub mod path;
 mod rendezvous;
 mod requester;
 pub mod send_queue;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use softverbs_os::sync::BriefLock;
-use softverbs_proto::adapter::{Adapter, Route};
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::limits::MAX_QP;
 use softverbs_proto::qp::{QpAttr, QpCap};
@@ -24,6 +25,7 @@ use crate::node::receive_queues::OwnedQueue;
 use crate::node::tags::Tags;
 use crate::node::tally::Attachments;
 use crate::node::xrc::XrcTarget;
+use path::{Destination, Paths};
 use requester::Flight;
 use send_queue::SendQueue;
 
@@ -93,7 +95,8 @@ pub struct Setup {
 pub struct Core {
     pub setup: Setup,
     attr: QpAttr,
-    route: Route,
+    destination: Destination,
+    paths: Paths,
     /// The process at the other end, or the last one that a datagram went to.
     peer: Option<Arc<Peer>>,
     queue: SendQueue,
@@ -105,9 +108,10 @@ impl Core {
     pub fn new(node: &Node, setup: Setup, queue: SendQueue) -> Self {
         Self {
             flight: Flight::new(Ticket::new(node, setup.index)),
+            paths: Paths::new(node, setup.adapter),
             setup,
             attr: QpAttr::default(),
-            route: Route::Nowhere,
+            destination: Destination::default(),
             peer: None,
             queue,
             counters: None,

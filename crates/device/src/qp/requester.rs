@@ -13,18 +13,20 @@ use softverbs_os::memory;
 use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::grh::GRH_LEN;
-use softverbs_proto::ids::{Gid, Key, Pkey, Psn, Qpn};
+use softverbs_proto::ids::{Gid, Key, Psn, Qpn};
 use softverbs_proto::limits::MAX_MESSAGE;
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::responder::{Answer, Refusal, Request};
 use softverbs_proto::retry::{self, Next, Retries, Setback};
 use softverbs_proto::work::{ATOMIC_LEN, Completion, Opcode, SendFlags, Sge, Status, window};
 
+use super::path::Label;
 use super::send_queue::Wqe;
 use super::{Core, Ticket};
 use crate::carrier::link::FRAGMENT;
 use crate::carrier::outbound::{NotSent, Sender};
 use crate::node::completions::Credit;
+use crate::node::multicast::Members;
 use crate::node::{Node, polling};
 use crate::seam::capture;
 use crate::seam::explain::requester::{self as explain, Trouble};
@@ -74,7 +76,7 @@ pub struct Flight {
     retries: Retries,
     lane: Option<usize>,
     /// The members that a multicast goes to, and how many have their copy.
-    copies: Option<(Arc<Vec<Qpn>>, usize)>,
+    copies: Option<(Arc<Members>, usize)>,
     /// The fabric had a rule or a capture when the QP last sent.
     is_watched: bool,
     fates: Option<Box<watched::Fates>>,
@@ -165,7 +167,9 @@ impl Core {
                 // Earlier requests complete first; we are back here when they have.
                 Err(_) if self.flight.pieces > 0 => break,
                 Err(NotSent::Local(status)) => return self.fail(node, status),
-                Err(NotSent::Gone) => self.lose(node, &wqe, Setback::Gone, capture::UNANSWERED),
+                Err(NotSent::Gone) => {
+                    self.lose(node, &wqe, self.paths.setback(), capture::UNANSWERED)
+                }
             }
         }
         self.check_drained();
@@ -194,10 +198,21 @@ impl Core {
         if self.flight.next.offset == 0 {
             self.check_buffers(node, wqe).map_err(NotSent::Local)?;
         }
+        if wqe.path.group.is_none() {
+            let is_datagram = self.transport() == Transport::Ud;
+            self.take_path(
+                node,
+                if is_datagram { wqe.path.destination } else { self.destination },
+                false,
+            );
+        }
         let request = self.next_piece(wqe);
         match wqe.path.group {
             Some(group) => self.multicast(node, wqe, &request, group, has_turn)?,
-            None => self.put(node, wqe, &request, has_turn)?,
+            None => {
+                self.put(node, wqe, &request, has_turn)?;
+                self.paths.count(&request);
+            }
         }
         if request.transport == Transport::Ud {
             self.flight.next.pass(request.len, request.total, request.mtu);
@@ -282,12 +297,16 @@ impl Core {
         let begun = self.flight.copies.take();
         let (members, sent) =
             begun.or_else(|| Some((node.members_of(group)?, 0))).ok_or(NotSent::Gone)?;
-        for (at, &dest_qpn) in members.iter().enumerate().skip(sent) {
+        for (at, &(adapter, dest_qpn)) in members.iter().enumerate().skip(sent) {
             if self.flight.is_watched && node.is_unplugged(dest_qpn, None) {
                 continue;
             }
-            let copy = Request { route: Route::AnyAdapter, dest_qpn, ..*request };
+            self.take_path(node, wqe.path.destination.of_member(adapter), true);
+            let Label { route, slid, pkey } = self.paths.label;
+            let copy = Request { route, slid, pkey, dest_qpn, ..*request };
             match self.put(node, wqe, &copy, has_turn) {
+                // One packet reaches all members on an adapter.
+                Ok(()) if at == 0 || members[at - 1].0 != adapter => self.paths.count(&copy),
                 Ok(()) | Err(NotSent::Gone) => {}
                 Err(cause) => {
                     self.flight.copies = Some((members, at));
@@ -347,9 +366,10 @@ impl Core {
     fn piece_on(&self, transport: Transport, wqe: &Wqe, offset: u32, psn: Psn) -> Request {
         let total =
             (wqe.len as u32).wrapping_add(if wqe.path.has_grh { GRH_LEN as u32 } else { 0 });
-        let (route, dest_qpn, sl, mtu) = match transport {
-            Transport::Ud => (wqe.path.route, wqe.path.qpn, wqe.path.sl, Mtu::MAX),
-            _ => (self.route, self.attr.dest_qpn, self.attr.address.sl, self.attr.path_mtu),
+        let Label { route, slid, pkey } = self.paths.label;
+        let (dest_qpn, sl, mtu) = match transport {
+            Transport::Ud => (wqe.path.qpn, wqe.path.sl, Mtu::MAX),
+            _ => (self.attr.dest_qpn, self.attr.address.sl, self.attr.path_mtu),
         };
         Request {
             transport,
@@ -358,9 +378,9 @@ impl Core {
             has_grh: wqe.path.has_grh,
             mtu,
             sl,
-            slid: self.setup.adapter.lid(),
+            slid,
             route,
-            pkey: Pkey::DEFAULT,
+            pkey,
             src_qpn: self.setup.identity.qpn,
             dest_qpn,
             psn,

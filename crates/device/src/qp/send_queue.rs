@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use softverbs_os::fifo::Fifo;
 use softverbs_os::loan::Purpose;
 use softverbs_os::mapping::write_bytes;
-use softverbs_proto::adapter::Route;
-use softverbs_proto::ids::{Gid, Key, Lid, Qpn};
+use softverbs_proto::ids::{Gid, Key, Qpn};
 use softverbs_proto::qp::{QpState, Transport, within};
 use softverbs_proto::window::Binding;
 use softverbs_proto::work::{Opcode, Placement, SendFlags, Sge};
 
+use super::path::Destination;
 use super::{Core, QpSlot};
 use crate::node::Node;
 use crate::{Ah, Error, Pd};
@@ -135,8 +135,7 @@ pub struct Wqe {
 
 #[derive(Clone, Copy, Default)]
 pub struct DatagramPath {
-    pub route: Route,
-    pub dlid: Lid,
+    pub destination: Destination,
     pub group: Option<Gid>,
     pub qpn: Qpn,
     pub sl: u8,
@@ -352,8 +351,7 @@ impl Core {
             header = ah.header(len + if opcode.has_immediate() { 4 } else { 0 });
             prefix = header.as_ref().map_or(prefix, |header| header);
             wqe.path = DatagramPath {
-                route: ah.route,
-                dlid: ah.dlid,
+                destination: ah.destination,
                 group: ah.group.filter(|_| qpn == Qpn::MULTICAST),
                 qpn,
                 sl: ah.reported_sl,

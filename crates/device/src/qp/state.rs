@@ -9,6 +9,7 @@ use softverbs_proto::transition;
 use softverbs_proto::work::{Completion, CompletionOpcode, Status};
 use softverbs_shm::qp::{Identity, Progress, QpRecord};
 
+use super::path::Destination;
 use super::requester::Flight;
 use super::{Core, Ticket};
 use crate::Error;
@@ -46,6 +47,9 @@ impl Core {
         if let Some(target) = &self.setup.target {
             target.apply(&next, mask, self.setup.identity.qpn);
             self.attr = next;
+            if mask.contains(AttrMask::PKEY_INDEX) {
+                self.follow_pkey(node);
+            }
             return Ok(next.state);
         }
         match next.state {
@@ -61,15 +65,23 @@ impl Core {
 
     fn apply(&mut self, node: &Node, next: QpAttr, mask: AttrMask) -> Result<(), Error> {
         if mask.contains(AttrMask::AV) {
-            self.route = self.setup.adapter.route(&next.address)?;
+            self.destination = Destination::of(node, self.setup.adapter, &next.address)?;
             self.aim_wire(node, &next);
         }
-        if mask.contains(AttrMask::DEST_QPN) && self.route != Route::Wire {
+        if mask.contains(AttrMask::DEST_QPN) && self.destination.route != Route::Wire {
             // Now, so that the peer has our descriptors even if we are stopped when it first sends.
             self.peer = node.owner_of(next.dest_qpn);
         }
         if mask.contains(AttrMask::SQ_PSN) {
             self.flight.start_at(next.sq_psn);
+        }
+        self.attr.pkey_index = next.pkey_index;
+        if mask.intersects(AttrMask::AV | AttrMask::PKEY_INDEX) {
+            self.follow_pkey(node);
+            self.forget_paths(node);
+        }
+        if mask.contains(AttrMask::AV) {
+            self.find_path(node, self.destination, false);
         }
         let record = self.record(node);
         record.configure(&next);
@@ -216,6 +228,7 @@ impl Core {
         self.flight = Flight::new(Ticket::new(node, self.setup.index));
         (self.attr, self.peer) = (QpAttr::default(), None);
         self.queue.clear();
+        self.forget_paths(node);
         responder.is_some()
     }
 }

@@ -24,6 +24,11 @@ impl Core {
         &self.attr
     }
 
+    /// What stopped the last piece, if the subnet did.
+    pub fn obstacle(&self) -> Option<&str> {
+        self.paths.obstacle()
+    }
+
     pub fn peer(&self) -> Option<&Peer> {
         self.peer.as_deref()
     }

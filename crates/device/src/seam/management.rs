@@ -1,12 +1,13 @@
 //! The connection manager's messages, which travel between stand-ins for QP1 and not by their path.
 
-use softverbs_proto::adapter::{Adapter, Route};
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::AddressVector;
 use softverbs_proto::ids::{Psn, Qpn};
 use softverbs_wire::capture::{Path, exchange};
 use softverbs_wire::mad::Mad;
 
 use crate::Context;
+use crate::qp::path::Destination;
 
 impl Context {
     /// Whether anyone looks at the traffic, so that [`Self::lets_pass`] has to be asked.
@@ -25,10 +26,8 @@ impl Context {
     ) -> bool {
         let node = &self.shared.node;
         node.follow_outages();
-        let far_port = match adapter.route(address) {
-            Ok(Route::Adapter(port)) => Some(port),
-            _ => None,
-        };
+        let far_port =
+            Destination::of(node, adapter, address).ok().and_then(|it| it.port(node, adapter));
         let passes = !node.port_is_down(adapter.index) && !node.is_unplugged(peer, far_port);
         if let Some(audience) = node.audience(node.member_with(peer)) {
             let path = Path::new(adapter, address, [Qpn::new(1); 2]);

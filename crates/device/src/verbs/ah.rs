@@ -1,6 +1,5 @@
 //! Address handles.
 
-use softverbs_proto::adapter::Route;
 use softverbs_proto::address::{AddressVector, GlobalRoute, LinkLayer};
 use softverbs_proto::grh::{GRH_LEN, Grh};
 use softverbs_proto::ids::{Gid, Lid};
@@ -8,6 +7,7 @@ use softverbs_proto::ids::{Gid, Lid};
 use super::context::Context;
 use super::pd::Pd;
 use crate::Error;
+use crate::qp::path::Destination;
 use crate::seam::faults::aims_at;
 use crate::seam::strict;
 
@@ -15,8 +15,7 @@ pub struct Ah {
     pd: Pd,
     number: u32,
     grh: Option<Grh>,
-    pub(crate) route: Route,
-    pub(crate) dlid: Lid,
+    pub(crate) destination: Destination,
     pub(crate) group: Option<Gid>,
     /// What the receiver's completion says.
     pub(crate) reported_sl: u8,
@@ -25,19 +24,31 @@ pub struct Ah {
 impl Ah {
     pub fn new(pd: &Pd, address: &AddressVector) -> Result<Self, Error> {
         let adapter = pd.context().adapter;
-        let route = adapter.route(address)?;
         let node = pd.node()?;
-        if route == Route::Nowhere {
+        let destination = Destination::of(node, adapter, address)?;
+        if !destination.exists(node, adapter) {
             node.memory.note_dead_end(address);
         }
         if node.settings.strict {
             strict::addressed(node, adapter, address, "ibv_create_ah".into());
         }
-        let grh = adapter.grh(address);
+        // A subnet manager may have given the port another prefix.
+        let with_prefix = |grh: Grh| Grh {
+            sgid: node.port(adapter).end.map_or(grh.sgid, |end| end.gid()),
+            ..grh
+        };
+        let grh = adapter.grh(address).map(with_prefix);
         let reported_sl = grh.map_or(address.sl, |grh| grh.reported_sl(adapter.link, address.sl));
         let group = grh.map(|grh| grh.dgid).filter(|&gid| adapter.is_group(gid, address.dlid));
         let number = node.numbers.ahs.take(Ok)?;
-        Ok(Self { pd: pd.clone(), number, grh, route, dlid: address.dlid, group, reported_sl })
+        Ok(Self { pd: pd.clone(), number, grh, destination, group, reported_sl })
+    }
+
+    /// Reaches a QP on any adapter of the fabric by its number alone, whatever state the subnet is in.
+    pub fn out_of_band(pd: &Pd, address: &AddressVector) -> Result<Self, Error> {
+        let mut ah = Self::new(pd, address)?;
+        ah.destination = Destination::ANYWHERE;
+        Ok(ah)
     }
 
     /// The network header of a datagram of `len` bytes, if it has one.

@@ -10,7 +10,7 @@ use softverbs_proto::address::LinkLayer;
 use softverbs_proto::attributes::{DeviceAttr, LOOPBACK_INDEX, PortAttr};
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::Gid;
-use softverbs_proto::limits::{DEFAULT_PKEY, GID_TABLE_LEN, PKEY_TABLE_LEN, PORT};
+use softverbs_proto::limits::{GID_TABLE_LEN, PORT};
 use softverbs_proto::qp::within;
 
 use super::handles::Handles;
@@ -32,11 +32,21 @@ impl Device {
     pub fn list() -> Result<Vec<Self>, Error> {
         let settings =
             Settings::from_env().inspect_err(|error| softverbs_os::say(format_args!("{error}")))?;
-        Ok(Self::list_with(&settings))
+        Self::find(&settings)
     }
 
+    /// None, if the settings name a host that the fabric lacks.
     pub fn list_with(settings: &Settings) -> Vec<Self> {
-        settings.adapters().map(|adapter| Self { adapter, settings: settings.clone() }).collect()
+        Self::find(settings).unwrap_or_default()
+    }
+
+    fn find(settings: &Settings) -> Result<Vec<Self>, Error> {
+        let adapters = softverbs_management::adapters(settings)
+            .inspect_err(|error| softverbs_os::say(format_args!("{error}")))?;
+        Ok(adapters
+            .into_iter()
+            .map(|adapter| Self { adapter, settings: settings.clone() })
+            .collect())
     }
 
     /// Its name, GUID and addresses.
@@ -45,7 +55,8 @@ impl Device {
     }
 
     pub fn open(&self) -> Result<Context, Error> {
-        let membership = Membership::new(&self.settings).inspect_err(|error| {
+        let attach = |it: Membership| it.node().attach(self.adapter, &self.settings).map(|()| it);
+        let membership = Membership::new(&self.settings).and_then(attach).inspect_err(|error| {
             // Programs report this as a missing device at best, so it is said even when quiet.
             softverbs_os::say(format_args!("cannot open {}: {error}", self.adapter.name()));
         })?;
@@ -121,22 +132,25 @@ impl Context {
             node.follow_outages();
             node.port_is_down(adapter.index)
         };
-        Ok(if is_down { adapter.port_attr().unplugged() } else { adapter.port_attr() })
+        node.site(adapter).inspect(|site| site.reap_managers());
+        let attr = node.port(adapter).attr();
+        Ok(if is_down { attr.unplugged() } else { attr })
     }
 
     /// `None` for an entry that is empty.
     pub fn query_gid(&self, port: u32, index: u32) -> Result<Option<GidEntry>, Error> {
         let adapter = self.adapter_with(port)?;
-        let gid = adapter.gid(within("the GID index", index.into(), GID_TABLE_LEN - 1)?);
+        let index = within("the GID index", index.into(), GID_TABLE_LEN - 1)?;
+        let gid = self.shared.node.port(adapter).gid(index);
         let ifindex = if adapter.link == LinkLayer::Ethernet { LOOPBACK_INDEX } else { 0 };
         let ifindex = adapter.uplink.map_or(ifindex, |uplink| uplink.ifindex);
         Ok(gid.map(|gid| GidEntry { gid, kind: adapter.gid_type(), ifindex }))
     }
 
     pub fn query_pkey(&self, port: u32, index: u32) -> Result<u16, Error> {
-        self.adapter_with(port)?;
-        within("the P_Key index", index.into(), u32::from(PKEY_TABLE_LEN) - 1)?;
-        Ok(DEFAULT_PKEY)
+        let adapter = self.adapter_with(port)?;
+        within("the P_Key index", index.into(), u32::from(adapter.port.pkey_table_len) - 1)?;
+        Ok(self.shared.node.port(adapter).pkey(index as u16).0)
     }
 
     fn adapter_with(&self, port: u32) -> Result<Adapter, AddressError> {
@@ -154,6 +168,7 @@ impl Context {
     pub fn next_event(&self) -> Result<AsyncEvent, Error> {
         self.shared.node.check_ours()?;
         self.shared.node.catch_up();
+        self.shared.node.follow_subnet();
         let (token, kind) = self.shared.events.next()?;
         Ok(AsyncEvent { kind, token })
     }

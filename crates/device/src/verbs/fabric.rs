@@ -3,10 +3,13 @@
 use std::fmt;
 
 use softverbs_os::fabric::Ports;
-use softverbs_proto::ids::Qpn;
+use softverbs_proto::adapter::Adapter;
+use softverbs_proto::ids::{Gid, Qpn};
+use softverbs_proto::limits::MAX_ADAPTERS;
 
 use super::context::Context;
 use crate::Error;
+use crate::qp::path::obstacle_between;
 
 impl Context {
     /// The fabric's table of ports, for the manager whose QP is `agent`.
@@ -34,6 +37,31 @@ impl Context {
         if self.shared.node.is_ours() {
             self.shared.node.mourners.lock().push(Box::new(notice));
         }
+    }
+
+    /// Any adapter of the fabric, by its port's id, with the LID that it has now.
+    pub fn adapter_with_id(&self, id: u16) -> Adapter {
+        let own = self.adapter();
+        let port = match self.shared.node.site(own) {
+            Some(site) => site.subnet().end(id).identity(),
+            None => Adapter::new(id as u8, own.link).port,
+        };
+        Adapter { port, ..own }
+    }
+
+    /// The id of the adapter that alone has this GID, or the IP address that it stands for.
+    pub fn id_of(&self, gid: Gid) -> Option<u16> {
+        let Some(site) = self.shared.node.site(self.adapter()) else {
+            return Adapter::id_of(gid).filter(|&id| id < MAX_ADAPTERS.into());
+        };
+        let by_ip =
+            Adapter::id_of(gid).filter(|&id| gid.ip().is_ipv4() && id < site.subnet().end_count());
+        by_ip.or_else(|| site.subnet().end_with_gid(gid)?.id())
+    }
+
+    /// What keeps two adapters from talking to each other, if the subnet does.
+    pub fn obstacle(&self, from: Adapter, to: u16) -> Option<String> {
+        obstacle_between(self.shared.node.site(from)?, from, to)
     }
 
     /// Tells the user why something failed, unless they asked for quiet.

@@ -279,7 +279,7 @@ impl Qp {
     /// From now on, the QP also receives the datagrams that are sent to the group.
     pub fn attach_multicast(&self, gid: Gid, lid: Lid) -> Result<(), Error> {
         let node = self.check_group(gid, lid)?;
-        Ok(node.groups()?.attach(gid, self.number())?)
+        Ok(node.groups()?.attach(gid, self.number(), self.identity.adapter)?)
     }
 
     pub fn detach_multicast(&self, gid: Gid, lid: Lid) -> Result<(), Error> {

@@ -23,7 +23,7 @@ const VACANT: u64 = 1;
 const FIRST_OWNER: u64 = 1 << 62;
 
 /// On what terms a port is held. They mean nothing here.
-pub type Terms = [u8; 20];
+pub type Terms = [u8; 22];
 
 /// One of a port's records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,16 +130,16 @@ mod tests {
         let [mut first, mut second] = [one, two].map(|agent| fabric.ports(agent, None).unwrap());
         let take = |ports: &mut Ports, terms| ports.take(7, &terms, None, |held| *held == terms);
 
-        let place = take(&mut first, [1; 20]).unwrap();
-        assert_eq!(take(&mut second, [1; 20]), Err(Errno::ADDRINUSE));
-        take(&mut second, [2; 20]).unwrap();
-        assert_eq!(first.holders(7).collect::<Vec<_>>(), [(one, [1; 20]), (two, [2; 20])]);
-        assert_eq!(first.take(7, &[3; 20], Some(place), |_| true), Err(Errno::ADDRINUSE));
+        let place = take(&mut first, [1; 22]).unwrap();
+        assert_eq!(take(&mut second, [1; 22]), Err(Errno::ADDRINUSE));
+        take(&mut second, [2; 22]).unwrap();
+        assert_eq!(first.holders(7).collect::<Vec<_>>(), [(one, [1; 22]), (two, [2; 22])]);
+        assert_eq!(first.take(7, &[3; 22], Some(place), |_| true), Err(Errno::ADDRINUSE));
 
         drop(second);
-        assert_eq!(first.take(7, &[3; 20], Some(place), |_| true), Ok(place));
+        assert_eq!(first.take(7, &[3; 22], Some(place), |_| true), Ok(place));
         first.give_back(place);
         assert_eq!(first.holders(7).count(), 0);
-        assert_eq!(take(&mut first, [2; 20]), Ok(place));
+        assert_eq!(take(&mut first, [2; 22]), Ok(place));
     }
 }

@@ -80,8 +80,8 @@ impl Query<'_> {
     }
 
     fn fits(&self, pattern: &Pattern, record: &[u8]) -> bool {
-        let bytes = record.iter().zip(&self.template).zip(&pattern.0);
-        bytes.into_iter().all(|((byte, wanted), compared)| (byte ^ wanted) & compared == 0)
+        let mut bytes = record.iter().zip(&self.template).zip(&pattern.0);
+        bytes.all(|((byte, wanted), compared)| (byte ^ wanted) & compared == 0)
     }
 
     /// Adds the record that `fill` writes, if it fits.

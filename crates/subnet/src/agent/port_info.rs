@@ -2,7 +2,7 @@
 
 use softverbs_proto::adapter::EndPort;
 use softverbs_proto::address::{LinkLayer, Mtu};
-use softverbs_proto::attributes::{DATA_LANES, PORT_CAPABILITIES, PortAttr};
+use softverbs_proto::attributes::{DATA_LANES, PORT_CAPABILITIES, PORT_CAPABILITIES_2, PortAttr};
 use softverbs_proto::ids::Lid;
 use softverbs_topology::{MAX_UNICAST_LID, Speed};
 
@@ -86,13 +86,11 @@ impl Port<'_> {
     }
 
     fn capabilities_2(self) -> u16 {
-        const PORT_INFO_EXTENDED: u16 = 1 << 1;
-        const WIDTH_2X: u16 = 1 << 4;
         const FROM: [(Speed, u16); 3] =
             [(Speed::Hdr, 1 << 5), (Speed::Ndr, 1 << 10), (Speed::Xdr, 3 << 11)];
         // A switch's port 0 speaks for all, and is as fast as the fastest.
         let speeds = FROM.iter().filter(|(speed, _)| *speed <= self.ability().1);
-        speeds.fold(PORT_INFO_EXTENDED | WIDTH_2X, |mask, (_, bits)| mask | bits)
+        speeds.fold(PORT_CAPABILITIES_2, |mask, (_, bits)| mask | bits)
     }
 
     /// `key` is the request's M_Key; without one, the port's own is never shown.

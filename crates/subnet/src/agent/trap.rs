@@ -50,9 +50,10 @@ impl Port<'_> {
     /// Only a program's manager needs to be told: the built-in one sees everything.
     pub(crate) fn raise(self, trap: Trap, changes: &mut Changes) {
         if self.sm_lid() != Lid(0) && self.subnet.claims().next().is_some() {
-            port::TRAPS.update(self.words, |pending| pending | trap.bit());
+            let is_new = port::TRAPS.update(self.words, |pending| pending | trap.bit());
             header::TRAPS.store(self.subnet.words, true);
-            changes.traps.extend(self.id());
+            // A flood of violations is not to become one of traps.
+            changes.traps.extend(self.id().filter(|_| is_new || trap == Trap::LinkState));
         }
     }
 

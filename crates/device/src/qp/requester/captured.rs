@@ -29,7 +29,7 @@ impl Core {
             _ if self.is_manager() || wqe.opcode.is_local() => None,
             Some(group) => {
                 let members = node.members_of(group).unwrap_or_default();
-                node.audience(members.iter().filter_map(|&qpn| node.member_with(qpn)))
+                node.audience(members.iter().filter_map(|&(_, qpn)| node.member_with(qpn)))
             }
             None => node.audience(self.peer.as_ref().map(|peer| peer.member)),
         }
@@ -48,7 +48,7 @@ impl Core {
         let grh = copy(&header).first_chunk().and_then(Grh::parse);
         let len = piece.mtu.bytes().min(wqe.len as u32);
         (
-            Path { dlid: wqe.path.dlid, sl: piece.sl, grh, ..path },
+            Path { dlid: wqe.path.destination.dlid, sl: piece.sl, grh, ..path },
             Request { len, total: len, ..piece },
         )
     }
@@ -59,7 +59,8 @@ impl Core {
     pub(super) fn capture_piece(&self, node: &Node, wqe: &Wqe, target: Qpn, payload: &[AtomicU8]) {
         // A multicast is one packet, however many copies it takes.
         let members = wqe.path.group.and_then(|group| node.members_of(group));
-        let is_first = members.is_none_or(|members| members.first() == Some(&target));
+        let is_first =
+            members.is_none_or(|members| members.first().is_some_and(|it| it.1 == target));
         let Some(audience) = self.audience(node, wqe).filter(|_| is_first) else { return };
         let (path, piece) = self.on_link(wqe, self.flight.next);
         let data = copy(payload.get(if piece.has_grh { GRH_LEN } else { 0 }..).unwrap_or_default());

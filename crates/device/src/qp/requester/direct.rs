@@ -38,7 +38,8 @@ impl Core {
             && (1..=FRAGMENT as usize).contains(&len)
             && !request.flags.contains(SendFlags::FENCE)
             && (self.transport(), self.attr.state) == (Transport::Rc, QpState::Rts)
-            && matches!(self.route, Route::Adapter(_) | Route::AnyAdapter)
+            && self.paths.is_current()
+            && matches!(self.paths.label.route, Route::Adapter(_) | Route::AnyAdapter)
             && self.flight.pause.is_none()
             && self.flight.next.wqe == self.queue.len()
             && self.send_slots_used(slot) < self.setup.cap.max_send_wr;
@@ -68,6 +69,7 @@ impl Core {
         )?;
         self.queue.push(wqe, request.payload, &[]);
         self.flight.note_sent(&piece);
+        self.paths.count(&piece);
         peer.ring(node);
         node.progress.keep_watch();
         Some(())

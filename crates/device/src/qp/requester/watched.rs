@@ -173,9 +173,9 @@ impl Core {
     fn is_cut_off(&self, node: &Node, wqe: &Wqe) -> bool {
         let is_datagram = self.transport() == Transport::Ud;
         let (route, target) = if is_datagram {
-            (wqe.path.route, wqe.path.qpn)
+            (wqe.path.destination.route, wqe.path.qpn)
         } else {
-            (self.route, self.attr.dest_qpn)
+            (self.destination.route, self.attr.dest_qpn)
         };
         !self.is_manager()
             && !wqe.opcode.is_local()

@@ -67,7 +67,7 @@ impl Connection {
 impl Core {
     /// The QP is about to take `attr`, with a new address or a new peer.
     pub(in crate::qp) fn aim_wire(&mut self, node: &Node, attr: &QpAttr) {
-        let is_wired = self.route == Route::Wire;
+        let is_wired = self.destination.route == Route::Wire;
         let Some((wire, grh)) = node.wire.as_ref().zip(attr.address.grh).filter(|_| is_wired)
         else {
             self.flight.connection = None;

@@ -228,6 +228,9 @@ impl Attempt<'_> {
         if let Some(cause) = &self.trouble.own {
             return cause.clone();
         }
+        if let Some(obstacle) = self.qp.obstacle() {
+            return obstacle.into();
+        }
         let (route, dest_qpn) = (self.oldest.request.route, self.oldest.request.addressee());
         let peer = self.qp.peer().filter(|peer| !peer.is_gone());
         match (peer, self.trouble.refusal) {

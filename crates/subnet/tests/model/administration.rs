@@ -1,0 +1,115 @@
+//! The built-in administrator.
+
+use softverbs_proto::ids::Gid;
+use softverbs_subnet::mad::method::{DELETE, GET, GET_TABLE, SET};
+use softverbs_subnet::mad::{STATUS, bits, class};
+
+use crate::{Rig, request};
+
+const NODES: u16 = 0x11;
+const SERVICES: u16 = 0x31;
+const PATHS: u16 = 0x35;
+const MEMBERS: u16 = 0x38;
+const NO_RECORDS: u64 = 3;
+
+/// The components that are given, and bytes at their offsets in the record.
+type Template<'a> = (&'a [u32], &'a [(usize, &'a [u8])]);
+
+/// The records, or the status.
+fn query_at(
+    rig: &Rig,
+    now: u32,
+    method: u8,
+    attribute: u16,
+    template: Template<'_>,
+) -> Result<Vec<Vec<u8>>, u64> {
+    let mut packet =
+        request(rig.subnet().end(0).sm_lid(), class::ADMINISTRATION, method, attribute, 0);
+    bits(48, 0, 64).set(&mut packet.mad, template.0.iter().map(|bit| 1u64 << bit).sum::<u64>());
+    template
+        .1
+        .iter()
+        .for_each(|(at, bytes)| packet.mad[56 + at..][..bytes.len()].copy_from_slice(bytes));
+    let answer = rig.ask_at(now, packet).unwrap();
+    let records =
+        answer[56..].chunks((8 * bits(44, 0, 16).get(&answer) as usize).max(1)).map(<[u8]>::to_vec);
+    match STATUS.get(&answer) >> 8 {
+        0 => Ok(records.take(if method == GET_TABLE { usize::MAX } else { 1 }).collect()),
+        status => Err(status),
+    }
+}
+
+fn query(
+    rig: &Rig,
+    method: u8,
+    attribute: u16,
+    template: Template<'_>,
+) -> Result<Vec<Vec<u8>>, u64> {
+    query_at(rig, 1, method, attribute, template)
+}
+
+#[test]
+fn tables_are_whole_and_leave_out_what_is_cut_off() {
+    let rig = Rig::tree(true);
+    let sizes = || {
+        [NODES, 0x14, 0x20, PATHS].map(|it| query(&rig, GET_TABLE, it, (&[], &[])).unwrap().len())
+    };
+    assert_eq!(sizes(), [36, 20, 96, 36 * 36]);
+    rig.change(|changes| rig.port("host3", 1).set_plugged(false, changes));
+    assert_eq!(sizes(), [35, 20, 94, 35 * 35]);
+
+    let named = query(&rig, GET, NODES, (&[14], &[(44, b"host9")])).unwrap();
+    assert_eq!(named[0][..2], [0, 10]);
+    assert_eq!(query(&rig, GET, NODES, (&[0], &[(0, &[0, 4])])), Err(NO_RECORDS));
+    assert_eq!(query(&rig, GET, NODES, (&[4], &[(6, &[2])])), Err(4));
+}
+
+#[test]
+fn a_path_has_what_its_links_and_the_query_allow() {
+    let rig = Rig::tree(true);
+    let Gid(far) = rig.port("host15", 1).gid();
+    let path = |more: &[u32], mtu: u8, rate: u8| {
+        let template = [(8, &far[..]), (42, &[0, 1]), (54, &[mtu, rate])];
+        let found = query(&rig, GET, PATHS, (&[&[2, 5], more].concat(), &template))?;
+        Ok((found[0][41], found[0][54] & 0x3f, found[0][55] & 0x3f))
+    };
+    // 4096 bytes at 200 Gb/s; less than either; more than 200 Gb/s.
+    assert_eq!(path(&[], 0, 0), Ok((16, 5, 17)));
+    assert_eq!(path(&[16, 17, 18, 19], 0x45, 0x40 | 17), Ok((16, 4, 14)));
+    assert_eq!(path(&[18, 19], 0, 17), Err(NO_RECORDS));
+}
+
+#[test]
+fn a_group_has_a_tree_while_it_has_members() {
+    let rig = Rig::tree(true);
+    let change = |method, host, components: &[u32]| {
+        let Gid(port) = rig.port(host, 1).gid();
+        let template = [(0, &[0xff, 0x12, 7][..]), (16, &port), (40, &[0xff, 0xff]), (48, &[1])];
+        query(&rig, method, MEMBERS, (components, &template)).map(|it| bits(36, 0, 16).get(&it[0]))
+    };
+    let masks = || {
+        let blocks = query(&rig, GET_TABLE, 0x17, (&[], &[])).unwrap();
+        blocks.iter().map(|block| block[11]).filter(|&mask| mask != 0).collect::<Vec<_>>()
+    };
+    assert_eq!(change(SET, "host0", &[0, 1, 16]), Err(6));
+    assert_eq!(change(SET, "host0", &[0, 1, 2, 6, 7, 12, 13, 16]), Ok(0xc001));
+    assert_eq!(change(SET, "host3", &[0, 1, 16]), Ok(0xc001));
+    assert_eq!(masks(), [0b1010, 0b1100, 0b0110]);
+    assert_eq!(query(&rig, GET_TABLE, MEMBERS, (&[], &[])).unwrap().len(), 3);
+    for host in ["host0", "host3"] {
+        assert_eq!(change(DELETE, host, &[0, 1, 16]), Ok(0xc001));
+    }
+    assert_eq!((masks(), change(DELETE, "host0", &[0, 1, 16])), (vec![], Err(2)));
+}
+
+#[test]
+fn a_service_lasts_for_its_lease() {
+    let rig = Rig::tree(true);
+    let service: Template<'_> = (&[0, 1, 4, 6], &[(7, &[9]), (31, &[10]), (48, b"files")]);
+    let lease_at =
+        |now| query_at(&rig, now, GET, SERVICES, (&[6], &[(48, b"files")])).map(|it| it[0][31]);
+    query_at(&rig, 100, SET, SERVICES, service).unwrap();
+    assert_eq!([lease_at(104), lease_at(110)], [Ok(6), Err(NO_RECORDS)]);
+    query_at(&rig, 104, DELETE, SERVICES, service).unwrap();
+    assert_eq!(lease_at(104), Err(NO_RECORDS));
+}
