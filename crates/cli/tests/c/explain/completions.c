@@ -159,6 +159,14 @@ CASE(mismatched_mtus, "local asleep")
 	}
 }
 
+CASE(mismatched_types, ALONE)
+{
+	listen_in();
+	pair_open(OPTIONS(.impatient = true), OPTIONS(.type = IBV_QPT_UC));
+	pair_connect();
+	WRITE_FAILS(RETRY_EXC_ERR, QPN " of * is of type UC, and the sender of type RC;*", b->qpn);
+}
+
 CASE(a_wrong_lid, ALONE)
 {
 	MISCONNECT(RTR, ah_attr.dlid = 999);
