@@ -59,6 +59,10 @@ impl Run {
                 "seccomp" => conditions.seccomp = true,
                 "undumpable" => conditions.undumpable = true,
                 "ethernet" => conditions.options.extend(["--link", "ethernet"]),
+                "wire" => {
+                    conditions.options.extend(["--wire", "127.0.0.1"]);
+                    conditions.private_network = true;
+                }
                 "two_devices" => conditions.options.extend(["--devices", "2"]),
                 "shared_fabric" => conditions.shared_fabric = true,
                 "valgrind" => conditions.valgrind = true,

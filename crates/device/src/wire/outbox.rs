@@ -93,9 +93,10 @@ impl Outbox<'_> {
     fn flush(&mut self) {
         let (len, packets) = (std::mem::take(&mut self.len), std::mem::take(&mut self.packets));
         let segment = std::mem::take(&mut self.segment);
-        let Some(port) = &*(if packets == 0 { return } else { self.wire.port.load() }) else {
+        if packets == 0 {
             return;
-        };
+        }
+        let Some(port) = &*self.wire.port.load() else { return };
         let socket = self.wire.flow(self.to.qpn).unwrap_or(&port.socket);
         let envelope = Envelope {
             source: self.wire.address,

@@ -206,7 +206,7 @@ impl Rig {
         true
     }
 
-    fn launch(&mut self, headers: Headers, payload: &[u8]) {
+    pub fn launch(&mut self, headers: Headers, payload: &[u8]) {
         let nowhere = Gid::default();
         let envelope = Envelope { source: nowhere, destination: nowhere, source_port: 0 };
         let (mut datagram, weather) = (Vec::new(), &mut self.weather);

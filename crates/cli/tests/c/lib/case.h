@@ -7,6 +7,7 @@
  *   seccomp       process_vm_readv, process_vm_writev and ptrace are refused
  *   undumpable    no process is dumpable, which closes /proc/PID/mem
  *   ethernet      softverbs run --link ethernet
+ *   wire          A and B are the hosts --wire 127.0.0.1 and --wire 127.0.0.2
  *   two_devices   softverbs run --devices 2
  *   valgrind      under memcheck, whose errors fail the case
  *   exclusive     no other case runs meanwhile
@@ -28,6 +29,8 @@
 #define PAIRED "local asleep polling stopped asleep+seccomp+undumpable"
 /* The same and more, for a case that is about the bytes. */
 #define DATA "local polling spinning stopped stopped+seccomp polling+seccomp+undumpable " APART
+/* One more, for a case that also holds between two hosts. */
+#define WIRED " asleep+wire"
 
 struct test_case {
 	const char *file, *name, *settings;

@@ -90,6 +90,8 @@ void peer_start(enum peer wanted)
 	CHECK_OK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets));
 	child = fork_dependent();
 	self = child ? A : B;
+	if (self == B && getenv("SOFTVERBS_WIRE"))
+		CHECK_OK(setenv("SOFTVERBS_WIRE", "127.0.0.2", true));
 	control = sockets[self];
 	CHECK_OK(close(sockets[!self]));
 }

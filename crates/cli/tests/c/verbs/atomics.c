@@ -18,7 +18,7 @@ static uint64_t compare_swap(const struct end *end, uint64_t expected, uint64_t 
 	return *word(end);
 }
 
-CASE(return_the_old_value, DATA)
+CASE(return_the_old_value, DATA WIRED)
 {
 	CONNECT();
 	AT(B) *word(b) = 0xffffffff;

@@ -51,12 +51,12 @@ static void deregister_under(enum ibv_wr_opcode opcode, bool stop_initiator)
 	}
 }
 
-CASE(under_writes, APART) { deregister_under(WRITE, false); }
-CASE(under_reads, APART) { deregister_under(READ, false); }
-CASE(under_writes_of_a_stopped_initiator, APART) { deregister_under(WRITE, true); }
-CASE(under_reads_of_a_stopped_initiator, APART) { deregister_under(READ, true); }
+CASE(under_writes, APART WIRED) { deregister_under(WRITE, false); }
+CASE(under_reads, APART WIRED) { deregister_under(READ, false); }
+CASE(under_writes_of_a_stopped_initiator, APART WIRED) { deregister_under(WRITE, true); }
+CASE(under_reads_of_a_stopped_initiator, APART WIRED) { deregister_under(READ, true); }
 
-CASE(under_own_reads, DATA)
+CASE(under_own_reads, DATA WIRED)
 {
 	for (int round = 0; round < ROUNDS / 4; round++) {
 		CONNECT(.size = SIZE);
@@ -73,7 +73,7 @@ CASE(under_own_reads, DATA)
 	}
 }
 
-CASE(under_a_posted_receive, DATA)
+CASE(under_a_posted_receive, DATA WIRED)
 {
 	CONNECT();
 	AT(B) {
@@ -90,7 +90,7 @@ CASE(under_a_posted_receive, DATA)
 	}
 }
 
-CASE(under_a_send_that_waits_for_a_receive, PAIRED)
+CASE(under_a_send_that_waits_for_a_receive, PAIRED WIRED)
 {
 	CONNECT(.size = SIZE);
 	AT(A) {
@@ -104,7 +104,7 @@ CASE(under_a_send_that_waits_for_a_receive, PAIRED)
 	AT(B) CHECK(!memchr(b->buffer, SECRET, SIZE));
 }
 
-CASE(key_that_was_in_use_stops_working, DATA)
+CASE(key_that_was_in_use_stops_working, DATA WIRED)
 {
 	CONNECT();
 	check_traffic();

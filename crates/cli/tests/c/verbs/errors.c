@@ -42,7 +42,7 @@ static void check_window_refused(void (*spoil)(enum ibv_wr_opcode))
 
 #define WINDOW_CASE(name)                                                                         \
 	static void spoil_##name(enum ibv_wr_opcode);                                             \
-	CASE(name, PAIRED) { check_window_refused(spoil_##name); }                                \
+	CASE(name, PAIRED WIRED) { check_window_refused(spoil_##name); }                                \
 	static void spoil_##name(__attribute__((unused)) enum ibv_wr_opcode opcode)
 
 WINDOW_CASE(wrong_rkey) { b->window.rkey ^= 0x40000001; }
@@ -68,13 +68,13 @@ WINDOW_CASE(rkey_of_another_pd)
 	b->window.rkey = MUST(ibv_reg_mr(MUST(ibv_alloc_pd(b->context)), b->buffer, b->size, FULL_ACCESS))->rkey;
 }
 
-CASE(long_write_that_overruns_writes_nothing, DATA)
+CASE(long_write_that_overruns_writes_nothing, DATA WIRED)
 {
 	CONNECT(.size = MIB);
 	check_rejected(WORK(WRITE, MIB, .remote_offset = 1), IBV_WC_REM_ACCESS_ERR);
 }
 
-CASE(qp_that_forbids_the_operation, PAIRED)
+CASE(qp_that_forbids_the_operation, PAIRED WIRED)
 {
 	for (size_t i = 0; i < COUNT(one_sided); i++) {
 		CONNECT(.forbidden = right_for(one_sided[i]));
@@ -82,13 +82,13 @@ CASE(qp_that_forbids_the_operation, PAIRED)
 	}
 }
 
-CASE(misaligned_atomic, PAIRED)
+CASE(misaligned_atomic, PAIRED WIRED)
 {
 	CONNECT();
 	check_rejected(WORK(COMPARE_SWAP, 8, .remote_offset = 4), IBV_WC_REM_INV_REQ_ERR);
 }
 
-CASE(receive_buffer_too_small, DATA)
+CASE(receive_buffer_too_small, DATA WIRED)
 {
 	CONNECT();
 	AT(B) {
@@ -106,7 +106,7 @@ CASE(receive_buffer_too_small, DATA)
 	}
 }
 
-CASE(receive_into_memory_without_local_write, PAIRED)
+CASE(receive_into_memory_without_local_write, PAIRED WIRED)
 {
 	CONNECT();
 	AT(B) {
@@ -135,7 +135,7 @@ static void fail_locally(enum ibv_wr_opcode opcode)
 	EXPECT(a, 0, LOC_PROT_ERR);
 }
 
-CASE(wrong_lkey, PAIRED)
+CASE(wrong_lkey, PAIRED WIRED)
 {
 	for (size_t i = 0; i < COUNT(one_sided); i++) {
 		CONNECT();
@@ -150,7 +150,7 @@ CASE(wrong_lkey, PAIRED)
 	}
 }
 
-CASE(wrong_local_range_right_or_pd, PAIRED)
+CASE(wrong_local_range_right_or_pd, PAIRED WIRED)
 {
 	CONNECT();
 	AT(A) PERFORM(a, LOC_PROT_ERR, WRITE, 8, .offset = a->size - 7);
@@ -183,10 +183,10 @@ static void check_send_queue_error(enum ibv_qp_type type)
 	check_traffic();
 }
 
-CASE(local_error_stops_only_the_send_queue_of_uc, PAIRED) { check_send_queue_error(IBV_QPT_UC); }
-CASE(local_error_stops_only_the_send_queue_of_ud, PAIRED) { check_send_queue_error(IBV_QPT_UD); }
+CASE(local_error_stops_only_the_send_queue_of_uc, PAIRED WIRED) { check_send_queue_error(IBV_QPT_UC); }
+CASE(local_error_stops_only_the_send_queue_of_ud, PAIRED WIRED) { check_send_queue_error(IBV_QPT_UD); }
 
-CASE(error_flushes_every_request_in_order, PAIRED)
+CASE(error_flushes_every_request_in_order, PAIRED WIRED)
 {
 	CONNECT();
 	AT(A) {
@@ -206,7 +206,7 @@ CASE(error_flushes_every_request_in_order, PAIRED)
 	AT(B) CHECK_HOLDS(b, 0, 8, 1);
 }
 
-CASE(move_to_error_flushes_both_queues, PAIRED)
+CASE(move_to_error_flushes_both_queues, PAIRED WIRED)
 {
 	CONNECT();
 	AT(A) {
@@ -236,21 +236,21 @@ static void check_unanswered(void)
 	AT(B) CHECK_UNTOUCHED(b);
 }
 
-CASE(peer_in_the_error_state, PAIRED)
+CASE(peer_in_the_error_state, PAIRED WIRED)
 {
 	CONNECT(.impatient = true);
 	AT(B) end_move(b, IBV_QPS_ERR);
 	check_unanswered();
 }
 
-CASE(peer_destroyed, PAIRED)
+CASE(peer_destroyed, PAIRED WIRED)
 {
 	CONNECT(.impatient = true);
 	AT(B) end_destroy_qp(b);
 	check_unanswered();
 }
 
-CASE(peer_expects_an_earlier_psn, PAIRED)
+CASE(peer_expects_an_earlier_psn, PAIRED WIRED)
 {
 	OPEN(.impatient = true);
 	AT(B) end_raise(b, IBV_QPS_RTS);

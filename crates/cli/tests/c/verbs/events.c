@@ -33,7 +33,7 @@ static void connect_with_receives(int count)
 		RECEIVE(b, i, 0, 8);
 }
 
-CASE(each_arming_gives_one_event, PAIRED)
+CASE(each_arming_gives_one_event, PAIRED WIRED)
 {
 	connect_with_receives(3);
 	AT(A) PERFORM(a, SUCCESS, SEND, 8);
@@ -52,7 +52,7 @@ CASE(each_arming_gives_one_event, PAIRED)
 	}
 }
 
-CASE(sender_that_sleeps_is_woken, DATA)
+CASE(sender_that_sleeps_is_woken, DATA WIRED)
 {
 	static const enum ibv_wr_opcode opcodes[] = {SEND, WRITE, READ, FETCH_ADD};
 
@@ -65,7 +65,7 @@ CASE(sender_that_sleeps_is_woken, DATA)
 	}
 }
 
-CASE(solicited_only_waits_for_the_flag_or_an_error, PAIRED)
+CASE(solicited_only_waits_for_the_flag_or_an_error, PAIRED WIRED)
 {
 	connect_with_receives(3);
 	AT(B) CHECK_OK(ibv_req_notify_cq(b->cq, 1));
@@ -97,7 +97,7 @@ static void sleep_until_completion(const struct end *end)
 	CHECK_EQ(wc.status, IBV_WC_SUCCESS);
 }
 
-CASE(no_wake_up_is_lost, APART)
+CASE(no_wake_up_is_lost, APART WIRED)
 {
 	CONNECT(.channel = true);
 	struct end *end = here(A) ? a : b;
@@ -207,7 +207,7 @@ CASE(destroy_discards_events_that_were_never_taken, ALONE)
 	CHECK_FAILS(get_async_event(), -1, EAGAIN);
 }
 
-CASE(cq_overrun_by_sends, PAIRED)
+CASE(cq_overrun_by_sends, PAIRED WIRED)
 {
 	CONNECT(.cqe = 4, .depth = 1024);
 	AT(A) {
@@ -217,7 +217,7 @@ CASE(cq_overrun_by_sends, PAIRED)
 	}
 }
 
-CASE(cq_overrun_by_receives, PAIRED)
+CASE(cq_overrun_by_receives, PAIRED WIRED)
 {
 	int *capacity = shared(sizeof *capacity);
 

@@ -32,7 +32,7 @@ static void add_write(struct ibv_qp_ex *qp, uint64_t id, size_t length)
 	set_data(qp, 0, length);
 }
 
-CASE(one_batch_of_writes_and_reads, PAIRED)
+CASE(one_batch_of_writes_and_reads, PAIRED WIRED)
 {
 	CONNECT(.send_ops = ALL_OPS);
 	AT(B) RECEIVE(b, 1, 0, 0);
@@ -61,7 +61,7 @@ CASE(one_batch_of_writes_and_reads, PAIRED)
 	check_traffic();
 }
 
-CASE(one_batch_of_atomics, PAIRED)
+CASE(one_batch_of_atomics, PAIRED WIRED)
 {
 	CONNECT(.send_ops = ALL_OPS);
 	AT(B) *(uint64_t *)b->buffer = 10;
@@ -116,8 +116,8 @@ static void send_inline(enum ibv_qp_type type)
 	}
 }
 
-CASE(rc_inline_sends, PAIRED) { send_inline(IBV_QPT_RC); }
-CASE(ud_inline_sends, PAIRED) { send_inline(IBV_QPT_UD); }
+CASE(rc_inline_sends, PAIRED WIRED) { send_inline(IBV_QPT_RC); }
+CASE(ud_inline_sends, PAIRED WIRED) { send_inline(IBV_QPT_UD); }
 
 static void check_batch_had_no_effect(void)
 {
@@ -167,7 +167,7 @@ CASE(batch_that_overfills_the_queue_has_no_effect, ALONE)
 	check_batch_had_no_effect();
 }
 
-CASE(cq_polling_reads_every_field, PAIRED)
+CASE(cq_polling_reads_every_field, PAIRED WIRED)
 {
 	struct ibv_poll_cq_attr attr = {0};
 

@@ -1,7 +1,7 @@
 /* The null region: it reads as zeros, and forgets what is written. */
 #include "work.h"
 
-CASE(sends_zeros_and_swallows_data, PAIRED)
+CASE(sends_zeros_and_swallows_data, PAIRED WIRED)
 {
 	enum { SKIPPED = 50 * KIB, KEPT = 100 };
 	struct ibv_mr *null = NULL;

@@ -42,7 +42,7 @@ CASE(last_byte_lands_last, WATCHED) { watch_lengths(IBV_QPT_RC, false); }
 CASE(last_byte_lands_last_on_uc, "asleep+exclusive") { watch_lengths(IBV_QPT_UC, false); }
 CASE(small_write_does_not_overtake_a_large_one, WATCHED) { watch_lengths(IBV_QPT_RC, true); }
 
-CASE(overlapping_writes_and_reads_keep_their_order, DATA)
+CASE(overlapping_writes_and_reads_keep_their_order, DATA WIRED)
 {
 	enum { SIZE = 256 * KIB, BATCH = 16, READ_BACK = BATCH * SIZE };
 	static uint8_t model[SIZE];
@@ -67,7 +67,7 @@ CASE(overlapping_writes_and_reads_keep_their_order, DATA)
 	}
 }
 
-CASE(long_stream_of_sends_arrives_in_order, APART)
+CASE(long_stream_of_sends_arrives_in_order, APART WIRED)
 {
 	enum { SLOTS = 32, SLOT = 16 * KIB, MESSAGES = 4000 };
 	uint64_t seed = 1;

@@ -38,7 +38,7 @@ static void connect_flushing(unsigned of_qp, unsigned of_region)
 	}
 }
 
-CASE(a_flush_follows_the_writes_before_it, PAIRED)
+CASE(a_flush_follows_the_writes_before_it, PAIRED WIRED)
 {
 	connect_flushing(ACCESS_FLUSH, ACCESS_FLUSH);
 	AT(A) {
@@ -84,7 +84,7 @@ static struct ibv_wc write_word(size_t offset, enum ibv_wc_status status)
 	return expect(HERE, a, 0, status);
 }
 
-CASE(an_atomic_write_stores_one_aligned_word, PAIRED)
+CASE(an_atomic_write_stores_one_aligned_word, PAIRED WIRED)
 {
 	CONNECT(.send_ops = IBV_QP_EX_WITH_ATOMIC_WRITE, .forbidden = IBV_ACCESS_REMOTE_ATOMIC);
 	AT(A) {

@@ -1,7 +1,7 @@
 /* What a post accepts, and when a queue's slots come back. */
 #include "work.h"
 
-CASE(list_runs_up_to_the_first_refused_request, PAIRED)
+CASE(list_runs_up_to_the_first_refused_request, PAIRED WIRED)
 {
 	struct request list[3];
 	struct ibv_send_wr *bad;
@@ -63,7 +63,7 @@ CASE(operations_that_the_transport_lacks_are_refused, ALONE)
 	EXPECT_NOTHING(a);
 }
 
-CASE(unsignalled_sends_fill_the_queue, PAIRED)
+CASE(unsignalled_sends_fill_the_queue, PAIRED WIRED)
 {
 	CONNECT();
 	AT(A) {
@@ -74,7 +74,7 @@ CASE(unsignalled_sends_fill_the_queue, PAIRED)
 	}
 }
 
-CASE(send_slots_return_when_a_later_completion_is_polled, PAIRED)
+CASE(send_slots_return_when_a_later_completion_is_polled, PAIRED WIRED)
 {
 	CONNECT();
 	AT(A) for (int round = 0; round < 3; round++) {
@@ -86,7 +86,7 @@ CASE(send_slots_return_when_a_later_completion_is_polled, PAIRED)
 	}
 }
 
-CASE(receive_slot_returns_when_its_completion_is_polled, PAIRED)
+CASE(receive_slot_returns_when_its_completion_is_polled, PAIRED WIRED)
 {
 	CONNECT();
 	AT(B) {
@@ -103,7 +103,7 @@ CASE(receive_slot_returns_when_its_completion_is_polled, PAIRED)
 	}
 }
 
-CASE(send_without_a_receive_runs_out_of_retries, PAIRED)
+CASE(send_without_a_receive_runs_out_of_retries, PAIRED WIRED)
 {
 	CONNECT(.finite_rnr = true);
 	AT(A) {
@@ -113,7 +113,7 @@ CASE(send_without_a_receive_runs_out_of_retries, PAIRED)
 	AT(B) CHECK_EQ(end_state(b), IBV_QPS_RTS);
 }
 
-CASE(endless_retry_succeeds_while_the_sender_makes_no_call, PAIRED)
+CASE(endless_retry_succeeds_while_the_sender_makes_no_call, PAIRED WIRED)
 {
 	CONNECT();
 	AT(A) {
@@ -135,7 +135,7 @@ CASE(endless_retry_succeeds_while_the_sender_makes_no_call, PAIRED)
 	}
 }
 
-CASE(resized_cq_keeps_its_completions, PAIRED)
+CASE(resized_cq_keeps_its_completions, PAIRED WIRED)
 {
 	CONNECT(.cqe = 8, .depth = 256);
 	AT(B) for (int i = 0; i < 200; i++)

@@ -1,7 +1,7 @@
 /* Shared receive queues. */
 #include "work.h"
 
-CASE(serves_rc_and_ud, PAIRED)
+CASE(serves_rc_and_ud, PAIRED WIRED)
 {
 	CONNECT(.srq = true);
 	check_traffic();
@@ -10,7 +10,7 @@ CASE(serves_rc_and_ud, PAIRED)
 	check_traffic();
 }
 
-CASE(several_qps_take_receives_in_order, PAIRED)
+CASE(several_qps_take_receives_in_order, PAIRED WIRED)
 {
 	enum { QPS = 3, MESSAGES = 12 };
 	struct ibv_qp *senders[QPS];
@@ -39,7 +39,7 @@ CASE(several_qps_take_receives_in_order, PAIRED)
 	}
 }
 
-CASE(limit_event_fires_once, PAIRED)
+CASE(limit_event_fires_once, PAIRED WIRED)
 {
 	struct ibv_srq_attr attr = {.srq_limit = 3};
 
@@ -76,14 +76,14 @@ CASE(qp_in_error_reaches_its_last_wqe_and_flushes_nothing, "local asleep")
 	AT(B) EXPECT(b, 1, SUCCESS);
 }
 
-CASE(remote_error_also_reaches_the_last_wqe, PAIRED)
+CASE(remote_error_also_reaches_the_last_wqe, PAIRED WIRED)
 {
 	CONNECT(.srq = true);
 	AT(A) PERFORM(a, REM_ACCESS_ERR, WRITE, 8, .remote_offset = b->size);
 	AT(B) EXPECT_EVENT(b, QP_LAST_WQE_REACHED);
 }
 
-CASE(empty_queue_makes_the_sender_wait, PAIRED)
+CASE(empty_queue_makes_the_sender_wait, PAIRED WIRED)
 {
 	CONNECT(.srq = true);
 	AT(A) {

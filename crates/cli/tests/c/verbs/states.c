@@ -150,7 +150,7 @@ CASE(posting_too_early_is_refused, ALONE)
 	EXPECT_NOTHING(a);
 }
 
-CASE(first_packet_in_rtr_establishes_communication, PAIRED)
+CASE(first_packet_in_rtr_establishes_communication, PAIRED WIRED)
 {
 	OPEN();
 	AT(A) end_raise(a, IBV_QPS_RTS);
@@ -162,7 +162,7 @@ CASE(first_packet_in_rtr_establishes_communication, PAIRED)
 	}
 }
 
-CASE(send_is_retried_until_the_peer_is_ready, PAIRED)
+CASE(send_is_retried_until_the_peer_is_ready, PAIRED WIRED)
 {
 	OPEN();
 	AT(B) {
@@ -183,7 +183,7 @@ CASE(send_is_retried_until_the_peer_is_ready, PAIRED)
 	AT(A) EXPECT(a, 0, SUCCESS);
 }
 
-CASE(access_can_be_withdrawn_in_rts, PAIRED)
+CASE(access_can_be_withdrawn_in_rts, PAIRED WIRED)
 {
 	CONNECT();
 	transfer(WRITE, 8);
@@ -191,7 +191,7 @@ CASE(access_can_be_withdrawn_in_rts, PAIRED)
 	AT(A) PERFORM(a, REM_INV_REQ_ERR, WRITE, 8);
 }
 
-CASE(drained_send_queue_holds_requests, PAIRED)
+CASE(drained_send_queue_holds_requests, PAIRED WIRED)
 {
 	struct ibv_qp_attr drain = {.qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1};
 	struct ibv_qp_attr resume = {.qp_state = IBV_QPS_RTS};
@@ -223,7 +223,7 @@ static void leave_work_behind(void)
 	AT(A) PERFORM(a, SUCCESS, SEND, 8);
 }
 
-CASE(reset_forgets_requests_and_completions, PAIRED)
+CASE(reset_forgets_requests_and_completions, PAIRED WIRED)
 {
 	leave_work_behind();
 	pair_reconnect();
@@ -231,7 +231,7 @@ CASE(reset_forgets_requests_and_completions, PAIRED)
 	check_traffic();
 }
 
-CASE(destroy_removes_completions, PAIRED)
+CASE(destroy_removes_completions, PAIRED WIRED)
 {
 	leave_work_behind();
 	AT(B) {

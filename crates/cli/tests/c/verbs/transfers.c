@@ -16,17 +16,17 @@ static void sweep(enum ibv_qp_type type, enum ibv_wr_opcode opcode)
 	pair_close();
 }
 
-CASE(rc_send, DATA) { sweep(IBV_QPT_RC, SEND); }
-CASE(rc_send_with_immediate, PAIRED) { sweep(IBV_QPT_RC, SEND_IMM); }
-CASE(rc_write, DATA) { sweep(IBV_QPT_RC, WRITE); }
-CASE(rc_write_with_immediate_and_no_receive_sge, DATA) { sweep(IBV_QPT_RC, WRITE_IMM); }
-CASE(rc_read, DATA) { sweep(IBV_QPT_RC, READ); }
-CASE(uc_send, DATA) { sweep(IBV_QPT_UC, SEND); }
-CASE(uc_send_with_immediate, PAIRED) { sweep(IBV_QPT_UC, SEND_IMM); }
-CASE(uc_write, DATA) { sweep(IBV_QPT_UC, WRITE); }
-CASE(uc_write_with_immediate, PAIRED) { sweep(IBV_QPT_UC, WRITE_IMM); }
-CASE(ud_send, DATA) { sweep(IBV_QPT_UD, SEND); }
-CASE(ud_send_with_immediate, PAIRED) { sweep(IBV_QPT_UD, SEND_IMM); }
+CASE(rc_send, DATA WIRED) { sweep(IBV_QPT_RC, SEND); }
+CASE(rc_send_with_immediate, PAIRED WIRED) { sweep(IBV_QPT_RC, SEND_IMM); }
+CASE(rc_write, DATA WIRED) { sweep(IBV_QPT_RC, WRITE); }
+CASE(rc_write_with_immediate_and_no_receive_sge, DATA WIRED) { sweep(IBV_QPT_RC, WRITE_IMM); }
+CASE(rc_read, DATA WIRED) { sweep(IBV_QPT_RC, READ); }
+CASE(uc_send, DATA WIRED) { sweep(IBV_QPT_UC, SEND); }
+CASE(uc_send_with_immediate, PAIRED WIRED) { sweep(IBV_QPT_UC, SEND_IMM); }
+CASE(uc_write, DATA WIRED) { sweep(IBV_QPT_UC, WRITE); }
+CASE(uc_write_with_immediate, PAIRED WIRED) { sweep(IBV_QPT_UC, WRITE_IMM); }
+CASE(ud_send, DATA WIRED) { sweep(IBV_QPT_UD, SEND); }
+CASE(ud_send_with_immediate, PAIRED WIRED) { sweep(IBV_QPT_UD, SEND_IMM); }
 
 CASE(every_transport_with_a_grh, "asleep asleep+ethernet")
 {
@@ -67,7 +67,7 @@ CASE(qp_connected_to_itself, ALONE " " CONFINED("local"))
 	end_close(&end);
 }
 
-CASE(zero_bytes_need_no_key, PAIRED)
+CASE(zero_bytes_need_no_key, PAIRED WIRED)
 {
 	CONNECT();
 	AT(B) b->window = (struct window){0};
@@ -77,7 +77,7 @@ CASE(zero_bytes_need_no_key, PAIRED)
 	}
 }
 
-CASE(short_message_leaves_the_rest_of_the_buffer, PAIRED)
+CASE(short_message_leaves_the_rest_of_the_buffer, PAIRED WIRED)
 {
 	CONNECT();
 	AT(B) RECEIVE(b, 1, 0, b->size);
@@ -152,10 +152,10 @@ static void gather_and_scatter(enum ibv_qp_type type)
 	}
 }
 
-CASE(rc_send_gathers_and_scatters, DATA) { gather_and_scatter(IBV_QPT_RC); }
-CASE(uc_send_gathers_and_scatters, PAIRED) { gather_and_scatter(IBV_QPT_UC); }
+CASE(rc_send_gathers_and_scatters, DATA WIRED) { gather_and_scatter(IBV_QPT_RC); }
+CASE(uc_send_gathers_and_scatters, PAIRED WIRED) { gather_and_scatter(IBV_QPT_UC); }
 
-CASE(write_gathers_and_read_scatters, DATA)
+CASE(write_gathers_and_read_scatters, DATA WIRED)
 {
 	CONNECT();
 	AT(A) {
@@ -195,11 +195,11 @@ static void deliver_inline(enum ibv_qp_type type, enum ibv_wr_opcode opcode)
 	}
 }
 
-CASE(rc_inline_write, PAIRED) { deliver_inline(IBV_QPT_RC, WRITE_IMM); }
-CASE(uc_inline_send, PAIRED) { deliver_inline(IBV_QPT_UC, SEND); }
-CASE(ud_inline_send, PAIRED) { deliver_inline(IBV_QPT_UD, SEND); }
+CASE(rc_inline_write, PAIRED WIRED) { deliver_inline(IBV_QPT_RC, WRITE_IMM); }
+CASE(uc_inline_send, PAIRED WIRED) { deliver_inline(IBV_QPT_UC, SEND); }
+CASE(ud_inline_send, PAIRED WIRED) { deliver_inline(IBV_QPT_UD, SEND); }
 
-CASE(inline_data_is_copied_during_the_post, PAIRED)
+CASE(inline_data_is_copied_during_the_post, PAIRED WIRED)
 {
 	CONNECT();
 	AT(A) post_inline(SEND);
@@ -211,7 +211,7 @@ CASE(inline_data_is_copied_during_the_post, PAIRED)
 	}
 }
 
-CASE(fenced_write_sends_what_the_read_fetched, DATA)
+CASE(fenced_write_sends_what_the_read_fetched, DATA WIRED)
 {
 	enum { LENGTH = 20000, COPY = 30000 };
 
@@ -224,7 +224,7 @@ CASE(fenced_write_sends_what_the_read_fetched, DATA)
 	AT(B) CHECK_PATTERN(b->buffer + COPY, LENGTH, 1);
 }
 
-CASE(unsignalled_requests_run_and_do_not_complete, PAIRED)
+CASE(unsignalled_requests_run_and_do_not_complete, PAIRED WIRED)
 {
 	CONNECT();
 	AT(A) {
@@ -240,7 +240,7 @@ CASE(unsignalled_requests_run_and_do_not_complete, PAIRED)
 	}
 }
 
-CASE(sq_sig_all_signals_every_request, PAIRED)
+CASE(sq_sig_all_signals_every_request, PAIRED WIRED)
 {
 	CONNECT(.signal_all = true);
 	AT(A) PERFORM(a, SUCCESS, WRITE, 8, .unsignalled = true);

@@ -3,7 +3,7 @@
 
 #include "work.h"
 
-CASE(datagram_with_the_wrong_qkey_is_dropped, PAIRED)
+CASE(datagram_with_the_wrong_qkey_is_dropped, PAIRED WIRED)
 {
 	struct request request;
 
@@ -19,7 +19,7 @@ CASE(datagram_with_the_wrong_qkey_is_dropped, PAIRED)
 	AT(B) CHECK_EQ(EXPECT(b, 1, SUCCESS).byte_len, GRH_SIZE + 9);
 }
 
-CASE(datagram_needs_room_for_the_grh, PAIRED)
+CASE(datagram_needs_room_for_the_grh, PAIRED WIRED)
 {
 	CONNECT(.type = IBV_QPT_UD);
 	AT(B) RECEIVE(b, 1, 0, GRH_SIZE + 99);
@@ -64,7 +64,7 @@ static void answer_a_datagram(bool global)
 }
 
 CASE(datagram_tells_where_to_answer, PAIRED) { answer_a_datagram(false); }
-CASE(global_datagram_tells_where_to_answer, "asleep asleep+ethernet") { answer_a_datagram(true); }
+CASE(global_datagram_tells_where_to_answer, "asleep asleep+ethernet" WIRED) { answer_a_datagram(true); }
 
 static void send_without_a_receive(enum ibv_qp_type type)
 {
@@ -74,10 +74,10 @@ static void send_without_a_receive(enum ibv_qp_type type)
 	check_traffic();
 }
 
-CASE(ud_send_without_a_receive_is_dropped, PAIRED) { send_without_a_receive(IBV_QPT_UD); }
-CASE(uc_send_without_a_receive_is_dropped, PAIRED) { send_without_a_receive(IBV_QPT_UC); }
+CASE(ud_send_without_a_receive_is_dropped, PAIRED WIRED) { send_without_a_receive(IBV_QPT_UD); }
+CASE(uc_send_without_a_receive_is_dropped, PAIRED WIRED) { send_without_a_receive(IBV_QPT_UC); }
 
-CASE(uc_write_with_a_wrong_rkey_is_dropped, PAIRED)
+CASE(uc_write_with_a_wrong_rkey_is_dropped, PAIRED WIRED)
 {
 	CONNECT(.type = IBV_QPT_UC);
 	AT(A) {
@@ -91,7 +91,7 @@ CASE(uc_write_with_a_wrong_rkey_is_dropped, PAIRED)
 	}
 }
 
-CASE(sends_to_a_dead_process_succeed, APART)
+CASE(sends_to_a_dead_process_succeed, APART WIRED)
 {
 	CONNECT(.type = IBV_QPT_UD);
 	check_traffic();

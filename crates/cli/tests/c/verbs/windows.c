@@ -77,7 +77,7 @@ static void check_closed(struct work work)
 	AT(B) CHECK_UNTOUCHED(b);
 }
 
-CASE(carry_data_with_rights_of_their_own, PAIRED)
+CASE(carry_data_with_rights_of_their_own, PAIRED WIRED)
 {
 	for (int type = IBV_MW_TYPE_1; type <= IBV_MW_TYPE_2; type++) {
 		connect_bound(type, READ_WRITE);
@@ -93,7 +93,7 @@ CASE(carry_data_with_rights_of_their_own, PAIRED)
 	check_open();
 }
 
-CASE(lose_their_key_when_rebound_invalidated_or_freed, PAIRED)
+CASE(lose_their_key_when_rebound_invalidated_or_freed, PAIRED WIRED)
 {
 	connect_bound(IBV_MW_TYPE_1, READ_WRITE);
 	AT(B) {
@@ -114,7 +114,7 @@ CASE(lose_their_key_when_rebound_invalidated_or_freed, PAIRED)
 	check_closed(WORK(WRITE, 8));
 }
 
-CASE(a_send_invalidates_one_and_frees_its_region, PAIRED)
+CASE(a_send_invalidates_one_and_frees_its_region, PAIRED WIRED)
 {
 	connect_bound(IBV_MW_TYPE_2, READ_WRITE);
 	AT(B) {
@@ -136,7 +136,7 @@ CASE(a_send_invalidates_one_and_frees_its_region, PAIRED)
 	AT(B) CHECK_HOLDS(b, 0, 100, 2);
 }
 
-CASE(a_send_cannot_invalidate_a_region_or_type_1, PAIRED)
+CASE(a_send_cannot_invalidate_a_region_or_type_1, PAIRED WIRED)
 {
 	for (int of_region = 0; of_region < 2; of_region++) {
 		connect_bound(IBV_MW_TYPE_1, READ_WRITE);
@@ -156,7 +156,7 @@ static void connect_anew(void)
 	pair_connect();
 }
 
-CASE(type_2_serves_only_the_qp_that_bound_it, PAIRED)
+CASE(type_2_serves_only_the_qp_that_bound_it, PAIRED WIRED)
 {
 	connect_bound(IBV_MW_TYPE_1, READ_WRITE);
 	connect_anew();
@@ -210,7 +210,7 @@ CASE(are_no_local_keys_and_keep_their_domain, ALONE)
 	CHECK_OK(ibv_dealloc_pd(pd));
 }
 
-CASE(a_batch_binds_in_order_with_its_sends, PAIRED)
+CASE(a_batch_binds_in_order_with_its_sends, PAIRED WIRED)
 {
 	CONNECT(.send_ops = IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_SEND);
 	open_window(IBV_MW_TYPE_2);
