@@ -6,7 +6,7 @@ pub fn pair(arguments: &str) -> String {
     format!(
         "rping -s -a 127.0.0.1 {arguments} >server.log 2>&1 & server=$!
         {}
-        if [ $status = 0 ]; then wait; else kill $server 2>/dev/null; exit $status; fi",
+        [ $status = 0 ] || kill $server 2>/dev/null; wait; exit $status",
         client("", arguments)
     )
 }
