@@ -47,6 +47,14 @@ impl Stage {
         self.add(name, &script(name))
     }
 
+    /// Adds a file that the test user can read.
+    pub fn add_file(&self, name: &str, contents: &[u8]) -> io::Result<PathBuf> {
+        let path = self.path(name);
+        fs::write(&path, contents)?;
+        fs::set_permissions(&path, Permissions::from_mode(0o644))?;
+        Ok(path)
+    }
+
     /// Adds the program made of one file in `tests/c`.
     pub fn add_program(&self, name: &str, source: &str, flags: &[&str]) -> io::Result<PathBuf> {
         self.add(name, &compile(name, &[source.into()], flags)?)
