@@ -27,9 +27,13 @@ struct Lab<'a> {
 
 impl Lab<'_> {
     fn run(&self, options: &[&'static str], script: &str) -> String {
-        let conditions = Conditions { options: options.into(), shared_fabric: true, ..Conditions::default() };
+        let conditions =
+            Conditions { options: options.into(), shared_fabric: true, ..Conditions::default() };
         let (script, binary) = (format!("{PRELUDE}{script}"), self.stage.path("softverbs"));
-        let outcome = self.sandbox.run(&conditions, "bash", &["-c", &script, binary.to_str().unwrap()]).unwrap();
+        let outcome = self
+            .sandbox
+            .run(&conditions, "bash", &["-c", &script, binary.to_str().unwrap()])
+            .unwrap();
         assert!(outcome.status.success(), "{script}\n{outcome}");
         outcome.output
     }
@@ -100,7 +104,8 @@ fn discovery() {
 fn routes() {
     // These two keep their files under /var/cache, which an ordinary user cannot write.
     let perl = |tool: &str| {
-        let start = r#"$IBswcountlimits::cache_dir = "."; do($0 = "/usr/sbin/" . shift); die $@ if $@"#;
+        let start =
+            r#"$IBswcountlimits::cache_dir = "."; do($0 = "/usr/sbin/" . shift); die $@ if $@"#;
         format!("perl -MIBswcountlimits -e '{start}' {tool}")
     };
     on_fat_tree(|lab| {
@@ -155,7 +160,11 @@ fn counters() {
             ("perfquery -T 9 1", "SyncHeaderErrorCounter:.0", 1),
             ("perfquery --oprcvcounters 12 2", "PortOpRcvPkts:.1\n", 1),
             ("perfquery --vlxmitcounters 9 1", "PortVLXmitWait15:.0", 1),
-            ("softverbs fabric link lab leaf0004 2 down; ibqueryerrors || true", "LinkDownedCounter == 1", 1),
+            (
+                "softverbs fabric link lab leaf0004 2 down; ibqueryerrors || true",
+                "LinkDownedCounter == 1",
+                1,
+            ),
         ]);
     });
 }
@@ -253,7 +262,8 @@ fn rdma_core_s_libraries_find_the_same_and_share_cache_files() {
 #[test]
 fn the_default_fabric_answers_too() {
     on_fat_tree(|lab| {
-        let output = lab.run(&[], "ibswitches; ibhosts; saquery | grep -c NodeRecord; perfquery -x");
+        let output =
+            lab.run(&[], "ibswitches; ibhosts; saquery | grep -c NodeRecord; perfquery -x");
         assert!(output.starts_with("Switch") && output.contains("\n2\n# Port ext"), "{output}");
     });
 }
@@ -277,7 +287,13 @@ fn facts(topology: &Topology, original: &Topology) -> BTreeSet<String> {
         let port = node.ports[if node.is_switch() { 0 } else { id.number.into() }];
         let lid = with_lid.contains(&port.guid).then_some((port.lid, port.lmc));
         let identity = (node.kind, node.guid, node.system_guid, node.vendor_id, node.device_id);
-        format!("{identity:x?} {:?} {}/{} {:x} {lid:?}", node.description, id.number, node.port_count(), port.guid)
+        format!(
+            "{identity:x?} {:?} {}/{} {:x} {lid:?}",
+            node.description,
+            id.number,
+            node.port_count(),
+            port.guid
+        )
     };
     let cable = |(near, link): (PortId, softverbs_topology::Link)| {
         // Before rdma-core 50, ibnetdiscover takes XDR for NDR.
@@ -292,13 +308,16 @@ fn facts(topology: &Topology, original: &Topology) -> BTreeSet<String> {
 fn every_topology_comes_back_from_ibnetdiscover() {
     let ours = fs::read_dir(repository("crates/topology/tests/files")).unwrap();
     let more = env::var_os("SOFTVERBS_TEST_TOPOLOGIES");
-    for path in ours.map(|entry| entry.unwrap().path()).chain(more.iter().flat_map(env::split_paths)) {
+    for path in
+        ours.map(|entry| entry.unwrap().path()).chain(more.iter().flat_map(env::split_paths))
+    {
         let file = fs::read(&path).unwrap();
         let original = softverbs_topology::parse("original", &file).unwrap().topology;
         on_topology(&file, |lab| {
             for tool in ["ibnetdiscover", "ibnetdiscover -g -f -s"] {
                 let found = softverbs_topology::parse("found", lab.sh(tool).as_bytes()).unwrap();
-                let (found, wanted) = (facts(&found.topology, &original), facts(&original, &original));
+                let (found, wanted) =
+                    (facts(&found.topology, &original), facts(&original, &original));
                 let difference: Vec<_> = found.symmetric_difference(&wanted).take(6).collect();
                 assert!(difference.is_empty(), "{path:?}: {difference:#?}");
             }

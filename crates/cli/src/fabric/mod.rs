@@ -1,6 +1,9 @@
 //! `softverbs fabric`.
 
-use std::fs::File;
+mod draw;
+
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::{Subcommand, ValueEnum};
@@ -17,6 +20,7 @@ Examples:
   softverbs run --fabric lab --host node0002 -- ib_write_bw &
   softverbs run --fabric lab --host node0007 -- ib_write_bw 127.0.0.1
   softverbs fabric link lab leaf0001 3 down
+  softverbs fabric draw lab -o lab.svg
   softverbs fabric destroy lab";
 
 #[derive(Subcommand)]
@@ -44,6 +48,13 @@ pub enum Action {
         port: u8,
         state: Cable,
     },
+    /// Draw the subnet by tier, with its dead links and its traffic
+    Draw {
+        name: FabricName,
+        /// Where to write the picture, which is SVG
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -62,6 +73,8 @@ pub enum FabricError {
     NoSuchPort { node: String, port: u8, count: u8 },
     #[error("{0} has no cable; iblinkinfo shows the ports that have")]
     NoCable(String),
+    #[error("cannot write {0:?}: {1}")]
+    Unwritable(PathBuf, io::Error),
 }
 
 /// Gives what is to be printed.
@@ -72,6 +85,7 @@ pub fn execute(action: Action, outer: Settings) -> Result<String, FabricError> {
         Action::List => return Ok(list(&outer)),
         Action::Destroy { name } => Site::destroy(&on(name))?,
         Action::Link { name, node, port, state } => link(&on(name), &node, port, state)?,
+        Action::Draw { name, output } => draw(&on(name), output)?,
     }
     Ok(String::new())
 }
@@ -105,6 +119,11 @@ fn link(settings: &Settings, node: &str, port: u8, state: Cable) -> Result<(), F
         port.set_plugged(state == Cable::Up, changes);
         Ok(())
     })
+}
+
+fn draw(settings: &Settings, file: PathBuf) -> Result<(), FabricError> {
+    let picture = draw::snapshot(settings.fabric.to_string(), open(settings)?.subnet()).to_svg();
+    fs::write(&file, picture).map_err(|error| FabricError::Unwritable(file, error))
 }
 
 fn list(outer: &Settings) -> String {

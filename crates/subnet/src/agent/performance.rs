@@ -43,6 +43,8 @@ const EXTENDED: &[Entry] = &[
 const RCV_ERROR_DETAILS: &[Entry] = &[(SwitchRelayErrors, 3, bits(10, 0, 16))];
 /// As PortInactiveDiscards.
 const XMIT_DISCARD_DETAILS: &[Entry] = &[(XmitDiscards, 0, bits(4, 0, 16))];
+/// For every opcode, which is what PortSamplesControl's OpCode selects by default.
+const OP_RCV_COUNTERS: &[Entry] = &[(RcvPackets, 0, bits(4, 0, 32)), (RcvData, 1, bits(8, 0, 32))];
 
 impl Visit<'_, '_> {
     /// Turns a performance MAD's attribute into that of its response.
@@ -58,7 +60,10 @@ impl Visit<'_, '_> {
             0x12 => PORT_COUNTERS,
             0x15 => RCV_ERROR_DETAILS,
             0x16 => XMIT_DISCARD_DETAILS,
+            0x17 => OP_RCV_COUNTERS,
             0x1d => EXTENDED,
+            // Flow control, errors at extended speeds, and congestion: no link here has any.
+            0x18 | 0x1b | 0x1c | 0x1f | 0x30..=0x35 => &[],
             _ => return Err(Status::UNSUPPORTED),
         };
         let node = self.input.node();
