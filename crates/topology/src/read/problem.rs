@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use super::records::MAX_STATEMENTS;
 use super::{MAX_BYTES, MAX_FILES};
 use crate::{MAX_PORTS, MAX_UNICAST_LID};
 
@@ -28,6 +29,8 @@ pub enum Cause {
     Unreadable(String),
     #[error("a topology may be at most {} MiB long", MAX_BYTES >> 20)]
     TooLong,
+    #[error("more than {MAX_STATEMENTS} lines of records, ports and settings")]
+    TooManyLines,
     #[error("cannot include {0}: {1}")]
     Include(String, String),
     #[error("include loop: {0} includes itself")]

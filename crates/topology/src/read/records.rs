@@ -7,10 +7,13 @@ use crate::{Kind, NodeId};
 
 /// Bounds the copies that are made of a module's name.
 const MAX_NAME_BYTES: usize = 255;
+/// Bounds the memory for lines that wait until every record has been read.
+pub(super) const MAX_STATEMENTS: u32 = 4_000_000;
 
 /// What earlier lines have set for the ones to come.
 #[derive(Default)]
 pub(super) struct Records {
+    statements: u32,
     current: Option<NodeId>,
     vendor_id: u32,
     device_id: u16,
@@ -35,6 +38,12 @@ struct Guids {
 impl Records {
     /// Takes in a line, and says whether it was one of this format.
     pub fn line(&mut self, draft: &mut Draft, line: &str, place: Place) -> Result<bool, Cause> {
+        let is_known = self.statement(draft, line, place)?;
+        self.statements += u32::from(is_known);
+        if self.statements > MAX_STATEMENTS { Err(Cause::TooManyLines) } else { Ok(is_known) }
+    }
+
+    fn statement(&mut self, draft: &mut Draft, line: &str, place: Place) -> Result<bool, Cause> {
         let mut scanner = Scanner(line);
         let is_alias = scanner.eat("@");
         if is_port_line(scanner) {
