@@ -162,7 +162,7 @@ fn counters() {
             ("perfquery --vlxmitcounters 9 1", "PortVLXmitWait15:.0", 1),
             (
                 "softverbs fabric link lab leaf0004 2 down; ibqueryerrors || true",
-                "LinkDownedCounter == 1",
+                "port 2: [LinkDownedCounter == 1]",
                 1,
             ),
         ]);
@@ -256,6 +256,11 @@ fn rdma_core_s_libraries_find_the_same_and_share_cache_files() {
     on_topology(&topology, |lab| {
         let output = lab.sh(script);
         assert!(output.starts_with("1\n1\n") && output.contains("cut short"), "{output}");
+
+        lab.stage.add_folder("ibnetdisc", &["-libnetdisc", "-libmad"]).unwrap();
+        let walk = lab.sh("ibnetdisc");
+        assert_eq!(walk, lab.sh("theirs ibnetdisc"));
+        assert!(walk.contains("0,1,144,1: 200000b00000020 2\n"), "{walk}");
     });
 }
 
@@ -296,7 +301,7 @@ fn facts(topology: &Topology, original: &Topology) -> BTreeSet<String> {
         )
     };
     let cable = |(near, link): (PortId, softverbs_topology::Link)| {
-        // Before rdma-core 50, ibnetdiscover takes XDR for NDR.
+        // Older releases of ibnetdiscover take XDR for NDR.
         let ends = BTreeSet::from([end(near), end(link.peer)]);
         format!("{ends:?} {}{}", link.width, link.speed.min(Speed::Ndr))
     };
