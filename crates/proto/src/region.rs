@@ -59,7 +59,7 @@ pub enum RegisterError {
     NeedsLocalWrite,
     #[error("the range wraps around the end of the address space")]
     Wraps,
-    #[error("the range is empty")]
+    #[error("the range is empty, and lies in no page")]
     Empty,
 }
 
@@ -97,7 +97,7 @@ impl Region {
             return Err(RegisterError::NeedsLocalWrite);
         }
         let iova = if access.contains(Access::ZERO_BASED) { 0 } else { iova };
-        let last = len.checked_sub(1).ok_or(RegisterError::Empty)?;
+        let last = len.saturating_sub(1);
         if address.checked_add(len).is_none() || iova.checked_add(last).is_none() {
             return Err(RegisterError::Wraps);
         }

@@ -63,6 +63,12 @@ impl Request {
         if self.transport == Transport::XrcSend { self.srqn } else { self.dest_qpn }
     }
 
+    /// Then the packet that has the key also takes the receive, and its errors go there (9.9.3.1.3).
+    #[inline(always)]
+    fn is_one_write_with_imm(&self) -> bool {
+        self.opcode == Opcode::WriteWithImm && self.total <= self.mtu.bytes()
+    }
+
     #[inline(always)]
     pub fn next_psn(&self) -> Psn {
         self.psn.after(self.mtu.packets(self.len))
@@ -183,11 +189,14 @@ pub fn admit(
         }
         return Ok(place);
     }
-    let place = check_remote_key(request, qp, resources)?;
-    if request.opcode.consumes_receive() && request.is_last() {
+    let place = check_remote_key(request, qp, resources);
+    if request.opcode.consumes_receive()
+        && request.is_last()
+        && (place.is_ok() || request.is_one_write_with_imm())
+    {
         resources.receive().ok_or(Refusal::NoReceive)?;
     }
-    Ok(place)
+    place
 }
 
 #[inline(always)]
@@ -336,13 +345,16 @@ impl Refusal {
         }
     }
 
-    pub fn damage(self, transport: Transport) -> Damage {
+    pub fn damage(self, request: &Request) -> Damage {
         match (self, self.answer(0)) {
             (Self::ReceiveTooSmall, _) => Damage::Receive(Status::LocalLengthError),
             (Self::ReceiveKey(_), _) => Damage::Receive(Status::LocalProtectionError),
             (Self::InvalidateKey(_), _) => Damage::Receive(Status::BindError),
             // Unreliable services drop the message and carry on.
-            _ if !transport.is_reliable() => Damage::None,
+            _ if !request.transport.is_reliable() => Damage::None,
+            (Self::RemoteKey(_), _) if request.is_one_write_with_imm() => {
+                Damage::Receive(Status::LocalAccessError)
+            }
             (_, Answer::Retry(_)) => Damage::None,
             (Self::RemoteKey(_), _) => Damage::Qp(EventKind::QpAccessError),
             (_, Answer::Nak(_)) => Damage::Qp(EventKind::QpRequestError),

@@ -97,7 +97,7 @@ proptest! {
         address in edge64(), len in edge64(), iova in edge64(),
     ) {
         let end = |start: u64| u128::from(start) + u128::from(len);
-        let fits = len > 0 && end(address) < 1 << 64 && end(iova) <= 1 << 64;
+        let fits = end(address) < 1 << 64 && end(iova) <= 1 << 64;
         prop_assert_eq!(Region::new(PD, address, len, iova, RIGHTS).is_ok(), fits);
     }
 

@@ -349,7 +349,7 @@ impl<R: Role> Executor<'_, R> {
         payload: &[AtomicU8],
     ) {
         self.explain(target, request, refusal, payload);
-        match refusal.damage(request.transport) {
+        match refusal.damage(request) {
             Damage::None => {}
             Damage::Qp(event) => target.fail(Some(event)),
             Damage::Receive(status) => {

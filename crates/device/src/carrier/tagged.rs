@@ -149,7 +149,7 @@ impl<R: Role> Piece<'_, R> {
         if let Err(Failure::Refused(refusal)) = stored {
             self.executor.explain(self.target, self.request, refusal, self.payload);
             self.target.fail(None);
-            if let Damage::Receive(status) = refusal.damage(self.request.transport) {
+            if let Damage::Receive(status) = refusal.damage(self.request) {
                 self.complete(status, CompletionFlags::empty(), 0, TagInfo::default());
             }
             return Err(refusal);

@@ -61,7 +61,7 @@ impl Node {
     /// Returns the key of a new window, which grants nothing yet.
     pub fn add_window(&self, kind: WindowType, pd: PdId) -> Result<Key, Error> {
         // A bit above those that the program chooses keeps every one of its keys from being zero.
-        let first_key = Key(self.numbers.take_key()?.0 | 1 << 8);
+        let first_key = Key(self.numbers.take_key()?.0 | 1 << 8).varied(Key(0));
         let window = Window { kind, pd, first_key, region: Key(0) };
         self.windows.0.lock().windows.insert(index_of(first_key), window);
         Ok(first_key)

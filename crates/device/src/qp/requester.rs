@@ -327,7 +327,8 @@ impl Core {
         *self.flight.lane.get_or_insert_with(polling::lane)
     }
 
-    /// Before the first byte goes, so that a bad request has no effect on the peer.
+    /// Before the first byte goes, so that bad data has no effect on the peer. Adapters look at the
+    /// buffers of a read or an atomic only when the answer comes, and so after it has been done.
     #[inline]
     fn check_buffers(&self, node: &Node, wqe: &Wqe) -> Result<(), Status> {
         let longest =
@@ -335,7 +336,8 @@ impl Core {
         if wqe.len > longest.into() || wqe.opcode.is_one_word() && wqe.len != ATOMIC_LEN.into() {
             return Err(Status::LocalLengthError);
         }
-        self.queue.sges(wqe).try_for_each(|sge| self.translate(node, wqe, sge).map(drop))
+        let mut sources = self.queue.sges(wqe).filter(|_| !wqe.opcode.returns_data());
+        sources.try_for_each(|sge| self.translate(node, wqe, sge).map(drop))
     }
 
     #[inline(always)]

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use softverbs_os::mapping::page_size;
 use softverbs_os::memory;
 use softverbs_os::sync::Lock;
 use softverbs_proto::ids::Key;
-use softverbs_proto::region::{Access, Region, RegionKind};
+use softverbs_proto::region::{Access, Region, RegionKind, RegisterError};
 use softverbs_shm::keys::{KeyEntry, index_of};
 
 use super::context::Shared;
@@ -48,6 +49,12 @@ fn prepare(region: &Region) -> Result<(), Error> {
     let Region { access, address, len, .. } = *region;
     if access.contains(Access::FLUSH_PERSISTENT) {
         return Err(Error::Unsupported("flushing to persistent memory"));
+    }
+    // Linux counts pages, and an empty range in the midst of one has that.
+    if len == 0
+        && (access.contains(Access::ON_DEMAND) || address.is_multiple_of(page_size() as u64))
+    {
+        return Err(RegisterError::Empty.into());
     }
     if access.contains(Access::ON_DEMAND) {
         return super::paging::prepare(region);

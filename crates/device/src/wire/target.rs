@@ -70,7 +70,7 @@ impl ResponderHost for Target<'_, '_> {
 
     fn refuse(&mut self, request: &Request, refusal: Refusal) {
         seam::misframed(self.node, request, refusal);
-        if let Damage::Qp(event) = refusal.damage(request.transport) {
+        if let Damage::Qp(event) = refusal.damage(request) {
             break_qp(&self.node.segment, request.dest_qpn, Some(event));
         }
     }

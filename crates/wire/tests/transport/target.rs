@@ -105,7 +105,7 @@ impl ResponderHost for Target {
     }
 
     fn refuse(&mut self, request: &Request, refusal: Refusal) {
-        if refusal.damage(request.transport) != Damage::None {
+        if refusal.damage(request) != Damage::None {
             self.attr.state = QpState::Error;
         }
     }

@@ -5,6 +5,14 @@
 
 #define EACH_EXECUTOR "local asleep stopped"
 
+CASE(the_fence_of_ucx_and_its_cure, ALONE)
+{
+	HEAR();
+	b->window = (struct window){.rkey = 0xff};
+	PERFORM(a, REM_ACCESS_ERR, READ, 8);
+	SAID("*IBV_WC_REM_ACCESS_ERR*set UCX_FENCE_MODE=weak*");
+}
+
 CASE(a_range_beside_the_registered_one, EACH_EXECUTOR " polling asleep+seccomp+undumpable")
 {
 	pid_t target = pid_of(B), requester = pid_of(A);

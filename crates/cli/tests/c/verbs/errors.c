@@ -150,6 +150,31 @@ CASE(wrong_lkey, PAIRED WIRED)
 	}
 }
 
+CASE(an_atomic_is_done_before_its_lkey_is_looked_at, PAIRED WIRED)
+{
+	CONNECT();
+	AT(B) *(uint64_t *)b->buffer = 2;
+	AT(A) PERFORM(a, LOC_PROT_ERR, FETCH_ADD, 8, .compare_add = 1, .mr = MUST(ibv_reg_mr(a->pd, a->buffer, 8, 0)));
+	AT(B) CHECK_EQ(*(uint64_t *)b->buffer, 3);
+}
+
+CASE(a_refused_write_with_immediate_fails_its_receive, PAIRED WIRED)
+{
+	CONNECT();
+	AT(B) RECEIVE(b, 1, 0, 0);
+	AT(A) PERFORM(a, REM_ACCESS_ERR, WRITE_IMM, 8, .remote_offset = b->size);
+	AT(B) EXPECT(b, 1, LOC_ACCESS_ERR);
+}
+
+CASE(an_empty_region_needs_a_page_and_grants_nothing, ALONE)
+{
+	CONNECT();
+	CHECK_FAILS(ibv_reg_mr(b->pd, b->buffer, 0, FULL_ACCESS), NULL, EINVAL);
+	end_expose(b, b->buffer + 1, 0, FULL_ACCESS);
+	PERFORM(a, SUCCESS, WRITE, 0);
+	PERFORM(a, REM_ACCESS_ERR, WRITE, 1);
+}
+
 CASE(wrong_local_range_right_or_pd, PAIRED WIRED)
 {
 	CONNECT();

@@ -55,12 +55,12 @@ impl Core {
             #[inline(always)]
             |to: &[AtomicU8]| {
                 match request.payload {
+                    Payload::Registered(_) if opcode == Read => {}
                     Payload::Registered(list) => {
                         let address = self.translate(node, &wqe, list[0])?;
                         // SAFETY: the range is registered, and deregistration waits for the link's lock.
-                        if opcode != Read && unsafe { memory::load(to, address) }.is_err() {
-                            return Err(Status::LocalProtectionError);
-                        }
+                        unsafe { memory::load(to, address) }
+                            .map_err(|_| Status::LocalProtectionError)?;
                     }
                     Payload::Inline(pieces) => write_bytes(to, pieces[0]),
                 }

@@ -6,13 +6,16 @@ use softverbs_proto::ids::{Key, PdId, Qpn};
 use softverbs_proto::qp::Transport;
 use softverbs_proto::region::{Access, KeyFault, Region, RegionKind};
 use softverbs_proto::responder::{Refusal, Request, Responder};
-use softverbs_proto::work::Sge;
+use softverbs_proto::work::{Opcode, Sge};
 use softverbs_shm::keys::index_of;
 use softverbs_shm::qp::Snapshot;
 use softverbs_shm::receive::{Receive, ReceiveQueue};
 use softverbs_shm::segment::Segment;
 
 use crate::seam::journal::Who;
+
+/// UCX 1.22 sends this placeholder where it has no key for its fence, and then hangs.
+const UCX_FENCE: (Opcode, u64, u32) = (Opcode::Read, 0, 0xff);
 
 pub fn range(start: u64, len: u64) -> String {
     format!("{start:#x}..{:#x} ({len} bytes)", start.wrapping_add(len))
@@ -247,7 +250,11 @@ impl Scene<'_> {
                  what atomics work on",
                 request.va
             ),
-            Refusal::RemoteKey(fault) => self.remote_key(request.key, qp).explain(fault),
+            Refusal::RemoteKey(_) if (request.opcode, request.va, request.key) == UCX_FENCE => {
+    "it reads address 0 under rkey 0xff, as UCX's fence does on all adapters but NVIDIA's; \
+                 set UCX_FENCE_MODE=weak".into()
+}
+Refusal::RemoteKey(fault) => self.remote_key(request.key, qp).explain(fault),
             Refusal::InvalidateKey(fault) => {
                 format!("cannot invalidate: {}", self.remote_key(request.imm, qp).explain(fault))
             }

@@ -42,7 +42,7 @@ impl Addressee {
 #[cold]
 pub fn refused(node: &Node, scene: &Scene<'_>, refusal: Refusal, payload: &[AtomicU8]) {
     let Request { transport, opcode, src_qpn, dest_qpn, .. } = *scene.request;
-    let (counter, what) = match refusal.damage(transport) {
+    let (counter, what) = match refusal.damage(scene.request) {
         // The requester tries again, and explains if that is in vain.
         Damage::None if transport.is_reliable() => return,
         Damage::None => return dropped(node, scene, refusal, payload),
