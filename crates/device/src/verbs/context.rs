@@ -43,10 +43,10 @@ impl Device {
     fn find(settings: &Settings) -> Result<Vec<Self>, Error> {
         let adapters = softverbs_management::adapters(settings)
             .inspect_err(|error| softverbs_os::say(format_args!("{error}")))?;
-        Ok(adapters
-            .into_iter()
-            .map(|adapter| Self { adapter, settings: settings.clone() })
-            .collect())
+        // A topology may give the host more than were asked for.
+        let settings = Settings { devices: adapters.len() as u8, ..settings.clone() };
+        let device = |adapter| Self { adapter, settings: settings.clone() };
+        Ok(adapters.into_iter().map(device).collect())
     }
 
     /// Its name, GUID and addresses.

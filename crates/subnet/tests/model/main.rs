@@ -39,9 +39,9 @@ impl Rig {
         let mut cable = |low: NodeId, up: usize, high: NodeId, down: usize| {
             topology.connect(low.port(up as u8), high.port(down as u8), Width::X4, Speed::Hdr);
         };
-        for at in 0..16 {
+        for (at, host) in hosts.into_iter().enumerate() {
             let (switch, side) = (at / 2, at % 2);
-            cable(hosts[at], 1, leaves[switch], 1 + side);
+            cable(host, 1, leaves[switch], 1 + side);
             cable(leaves[switch], 3 + side, spines[switch / 2 * 2 + side], 1 + switch % 2);
             cable(spines[switch], 3 + side, cores[switch % 2 * 2 + side], 1 + switch / 2);
         }
