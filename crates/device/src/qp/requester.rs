@@ -1,31 +1,30 @@
-//! Sends a QP's requests in pieces, and turns the answers into completions, retries or errors.
+//! Sends a QP's requests in pieces.
 
+mod answers;
+mod buffers;
 mod captured;
 mod direct;
+mod setbacks;
 mod watched;
 mod wired;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
-use std::time::Duration;
 
-use softverbs_os::memory;
 use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::grh::GRH_LEN;
 use softverbs_proto::ids::{Gid, Key, Psn, Qpn};
-use softverbs_proto::limits::MAX_MESSAGE;
 use softverbs_proto::qp::{QpState, Transport};
-use softverbs_proto::responder::{Answer, Refusal, Request};
-use softverbs_proto::retry::{self, Next, Retries, Setback};
-use softverbs_proto::work::{ATOMIC_LEN, Completion, Opcode, SendFlags, Sge, Status, window};
+use softverbs_proto::responder::Request;
+use softverbs_proto::retry::Retries;
+use softverbs_proto::work::{Opcode, SendFlags, Status};
 
 use super::path::Label;
 use super::send_queue::Wqe;
 use super::{Core, Ticket};
 use crate::carrier::link::FRAGMENT;
 use crate::carrier::outbound::{NotSent, Sender};
-use crate::node::completions::Credit;
 use crate::node::multicast::Members;
 use crate::node::{Node, polling};
 use crate::seam::capture;
@@ -327,27 +326,6 @@ impl Core {
         *self.flight.lane.get_or_insert_with(polling::lane)
     }
 
-    /// Before the first byte goes, so that bad data has no effect on the peer. Adapters look at the
-    /// buffers of a read or an atomic only when the answer comes, and so after it has been done.
-    #[inline]
-    fn check_buffers(&self, node: &Node, wqe: &Wqe) -> Result<(), Status> {
-        let longest =
-            if self.transport() == Transport::Ud { Mtu::MAX.bytes() } else { MAX_MESSAGE };
-        if wqe.len > longest.into() || wqe.opcode.is_one_word() && wqe.len != ATOMIC_LEN.into() {
-            return Err(Status::LocalLengthError);
-        }
-        let mut sources = self.queue.sges(wqe).filter(|_| !wqe.opcode.returns_data());
-        sources.try_for_each(|sge| self.translate(node, wqe, sge).map(drop))
-    }
-
-    #[inline(always)]
-    fn translate(&self, node: &Node, wqe: &Wqe, sge: Sge) -> Result<u64, Status> {
-        let (pd, access) = (self.setup.identity.pd, wqe.opcode.local_access());
-        (node.segment.region(sge.lkey))
-            .and_then(|region| region.translate(pd, access, sge.addr, sge.length).ok())
-            .ok_or(Status::LocalProtectionError)
-    }
-
     #[inline]
     fn next_piece(&self, wqe: &Wqe) -> Request {
         self.piece(wqe, self.flight.next)
@@ -395,211 +373,5 @@ impl Core {
             srqn: wqe.srqn,
             placement: wqe.placement,
         }
-    }
-
-    /// Fills a piece's payload. A request that has bytes of its own is never more than one piece.
-    #[inline]
-    fn gather(
-        &self,
-        node: &Node,
-        wqe: &Wqe,
-        offset: u32,
-        payload: &[AtomicU8],
-    ) -> Result<(), Status> {
-        let (own, rest) = payload.split_at(payload.len().min(wqe.bytes.len as usize));
-        if !own.is_empty() {
-            self.queue.copy_bytes(wqe, own);
-        }
-        if wqe.opcode.returns_data() {
-            return Ok(());
-        }
-        // SAFETY: the range is registered, and deregistration waits for the link's lock.
-        self.copy(node, wqe, offset, rest, |address, bytes| unsafe { memory::load(bytes, address) })
-    }
-
-    /// Calls `copy` for each part of `payload`, with the address of its place in the SGEs.
-    #[inline]
-    fn copy(
-        &self,
-        node: &Node,
-        wqe: &Wqe,
-        offset: u32,
-        mut payload: &[AtomicU8],
-        copy: impl Fn(u64, &[AtomicU8]) -> Result<(), memory::Fault>,
-    ) -> Result<(), Status> {
-        for part in window(self.queue.sges(wqe), offset, payload.len() as u32) {
-            let (bytes, rest) = payload.split_at(part.length as usize);
-            copy(self.translate(node, wqe, part)?, bytes)
-                .map_err(|_| Status::LocalProtectionError)?;
-            payload = rest;
-        }
-        Ok(())
-    }
-
-    /// The oldest piece in flight has been executed, or refused with an RNR timer.
-    #[inline]
-    pub fn answered(
-        &mut self,
-        node: &Node,
-        ticket: Ticket,
-        payload: &[AtomicU8],
-        refusal: Option<(Refusal, u8)>,
-    ) {
-        let Some(&wqe) = self.queue.get(0).filter(|_| ticket == self.flight.ticket) else { return };
-        if self.transport() == Transport::XrcSend {
-            node.relay_xrc_events(self.attr.dest_qpn);
-        }
-        if self.flight.is_watched {
-            self.capture_answer(node, &wqe, payload, refusal);
-        }
-        // An unreliable requester never learns what became of its message.
-        if let Some((refusal, rnr_timer)) = refusal.filter(|_| self.transport().is_reliable()) {
-            explain::heard(self, refusal);
-            return match refusal.answer(rnr_timer) {
-                Answer::Retry(setback) => self.set_back(node, setback),
-                Answer::Nak(status) => self.fail(node, status),
-            };
-        }
-        if wqe.opcode.returns_data() {
-            let offset = self.flight.answered.offset;
-            let data = payload.get(..self.unanswered_len(&wqe) as usize).unwrap_or_default();
-            memory::mark_payload_initialised(data);
-            // SAFETY: the range is registered for writing, and deregistration waits for the link.
-            let store =
-                |address, bytes: &_| unsafe { memory::store_last_byte_last(address, bytes) };
-            if let Err(status) = self.copy(node, &wqe, offset, data, store) {
-                return self.fail(node, status);
-            }
-        }
-        self.pass_answered(node, &wqe);
-    }
-
-    /// The length of the oldest piece in flight, which is of `wqe`.
-    #[inline]
-    fn unanswered_len(&self, wqe: &Wqe) -> u32 {
-        (wqe.len as u32 - self.flight.answered.offset).min(FRAGMENT)
-    }
-
-    /// That piece is done.
-    #[inline]
-    fn pass_answered(&mut self, node: &Node, wqe: &Wqe) {
-        self.flight.fetches -= u32::from(wqe.opcode.returns_data());
-        self.flight.pieces -= 1;
-        self.flight.retries = Retries::default();
-        if self.flight.answered.pass(self.unanswered_len(wqe), wqe.len as u32, self.attr.path_mtu) {
-            self.complete_oldest(node, Status::Success);
-        }
-    }
-
-    #[inline(never)]
-    pub(super) fn complete_oldest(&mut self, node: &Node, status: Status) {
-        self.retire_oldest(node, status);
-    }
-
-    #[inline(always)]
-    fn retire_oldest(&mut self, node: &Node, status: Status) {
-        let Some(&Wqe { wr_id, opcode, flags, len, is_own, .. }) = self.queue.get(0) else {
-            return;
-        };
-        let upto = self.queue.pop();
-        let Flight { next, answered, begun, .. } = &mut self.flight;
-        for place in [&mut next.wqe, &mut answered.wqe, begun] {
-            *place = place.saturating_sub(1);
-        }
-        if let Some(counters) = self.counters.as_ref().filter(|_| !is_own) {
-            counters.count_request(opcode.completion(), status, len as u32);
-        }
-        if is_own {
-            if opcode == Opcode::Read {
-                self.complete_tagged(node, wr_id, status, len as u32);
-            }
-        } else if status != Status::Success
-            || self.setup.signal_all
-            || flags.contains(SendFlags::SIGNALED)
-        {
-            let completion = Completion {
-                wr_id,
-                status,
-                opcode: opcode.completion(),
-                byte_len: len as u32,
-                qpn: self.setup.identity.qpn,
-                ..Completion::default()
-            };
-            node.complete(
-                self.setup.send_cq,
-                &completion,
-                false,
-                Credit::Sends { qp: self.setup.index, upto },
-            );
-        }
-    }
-
-    /// Calls off what is in flight, and goes back to the first piece that has no answer.
-    fn rewind(&mut self, node: &Node) {
-        let flight = &mut self.flight;
-        if let Some(peer) = self.peer.as_ref().filter(|_| flight.pieces > 0) {
-            peer.outbound().for_each(|link| link.cancel(flight.ticket));
-        }
-        flight.connection.iter_mut().for_each(|connection| connection.requester.clear());
-        flight.ticket = Ticket::new(node, self.setup.index);
-        (flight.next, flight.pieces, flight.fetches, flight.pause) = (flight.answered, 0, 0, None);
-    }
-
-    /// Forgets, as well, how far the oldest request had got.
-    pub(super) fn abandon_oldest(&mut self, node: &Node) {
-        self.flight.answered = Cursor { psn: self.flight.next.psn, ..Cursor::default() };
-        self.flight.copies = None;
-        self.rewind(node);
-    }
-
-    /// The next piece, which is the oldest, does not arrive. If it is unreliable, its message has
-    /// been sent all the same.
-    #[cold]
-    fn lose(&mut self, node: &Node, wqe: &Wqe, setback: Setback, why: &str) {
-        if self.flight.is_watched {
-            self.capture_loss(node, wqe, why);
-        }
-        if self.transport().is_reliable() {
-            return self.set_back(node, setback);
-        }
-        explain::lost(node, self);
-        self.abandon_oldest(node);
-        self.complete_oldest(node, Status::Success);
-    }
-
-    #[cold]
-    fn set_back(&mut self, node: &Node, setback: Setback) {
-        self.rewind(node);
-        self.flight.begun = self.flight.begun.max(1);
-        let (delay, failure) = match self.flight.retries.after(setback, &self.attr) {
-            Next::RetryAfter(delay) => (delay, None),
-            Next::FailAfter(Duration::ZERO, status) => return self.fail(node, status),
-            Next::FailAfter(delay, status) => (delay, Some(status)),
-        };
-        explain::set_back(node, self, setback, delay);
-        self.flight.pause = Some(Pause::ForTimer(failure));
-        node.progress.set_timer(delay, self.flight.ticket);
-    }
-
-    pub fn timer_expired(&mut self, node: &Node) {
-        match self.flight.pause.take() {
-            Some(Pause::ForTimer(Some(status))) => self.fail(node, status),
-            _ => self.transmit(node),
-        }
-    }
-
-    /// The link has not moved for `stalled_for`. True if the QP has given up on what it has there.
-    pub fn time_out(&mut self, node: &Node, stalled_for: Duration) -> bool {
-        explain::stalled(node, self, stalled_for);
-        if !self.transport().is_reliable() {
-            // Sent again, it is dropped at the stalled link. Other members still get a multicast.
-            self.rewind(node);
-            self.transmit(node);
-        } else if retry::patience(&self.attr).is_some_and(|patience| stalled_for >= patience) {
-            self.fail(node, Status::RetryExceeded);
-        } else {
-            return false;
-        }
-        true
     }
 }
