@@ -11,7 +11,7 @@ use softverbs_management::{Site, SiteError};
 use softverbs_os::settings::{FabricName, Settings};
 use softverbs_os::{fabric, say};
 use softverbs_subnet::{Node, Plan, Port, PortState, Subnet};
-use softverbs_topology::{Kind, Problem};
+use softverbs_topology::{Cause, Kind, MAX_BYTES, Problem};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -95,8 +95,18 @@ fn open(settings: &Settings) -> Result<Site, SiteError> {
     Site::existing(settings)?.ok_or_else(|| SiteError::NotCreated(settings.fabric.clone()))
 }
 
+/// Refuses without reading it a file that the reader would find too long.
+fn open_topology(path: &Path) -> io::Result<File> {
+    let file = File::open(path)?;
+    if file.metadata()?.len() > MAX_BYTES {
+        Err(io::Error::other(Cause::TooLong))
+    } else {
+        Ok(file)
+    }
+}
+
 fn create(settings: &Settings, file: &Path, has_manager: bool) -> Result<(), FabricError> {
-    let loaded = softverbs_topology::read(file, |path| File::open(path))?;
+    let loaded = softverbs_topology::read(file, open_topology)?;
     loaded.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
     let plan = Plan::new(loaded.topology, has_manager).map_err(SiteError::from)?;
     Ok(Site::create(settings, &plan)?)
