@@ -37,7 +37,8 @@ pub(super) struct Agent {
 struct Outstanding {
     packet: Packet,
     patience: Patience,
-    due: Instant,
+    /// `None` while it is being sent, which includes the work of an agent that answers at once.
+    due: Option<Instant>,
     /// What stopped its last try, if that is known.
     reason: Option<String>,
 }
@@ -118,18 +119,20 @@ impl Exchange {
             u64::from(first_agent + agent) << 32 | TRANSACTION.get(&packet.mad) & 0xffff_ffff;
         TRANSACTION.set(&mut packet.mad, transaction);
         if let Some(patience) = patience {
-            if self.awaits(transaction) {
+            if self.outstanding.contains_key(&transaction) {
                 return Err(Errno::INVAL);
             }
-            let (packet, due) = (packet.clone(), Instant::now() + patience.timeout);
+            let (packet, due) = (packet.clone(), None);
             self.outstanding
                 .insert(transaction, Outstanding { packet, patience, due, reason: None });
         }
         Ok(Some(packet))
     }
 
-    pub fn awaits(&self, transaction: u64) -> bool {
-        self.outstanding.contains_key(&transaction)
+    /// Starts a request's timeout, unless it has had its response already.
+    pub fn start_timer(&mut self, transaction: u64) -> bool {
+        let request = self.outstanding.get_mut(&transaction);
+        request.map(|it| it.due = Some(Instant::now() + it.patience.timeout)).is_some()
     }
 
     pub fn blame(&mut self, transaction: u64, reason: String) {
@@ -163,13 +166,15 @@ impl Exchange {
     }
 
     pub fn next_due(&self) -> Option<Instant> {
-        self.outstanding.values().map(|request| request.due).min()
+        self.outstanding.values().filter_map(|request| request.due).min()
     }
 
     /// The requests whose time is up, oldest first.
     pub fn overdue(&mut self, now: Instant) -> Vec<Overdue> {
-        let mut due: Vec<_> =
-            self.outstanding.extract_if(|_, request| request.due <= now).collect();
+        let mut due: Vec<_> = self
+            .outstanding
+            .extract_if(|_, request| request.due.is_some_and(|due| due <= now))
+            .collect();
         due.sort_by_key(|(_, request)| request.due);
         let settle = |(transaction, mut request): (u64, Outstanding)| {
             let packet = request.packet.clone();
@@ -179,7 +184,8 @@ impl Exchange {
                 self.messages.push_back(Message { agent, packet: request.packet, timed_out });
                 return Overdue::Failed(packet, request.reason);
             };
-            (request.patience.retries, request.due) = (retries, now + request.patience.timeout);
+            (request.patience.retries, request.due) =
+                (retries, Some(now + request.patience.timeout));
             self.outstanding.insert(transaction, Outstanding { reason: None, ..request });
             Overdue::Retry(packet)
         };

@@ -107,7 +107,7 @@ impl MadPort {
         let Some(packet) = shared.with_exchange(prepare)? else { return Ok(()) };
         let transaction = mad::TRANSACTION.get(&packet.mad);
         shared.transmit(packet);
-        if patience.is_some() && shared.exchange.lock().awaits(transaction) {
+        if patience.is_some() && shared.exchange.lock().start_timer(transaction) {
             shared.poller.wake();
         }
         Ok(())

@@ -68,6 +68,20 @@ CASE(an_unanswered_request_is_repeated_and_then_returned, "local+two_devices")
 	CHECK_EQ(umad_poll(server.port, 20), -ETIMEDOUT);
 }
 
+CASE(the_subnets_own_agents_are_never_too_slow, "local+two_devices")
+{
+	struct mad mad;
+
+	/* A new port's thread is about to look at the timers. */
+	for (int i = 0; i < 20; i++) {
+		struct agent agent = open_agent(NULL, UMAD_CLASS_SUBN_ADM, 1, 0);
+		address(&mad, first_port().sm_lid, UMAD_CLASS_SUBN_ADM, UMAD_SA_METHOD_GET_TABLE, UMAD_SA_ATTR_PORT_INFO_REC, 0);
+		CHECK_OK(umad_send(agent.port, agent.id, &mad, MAD_SIZE, 1, 0));
+		CHECK_EQ(take(agent, &mad), SA_DATA + (65 + 2) * 72);
+		CHECK_OK(umad_close_port(agent.port));
+	}
+}
+
 CASE(a_transfer_of_many_segments_goes_between_programs, "asleep+two_devices")
 {
 	struct agent agent = {0};
