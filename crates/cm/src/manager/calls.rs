@@ -11,11 +11,12 @@ use softverbs_wire::cm::{IpHeader, Rej, Rep, Req, SidrRep, SidrReq, padded, sidr
 
 use super::Manager;
 use super::outgoing::Question;
+use crate::agent::Peer;
 use crate::channel::Key;
 use crate::claim::Target;
 use crate::endpoint::{Addresses, Phase};
 use crate::error::TOO_LONG;
-use crate::{ConnParam, Error, check_reads};
+use crate::{ConnParam, Ece, Error, check_reads};
 
 /// About 4.3 seconds. It and the retries are what Linux asks for.
 const RESPONSE_TIMEOUT: u8 = 20;
@@ -113,8 +114,13 @@ impl Manager {
         if endpoint.transport == Transport::XrcRecv {
             (rep.xrc_qpn, rep.srq) = (std::mem::take(&mut rep.qpn), true);
         }
-        rep.set_vendor_id(param.ece.vendor_id);
-        self.machine.accept(Instant::now(), connection, rep, param.ece.options)?;
+        // librdmacm gives up on a reply that has another vendor's options.
+        let is_foreign =
+            endpoint.agreement.is_some_and(|it| it.param.ece.vendor_id != param.ece.vendor_id)
+                && matches!(self.machine.peer(connection), Some(Peer::Host(_)));
+        let ece = if is_foreign { Ece::default() } else { param.ece };
+        rep.set_vendor_id(ece.vendor_id);
+        self.machine.accept(Instant::now(), connection, rep, ece.options)?;
         if let Some(agreement) = &mut self.endpoint(key)?.agreement {
             agreement.param.responder_resources = param.responder_resources;
             agreement.param.initiator_depth = param.initiator_depth;

@@ -41,7 +41,7 @@ pub struct Datagrams<'a> {
 
 impl Datagrams<'_> {
     fn count(&self) -> u64 {
-        self.bytes.len().div_ceil(self.segment) as u64
+        self.bytes.len().div_ceil(self.segment).max(1) as u64
     }
 
     #[inline]

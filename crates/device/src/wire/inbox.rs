@@ -118,6 +118,9 @@ impl Wire {
         let (source_port, source) = (source.port(), Gid::from(source.ip()));
         let envelope = Envelope { source, destination: self.address, source_port };
         Datagrams { envelope: &envelope, marks, bytes, segment }.arrived(node);
+        if bytes.is_empty() {
+            seam::dropped(node, source, Dropped::Malformed);
+        }
         (0..=u16::MAX).zip(bytes.chunks_mut(segment)).filter_map(move |(likely_id, datagram)| {
             let checked = check(&envelope, likely_id, datagram);
             let (headers, len) =
