@@ -165,12 +165,18 @@ impl Default for Settings {
     }
 }
 
+/// An empty variable counts as unset.
+fn get(variable: &str) -> Option<OsString> {
+    std::env::var_os(variable).filter(|value| !value.is_empty())
+}
+
 impl Settings {
-    /// An empty variable counts as unset.
+    /// Absolute, so that it still holds after the program changes its directory.
+    pub fn dir_from_env() -> Option<PathBuf> {
+        get(DIR).map(|dir| std::path::absolute(&dir).unwrap_or_else(|_| dir.into()))
+    }
+
     pub fn from_env() -> Result<Self, SettingsError> {
-        fn get(variable: &str) -> Option<OsString> {
-            std::env::var_os(variable).filter(|value| !value.is_empty())
-        }
         fn parsed<T>(
             variable: &'static str,
             parse: fn(&str) -> Result<T, BadValue>,
@@ -182,8 +188,7 @@ impl Settings {
         }
         let default = Self::default();
         Ok(Self {
-            // Absolute, so that it still holds after the program changes its directory.
-            dir: get(DIR).map(|dir| std::path::absolute(&dir).unwrap_or_else(|_| dir.into())),
+            dir: Self::dir_from_env(),
             fabric: parsed(FABRIC, str::parse, default.fabric)?,
             host: get(HOST).map(|host| host.to_string_lossy().into()),
             link: parsed(LINK, parse_link, default.link)?,

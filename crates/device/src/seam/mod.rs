@@ -18,6 +18,7 @@ pub(crate) mod wire;
 pub use calls::{Site, call, refused};
 pub use explain::HANG;
 pub use explain::hangs::await_acknowledgements;
+pub use explain::inquest::Inquest;
 pub use failure::{Failure, Subject};
 pub use faults::{Aim, Target};
 pub use voice::Finding;

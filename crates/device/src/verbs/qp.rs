@@ -23,7 +23,7 @@ use crate::node::receive_queues::OwnedQueue;
 use crate::node::xrc::XrcTarget;
 use crate::qp::send_queue::SendQueue;
 use crate::qp::{Core, QpSlot, Setup};
-use crate::seam::{Aim, Target, strict};
+use crate::seam::{Aim, Inquest, Target, explain, strict};
 use crate::{Counted, Counter, Error, SendRequest};
 
 fn destroyed() -> Error {
@@ -199,6 +199,16 @@ impl Qp {
     pub fn query(&self) -> Result<QpAttr, Error> {
         let (node, slot) = self.parts()?;
         slot.with(|qp| qp.query(node)).ok_or_else(destroyed)
+    }
+
+    pub fn inquest(&self) -> Inquest {
+        Inquest::open(&self.pd.context().node, self.number)
+    }
+
+    /// What its oldest request is waiting for, if that has met with trouble.
+    pub fn waiting_for(&self) -> Option<String> {
+        let (node, slot) = self.parts().ok()?;
+        slot.with(|qp| explain::requester::waiting_for(node, qp))?
     }
 
     /// Sets the attributes that `mask` names, all or none, and returns the state that results.

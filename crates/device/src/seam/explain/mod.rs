@@ -5,6 +5,7 @@
 pub(super) mod calls;
 mod cause;
 pub mod hangs;
+pub mod inquest;
 pub(super) mod pending;
 pub mod requester;
 pub mod responder;
@@ -33,6 +34,7 @@ const MOST_DEPARTED: usize = 256;
 
 /// What a node remembers for later explanations.
 pub struct Memory {
+    causes: inquest::Causes,
     departed: Lock<VecDeque<Departed>>,
     /// That of the latest address handle that leads nowhere.
     dead_end: Lock<Option<AddressVector>>,
@@ -52,6 +54,7 @@ struct Departed {
 impl Default for Memory {
     fn default() -> Self {
         Self {
+            causes: Default::default(),
             departed: Lock::default(),
             dead_end: Lock::default(),
             drops: [const { AtomicU32::new(0) }; _],

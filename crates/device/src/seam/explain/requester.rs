@@ -56,7 +56,8 @@ pub fn failed(node: &Node, qp: &mut Core, status: Status) {
     let attempt = Attempt { node, qp, oldest, trouble: &trouble };
     if let Some(why) = attempt.why_failed(status) {
         let what = format!("{} failed with {status}", attempt.name());
-        Finding { topic: COMPLETION, what, why }.tell(node);
+        let find = || Some(Finding { topic: COMPLETION, what, why });
+        node.memory.causes.keep(attempt.qpn(), find).inspect(|finding| finding.tell(node));
     }
 }
 

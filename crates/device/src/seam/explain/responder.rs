@@ -65,6 +65,7 @@ pub fn refused(node: &Node, scene: &Scene<'_>, refusal: Refusal, payload: &[Atom
         segment.journal.notes.write(Addressee::Requester.label(src_qpn), &why);
         // Within one process, the failed request says more than the event.
         if std::ptr::eq(segment, scene.segment) && matches!(counter, Counter::RefusedRequests) {
+            node.memory.causes.keep(dest_qpn, || Some(Finding { topic: COMPLETION, what, why }));
             return;
         }
     }
@@ -76,10 +77,12 @@ pub fn refused(node: &Node, scene: &Scene<'_>, refusal: Refusal, payload: &[Atom
 /// A QP of this process has been found in the error state.
 #[cold]
 pub fn broken(node: &Node, qpn: Qpn) {
-    let note = Addressee::Responder.take_note(node, qpn);
-    if let Some((what, why)) = note.as_deref().and_then(|note| note.split_once('\n')) {
-        Finding { topic: COMPLETION, what: what.into(), why: why.into() }.tell(node);
-    }
+    let find = || {
+        let note = Addressee::Responder.take_note(node, qpn)?;
+        let (what, why) = note.split_once('\n')?;
+        Some(Finding { topic: COMPLETION, what: what.into(), why: why.into() })
+    };
+    node.memory.causes.keep(qpn, find).inspect(|finding| finding.tell(node));
 }
 
 fn dropped(node: &Node, scene: &Scene<'_>, refusal: Refusal, payload: &[AtomicU8]) {

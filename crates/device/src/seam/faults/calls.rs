@@ -11,7 +11,7 @@ use softverbs_proto::ids::Qpn;
 
 use super::book::{Book, Pages};
 use crate::seam::calls::clears_up;
-use crate::verbs::context::Shared;
+use crate::verbs::context::{Context, Shared};
 
 /// What a call acts on.
 #[derive(Clone, Copy, Default)]
@@ -23,6 +23,11 @@ pub struct Target {
 impl Target {
     pub(crate) fn on_qp(self, qpn: Qpn) -> Self {
         Self { subject: Subject { qpn: Some(qpn), ..self.subject }, ..self }
+    }
+
+    /// The kernel lets a program do nothing but clear up after its device is gone.
+    fn check_adapter(self, call: &str) -> Result<(), Errno> {
+        if self.has_failed && !clears_up(call) { Err(Errno::IO) } else { Ok(()) }
     }
 }
 
@@ -67,12 +72,19 @@ pub(crate) use aims_at;
 /// Decides whether the set-up call `name` is made at all.
 pub fn check_call(name: &'static str, target: Target) -> Result<(), Errno> {
     static BOOK: ProcessLocal<Option<Arc<Book>>> = ProcessLocal::new();
-    // As the kernel lets a program clear up after its device is gone.
-    if target.has_failed && !clears_up(name) {
-        return Err(Errno::IO);
-    }
+    target.check_adapter(name)?;
     let book = BOOK.get_or_init(|| Settings::from_env().ok().map(|settings| Book::of(&settings)));
     book.as_ref().map_or(Ok(()), |book| book.open().check_call(name, target.subject))
+}
+
+impl Context {
+    /// Like [`check_call`], by the rules of this context's fabric and not the environment's.
+    pub fn check_call(&self, name: &'static str, target: Target) -> Result<(), Errno> {
+        let node = &self.shared.node;
+        target.check_adapter(name)?;
+        // In a forked child, the call itself says what is wrong.
+        if node.is_ours() { node.faults.check_post(name, target.subject) } else { Ok(()) }
+    }
 }
 
 impl Pages<'_> {

@@ -1,0 +1,60 @@
+//! Registered memory, under both buffers and regions.
+
+use std::sync::atomic::AtomicU64;
+
+use softverbs_device::Mr;
+use softverbs_os::mapping::Mapping;
+use softverbs_proto::ids::Key;
+use softverbs_proto::region::Access;
+
+use crate::error::Attempt;
+use crate::{Device, Result};
+
+pub const WORD: usize = size_of::<u64>();
+
+/// Zeroed pages that are registered for as long as they exist. The fields drop in this order.
+pub struct Memory {
+    mr: Mr,
+    pages: Mapping,
+    len: usize,
+    device: Device,
+}
+
+impl Memory {
+    pub fn new(device: &Device, len: usize, access: Access) -> Result<Self> {
+        device.admit("ibv_reg_mr")?;
+        let pages = Mapping::private(len.max(1).div_ceil(WORD).saturating_mul(WORD))
+            .trying_to(&format!("allocate {len} bytes"))?;
+        let address = words(&pages, len).as_ptr().expose_provenance() as u64;
+        // SAFETY: the pages outlive the registration, and are seen as atomics. `Buffer` says why
+        // it may see them otherwise.
+        let mr = unsafe { Mr::new(device.pd(), address, len as u64, address, access) }
+            .trying_to(&format!("register {len} bytes"))?;
+        Ok(Self { mr, pages, len, device: device.clone() })
+    }
+
+    /// The last may reach beyond what is registered.
+    pub fn words(&self) -> &[AtomicU64] {
+        words(&self.pages, self.len)
+    }
+
+    pub fn address(&self) -> u64 {
+        self.words().as_ptr().addr() as u64
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn key(&self) -> Key {
+        self.mr.key()
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+}
+
+fn words(pages: &Mapping, len: usize) -> &[AtomicU64] {
+    pages.slice(0, len.div_ceil(WORD)).expect("the pages were mapped for this length")
+}

@@ -1,0 +1,73 @@
+//! How a queue pair is made.
+
+use std::time::Duration;
+
+/// The depth and the patience of a queue pair. Start from [`Options::default`].
+///
+/// A value that is out of range is refused when the queue pair is made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Options {
+    pub(crate) depth: u32,
+    ack_timeout: Duration,
+    pub(crate) retries: u8,
+    pub(crate) rnr_retries: Option<u8>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { depth: 128, ack_timeout: Duration::from_millis(67), retries: 7, rnr_retries: None }
+    }
+}
+
+impl Options {
+    /// How many receives can be in flight, and how many other requests: 1 to 32,768. Default 128.
+    pub fn depth(self, depth: u32) -> Self {
+        Self { depth, ..self }
+    }
+
+    /// How long to wait for an answer before sending again. It is rounded up to 4.096 µs times a
+    /// power of two, and is at most 2.4 hours. Default 67 ms.
+    pub fn ack_timeout(self, ack_timeout: Duration) -> Self {
+        Self { ack_timeout, ..self }
+    }
+
+    /// How often to send again for want of an answer: 0 to 7. Default 7.
+    pub fn retries(self, retries: u8) -> Self {
+        Self { retries, ..self }
+    }
+
+    /// How often to send again while the peer has no receive posted: 0 to 6, or `None`, the
+    /// default, for ever.
+    pub fn rnr_retries(self, rnr_retries: Option<u8>) -> Self {
+        Self { rnr_retries, ..self }
+    }
+
+    /// The timeout as the specification encodes it.
+    pub(crate) fn timeout_code(self) -> u8 {
+        (1..31).find(|code| Duration::from_nanos(4096 << code) >= self.ack_timeout).unwrap_or(31)
+    }
+
+    pub(crate) fn check(self) -> crate::Result<()> {
+        let mistake = match self {
+            Self { depth: 0, .. } => "a depth of at least 1",
+            Self { retries: 8.., .. } => "at most 7 retries",
+            Self { rnr_retries: Some(7..), .. } => "at most 6 rnr_retries, or None for no limit",
+            _ => return Ok(()),
+        };
+        Err(crate::Error::invalid(format_args!("a queue pair takes {mistake}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timeout_is_rounded_up_and_never_means_for_ever() {
+        let code = |timeout| Options::default().ack_timeout(timeout).timeout_code();
+        let timeouts = [Duration::ZERO, Duration::from_millis(68), Duration::MAX];
+        assert_eq!(timeouts.map(code), [1, 15, 31]);
+        assert_eq!(Options::default().timeout_code(), 14);
+    }
+}
