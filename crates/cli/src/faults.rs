@@ -22,12 +22,16 @@ Rules, for `fault add` and for `run --fault`:
 
 Which ones:  nth=3, nth=3-5, nth=3-, every=10, rate=0.01; counted in each process
 When:        after=TIME, for=TIME
-Whose:       device=soft1, qp=0x001000, transport=ud, process=PID, program=NAME";
+Whose:       device=soft1, qp=0x001000, transport=ud, process=PID, program=NAME
+
+Examples:
+  softverbs fault add drop,rate=0.01
+  softverbs fault list
+  softverbs fault clear --fabric lab";
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Apply a rule to every program on the fabric, from now on
-    #[command(after_help = HELP)]
     Add { rule: Rule },
     /// Show the rules, and how often each has fired
     List,

@@ -13,13 +13,13 @@ mod files;
 mod libraries;
 mod machine;
 mod options;
+mod package;
 mod run;
 mod status;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
 use softverbs_os::say;
 use softverbs_os::settings::Settings;
 
@@ -31,7 +31,7 @@ use crate::run::Duties;
 softverbs_os::remember_sigpipe!();
 
 fn main() -> ExitCode {
-    let invocation = match Invocation::try_parse() {
+    let invocation = match Invocation::from_command_line() {
         Ok(invocation) => invocation,
         Err(error) => {
             // Anything else is the help text or the version.
@@ -74,6 +74,9 @@ fn execute(invocation: Invocation) -> Result<(), Error> {
         }
         Invocation::Fabric(action) => {
             print(fabric::execute(action, Settings::from_env()?)?.as_bytes())
+        }
+        Invocation::PackageFiles { prefix } => {
+            package::write(&prefix).map_err(|error| Error::Io("write the package's files", error))
         }
         Invocation::BenchPeer => Ok(bench::serve(&Settings::from_env()?)?),
         Invocation::Env { isolate: true, .. } => Err(Error::NobodyToWatch),

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use clap::{Args, Parser};
+use clap::{Args, Command, CommandFactory, FromArgMatches, Parser};
 use softverbs_fault::{MAX_RULES, Rule};
 use softverbs_os::settings::{self, FabricName, Settings};
 use softverbs_proto::address::LinkLayer;
@@ -44,6 +44,16 @@ const ENV_EXAMPLES: &str = "\
 Examples:
   eval \"$(softverbs env)\"
   eval \"$(softverbs env --fabric job-$$ --link ethernet)\"";
+
+const BENCH_EXAMPLES: &str = "\
+Examples:
+  softverbs bench
+  softverbs bench --json > results.json";
+
+const STATUS_EXAMPLES: &str = "\
+Examples:
+  softverbs status
+  softverbs status --fabric lab --json";
 
 /// RDMA without the hardware: runs unmodified verbs programs on a built-in adapter
 #[derive(Parser)]
@@ -86,12 +96,14 @@ pub enum Invocation {
         command: faults::Command,
     },
     /// Measure latency, rate and bandwidth between two processes, and check the data
+    #[command(after_help = BENCH_EXAMPLES)]
     Bench {
         /// Print the results as JSON
         #[arg(long)]
         json: bool,
     },
     /// Show a fabric's processes, with their QPs, queues, regions and last errors
+    #[command(after_help = STATUS_EXAMPLES)]
     Status {
         /// The fabric to show [default: default]
         #[arg(long, value_name = "NAME")]
@@ -106,6 +118,24 @@ pub enum Invocation {
     /// The second process of `bench`.
     #[command(hide = true)]
     BenchPeer,
+    /// Writes the libraries, the manual page and the shell completions.
+    #[command(hide = true)]
+    PackageFiles { prefix: PathBuf },
+}
+
+impl Invocation {
+    pub fn from_command_line() -> Result<Self, clap::Error> {
+        Self::from_arg_matches(&share_examples(Self::command()).try_get_matches()?)
+    }
+}
+
+/// A command with no examples of its own shows those of its group.
+fn share_examples(group: Command) -> Command {
+    let examples = group.get_after_help().cloned().unwrap_or_default();
+    group.mut_subcommands(|command| match command.get_after_help() {
+        Some(_) => share_examples(command),
+        None => share_examples(command.after_help(&examples)),
+    })
 }
 
 #[derive(Args)]

@@ -73,7 +73,7 @@ impl Layout {
 
 /// Runs the C compiler on `source`, and returns its output or its complaints.
 fn compile(mode: &str, include: &Path, source: &str) -> Result<String, String> {
-    let mut cc = Command::new("cc")
+    let mut cc = Command::new(std::env::var_os("CC").unwrap_or("cc".into()))
         .args([mode, "-xc", "-", "-I"])
         .arg(include)
         .stdin(Stdio::piped())
