@@ -11,7 +11,7 @@ use softverbs::{Fabric, Operation, Options, QueuePair};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
-const ROUNDS: u64 = 1000;
+const ROUNDS: u64 = 100;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 fn main() -> Result {
