@@ -134,7 +134,7 @@ fn share_examples(group: Command) -> Command {
     let examples = group.get_after_help().cloned().unwrap_or_default();
     group.mut_subcommands(|command| match command.get_after_help() {
         Some(_) => share_examples(command),
-        None => share_examples(command.after_help(&examples)),
+        None => share_examples(command.after_help(examples.clone())),
     })
 }
 

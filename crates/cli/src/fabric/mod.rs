@@ -21,6 +21,7 @@ Examples:
   softverbs run --fabric lab --host node0007 -- ib_write_bw 127.0.0.1
   softverbs fabric link lab leaf0001 3 down
   softverbs fabric draw lab -o lab.svg
+  softverbs fabric list
   softverbs fabric destroy lab";
 
 #[derive(Subcommand)]
