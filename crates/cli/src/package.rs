@@ -45,8 +45,8 @@ fn manual_page() -> String {
     root.build();
     let (version, about) = (env!("CARGO_PKG_VERSION"), roff(root.get_about()));
     let mut page = format!(
-        ".TH SOFTVERBS 1 \"\" \"softverbs {version}\"\n.SH NAME\nsoftverbs \\- {about}\n\
-         .SH SYNOPSIS\n.nf\n{}\n.fi\n.SH COMMANDS\n",
+        ".TH SOFTVERBS 1 \"\" \"softverbs {version}\"\n.nh\n.SH NAME\nsoftverbs \\- {about}\n\
+         .SH SYNOPSIS\n.B softverbs <COMMAND>\n.PP\n.nf\n{}\n.fi\n.SH COMMANDS\n",
         roff(root.get_after_help())
     );
     describe_subcommands(&root, &mut page);
