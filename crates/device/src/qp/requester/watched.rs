@@ -25,7 +25,7 @@ use crate::node::progress::TICK;
 use crate::qp::Core;
 use crate::qp::send_queue::Wqe;
 use crate::seam::capture;
-use crate::seam::explain::requester::blame;
+use crate::seam::explain::requester::{blame, failed_by_rule};
 use crate::seam::faults::{Fate, Obstacle};
 use crate::seam::strict;
 use crate::{Error, SendRequest};
@@ -204,6 +204,7 @@ impl Core {
             break_qp(segment, self.attr.dest_qpn, Some(event));
             peer.ring(node);
         }
+        failed_by_rule(node, self, status);
         self.fail(node, status);
     }
 }

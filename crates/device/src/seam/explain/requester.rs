@@ -61,6 +61,16 @@ pub fn failed(node: &Node, qp: &mut Core, status: Status) {
     }
 }
 
+/// A fault rule is about to fail the oldest request. It has said so itself, but to no inquest.
+#[cold]
+pub fn failed_by_rule(node: &Node, qp: &Core, status: Status) {
+    let Some(oldest) = qp.oldest() else { return };
+    let attempt = Attempt { node, qp, oldest, trouble: &Trouble::default() };
+    let what = format!("{} failed with {status}", attempt.name());
+    let why = "a fault rule makes it fail".into();
+    node.memory.causes.keep(attempt.qpn(), || Some(Finding { topic: COMPLETION, what, why }));
+}
+
 /// The oldest request will be looked at again after `delay`.
 #[cold]
 pub fn set_back(node: &Node, qp: &mut Core, setback: Setback, delay: Duration) {
