@@ -114,14 +114,25 @@ pub fn fault_in(address: u64, len: u64, writable: bool) -> Result<(), Errno> {
     let advice = if writable { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };
     // SAFETY: populating changes no byte.
     match unsafe { madvise(start as _, span, advice) } {
-        Ok(()) => Ok(()),
+        Ok(()) if advice_is_heeded() => Ok(()),
         Err(Errno::NOMEM | Errno::FAULT) => Err(Errno::FAULT),
         // A missing right looks the same as a kernel before 5.14, so see for ourselves.
-        Err(_) => (start..end)
+        _ => (start..end)
             .step_by(page)
             .try_for_each(|page| touch(page as u64, writable))
             .map_err(|Fault| Errno::FAULT),
     }
+}
+
+/// qemu-user reports success for any advice, and does nothing.
+fn advice_is_heeded() -> bool {
+    static HEEDED: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+    if !HEEDED.load(Ordering::Relaxed) {
+        // SAFETY: populating changes no byte. It must fail, as the first page is never mapped.
+        let outcome = unsafe { madvise(std::ptr::null_mut(), 1, Advice::LinuxPopulateRead) };
+        HEEDED.store(outcome.is_err(), Ordering::Relaxed);
+    }
+    HEEDED.load(Ordering::Relaxed)
 }
 
 fn touch(page: u64, writable: bool) -> Result<(), Fault> {
