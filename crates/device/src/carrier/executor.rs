@@ -192,6 +192,10 @@ impl<R: Role> Executor<'_, R> {
                 (identity.transport, progress.state) == (Transport::XrcRecv, QpState::Rtr);
             qp.identity = Identity { qpn: request.dest_qpn, ..identity };
             qp.responder.pd = identity.pd;
+            // The adapter has failed under the SRQ, and so nothing answers.
+            if (identity.transport, progress.state) == (Transport::XrcRecv, QpState::Error) {
+                qp.responder.state = QpState::Error;
+            }
             (is_open && record.domain.load(Ordering::Relaxed) == domain).then_some(Home {
                 index,
                 record,

@@ -226,6 +226,7 @@ impl Node {
                 completion.qpn,
                 Some(EventKind::QpFatal),
             );
+            self.break_xrc_target(completion.qpn, Some(EventKind::QpFatal));
             self.progress.keep_watch();
         }
     }

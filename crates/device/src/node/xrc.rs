@@ -10,6 +10,7 @@ use softverbs_os::fabric::{Holds, Inode, Want};
 use softverbs_os::mapping::{Mapped, SharedFile};
 use softverbs_os::sync::Lock;
 use softverbs_proto::adapter::Adapter;
+use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState};
 use softverbs_shm::qp::{Identity, Progress};
@@ -53,6 +54,12 @@ impl Node {
     #[inline]
     pub fn xrc_target(&self, qpn: Qpn) -> Option<Target<'_>> {
         self.xrc.shared.get()?.targets.get(qpn)
+    }
+
+    /// Puts it in the error state, if the number is a target's.
+    #[cold]
+    pub fn break_xrc_target(&self, qpn: Qpn, event: Option<EventKind>) {
+        self.xrc_target(qpn).into_iter().for_each(|target| _ = target.record.fail(event));
     }
 
     /// Asks the kernel: a killed process leaves its records as they were.

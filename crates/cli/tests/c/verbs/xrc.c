@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "said.h"
@@ -237,4 +238,53 @@ CASE(domains_follow_their_file_and_their_users, ALONE)
 	CHECK_OK(ibv_destroy_srq(b->srq));
 	CHECK_OK(ibv_close_xrcd(domains[B]));
 	CHECK_FAILS(open_domain(a, 0), NULL, EAGAIN);
+}
+
+/* Gives B alone a fault rule. */
+static void strike_target(const char *action)
+{
+	char command[64];
+
+	AT(B) {
+		snprintf(command, sizeof command, "fault add %s,process=%d", action, getpid());
+		CHECK_EQ(softverbs(command).status, 0);
+	}
+}
+
+CASE(nothing_reaches_an_srq_whose_port_is_down, "asleep")
+{
+	connect_xrc();
+	strike_target("port-down");
+	AT(B) EXPECT_EVENT(b, PORT_ERR);
+	AT(A) perform_at(known->srqn[B], WORK(READ, 8), IBV_WC_RETRY_EXC_ERR);
+}
+
+CASE(a_failed_adapter_is_a_timeout, "asleep")
+{
+	connect_xrc();
+	strike_target("device-fatal");
+	AT(B) {
+		EXPECT_EVENT(b, DEVICE_FATAL);
+		/* The queues follow a moment after the event. */
+		WAIT_UNTIL(!strstr(softverbs("status").text, "RTR"));
+	}
+	AT(A) perform_at(known->srqn[B], WORK(READ, 8), IBV_WC_RETRY_EXC_ERR);
+}
+
+CASE(an_overrun_breaks_the_target, "local asleep")
+{
+	connect_xrc();
+	AT(B) {
+		b->cq = MUST(ibv_create_cq(b->context, 1, NULL, NULL, 0));
+		CHECK_THAT(b->cq->cqe, <, 64);
+		known->srqn[B] = create_srq(b, domains[B]);
+		for (int i = 0; i < 64; i++)
+			RECEIVE(b, 1, 0, 8);
+	}
+	AT(A) for (int i = 0; i < 64; i++)
+		post_to(known->srqn[B], WORK(SEND, 8));
+	AT(B) {
+		EXPECT_EVENT(b, CQ_ERR);
+		WAIT_UNTIL(end_state(b) == IBV_QPS_ERR);
+	}
 }

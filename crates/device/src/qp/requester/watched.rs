@@ -59,6 +59,7 @@ impl Core {
     pub fn follow_adapter(&mut self, node: &Node) {
         if node.has_failed(self.setup.context) && !self.is_manager() {
             break_qp(&node.segment, self.setup.identity.qpn, None);
+            self.setup.target.iter().for_each(|target| node.break_xrc_target(target.qpn, None));
             self.attend(node);
         }
     }
@@ -171,11 +172,11 @@ impl Core {
 
     /// Whether the port at either end is down.
     fn is_cut_off(&self, node: &Node, wqe: &Wqe) -> bool {
-        let is_datagram = self.transport() == Transport::Ud;
-        let (route, target) = if is_datagram {
-            (wqe.path.destination.route, wqe.path.qpn)
-        } else {
-            (self.destination.route, self.attr.dest_qpn)
+        let (route, target) = match self.transport() {
+            Transport::Ud => (wqe.path.destination.route, wqe.path.qpn),
+            // A target QP is in no process.
+            Transport::XrcSend => (self.destination.route, wqe.srqn),
+            _ => (self.destination.route, self.attr.dest_qpn),
         };
         !self.is_manager()
             && !wqe.opcode.is_local()
