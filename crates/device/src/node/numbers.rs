@@ -92,6 +92,13 @@ impl Numbers {
         self.keys.take(|index| Ok(key(index, softverbs_os::random() as u32)))
     }
 
+    /// The indices of the keys in use, in order, if those are drawn at random.
+    pub fn drawn_keys(&self) -> Option<Vec<usize>> {
+        let mut indices: Vec<_> = self.drawn.as_ref()?.lock().iter().copied().collect();
+        indices.sort_unstable();
+        Some(indices)
+    }
+
     pub fn give_back_key(&self, old: Key) {
         if let Some(drawn) = &self.drawn {
             drawn.lock().remove(&index_of(old));

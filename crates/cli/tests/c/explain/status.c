@@ -116,3 +116,9 @@ CASE(names_stay_text, ALONE)
 	SHOWS(text, "a\\\\u{1b}\\[2J\\\\n*: running");
 	CHECK(strstr(json_status(), "\"name\":\"a\\u001b[2J\\n\\\"\\\\\xef\xbf\xbd\""));
 }
+
+CASE(regions_whose_keys_are_random, "asleep+wire")
+{
+	CONNECT();
+	AT(A) SHOWS(status("status"), "  0x%06x *MR *%p *65536 *", a->mr->rkey, a->buffer);
+}

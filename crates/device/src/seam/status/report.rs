@@ -24,7 +24,12 @@ pub fn process(segment: &Segment, node: Option<&Node>) -> Json {
         qp.identity.transport == Transport::Ud && qp.responder.qkey == GSI_QKEY
     });
     let managers: Vec<_> = managers.iter().map(|(_, qp)| qp.identity).collect();
-    let regions = segment.used_keys().filter_map(|entry| {
+    // Random keys lie all over the table, and reading the whole of it would bring it into memory.
+    let keys: Vec<_> = match node.and_then(|node| node.numbers.drawn_keys()) {
+        Some(indices) => indices.into_iter().map(|index| &segment.keys[index]).collect(),
+        None => segment.used_keys().collect(),
+    };
+    let regions = keys.into_iter().filter_map(|entry| {
         let key = entry.key()?;
         let found = entry.find(key).filter(|it| managers.iter().all(|qp| qp.pd != it.pd))?;
         Some(region(key, &found))
