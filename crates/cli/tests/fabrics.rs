@@ -33,6 +33,7 @@ stories! {
     the_built_in_manager_reroutes
     partitions_keep_hosts_apart
     connections_follow_the_fabric
+    a_capture_says_what_stopped_a_packet
     hosts_see_their_own_ports
     mistakes_are_refused
 }

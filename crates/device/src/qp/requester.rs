@@ -167,7 +167,8 @@ impl Core {
                 Err(_) if self.flight.pieces > 0 => break,
                 Err(NotSent::Local(status)) => return self.fail(node, status),
                 Err(NotSent::Gone) => {
-                    self.lose(node, &wqe, self.paths.setback(), capture::UNANSWERED)
+                    let why = self.paths.obstacle().unwrap_or(capture::UNANSWERED).to_owned();
+                    self.lose(node, &wqe, self.paths.setback(), &why)
                 }
             }
         }
