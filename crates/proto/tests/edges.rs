@@ -165,7 +165,8 @@ proptest! {
 #[test]
 fn a_refusal_survives_its_code() {
     let refusals: Vec<_> = (0..=u8::MAX).filter_map(Refusal::from_code).collect();
-    assert_eq!(refusals.len(), 23);
+    // Fifteen plain ones, and three that each come with any of seven faults of a key.
+    assert_eq!(refusals.len(), 15 + 3 * 7);
     assert_eq!(Refusal::from_code(0), None);
     for refusal in refusals {
         assert_eq!(Refusal::from_code(refusal.code()), Some(refusal));

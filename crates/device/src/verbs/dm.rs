@@ -94,8 +94,8 @@ impl Dm {
         }
         let bytes = (self.bytes(offset, len))
             .ok_or(Error::Invalid("the region exceeds the device memory"))?;
-        let region = Region::new(pd.id(), bytes.as_ptr() as u64, 1, 0, access)?;
-        Mr::publish(pd, Region { len: len as u64, ..region }, Some(self.0.clone()))
+        let region = Region::new(pd.id(), bytes.as_ptr() as u64, len as u64, 0, access)?;
+        Mr::publish(pd, region, Some(self.0.clone()))
     }
 
     pub fn check_unused(&self) -> Result<(), Error> {

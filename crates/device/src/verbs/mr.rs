@@ -5,7 +5,7 @@ use std::sync::Arc;
 use softverbs_os::mapping::page_size;
 use softverbs_os::memory;
 use softverbs_os::sync::Lock;
-use softverbs_proto::ids::Key;
+use softverbs_proto::ids::{Key, PdId};
 use softverbs_proto::region::{Access, Region, RegionKind, RegisterError};
 use softverbs_shm::keys::{KeyEntry, index_of};
 
@@ -50,12 +50,6 @@ fn prepare(region: &Region) -> Result<(), Error> {
     if access.contains(Access::FLUSH_PERSISTENT) {
         return Err(Error::Unsupported("flushing to persistent memory"));
     }
-    // Linux counts pages, and an empty range in the midst of one has that.
-    if len == 0
-        && (access.contains(Access::ON_DEMAND) || address.is_multiple_of(page_size() as u64))
-    {
-        return Err(RegisterError::Empty.into());
-    }
     if access.contains(Access::ON_DEMAND) {
         return super::paging::prepare(region);
     }
@@ -65,6 +59,22 @@ fn prepare(region: &Region) -> Result<(), Error> {
         memory::mark_initialised(address, len);
     }
     Ok(())
+}
+
+/// Linux counts pages, and an empty range in the midst of one has that.
+fn host_region(
+    pd: PdId,
+    address: u64,
+    len: u64,
+    iova: u64,
+    access: Access,
+) -> Result<Region, RegisterError> {
+    if len == 0
+        && (access.contains(Access::ON_DEMAND) || address.is_multiple_of(page_size() as u64))
+    {
+        return Err(RegisterError::Empty);
+    }
+    Region::new(pd, address, len, iova, access)
 }
 
 impl Mr {
@@ -80,7 +90,7 @@ impl Mr {
         iova: u64,
         access: Access,
     ) -> Result<Self, Error> {
-        Self::publish(pd, Region::new(pd.id(), address, len, iova, access)?, None)
+        Self::publish(pd, host_region(pd.id(), address, len, iova, access)?, None)
     }
 
     /// A region for local buffers that read as zeros and forget what is written, at any address.
@@ -154,7 +164,7 @@ impl Mr {
             None => (region.address, region.len, region.iova),
         };
         let access = change.access.unwrap_or(region.access);
-        let new = Region::new(new_pd.id(), address, len, iova, access)?;
+        let new = host_region(new_pd.id(), address, len, iova, access)?;
         prepare(&new)?;
         self.withdraw();
         self.entry().publish(self.key, &new);
