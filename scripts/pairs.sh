@@ -74,4 +74,5 @@ each_round() { # FUNCTION
   done
 }
 
-median() { sort -g "$samples/$1" | sed -n "$(((rounds + 1) / 2))p"; }
+middle() { sort -g | sed -n "$(((rounds + 1) / 2))p"; }
+median() { middle <"$samples/$1"; }

@@ -56,6 +56,13 @@ shareable! {
         srqn: AtomicU32,
     }
 
+    /// What executors alone touch, so that it stays in their cache while the sender watches `Answers`.
+    struct Desk {
+        lock: SharedLock,
+        /// The same as `Answers::executed`.
+        position: AtomicU64,
+    }
+
     struct Answers {
         executed: AtomicU64,
         /// The stamp of the latest slot that was refused.
@@ -63,7 +70,7 @@ shareable! {
     }
 
     pub struct Ring<const SLOTS: usize> {
-        lock: Line<SharedLock>,
+        desk: Line<Desk>,
         answers: Line<Answers>,
         slots: [Slot; SLOTS],
     }
@@ -263,38 +270,38 @@ impl<const SLOTS: usize> Ring<SLOTS> {
     /// Writes nothing, so it costs no more than a cache hit while the answer is no.
     #[inline]
     pub fn has_work(&self) -> bool {
-        self.filled(self.executed()).is_some()
+        self.filled(self.desk.position.load(Ordering::Relaxed)).is_some()
     }
 
     #[inline]
     pub fn try_execute(&self, member: MemberId) -> Option<Executor<'_, SLOTS>> {
-        self.lock.try_enter(member).map(|held| self.executor(held))
+        self.desk.lock.try_enter(member).map(|held| self.executor(held))
     }
 
     /// Takes over from `dead` if it was executing. It may have done any part of the next slot.
     pub fn inherit(&self, dead: MemberId, member: MemberId) -> Option<Executor<'_, SLOTS>> {
-        self.lock.inherit(dead, member).map(|held| self.executor(held))
+        self.desk.lock.inherit(dead, member).map(|held| self.executor(held))
     }
 
     #[inline]
     fn executor<'a>(&'a self, held: Held<'a>) -> Executor<'a, SLOTS> {
-        let position = self.executed();
+        let position = self.desk.position.load(Ordering::Relaxed); // Ordered by the lock.
         Executor { ring: self, position, acknowledged: position, _held: held }
     }
 
     /// Takes the lock for good, calling `pause` while it has to wait.
     pub fn close(&self, member: MemberId, mut pause: impl FnMut()) {
         loop {
-            match self.lock.try_lock(member) {
+            match self.desk.lock.try_lock(member) {
                 Some(held) => return held.seal(),
-                None if self.lock.tenure().is_some_and(|it| it.holder().is_none()) => return,
+                None if self.desk.lock.tenure().is_some_and(|it| it.holder().is_none()) => return,
                 None => pause(),
             }
         }
     }
 
     pub fn lock(&self) -> &SharedLock {
-        &self.lock
+        &self.desk.lock
     }
 }
 
@@ -337,6 +344,7 @@ impl<'a, const SLOTS: usize> Executor<'a, SLOTS> {
     pub fn acknowledge(&mut self) {
         if self.acknowledged != self.position {
             self.acknowledged = self.position;
+            self.ring.desk.position.store(self.position, Ordering::Relaxed);
             self.ring.answers.executed.store(self.position, Ordering::Release);
         }
     }

@@ -44,6 +44,9 @@ impl Node {
         while let Some(slot) = ring.peek().filter(|_| done < budget) {
             if done % BATCH == 0 && slot.is_streaming() {
                 gather(&mut ring);
+            } else {
+                // The look at the next slot would otherwise hold up this one's completion.
+                ring.prefetch(2);
             }
             let mut len = execute_plain(&executor, link, slot, Opcode::Send);
             if len.is_none() {

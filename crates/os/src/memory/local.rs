@@ -42,7 +42,28 @@ pub unsafe fn load(to: &[AtomicU8], address: u64) -> Result<(), Fault> {
 #[inline]
 pub unsafe fn store(address: u64, from: &[AtomicU8]) -> Result<(), Fault> {
     // SAFETY: the caller answers for the destination.
-    outcome(unsafe { copy(address as _, from.as_ptr().cast(), from.len()) })
+    outcome(unsafe {
+        if from.len() >= streaming::BULK {
+            copy_in_halves(address as _, from)
+        } else {
+            copy(address as _, from.as_ptr().cast(), from.len())
+        }
+    })
+}
+
+/// Data from a distant core comes a tenth faster when the processor has two runs of it to fetch.
+///
+/// # Safety
+/// As for [`store`].
+#[inline(never)]
+unsafe fn copy_in_halves(to: *mut u8, from: &[AtomicU8]) -> bool {
+    const STEP: usize = 512;
+    let half = from.len() / (2 * STEP) * STEP;
+    // SAFETY: each part lies within the caller's range.
+    let part =
+        |at: usize, len| unsafe { copy(to.wrapping_add(at), from[at..].as_ptr().cast(), len) };
+    (0..half).step_by(STEP).all(|at| part(at, STEP) && part(half + at, STEP))
+        && part(2 * half, from.len() - 2 * half)
 }
 
 /// Like [`store`], for programs that wait for a message by watching its last byte.
@@ -159,7 +180,7 @@ mod tests {
 
     #[test]
     fn a_copy_of_any_length_writes_its_bytes_and_no_others() {
-        for len in (0..300).chain([1023, 1024, 1025, 5000]) {
+        for len in (0..300).chain([1023, 1024, 1025, 5000, 8193, 9216, 33_000]) {
             let from = bytes((0..len).map(|at| (at % 251) as u8 + 1));
             let to = bytes((0..len + 6).map(|_| 0));
             // SAFETY: the range lies in `to`.

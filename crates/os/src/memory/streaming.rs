@@ -12,7 +12,7 @@ pub(super) const BULK: usize = 8 << 10;
 /// The bytes over which a way is timed.
 const WINDOW: usize = 2 << 20;
 /// Windows from one trial of the other way to the next.
-const ROUND: u8 = 24;
+const ROUND: u8 = 56;
 /// A gap this long ends a run of copies.
 const PAUSE: Duration = Duration::from_micros(200);
 
