@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::files::{ensure_file, ensure_link};
+use crate::files::{ensure_link, ensure_sealed_file};
 
 struct Library {
     soname: &'static str,
@@ -44,6 +44,6 @@ pub fn unpack(dir: &Path) -> io::Result<()> {
 
 impl Library {
     fn unpack(&self, dir: &Path) -> io::Result<()> {
-        ensure_file(&dir.join(self.soname), self.image, MODE)
+        ensure_sealed_file(&dir.join(self.soname), self.image, MODE)
     }
 }
