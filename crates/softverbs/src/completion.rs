@@ -73,8 +73,22 @@ pub enum Status {
     RetryExceeded,
     /// `IBV_WC_RNR_RETRY_EXC_ERR`: the peer posted no receive in time.
     RnrRetryExceeded,
-    /// Any other status, which the error's text names. It may get a variant of its own later.
-    Other,
+    /// `IBV_WC_LOC_QP_OP_ERR`: the adapter found the queue pair or the request inconsistent.
+    LocalOperation,
+    /// `IBV_WC_LOC_ACCESS_ERR`: a peer's write with an immediate value broke a region's rights.
+    LocalAccess,
+    /// `IBV_WC_MW_BIND_ERR`: a memory window could not be bound.
+    WindowBind,
+    /// `IBV_WC_BAD_RESP_ERR`: the peer's answer did not fit the request.
+    BadResponse,
+    /// `IBV_WC_REM_ABORT_ERR`: the peer gave the request up.
+    RemoteAborted,
+    /// `IBV_WC_RESP_TIMEOUT_ERR`: the answer took too long.
+    ResponseTimeout,
+    /// `IBV_WC_FATAL_ERR`: the adapter has failed.
+    Fatal,
+    /// `IBV_WC_GENERAL_ERR`: none of the others.
+    General,
 }
 
 impl Status {
@@ -90,7 +104,17 @@ impl Status {
             work::Status::RemoteOperationError => Self::RemoteOperation,
             work::Status::RetryExceeded => Self::RetryExceeded,
             work::Status::RnrRetryExceeded => Self::RnrRetryExceeded,
-            _ => Self::Other,
+            work::Status::LocalOperationError => Self::LocalOperation,
+            work::Status::LocalAccessError => Self::LocalAccess,
+            work::Status::BindError => Self::WindowBind,
+            work::Status::BadResponse => Self::BadResponse,
+            work::Status::RemoteAborted => Self::RemoteAborted,
+            work::Status::ResponseTimeout => Self::ResponseTimeout,
+            work::Status::Fatal => Self::Fatal,
+            // No queue pair here matches tags.
+            work::Status::GeneralError
+            | work::Status::TagMatchingError
+            | work::Status::RendezvousIncomplete => Self::General,
         })
     }
 }

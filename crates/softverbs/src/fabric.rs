@@ -40,6 +40,8 @@ impl Fabric {
 
     /// Joins the fabric with this name, or makes it. Other processes of this user meet there,
     /// those under `softverbs run --fabric NAME` included. Otherwise it is like a private one.
+    ///
+    /// On a fabric that was created from a topology, the process is on the first host.
     pub fn named(name: &str) -> Result<Self> {
         Self::join(plain_settings(name.parse().map_err(Error::invalid)?))
     }
@@ -51,7 +53,8 @@ impl Fabric {
     }
 
     fn join(settings: Settings) -> Result<Self> {
-        let adapter = softverbs_device::Device::list_with(&settings).into_iter().next();
+        let adapters = softverbs_device::Device::find(&settings).trying_to("join the fabric")?;
+        let adapter = adapters.into_iter().next();
         let adapter = adapter.ok_or_else(|| Error::invalid("the host has no adapter"))?;
         let context = adapter.open().trying_to("join the fabric")?;
         Ok(Self { name: settings.fabric.to_string(), settings, adapter, context })

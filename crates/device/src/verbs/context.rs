@@ -40,7 +40,8 @@ impl Device {
         Self::find(settings).unwrap_or_default()
     }
 
-    fn find(settings: &Settings) -> Result<Vec<Self>, Error> {
+    /// The devices that `settings` ask for.
+    pub fn find(settings: &Settings) -> Result<Vec<Self>, Error> {
         let adapters = softverbs_management::adapters(settings)
             .inspect_err(|error| softverbs_os::say(format_args!("{error}")))?;
         // A topology may give the host more than were asked for.

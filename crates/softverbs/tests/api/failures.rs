@@ -87,6 +87,21 @@ fn a_fatal_error_gives_the_buffers_back() -> Result<()> {
 }
 
 #[test]
+fn each_status_that_a_rule_can_name_has_a_variant_of_its_own() -> Result<()> {
+    let names = "RETRY_EXC RNR_RETRY_EXC REM_ACCESS REM_INV_REQ REM_OP REM_ABORT BAD_RESP \
+                 RESP_TIMEOUT LOC_LEN LOC_PROT LOC_QP_OP LOC_ACCESS MW_BIND WR_FLUSH FATAL GENERAL";
+    let mut kinds = std::collections::HashSet::new();
+    for name in names.split(' ') {
+        let Rig { fabric, device, mut client, server: _server } = rig()?;
+        fabric.add_fault(&format!("error,op=send,status={name}_ERR"))?;
+        client.send(device.buffer(1)?)?;
+        let error = client.wait(PATIENCE).unwrap_err();
+        assert!(error.to_string().contains(name) && kinds.insert(error.kind()), "{error:?}");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_seed_decides_which_calls_fail() -> Result<()> {
     let pattern = |seed| {
         let fabric = Fabric::private_with_seed(seed)?;
