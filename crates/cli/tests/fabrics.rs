@@ -35,5 +35,6 @@ stories! {
     connections_follow_the_fabric
     a_capture_says_what_stopped_a_packet
     hosts_see_their_own_ports
+    a_fabric_outlives_its_release
     mistakes_are_refused
 }

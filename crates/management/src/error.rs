@@ -22,11 +22,13 @@ pub enum SiteError {
     Exists(FabricName),
     #[error("programs are running on fabric {0}; end them, or choose another name")]
     InUse(FabricName),
-    #[error(
-        "fabric {0} is damaged, or was made by another version of softverbs; destroy it and \
-         create it again"
-    )]
+    #[error("fabric {0} is damaged; destroy it and create it again")]
     Unreadable(FabricName),
+    #[error(
+        "fabric {0} was last used by another version of softverbs; \
+         restart it with this version's `softverbs run --fabric {0} -- true`"
+    )]
+    Dormant(FabricName),
     #[error("fabric {0} is an InfiniBand subnet; use another for --link ethernet or --wire")]
     NotEthernet(FabricName),
     #[error("--devices {wanted} is more than the {cabled} that the topology gives this host")]
@@ -37,7 +39,7 @@ impl SiteError {
     pub fn errno(&self) -> Errno {
         match self {
             Self::Join(error) => error.errno(),
-            Self::Unreadable(_) => Errno::PROTO,
+            Self::Unreadable(_) | Self::Dormant(_) => Errno::PROTO,
             _ => Errno::NODEV,
         }
     }

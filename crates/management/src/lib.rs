@@ -5,6 +5,7 @@
 
 mod error;
 mod host;
+mod kept;
 mod managers;
 pub mod port;
 mod post;

@@ -1,24 +1,20 @@
 //! A fabric's subnet, mapped into this process.
 
-use std::path::PathBuf;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
-use std::{fs, io};
+use std::time::SystemTime;
 
-use softverbs_os::dirs::{DirError, PrivateDir};
+use softverbs_os::Errno;
+use softverbs_os::dirs::DirError;
 use softverbs_os::fabric::{self, Draft, Fabric, JoinError, Table};
 use softverbs_os::mapping::Mapping;
 use softverbs_os::settings::Settings;
-use softverbs_os::{Errno, thread};
 use softverbs_subnet::{Changes, Plan, Shape, Subnet};
 
 use crate::SiteError;
+use crate::kept::{DEFINITION, state_name};
 
-/// What is in this directory outlives the fabric's users.
-const KEPT: &str = "kept";
-const CREATED: &str = "kept/subnet";
 const ONE_SWITCH: &str = "subnet";
 
 pub struct Site {
@@ -57,12 +53,12 @@ impl Site {
 
     /// The subnet, if it was created from a topology. Finding that it was not costs one system call.
     pub fn created(settings: &Settings) -> Result<Option<Self>, SiteError> {
-        Self::find_if(settings, &[CREATED])
+        Self::find_if(settings, &[DEFINITION])
     }
 
     /// The subnet, if it was created or some program has needed it.
     pub fn existing(settings: &Settings) -> Result<Option<Self>, SiteError> {
-        Self::find_if(settings, &[CREATED, ONE_SWITCH])
+        Self::find_if(settings, &[DEFINITION, ONE_SWITCH])
     }
 
     fn find_if(settings: &Settings, files: &[&str]) -> Result<Option<Self>, SiteError> {
@@ -76,7 +72,10 @@ impl Site {
 
     fn find(fabric: &Arc<Fabric>, settings: &Settings) -> Result<Option<Self>, SiteError> {
         let unreadable = || SiteError::Unreadable(settings.fabric.clone());
-        let mapped = match fabric.map(CREATED) {
+        let mapped = match fabric.map(&state_name()) {
+            Err(Errno::NOENT) if fabric.dir().path().join(DEFINITION).exists() => {
+                return Err(SiteError::Dormant(settings.fabric.clone()));
+            }
             Err(Errno::NOENT) => fabric.map(ONE_SWITCH),
             mapped => mapped,
         };
@@ -89,52 +88,6 @@ impl Site {
         let shape = mapping.slice(0, len / 8).and_then(Shape::of).ok_or_else(unreadable)?;
         let (fabric, settings) = (fabric.clone(), settings.clone());
         Ok(Some(Self { fabric, settings, mapping, shape, observer: OnceLock::new() }))
-    }
-
-    /// Makes a fabric that lasts until it is destroyed.
-    pub fn create(settings: &Settings, plan: &Plan) -> Result<(), SiteError> {
-        let (fabric, name) = (Fabric::join(settings)?, settings.fabric.clone());
-        let exists = || fabric.dir().path().join(CREATED).exists();
-        let draft = if exists() { None } else { Some(draft(&fabric, plan)?) };
-        // A launcher that is passing through holds the fabric for a moment.
-        let pause = |_| thread::sleep(Duration::from_millis(5));
-        let is_alone = || fabric.monopolise() || (0..100).map(pause).any(|()| fabric.monopolise());
-        match draft {
-            Some(draft) if is_alone() => {
-                PrivateDir::create(&fabric.dir().path().join(KEPT)).map_err(JoinError::Dir)?;
-                draft.publish(CREATED).map_err(|errno| match errno {
-                    Errno::EXIST => SiteError::Exists(name),
-                    errno => failed(&fabric, errno),
-                })
-            }
-            _ if exists() => Err(SiteError::Exists(name)),
-            _ => Err(SiteError::InUse(name)),
-        }
-    }
-
-    /// Removes a fabric that was created. Programs that are still on it see their links go down.
-    pub fn destroy(settings: &Settings) -> Result<(), SiteError> {
-        let dir = fabric::path_of(settings);
-        match Self::created(settings) {
-            Ok(None) => return Err(SiteError::NotCreated(settings.fabric.clone())),
-            Ok(Some(site)) if !site.fabric.monopolise() => site.change(Subnet::switch_off),
-            // Its directory is checked before anything in it is removed.
-            Err(error @ SiteError::Join(JoinError::Dir(_))) => return Err(error),
-            Ok(Some(_)) | Err(_) => {}
-        }
-        let remove = || fs::remove_file(dir.join(CREATED)).and_then(|()| fs::remove_dir_all(&dir));
-        match remove() {
-            // The fabric's last user has been tidying up too.
-            Err(error) if error.kind() != io::ErrorKind::NotFound && dir.join(KEPT).exists() => {
-                Err(JoinError::Dir(DirError::io(&dir, error)).into())
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// A place for files that last as long as a created fabric does.
-    pub fn kept_dir(&self) -> PathBuf {
-        self.fabric.dir().path().join(KEPT)
     }
 
     #[inline]
@@ -175,13 +128,13 @@ impl Site {
     }
 }
 
-fn draft<'a>(fabric: &'a Fabric, plan: &Plan) -> Result<Draft<'a>, SiteError> {
+pub(crate) fn draft<'a>(fabric: &'a Fabric, plan: &Plan) -> Result<Draft<'a>, SiteError> {
     let (draft, mapping) = fabric.draft(8 * plan.words()).map_err(|errno| failed(fabric, errno))?;
     plan.write(mapping.slice(0, plan.words()).ok_or_else(|| failed(fabric, Errno::INVAL))?);
     Ok(draft)
 }
 
-fn failed(fabric: &Fabric, errno: Errno) -> SiteError {
+pub(crate) fn failed(fabric: &Fabric, errno: Errno) -> SiteError {
     JoinError::Dir(DirError::io(fabric.dir().path(), errno)).into()
 }
 

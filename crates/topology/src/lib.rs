@@ -5,6 +5,7 @@
 mod graph;
 mod rate;
 mod read;
+mod write;
 
 pub use graph::{Kind, Link, MAX_PORTS, MAX_UNICAST_LID, Node, NodeId, Port, PortId, Topology};
 pub use rate::{Speed, Width};

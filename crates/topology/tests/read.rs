@@ -142,6 +142,15 @@ fn the_way_a_file_was_saved_changes_nothing() {
 }
 
 #[test]
+fn a_topology_reads_back_as_it_was_written() {
+    for sample in SAMPLES {
+        let original = load(sample).topology;
+        let Loaded { topology, warnings } = load(&original.to_string());
+        assert_eq!((topology, warnings), (original, vec![]));
+    }
+}
+
+#[test]
 fn contradictions_have_a_place_and_a_cause() {
     let cases = [
         ("hello", "t: no nodes: expected the output of ibnetdiscover, or a network file of ibsim"),
@@ -228,6 +237,7 @@ proptest! {
             *to.get_mut(&mut bytes) = *from.get(sample.as_bytes());
         }
         if let Ok(Loaded { topology, .. }) = parse("t", &bytes) {
+            prop_assert_eq!(&load(&topology.to_string()).topology, &topology);
             for (id, node) in topology.iter() {
                 prop_assert_ne!(node.guid, 0);
                 for (number, link) in node.links() {

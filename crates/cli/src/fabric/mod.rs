@@ -1,5 +1,6 @@
 //! `softverbs fabric`.
 
+mod definition;
 mod draw;
 
 use std::fs::{self, File};
@@ -10,8 +11,11 @@ use clap::{Subcommand, ValueEnum};
 use softverbs_management::{Site, SiteError};
 use softverbs_os::settings::{FabricName, Settings};
 use softverbs_os::{fabric, say};
-use softverbs_subnet::{Node, Plan, Port, PortState, Subnet};
+use softverbs_subnet::{Node, Port, PortState, Subnet};
 use softverbs_topology::{Cause, Kind, MAX_BYTES, Problem};
+
+use self::definition::Definition;
+pub use self::definition::revived;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -74,6 +78,8 @@ pub enum FabricError {
     NoSuchPort { node: String, port: u8, count: u8 },
     #[error("{0} has no cable; iblinkinfo shows the ports that have")]
     NoCable(String),
+    #[error("fabric {0} is stored in format {1}, which needs a later version of softverbs")]
+    TooNew(FabricName, u32),
     #[error("cannot write {0:?}: {1}")]
     Unwritable(PathBuf, io::Error),
 }
@@ -92,8 +98,9 @@ pub fn execute(action: Action, outer: Settings) -> Result<String, FabricError> {
 }
 
 /// The subnet of a fabric that was created or is in use.
-fn open(settings: &Settings) -> Result<Site, SiteError> {
-    Site::existing(settings)?.ok_or_else(|| SiteError::NotCreated(settings.fabric.clone()))
+fn open(settings: &Settings) -> Result<Site, FabricError> {
+    let site = revived(settings, Site::existing)?;
+    Ok(site.ok_or_else(|| SiteError::NotCreated(settings.fabric.clone()))?)
 }
 
 /// Refuses without reading it a file that the reader would find too long.
@@ -109,8 +116,7 @@ fn open_topology(path: &Path) -> io::Result<File> {
 fn create(settings: &Settings, file: &Path, has_manager: bool) -> Result<(), FabricError> {
     let loaded = softverbs_topology::read(file, open_topology)?;
     loaded.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
-    let plan = Plan::new(loaded.topology, has_manager).map_err(SiteError::from)?;
-    Ok(Site::create(settings, &plan)?)
+    Ok(Definition { topology: loaded.topology, has_manager }.create(settings)?)
 }
 
 fn link(settings: &Settings, node: &str, port: u8, state: Cable) -> Result<(), FabricError> {

@@ -162,7 +162,7 @@ impl Draft {
 }
 
 /// The name by which ibnetdiscover knows a node.
-pub(super) fn name_of(kind: Kind, guid: u64) -> String {
+pub(crate) fn name_of(kind: Kind, guid: u64) -> String {
     let letter = match kind {
         Kind::Ca => 'H',
         Kind::Switch => 'S',

@@ -15,6 +15,7 @@ use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use self::draft::Draft;
+pub(crate) use self::draft::name_of;
 use self::listing::Listing;
 pub use self::problem::{Cause, Problem};
 use self::problem::{Fault, Place, excerpt};
