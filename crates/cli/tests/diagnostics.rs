@@ -155,6 +155,9 @@ fn counters() {
             // One MAD passes the port each way.
             ("perfquery -R 12 2; smpdump 8 0x10; perfquery 12 2", "PortXmitPkts:.1\n", 1),
             ("perfquery -x 12 2", "PortRcvData:.72\n", 1),
+            // Two queries come in by that port: for ClassPortInfo, and for the counters.
+            ("perfquery -R -S 9 1; perfquery -S 9 1", "RcvDataSL0:.144\n", 1),
+            ("perfquery -c 9 1", "SampleStatus:.0", 1),
             ("perfquery -a 9", "PortSelect:.255", 1),
             ("perfquery -D 9 1; perfquery -E 9 1", "PortSelect:.1", 2),
             ("perfquery -T 9 1", "SyncHeaderErrorCounter:.0", 1),

@@ -37,8 +37,9 @@ pub fn group(
         (_, IpAddr::V6(v6)) => mgid(0x6000 | protocol, v6.to_bits() & LOW_80_BITS),
         (_, IpAddr::V4(v4)) => mgid(0x4000 | protocol, (v4.to_bits() & 0x0fff_ffff).into()),
     };
-    // Groups may share an MLID, so every process can work it out alone.
-    let lid = Lid(0xc000 + (u128::from_be_bytes(gid.0) % 0x3fff) as u16);
+    // Groups may share an MLID, so every process can work it out alone. It lies beyond the
+    // switches' tables, whose entries are for the groups that a subnet manager knows.
+    let lid = Lid(0xd000 + (u128::from_be_bytes(gid.0) % 0x2fff) as u16);
     gid.is_multicast().then_some((gid, lid))
 }
 

@@ -71,9 +71,9 @@ impl Bits {
         words[self.at / 64].fetch_update(Relaxed, Relaxed, change).is_ok()
     }
 
-    /// Adds one, and stops at the largest value.
-    pub fn count(self, words: &[AtomicU64]) {
-        self.update(words, |count| (count + 1).min(self.mask()));
+    /// Stops at the largest value.
+    pub fn add(self, words: &[AtomicU64], amount: u64) {
+        self.update(words, |count| count.saturating_add(amount).min(self.mask()));
     }
 
     pub fn set_saturating(self, bytes: &mut [u8], value: u64) {

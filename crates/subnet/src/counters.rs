@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::bits::{Bits, bits};
 use crate::state::{Port, port};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +34,19 @@ pub struct Traffic {
     /// With their headers.
     pub bytes: u64,
     pub is_multicast: bool,
+    /// `None` for SMPs, which travel on no service level.
+    pub sl: Option<u8>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Direction {
+    Xmit,
+    Rcv,
+}
+
+/// Where a port's words count the data of one service level. It stops at its largest value.
+pub(crate) const fn level_data(direction: Direction, sl: u8) -> Bits {
+    bits(8 * port::LEVELS.start + 4 * (16 * direction as usize + sl as usize % 16), 0, 32)
 }
 
 impl<'a> Port<'a> {
@@ -62,10 +76,15 @@ impl<'a> Port<'a> {
             true => (MulticastXmitPackets, MulticastRcvPackets),
             false => (UnicastXmitPackets, UnicastRcvPackets),
         };
+        let words = traffic.bytes.div_ceil(4);
+        if let Some(sl) = traffic.sl {
+            level_data(Direction::Xmit, sl).add(self.words, words);
+            level_data(Direction::Rcv, sl).add(receiver.words, words);
+        }
         for (port, [data, all, kind]) in
             [(self, [XmitData, XmitPackets, sent]), (receiver, [RcvData, RcvPackets, received])]
         {
-            port.add(data, traffic.bytes.div_ceil(4));
+            port.add(data, words);
             port.add(all, traffic.packets);
             port.add(kind, traffic.packets);
         }

@@ -39,6 +39,8 @@ pub enum Cause {
     /// It came to an end port that has another LID.
     Misdelivered(Lid),
     Loop(Lid),
+    /// The multicast tables do not lead to the port.
+    OutsideGroup(Lid),
     /// The service level is mapped to no data lane.
     NoLane(u8),
     /// The port's table has no key that admits this one.
@@ -70,7 +72,18 @@ impl<'a> Port<'a> {
 
     /// Follows a packet from this end port, and gives the port by which it enters its destination.
     /// `visit` gets each port that it leaves by.
-    pub fn follow(self, heading: Heading, mut visit: impl FnMut(Self)) -> Result<Self, Stop<'a>> {
+    pub fn follow(self, heading: Heading, visit: impl FnMut(Self)) -> Result<Self, Stop<'a>> {
+        self.travel(heading, |switch| switch.forward(heading.dlid), visit)
+    }
+
+    /// `choose` gives the port by which a switch passes the packet on.
+    #[inline]
+    pub(crate) fn travel(
+        self,
+        heading: Heading,
+        choose: impl Fn(Node<'a>) -> Option<Self>,
+        mut visit: impl FnMut(Self),
+    ) -> Result<Self, Stop<'a>> {
         let Heading { dlid, pkey, .. } = heading;
         let needed = if pkey.is_some() { PortState::Active } else { PortState::Init };
         if self.state() < needed {
@@ -86,7 +99,7 @@ impl<'a> Port<'a> {
                 };
             }
             let output = match node.is_switch() {
-                true => node.forward(dlid).map_or(input.stop(Cause::NoRoute(dlid)), Ok)?,
+                true => choose(node).map_or(input.stop(Cause::NoRoute(dlid)), Ok)?,
                 false if hop == 0 => self,
                 false => return input.stop(Cause::Misdelivered(dlid)),
             };
@@ -140,7 +153,7 @@ impl Stop<'_> {
                 return self.at.violate_partition(source, pkey, changes);
             }
             Cause::PartitionIn(_) => Counter::RcvConstraintErrors,
-            Cause::Misdelivered(_) | Cause::Malformed => return,
+            Cause::Misdelivered(_) | Cause::OutsideGroup(_) | Cause::Malformed => return,
         };
         self.at.add(counter, 1);
     }
@@ -169,6 +182,7 @@ impl fmt::Display for Stop<'_> {
                 write!(f, "the route to LID {lid} ends at {at}, which has LID {}", at.lid().0)
             }
             Cause::Loop(Lid(lid)) => write!(f, "the route to LID {lid} loops through {node}"),
+            Cause::OutsideGroup(Lid(lid)) => write!(f, "{at} has not joined group {lid:#x}"),
             Cause::NoLane(sl) => write!(f, "{at} maps service level {sl} to no data lane"),
             Cause::PartitionIn(pkey) | Cause::PartitionOut(pkey) => {
                 write!(f, "no entry in the P_Key table of {at} admits P_Key {pkey}")

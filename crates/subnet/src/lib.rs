@@ -5,7 +5,8 @@
 //! word, or is made of words that are each valid alone, so a process may stop or die at any point.
 //!
 //! - `state` and `create` lay the words out; `link`, `speeds` and `names` read nodes and ports.
-//! - `forward` follows the forwarding tables, and `transit` takes a MAD to whoever answers it.
+//! - `forward` and `flood` follow the unicast and the multicast forwarding tables, and `transit`
+//!   takes a MAD to whoever answers it.
 //! - `agent` has what every node runs. `manager`, `routing` and `admin` are the built-in subnet
 //!   manager and administrator.
 
@@ -16,6 +17,7 @@ mod agent;
 mod bits;
 mod counters;
 mod create;
+mod flood;
 mod forward;
 mod link;
 pub mod mad;

@@ -1,6 +1,7 @@
 //! Where everything is among the words, and views of a node and a port.
 //!
 //! Other processes write the words, so an index that is read from them is clamped before use.
+//! Any change to this layout needs a new `LAYOUT_VERSION` in `softverbs_os::fabric`.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,8 +13,7 @@ use crate::agent::port_info;
 use crate::bits::{Bits, bits, load_bytes};
 use crate::counters::Counter;
 
-/// Its last byte is a version. Raise that with any change to the layout.
-const MAGIC: u64 = u64::from_be_bytes(*b"subnet\0\x01");
+const MAGIC: u64 = u64::from_be_bytes(*b"subnet\0\0");
 
 pub(crate) mod header {
     use super::*;
@@ -81,7 +81,9 @@ pub(crate) mod port {
     pub const COUNTERS: Range<usize> = 13..13 + Counter::COUNT;
     pub const PKEYS: Range<usize> = COUNTERS.end..COUNTERS.end + 8;
     pub const ARBITRATION: Range<usize> = PKEYS.end..PKEYS.end + 4;
-    pub const WORDS: usize = ARBITRATION.end;
+    /// For each direction and service level, 32 bits that count data.
+    pub const LEVELS: Range<usize> = ARBITRATION.end..ARBITRATION.end + 16;
+    pub const WORDS: usize = LEVELS.end;
 }
 
 pub(crate) mod end {
@@ -134,7 +136,7 @@ impl Shape {
         }
     }
 
-    /// `None` unless the words hold a whole subnet in this version's layout.
+    /// `None` unless the words hold a whole subnet.
     pub fn of(words: &[AtomicU64]) -> Option<Self> {
         let head =
             words.get(..header::WORDS).filter(|it| it[0].load(Ordering::Acquire) == MAGIC)?;

@@ -44,7 +44,8 @@ enum Server {
 impl Packet {
     fn traffic(&self) -> Traffic {
         let packets = self.mad.len().div_ceil(MAD_LEN) as u64;
-        Traffic { packets, bytes: packets * (MAD_LEN + HEADERS) as u64, is_multicast: false }
+        let sl = (!class::is_subnet_management(self.mad[CLASS])).then_some(self.sl);
+        Traffic { packets, bytes: packets * (MAD_LEN + HEADERS) as u64, is_multicast: false, sl }
     }
 
     fn server(&self, end: Port<'_>) -> Option<Server> {

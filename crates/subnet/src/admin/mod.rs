@@ -138,8 +138,10 @@ impl Visit<'_, '_> {
         outcome
     }
 
-    fn serve(&self, attribute: u16, query: &mut Query<'_>) -> Result<(), Status> {
+    fn serve(&mut self, attribute: u16, query: &mut Query<'_>) -> Result<(), Status> {
         use method::{DELETE, GET, GET_TABLE, SET};
+        // A join or a leave changes the multicast tables.
+        self.changes.paths |= matches!((self.method, attribute), (SET | DELETE, MEMBER_RECORD));
         match (self.method, attribute) {
             (GET, CLASS_PORT_INFO) => {
                 query.answer(&[0; 72]);

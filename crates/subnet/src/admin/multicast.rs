@@ -3,6 +3,7 @@
 //! A group is stored as its record, at the place of its LID. It exists while its last word is set,
 //! which is written last.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use softverbs_proto::address::Mtu;
@@ -14,9 +15,10 @@ use softverbs_wire::layout::Field;
 use super::selector::{Bound, rates_within};
 use super::{Form, INSUFFICIENT_COMPONENTS, INVALID_GID, INVALID_REQUEST, NO_RESOURCES, Query};
 use crate::bits::{Bits, bits, load_bytes, store_bytes};
+use crate::flood::FIRST_MLID;
 use crate::forward::Heading;
 use crate::mad::Status;
-use crate::state::{GROUP_WORDS, MULTICAST_LIDS, Port, Subnet};
+use crate::state::{GROUP_WORDS, Port, Subnet};
 
 type Record = [u8; 56];
 /// Its place, and its record.
@@ -34,7 +36,6 @@ const PKEY: Bits = bits(40, 0, 16);
 const BOUNDED: [usize; 3] = [38, 42, 43];
 const SCOPE: Bits = bits(48, 0, 4);
 const JOIN_STATE: Bits = bits(48, 4, 4);
-const FIRST_MLID: u64 = 0xc000;
 const LINK_LOCAL: u8 = 2;
 
 mod component {
@@ -105,29 +106,27 @@ impl<'a> Subnet<'a> {
 
     /// The unicast routes of the members to one of them form a tree, which is the group's.
     fn route_group(self, group: usize) {
-        let set = |port: Port<'_>, mask: &dyn Fn(u64) -> u64| {
-            let at = 2 * (usize::from(port.number() / 16) * MULTICAST_LIDS + group);
-            let table = port.node().multicast_table();
-            if at / 8 < table.len() {
-                bits(at, 0, 16).update(table, mask);
-            }
-        };
-        for switch in self.nodes().filter(|node| node.is_switch()) {
-            switch.ports().step_by(16).for_each(|port| set(port, &|_| 0));
-        }
-        let add = |port: Port<'_>| set(port, &|mask| mask | 1 << (port.number() % 16));
+        let mut tree = HashSet::new();
         let members: Vec<_> = self.members(group).filter(|it| it.1.is_in_service()).collect();
-        let Some(&(_, root, _)) = members.first() else { return };
-        for (_, member, state) in members {
-            let _ = member.follow(Heading { dlid: root.lid(), sl: 0, pkey: None }, |port| {
-                if let Some(peer) =
-                    port.peer().filter(|it| it.id().is_none() && port.id().is_none())
-                {
-                    [port, peer].into_iter().for_each(add);
-                }
+        for &(_, member, state) in &members {
+            let to_root = Heading { dlid: members[0].1.lid(), sl: 0, pkey: None };
+            let _ = member.follow(to_root, |port| {
+                let peer = port.peer().filter(|it| it.id().is_none() && port.id().is_none());
+                tree.extend(peer.into_iter().flat_map(|peer| [port.index(), peer.index()]));
             });
             if state & RECEIVES != 0 {
-                add(member.peer().unwrap_or(member));
+                tree.insert(member.peer().unwrap_or(member).index());
+            }
+        }
+        // Each mask is written once, since senders may be following the tree.
+        for switch in self.nodes().filter(|node| node.is_switch()) {
+            for first in (0..=switch.port_count()).step_by(16) {
+                let ports = (0..16).filter_map(|bit| Some((bit, switch.port(first + bit)?)));
+                let branches = ports.filter(|(_, port)| tree.contains(&port.index()));
+                let mask: u16 = branches.map(|(bit, _)| 1 << bit).sum();
+                if let Some(place) = switch.group_mask(group, first) {
+                    place.store(switch.multicast_table(), mask);
+                }
             }
         }
     }
@@ -207,7 +206,7 @@ impl<'a> Query<'a> {
             |[.., exists]: &[AtomicU64; GROUP_WORDS]| exists.load(Ordering::Relaxed) == 0;
         let group = self.subnet.group_slots().iter().position(is_vacant).ok_or(NO_RESOURCES)?;
         let mut record: Record = *self.template.first_chunk().ok_or(INVALID_REQUEST)?;
-        let mlid = FIRST_MLID + group as u64;
+        let mlid = FIRST_MLID + group as u16;
         if !self.names(component::MGID) || record[..16] == [0; 16] {
             // The signature of a GID that the administrator has chosen.
             record[..16]

@@ -82,7 +82,7 @@ impl<'a> Visit<'a, '_> {
         if self.method == method::GET && KEY_PROTECTION.load(info) < 2 {
             return true;
         }
-        KEY_VIOLATIONS.count(info);
+        KEY_VIOLATIONS.add(info, 1);
         port::LEASE_START
             .update(end.words, |start| if start == 0 { self.now.into() } else { start });
         end.violate_management(self.source, self.method, ATTRIBUTE.get(mad) as u16, self.changes);

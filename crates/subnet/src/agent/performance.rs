@@ -3,7 +3,22 @@
 use super::Visit;
 use crate::bits::{Bits, bits};
 use crate::counters::Counter::{self, *};
-use crate::mad::{self, ATTRIBUTE, CLASS_PORT_INFO, DATA, Status};
+use crate::counters::{Direction, level_data};
+use crate::mad::{self, ATTRIBUTE, CLASS_PORT_INFO, DATA, Status, method};
+use crate::state::Port;
+
+mod attribute {
+    pub const SAMPLES_CONTROL: u16 = 0x10;
+    pub const COUNTERS: u16 = 0x12;
+    pub const RCV_ERRORS: u16 = 0x15;
+    pub const XMIT_DISCARDS: u16 = 0x16;
+    pub const OP_RCV: u16 = 0x17;
+    pub const COUNTERS_EXTENDED: u16 = 0x1d;
+    pub const XMIT_DATA_SL: u16 = 0x36;
+    pub const RCV_DATA_SL: u16 = 0x37;
+    /// Flow control, errors at extended speeds, and congestion: no link here has any.
+    pub const ALWAYS_ZERO: [u16; 10] = [0x18, 0x1b, 0x1c, 0x1f, 0x30, 0x31, 0x32, 0x33, 0x34, 0x35];
+}
 
 const PORT_SELECT: usize = 1;
 const COUNTER_SELECT: Bits = bits(2, 0, 16);
@@ -46,9 +61,10 @@ const XMIT_DISCARD_DETAILS: &[Entry] = &[(XmitDiscards, 0, bits(4, 0, 16))];
 /// For every opcode, which is what PortSamplesControl's OpCode selects by default.
 const OP_RCV_COUNTERS: &[Entry] = &[(RcvPackets, 0, bits(4, 0, 32)), (RcvData, 1, bits(8, 0, 32))];
 
-impl Visit<'_, '_> {
+impl<'a> Visit<'a, '_> {
     /// Turns a performance MAD's attribute into that of its response.
     pub fn measure(&mut self, mad: &mut [u8]) -> Result<(), Status> {
+        use attribute::*;
         let (is_set, attribute) = (self.is_set()?, ATTRIBUTE.get(mad) as u16);
         let data = &mut mad[DATA..];
         let entries = match attribute {
@@ -57,30 +73,58 @@ impl Visit<'_, '_> {
                 mad::class_port_info(data, 1, CAPABILITIES, 0);
                 return Ok(());
             }
-            0x12 => PORT_COUNTERS,
-            0x15 => RCV_ERROR_DETAILS,
-            0x16 => XMIT_DISCARD_DETAILS,
-            0x17 => OP_RCV_COUNTERS,
-            0x1d => EXTENDED,
-            // Flow control, errors at extended speeds, and congestion: no link here has any.
-            0x18 | 0x1b | 0x1c | 0x1f | 0x30..=0x35 => &[],
+            // No sample is ever taken, so it offers no counters to sample, and is idle.
+            SAMPLES_CONTROL if !is_set => {
+                data[2..].fill(0);
+                return self.selected_ports(data).map(drop);
+            }
+            XMIT_DATA_SL => return self.measure_levels(Direction::Xmit, data),
+            RCV_DATA_SL => return self.measure_levels(Direction::Rcv, data),
+            COUNTERS => PORT_COUNTERS,
+            RCV_ERRORS => RCV_ERROR_DETAILS,
+            XMIT_DISCARDS => XMIT_DISCARD_DETAILS,
+            OP_RCV => OP_RCV_COUNTERS,
+            COUNTERS_EXTENDED => EXTENDED,
+            _ if ALWAYS_ZERO.contains(&attribute) => &[],
             _ => return Err(Status::UNSUPPORTED),
         };
-        let node = self.input.node();
-        let ports: Vec<_> = match data[PORT_SELECT] {
-            ALL_PORTS => node.ports().filter(|port| port.number() != 0).collect(),
-            // Programs know each port of a host as port 1 of an adapter.
-            1 if !node.is_switch() => vec![self.input],
-            number => vec![self.port(number.into())?],
-        };
+        let ports = self.selected_ports(data)?;
         data[4..].fill(0);
         for &(counter, bit, place) in entries {
-            if is_set && COUNTER_SELECT.get(data) >> bit & 1 != 0 {
+            if self.resets(data, bit) {
                 ports.iter().for_each(|port| port.clear(counter));
             }
             let counts = ports.iter().map(|port| port.counter(counter));
             place.set_saturating(data, counts.fold(0, u64::saturating_add));
         }
         Ok(())
+    }
+
+    fn measure_levels(&self, direction: Direction, data: &mut [u8]) -> Result<(), Status> {
+        let ports = self.selected_ports(data)?;
+        data[4..].fill(0);
+        for sl in 0..16 {
+            let counter = level_data(direction, sl);
+            if self.resets(data, sl) {
+                ports.iter().for_each(|port| _ = counter.store(port.words, 0u8));
+            }
+            let sum = ports.iter().map(|port| counter.load(port.words)).sum();
+            bits(4 + 4 * usize::from(sl), 0, 32).set_saturating(data, sum);
+        }
+        Ok(())
+    }
+
+    fn selected_ports(&self, data: &[u8]) -> Result<Vec<Port<'a>>, Status> {
+        let node = self.input.node();
+        Ok(match data[PORT_SELECT] {
+            ALL_PORTS => node.ports().filter(|port| port.number() != 0).collect(),
+            // Programs know each port of a host as port 1 of an adapter.
+            1 if !node.is_switch() => vec![self.input],
+            number => vec![self.port(number.into())?],
+        })
+    }
+
+    fn resets(&self, data: &[u8], bit: u8) -> bool {
+        self.method == method::SET && COUNTER_SELECT.get(data) >> bit & 1 != 0
     }
 }

@@ -58,7 +58,7 @@ impl Port<'_> {
     }
 
     pub(crate) fn violate_partition(self, source: Lid, pkey: Pkey, changes: &mut Changes) {
-        PKEY_VIOLATIONS.count(self.info());
+        PKEY_VIOLATIONS.add(self.info(), 1);
         let details = OFFENDER_PKEY.with(OFFENDER_LID.with(0, source.0.into()), pkey.0.into());
         self.words[port::OFFENDER].store(details, Relaxed);
         self.raise(Trap::BadPkey, changes);

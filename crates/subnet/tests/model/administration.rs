@@ -1,6 +1,7 @@
 //! The built-in administrator.
 
-use softverbs_proto::ids::Gid;
+use softverbs_proto::ids::{Gid, Lid, Pkey};
+use softverbs_subnet::Heading;
 use softverbs_subnet::mad::method::{DELETE, GET, GET_TABLE, SET};
 use softverbs_subnet::mad::{STATUS, bits, class};
 
@@ -91,10 +92,28 @@ fn a_group_has_a_tree_while_it_has_members() {
         let blocks = query(&rig, GET_TABLE, 0x17, (&[], &[])).unwrap();
         blocks.iter().map(|block| block[11]).filter(|&mask| mask != 0).collect::<Vec<_>>()
     };
+    let hops = |from, to| {
+        let (heading, mut hops) =
+            (Heading { dlid: Lid(0xc001), sl: 0, pkey: Some(Pkey::DEFAULT) }, 0);
+        let arrival = rig.port(from, 1).follow_copy(heading, rig.port(to, 1), |_| hops += 1);
+        arrival.map(|_| hops).map_err(|stop| stop.to_string())
+    };
+    assert_eq!(hops("host0", "host1"), Ok(2));
     assert_eq!(change(SET, "host0", &[0, 1, 16]), Err(6));
     assert_eq!(change(SET, "host0", &[0, 1, 2, 6, 7, 12, 13, 16]), Ok(0xc001));
     assert_eq!(change(SET, "host3", &[0, 1, 16]), Ok(0xc001));
     assert_eq!(masks(), [0b1010, 0b1100, 0b0110]);
+    assert_eq!([hops("host0", "host3"), hops("host3", "host0")], [Ok(4), Ok(4)]);
+    assert_eq!(
+        hops("host0", "host1").unwrap_err(),
+        r#""host1" port 1 has not joined group 0xc001"#
+    );
+    let uplink = rig.port("leaf0", 3);
+    rig.change(|changes| {
+        uplink.set_plugged(false, changes);
+        assert!(hops("host0", "host3").unwrap_err().contains(r#""leaf0" port 3 to "spine0""#));
+    });
+    assert_eq!(hops("host0", "host3"), Ok(4));
     assert_eq!(query(&rig, GET_TABLE, MEMBERS, (&[], &[])).unwrap().len(), 3);
     for host in ["host0", "host3"] {
         assert_eq!(change(DELETE, host, &[0, 1, 16]), Ok(0xc001));

@@ -55,7 +55,7 @@ fn a_refusal_has_the_proper_status() {
     assert_eq!(status(class::LID_ROUTED, SET, NODE_DESCRIPTION, 0), Status::UNSUPPORTED);
     assert_eq!(status(class::LID_ROUTED, GET, PORT_INFO, 2), Status::INVALID);
     assert_eq!(status(class::LID_ROUTED, 3, PORT_INFO, 0), Status::BAD_METHOD);
-    assert_eq!(status(class::PERFORMANCE, GET, 0x10, 0), Status::UNSUPPORTED);
+    assert_eq!(status(class::PERFORMANCE, SET, 0x10, 0), Status::UNSUPPORTED);
 }
 
 #[test]

@@ -5,7 +5,7 @@
 
 #define TWO_HOSTS "local+two_devices asleep+two_devices"
 
-enum { B_ON_SWITCH = 2, POLLING = 2, DISABLED = 3, NO_PORT = 0xff };
+enum { B_ON_SWITCH = 2, POLLING = 2, DISABLED = 3, NO_PORT = 0xff, GROUP_LID = 0xc001 };
 enum { XMIT_DATA = 1, RCV_DATA, XMIT_PACKETS, RCV_PACKETS, MULTICAST_XMIT_PACKETS = 7 };
 
 static void connect_two(struct options options)
@@ -88,6 +88,47 @@ CASE(a_datagram_without_a_route_is_lost, TWO_HOSTS)
 		PERFORM(a, SUCCESS, SEND, 20);
 	}
 	AT(B) CHECK_EQ(EXPECT(b, 1, SUCCESS).byte_len, GRH_SIZE + 20);
+}
+
+static void set_group_ports(int mask)
+{
+	uint8_t block[UMAD_LEN_SMP_DATA] = {[2 * (GROUP_LID - 0xc000) + 1] = mask};
+
+	smp(1, UMAD_METHOD_SET, UMAD_SM_ATTR_MCAST_FT, 0, block);
+}
+
+CASE(a_multicast_follows_its_table_if_there_is_one, TWO_HOSTS)
+{
+	const union ibv_gid group = {.raw = {0xff, 0x12, [15] = 1}};
+	const int masks[] = {1 << 1, 1 << B_ON_SWITCH, 1 << 1, 0};
+
+	connect_two(OPTIONS(.type = IBV_QPT_UD));
+	AT(B) {
+		CHECK_OK(ibv_attach_mcast(b->qp, &group, GROUP_LID));
+		RECEIVE(b, 1, 0, KIB);
+		RECEIVE(b, 2, 0, KIB);
+	}
+	AT(A) {
+		struct ibv_ah_attr attr = {.grh.dgid = group, .dlid = GROUP_LID, .is_global = 1, .port_num = PORT};
+		struct ibv_ah *ah = MUST(ibv_create_ah(a->pd, &attr));
+		struct request request;
+
+		for (int at = 0; at < 4; at++) {
+			set_group_ports(masks[at]);
+			PREPARE(&request, a, SEND, 10 + at, .id = 7);
+			request.wr.wr.ud.ah = ah;
+			request.wr.wr.ud.remote_qpn = 0xffffff;
+			CHECK_OK(submit(a, &request));
+			EXPECT(a, 7, SUCCESS);
+		}
+		CHECK_OK(ibv_destroy_ah(ah));
+		WAIT_UNTIL(counter(MULTICAST_XMIT_PACKETS) == 2);
+	}
+	AT(B) {
+		CHECK_EQ(EXPECT(b, 1, SUCCESS).byte_len, GRH_SIZE + 11);
+		CHECK_EQ(EXPECT(b, 2, SUCCESS).byte_len, GRH_SIZE + 13);
+		CHECK_OK(ibv_detach_mcast(b->qp, &group, GROUP_LID));
+	}
 }
 
 CASE(a_new_lid_is_told_and_routed, TWO_HOSTS)
