@@ -88,5 +88,9 @@ fn execute(invocation: Invocation) -> Result<(), Error> {
 }
 
 fn print(text: &[u8]) -> Result<(), Error> {
-    io::stdout().write_all(text).map_err(|error| Error::Io("write to standard output", error))
+    match io::stdout().write_all(text) {
+        // The reader has had enough, as `head` does.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.map_err(|error| Error::Io("write to standard output", error)),
+    }
 }

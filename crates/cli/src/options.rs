@@ -105,7 +105,7 @@ pub enum Invocation {
     /// Show a fabric's processes, with their QPs, queues, regions and last errors
     #[command(after_help = STATUS_EXAMPLES)]
     Status {
-        /// The fabric to show [default: default]
+        /// The fabric to show [default: that of the enclosing run, or default]
         #[arg(long, value_name = "NAME")]
         fabric: Option<FabricName>,
         /// Print everything, as JSON

@@ -14,12 +14,13 @@ const HARMLESS: [&str; 3] = ["", "1048576", "4194304"];
 /// The fields of one packet, by their names less `infiniband.`.
 type Packet = BTreeMap<&'static str, String>;
 
-const FIELDS: [&str; 8] = [
+const FIELDS: [&str; 9] = [
     "_ws.col.Info",
     "_ws.malformed",
     "_ws.expert.severity",
     "frame.comment",
     "data.len",
+    "infiniband.lrh.slid",
     "infiniband.bth.opcode",
     "infiniband.bth.psn",
     "infiniband.aeth.syndrome",
@@ -127,6 +128,18 @@ fn every_operation_is_cut_into_the_packets_of_a_link() -> io::Result<()> {
         let naks: Vec<_> = syndromes.filter(|&syndrome| syndrome > 31).map(|it| it >> 5).collect();
         assert_eq!(naks, [1, 1, 1, 3], "three RNR NAKs and one for access");
     }
+    Ok(())
+}
+
+#[test]
+fn packets_have_the_lid_that_their_port_had_then() -> io::Result<()> {
+    let stage = Stage::new()?;
+    stage.add_cases("capture", &["-libverbs"])?;
+    let sandbox = Sandbox::new(&stage)?;
+    let script = "PATH=$PATH:/usr/sbin ../capture traffic::a_write_after_a_new_lid local";
+    run(&sandbox, &["--devices", "2", "--capture", "out.pcapng"], script)?;
+    let packets = read(&sandbox, "")?;
+    assert_eq!(packets.iter().map(|it| &it["lrh.slid"]).collect::<Vec<_>>(), ["1", "200"]);
     Ok(())
 }
 

@@ -395,3 +395,19 @@ fn a_noexec_home_needs_no_setting() {
     let dir = succeeds(&mut home.shell_with_mounts(script));
     assert!(Path::new(&dir).join("libibverbs.so").exists(), "{dir}");
 }
+
+/// The launcher needs less room than a program does, so either may be the one to find out.
+#[test]
+fn a_runtime_directory_that_fills_up_at_any_point_gets_one_line() {
+    let script = "mkdir m; for pages in $(seq 200); do
+            mount -t tmpfs -o mode=700,size=$((4 * pages))k tmpfs m
+            SOFTVERBS_DIR=$PWD/m softverbs run -- ibv_devinfo >out 2>&1 && exit
+            test $(grep -c ^softverbs: out) = 1 && grep SOFTVERBS_DIR out || { cat out >&2; exit 1; }
+        done; exit 1";
+    assert!(succeeds(&mut Home::new().shell_with_mounts(script)).lines().count() > 1);
+}
+
+#[test]
+fn a_reader_that_leaves_early_is_no_failure() {
+    Home::new().output("exec 3> >(:); wait $!; softverbs status >&3");
+}

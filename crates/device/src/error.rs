@@ -38,12 +38,17 @@ pub enum Error {
     Register(#[from] RegisterError),
     #[error("{0}")]
     Invalid(&'static str),
+    /// As `Invalid`, where hardware gives another number.
+    #[error("{1}")]
+    Mistake(Errno, &'static str),
+    #[error("a fault rule makes it fail: {0}")]
+    Injected(Errno),
     #[error("the adapter does not offer {0}")]
     Unsupported(&'static str),
-    #[error("the process has as many {0} as the adapter allows")]
-    Exhausted(&'static str),
+    #[error("the limit of {1} {0} is reached")]
+    Exhausted(&'static str, u32),
     #[error("the {0} is still in use")]
-    InUse(&'static str),
+    InUse(Object),
 
     #[error("the QP is in the {0} state")]
     WrongState(QpState),
@@ -59,6 +64,31 @@ pub enum Error {
     ReceiveQueueFull(u32),
 }
 
+/// What cannot be destroyed while something else uses it.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Object {
+    #[error("protection domain")]
+    Pd,
+    #[error("thread domain")]
+    Td,
+    #[error("XRC domain")]
+    Xrcd,
+    #[error("memory region")]
+    Mr,
+    #[error("device memory")]
+    Dm,
+    #[error("completion channel")]
+    Channel,
+    #[error("completion queue")]
+    Cq,
+    #[error("completion counter")]
+    Counter,
+    #[error("shared receive queue")]
+    Srq,
+    #[error("QP")]
+    Qp,
+}
+
 impl Error {
     /// A positive error number.
     pub fn errno(&self) -> i32 {
@@ -67,7 +97,7 @@ impl Error {
             Self::Interface(_) => Errno::ADDRNOTAVAIL,
             Self::Port(error) => error.errno(),
             Self::Site(error) => error.errno(),
-            Self::System(errno) => *errno,
+            Self::System(errno) | Self::Mistake(errno, _) | Self::Injected(errno) => *errno,
             Self::Inherited => Errno::IO,
             Self::Settings(_)
             | Self::OverLimit(_)
@@ -78,7 +108,7 @@ impl Error {
             | Self::WrongState(_)
             | Self::WrongTransport(..) => Errno::INVAL,
             Self::Unsupported(_) => Errno::OPNOTSUPP,
-            Self::Exhausted(_)
+            Self::Exhausted(..)
             | Self::RequestTooLarge(_)
             | Self::SendQueueFull(_)
             | Self::NothingSignalled(_)

@@ -5,7 +5,7 @@ use crate::words::unknown;
 
 /// Their names in C. One string, since a table of them would be relocated in every process.
 pub const CALLS: &str = "\
-    ibv_get_device_list ibv_open_device ibv_close_device
+    ibv_fork_init ibv_get_device_list ibv_open_device ibv_close_device
     ibv_query_device ibv_query_device_ex ibv_query_port ibv_query_gid ibv_query_gid_ex
     ibv_query_gid_table ibv_query_pkey ibv_get_pkey_index
     ibv_alloc_pd ibv_dealloc_pd

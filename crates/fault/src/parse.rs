@@ -6,7 +6,7 @@ use softverbs_proto::work::Status;
 
 use crate::decide::needs_acknowledgement;
 use crate::rule::{Action, Choice, Operations, Rule, Scope, Window};
-use crate::words::{ERRNOS, OPERATIONS, STATUSES, TRANSPORTS, Words, normal, unknown};
+use crate::words::{OPERATIONS, STATUSES, TRANSPORTS, Words, find_errno, normal, unknown};
 use crate::{Calls, SEPARATOR, values};
 
 /// In bytes.
@@ -173,7 +173,7 @@ impl<'a> Fields<'a> {
     fn errno(&self) -> Result<Option<i32>, RuleError> {
         match self.text(Key::Errno).and_then(values::errno) {
             Some(number) => self.number(Key::Errno, |_| number),
-            None => self.word(Key::Errno, &ERRNOS),
+            None => self.text(Key::Errno).map(find_errno).transpose(),
         }
     }
 

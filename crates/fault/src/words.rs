@@ -116,23 +116,37 @@ pub fn status_name(status: Status) -> &'static str {
     STATUSES.name(status)
 }
 
-macro_rules! errnos {
-    ($($name:ident)+) => { &[$((stringify!($name), libc::$name)),+] };
+/// Linux's, in the order of their numbers from 1. A `-` fills a gap.
+const ERRNOS: &str = "\
+    EPERM ENOENT ESRCH EINTR EIO ENXIO E2BIG ENOEXEC EBADF ECHILD EAGAIN ENOMEM EACCES EFAULT
+    ENOTBLK EBUSY EEXIST EXDEV ENODEV ENOTDIR EISDIR EINVAL ENFILE EMFILE ENOTTY ETXTBSY EFBIG
+    ENOSPC ESPIPE EROFS EMLINK EPIPE EDOM ERANGE EDEADLK ENAMETOOLONG ENOLCK ENOSYS ENOTEMPTY ELOOP
+    - ENOMSG EIDRM ECHRNG EL2NSYNC EL3HLT EL3RST ELNRNG EUNATCH ENOCSI EL2HLT EBADE EBADR EXFULL
+    ENOANO EBADRQC EBADSLT - EBFONT ENOSTR ENODATA ETIME ENOSR ENONET ENOPKG EREMOTE ENOLINK EADV
+    ESRMNT ECOMM EPROTO EMULTIHOP EDOTDOT EBADMSG EOVERFLOW ENOTUNIQ EBADFD EREMCHG ELIBACC ELIBBAD
+    ELIBSCN ELIBMAX ELIBEXEC EILSEQ ERESTART ESTRPIPE EUSERS ENOTSOCK EDESTADDRREQ EMSGSIZE
+    EPROTOTYPE ENOPROTOOPT EPROTONOSUPPORT ESOCKTNOSUPPORT EOPNOTSUPP EPFNOSUPPORT EAFNOSUPPORT
+    EADDRINUSE EADDRNOTAVAIL ENETDOWN ENETUNREACH ENETRESET ECONNABORTED ECONNRESET ENOBUFS EISCONN
+    ENOTCONN ESHUTDOWN ETOOMANYREFS ETIMEDOUT ECONNREFUSED EHOSTDOWN EHOSTUNREACH EALREADY
+    EINPROGRESS ESTALE EUCLEAN ENOTNAM ENAVAIL EISNAM EREMOTEIO EDQUOT ENOMEDIUM EMEDIUMTYPE
+    ECANCELED ENOKEY EKEYEXPIRED EKEYREVOKED EKEYREJECTED EOWNERDEAD ENOTRECOVERABLE ERFKILL
+    EHWPOISON";
+
+/// Of two names for one number, the usual one comes first.
+fn errnos() -> impl Iterator<Item = (&'static str, i32)> {
+    let aliases = [("ENOTSUP", libc::ENOTSUP), ("EWOULDBLOCK", libc::EWOULDBLOCK)];
+    ERRNOS.split_whitespace().zip(1..).filter(|&(name, _)| name != "-").chain(aliases)
 }
 
-pub(crate) const ERRNOS: Words<i32> = Words {
-    kind: "errno",
-    prefixes: &[],
-    all: errnos!(
-        ENOMEM EINVAL EIO EPERM EACCES EAGAIN EBUSY EFAULT EINTR ENOENT ENODEV ENXIO ENOSPC ENOSYS
-        EOPNOTSUPP ENOTSUP EMFILE ENFILE EBADF EEXIST E2BIG ERANGE EOVERFLOW ENODATA ENOBUFS EDQUOT
-        EPIPE EPROTO EREMOTEIO ECANCELED ETIME ETIMEDOUT EWOULDBLOCK EMSGSIZE EALREADY EINPROGRESS
-        EADDRINUSE EADDRNOTAVAIL EAFNOSUPPORT EPROTONOSUPPORT ENETDOWN ENETUNREACH ENETRESET
-        EHOSTDOWN EHOSTUNREACH ECONNREFUSED ECONNRESET ECONNABORTED EISCONN ENOTCONN ENOLINK
-    ),
-};
+pub(crate) fn find_errno(written: &str) -> Result<i32, RuleError> {
+    let word = normal(written);
+    let known = errnos().find(|(name, _)| name.eq_ignore_ascii_case(&word));
+    let names = errnos().map(|(name, _)| name);
+    known.map(|(_, errno)| errno).ok_or_else(|| unknown("errno", written, &word, names))
+}
 
-/// Empty for a number that has no name in the language.
-pub fn errno_name(errno: i32) -> &'static str {
-    ERRNOS.name(errno)
+/// Its name in C, or else its number.
+pub fn errno_name(errno: i32) -> String {
+    let known = errnos().find(|&(_, known)| known == errno);
+    known.map_or_else(|| format!("errno {errno}"), |(name, _)| name.into())
 }

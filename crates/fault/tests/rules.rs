@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use softverbs_fault::{Action, Dice, Event, Phase, Process, Rule, Subject};
+use softverbs_fault::{Action, Dice, Event, Phase, Process, Rule, Subject, errno_name};
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::Transport::{Rc, Uc, Ud};
 use softverbs_proto::work::{Opcode, Status};
@@ -77,6 +77,20 @@ fn a_refusal_names_the_word_and_the_nearest_valid_one() {
         let refusal = text.parse::<Rule>().unwrap_err().to_string();
         assert!(refusal.contains(message), "{text}: {refusal}");
     }
+}
+
+#[test]
+fn every_errno_has_its_name() {
+    macro_rules! named {
+        ($($name:ident)+) => { [$((stringify!($name), libc::$name)),+] };
+    }
+    // The list is in order, so one that is missing would show in all after it.
+    for (name, errno) in named!(EPERM ELOOP ENOMSG EBFONT EILSEQ EOPNOTSUPP ESTALE EHWPOISON) {
+        assert_eq!(errno_name(errno), name);
+        let action = rule(&format!("fail,call=ibv_reg_mr,errno={name}")).action;
+        assert!(matches!(action, Action::Fail { errno: found, .. } if found == errno), "{name}");
+    }
+    assert_eq!(errno_name(41), "errno 41");
 }
 
 #[test]

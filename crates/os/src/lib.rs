@@ -28,6 +28,7 @@ pub mod sync;
 pub mod thread;
 pub mod udp;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 pub use rustix::io::Errno;
 
 /// Writes one line to standard error, in one piece so that processes' lines do not mix.
@@ -36,7 +37,10 @@ pub fn say(message: std::fmt::Arguments<'_>) {
     // SAFETY: the descriptor is only written to; if the program closed it, the write fails.
     let stderr = unsafe { std::os::fd::BorrowedFd::borrow_raw(libc::STDERR_FILENO) };
     // Standard error is inherited. A descriptor that would not be has only taken its number.
-    if rustix::io::fcntl_getfd(stderr).is_ok_and(|flags| flags.is_empty()) {
+    let is_inherited = rustix::io::fcntl_getfd(stderr).is_ok_and(|flags| flags.is_empty());
+    // Writing to a pipe that nobody reads any more would end the program with `SIGPIPE`.
+    let mut state = [PollFd::new(&stderr, PollFlags::empty())];
+    if is_inherited && poll(&mut state, Some(&Timespec::default())) != Ok(1) {
         let _ = rustix::io::write(stderr, line.as_bytes());
     }
 }

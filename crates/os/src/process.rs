@@ -14,7 +14,12 @@ pub fn name(pid: Option<u32>) -> Vec<u8> {
     let mut bytes = [0; 64];
     let len = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
         .and_then(|file| rustix::io::read(file, &mut bytes));
-    bytes[..len.unwrap_or(0).saturating_sub(1)].into()
+    match (len, pid) {
+        (Ok(len), _) => bytes[..len.saturating_sub(1)].into(),
+        // Out of descriptors, perhaps. Most threads have the name of their process.
+        (Err(_), None) => rustix::thread::name().unwrap_or_default().into_bytes(),
+        (Err(_), Some(_)) => Vec::new(),
+    }
 }
 
 /// The shared files that another process has open, if the kernel lets us see them.

@@ -26,7 +26,7 @@ pub const MAX_CQE: u32 = (1 << 22) - 1;
 pub const MAX_MR: u32 = 1 << 19;
 pub const MAX_PD: u32 = 1 << 20;
 pub const MAX_COUNTERS: u32 = 1 << 16;
-pub const MAX_AH: u32 = 1 << 24;
+pub const MAX_AH: u32 = 1 << 20;
 /// Bytes, on each adapter.
 pub const MAX_DEVICE_MEMORY: u32 = 256 << 10;
 /// On the whole fabric.

@@ -49,7 +49,6 @@ fn masks(transport: Transport, from: QpState, to: QpState) -> Option<(M, M)> {
     let initial = admission | M::PKEY_INDEX | M::PORT;
     let migration = M::ALT_PATH | M::PATH_MIG_STATE;
     let running = M::CUR_STATE | admission | by_transport(none, migration, M::MIN_RNR_TIMER);
-    let responder = RESPONDER;
     let requester = REQUESTER | M::TIMEOUT;
     Some(match (from, to) {
         (Reset, Error) => return None,
@@ -57,19 +56,25 @@ fn masks(transport: Transport, from: QpState, to: QpState) -> Option<(M, M)> {
         (Reset, Init) => (initial, none),
         (Init, Init) => (none, initial),
         (Init, Rtr) => (
-            by_transport(none, M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN, responder),
+            by_transport(none, M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN, RESPONDER),
             admission | M::PKEY_INDEX | by_transport(none, M::ALT_PATH, none),
         ),
         (Rtr, Rts) => (M::SQ_PSN | by_transport(none, none, requester), running),
         (Rts | Sqd, Rts) => (none, running),
         (Rts, Sqd) => (none, M::EN_SQD_ASYNC_NOTIFY),
         (Sqd, Sqd) => {
-            let path = by_transport(none, M::AV | migration, M::PORT | requester | responder);
+            let path = by_transport(none, M::AV | migration, M::PORT | requester | RESPONDER);
             (none, admission | M::PKEY_INDEX | path)
         }
         (Sqe, Rts) => (none, M::CUR_STATE | admission),
         _ => return None,
     })
+}
+
+/// The step up that `mask` has attributes of, for one that forgets to name a state.
+fn intended_step(transport: Transport, from: QpState, mask: M) -> Option<QpState> {
+    let to = QpState::from_raw(from as u32 + 1).filter(|_| (from as u32) < QpState::Rts as u32)?;
+    masks(transport, from, to).is_some_and(|(required, _)| mask.intersects(required)).then_some(to)
 }
 
 /// The attributes of a QP that has `old` after the part of `new` that `mask` names is applied.
@@ -81,16 +86,19 @@ pub fn modify(
     mask: M,
 ) -> Result<QpAttr, ModifyError> {
     let (from, mask) = (old.state, mask - idle(transport));
-    let to = if mask.contains(M::STATE) { new.state } else { from };
+    let step = mask.contains(M::STATE).then_some(new.state);
+    let step = step.or_else(|| intended_step(transport, from, mask));
+    let to = step.unwrap_or(from);
     if mask.contains(M::CUR_STATE) && new.cur_state != from {
         return Err(ModifyError::WrongCurrentState { given: new.cur_state, actual: from });
     }
     let (required, optional) =
         masks(transport, from, to).ok_or(ModifyError::Illegal { from, to })?;
+    let required = required | step.map_or(M::empty(), |_| M::STATE);
     if !mask.contains(required) {
         return Err(ModifyError::Missing { from, to, mask: required - mask });
     }
-    let unexpected = mask - required - optional - M::STATE;
+    let unexpected = mask - required - optional;
     if !unexpected.is_empty() {
         return Err(ModifyError::Unexpected { from, to, mask: unexpected });
     }

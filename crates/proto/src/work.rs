@@ -194,8 +194,8 @@ numbered! {
         Fatal = 19,
         ResponseTimeout = 20,
         GeneralError = 21,
- TagMatchingError = 22,
- RendezvousIncomplete = 23,
+        TagMatchingError = 22,
+        RendezvousIncomplete = 23,
     }
 }
 

@@ -109,18 +109,15 @@ pub(super) fn create(
 /// # Safety
 /// `context` is null or open, and is not used again.
 pub unsafe extern "C" fn ibv_close_device(context: *mut Context) -> c_int {
-    if context.is_null() {
-        INVALID.report();
-        return -1;
-    }
-    // SAFETY: the caller's promise; this undoes the offset that `ibv_open_device` added.
-    unsafe {
-        Allocation::destroy(
-            Call("ibv_close_device").on(context.as_ref()),
-            context.byte_sub(CONTEXT_OFFSET).cast(),
-            |_| Ok(()),
-        )
-    }
+    let allocation = match context.is_null() {
+        true => ptr::null_mut(),
+        false => context.wrapping_byte_sub(CONTEXT_OFFSET).cast(),
+    };
+    // SAFETY: the caller's promise; the offset that `ibv_open_device` added has been undone.
+    let errno = unsafe {
+        Allocation::destroy(Call("ibv_close_device").on(context.as_ref()), allocation, |_| Ok(()))
+    };
+    if errno == 0 { 0 } else { -1 }
 }
 
 impl Aim for Hidden {

@@ -80,8 +80,10 @@ impl ibv_qp_attr {
             )+};
         }
         take! {
-            STATE => state = QpState::from_raw(self.qp_state).ok_or(invalid("qp_state is not a state"))?,
-            CUR_STATE => cur_state = QpState::from_raw(self.cur_qp_state).ok_or(INVALID)?,
+            STATE => state =
+                QpState::from_raw(self.qp_state).ok_or(invalid("qp_state is not a state"))?,
+            CUR_STATE => cur_state =
+                QpState::from_raw(self.cur_qp_state).ok_or(invalid("cur_qp_state is not a state"))?,
             EN_SQD_ASYNC_NOTIFY => en_sqd_async_notify = self.en_sqd_async_notify != 0,
             ACCESS_FLAGS => access = Access::from_bits_retain(self.qp_access_flags),
             PKEY_INDEX => pkey_index = self.pkey_index,

@@ -16,7 +16,7 @@ type Counter = Object<ibv_comp_cntr, device::Counter>;
 /// # Safety
 /// `caps` is null or has room for `size` bytes.
 pub unsafe extern "C" fn _ibv_query_comp_cntr_caps(
-    _context: Option<&Context>,
+    context: Option<&Context>,
     caps: *mut ibv_comp_cntr_caps,
     size: usize,
 ) -> c_int {
@@ -28,7 +28,7 @@ pub unsafe extern "C" fn _ibv_query_comp_cntr_caps(
     };
     // SAFETY: the caller's promise.
     Call("ibv_query_comp_cntr_caps")
-        .on(_context)
+        .on(context)
         .or_errno(|| unsafe { store_sized(caps, size, &ours) })
 }
 
@@ -53,7 +53,11 @@ pub extern "C" fn ibv_create_comp_cntr(
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn ibv_destroy_comp_cntr(counter: *mut Counter) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Counter::destroy(Call("ibv_destroy_comp_cntr"), counter, |it| Ok(it.check_unused()?)) }
+    unsafe {
+        Counter::destroy(Call("ibv_destroy_comp_cntr").on(counter.as_ref()), counter, |it| {
+            Ok(it.check_unused()?)
+        })
+    }
 }
 
 pub extern "C" fn ibv_qp_attach_comp_cntr(

@@ -29,7 +29,7 @@ pub extern "C" fn alloc_td(context: Option<&Context>, attr: Option<&ibv_td_init_
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn dealloc_td(td: *mut Td) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Td::destroy(Call("ibv_dealloc_td"), td, |td| Ok(td.check_unused()?)) }
+    unsafe { Td::destroy(Call("ibv_dealloc_td").on(td.as_ref()), td, |td| Ok(td.check_unused()?)) }
 }
 
 /// A parent domain's callbacks. A purpose is their type of resource, under `RDMA_DRIVER_UNKNOWN`.

@@ -3,10 +3,11 @@
 
 use std::ffi::{c_int, c_void};
 
+use crate::errno::Call;
 use crate::sys::IBV_FORK_UNNEEDED;
 
 pub extern "C" fn ibv_fork_init() -> c_int {
-    0
+    Call("ibv_fork_init").or_errno(|| Ok(()))
 }
 
 pub extern "C" fn ibv_is_fork_initialized() -> u32 {

@@ -8,7 +8,7 @@ use softverbs_proto::region::Access;
 
 use super::buffer::{self, Buf};
 use super::context::Context;
-use crate::errno::{Call, Error, INVALID, Result, UNSUPPORTED, or_null};
+use crate::errno::{Call, Error, INVALID, Result, UNSUPPORTED, invalid, or_null};
 use crate::object::{Object, array, link};
 use crate::sys::*;
 
@@ -132,7 +132,7 @@ fn change_of(
         || has(IBV_REREG_MR_CHANGE_PD) && pd.is_none()
         || !has(IBV_REREG_MR_CHANGE_ACCESS) && access != 0
     {
-        return Err(INVALID);
+        return Err(invalid("the flags do not agree with the range, the PD and the access given"));
     }
     Ok(MrChange {
         pd: pd.filter(|_| has(IBV_REREG_MR_CHANGE_PD)).map(|pd| &***pd),

@@ -55,7 +55,7 @@ unsafe fn create(
     init: &mut ibv_qp_init_attr,
     send_ops: Option<u64>,
 ) -> Result<*mut Qp> {
-    let (transport, pd) = (transport(init.qp_type)?, pd.ok_or(INVALID)?);
+    let (transport, pd) = (transport(init.qp_type)?, pd.ok_or(invalid("the PD is null"))?);
     send_ops.map_or(Ok(()), |flags| wr::check_operations(flags, transport))?;
     // Programs leave these unset for a QP that only sends.
     let (recv_cq, srq) =
@@ -124,11 +124,13 @@ pub unsafe extern "C" fn create_qp_ex(
             // SAFETY: the caller's promise.
             return unsafe { xrc::target(init.xrcd, None, init.qp_context) };
         }
-        let pd = if has(IBV_QP_INIT_ATTR_PD) { init.pd } else { ptr::null_mut() };
+        if !has(IBV_QP_INIT_ATTR_PD) {
+            return Err(invalid("comp_mask lacks IBV_QP_INIT_ATTR_PD"));
+        }
         let send_ops =
             has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then_some(&init.send_ops_flags).copied();
         // SAFETY: the caller's promise; the extended attributes begin with the plain ones.
-        unsafe { create(Pd::from_c(pd), &mut *ptr::from_mut(init).cast(), send_ops) }
+        unsafe { create(Pd::from_c(init.pd), &mut *ptr::from_mut(init).cast(), send_ops) }
     })
 }
 

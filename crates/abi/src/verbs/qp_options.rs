@@ -2,10 +2,8 @@
 
 use std::ffi::c_int;
 
-use rustix::io::Errno;
-
 use super::qp::Qp;
-use crate::errno::{Call, Error, INVALID, Result};
+use crate::errno::{Call, INVALID, Result, invalid};
 use crate::object::{Out, store};
 use crate::sys::*;
 
@@ -24,7 +22,7 @@ pub extern "C" fn ibv_set_ece(qp: Option<&Qp>, ece: Option<&mut ibv_ece>) -> c_i
     Call("ibv_set_ece").on(qp).or_errno(|| {
         let (ours, ece) = (ece_of(qp)?, ece.filter(|ece| ece.comp_mask == 0).ok_or(INVALID)?);
         if ece.vendor_id != ours.vendor_id {
-            return Err(Error::mistake(Errno::INVAL, "the options are another vendor's"));
+            return Err(invalid("the options are another vendor's"));
         }
         *ece = ours;
         Ok(())

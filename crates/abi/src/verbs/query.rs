@@ -210,10 +210,10 @@ pub extern "C" fn ibv_query_port_speed(
 
 /// As with hardware, the whole count of ticks is in `tv_nsec`.
 pub extern "C" fn query_rt_values(
-    _context: Option<&Context>,
+    context: Option<&Context>,
     values: Option<&mut ibv_values_ex>,
 ) -> c_int {
-    Call("ibv_query_rt_values_ex").on(_context).or_errno(|| {
+    Call("ibv_query_rt_values_ex").on(context).or_errno(|| {
         let values =
             values.filter(|it| it.comp_mask & !IBV_VALUES_MASK_RAW_CLOCK == 0).ok_or(INVALID)?;
         if values.comp_mask != 0 {

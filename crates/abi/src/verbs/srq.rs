@@ -8,7 +8,7 @@ use super::context::Context;
 use super::cq::Cq;
 use super::memory::Pd;
 use super::xrc::Xrcd;
-use crate::errno::{Call, INVALID, Result, UNSUPPORTED};
+use crate::errno::{Call, INVALID, Result, UNSUPPORTED, invalid};
 use crate::object::{Object, Out, store};
 use crate::sys::*;
 
@@ -53,11 +53,12 @@ pub unsafe extern "C" fn create_srq_ex(
         // SAFETY: the caller's promise.
         let (pd, cq, xrcd) = unsafe {
             (
-                has(IBV_SRQ_INIT_ATTR_PD).then(|| Pd::from_c(init.pd)).flatten().ok_or(INVALID)?,
+                has(IBV_SRQ_INIT_ATTR_PD).then(|| Pd::from_c(init.pd)).flatten(),
                 has(IBV_SRQ_INIT_ATTR_CQ).then(|| Cq::from_c(init.cq)).flatten(),
                 has(IBV_SRQ_INIT_ATTR_XRCD).then(|| Xrcd::from_c(init.xrcd)).flatten(),
             )
         };
+        let pd = pd.ok_or(invalid("it needs a pd, and IBV_SRQ_INIT_ATTR_PD in comp_mask"))?;
         let srq = device::Srq::new(pd, init.attr.max_wr, init.attr.max_sge)?;
         let kind = if has(IBV_SRQ_INIT_ATTR_TYPE) { init.srq_type } else { IBV_SRQT_BASIC };
         let srq = match (kind, cq, xrcd) {
@@ -66,7 +67,9 @@ pub unsafe extern "C" fn create_srq_ex(
             (IBV_SRQT_TM, Some(cq), _) if has(IBV_SRQ_INIT_ATTR_TM) => {
                 srq.matching(&cq.queue, init.tm_cap.max_num_tags, init.tm_cap.max_ops)?
             }
-            _ => return Err(INVALID),
+            (IBV_SRQT_XRC, ..) => return Err(invalid("an XRC SRQ needs cq and xrcd in comp_mask")),
+            (IBV_SRQT_TM, ..) => return Err(invalid("tags need cq and tm_cap in comp_mask")),
+            _ => return Err(invalid("srq_type is not a type of SRQ")),
         };
         hand_out(srq, pd, &mut init.attr, init.srq_context)
     })
@@ -86,7 +89,7 @@ pub extern "C" fn ibv_modify_srq(
     Call("ibv_modify_srq").on(srq).or_errno(|| {
         let (srq, attr) = srq.zip(attr).ok_or(INVALID)?;
         if mask & !(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) != 0 {
-            return Err(INVALID);
+            return Err(invalid("the mask takes IBV_SRQ_MAX_WR and IBV_SRQ_LIMIT only"));
         }
         let given = |flag, field: &u32| (mask & flag != 0).then_some(field).copied();
         srq.modify(given(IBV_SRQ_MAX_WR, &attr.max_wr), given(IBV_SRQ_LIMIT, &attr.srq_limit))?;

@@ -2,7 +2,6 @@
 
 use std::ffi::c_int;
 
-use rustix::io::Errno;
 use softverbs_device::{self as device, Payload, SendRequest};
 use softverbs_proto::ids::Key;
 use softverbs_proto::region::Access;
@@ -11,7 +10,7 @@ use softverbs_proto::work::{Opcode, SendFlags};
 
 use super::memory::{Mr, Pd};
 use super::qp::Qp;
-use crate::errno::{Call, Error, INVALID, Result};
+use crate::errno::{Call, INVALID, Result, invalid};
 use crate::object::Object;
 use crate::sys::*;
 
@@ -51,7 +50,7 @@ pub unsafe fn posted_binding(request: &ibv_send_wr_bind_mw) -> Result<Binding> {
     // SAFETY: the caller's promise.
     let mw = unsafe { Mw::from_c(request.mw) }.ok_or(INVALID)?;
     if mw.kind() != WindowType::Two {
-        return Err(Error::mistake(Errno::INVAL, "a window of type 1 is bound by ibv_bind_mw"));
+        return Err(invalid("a window of type 1 is bound by ibv_bind_mw"));
     }
     // SAFETY: the caller's promise.
     unsafe { binding(mw, Key(request.rkey), &request.bind_info) }
@@ -67,8 +66,10 @@ pub unsafe extern "C" fn bind_mw(
     bind: Option<&ibv_mw_bind>,
 ) -> c_int {
     Call("ibv_bind_mw").on(qp).or_errno(|| {
-        let mw = mw.filter(|mw| mw.kind() == WindowType::One);
         let ((qp, mw), bind) = qp.zip(mw).zip(bind).ok_or(INVALID)?;
+        if mw.kind() != WindowType::One {
+            return Err(invalid("a window of type 2 is bound by posting IBV_WR_BIND_MW"));
+        }
         // SAFETY: the caller's promise.
         let binding = unsafe { binding(mw, Key(mw.public().rkey).next(), &bind.bind_info) }?;
         qp.pair.post_send(&SendRequest {

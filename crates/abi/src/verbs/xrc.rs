@@ -38,7 +38,11 @@ pub extern "C" fn open_xrcd(
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn close_xrcd(xrcd: *mut Xrcd) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { Xrcd::destroy(Call("ibv_close_xrcd"), xrcd, |xrcd| Ok(xrcd.check_unused()?)) }
+    unsafe {
+        Xrcd::destroy(Call("ibv_close_xrcd").on(xrcd.as_ref()), xrcd, |xrcd| {
+            Ok(xrcd.check_unused()?)
+        })
+    }
 }
 
 /// A handle on a new target QP, or on the one with this number.

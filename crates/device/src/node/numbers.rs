@@ -32,7 +32,7 @@ impl<T> Pool<T> {
     pub fn take(&self, fresh: impl FnOnce(u32) -> Result<T, Error>) -> Result<T, Error> {
         let (used, freed) = &mut *self.state.lock();
         if freed.len() > self.rest || *used == self.limit {
-            return freed.pop_front().ok_or(Error::Exhausted(self.what));
+            return freed.pop_front().ok_or(Error::Exhausted(self.what, self.limit));
         }
         fresh(*used).inspect(|_| *used += 1)
     }
@@ -67,7 +67,7 @@ impl Numbers {
             ahs: Pool::new("address handles", MAX_AH, 0),
             counters: Pool::new("completion counters", MAX_COUNTERS, 0),
             qps: Pool::new("queue pairs", MAX_QP, REST),
-            keys: Pool::new("memory regions", MAX_MR, REST),
+            keys: Pool::new("memory regions and windows", MAX_MR, REST),
             drawn: is_exposed.then(Lock::default),
             block: AtomicU32::new(0),
             serial: AtomicU64::new(1),
@@ -87,7 +87,7 @@ impl Numbers {
             let keys = std::iter::repeat_with(|| key(draw() % MAX_MR, draw()));
             let has_room = drawn.len() < MAX_MR as usize;
             let key = keys.take_while(|_| has_room).find(|&key| drawn.insert(index_of(key)));
-            return key.ok_or(Error::Exhausted(self.keys.what));
+            return key.ok_or(Error::Exhausted(self.keys.what, MAX_MR));
         }
         self.keys.take(|index| Ok(key(index, softverbs_os::random() as u32)))
     }
@@ -167,7 +167,7 @@ mod tests {
     fn a_full_pool_refuses_until_a_number_is_back() {
         let pool = Pool::new("things", 2, REST);
         assert_eq!([pool.take(Ok).unwrap(), pool.take(Ok).unwrap()], [0, 1]);
-        assert!(matches!(pool.take(Ok), Err(Error::Exhausted("things"))));
+        assert!(matches!(pool.take(Ok), Err(Error::Exhausted("things", 2))));
         pool.give_back(0);
         assert_eq!(pool.take(Ok).unwrap(), 0);
     }

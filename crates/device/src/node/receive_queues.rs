@@ -73,7 +73,7 @@ impl OwnedQueue {
     pub fn resize(&self, depth: u32) -> Result<(), Error> {
         let (queue, mut poster) = (self.shared()?, self.poster.lock());
         if depth > self.shape.depth {
-            return Err(Error::Exhausted("SRQs that can grow"));
+            return Err(Error::Mistake(Errno::NOMEM, "only the first SRQs of a process can grow"));
         } else if queue.len() > depth.into() {
             return Err(Error::Invalid("the SRQ holds more requests than the new size"));
         }
@@ -90,8 +90,9 @@ impl OwnedQueue {
     #[inline(always)]
     pub fn post(&self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
         within("num_sge", sges.len() as u64, self.shape.max_sge)?;
-        let posted = self.shared()?.post(&mut self.poster.lock(), wr_id, sges);
-        if posted { Ok(()) } else { Err(Error::ReceiveQueueFull(self.shape.depth)) }
+        let queue = self.shared()?;
+        let posted = queue.post(&mut self.poster.lock(), wr_id, sges);
+        if posted { Ok(()) } else { Err(Error::ReceiveQueueFull(queue.depth())) }
     }
 
     /// After this, a receive is either visible to the caller, or its poster will see what the

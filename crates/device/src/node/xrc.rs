@@ -112,7 +112,9 @@ impl XrcDomain {
         match (node.xrc()?.holds.take(id, want, || Ok(()))?, want) {
             (true, _) => Ok(Self { node: node.clone(), id, _inode: inode }),
             (false, Want::New) => Err(Error::Invalid("the file has an XRC domain already")),
-            (false, _) => Err(Errno::AGAIN.into()),
+            (false, _) => {
+                Err(Error::Mistake(Errno::AGAIN, "the file has no XRC domain; add O_CREAT"))
+            }
         }
     }
 
@@ -133,7 +135,7 @@ impl XrcDomain {
                 return Ok(XrcTarget { node: self.node.clone(), qpn });
             }
         }
-        Err(Error::Exhausted("XRC target QPs"))
+        Err(Error::Exhausted("XRC target QPs on a fabric", TARGETS))
     }
 
     pub fn open_target(&self, qpn: Qpn) -> Result<XrcTarget, Error> {

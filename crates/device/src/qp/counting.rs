@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use softverbs_os::Errno;
 use softverbs_proto::qp::QpState;
 
 use super::Core;
@@ -16,11 +17,11 @@ impl Core {
         } else if kinds.is_empty() {
             return Err(Error::Invalid("op_mask names no operation"));
         } else if !matches!(self.attr.state, QpState::Reset | QpState::Init) {
-            return Err(Error::WrongState(self.attr.state));
+            return Err(Error::Invalid("a counter is attached while its QP is in RESET or INIT"));
         }
         let attachments = self.counters.get_or_insert_default();
         if attachments.covers(kinds) {
-            return Err(Error::InUse("QP's counter for that operation"));
+            return Err(Error::Mistake(Errno::BUSY, "the QP has a counter for that operation"));
         }
         attachments.0.push((kinds, tally.clone()));
         if kinds.contains(Counted::RECEIVE) {

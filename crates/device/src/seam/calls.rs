@@ -2,12 +2,19 @@
 
 use std::cell::Cell;
 
+use softverbs_os::Errno;
+
 use super::explain::{self, pending};
 use super::failure::Failure;
 use super::faults::{Target, check_call};
+use super::voice::Finding;
+use crate::Error;
 
 thread_local! {
     static LATEST: Cell<&'static str> = const { Cell::new("a call") };
+    /// A failure within the current call that has been dealt with. Should the call fail for it in
+    /// turn, as `rdma_create_qp` does for `ibv_create_qp`, there is nothing to add.
+    static SETTLED: Cell<Option<Errno>> = const { Cell::new(None) };
 }
 
 /// A call, and what it acts on.
@@ -30,9 +37,28 @@ pub fn call<T>(
     run: impl FnOnce() -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     let Site { name, target } = site.into();
-    check_call(name, target)?;
-    LATEST.set(name);
-    run().inspect(|_| pending::succeeded(name)).inspect_err(|failure| refused(name, failure))
+    let earlier = SETTLED.take();
+    let outcome = check_call(name, target).map_err(Failure::from).and_then(|()| {
+        LATEST.set(name);
+        run().inspect(|_| pending::succeeded(name)).inspect_err(|failure| {
+            if SETTLED.get() != Some(failure.errno()) {
+                refused(name, failure);
+            }
+        })
+    });
+    SETTLED.set(outcome.as_ref().err().map(Failure::errno).or(earlier));
+    outcome
+}
+
+/// No adapter can be used. Programs report that as a missing device at best, so it is said even
+/// when quiet.
+#[cold]
+pub(crate) fn unusable(what: String, error: &Error) {
+    let finding = Finding { topic: "device", what, why: explain::calls::explain(error, None) };
+    if finding.record(None) {
+        softverbs_os::say(format_args!("{finding}"));
+    }
+    SETTLED.set(Some(Errno::from_raw_os_error(error.errno())));
 }
 
 /// The call `name` has failed. The data path, which does not go through [`call`], comes here too.

@@ -11,8 +11,12 @@ use softverbs_os::capture::CaptureFile;
 use softverbs_os::fabric::{BLOCK_BITS, Fabric, MemberId, Notice};
 use softverbs_os::settings::Settings;
 use softverbs_os::sync::Lock;
-use softverbs_proto::ids::Qpn;
-use softverbs_wire::capture::Recording;
+use softverbs_proto::adapter::Adapter;
+use softverbs_proto::address::AddressVector;
+use softverbs_proto::attributes::PortAttr;
+use softverbs_proto::grh::Grh;
+use softverbs_proto::ids::{Lid, Qpn};
+use softverbs_wire::capture::{self, Recording};
 
 use crate::node::Node;
 
@@ -69,6 +73,20 @@ impl Captures {
 }
 
 impl Node {
+    /// That of what `adapter` sends by `address`, with the LID and the GID that its port has now.
+    pub(crate) fn link_path(
+        &self,
+        adapter: Adapter,
+        address: &AddressVector,
+        ends: [Qpn; 2],
+    ) -> capture::Path {
+        let (port, path) = (self.port(adapter), capture::Path::new(adapter, address, ends));
+        let PortAttr { lid, lmc, .. } = port.attr();
+        let slid = Lid(lid.0 | u16::from(address.src_path_bits) & ((1 << lmc) - 1));
+        let with_prefix = |grh: Grh| Grh { sgid: port.end.map_or(grh.sgid, |it| it.gid()), ..grh };
+        capture::Path { slid, grh: path.grh.map(with_prefix), ..path }
+    }
+
     /// That of traffic with these processes; `None` if nobody captures it.
     pub(crate) fn audience(&self, peers: impl IntoIterator<Item = MemberId>) -> Option<Audience> {
         let mut sinks: Vec<_> = self.captures.own.iter().cloned().collect();

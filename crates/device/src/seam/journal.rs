@@ -22,6 +22,10 @@ impl Who {
         Self { name, pid: std::process::id() }
     }
 
+    pub fn unnamed(pid: u32) -> Self {
+        Self { name: "process".into(), pid }
+    }
+
     pub fn owner_of(segment: &Segment) -> Self {
         Self { name: segment.journal.name.get(), pid: segment.journal.pid.load(Ordering::Relaxed) }
     }

@@ -3,7 +3,7 @@
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::AddressVector;
 use softverbs_proto::ids::{Psn, Qpn};
-use softverbs_wire::capture::{Path, exchange};
+use softverbs_wire::capture::exchange;
 use softverbs_wire::mad::Mad;
 
 use crate::Context;
@@ -30,7 +30,7 @@ impl Context {
             Destination::of(node, adapter, address).ok().and_then(|it| it.port(node, adapter));
         let passes = !node.port_is_down(adapter.index) && !node.is_unplugged(peer, far_port);
         if let Some(audience) = node.audience(node.member_with(peer)) {
-            let path = Path::new(adapter, address, [Qpn::new(1); 2]);
+            let path = node.link_path(adapter, address, [Qpn::new(1); 2]);
             let comment = if passes { "" } else { super::capture::PORT_DOWN };
             audience.record(|file| file.add_noted(&path, &exchange::management(mad, psn), comment));
         }

@@ -15,6 +15,7 @@ pub(crate) mod strict;
 pub(crate) mod voice;
 pub(crate) mod wire;
 
+pub(crate) use calls::unusable;
 pub use calls::{Site, call, refused};
 pub use explain::HANG;
 pub use explain::hangs::await_acknowledgements;

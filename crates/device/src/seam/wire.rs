@@ -15,6 +15,7 @@ use softverbs_wire::packet::{Envelope, UDP_PORT};
 use softverbs_wire::transport::Discard;
 
 use super::explain::requester;
+use super::explain::responder::COMPLETION;
 use super::journal::Counter;
 use super::voice::Finding;
 use crate::node::Node;
@@ -73,8 +74,8 @@ impl Datagrams<'_> {
                 return;
             }
             Err(Errno::MSGSIZE) => {
-                "they are too large for the path; use a smaller path_mtu, or \
-                                    give every interface on the way one MTU"
+                "they are too large for the path; use a smaller path_mtu, or give every interface \
+                 on the way one MTU"
             }
             Err(Errno::NETUNREACH | Errno::HOSTUNREACH) => "no route leads there; see `ip route`",
             // As good as lost on the way, and retried like that.
@@ -137,7 +138,7 @@ pub fn misframed(node: &Node, request: &Request, refusal: Refusal) {
         _ => "its opcode is out of order, or too many reads are outstanding".into(),
     };
     let what = format!("QP {} refused a packet from another host", request.dest_qpn);
-    Finding { topic: "completion", what, why }.tell(node);
+    Finding { topic: COMPLETION, what, why }.tell(node);
 }
 
 fn peer(attr: &QpAttr) -> String {

@@ -18,6 +18,7 @@ use crate::Error;
 use crate::events::AsyncQueue;
 use crate::node::adapters::Opening;
 use crate::node::{Membership, Node};
+use crate::seam;
 use crate::seam::faults::aims_at;
 
 /// An adapter that can be opened. Having one costs nothing.
@@ -27,12 +28,17 @@ pub struct Device {
     settings: Settings,
 }
 
+/// Says why there is no device to list.
+fn told(error: impl Into<Error>) -> Error {
+    let error = error.into();
+    seam::unusable(String::new(), &error);
+    error
+}
+
 impl Device {
     /// The devices that the environment asks for.
     pub fn list() -> Result<Vec<Self>, Error> {
-        let settings =
-            Settings::from_env().inspect_err(|error| softverbs_os::say(format_args!("{error}")))?;
-        Self::find(&settings)
+        Self::find(&Settings::from_env().map_err(told)?)
     }
 
     /// None, if the settings name a host that the fabric lacks.
@@ -42,8 +48,7 @@ impl Device {
 
     /// The devices that `settings` ask for.
     pub fn find(settings: &Settings) -> Result<Vec<Self>, Error> {
-        let adapters = softverbs_management::adapters(settings)
-            .inspect_err(|error| softverbs_os::say(format_args!("{error}")))?;
+        let adapters = softverbs_management::adapters(settings).map_err(told)?;
         // A topology may give the host more than were asked for.
         let settings = Settings { devices: adapters.len() as u8, ..settings.clone() };
         let device = |adapter| Self { adapter, settings: settings.clone() };
@@ -58,15 +63,14 @@ impl Device {
     pub fn open(&self) -> Result<Context, Error> {
         let attach = |it: Membership| it.node().attach(self.adapter, &self.settings).map(|()| it);
         let membership = Membership::new(&self.settings).and_then(attach).inspect_err(|error| {
-            // Programs report this as a missing device at best, so it is said even when quiet.
-            softverbs_os::say(format_args!("cannot open {}: {error}", self.adapter.name()));
+            seam::unusable(format!("cannot open {}", self.adapter.name()), error);
         })?;
         let node = membership.node().clone();
         let (serial, events) = (node.numbers.serial(), AsyncQueue::new()?);
         node.follow_outages();
         let opening = node.adapters.open(self.adapter, serial, &events);
         if !node.may_open(&opening) {
-            return Err(Errno::IO.into());
+            return Err(Error::Injected(Errno::IO));
         }
         let handles = Handles::default();
         let shared = Shared { node, adapter: self.adapter, serial, events, opening, handles };

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::context::{Context, Shared};
-use crate::Error;
+use crate::error::{Error, Object};
 use crate::node::completions::CompletionQueue;
 use crate::node::tally::Tally;
+use crate::seam::faults::aims_at;
 
 /// One of a counter's two values. Both wrap around.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +63,7 @@ impl Counter {
     pub fn check_unused(&self) -> Result<(), Error> {
         // In a forked child, destroyed QPs leave their references behind.
         let is_ours = self.context.node.is_ours();
-        if is_ours { super::check_unused(&self.tally, "completion counter") } else { Ok(()) }
+        if is_ours { super::check_unused(&self.tally, Object::Counter) } else { Ok(()) }
     }
 }
 
@@ -73,3 +74,5 @@ impl Drop for Counter {
         }
     }
 }
+
+aims_at!(Counter, context);

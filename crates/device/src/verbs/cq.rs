@@ -13,7 +13,7 @@ use softverbs_proto::work::Completion;
 
 use super::context::{Context, Shared};
 use super::pd::Pd;
-use crate::Error;
+use crate::error::{Error, Object};
 use crate::events::{EventQueue, EventSource};
 use crate::node::Node;
 use crate::node::completions::{Armed, CompletionQueue, Entries, Watch};
@@ -46,7 +46,7 @@ impl Channel {
     pub fn check_unused(&self) -> Result<(), Error> {
         // In a forked child, destroyed CQs leave their references behind.
         if self.context.node.is_ours() {
-            super::check_unused(&self.queue, "completion channel")
+            super::check_unused(&self.queue, Object::Channel)
         } else {
             Ok(())
         }
@@ -213,7 +213,7 @@ impl Cq {
     }
 
     pub fn check_unused(&self) -> Result<(), Error> {
-        super::check_unused(&self.0, "completion queue")
+        super::check_unused(&self.0, Object::Cq)
     }
 
     /// Blocks until every event that was read is acknowledged, and withdraws the others. Call it

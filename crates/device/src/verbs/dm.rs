@@ -12,7 +12,7 @@ use softverbs_proto::region::{Access, Region};
 use super::context::{Context, Shared};
 use super::mr::Mr;
 use super::pd::Pd;
-use crate::Error;
+use crate::error::{Error, Object};
 use crate::seam::faults::aims_at;
 
 /// The store is handed out in units of this many bytes.
@@ -51,7 +51,7 @@ impl Dm {
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |taken| {
                 add(taken).filter(|&sum| sum <= MAX_DEVICE_MEMORY)
             })
-            .map_err(|_| Error::Exhausted("bytes of device memory"))?;
+            .map_err(|_| Error::Exhausted("bytes of device memory", MAX_DEVICE_MEMORY))?;
         let number = context.node.numbers.serial() as u32;
         Ok(Self(Arc::new(Inner { context, number, memory, len })))
     }
@@ -71,7 +71,8 @@ impl Dm {
 
     /// Adapters take whole words only.
     fn words(&self, offset: u64, len: usize) -> Result<&[AtomicU8], Error> {
-        let bytes = self.bytes(offset, len).ok_or(Errno::FAULT)?;
+        let bytes = (self.bytes(offset, len))
+            .ok_or(Error::Mistake(Errno::FAULT, "the range exceeds the device memory"))?;
         if !(offset | len as u64).is_multiple_of(4) {
             return Err(Error::Invalid("the offset and the length must be multiples of 4"));
         }
@@ -99,7 +100,7 @@ impl Dm {
     }
 
     pub fn check_unused(&self) -> Result<(), Error> {
-        super::check_unused(&self.0, "device memory")
+        super::check_unused(&self.0, Object::Dm)
     }
 }
 

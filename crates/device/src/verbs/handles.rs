@@ -75,7 +75,8 @@ impl<T: Importable> Handle<T> {
     fn find(context: &Shared, number: u32) -> Result<Self, Error> {
         let objects = context.objects().ok_or(Error::Inherited)?;
         let found = objects.get(&(TypeId::of::<T>(), number)).cloned();
-        Ok(Self(found.and_then(|object| object.downcast().ok()).ok_or(Errno::NOENT)?))
+        let found = found.and_then(|object| object.downcast().ok()).map(Self);
+        found.ok_or(Error::Mistake(Errno::NOENT, "the context has no object with that handle"))
     }
 
     pub fn number(&self) -> u32 {

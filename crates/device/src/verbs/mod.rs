@@ -12,6 +12,7 @@ pub mod dm;
 mod fabric;
 pub mod handles;
 pub mod mr;
+mod multicast;
 pub mod mw;
 pub mod paging;
 pub mod pd;
@@ -22,9 +23,9 @@ pub mod xrc;
 
 use std::sync::Arc;
 
-use crate::Error;
+use crate::error::{Error, Object};
 
 /// Whatever uses an object holds a reference to it.
-fn check_unused<T>(object: &Arc<T>, what: &'static str) -> Result<(), Error> {
+fn check_unused<T>(object: &Arc<T>, what: Object) -> Result<(), Error> {
     if Arc::strong_count(object) == 1 { Ok(()) } else { Err(Error::InUse(what)) }
 }

@@ -11,8 +11,9 @@ use softverbs_shm::keys::{KeyEntry, index_of};
 
 use super::context::Shared;
 use super::pd::Pd;
-use crate::Error;
+use crate::error::{Error, Object};
 use crate::seam::faults::aims_at;
+use crate::seam::strict;
 
 /// Once it has been dropped, nothing touches the memory through it.
 pub struct Mr {
@@ -90,7 +91,11 @@ impl Mr {
         iova: u64,
         access: Access,
     ) -> Result<Self, Error> {
-        Self::publish(pd, host_region(pd.id(), address, len, iova, access)?, None)
+        let mr = Self::publish(pd, host_region(pd.id(), address, len, iova, access)?, None)?;
+        if mr.context.node.settings.strict {
+            strict::registered(&mr.context.node, address, iova);
+        }
+        Ok(mr)
     }
 
     /// A region for local buffers that read as zeros and forget what is written, at any address.
@@ -102,7 +107,7 @@ impl Mr {
     pub fn check_unused(&self) -> Result<(), Error> {
         let node = &self.context.node;
         if node.is_ours() && node.has_windows_on(self.key) {
-            Err(Error::InUse("memory region"))
+            Err(Error::InUse(Object::Mr))
         } else {
             Ok(())
         }

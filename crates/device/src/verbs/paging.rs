@@ -29,6 +29,16 @@ pub(super) fn prepare(region: &Region) -> Result<(), Error> {
     Ok(())
 }
 
+fn bad_advice(fault: KeyFault) -> Error {
+    match fault {
+        KeyFault::OutOfRange => Error::Mistake(Errno::FAULT, "the range exceeds its region"),
+        KeyFault::MissingRight => {
+            Error::Mistake(Errno::PERM, "the region lacks IBV_ACCESS_LOCAL_WRITE")
+        }
+        _ => Error::Mistake(Errno::PERM, "the lkey is not that of a region in this PD"),
+    }
+}
+
 impl Pd {
     /// Brings parts of on-demand regions into memory. Only a caller that `waits` hears of pages
     /// that are not there, as on adapters that fetch in the background for the others.
@@ -38,15 +48,14 @@ impl Pd {
             return Err(Error::Invalid("the advice names no memory"));
         }
         for part in parts {
-            let region = node.segment.region(part.lkey).ok_or(Errno::NOENT)?;
+            let region = (node.segment.region(part.lkey))
+                .ok_or(Error::Mistake(Errno::NOENT, "the lkey names no memory region"))?;
             if !region.access.contains(Access::ON_DEMAND) {
                 return Err(Error::Invalid("the region lacks IBV_ACCESS_ON_DEMAND"));
             }
             let needs = if writes { Access::LOCAL_WRITE } else { Access::empty() };
             let address =
-                region.translate(self.id(), needs, part.addr, part.length).map_err(|fault| {
-                    if fault == KeyFault::OutOfRange { Errno::FAULT } else { Errno::PERM }
-                })?;
+                region.translate(self.id(), needs, part.addr, part.length).map_err(bad_advice)?;
             if advice != Advice::PrefetchWithoutFaults && part.length > 0 {
                 let fetched = memory::fault_in(address, part.length.into(), writes);
                 fetched.or_else(|errno| if waits { Err(errno) } else { Ok(()) })?;

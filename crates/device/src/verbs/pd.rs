@@ -6,7 +6,7 @@ use softverbs_os::loan::Lender;
 use softverbs_proto::ids::PdId;
 
 use super::context::{Context, Shared};
-use crate::Error;
+use crate::error::{Error, Object};
 use crate::node::Node;
 use crate::seam::faults::aims_at;
 
@@ -75,7 +75,7 @@ impl Pd {
     }
 
     pub fn check_unused(&self) -> Result<(), Error> {
-        super::check_unused(&self.0, "protection domain")
+        super::check_unused(&self.0, Object::Pd)
     }
 
     pub(crate) fn context(&self) -> &Arc<Shared> {
@@ -114,6 +114,8 @@ impl Td {
     }
 
     pub fn check_unused(&self) -> Result<(), Error> {
-        super::check_unused(&self.0, "thread domain")
+        super::check_unused(&self.0, Object::Td)
     }
 }
+
+aims_at!(Td, 0.context);

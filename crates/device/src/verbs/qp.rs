@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use softverbs_os::sync::BriefGuard;
 use softverbs_os::thread::Backoff;
 use softverbs_proto::event::EventKind;
-use softverbs_proto::ids::{Gid, Lid, Qpn};
+use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState, Transport};
 use softverbs_proto::work::Sge;
 use softverbs_shm::qp::Identity;
@@ -41,7 +41,7 @@ pub struct QpInit<'a> {
 }
 
 pub struct Qp {
-    pd: Pd,
+    pub(super) pd: Pd,
     index: u32,
     identity: Identity,
     cap: QpCap,
@@ -231,7 +231,6 @@ impl Qp {
     pub fn send_batch(&self) -> Result<SendBatch<'_>, Error> {
         let (node, slot) = self.parts()?;
         let core = slot.core.lock();
-
         Ok(SendBatch { node, slot, core, start: None })
     }
 
@@ -284,40 +283,6 @@ impl Qp {
         let (node, slot) = self.parts()?;
         self.pd.context().check_owns(&counter.context)?;
         slot.with(|qp| qp.attach(node, kinds, &counter.tally)).ok_or_else(destroyed)?
-    }
-
-    /// From now on, the QP also receives the datagrams that are sent to the group.
-    pub fn attach_multicast(&self, gid: Gid, lid: Lid) -> Result<(), Error> {
-        let node = self.check_group(gid, lid)?;
-        Ok(node.groups()?.attach(gid, self.number(), self.identity.adapter)?)
-    }
-
-    pub fn detach_multicast(&self, gid: Gid, lid: Lid) -> Result<(), Error> {
-        let node = self.check_group(gid, lid)?;
-        let detached = node.groups()?.detach(Some(gid), self.number());
-        node.catch_up();
-        if detached { Ok(()) } else { Err(Error::Invalid("the QP is not attached to that group")) }
-    }
-
-    fn check_group(&self, gid: Gid, lid: Lid) -> Result<&Node, Error> {
-        self.pd.context().check_unwired("multicast under --wire")?;
-        if self.transport() != Transport::Ud {
-            return Err(Error::Invalid("only UD QPs take part in multicast"));
-        }
-        if !self.pd.context().adapter.is_group(gid, lid) {
-            return Err(Error::Invalid("the GID or the LID is not a multicast address"));
-        }
-        Ok(self.pd.node()?)
-    }
-
-    /// A QP is in use while it is attached to a multicast group.
-    pub fn check_unused(&self) -> Result<(), Error> {
-        let groups = self.pd.node().ok().and_then(|node| node.multicast.opened());
-        if groups.is_some_and(|groups| groups.is_attached(self.number())) {
-            Err(Error::InUse("QP"))
-        } else {
-            Ok(())
-        }
     }
 
     pub fn acknowledge_async_event(&self) {

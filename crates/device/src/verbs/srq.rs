@@ -12,7 +12,7 @@ use softverbs_shm::receive::Shape;
 use super::pd::Pd;
 use super::qp::Qp;
 use super::tags::Matcher;
-use crate::Error;
+use crate::error::{Error, Object};
 use crate::events::EventSource;
 use crate::node::receive_queues::OwnedQueue;
 use crate::seam::faults::aims_at;
@@ -117,10 +117,9 @@ impl Srq {
     }
 
     pub fn check_unused(&self) -> Result<(), Error> {
-        const WHAT: &str = "shared receive queue";
         match &self.entrance {
-            Some(entrance) => super::check_unused(entrance, WHAT),
-            None => super::check_unused(&self.inner, WHAT),
+            Some(entrance) => super::check_unused(entrance, Object::Srq),
+            None => super::check_unused(&self.inner, Object::Srq),
         }
     }
 

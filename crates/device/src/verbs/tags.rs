@@ -76,7 +76,7 @@ impl Srq {
             TagOperation::Add { recv_wr_id, sges, tag, mask } => {
                 within("num_sge", sges.len() as u64, MAX_SGE)?;
                 if list.len() >= matcher.max_tags as usize {
-                    return Err(Error::Exhausted("tagged buffers in one SRQ"));
+                    return Err(Error::Exhausted("tagged buffers in this SRQ", matcher.max_tags));
                 }
                 handle = Some(list.add(tag, mask, Tagged { wr_id: recv_wr_id, sges: sges.into() }));
                 CompletionOpcode::TagAdd

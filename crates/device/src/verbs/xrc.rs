@@ -12,8 +12,9 @@ use super::cq::Cq;
 use super::pd::Pd;
 use super::qp::{Qp, QpInit};
 use super::srq::Srq;
-use crate::Error;
+use crate::error::{Error, Object};
 use crate::node::xrc::XrcDomain;
+use crate::seam::faults::aims_at;
 
 /// A clone is a user of the domain, like an SRQ or a handle on a target QP.
 #[derive(Clone)]
@@ -37,7 +38,7 @@ impl Xrcd {
     }
 
     pub fn check_unused(&self) -> Result<(), Error> {
-        super::check_unused(&self.0, "XRC domain")
+        super::check_unused(&self.0, Object::Xrcd)
     }
 
     /// A handle on a new target QP, or on the one with this number. The QP lasts until the last
@@ -67,3 +68,5 @@ fn stand_in<'a>(cq: &'a Cq, srq: Option<&'a Srq>) -> QpInit<'a> {
     let (transport, cap) = (Transport::XrcRecv, QpCap::default());
     QpInit { transport, send_cq: cq, recv_cq: cq, srq, cap, signal_all: false }
 }
+
+aims_at!(Xrcd, 0.pd);

@@ -47,13 +47,15 @@ pub struct Outbox<'a> {
     packets: u16,
     /// The length of the first packet. All have it but the last, which may be shorter.
     segment: usize,
+    /// A fault rule has taken the sender's port down, so nothing leaves.
+    pub is_unplugged: bool,
 }
 
 impl Wire {
     /// The caller may hold a QP, but takes none until it has dropped the result.
     pub fn outbox<'a>(&'a self, node: &'a Node, to: Destination) -> Outbox<'a> {
         let buffer = self.buffers[polling::lane()].lock();
-        Outbox { node, wire: self, buffer, to, len: 0, packets: 0, segment: 0 }
+        Outbox { node, wire: self, buffer, to, len: 0, packets: 0, segment: 0, is_unplugged: false }
     }
 
     /// `None` for QP1, and if there is no descriptor to spare: then the port's own socket serves.
@@ -93,7 +95,7 @@ impl Outbox<'_> {
     fn flush(&mut self) {
         let (len, packets) = (std::mem::take(&mut self.len), std::mem::take(&mut self.packets));
         let segment = std::mem::take(&mut self.segment);
-        if packets == 0 {
+        if packets == 0 || self.is_unplugged {
             return;
         }
         let Some(port) = &*self.wire.port.load() else { return };

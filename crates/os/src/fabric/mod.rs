@@ -29,10 +29,10 @@ pub use holds::{Holds, Inode, Want};
 pub use ports::{Place, Ports, Terms};
 pub use shared_port::{PortError, SharedPort};
 pub use table::{Hold, Table};
-use table::{IN_USE, NEXT_BLOCK, owner_of};
+use table::{IN_USE, NEXT_BLOCK, owner_of, pid_at};
 
 /// Raise this with any change to what processes share: files, messages or memory.
-pub const LAYOUT_VERSION: u32 = 2;
+pub const LAYOUT_VERSION: u32 = 3;
 
 /// QP numbers are dealt out in blocks, so that the high bits of one name its process.
 pub const BLOCK_BITS: u32 = 12;
@@ -153,6 +153,7 @@ impl Fabric {
         let salt = crate::random() as u32 / BLOCKS * BLOCKS;
         let member = MemberId(salt | self.take_block(|block| MemberId(salt | block))?);
         self.forget(member);
+        let _ = self.table.set(pid_at(member.first_block()), std::process::id());
         let listener = self.listen(&member.socket_name()).map_err(|errno| self.failed(errno))?;
         Ok((member, listener))
     }
@@ -195,6 +196,13 @@ impl Fabric {
     /// Who took `block` last. It may have ended since.
     pub fn owner(&self, block: u32) -> Option<MemberId> {
         MemberId::from_raw(self.table.get(owner_of(block)))
+    }
+
+    /// The process id that another member had in its own namespace, if that has ended.
+    pub fn pid_of_the_late(&self, member: MemberId) -> Option<u32> {
+        let block = member.first_block();
+        (self.owner(block) == Some(member) && !self.table.is_held_by_another(owner_of(block)))
+            .then(|| self.table.get(pid_at(block)))
     }
 
     /// Fails with `ENOENT` or `ECONNREFUSED` if the member has ended.

@@ -5,6 +5,7 @@
 //! | 0..16 | `softverbs`, then the layout version | shared: in use; exclusive: being made or removed |
 //! | 16..20 | the block to try next | |
 //! | 64 + 4n | the member that last took block n | that member lives |
+//! | After those, 4n | the process id of the member whose first block is n, for messages | |
 //!
 //! The first row never changes, so that any two versions can tell each other apart.
 
@@ -26,6 +27,10 @@ pub(super) const NEXT_BLOCK: u64 = 16;
 
 pub(super) const fn owner_of(block: u32) -> u64 {
     64 + 4 * block as u64
+}
+
+pub(super) const fn pid_at(block: u32) -> u64 {
+    owner_of(BLOCKS + block)
 }
 
 #[derive(Clone, Copy)]
@@ -67,7 +72,7 @@ impl Table {
     /// Writes the whole file, so that a full file system shows now and not in mid-run.
     pub(super) fn initialise(&self) -> Result<()> {
         let mut bytes = [&MAGIC[..], &LAYOUT_VERSION.to_le_bytes()].concat();
-        bytes.resize(owner_of(BLOCKS) as usize, 0);
+        bytes.resize(pid_at(BLOCKS) as usize, 0);
         self.write(0, &bytes)
     }
 

@@ -1,4 +1,6 @@
 /* Traffic for a capture to show. capture.rs runs these, and says what it expects. */
+#include <stdlib.h>
+
 #include "work.h"
 
 CASE(every_operation, APART)
@@ -25,4 +27,14 @@ CASE(every_operation, APART)
 	}
 	CONNECT();
 	AT(A) PERFORM(a, REM_ACCESS_ERR, WRITE, 64, .remote_offset = MIB);
+}
+
+CASE(a_write_after_a_new_lid, "local+two_devices")
+{
+	pair_open(OPTIONS(.type = IBV_QPT_UC), OPTIONS(.type = IBV_QPT_UC, .device = 1));
+	pair_connect();
+	PERFORM(a, SUCCESS, WRITE, 64);
+	CHECK_OK(system("ibportstate -C soft0 -D 0 1 lid 200 >/dev/null"));
+	EXPECT_EVENT(a, LID_CHANGE);
+	PERFORM(a, SUCCESS, WRITE, 64);
 }

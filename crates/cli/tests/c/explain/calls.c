@@ -21,6 +21,8 @@ CASE(transitions, ALONE)
 	end_move(a, IBV_QPS_INIT);
 	struct transition move = end_transition(a, IBV_QPS_RTR);
 
+	CHECK_EQ(modify((struct transition){move.attr, move.mask & ~IBV_QP_STATE}), EINVAL);
+	SAID("*from INIT to RTR lacks IBV_QP_STATE; add*");
 	for (int i = 0; i < 100; i++)
 		CHECK_EQ(modify((struct transition){move.attr, move.mask & ~IBV_QP_RQ_PSN & ~IBV_QP_AV}), EINVAL);
 	SAID("*from INIT to RTR lacks IBV_QP_AV | IBV_QP_RQ_PSN; add*");
@@ -34,7 +36,7 @@ CASE(transitions, ALONE)
 	move.attr.path_mtu = 4096;
 	CHECK_EQ(modify(move), EINVAL);
 	SAID("*path_mtu takes one of IBV_MTU_256*");
-	SAID_LINES(6);
+	SAID_LINES(7);
 }
 
 CASE(ethernet_needs_a_grh, "local+ethernet")
@@ -121,6 +123,60 @@ CASE(posting, ALONE)
 	RECEIVE(a, 2, 0, 8);
 	CHECK_EQ(receive(a, 3, 0, 8), ENOMEM);
 	SAID("*the receive queue is full, at 2 requests;*");
+}
+
+CASE(too_many_sges, ALONE)
+{
+	struct ibv_sge list[MAX_SGE + 1] = {0};
+	struct request request;
+
+	HEAR();
+	CHECK_EQ(receive_list(a, 1, list, COUNT(list)), EINVAL);
+	SAID("*num_sge is 5, above the limit of 4; raise max_recv_sge*");
+	PREPARE(&request, a, SEND, 8);
+	request.wr.sg_list = list;
+	request.wr.num_sge = COUNT(list);
+	CHECK_EQ(submit(a, &request), ENOMEM);
+	SAID("*num_sge is 5, above the limit of 4; raise max_send_sge*");
+}
+
+CASE(a_full_srq, ALONE)
+{
+	HEAR(.srq = true, .depth = 2);
+	RECEIVE(a, 1, 0, 8);
+	RECEIVE(a, 2, 0, 8);
+	CHECK_EQ(receive(a, 3, 0, 8), ENOMEM);
+	SAID("*ibv_post_srq_recv failed with ENOMEM: the receive queue is full, at 2 requests;*");
+}
+
+CASE(ranges_and_handles, ALONE)
+{
+	HEAR();
+	struct ibv_dm *dm = MUST(ibv_alloc_dm(a->context, &(struct ibv_alloc_dm_attr){.length = 64}));
+	struct ibv_mr *on_demand = MUST(ibv_reg_mr(a->pd, a->buffer, 8, IBV_ACCESS_ON_DEMAND));
+	struct ibv_sge too_long = slice(on_demand, 0, 9);
+
+	CHECK_EQ(ibv_memcpy_to_dm(dm, 64, a->buffer, 4), EFAULT);
+	SAID("*ibv_memcpy_to_dm failed with EFAULT: the range exceeds the device memory");
+	MUST(ibv_reg_dm_mr(a->pd, dm, 0, 64, IBV_ACCESS_ZERO_BASED));
+	CHECK_EQ(ibv_free_dm(dm), EBUSY);
+	SAID("*ibv_free_dm failed with EBUSY: *first deregister the regions*");
+	CHECK_EQ(ibv_advise_mr(a->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &too_long, 1), EFAULT);
+	SAID("*ibv_advise_mr failed with EFAULT: the range exceeds its region");
+	CHECK_FAILS(ibv_import_pd(a->context, 999), NULL, ENOENT);
+	SAID("*ibv_import_pd failed with ENOENT: the context has no object with that handle");
+}
+
+static void post_to_an_inherited_qp(void)
+{
+	CHECK_EQ(post(a, WORK(WRITE, 8)), EIO);
+}
+
+CASE(an_object_of_the_parent, ALONE)
+{
+	HEAR();
+	CHECK_OK(wait_status(spawn(post_to_an_inherited_qp)));
+	SAID("*ibv_post_send *failed with EIO: *the process that forked this one; open the device again");
 }
 
 CASE(a_full_send_queue, ALONE)
@@ -214,4 +270,15 @@ CASE(a_closed_standard_error_is_not_written_to, ALONE)
 	CONNECT();
 	CHECK_EQ(ibv_dealloc_pd(a->pd), EBUSY);
 	CHECK_EQ(lseek(file, 0, SEEK_END), 0);
+}
+
+CASE(a_standard_error_that_nobody_reads_ends_no_program, ALONE)
+{
+	int ends[2];
+
+	HEAR();
+	CHECK_OK(pipe(ends));
+	CHECK_OK(close(ends[0]));
+	CHECK_EQ(dup2(ends[1], STDERR_FILENO), STDERR_FILENO);
+	CHECK_EQ(ibv_dealloc_pd(a->pd), EBUSY);
 }

@@ -50,6 +50,8 @@ CASE(remote_keys, EACH_EXECUTOR)
 	HEAR();
 	AT(B) b->window.address = 16;
 	WRITE_FAILS(REM_ACCESS_ERR, "0x10..0x18 *give the buffer's address, not an offset");
+	AT(B) b->window.address = 1ull << 62;
+	WRITE_FAILS(REM_ACCESS_ERR, "0x4000* check that the address and the key belong together");
 	AT(B) b->window.rkey = 0xdeadbeef;
 	WRITE_FAILS(REM_ACCESS_ERR, "rkey 0xdeadbeef names no memory region of explain*");
 	AT(B) CHECK_OK(ibv_dereg_mr(end_expose(b, b->buffer, 64, FULL_ACCESS)));
@@ -69,7 +71,7 @@ CASE(remote_keys, EACH_EXECUTOR)
 CASE(the_qp_lacks_the_right, EACH_EXECUTOR)
 {
 	HEAR(.forbidden = IBV_ACCESS_REMOTE_WRITE);
-	WRITE_FAILS(REM_INV_REQ_ERR, QPN " of * does not allow IBV_ACCESS_REMOTE_WRITE; its qp_access_flags*", b->qpn);
+	WRITE_FAILS(REM_INV_REQ_ERR, QPN " of * lacks IBV_ACCESS_REMOTE_WRITE; add that to its qp_access_flags", b->qpn);
 }
 
 CASE(local_buffers, ALONE)
@@ -84,10 +86,13 @@ CASE(local_buffers, ALONE)
 	PERFORM(a, LOC_PROT_ERR, WRITE, 8, .mr = &(struct ibv_mr){.addr = a->buffer});
 	SAID("*IBV_WC_LOC_PROT_ERR: lkey 0x0 names no memory region*");
 	pair_reconnect();
+	PERFORM(a, LOC_LEN_ERR, WRITE, a->port.max_msg_sz + 1);
+	SAID("*IBV_WC_LOC_LEN_ERR: it has 2147483649 bytes, above the limit of 2147483648;*");
+	pair_reconnect();
 	CHECK_OK(mprotect(a->buffer, a->size, PROT_NONE));
 	PERFORM(a, LOC_PROT_ERR, WRITE, 8);
 	SAID("*IBV_WC_LOC_PROT_ERR: *unmapped or protected*");
-	SAID_LINES(4);
+	SAID_LINES(5);
 }
 
 CASE(atomics, ALONE)
@@ -132,6 +137,13 @@ CASE(no_receive, EACH_EXECUTOR)
 		PERFORM(a, RNR_RETRY_EXC_ERR, SEND, 8);
 		SAID("*IBV_WC_RNR_RETRY_EXC_ERR: " QPN "*has no receive posted*", b->qpn);
 		SAID_LINES(1);
+	}
+	pair_reconnect();
+	AT(B) RECEIVE(b, 1, 0, 8);
+	AT(A) {
+		PERFORM(a, SUCCESS, SEND, 8);
+		PERFORM(a, RNR_RETRY_EXC_ERR, SEND, 8);
+		SAID("*has no receive posted, all 1 being used;*");
 	}
 }
 
@@ -229,6 +241,20 @@ CASE(a_peer_that_exited, "asleep asleep+seccomp+undumpable")
 	}
 }
 
+CASE(a_peer_that_exited_before_the_connection, "asleep")
+{
+	pid_t target = pid_of(B);
+
+	listen_in();
+	OPEN(.impatient = true);
+	AT(A) {
+		peer_kill();
+		end_raise(a, IBV_QPS_RTS);
+		PERFORM(a, RETRY_EXC_ERR, WRITE, 8);
+		SAID("*IBV_WC_RETRY_EXC_ERR: the peer, *\\[%d\\], has exited*", target);
+	}
+}
+
 CASE(an_overrun_cq, ALONE)
 {
 	HEAR(.cqe = 3);
@@ -254,9 +280,36 @@ CASE(windows, ALONE)
 	bind.bind_info.mr = MUST(ibv_reg_mr(b->pd, b->buffer, 64, FULL_ACCESS | IBV_ACCESS_MW_BIND));
 	CHECK_OK(ibv_bind_mw(b->qp, window, &bind));
 	EXPECT(b, 0, SUCCESS);
+	CHECK_EQ(ibv_dereg_mr(bind.bind_info.mr), EBUSY);
+	SAID("*ibv_dereg_mr failed with EBUSY: *the windows that are bound to it");
 	b->window.rkey = window->rkey;
 	CHECK_OK(ibv_dealloc_mw(window));
 	WRITE_FAILS(REM_ACCESS_ERR, "rkey * was of a memory window that * no longer has bound;*");
+}
+
+CASE(keys_of_the_wrong_kind, ALONE)
+{
+	struct request request;
+
+	HEAR();
+	RECEIVE(b, 1, 0, 8);
+	PREPARE(&request, a, IBV_WR_SEND_WITH_INV, 8);
+	request.wr.invalidate_rkey = b->mr->rkey;
+	CHECK_OK(submit(a, &request));
+	SAID("*cannot invalidate: rkey %#x is the wrong kind of key*", b->mr->rkey);
+
+	CONNECT();
+	struct ibv_mr *region = MUST(ibv_reg_mr(b->pd, b->buffer, 64, FULL_ACCESS | IBV_ACCESS_MW_BIND));
+
+	PREPARE(&request, b, IBV_WR_BIND_MW, 0);
+	request.wr.bind_mw.mw = MUST(ibv_alloc_mw(b->pd, IBV_MW_TYPE_2));
+	request.wr.bind_mw.rkey = b->window.rkey = ibv_inc_rkey(request.wr.bind_mw.mw->rkey);
+	request.wr.bind_mw.bind_info = (struct ibv_mw_bind_info){region, b->window.address, 64, REMOTE_ACCESS};
+	CHECK_OK(submit(b, &request));
+	EXPECT(b, 0, SUCCESS);
+	end_create_qp(b);
+	pair_reconnect();
+	WRITE_FAILS(REM_ACCESS_ERR, "rkey * is of a type 2 memory window that * bound through another QP;*");
 }
 
 CASE(a_correct_program_gets_silence, "local asleep stopped")

@@ -12,7 +12,7 @@ static void send_with(uint32_t qpn, uint32_t qkey)
 	EXPECT(a, 0, SUCCESS);
 }
 
-CASE(mismatched_qkeys, "local asleep stopped")
+CASE(mismatched_qkeys, "local asleep stopped" WIRED)
 {
 	HEAR(.type = IBV_QPT_UD);
 	check_traffic();

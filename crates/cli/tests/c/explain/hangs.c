@@ -82,6 +82,19 @@ CASE(a_long_timeout_is_told_at_once, ALONE)
 	SAID("*gets no answer, and is retried every 4.3s (timeout 20): * is in the RESET state;*");
 }
 
+CASE(an_endless_timeout, ALONE)
+{
+	listen_in();
+	OPEN();
+	end_raise(a, IBV_QPS_RTR);
+	struct transition move = end_transition(a, IBV_QPS_RTS);
+
+	move.attr.timeout = 0;
+	CHECK_OK(ibv_modify_qp(a->qp, &move.attr, move.mask));
+	POST(a, WRITE, 8);
+	SAID("*gets no answer, and waits for ever (timeout 0): * is in the RESET state;*");
+}
+
 CASE(a_stopped_peer_that_is_out_of_reach, "asleep+seccomp+undumpable")
 {
 	pid_t target = pid_of(B);

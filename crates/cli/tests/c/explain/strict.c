@@ -148,3 +148,13 @@ CASE(attributes, ALONE)
 	CHECK_OK(ibv_modify_qp(a->qp, &(struct ibv_qp_attr){.min_rnr_timer = 32}, IBV_QP_MIN_RNR_TIMER));
 	SAID("*strict: *min_rnr_timer is 32*");
 }
+
+CASE(an_iova_at_another_offset, ALONE)
+{
+	be_strict();
+	OPEN();
+	MUST(ibv_reg_mr_iova(a->pd, a->buffer + 8, 8, 8, 0));
+	SAID_LINES(0);
+	MUST(ibv_reg_mr_iova(a->pd, a->buffer + 8, 8, 0, 0));
+	SAID("*strict: ibv_reg_mr_iova: the iova 0x0 and the address %p lie at different offsets*", a->buffer + 8);
+}

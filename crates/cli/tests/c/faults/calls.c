@@ -44,6 +44,8 @@ CASE(each_kind_of_call_fails_in_its_own_way_and_has_no_effect, ALONE)
 	CHECK_EQ(ibv_query_gid_table(a->context, table, COUNT(table), 0), -EBUSY);
 	CHECK_EQ(ibv_modify_qp(a->qp, &init.attr, init.mask), EBUSY);
 	CHECK_EQ(ibv_dereg_mr(a->mr), EBUSY);
+	CHECK_EQ(ibv_fork_init(), EBUSY);
+	CHECK_FAILS(ibv_close_device(a->context), -1, EBUSY);
 	CHECK_EQ(ibv_destroy_qp(a->qp), EBUSY);
 	CHECK_EQ(receive(a, 1, 0, 1), EBUSY);
 	clear_rules();
@@ -55,13 +57,15 @@ CASE(each_kind_of_call_fails_in_its_own_way_and_has_no_effect, ALONE)
 
 CASE(posts_are_refused_one_request_at_a_time, ALONE)
 {
-	CONNECT();
+	HEAR();
 	add_rule("fail,call=ibv_post_send,nth=2");
 	add_rule("fail,call=ibv_post_recv,errno=EINVAL");
 	PERFORM(a, SUCCESS, WRITE, 1);
 	CHECK_EQ(post(a, WORK(WRITE, 1, .id = 1)), ENOMEM);
 	PERFORM(a, SUCCESS, WRITE, 1, .id = 2);
 	CHECK_EQ(receive(b, 1, 0, 1), EINVAL);
+	SAID("*ibv_post_send fails with ENOMEM, by the rule *");
+	SAID_LINES(2);
 }
 
 CASE(narrowing, "local+two_devices")
@@ -89,13 +93,15 @@ CASE(the_connection_manager_and_the_verbs_under_it, ALONE)
 	struct rdma_cm_id *id;
 
 	own_rule("fail,call=rdma_*,nth=1-2,errno=ENODEV;fail,call=rdma_bind_addr,nth=1,errno=EADDRINUSE;"
-		 "fail,call=ibv_create_qp,nth=1");
+		 "fail,call=ibv_create_qp,nth=1,errno=EMFILE");
+	listen_in();
 	CHECK_FAILS(rdma_create_event_channel(), NULL, ENODEV);
 	CHECK_FAILS(rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP), -1, ENODEV);
 	CHECK_OK(rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP));
 	CHECK_FAILS(rdma_bind_addr(id, (struct sockaddr *)&address), -1, EADDRINUSE);
 	CHECK_OK(rdma_resolve_addr(id, NULL, (struct sockaddr *)&address, 1000));
-	CHECK_FAILS(rdma_create_qp(id, NULL, &init), -1, ENOMEM);
+	CHECK_FAILS(rdma_create_qp(id, NULL, &init), -1, EMFILE);
+	SAID_LINES(3);
 	init.send_cq = init.recv_cq = NULL;
 	CHECK_OK(rdma_create_qp(id, NULL, &init));
 }

@@ -1,6 +1,8 @@
 /* port-down and device-fatal. */
 #include "rules.h"
 
+#include <unistd.h>
+
 static enum ibv_port_state port_state(const struct end *end)
 {
 	struct ibv_port_attr port;
@@ -56,6 +58,22 @@ CASE(nothing_reaches_a_process_whose_own_rule_holds, "asleep asleep+ethernet")
 	CONNECT(.type = IBV_QPT_UD);
 	AT(B) RECEIVE(b, 1, 0, KIB);
 	AT(A) PERFORM(a, SUCCESS, SEND, 8);
+	AT(B) EXPECT_NOTHING(b);
+}
+
+CASE(nothing_is_sent_again_through_a_port_that_is_down, "asleep" WIRED)
+{
+	CONNECT(.impatient = true);
+	AT(A) {
+		POST(a, SEND, 8, .id = 1);
+		add_rule("port-down,process=%d", getpid());
+		CHECK_EQ(port_state(a), IBV_PORT_DOWN);
+	}
+	AT(B) {
+		EXPECT_NOTHING(b);
+		RECEIVE(b, 2, 0, 8);
+	}
+	AT(A) EXPECT(a, 1, RETRY_EXC_ERR);
 	AT(B) EXPECT_NOTHING(b);
 }
 

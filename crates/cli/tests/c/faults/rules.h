@@ -1,7 +1,7 @@
 /* Giving a case its rules. */
 #pragma once
 
-#include "work.h"
+#include "said.h"
 
 /* Runs `softverbs fault add` on the case's fabric. */
 void add_rule(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -72,12 +72,14 @@ CASE(values_are_set_and_wrap, ALONE)
 	CHECK(value(read_counter, counter) == 2 && value(read_errors, counter) == 9);
 }
 
+struct caps {
+	uint64_t max_value;
+	uint32_t max_counters, operations;
+};
+
 CASE(bad_attachments_are_refused, ALONE)
 {
-	struct {
-		uint64_t max_value;
-		uint32_t max_counters, operations;
-	} caps;
+	struct caps caps;
 
 	OPEN();
 	void *counter = create(a, REQUESTS);
@@ -90,4 +92,15 @@ CASE(bad_attachments_are_refused, ALONE)
 	CHECK_EQ(attach(a, create(a, BYTES), SENDS | READS), EBUSY);
 	pair_connect();
 	CHECK_EQ(attach(a, counter, READS), EINVAL);
+}
+
+CASE(there_are_as_many_as_advertised, ALONE)
+{
+	struct caps caps;
+
+	OPEN();
+	CHECK_OK(query_counter_caps(a->context, &caps, sizeof caps));
+	for (uint32_t i = 0; i < caps.max_counters; i++)
+		create(a, REQUESTS);
+	CHECK_FAILS(create_counter(a->context, (uint32_t[3]){0}), NULL, ENOMEM);
 }

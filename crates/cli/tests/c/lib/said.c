@@ -81,6 +81,11 @@ void said_lines(const char *where, int count)
 		fail(where, "expected %d lines from softverbs, not\n%s", count, text);
 }
 
+void forget_what_was_said(void)
+{
+	CHECK_OK(truncate(SAID_FILE, 0));
+}
+
 struct output softverbs(const char *arguments)
 {
 	char *self = MUST(realpath("/proc/self/exe", NULL)), *script;

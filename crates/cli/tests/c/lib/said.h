@@ -8,6 +8,7 @@ void listen_in(void);
 /* Waits for a line that matches, and checks that no other does. */
 void said(const char *where, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void said_lines(const char *where, int count);
+void forget_what_was_said(void);
 
 #define SAID(...) said(HERE, __VA_ARGS__)
 #define SAID_LINES(count) said_lines(HERE, count)

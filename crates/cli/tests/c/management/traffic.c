@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "mad.h"
+#include "said.h"
 
 #define TWO_HOSTS "local+two_devices asleep+two_devices"
 
@@ -157,7 +158,9 @@ CASE(another_partition_cuts_a_connection, TWO_HOSTS)
 		uint8_t keys[UMAD_LEN_SMP_DATA] = {0x80, 0x05};
 		smp(0, UMAD_METHOD_SET, UMAD_SM_ATTR_PKEY_TABLE, 0, keys);
 		EXPECT_EVENT(a, PKEY_CHANGE);
+		listen_in();
 		PERFORM(a, RETRY_EXC_ERR, WRITE, 100);
+		SAID("*IBV_WC_RETRY_EXC_ERR: *P_Key 0x8005*");
 	}
 	AT(B) {
 		CHECK_OK(ibv_query_port(b->context, PORT, &b->port));

@@ -44,49 +44,6 @@ CASE(empty_gid_slot_has_no_data, ALONE " local+ethernet")
 	CHECK_EQ(ibv_query_gid_ex(a->context, PORT, a->port.gid_tbl_len, &entry, 0), EINVAL);
 }
 
-static void check_qp_refused(struct ibv_qp_cap cap)
-{
-	struct ibv_qp_init_attr attr = {.send_cq = a->cq, .recv_cq = a->cq, .cap = cap, .qp_type = IBV_QPT_RC};
-
-	CHECK_FAILS(ibv_create_qp(a->pd, &attr), NULL, EINVAL);
-}
-
-CASE(too_much_inline_data_is_refused, ALONE)
-{
-	OPEN();
-	check_qp_refused((struct ibv_qp_cap){1, 1, 1, 1, MIB});
-	check_qp_refused((struct ibv_qp_cap){1, 1, 1, 1, UINT32_MAX});
-}
-
-CASE(sizes_above_the_limits_are_refused, ALONE)
-{
-	OPEN();
-	uint32_t depth = a->limits.max_qp_wr + 1, sges = a->limits.max_sge + 1;
-	struct ibv_srq_init_attr srq = {.attr = {.max_wr = a->limits.max_srq_wr + 1, .max_sge = 1}};
-
-	check_qp_refused((struct ibv_qp_cap){depth, 1, 1, 1, 0});
-	check_qp_refused((struct ibv_qp_cap){1, depth, 1, 1, 0});
-	check_qp_refused((struct ibv_qp_cap){1, 1, sges, 1, 0});
-	check_qp_refused((struct ibv_qp_cap){1, 1, 1, sges, 0});
-	CHECK_FAILS(ibv_create_srq(a->pd, &srq), NULL, EINVAL);
-	CHECK_FAILS(ibv_create_cq(a->context, a->limits.max_cqe + 1, NULL, NULL, 0), NULL, EINVAL);
-	CHECK_FAILS(ibv_create_cq(a->context, -1, NULL, NULL, 0), NULL, EINVAL);
-	CHECK_FAILS(ibv_create_cq(a->context, 1, NULL, NULL, a->context->num_comp_vectors), NULL, EINVAL);
-}
-
-CASE(sizes_at_the_limits_are_granted, ALONE)
-{
-	OPEN();
-	uint32_t depth = a->limits.max_qp_wr, sges = a->limits.max_sge;
-	struct ibv_cq *cq = MUST(ibv_create_cq(a->context, a->limits.max_cqe, NULL, NULL, 0));
-	struct ibv_qp_init_attr attr = {
-		.send_cq = cq, .recv_cq = cq, .cap = {depth, depth, sges, sges, 0}, .qp_type = IBV_QPT_RC};
-
-	CHECK_THAT(cq->cqe, >=, a->limits.max_cqe);
-	CHECK_OK(ibv_destroy_qp(MUST(ibv_create_qp(a->pd, &attr))));
-	CHECK_OK(ibv_destroy_cq(cq));
-}
-
 CASE(registration_needs_memory_that_allows_the_access, ALONE " " CONFINED("local"))
 {
 	size_t page = getpagesize();

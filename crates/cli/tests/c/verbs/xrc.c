@@ -172,6 +172,16 @@ CASE(a_wrong_srq_number_is_explained, ALONE)
 	SHOWS(softverbs("status").text, "  0x%06x *XRC_RECV *", b->qpn);
 }
 
+CASE(an_empty_srq_and_a_busy_domain_are_explained, ALONE)
+{
+	listen_in();
+	connect_xrc();
+	post_to(known->srqn[B], WORK(SEND, 8));
+	SAID("*XRC SRQ 0x%06x of * has no receive posted;*", known->srqn[B]);
+	CHECK_EQ(ibv_close_xrcd(domains[B]), EBUSY);
+	SAID("*ibv_close_xrcd failed with EBUSY: *first destroy its SRQs and target QPs");
+}
+
 CASE(keys_are_checked_against_the_domain_of_the_srq, PAIRED)
 {
 	connect_xrc();

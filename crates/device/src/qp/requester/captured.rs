@@ -36,10 +36,10 @@ impl Core {
     }
 
     /// The piece at `cursor` as a link would carry it: with its network header apart from its data.
-    fn on_link(&self, wqe: &Wqe, cursor: Cursor) -> (Path, Request) {
+    fn on_link(&self, node: &Node, wqe: &Wqe, cursor: Cursor) -> (Path, Request) {
         let piece = self.piece(wqe, cursor);
         let ends = [piece.src_qpn, piece.dest_qpn];
-        let path = Path::new(self.setup.adapter, &self.attr.address, ends);
+        let path = node.link_path(self.setup.adapter, &self.attr.address, ends);
         if self.transport() != Transport::Ud {
             return (path, piece);
         }
@@ -62,7 +62,7 @@ impl Core {
         let is_first =
             members.is_none_or(|members| members.first().is_some_and(|it| it.1 == target));
         let Some(audience) = self.audience(node, wqe).filter(|_| is_first) else { return };
-        let (path, piece) = self.on_link(wqe, self.flight.next);
+        let (path, piece) = self.on_link(node, wqe, self.flight.next);
         let data = copy(payload.get(if piece.has_grh { GRH_LEN } else { 0 }..).unwrap_or_default());
         audience.record(|file| {
             exchange::requests(&piece, &data).for_each(|packet| file.add(&path, &packet));
@@ -73,7 +73,7 @@ impl Core {
     #[cold]
     pub(super) fn capture_loss(&self, node: &Node, wqe: &Wqe, why: &str) {
         let Some(audience) = self.audience(node, wqe) else { return };
-        let (path, piece) = self.on_link(wqe, self.flight.next);
+        let (path, piece) = self.on_link(node, wqe, self.flight.next);
         let blank = vec![0; piece.mtu.bytes() as usize];
         if let Some(packet) = exchange::requests(&piece, &blank).next() {
             audience.record(|file| file.add_noted(&path, &packet, why));
@@ -84,7 +84,7 @@ impl Core {
     #[cold]
     pub(super) fn capture_refusal(&self, node: &Node, syndrome: Syndrome, why: &str) {
         let Some(wqe) = self.queue.get(0) else { return };
-        let (path, piece) = self.on_link(wqe, self.flight.answered);
+        let (path, piece) = self.on_link(node, wqe, self.flight.answered);
         let packet = exchange::refusal(&piece, syndrome, self.queue.number(0));
         if let Some(audience) = self.audience(node, wqe) {
             audience.record(|file| file.add_noted(&path.reversed(), &packet, why));
@@ -109,7 +109,7 @@ impl Core {
             };
             return syndrome.into_iter().for_each(|it| self.capture_refusal(node, it, ""));
         }
-        let (path, piece) = self.on_link(wqe, self.flight.answered);
+        let (path, piece) = self.on_link(node, wqe, self.flight.answered);
         let data = if wqe.opcode.returns_data() { copy(payload) } else { Vec::new() };
         audience.record(|file| {
             let packets = exchange::responses(&piece, &data, self.queue.number(0));

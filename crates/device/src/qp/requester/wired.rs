@@ -142,6 +142,7 @@ impl Core {
     ) -> Option<T> {
         let (wire, mut connection) = node.wire.as_ref().zip(self.flight.connection.take())?;
         let outbox = &mut wire.outbox(node, connection.destination);
+        outbox.is_unplugged = node.port_is_down(self.setup.adapter.index);
         let outcome = action(&mut connection, self, outbox);
         if connection.responder.owes() && !std::mem::replace(&mut connection.is_debtor, true) {
             wire.note_debt(self.setup.index);

@@ -1,12 +1,11 @@
 //! Why a call was refused, and what to do about it.
 
 use softverbs_fault::errno_name;
-use softverbs_os::fabric::JoinError;
 use softverbs_os::{Errno, memory};
 use softverbs_proto::qp::{OverLimit, QpState};
 use softverbs_proto::transition::ModifyError;
 
-use crate::Error;
+use crate::error::{Error, Object};
 use crate::node::Node;
 use crate::seam::calls::clears_up;
 use crate::seam::failure::{Cause, Failure, Subject};
@@ -19,20 +18,25 @@ pub fn refused(name: &'static str, failure: &Failure) {
         Cause::Unstated if errno == Errno::OPNOTSUPP => {
             ("the adapter does not offer what it asks for".into(), None)
         }
-        Cause::Unstated => return,
+        Cause::Unstated => match shortage(errno) {
+            Some(why) => (why.into(), None),
+            None => return,
+        },
         Cause::OutOfOrder => {
             (format!("the state of the id does not allow that; {}", proper_order(name)), None)
         }
         Cause::Mistake(cause) => (cause.to_string(), None),
         Cause::Described(cause) => (cause.to_string(), None),
-        Cause::Adapter(cause) => match explain(&cause.error, cause.subject) {
-            Some(why) => (why, cause.subject),
-            None => return,
+        Cause::Adapter(cause) => match &cause.error {
+            // A rule speaks for itself, and the others are ordinary outcomes.
+            Error::Injected(_) | Error::System(Errno::AGAIN | Errno::INTR) => return,
+            error => (explain(error, cause.subject), cause.subject),
         },
     };
+    let symbol = errno_name(errno.raw_os_error());
     let what = match subject {
-        Some(Subject::Qp(qpn)) => format!("{name} on QP {qpn} failed with {}", symbol(errno)),
-        _ => format!("{name} failed with {}", symbol(errno)),
+        Some(Subject::Qp(qpn)) => format!("{name} on QP {qpn} failed with {symbol}"),
+        _ => format!("{name} failed with {symbol}"),
     };
     let finding = Finding { topic: name, what, why };
     if may_be_probe(name, failure) {
@@ -61,12 +65,16 @@ fn may_be_probe(name: &str, failure: &Failure) -> bool {
         || failure.errno() == Errno::OPNOTSUPP && !is_posting
 }
 
-/// `None` for an outcome that is ordinary, or that has been told already.
-fn explain(error: &Error, subject: Option<Subject>) -> Option<String> {
+/// The cause, and the cure unless that is plain from it.
+pub fn explain(error: &Error, subject: Option<Subject>) -> String {
     let cure = match error {
-        Error::Settings(_) | Error::System(Errno::AGAIN | Errno::INTR) => return None,
-        Error::Join(join) if !matches!(join, JoinError::Full) => return None,
-        Error::System(errno) => return Some(explain_system(*errno, subject)),
+        Error::System(errno) => return explain_system(*errno, subject),
+        // The directory is not to blame, though it was where this showed.
+        Error::Join(_) | Error::Site(_) | Error::Port(_) | Error::Interface(_)
+            if error.errno() == Errno::MFILE.raw_os_error() =>
+        {
+            return explain_system(Errno::MFILE, None);
+        }
         Error::Modify(ModifyError::Illegal { .. }) => {
             "a QP goes RESET, INIT, RTR, RTS, one call for each step, and leaves ERR only for RESET"
         }
@@ -97,28 +105,28 @@ fn explain(error: &Error, subject: Option<Subject>) -> Option<String> {
             "a receive keeps its place until its completion is polled, so poll the CQ first, or \
              create a deeper queue"
         }
-        Error::Exhausted(_) => "look for a leak with `softverbs status`",
-        Error::InUse("protection domain") => {
-            "first destroy its QPs, SRQs, address handles, windows and memory regions"
-        }
-        Error::InUse("completion queue" | "shared receive queue") => {
-            "first destroy the QPs that use it"
-        }
-        Error::InUse("completion channel") => "first destroy the CQs that use it",
-        Error::InUse("memory region") => {
-            "first invalidate or free the windows that are bound to it"
-        }
-        Error::InUse("XRC domain" | "thread domain" | "device memory" | "completion counter") => {
-            "first destroy what was made from it, or has it attached"
-        }
-        Error::InUse("QP") => "first detach it from its multicast groups",
+        Error::Exhausted(..) => "use fewer, or look for a leak with `softverbs status`",
+        Error::InUse(object) => release(*object),
         Error::WrongState(QpState::Reset) => {
             "receives can be posted from INIT on, and sends in RTS"
         }
         Error::WrongState(_) => "move it to RTS before sending",
-        _ => return Some(error.to_string()),
+        _ => return error.to_string(),
     };
-    Some(format!("{error}; {cure}"))
+    format!("{error}; {cure}")
+}
+
+fn release(object: Object) -> &'static str {
+    match object {
+        Object::Pd => "first destroy its QPs, SRQs, address handles, windows and memory regions",
+        Object::Td => "first free the parent domains that have it",
+        Object::Xrcd => "first destroy its SRQs and target QPs",
+        Object::Mr => "first invalidate or free the windows that are bound to it",
+        Object::Dm => "first deregister the regions that lie in it",
+        Object::Channel => "first destroy the CQs that use it",
+        Object::Cq | Object::Srq | Object::Counter => "first destroy the QPs that use it",
+        Object::Qp => "first detach it from its multicast groups",
+    }
 }
 
 fn explain_system(errno: Errno, subject: Option<Subject>) -> String {
@@ -137,11 +145,23 @@ fn explain_system(errno: Errno, subject: Option<Subject>) -> String {
         (Errno::NOMEM, Some(Subject::Memory { len, .. })) => {
             format!("{len} bytes are more than this machine could pin; check the length")
         }
-        (Errno::MFILE, _) => "the process has no descriptor left; raise `ulimit -n`".into(),
+        (Errno::FAULT, _) => "the memory is not all mapped, or not writable as asked".into(),
+        (Errno::AGAIN, _) => "no thread can be started; check `ulimit -u`".into(),
         (Errno::NOMEM, _) => "the process has no memory left; check `ulimit -v`".into(),
-        (Errno::FBIG, _) => "shared memory counts as a file; raise `ulimit -f`".into(),
-        _ => errno.to_string(),
+        _ => shortage(errno).map_or_else(|| errno.to_string(), Into::into),
     }
+}
+
+/// For the numbers that mean the same whichever call gives them.
+fn shortage(errno: Errno) -> Option<&'static str> {
+    Some(match errno {
+        Errno::MFILE => "the process has no descriptor left; raise `ulimit -n`",
+        Errno::FBIG => "shared memory counts as a file; raise `ulimit -f`",
+        Errno::NOSPC | Errno::DQUOT => {
+            "the runtime directory is full; make room there, or set SOFTVERBS_DIR to another"
+        }
+        _ => return None,
+    })
 }
 
 /// Where an rdma_cm call belongs among the others.
@@ -160,12 +180,5 @@ fn proper_order(name: &str) -> &'static str {
         "rdma_establish" => "call it after RDMA_CM_EVENT_CONNECT_RESPONSE",
         "rdma_set_option" => "set options before binding the id",
         _ => "first bind or resolve its address",
-    }
-}
-
-fn symbol(errno: Errno) -> String {
-    match errno_name(errno.raw_os_error()) {
-        "" => format!("errno {}", errno.raw_os_error()),
-        name => name.into(),
     }
 }

@@ -99,8 +99,8 @@ impl<'a> KeyUse<'a> {
                  it through the QP that the request arrives at"
             ),
             KeyFault::WrongKind => format!(
-                "{key} is the wrong kind of key in {owner}; local buffers need an MR, and only a type 2 \
-                 window can be invalidated"
+                "{key} is the wrong kind of key in {owner}; local buffers need an MR, and only a \
+                 type 2 window can be invalidated"
             ),
         }
     }
@@ -238,12 +238,12 @@ impl Scene<'_> {
             ),
             Refusal::WrongLength => format!("{target} got packets whose lengths do not add up"),
             Refusal::Forbidden => {
-                let fetches = request.opcode.returns_data();
-                format!(
-                    "{target} does not allow {}; its qp_access_flags need that as well as the MR{}",
-                    request.remote_access(),
-                    if fetches { ", and its max_dest_rd_atomic must not be 0" } else { "" }
-                )
+                let right = request.remote_access();
+                let resources = match request.opcode.returns_data() {
+                    true => ", and make sure that its max_dest_rd_atomic is not 0",
+                    false => "",
+                };
+                format!("{target} lacks {right}; add that to its qp_access_flags{resources}")
             }
             Refusal::Misaligned => format!(
                 "the word at {:#x} is not aligned to 8 bytes in the memory behind {target}; align \
@@ -251,10 +251,11 @@ impl Scene<'_> {
                 request.va
             ),
             Refusal::RemoteKey(_) if (request.opcode, request.va, request.key) == UCX_FENCE => {
-    "it reads address 0 under rkey 0xff, as UCX's fence does on all adapters but NVIDIA's; \
-                 set UCX_FENCE_MODE=weak".into()
-}
-Refusal::RemoteKey(fault) => self.remote_key(request.key, qp).explain(fault),
+                "it reads address 0 under rkey 0xff, as UCX's fence does on all adapters but \
+                 NVIDIA's; set UCX_FENCE_MODE=weak"
+                    .into()
+            }
+            Refusal::RemoteKey(fault) => self.remote_key(request.key, qp).explain(fault),
             Refusal::InvalidateKey(fault) => {
                 format!("cannot invalidate: {}", self.remote_key(request.imm, qp).explain(fault))
             }
@@ -306,6 +307,10 @@ Refusal::RemoteKey(fault) => self.remote_key(request.key, qp).explain(fault),
             Transport::Ud => {
                 let len = needed.saturating_sub(GRH_LEN as u32);
                 format!("{len} bytes and needs {needed} with the 40 for a datagram's GRH")
+            }
+            // No packet of a send tells how many follow.
+            _ if self.request.route == Route::Wire && !self.request.is_last() => {
+                format!("more than {} bytes", needed - 1)
             }
             _ => format!("{needed} bytes"),
         };

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use softverbs_os::fabric::{BLOCK_BITS, MemberId};
+use softverbs_os::fabric::MemberId;
 use softverbs_os::sync::Lock;
 use softverbs_proto::address::AddressVector;
 use softverbs_proto::ids::Qpn;
@@ -101,7 +101,7 @@ fn is_management(request: &Request) -> bool {
 }
 
 fn who(peer: &Peer) -> Option<Who> {
-    let by_socket = || Some(Who { name: "process".into(), pid: peer.socket.as_ref()?.pid()? });
+    let by_socket = || peer.socket.as_ref()?.pid().map(Who::unnamed);
     peer.segment().map(Who::owner_of).or_else(by_socket)
 }
 
@@ -112,11 +112,15 @@ fn had_traffic(peer: &Peer) -> bool {
 
 /// The owner of `qpn`, if that is a peer already.
 fn known_owner(node: &Node, qpn: Qpn) -> Option<Arc<Peer>> {
-    node.peers.roster().member(node.fabric.owner(qpn.get() >> BLOCK_BITS)?).cloned()
+    node.peers.roster().member(node.member_with(qpn)?).cloned()
 }
 
-/// The owner of `qpn`, if that was a peer and has ended.
+/// The owner of `qpn`, if that has ended.
 fn departed_owner(node: &Node, qpn: Qpn) -> Option<Departed> {
-    let member = node.fabric.owner(qpn.get() >> BLOCK_BITS)?;
-    node.memory.departed.lock().iter().find(|departed| departed.member == member).cloned()
+    let member = node.member_with(qpn).filter(|&member| member != node.member)?;
+    let known = node.memory.departed.lock().iter().find(|it| it.member == member).cloned();
+    known.or_else(|| {
+        let who = Some(Who::unnamed(node.fabric.pid_of_the_late(member)?));
+        Some(Departed { member, who, had_traffic: false })
+    })
 }

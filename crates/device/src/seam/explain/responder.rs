@@ -19,7 +19,7 @@ use crate::seam::journal::Counter;
 use crate::seam::voice::Finding;
 
 /// The topic of all error completions, so that a process with both ends explains a cause once.
-pub(super) const COMPLETION: &str = "completion";
+pub const COMPLETION: &str = "completion";
 
 /// A note for a requester holds the cause. One for a responder has a line before that.
 #[derive(Clone, Copy)]

@@ -83,7 +83,10 @@ impl Context {
         let node = &self.shared.node;
         target.check_adapter(name)?;
         // In a forked child, the call itself says what is wrong.
-        if node.is_ours() { node.faults.check_post(name, target.subject) } else { Ok(()) }
+        if !node.is_ours() {
+            return Ok(());
+        }
+        node.faults.book.open().check_call(name, target.subject)
     }
 }
 
@@ -92,9 +95,7 @@ impl Pages<'_> {
     pub(super) fn check_call(&mut self, name: &'static str, on: Subject) -> Result<(), Errno> {
         for (at, _) in self.judge(Event::Call(name), on) {
             if let Action::Fail { errno, .. } = self.entries()[at].listed.rule.action {
-                let (number, named) = (format!("errno {errno}"), errno_name(errno));
-                let named = if named.is_empty() { &number } else { named };
-                self.fire(at, format_args!("{name} fails with {named}"));
+                self.fire(at, format_args!("{name} fails with {}", errno_name(errno)));
                 return Err(Errno::from_raw_os_error(errno));
             }
         }

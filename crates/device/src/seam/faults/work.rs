@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use softverbs_fault::{Action, Event, Subject, status_name};
-use softverbs_os::{Errno, clock};
+use softverbs_os::clock;
 use softverbs_proto::ids::{Key, Qpn};
 use softverbs_proto::qp::Transport;
 use softverbs_proto::work::{Opcode, Sge, Status};
 
 use super::Faults;
 use super::book::Strike;
+use crate::Error;
 
 /// What is in store for a request.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -49,8 +50,8 @@ impl Fate {
 
 impl Faults {
     /// Whether the posting of one work request through the call `name` is refused.
-    pub fn check_post(&self, name: &'static str, subject: Subject) -> Result<(), Errno> {
-        self.book.open().check_call(name, subject)
+    pub fn check_post(&self, name: &'static str, subject: Subject) -> Result<(), Error> {
+        self.book.open().check_call(name, subject).map_err(Error::Injected)
     }
 
     /// Decides on a request that has been posted. Delays add up; otherwise the first rule wins.
@@ -97,11 +98,11 @@ impl Faults {
         transport: Option<Transport>,
         subject: Subject,
         (wr_id, sges): (u64, &[Sge]),
-        post: impl FnOnce(&[Sge]) -> Result<(), crate::Error>,
-    ) -> Result<(), crate::Error> {
+        post: impl FnOnce(&[Sge]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let mut pages = self.book.open();
         let name = if transport.is_some() { "ibv_post_recv" } else { "ibv_post_srq_recv" };
-        pages.check_call(name, subject)?;
+        pages.check_call(name, subject).map_err(Error::Injected)?;
         let mut sges = sges.to_vec();
         if let Some(&(at, _)) = pages.judge(Event::Receive(transport), subject).first()
             && let Action::Error(status) = pages.entries()[at].listed.rule.action

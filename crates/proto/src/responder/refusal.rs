@@ -1,0 +1,125 @@
+//! Why a responder turns a request down, and what follows from that at both ends (IBA 9.9.3).
+
+use super::Request;
+use crate::event::EventKind;
+use crate::region::KeyFault;
+use crate::retry::Setback;
+use crate::work::Status;
+
+/// Why a request is not carried out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    NoSuchQp,
+    NotReady,
+    InError,
+    WrongTransport,
+    WrongSource,
+    WrongQkey,
+    WrongPkey,
+    OutOfSequence,
+    WrongLength,
+    WrongMtu,
+    /// The QP's access flags do not allow the operation.
+    Forbidden,
+    Misaligned,
+    RemoteKey(KeyFault),
+    NoReceive,
+    ReceiveTooSmall,
+    ReceiveKey(KeyFault),
+    /// The key to invalidate is not of a type 2 window that the QP has bound.
+    InvalidateKey(KeyFault),
+    /// No SRQ of the XRC target's domain has the number.
+    NoSuchSrq,
+}
+
+/// What a reliable requester learns from a refusal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Retry(Setback),
+    Nak(Status),
+}
+
+/// What a refusal does to the responder's QP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Damage {
+    None,
+    /// The receive completes with this status, and the QP enters the error state.
+    Receive(Status),
+    /// The QP enters the error state. No request is to blame, so this event tells its owner.
+    Qp(EventKind),
+}
+
+impl Refusal {
+    /// `rnr_timer` is the responder's.
+    pub fn answer(self, rnr_timer: u8) -> Answer {
+        use Refusal::*;
+        match self {
+            NoSuchQp | InError => Answer::Retry(Setback::Gone),
+            NotReady | WrongTransport | WrongSource | WrongQkey | WrongPkey | OutOfSequence => {
+                Answer::Retry(Setback::Silence)
+            }
+            NoReceive => Answer::Retry(Setback::NotReady { timer: rnr_timer }),
+            WrongLength | WrongMtu | Forbidden | Misaligned | ReceiveTooSmall | NoSuchSrq => {
+                Answer::Nak(Status::RemoteInvalidRequest)
+            }
+            RemoteKey(_) | InvalidateKey(_) => Answer::Nak(Status::RemoteAccessError),
+            ReceiveKey(_) => Answer::Nak(Status::RemoteOperationError),
+        }
+    }
+
+    pub fn damage(self, request: &Request) -> Damage {
+        match (self, self.answer(0)) {
+            (Self::ReceiveTooSmall, _) => Damage::Receive(Status::LocalLengthError),
+            (Self::ReceiveKey(_), _) => Damage::Receive(Status::LocalProtectionError),
+            (Self::InvalidateKey(_), _) => Damage::Receive(Status::BindError),
+            // Unreliable services drop the message and carry on.
+            _ if !request.transport.is_reliable() => Damage::None,
+            (Self::RemoteKey(_), _) if request.is_one_write_with_imm() => {
+                Damage::Receive(Status::LocalAccessError)
+            }
+            (_, Answer::Retry(_)) => Damage::None,
+            (Self::RemoteKey(_), _) => Damage::Qp(EventKind::QpAccessError),
+            (_, Answer::Nak(_)) => Damage::Qp(EventKind::QpRequestError),
+        }
+    }
+
+    /// A number that is never zero, for shared memory.
+    pub fn code(self) -> u8 {
+        match self {
+            Self::RemoteKey(fault) => 0x20 | fault as u8,
+            Self::ReceiveKey(fault) => 0x40 | fault as u8,
+            Self::InvalidateKey(fault) => 0x60 | fault as u8,
+            plain => {
+                Self::PLAIN.iter().position(|&known| known == plain).map_or(1, |at| at as u8 + 1)
+            }
+        }
+    }
+
+    pub fn from_code(code: u8) -> Option<Self> {
+        let fault = KeyFault::from_raw((code & 0x1f).into());
+        match code & !0x1f {
+            0x20 => fault.map(Self::RemoteKey),
+            0x40 => fault.map(Self::ReceiveKey),
+            0x60 => fault.map(Self::InvalidateKey),
+            _ => Self::PLAIN.get(usize::from(code.checked_sub(1)?)).copied(),
+        }
+    }
+
+    const PLAIN: [Self; 15] = [
+        Self::NoSuchQp,
+        Self::NotReady,
+        Self::InError,
+        Self::WrongTransport,
+        Self::WrongSource,
+        Self::WrongQkey,
+        Self::WrongPkey,
+        Self::OutOfSequence,
+        Self::WrongLength,
+        Self::WrongMtu,
+        Self::Forbidden,
+        Self::Misaligned,
+        Self::NoReceive,
+        Self::ReceiveTooSmall,
+        Self::NoSuchSrq,
+    ];
+}
