@@ -52,6 +52,13 @@ impl Retries {
         Next::RetryAfter(timeout)
     }
 
+    /// After the last RNR retry: how long to wait for one more, if the receiver is only late.
+    /// These waits add up to an eighth of a second, which is long for a scheduler.
+    pub fn grace(&self, attr: &QpAttr) -> Option<Duration> {
+        let extra = self.not_ready.checked_sub(attr.rnr_retry + 1)?;
+        (extra < 9).then(|| Duration::from_micros(250 << extra))
+    }
+
     fn after_rnr_nak(&mut self, timer: u8, rnr_retry: u8) -> Next {
         let used = self.not_ready;
         *self = Self { silent: 0, not_ready: used.saturating_add(1) };
@@ -90,6 +97,19 @@ pub fn rnr_delay(code: u8) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn grace_begins_after_the_last_retry_and_ends() {
+        let (mut retries, attr) =
+            (Retries::default(), QpAttr { rnr_retry: 2, ..QpAttr::default() });
+        let next = |_| {
+            retries.after(Setback::NotReady { timer: 1 }, &attr);
+            retries.grace(&attr)
+        };
+        let waits: Vec<_> = (0..300).map(next).collect();
+        assert_eq!(waits[..3], [None, None, Some(Duration::from_micros(250))]);
+        assert_eq!(waits.into_iter().flatten().sum::<Duration>().as_millis(), 127);
+    }
 
     fn outcomes(setback: Setback, attr: QpAttr, count: usize) -> Vec<Next> {
         let mut retries = Retries::default();

@@ -38,6 +38,8 @@ const POSTED: u64 = 1;
 const CLAIMED: u64 = 2;
 const DONE: u64 = 3;
 const COUNT: u64 = 0xfc;
+/// A free slot whose completion has been polled.
+const RELEASED: u64 = state(FREE, 1);
 
 const ENDS: [u32; 3] = [24, 24, 16];
 const KIND: [u32; 6] = [8, 8, 8, 7, 1, 32];
@@ -223,6 +225,7 @@ impl<'a> ReceiveQueue<'a> {
     #[inline(always)]
     pub fn release(&self, number: u32) {
         let Some(slot) = self.slot(number) else { return };
+        slot.fixed[STATE].store(RELEASED, Ordering::Relaxed);
         let _ = self.header[FREED].fetch_update(Ordering::Release, Ordering::Relaxed, |next| {
             slot.fixed[NEXT].store(next, Ordering::Relaxed);
             Some(u64::from(number) + 1)
@@ -239,6 +242,14 @@ impl<'a> ReceiveQueue<'a> {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// Whether its program has yet to poll the receive that was taken last, or has posted it again.
+    pub fn is_behind(&self) -> bool {
+        let latest = self.header[CLAIMS].load(Ordering::Acquire).checked_sub(1);
+        let cell = latest.and_then(|position| self.cell(position, self.cells()[0]));
+        let slot = cell.and_then(|cell| self.slot(cell.load(Ordering::Relaxed) as u32));
+        slot.is_some_and(|slot| slot.fixed[STATE].load(Ordering::Relaxed) != RELEASED)
     }
 
     /// How many receives have ever been posted.

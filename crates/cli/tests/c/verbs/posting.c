@@ -1,5 +1,5 @@
 /* What a post accepts, and when a queue's slots come back. */
-#include "work.h"
+#include "said.h"
 
 CASE(list_runs_up_to_the_first_refused_request, PAIRED WIRED)
 {
@@ -111,6 +111,29 @@ CASE(send_without_a_receive_runs_out_of_retries, PAIRED WIRED)
 		CHECK_EQ(end_state(a), IBV_QPS_ERR);
 	}
 	AT(B) CHECK_EQ(end_state(b), IBV_QPS_RTS);
+}
+
+static void run_out_of_receives(bool polled, int retries)
+{
+	CONNECT(.finite_rnr = true);
+	AT(B) RECEIVE(b, 1, 0, 8);
+	AT(A) PERFORM(a, SUCCESS, SEND, 8);
+	if (polled)
+		AT(B) EXPECT(b, 1, SUCCESS);
+	AT(A) {
+		PERFORM(a, RNR_RETRY_EXC_ERR, SEND, 8);
+		SHOWS(softverbs("status").text, "  counters: * rnr_retries %d", retries);
+	}
+}
+
+CASE(a_receiver_that_has_polled_gets_the_retries_of_the_qp, "local asleep")
+{
+	run_out_of_receives(true, 2);
+}
+
+CASE(a_receiver_that_has_yet_to_poll_gets_a_few_more, "local asleep")
+{
+	run_out_of_receives(false, 11);
 }
 
 CASE(endless_retry_succeeds_while_the_sender_makes_no_call, PAIRED WIRED)

@@ -51,12 +51,24 @@ impl Core {
         self.flight.begun = self.flight.begun.max(1);
         let (delay, failure) = match self.flight.retries.after(setback, &self.attr) {
             Next::RetryAfter(delay) => (delay, None),
-            Next::FailAfter(Duration::ZERO, status) => return self.fail(node, status),
+            Next::FailAfter(Duration::ZERO, status) => match self.grace(node) {
+                Some(delay) => (delay, None),
+                None => return self.fail(node, status),
+            },
             Next::FailAfter(delay, status) => (delay, Some(status)),
         };
         explain::set_back(node, self, setback, delay);
         self.flight.pause = Some(Pause::ForTimer(failure));
         node.progress.set_timer(delay, self.flight.ticket);
+    }
+
+    /// A receiver with completions to poll may just lack a processor, which it would have had on a
+    /// cluster. So it gets a little longer than the QP's RNR retries allow.
+    fn grace(&self, node: &Node) -> Option<Duration> {
+        let segment = self.peer.as_ref().filter(|_| !node.settings.strict)?.segment()?;
+        let (_, target) = segment.qp(self.unanswered_piece(self.queue.get(0)?).addressee())?;
+        let is_late = segment.receive_queue(target.identity()?.receive_queue)?.is_behind();
+        self.flight.retries.grace(&self.attr).filter(|_| is_late)
     }
 
     pub fn timer_expired(&mut self, node: &Node) {
