@@ -11,6 +11,9 @@ unsafe extern "C" {
     /// Needs AVX, and at least 128 bytes.
     #[cfg(target_arch = "x86_64")]
     fn softverbs_guarded_copy_wide(to: *mut u8, from: *const u8, len: usize) -> bool;
+    /// Needs AVX. Copies twice `half` bytes; `to` and `half` are multiples of 64, and not zero.
+    #[cfg(target_arch = "x86_64")]
+    fn softverbs_guarded_copy_halves(to: *mut u8, from: *const u8, half: usize) -> bool;
     /// Goes around the caches. `to` and `len` are multiples of 64, and `len` is not zero.
     pub(super) fn softverbs_guarded_stream(to: *mut u8, from: *const u8, len: usize) -> bool;
     /// `*old` gets what `*at` held.
@@ -36,6 +39,29 @@ pub(super) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) -> bool {
     }
     // SAFETY: the caller's promise.
     unsafe { softverbs_guarded_copy(to, from, len) }
+}
+
+/// As [`copy`], for kilobytes that another processor has just written. They come a quarter faster
+/// when there are two runs of them to fetch at once.
+///
+/// # Safety
+/// As for [`copy`], and `len` is at least 256.
+#[inline(never)]
+pub(super) unsafe fn copy_from_afar(to: *mut u8, from: *const u8, len: usize) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if std::arch::is_x86_feature_detected!("avx") {
+        let head = to.addr().wrapping_neg() % 64;
+        let half = (len - head) / 128 * 64;
+        let tail = head + 2 * half;
+        // SAFETY: the three parts make up the caller's ranges, and the middle one is aligned.
+        return unsafe {
+            copy(to, from, head)
+                && softverbs_guarded_copy_halves(to.wrapping_add(head), from.add(head), half)
+                && copy(to.wrapping_add(tail), from.add(tail), len - tail)
+        };
+    }
+    // SAFETY: the caller's promise.
+    unsafe { copy(to, from, len) }
 }
 
 macro_rules! function {
@@ -118,6 +144,24 @@ global_asm!(
     "vmovups ymm1, [rsi + rdx + 32]",
     "vmovups [rdi + rdx], ymm0",
     "vmovups [rdi + rdx + 32], ymm1",
+    "vzeroupper",
+    "mov eax, 1",
+    "ret",
+    function!("softverbs_guarded_copy_halves"),
+    "lea rcx, [rsi + rdx]",
+    ".p2align 5",
+    "8: vmovups ymm0, [rsi]",
+    "vmovups ymm1, [rsi + 32]",
+    "vmovaps [rdi], ymm0",
+    "vmovaps [rdi + 32], ymm1",
+    "vmovups ymm0, [rsi + rdx]",
+    "vmovups ymm1, [rsi + rdx + 32]",
+    "vmovaps [rdi + rdx], ymm0",
+    "vmovaps [rdi + rdx + 32], ymm1",
+    "add rsi, 64",
+    "add rdi, 64",
+    "cmp rsi, rcx",
+    "jb 8b",
     "vzeroupper",
     "mov eax, 1",
     "ret",

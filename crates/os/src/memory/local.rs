@@ -6,7 +6,7 @@ use rustix::io::Errno;
 use rustix::mm::{Advice, MsyncFlags, madvise, msync};
 
 use super::guarded::{
-    copy, softverbs_guarded_add, softverbs_guarded_stream, softverbs_guarded_swap,
+    copy, copy_from_afar, softverbs_guarded_add, softverbs_guarded_stream, softverbs_guarded_swap,
 };
 use super::{signal, streaming};
 
@@ -44,26 +44,11 @@ pub unsafe fn store(address: u64, from: &[AtomicU8]) -> Result<(), Fault> {
     // SAFETY: the caller answers for the destination.
     outcome(unsafe {
         if from.len() >= streaming::BULK {
-            copy_in_halves(address as _, from)
+            copy_from_afar(address as _, from.as_ptr().cast(), from.len())
         } else {
             copy(address as _, from.as_ptr().cast(), from.len())
         }
     })
-}
-
-/// Data from a distant core comes a tenth faster when the processor has two runs of it to fetch.
-///
-/// # Safety
-/// As for [`store`].
-#[inline(never)]
-unsafe fn copy_in_halves(to: *mut u8, from: &[AtomicU8]) -> bool {
-    const STEP: usize = 512;
-    let half = from.len() / (2 * STEP) * STEP;
-    // SAFETY: each part lies within the caller's range.
-    let part =
-        |at: usize, len| unsafe { copy(to.wrapping_add(at), from[at..].as_ptr().cast(), len) };
-    (0..half).step_by(STEP).all(|at| part(at, STEP) && part(half + at, STEP))
-        && part(2 * half, from.len() - 2 * half)
 }
 
 /// Like [`store`], for programs that wait for a message by watching its last byte.
@@ -222,7 +207,7 @@ mod tests {
         assert_eq!(fault_in(constant, 8, true), Err(Errno::FAULT));
         assert_eq!(fault_in(8, 8, false), Err(Errno::FAULT));
         assert_eq!(fault_in(8, 1 << 46, false), Err(Errno::FAULT));
-        for len in [1, 8, 100, 5000] {
+        for len in [1, 8, 100, 5000, 33_000] {
             let buffer = bytes((0..len).map(|_| 0));
             // SAFETY: the first page is never mapped.
             assert_eq!(unsafe { (store(8, &buffer), load(&buffer, 8)) }, (Err(Fault), Err(Fault)));

@@ -12,7 +12,7 @@ pub(super) const BULK: usize = 8 << 10;
 /// The bytes over which a way is timed.
 const WINDOW: usize = 2 << 20;
 /// Windows from one trial of the other way to the next.
-const ROUND: u8 = 56;
+const ROUND: u8 = 160;
 /// A gap this long ends a run of copies.
 const PAUSE: Duration = Duration::from_micros(200);
 
@@ -80,7 +80,7 @@ mod tests {
                 now += Duration::from_micros(if chosen == faster { 2 } else { 5 });
                 chosen == faster
             };
-            assert!((0..20_000).filter(copy).count() > 16_000);
+            assert!((0..60_000).filter(copy).count() > 48_000);
         }
     }
 }
