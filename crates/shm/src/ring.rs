@@ -6,7 +6,7 @@
 use std::sync::atomic::AtomicU8;
 
 use softverbs_os::fabric::MemberId;
-use softverbs_os::mapping::{Line, prefetch};
+use softverbs_os::mapping::{Line, prefetch, prefetch_for_writing};
 use softverbs_os::shareable;
 use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
 use softverbs_proto::adapter::Route;
@@ -198,7 +198,9 @@ impl Slot {
 impl<const SLOTS: usize> Ring<SLOTS> {
     #[inline]
     pub fn slot(&self, position: u64) -> &Slot {
-        &self.slots[position as usize % SLOTS]
+        // Shuffled, or the executor's processor would fetch ahead what the sender is about to fill.
+        let at = position as usize;
+        &self.slots[(at ^ at << 5) % SLOTS]
     }
 
     /// Fills the next slot, whose payload is in place and whose last answer has been read.
@@ -267,6 +269,12 @@ impl<const SLOTS: usize> Ring<SLOTS> {
         self.answers.refused.load(Ordering::Relaxed).wrapping_sub(stamp(position)) < SLOTS as u32
     }
 
+    /// Starts to fetch what [`Self::has_work`] looks at.
+    #[inline]
+    pub fn expect_work(&self) {
+        prefetch(self.slot(self.desk.position.load(Ordering::Relaxed)));
+    }
+
     /// Writes nothing, so it costs no more than a cache hit while the answer is no.
     #[inline]
     pub fn has_work(&self) -> bool {
@@ -332,6 +340,12 @@ impl<'a, const SLOTS: usize> Executor<'a, SLOTS> {
     #[inline]
     pub fn prefetch(&self, count: u64) {
         (1..count).for_each(|ahead| prefetch(self.ring.slot(self.position + ahead)));
+    }
+
+    /// Starts to take the cache line that the sender watches, so that executing hides the wait.
+    #[inline]
+    pub fn prepare_to_acknowledge(&self) {
+        prefetch_for_writing(&self.ring.answers);
     }
 
     #[inline]

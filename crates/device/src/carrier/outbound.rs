@@ -96,6 +96,12 @@ impl Outbound {
             || self.has_waiters.load(Ordering::Relaxed)
     }
 
+    /// Starts to take the next slot from the target, which watches it.
+    #[inline(always)]
+    pub fn prepare_to_send(&self) {
+        prefetch_for_writing(self.memory.ring.slot(self.published.load(Ordering::Relaxed)));
+    }
+
     pub fn is_stalled(&self) -> bool {
         self.stalled.load(Ordering::Relaxed)
     }
@@ -143,6 +149,7 @@ impl Outbound {
         if peer.is_gone() {
             return Err(NotSent::Gone);
         }
+        self.prepare_to_send();
         let (position, len) = (self.published.load(Ordering::Relaxed), payload_len(request));
         let may_go = sender.has_turn || producer.waiters.is_empty();
         let room = self.find_room(producer, position, len).filter(|_| may_go);
@@ -160,8 +167,11 @@ impl Outbound {
         let in_flight = position - self.retired.load(Ordering::Relaxed);
         let is_streaming = in_flight >= STREAM && len <= SHORT;
         self.memory.ring.publish(position, request, offset, is_streaming);
-        // Far enough ahead that the target is not watching it.
-        prefetch_for_writing(self.memory.ring.slot(position + 4));
+        if in_flight > 1 {
+            // Far enough ahead that the target is not watching it. After a lone request the target
+            // would have to fetch that slot back, just to find it empty.
+            prefetch_for_writing(self.memory.ring.slot(position + 4));
+        }
         Ok(())
     }
 

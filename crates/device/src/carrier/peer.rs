@@ -145,13 +145,18 @@ impl Peer {
     /// The link from `lane` to this peer, made on first use. The peer need not be running for that.
     #[inline(always)]
     pub fn link(&self, lane: usize) -> Result<&Outbound, Errno> {
-        self.outbound.lanes[lane].get().map_or_else(|| self.open_link(lane), |link| Ok(link))
+        self.existing_link(lane).map_or_else(|| self.open_link(lane), Ok)
+    }
+
+    #[inline(always)]
+    pub fn existing_link(&self, lane: usize) -> Option<&Outbound> {
+        self.outbound.lanes[lane].get().map(|link| &**link)
     }
 
     #[cold]
     fn open_link(&self, lane: usize) -> Result<&Outbound, Errno> {
         let _opening = self.opening.lock();
-        if let Some(link) = self.outbound.lanes[lane].get() {
+        if let Some(link) = self.existing_link(lane) {
             return Ok(link);
         }
         let file = SharedFile::create(size_of::<Link>())?;

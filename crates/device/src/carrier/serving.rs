@@ -21,12 +21,12 @@ const VISIT: usize = 16;
 
 /// Requests of a stream that are fetched together, and about what it takes to post as many.
 const BATCH: usize = 8;
-const BATCH_TIME: Duration = Duration::from_nanos(500);
+const BATCH_TIME: Duration = Duration::from_nanos(800);
 
 /// Keeps a batch behind a streaming sender. On its heels, every look at an empty slot would take
 /// the cache line that it is about to fill, and each request would cost both a transfer.
 fn gather(ring: &mut ring::Executor<'_, SLOTS>) {
-    if !ring.has_ahead(BATCH as u64 - 1) {
+    if !ring.has_ahead(2 * BATCH as u64 - 1) {
         ring.acknowledge();
         let start = Instant::now();
         while start.elapsed() < BATCH_TIME {}
@@ -42,11 +42,12 @@ impl Node {
         let executor = Executor { node: self, segment: &self.segment, role: Owner(self) };
         let mut done = 0;
         while let Some(slot) = ring.peek().filter(|_| done < budget) {
-            if done % BATCH == 0 && slot.is_streaming() {
-                gather(&mut ring);
-            } else {
-                // The look at the next slot would otherwise hold up this one's completion.
+            if !slot.is_streaming() {
+                // Either cache line would otherwise hold up this request's completion.
+                ring.prepare_to_acknowledge();
                 ring.prefetch(2);
+            } else if done % BATCH == 0 {
+                gather(&mut ring);
             }
             let mut len = execute_plain(&executor, link, slot, Opcode::Send);
             if len.is_none() {

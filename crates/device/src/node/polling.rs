@@ -118,6 +118,10 @@ impl Node {
         for peer in &self.peers.roster().all {
             for (link, affinity) in peer.inbound_with_affinity() {
                 if concerns(affinity) && link.ring.has_work() && self.serve(peer, link, budget) {
+                    // A message is often answered, so the cache line for that sets out now.
+                    if let Some(link) = poller.and_then(|it| peer.existing_link(it.lane)) {
+                        link.prepare_to_send();
+                    }
                     pass.served = true;
                     note_work(affinity);
                 }
@@ -125,6 +129,7 @@ impl Node {
             let outbound = peer.outbound_with_affinity();
             for (link, affinity) in outbound.filter(|(link, it)| concerns(it) && link.is_busy()) {
                 if link.tend(self, peer) {
+                    peer.inbound().for_each(|link| link.ring.expect_work());
                     pass.worked = true;
                     note_work(affinity);
                 }
@@ -228,11 +233,17 @@ impl Node {
         }
     }
 
-    fn shares_processor(&self) -> bool {
+    /// Tells peers where this thread waits for work, and returns that.
+    pub fn show_processor(&self) -> u32 {
         let ours = thread::processor().wrapping_add(1);
         if self.segment.processor.load(Ordering::Relaxed) != ours {
             self.segment.processor.store(ours, Ordering::Relaxed);
         }
+        ours
+    }
+
+    fn shares_processor(&self) -> bool {
+        let ours = self.show_processor();
         let roster = self.peers.roster();
         let others = roster.all.iter().filter(|peer| peer.member != self.member);
         others

@@ -199,6 +199,7 @@ impl Thread<'_> {
             let worked = node.work();
             let now = Instant::now();
             if worked {
+                node.show_processor();
                 last_work = Some(now);
             } else if node.progress.program_polls()
                 || now < self.crowded_until

@@ -1,11 +1,18 @@
 //! A table whose entries never move or go away, so that finding one by its index takes no lock.
 
-use std::sync::OnceLock;
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
 
 const PAGE: usize = 64;
 
 pub struct Table<T> {
-    pages: Box<[OnceLock<Box<[T]>>]>,
+    pages: Box<[OnceLock<Arc<[T; PAGE]>>]>,
+}
+
+/// One entry, which need not be looked up again.
+pub struct Entry<T> {
+    page: Arc<[T; PAGE]>,
+    index: u32,
 }
 
 impl<T: Default> Table<T> {
@@ -16,17 +23,37 @@ impl<T: Default> Table<T> {
     /// For an index that this process handed out, and so is within the capacity.
     #[inline]
     pub fn at(&self, index: u32) -> &T {
-        let page = &self.pages[index as usize / PAGE];
-        &page.get_or_init(|| (0..PAGE).map(|_| T::default()).collect())[index as usize % PAGE]
+        &self.page(index)[index as usize % PAGE]
+    }
+
+    /// Likewise.
+    pub fn entry(&self, index: u32) -> Entry<T> {
+        Entry { page: self.page(index).clone(), index }
+    }
+
+    #[inline]
+    fn page(&self, index: u32) -> &Arc<[T; PAGE]> {
+        // By way of the heap, since a page is too large for the smallest of stacks.
+        let new = || (0..PAGE).map(|_| T::default()).collect::<Arc<[T]>>().try_into().ok();
+        self.pages[index as usize / PAGE].get_or_init(|| new().expect("it has a page of entries"))
     }
 
     /// For an index that was read from shared memory.
     #[inline]
     pub fn get(&self, index: u32) -> Option<&T> {
-        self.pages.get(index as usize / PAGE)?.get()?.get(index as usize % PAGE)
+        Some(&self.pages.get(index as usize / PAGE)?.get()?[index as usize % PAGE])
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.pages.iter().filter_map(OnceLock::get).flatten()
+        self.pages.iter().filter_map(OnceLock::get).flat_map(|page| page.iter())
+    }
+}
+
+impl<T> Deref for Entry<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.page[self.index as usize % PAGE]
     }
 }

@@ -17,6 +17,7 @@ use crate::error::{Error, Object};
 use crate::events::{EventQueue, EventSource};
 use crate::node::Node;
 use crate::node::completions::{Armed, CompletionQueue, Entries, Watch};
+use crate::node::table::Entry;
 use crate::seam::explain::hangs;
 use crate::seam::faults::aims_at;
 use crate::seam::strict::Audit;
@@ -60,6 +61,7 @@ pub struct Cq(Arc<Inner>);
 struct Inner {
     context: Arc<Shared>,
     index: u32,
+    queue: Entry<CompletionQueue>,
     channel: Option<EventSource<()>>,
     events: EventSource<EventKind>,
     domain: Option<Pd>,
@@ -116,14 +118,16 @@ impl Cq {
             }
         }
         let memory = room(domain, capacity)?;
+        let index = node.numbers.cqs.take(Ok)?;
         let inner = Inner {
             context: context.shared.clone(),
-            index: node.numbers.cqs.take(Ok)?,
+            index,
+            queue: node.cqs.entry(index),
             channel: channel.map(|channel| EventSource::new(&channel.queue)),
             events: EventSource::new(&context.shared.events),
             domain: domain.cloned(),
         };
-        let state = &mut *node.cqs.at(inner.index).state.lock();
+        let state = &mut *node.cqs.at(index).state.lock();
         (state.capacity, state.channel, state.events) =
             (capacity, inner.channel.clone(), Some(inner.events.clone()));
         (state.entries, state.ignores_overrun) = (memory, ignores_overrun);
@@ -135,7 +139,7 @@ impl Cq {
     #[inline]
     fn parts(&self) -> Result<(&Node, &CompletionQueue), Error> {
         let node = &*self.0.context.node;
-        node.check_ours().map(|()| (node, node.cqs.at(self.0.index)))
+        node.check_ours().map(|()| (node, &*self.0.queue))
     }
 
     /// Unique in the process.
@@ -230,7 +234,7 @@ impl Drop for Inner {
     fn drop(&mut self) {
         let node = &self.context.node;
         if node.is_ours() {
-            let _state = std::mem::take(&mut *node.cqs.at(self.index).state.lock());
+            let _state = std::mem::take(&mut *self.queue.state.lock());
             self.channel.iter().for_each(EventSource::withdraw);
             self.events.withdraw();
             node.numbers.cqs.give_back(self.index);

@@ -20,6 +20,7 @@ use super::xrc::Xrcd;
 use crate::events::EventSource;
 use crate::node::Node;
 use crate::node::receive_queues::OwnedQueue;
+use crate::node::table::Entry;
 use crate::node::xrc::XrcTarget;
 use crate::qp::send_queue::SendQueue;
 use crate::qp::{Core, QpSlot, Setup};
@@ -43,6 +44,7 @@ pub struct QpInit<'a> {
 pub struct Qp {
     pub(super) pd: Pd,
     index: u32,
+    slot: Entry<QpSlot>,
     identity: Identity,
     cap: QpCap,
     signal_all: bool,
@@ -127,6 +129,7 @@ impl Qp {
         Ok(Self {
             pd: pd.clone(),
             index,
+            slot: node.qps.entry(index),
             identity,
             cap,
             signal_all,
@@ -193,7 +196,7 @@ impl Qp {
 
     #[inline(always)]
     fn parts(&self) -> Result<(&Node, &QpSlot), Error> {
-        self.pd.node().map(|node| (&**node, node.qps.at(self.index)))
+        self.pd.node().map(|node| (&**node, &*self.slot))
     }
 
     pub fn query(&self) -> Result<QpAttr, Error> {

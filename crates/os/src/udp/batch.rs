@@ -32,6 +32,7 @@ struct Calls {
 pub struct Batch {
     calls: Box<Calls>,
     bytes: Vec<u8>,
+    was_empty: bool,
 }
 
 // SAFETY: the pointers in `calls` lead into the batch itself, and are set anew before each use.
@@ -41,16 +42,18 @@ impl Default for Batch {
     fn default() -> Self {
         // SAFETY: zeros are a valid value of these plain C structures.
         let calls = Box::new(unsafe { MaybeUninit::zeroed().assume_init() });
-        Self { calls, bytes: vec![0; BUFFERS * BUFFER_LEN] }
+        Self { calls, bytes: vec![0; BUFFERS * BUFFER_LEN], was_empty: false }
     }
 }
 
 impl Batch {
-    /// Takes what waits in the socket, as far as there is room.
+    /// Takes some of what waits in the socket.
     pub fn fill(&mut self, socket: &Socket) -> impl ExactSizeIterator<Item = Arrival<'_>> {
         let Calls { messages, vectors, names, controls } = &mut *self.calls;
+        // After a lull, a look for a second datagram would only delay the first.
+        let most = if self.was_empty { 1 } else { BUFFERS };
         let places = vectors.iter_mut().zip(&mut *names).zip(&mut *controls);
-        let buffers = self.bytes.chunks_mut(BUFFER_LEN).zip(&mut *messages);
+        let buffers = self.bytes.chunks_mut(BUFFER_LEN).zip(&mut messages[..most]);
         for (((vector, name), control), (buffer, message)) in places.zip(buffers) {
             *vector = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: BUFFER_LEN };
             let header = &mut message.msg_hdr;
@@ -65,8 +68,9 @@ impl Batch {
         // SAFETY: each message points to buffers of ours, with their lengths. The call is a raw one
         // because libc's is a cancellation point.
         let count = unsafe {
-            libc::syscall(libc::SYS_recvmmsg, fd, messages.as_mut_ptr(), BUFFERS, flags, no_timeout)
+            libc::syscall(libc::SYS_recvmmsg, fd, messages.as_mut_ptr(), most, flags, no_timeout)
         };
+        self.was_empty = count <= 0;
         let filled = self.bytes.chunks_mut(BUFFER_LEN).zip(&messages[..count.max(0) as usize]);
         filled.zip(names.iter().zip(&*controls)).map(|((buffer, message), (name, control))| {
             let bytes = &mut buffer[..message.msg_len as usize];
