@@ -122,7 +122,7 @@ static void run_out_of_receives(bool polled, int retries)
 		AT(B) EXPECT(b, 1, SUCCESS);
 	AT(A) {
 		PERFORM(a, RNR_RETRY_EXC_ERR, SEND, 8);
-		SHOWS(softverbs("status").text, "  counters: * rnr_retries %d", retries);
+		SHOWS(softverbs("status").text, "  counters: rnr_retries %d, *", retries);
 	}
 }
 
