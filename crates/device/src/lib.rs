@@ -22,7 +22,7 @@ mod wire;
 
 pub use error::Error;
 pub use node::tally::Counted;
-pub use qp::send_queue::{Datagram, Payload, SendRequest};
+pub use qp::request::{Datagram, Payload, SendRequest};
 pub use softverbs_os::fabric::Want;
 pub use softverbs_proto::attributes::{DeviceAttr, PortAttr};
 pub use verbs::ah::Ah;

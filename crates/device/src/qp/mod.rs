@@ -2,7 +2,9 @@
 
 mod counting;
 pub mod path;
+mod posting;
 mod rendezvous;
+pub mod request;
 mod requester;
 pub mod send_queue;
 mod state;

@@ -6,9 +6,9 @@ use softverbs_proto::work::{
 };
 
 use super::Core;
-use super::send_queue::{Payload, SendRequest};
 use crate::node::Node;
 use crate::node::completions::Credit;
+use crate::{Payload, SendRequest};
 
 impl Core {
     /// Queues what executors have left for this QP, and says whether there was any.

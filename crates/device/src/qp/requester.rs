@@ -4,6 +4,7 @@ mod answers;
 mod buffers;
 mod captured;
 mod direct;
+mod flight;
 mod setbacks;
 mod watched;
 mod wired;
@@ -17,118 +18,18 @@ use softverbs_proto::grh::GRH_LEN;
 use softverbs_proto::ids::{Gid, Key, Psn, Qpn};
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::responder::Request;
-use softverbs_proto::retry::Retries;
 use softverbs_proto::work::{Opcode, SendFlags, Status};
 
+use super::Core;
 use super::path::Label;
 use super::send_queue::Wqe;
-use super::{Core, Ticket};
 use crate::carrier::link::FRAGMENT;
 use crate::carrier::outbound::{NotSent, Sender};
-use crate::node::multicast::Members;
 use crate::node::{Node, polling};
 use crate::seam::capture;
-use crate::seam::explain::requester::{self as explain, Trouble};
-
-/// A point in the send queue.
-#[derive(Clone, Copy, Default)]
-struct Cursor {
-    /// Counted from the oldest request that has not completed.
-    wqe: usize,
-    offset: u32,
-    psn: Psn,
-}
-
-impl Cursor {
-    /// Moves past a piece, and says whether that was the end of its request.
-    #[inline(always)]
-    fn pass(&mut self, len: u32, total: u32, mtu: Mtu) -> bool {
-        self.psn = self.psn.after(mtu.packets(len));
-        self.offset += len;
-        let ends = self.offset == total;
-        if ends {
-            (self.wqe, self.offset) = (self.wqe + 1, 0);
-        }
-        ends
-    }
-}
-
-/// Why the requester is not sending.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Pause {
-    ForRoom,
-    /// Until a timer runs out. Then it fails with the status, or else tries again.
-    ForTimer(Option<Status>),
-}
-
-/// The state of what has been sent.
-pub struct Flight {
-    pub ticket: Ticket,
-    next: Cursor,
-    answered: Cursor,
-    /// Pieces without an answer, and how many of them bring data back.
-    pieces: u32,
-    fetches: u32,
-    /// Requests that have been begun. Draining the send queue finishes these.
-    pub begun: usize,
-    pause: Option<Pause>,
-    retries: Retries,
-    lane: Option<usize>,
-    /// The members that a multicast goes to, and how many have their copy.
-    copies: Option<(Arc<Members>, usize)>,
-    /// The fabric had a rule or a capture when the QP last sent.
-    is_watched: bool,
-    fates: Option<Box<watched::Fates>>,
-    /// For explanations: the latest request to meet with any, by its count.
-    pub trouble: Option<Box<(u32, Trouble)>>,
-    /// Present if the peer is on another host.
-    connection: Option<Box<wired::Connection>>,
-}
-
-impl Flight {
-    pub fn new(ticket: Ticket) -> Self {
-        let start = Cursor::default();
-        let retries = Retries::default();
-        Self {
-            ticket,
-            next: start,
-            answered: start,
-            pieces: 0,
-            fetches: 0,
-            begun: 0,
-            pause: None,
-            retries,
-            lane: None,
-            copies: None,
-            is_watched: false,
-            fates: None,
-            trouble: None,
-            connection: None,
-        }
-    }
-
-    pub fn start_at(&mut self, psn: Psn) {
-        (self.next.psn, self.answered.psn) = (psn, psn);
-    }
-
-    pub fn psn(&self) -> Psn {
-        self.next.psn
-    }
-
-    /// Moves past a piece that awaits an answer.
-    #[inline(always)]
-    fn note_sent(&mut self, piece: &Request) {
-        self.begun = self.begun.max(self.next.wqe + 1);
-        self.next.pass(piece.len, piece.total, piece.mtu);
-        self.pieces += 1;
-        self.fetches += u32::from(piece.opcode.returns_data());
-    }
-
-    /// Whether waiting a moment is likely to get more done.
-    pub fn is_moving(&self) -> bool {
-        self.pieces > 0 || self.pause == Some(Pause::ForRoom)
-    }
-}
+use crate::seam::explain::requester as explain;
+pub use flight::Flight;
+use flight::{Cursor, Pause};
 
 impl Core {
     /// Sends all that the state, fences and the link's room allow.

@@ -1,102 +1,16 @@
 //! Send requests, from their posting to their completion.
 
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::AtomicU8;
 
 use softverbs_os::fifo::Fifo;
 use softverbs_os::loan::Purpose;
 use softverbs_os::mapping::write_bytes;
-use softverbs_proto::ids::{Gid, Key, Qpn};
-use softverbs_proto::qp::{QpState, Transport, within};
+use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_proto::window::Binding;
 use softverbs_proto::work::{Opcode, Placement, SendFlags, Sge};
 
 use super::path::Destination;
-use super::{Core, QpSlot};
-use crate::node::Node;
-use crate::{Ah, Error, Pd};
-
-/// A request's own bytes: what it sends, or where what it fetches goes.
-#[derive(Clone, Copy, Debug)]
-pub enum Payload<'a> {
-    Registered(&'a [Sge]),
-    /// Joined and copied during the post. Each piece counts as an SGE.
-    Inline(&'a [&'a [u8]]),
-}
-
-/// Where a datagram goes.
-#[derive(Clone, Copy)]
-pub struct Datagram<'a> {
-    pub ah: &'a Ah,
-    pub qpn: Qpn,
-    /// With the high bit set, the QP's own is sent instead.
-    pub qkey: u32,
-}
-
-/// Fields that the opcode or the transport has no use for are ignored.
-#[derive(Clone, Copy)]
-pub struct SendRequest<'a> {
-    pub wr_id: u64,
-    pub opcode: Opcode,
-    pub flags: SendFlags,
-    pub payload: Payload<'a>,
-    /// The immediate data; or the key to invalidate; or the bytes to flush, zero for the region.
-    pub imm: u32,
-    pub remote_addr: u64,
-    pub rkey: Key,
-    pub compare_add: u64,
-    pub swap: u64,
-    pub datagram: Option<Datagram<'a>>,
-    /// On XRC, the SRQ that the request is for.
-    pub srqn: Qpn,
-    pub placement: Placement,
-    pub binding: Option<&'a Binding>,
-}
-
-impl<'a> SendRequest<'a> {
-    /// A signalled request, with zero in every other field.
-    #[inline]
-    pub fn new(opcode: Opcode, payload: Payload<'a>) -> Self {
-        Self {
-            wr_id: 0,
-            opcode,
-            flags: SendFlags::SIGNALED,
-            payload,
-            imm: 0,
-            remote_addr: 0,
-            rkey: Key(0),
-            compare_add: 0,
-            swap: 0,
-            datagram: None,
-            srqn: Qpn::new(0),
-            placement: Placement::empty(),
-            binding: None,
-        }
-    }
-}
-
-impl SendRequest<'_> {
-    /// Without its buffers, and without what only datagrams and flushes have.
-    #[inline(always)]
-    pub(super) fn to_wqe(self, len: u64) -> Wqe {
-        let Self { wr_id, opcode, flags, srqn, .. } = self;
-        let (va, key) = if opcode.is_send() { (0, 0) } else { (self.remote_addr, self.rkey.0) };
-        Wqe {
-            wr_id,
-            opcode,
-            flags,
-            len,
-            va,
-            key,
-            imm: if opcode.uses_imm() { self.imm } else { 0 },
-            srqn,
-            placement: Placement::empty(),
-            sges: Span::default(),
-            bytes: Span::default(),
-            path: DatagramPath::default(),
-            is_own: false,
-        }
-    }
-}
+use crate::{Error, Payload, Pd};
 
 /// A run of one of the send queue's side queues, by its count since the beginning.
 #[derive(Clone, Copy, Default)]
@@ -222,6 +136,12 @@ impl SendQueue {
         self.wqes.removed
     }
 
+    /// How many requests the program has posted in all, modulo 2³².
+    #[inline]
+    pub fn posted(&self) -> u32 {
+        self.completed().wrapping_add(self.len() as u32 - self.own)
+    }
+
     /// Counted from the oldest that has not completed.
     #[inline]
     pub fn get(&self, at: usize) -> Option<&Wqe> {
@@ -266,7 +186,13 @@ impl SendQueue {
         }
         sges.len = self.sges.end().start.wrapping_sub(sges.start);
         bytes.len = self.bytes.end().start.wrapping_sub(bytes.start);
+        self.own += u32::from(wqe.is_own);
         self.wqes.items.push_back(Wqe { sges, bytes, ..wqe });
+    }
+
+    /// For the request that is pushed next.
+    pub(super) fn push_binding(&mut self, binding: Binding) {
+        self.bindings.push_back(binding);
     }
 
     /// That of the oldest request that has one.
@@ -303,116 +229,5 @@ impl SendQueue {
             self.bindings.truncate(binds.count());
             self.wqes.items.truncate(len);
         }
-    }
-}
-
-impl Core {
-    pub fn queued(&self) -> usize {
-        self.queue.len()
-    }
-
-    /// How many requests the program has posted since the QP was reset, modulo 2³².
-    #[inline]
-    pub fn posted(&self) -> u32 {
-        self.queue.completed().wrapping_add(self.queue.len() as u32 - self.queue.own)
-    }
-
-    /// A request keeps its place until its completion, or a later one, is polled.
-    #[inline]
-    pub fn send_slots_used(&self, slot: &QpSlot) -> u32 {
-        self.posted().wrapping_sub(slot.sends_polled.load(Ordering::Relaxed))
-    }
-
-    pub fn withdraw_from(&mut self, queued: usize) {
-        self.queue.truncate(queued);
-    }
-
-    /// Adds a request to the send queue. It goes out with the next [`Self::transmit`].
-    #[inline]
-    pub fn enqueue(&mut self, node: &Node, request: &SendRequest<'_>) -> Result<(), Error> {
-        let len = self.admit(node, request)?;
-        self.push(request, len, false)
-    }
-
-    /// The same for a request of `len` bytes that the QP makes by itself.
-    pub(super) fn enqueue_own(&mut self, request: &SendRequest<'_>, len: u32) {
-        self.queue.own += u32::from(self.push(request, len.into(), true).is_ok());
-    }
-
-    fn push(&mut self, request: &SendRequest<'_>, len: u64, is_own: bool) -> Result<(), Error> {
-        let (opcode, mut wqe) = (request.opcode, Wqe { is_own, ..request.to_wqe(len) });
-        let (header, operands);
-        let mut prefix: &[u8] = &[];
-        if self.setup.identity.transport == Transport::Ud {
-            let datagram =
-                request.datagram.ok_or(Error::Invalid("a datagram needs an address handle"))?;
-            let Datagram { ah, qpn, qkey } = datagram;
-            wqe.key = if qkey >> 31 == 0 { qkey } else { self.attr.qkey };
-            header = ah.header(len + if opcode.has_immediate() { 4 } else { 0 });
-            prefix = header.as_ref().map_or(prefix, |header| header);
-            wqe.path = DatagramPath {
-                destination: ah.destination,
-                group: ah.group.filter(|_| qpn == Qpn::MULTICAST),
-                qpn,
-                sl: ah.reported_sl,
-                has_grh: header.is_some(),
-            };
-        } else if opcode.is_atomic() {
-            operands = [request.compare_add, request.swap].map(u64::to_ne_bytes);
-            prefix = operands.as_flattened();
-        } else if !opcode.has_data() {
-            wqe.placement = self.note(request)?;
-        }
-        self.queue.push(wqe, request.payload, prefix);
-        Ok(())
-    }
-
-    /// Checks and keeps what a request without data has instead.
-    #[cold]
-    fn note(&mut self, request: &SendRequest<'_>) -> Result<Placement, Error> {
-        if !matches!(request.payload, Payload::Registered([]) | Payload::Inline([])) {
-            return Err(Error::Invalid("a bind, an invalidation or a flush has no buffers"));
-        }
-        match (request.opcode, request.binding) {
-            (Opcode::Flush, _) if request.placement.is_empty() => {
-                return Err(Error::Invalid("a flush needs a placement type"));
-            }
-            (Opcode::Flush, _) => return Ok(request.placement),
-            (Opcode::BindWindow, None) => return Err(Error::Invalid("a bind needs a window")),
-            (Opcode::BindWindow, Some(binding)) => self.queue.bindings.push_back(*binding),
-            _ => {}
-        }
-        Ok(Placement::empty())
-    }
-
-    /// The checks that refuse a request at once, and its length.
-    #[inline]
-    fn admit(&self, node: &Node, request: &SendRequest<'_>) -> Result<u64, Error> {
-        let (cap, transport) = (&self.setup.cap, self.setup.identity.transport);
-        if matches!(self.attr.state, QpState::Reset | QpState::Init | QpState::Rtr) {
-            return Err(Error::WrongState(self.attr.state));
-        }
-        if !request.opcode.runs_on(transport) {
-            return Err(Error::WrongTransport(request.opcode, transport));
-        }
-        if self.send_slots_used(node.qps.at(self.setup.index)) >= cap.max_send_wr {
-            return Err(self.why_full(node));
-        }
-        let (count, len) = match request.payload {
-            Payload::Registered(list) => {
-                (list.len(), list.iter().map(|sge| u64::from(sge.length)).sum())
-            }
-            Payload::Inline(_) if request.opcode.returns_data() => {
-                return Err(Error::Invalid("a read or an atomic cannot be inline"));
-            }
-            Payload::Inline(pieces) => {
-                let len = pieces.iter().map(|piece| piece.len() as u64).sum();
-                within("the inline data", len, cap.max_inline_data)
-                    .map_err(Error::RequestTooLarge)?;
-                (pieces.len(), len)
-            }
-        };
-        within("num_sge", count as u64, cap.max_send_sge).map_err(Error::RequestTooLarge)?;
-        Ok(len)
     }
 }
