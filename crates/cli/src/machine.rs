@@ -79,7 +79,9 @@ fn add_adapter(
 
     let port = dir.dir(&format!("ports/{PORT}"));
     // The libraries answer with what these say at the time; this is for who goes round them.
-    port_files(view).into_iter().try_for_each(|(name, line)| port.file(name, line))?;
+    port_files(view, &view.attr())
+        .into_iter()
+        .try_for_each(|(name, line)| port.file(name, line))?;
     port.file("link_layer", format!("{:?}", adapter.link))?;
     if adapter.link == LinkLayer::InfiniBand {
         root.dir(NODES).link(adapter.issm_name(), ANY_DEVICE)?;

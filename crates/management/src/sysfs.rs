@@ -1,6 +1,7 @@
 //! The files of a port that can change, in the kernel's formats.
 
 use softverbs_os::settings::Settings;
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::attributes::PortAttr;
 use softverbs_subnet::Counter::{self, *};
 
@@ -32,18 +33,17 @@ const COUNTERS: [(&str, Option<Counter>); 21] = [
 ];
 
 /// Each file's path below the port's directory, and its line.
-pub fn port_files(port: PortView<'_>) -> Vec<(String, String)> {
+pub fn port_files(port: PortView<'_>, attr: &PortAttr) -> Vec<(String, String)> {
     const STATES: [&str; 5] = ["NOP", "DOWN", "INIT", "ARMED", "ACTIVE"];
     const PHYSICAL_STATES: [&str; 6] =
         ["<unknown>", "Sleep", "Polling", "Disabled", "PortConfigurationTraining", "LinkUp"];
     let named = |code: u8, names: &[&str]| {
         format!("{code}: {}", names.get(usize::from(code)).unwrap_or(&"<unknown>"))
     };
-    let attr = port.attr();
     let single = [
         ("state", named(attr.state, &STATES)),
         ("phys_state", named(attr.phys_state, &PHYSICAL_STATES)),
-        ("rate", rate(&attr)),
+        ("rate", rate(attr)),
         ("cap_mask", format!("{:#010x}", attr.capabilities)),
         ("lid", format!("{:#x}", attr.lid.0)),
         ("lid_mask_count", attr.lmc.to_string()),
@@ -67,17 +67,19 @@ pub fn port_files(port: PortView<'_>) -> Vec<(String, String)> {
 }
 
 /// The line that the file at `path` has now, if that may differ from the one it was written with.
-pub fn current_line(path: &str) -> Option<String> {
+pub fn current_line(path: &str, is_down: fn(&Settings, Adapter) -> bool) -> Option<String> {
     let (adapter, file) = path.split_once("/ports/1/")?;
     let is_constant = |it| file.trim_start_matches('/').starts_with(it) && file != "gids/0";
     if ["gid", "link_layer"].into_iter().any(is_constant) {
         return None;
     }
     let settings = Settings::from_env().ok()?;
-    let host = Host::new(Some(Site::existing(&settings).ok()??), &settings).ok()?;
+    let host = Host::new(Site::existing(&settings).ok()?, &settings).ok()?;
     let name = adapter.split('/').rfind(|name| !name.is_empty())?;
-    let adapter = host.adapters.iter().find(|adapter| adapter.name() == name)?;
-    let mut files = port_files(host.port(*adapter)).into_iter();
+    let adapter = *host.adapters.iter().find(|adapter| adapter.name() == name)?;
+    let port = host.port(adapter);
+    let attr = if is_down(&settings, adapter) { port.attr().unplugged() } else { port.attr() };
+    let mut files = port_files(port, &attr).into_iter();
     files.find(|(name, _)| name == file.trim_start_matches('/')).map(|(_, line)| line)
 }
 

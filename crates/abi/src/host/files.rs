@@ -4,10 +4,11 @@
 //! A thread may be cancelled in these calls, so they hold nothing that must be dropped.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr;
 
-use softverbs_os::Errno;
 use softverbs_os::redirect::Redirect;
+use softverbs_os::{Errno, last_errno};
 
 use super::live::substitute;
 use crate::errno::Error;
@@ -61,6 +62,14 @@ impl Outcome for Resolved {
 /// A file that was opened.
 #[repr(transparent)]
 pub struct Descriptor(c_int);
+
+impl Descriptor {
+    /// For a file that the library itself has just tried to open.
+    pub fn owned(self) -> Result<OwnedFd, Errno> {
+        // SAFETY: only the calls below make a `Descriptor`, and nobody else has this one.
+        (self.0 >= 0).then(|| unsafe { OwnedFd::from_raw_fd(self.0) }).ok_or_else(last_errno)
+    }
+}
 
 impl Outcome for Descriptor {
     const FAILURE: Self = Self(-1);

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::{DupFlags, FdFlags, dup3, fcntl_getfd};
+use softverbs_device::seam::is_ruled_down;
 use softverbs_management::sysfs;
 use softverbs_os::mapping::SharedFile;
 use softverbs_os::redirect::Redirect;
@@ -27,7 +28,7 @@ pub unsafe fn substitute(fd: c_int, redirect: Redirect) -> Result {
     let closing = if closes { DupFlags::CLOEXEC } else { DupFlags::empty() };
     if let Some(claim) = crate::umad::adapter::open_issm(path, !flags.contains(OFlags::NONBLOCK))? {
         dup3(claim, fd, closing)?;
-    } else if let Some(line) = path.to_str().ok().and_then(sysfs::current_line) {
+    } else if let Some(line) = sysfs::current_line(&path.to_string_lossy(), is_ruled_down) {
         dup3(SharedFile::holding(format!("{line}\n").as_bytes())?.as_fd(), fd, closing)?;
     }
     Ok(())

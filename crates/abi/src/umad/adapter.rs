@@ -4,9 +4,11 @@ use std::ffi::{CStr, c_char, c_int};
 use std::os::fd::OwnedFd;
 use std::ptr;
 
+use softverbs_device::seam::is_ruled_down;
 use softverbs_management::Host;
 use softverbs_os::Errno;
 use softverbs_os::redirect::NODES;
+use softverbs_os::settings::Settings;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::limits::PORT;
 
@@ -19,6 +21,8 @@ use crate::verbs::device::c_string;
 fn describe_port(host: &Host, adapter: Adapter) -> umad_port {
     let port = host.port(adapter);
     let (attr, gid) = (port.attr(), u128::from_be_bytes(port.gid(0).unwrap_or_default().0));
+    let is_down = Settings::from_env().is_ok_and(|settings| is_ruled_down(&settings, adapter));
+    let attr = if is_down { attr.unplugged() } else { attr };
     let pkeys: Box<[u16]> = port.pkeys().map(|key| key.0).collect();
     umad_port {
         ca_name: c_string(&adapter.name()),

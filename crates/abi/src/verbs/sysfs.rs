@@ -2,11 +2,10 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use softverbs_os::redirect::Redirect;
 
 use crate::errno::{INVALID, or_minus_one};
+use crate::host::files;
 
 pub extern "C" fn ibv_get_sysfs_path() -> *const c_char {
     c"/sys".as_ptr()
@@ -36,13 +35,9 @@ pub unsafe extern "C" fn ibv_read_sysfs_file(
         }
         let path = [dir.to_bytes(), file.to_bytes_with_nul()].join(&b'/');
         let path = CStr::from_bytes_with_nul(&path).or(Err(INVALID))?;
-        let open =
-            |path: &CStr| rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
         // SAFETY: the path is a C string of our own.
-        let fd = match unsafe { Redirect::of(path.as_ptr()) } {
-            Some(redirect) => redirect.follow(open)??,
-            None => open(path)?,
-        };
+        let fd =
+            unsafe { files::open(path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC, 0) }.owned()?;
         let read = rustix::io::read(fd, &mut *buf)?;
         let length = read - usize::from(buf[..read].ends_with(b"\n"));
         *buf.get_mut(length).ok_or(Errno::OVERFLOW)? = 0;

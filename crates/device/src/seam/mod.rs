@@ -21,5 +21,5 @@ pub use explain::HANG;
 pub use explain::hangs::await_acknowledgements;
 pub use explain::inquest::Inquest;
 pub use failure::{Failure, Subject};
-pub use faults::{Aim, Target};
+pub use faults::{Aim, Target, is_ruled_down};
 pub use voice::Finding;

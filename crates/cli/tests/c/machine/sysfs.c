@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "end.h"
+#include "said.h"
 
 #define MACHINES "local local+two_devices local+ethernet local+ethernet+two_devices"
 
@@ -101,6 +101,17 @@ static void check_attributes(struct ibv_context *context)
 CASE(attributes_match_the_queries, MACHINES)
 {
 	for_each_device(check_attributes);
+}
+
+CASE(a_fault_shows_in_the_state, "local+two_devices local+ethernet+two_devices")
+{
+	const char *first = "/sys/class/infiniband/soft0/ports/1", *second = "/sys/class/infiniband/soft1/ports/1";
+
+	CHECK_OK(softverbs("fault add port-down,device=soft1").status);
+	check_file(first, "state", "4: ACTIVE");
+	check_file(second, "state", "1: DOWN");
+	CHECK_OK(softverbs("fault clear").status);
+	check_file(second, "state", "4: ACTIVE");
 }
 
 static void check_gids(struct ibv_context *context)

@@ -20,6 +20,7 @@ use book::Book;
 pub(crate) use calls::aims_at;
 pub use calls::{Aim, Target, check_call};
 use outages::Outages;
+pub use outages::is_ruled_down;
 pub(crate) use work::{Fate, Obstacle};
 
 /// A node's share of it.

@@ -9,10 +9,13 @@ use std::time::Duration;
 use softverbs_fault::{Action, Phase};
 use softverbs_os::clock;
 use softverbs_os::fabric::Notice;
+use softverbs_os::settings::Settings;
 use softverbs_os::sync::Lock;
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::limits::MAX_ADAPTERS;
 
+use super::book::{Book, Entry};
 use crate::node::Node;
 use crate::node::adapters::Opening;
 
@@ -50,6 +53,17 @@ struct Struck {
 
 fn members(mask: u64) -> impl Iterator<Item = u8> {
     (0..MAX_ADAPTERS).filter(move |index| mask >> index & 1 != 0)
+}
+
+/// Whether a rule has the port down now, for a process that need not have opened its adapter.
+pub fn is_ruled_down(settings: &Settings, adapter: Adapter) -> bool {
+    let holds = |entry: &Entry| {
+        let rule = &entry.listed.rule;
+        matches!(rule.action, Action::PortDown)
+            && rule.device().is_none_or(|index| index == adapter.index)
+            && entry.phase(clock::uptime()) == Phase::During
+    };
+    Book::of(settings).open().entries().iter().any(holds)
 }
 
 impl Node {
@@ -164,6 +178,7 @@ impl Node {
         let needs_sweep = &self.faults.outages.needs_sweep;
         if needs_sweep.load(Ordering::Relaxed) && needs_sweep.swap(false, Ordering::Acquire) {
             self.qps.iter().for_each(|slot| _ = slot.with(|qp| qp.follow_adapter(self)));
+            self.mourners.lock().iter().for_each(|mourner| mourner());
         }
     }
 
