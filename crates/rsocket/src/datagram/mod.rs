@@ -11,7 +11,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use softverbs_cm::{ConnParam, DatagramPeer, EventKind, Id, PortSpace};
-use softverbs_device::Ah;
+use softverbs_device::{Ah, Device};
+use softverbs_os::Errno;
 use softverbs_proto::work::{Completion, Status};
 
 use crate::base::Base;
@@ -20,7 +21,7 @@ use crate::queues::{Done, Queues};
 use crate::service::{Notice, Token};
 use crate::vectored::{Sink, Source};
 use crate::{Error, Result};
-use port::{MAX_PAYLOAD, Port};
+use port::{Port, max_payload};
 
 /// How long an answer is trusted. Nothing tells us when another socket takes the address over.
 const ROUTE_LIFETIME: Duration = Duration::from_secs(1);
@@ -66,24 +67,27 @@ pub struct Datagrams {
     /// Datagrams that were held, and now wait for room. Later ones wait for them.
     released: VecDeque<(Arc<Route>, Vec<u8>)>,
     arrivals: VecDeque<Arrival>,
+    max_payload: usize,
     pub peer: Option<SocketAddr>,
     has_stopped_reading: bool,
     has_stopped_writing: bool,
 }
 
 impl Datagrams {
-    pub fn new(base: &Base) -> Box<Self> {
-        Box::new(Self {
+    pub fn new(base: &Base) -> Result<Box<Self>> {
+        let mtu = Device::list()?.iter().map(|device| device.adapter().mtu()).min();
+        Ok(Box::new(Self {
             ports: Vec::new(),
             routes: HashMap::new(),
             lookups: Vec::new(),
             last_token: base.token,
             released: VecDeque::new(),
             arrivals: VecDeque::new(),
+            max_payload: max_payload(mtu.ok_or(Errno::NODEV)?),
             peer: None,
             has_stopped_reading: false,
             has_stopped_writing: false,
-        })
+        }))
     }
 
     /// From now on, peers that look the socket up get an answer.
@@ -249,7 +253,7 @@ impl Datagrams {
         base.take_error()?;
         if self.has_stopped_writing {
             return Err(Error::BrokenPipe);
-        } else if source.left() > MAX_PAYLOAD {
+        } else if source.left() > self.max_payload {
             return Err(Error::TooLong);
         } else if !self.is_writable() {
             return Err(Error::WouldBlock);
@@ -262,7 +266,7 @@ impl Datagrams {
             Some(at) => at,
             None => self.look_up(base, destination)?,
         };
-        let pieces: Vec<_> = std::iter::from_fn(|| source.take(MAX_PAYLOAD)).collect();
+        let pieces: Vec<_> = std::iter::from_fn(|| source.take(usize::MAX)).collect();
         self.lookups[at].held.push(pieces.concat());
         Ok(())
     }

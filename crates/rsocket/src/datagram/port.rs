@@ -18,7 +18,11 @@ use crate::{Number, Result};
 
 const PACKET: usize = Mtu::MAX.bytes() as usize;
 const RECEIVE_SLOT: usize = GRH_LEN + PACKET;
-pub const MAX_PAYLOAD: usize = PACKET - DatagramHeader::LEN;
+
+/// The longest datagram that one packet holds.
+pub fn max_payload(mtu: Mtu) -> usize {
+    mtu.bytes() as usize - DatagramHeader::LEN
+}
 
 pub struct Port {
     /// Dropped before the memory.

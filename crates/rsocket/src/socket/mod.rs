@@ -50,7 +50,7 @@ impl Socket {
         let base = Base::new(Service::get()?, family, space);
         let kind = match style {
             Style::Stream => Kind::Stream(Stream::Idle),
-            Style::Datagram => Kind::Datagrams(Datagrams::new(&base)),
+            Style::Datagram => Kind::Datagrams(Datagrams::new(&base)?),
         };
         Ok(Self::enrol(State::new(base, kind), style))
     }
@@ -123,7 +123,10 @@ impl Socket {
     pub fn accept(&self) -> Result<Arc<Self>> {
         let timeout = self.timeout(false, |options| options.receive_timeout);
         let socket = self.retry(timeout, |State { kind, base, .. }| match kind {
-            Kind::Listener(listener) => listener.pop(base).ok_or(Error::WouldBlock),
+            Kind::Listener(listener) => {
+                base.take_error()?;
+                listener.pop(base).ok_or(Error::WouldBlock)
+            }
             Kind::Stream(_) => Err(Error::Invalid("the socket is not listening")),
             Kind::Datagrams(_) => Err(Error::Unsupported),
             Kind::Closed => Err(Error::Closed),

@@ -1,36 +1,16 @@
 /* Two containers that have nothing in common but the runtime directory. */
 #include <sched.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "namespace.h"
 #include "work.h"
 
 #define SETTINGS "local local+ethernet local+seccomp"
-
-static void write_file(const char *path, const char *format, unsigned id)
-{
-	FILE *file = MUST(fopen(path, "w"));
-
-	fprintf(file, format, id, id);
-	CHECK_OK(fclose(file));
-}
-
-/* Gains the right to make the other namespaces, and stays the same user. */
-static void enter_user_namespace(void)
-{
-	unsigned user = geteuid(), group = getegid();
-
-	if (unshare(CLONE_NEWUSER))
-		skip("an ordinary user cannot make namespaces here");
-	write_file("/proc/self/setgroups", "deny", 0);
-	write_file("/proc/self/uid_map", "%u %u 1", user);
-	write_file("/proc/self/gid_map", "%u %u 1", group);
-}
 
 static void exchange_data(void)
 {

@@ -1,4 +1,9 @@
 /* Datagram sockets. */
+#include <net/if.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+
+#include "namespace.h"
 #include "sockets.h"
 
 enum { PORT = 7174, LARGEST = 4072 };
@@ -120,6 +125,24 @@ CASE(reach_a_server_that_was_restarted, ALONE)
 		WAIT_UNTIL((send_datagram(client, local_address(server), 10, 1), events_now(server) & POLLIN));
 		CHECK_OK(rclose(server));
 	}
+}
+
+CASE(fit_the_interface_under_wire, "local+wire")
+{
+	enum { FITS = 1000 };
+	struct address remote = address("127.0.0.1", PORT);
+
+	enter_user_namespace();
+	CHECK_OK(unshare(CLONE_NEWNET));
+	int control = DESCRIPTOR(socket(AF_INET, SOCK_DGRAM, 0));
+
+	CHECK_OK(ioctl(control, SIOCSIFMTU, &(struct ifreq){.ifr_name = "lo", .ifr_mtu = 1500}));
+	CHECK_OK(ioctl(control, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "lo", .ifr_flags = IFF_UP}));
+	int fd = bound_socket("127.0.0.1", PORT, SOCK_DGRAM);
+
+	CHECK_FAILS(rsendto(fd, map_blank(FITS + 1), FITS + 1, 0, TO(remote)), -1, EMSGSIZE);
+	send_datagram(fd, remote, FITS, 1);
+	expect_datagram(fd, FITS, 1);
 }
 
 CASE(misuse_is_refused, ALONE)
