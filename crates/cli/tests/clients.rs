@@ -10,20 +10,22 @@ use std::sync::Mutex;
 use common::{Conditions, Sandbox, Stage};
 
 fn run_clients(conditions: Conditions) -> io::Result<()> {
-    run_groups(conditions, &["verbs", "perftest"], 35)
+    run_script(conditions, "clients verbs perftest", 35)
 }
 
-fn run_groups(conditions: Conditions, groups: &[&str], cases: u32) -> io::Result<()> {
+/// `script` runs `clients`, which is to pass that many cases.
+fn run_script(conditions: Conditions, script: &str, cases: u32) -> io::Result<()> {
     // Both programs of a pair spin, and without a network namespace all pairs share the ports.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock();
 
     let stage = Stage::new()?;
-    let clients = stage.add_script("clients")?;
+    stage.add_script("clients")?;
     stage.add_script("mpi-check.c")?;
     let sandbox = Sandbox::new(&stage)?;
     let conditions = Conditions { private_network: true, ..conditions };
-    let outcome = sandbox.run(&conditions, clients, groups)?;
+    let script = format!("PATH={}:$PATH; {script}", stage.root().display());
+    let outcome = sandbox.run(&conditions, "bash", &["-ec", &script])?;
 
     assert!(outcome.status.success(), "{outcome}");
     let totals = format!("{cases} passed, 0 failed");
@@ -51,7 +53,7 @@ fn undumpable() -> io::Result<()> {
 
 fn run_applications(link: &'static str) -> io::Result<()> {
     let conditions = Conditions { options: vec!["--link", link], ..Conditions::default() };
-    run_groups(conditions, &["cm", "rsocket", "apps"], 30)
+    run_script(conditions, "clients cm rsocket apps", 30)
 }
 
 #[test]
@@ -66,5 +68,28 @@ fn applications_on_ethernet() -> io::Result<()> {
 
 #[test]
 fn with_paging_timestamps_and_device_memory() -> io::Result<()> {
-    run_groups(Conditions::default(), &["features"], 5)
+    run_script(Conditions::default(), "clients features", 5)
+}
+
+#[test]
+fn sixteen_ranks_with_the_usual_limit_on_descriptors() -> io::Result<()> {
+    let script = "ulimit -n 1024; MPI_RANKS=16 CASE_SECONDS=200 clients mpi";
+    run_script(Conditions::default(), script, 1)
+}
+
+/// Docker gives `/dev/shm` that much.
+#[test]
+fn with_64_mib_of_shared_memory() -> io::Result<()> {
+    const SCRIPT: &str = r#"exec unshare --map-current-user --keep-caps --mount sh -ec '
+        mount -t tmpfs -o size=64m none /dev/shm
+        mount -t tmpfs -o size=64m,mode=700 none "$SOFTVERBS_DIR"
+        BW_BYTES=1048576 setpriv --inh-caps=-all --ambient-caps=-all \
+            softverbs run --isolate -- clients write-bw read-bw rping'"#;
+    let stage = Stage::new()?;
+    let probe = Sandbox::new(&stage)?.run(&Conditions::default(), "unshare", &["-Urm", "true"])?;
+    if !probe.status.success() {
+        eprintln!("skipped: an ordinary user cannot make namespaces here");
+        return Ok(());
+    }
+    run_script(Conditions::default(), SCRIPT, 3)
 }
