@@ -178,7 +178,7 @@ impl Agent {
         self.alarm.note_departure();
     }
 
-    /// Whether a process has ended since the last call.
+    /// Whether a process has ended, or an adapter has failed, since the last call.
     pub fn saw_departure(&self) -> bool {
         self.alarm.departure.swap(false, Ordering::Acquire)
     }

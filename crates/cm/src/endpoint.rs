@@ -100,6 +100,10 @@ pub struct Endpoint {
     pub agreement: Option<Agreement>,
     pub is_established: bool,
     pub is_disconnected: bool,
+    /// By the peer, which on the passive side means that it has given up its request.
+    pub is_rejected: bool,
+    /// Its adapter has failed. It gets no more events, and can only be disconnected or dropped.
+    pub is_removed: bool,
     pub groups: Vec<(Address, Gid, Lid)>,
 }
 
@@ -120,12 +124,21 @@ impl Endpoint {
             agreement: None,
             is_established: false,
             is_disconnected: false,
+            is_rejected: false,
+            is_removed: false,
             groups: Vec::new(),
         }
     }
 
     pub fn raise(&self, event: Event) {
-        self.channel.raise(&self.ledger, event);
+        if !self.is_removed {
+            self.channel.raise(&self.ledger, event);
+        }
+    }
+
+    pub fn lose_adapter(&mut self) {
+        self.raise(Event::new(EventKind::DeviceRemoval));
+        self.is_removed = true;
     }
 
     pub fn resolve(&mut self, local: Address, peer: Address, adapter: Adapter, route: Route) {
@@ -134,6 +147,11 @@ impl Endpoint {
         (addresses.adapter, addresses.route) = (Some(adapter), Some(route));
         self.phase = Phase::Resolved;
         self.raise(Event::new(EventKind::AddressResolved));
+    }
+
+    /// Whether it has made a request that is not answered yet.
+    pub fn is_asking(&self) -> bool {
+        self.agreement.is_none() && matches!(self.phase, Phase::Waiting | Phase::Engaged(_))
     }
 
     pub fn connection(&self) -> Result<CommId, Error> {

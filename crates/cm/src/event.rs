@@ -21,6 +21,7 @@ softverbs_proto::numbered! {
         Rejected = 8,
         Established = 9,
         Disconnected = 10,
+        DeviceRemoval = 11,
         MulticastJoin = 12,
         MulticastError = 13,
         TimewaitExit = 15,

@@ -204,7 +204,8 @@ impl Id {
     }
 
     pub fn addresses(&self) -> Addresses {
-        self.with(|endpoint| Ok(endpoint.addresses)).unwrap_or_default()
+        self.call(|manager, key| Ok(manager.endpoint_even_if_removed(key)?.addresses))
+            .unwrap_or_default()
     }
 
     pub fn local_address(&self) -> Option<Address> {
@@ -222,8 +223,10 @@ impl Id {
 
     /// The context that all ids on the adapter share.
     pub fn context(&self) -> Result<Arc<Context>, Error> {
-        let adapter = self.with(|it| it.addresses.adapter.ok_or(Error::WrongState))?;
-        self.call(|manager, _| manager.context(adapter))
+        self.call(|manager, key| {
+            let adapter = manager.endpoint(key)?.addresses.adapter.ok_or(Error::WrongState)?;
+            manager.context(adapter)
+        })
     }
 
     /// The way to the peer's port.

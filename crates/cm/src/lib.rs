@@ -7,6 +7,7 @@
 //! | Active | `resolve_address`, `resolve_route`, `connect` → `ConnectResponse`, `establish` |
 //! | Passive | `bind`, `listen` → `ConnectRequest`; on its new id, `accept` → `Established` |
 //! | Either | `disconnect` → `Disconnected` on both sides, as after a drop or a peer's death |
+//! | Any with an adapter | `DeviceRemoval`, when that fails; then only `disconnect` works |
 //! | Datagram | `connect` → `Established`, with the QP that the listener named in `accept` |
 //!
 //! Nothing survives `fork`: in the child, calls on the parent's objects fail.

@@ -75,6 +75,7 @@ impl Notice {
             EventKind::Unreachable if self.status > 0 => Some(Error::Refused),
             EventKind::Unreachable => Some(Error::TimedOut),
             EventKind::ConnectError | EventKind::Disconnected => Some(Error::Reset),
+            EventKind::DeviceRemoval => Some(Errno::NODEV.into()),
             _ => None,
         }
     }

@@ -1,6 +1,8 @@
-//! The context, PD and XRC domain that all ids on an adapter share, for the life of the process.
+//! The context, PD and XRC domain that all ids on an adapter share. They are never freed, since the
+//! program may have them, but new ones take their place when the adapter is back from a failure.
 
 use std::ffi::c_int;
+use std::ptr::null_mut;
 
 use rustix::io::Errno;
 use softverbs_os::fork::ProcessLocal;
@@ -28,9 +30,14 @@ unsafe impl Send for Adapter {}
 
 impl Adapter {
     fn context(&mut self) -> Result<*mut Context> {
-        if self.context.is_null() {
-            // SAFETY: devices are never freed.
-            self.context = made(ibv_open_device(unsafe { self.device.as_ref() }))?;
+        // SAFETY: neither devices nor these contexts are ever freed.
+        let (device, old) = unsafe { (self.device.as_ref(), self.context.as_ref()) };
+        if old.is_none_or(|old| old.has_failed()) {
+            match made(ibv_open_device(device)) {
+                Ok(new) => (self.context, self.pd, self.xrcd) = (new, null_mut(), null_mut()),
+                Err(error) if old.is_none() => return Err(error),
+                Err(_) => {}
+            }
         }
         Ok(self.context)
     }
@@ -81,7 +88,7 @@ pub extern "C" fn rdma_get_devices(mut count: Out<c_int>) -> *mut *mut Context {
     Call("rdma_get_devices").or_null(|| {
         let mut list: Vec<_> = with(|all| all.iter_mut().map(Adapter::context).collect())?;
         let _ = store(count, list.len() as c_int);
-        list.push(std::ptr::null_mut());
+        list.push(null_mut());
         allocate(&list)
     })
 }

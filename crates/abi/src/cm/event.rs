@@ -154,6 +154,7 @@ impl Id {
 /// How a synchronous call reports its event.
 pub(super) fn outcome(event: &cm::Event) -> Result {
     match event.status {
+        _ if event.kind == EventKind::DeviceRemoval => Err(Errno::NODEV.into()),
         0 => Ok(()),
         status @ -4095..0 => Err(Errno::from_raw_os_error(-status).into()),
         _ => Err(Errno::CONNREFUSED.into()),

@@ -85,7 +85,8 @@ impl Id {
     /// Shows the program what is known of the addresses, the adapter and the route.
     pub(super) fn publish(&self) -> Result {
         let addresses = self.manager.addresses();
-        let opened = addresses.adapter.map(|adapter| adapters::open(adapter.index)).transpose()?;
+        let newly_bound = addresses.adapter.filter(|_| self.public().verbs.is_null());
+        let opened = newly_bound.map(|adapter| adapters::open(adapter.index)).transpose()?;
         self.update(|c| {
             let addr = &mut c.route.addr;
             addr.src_storage = address::encode(addresses.local).0;

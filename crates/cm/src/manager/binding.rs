@@ -1,45 +1,30 @@
-//! Giving an id its addresses, its adapter and its port.
+//! Giving an id its address and its port.
 
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
 use softverbs_device::seam::status::Listing;
-use softverbs_os::{Errno, host};
-use softverbs_proto::adapter::Adapter;
-use softverbs_proto::ids::{Gid, Qpn};
-use softverbs_proto::limits::PORT;
+use softverbs_os::Errno;
+use softverbs_proto::ids::Qpn;
 
 use super::{Manager, explain};
-use crate::address::{Family, loopback_like, table_index};
+use crate::address::{Family, table_index};
 use crate::channel::Key;
 use crate::claim::{Claim, Fit, Target};
 use crate::endpoint::{Binding, Phase};
-use crate::route::gid_for;
-use crate::{Address, Error, Event, EventKind, PortSpace, Route};
+use crate::{Address, Error, PortSpace};
 
 const EPHEMERAL: RangeInclusive<u16> = 32768..=u16::MAX;
 /// Linux cuts a backlog to this, unless it is configured for more. We take it to mean no limit.
 const LARGE_BACKLOG: u32 = 1024;
 
 impl Manager {
-    /// The adapter that serves an address of this host; `None` if it is not one.
-    fn adapter_for(&self, address: Address) -> Result<Option<Adapter>, Error> {
-        if let Some(id) = self.agent.context.id_of(address.host()) {
-            return Ok(self.adapter(id));
-        }
-        let is_local = match address {
-            _ if self.gateway.as_ref().is_some_and(|it| !it.is_remote(address.host())) => true,
-            Address::Ip(address) => host::is_local(address)?,
-            Address::Ib(address) => address.gid.ip().is_loopback(),
-        };
-        Ok(is_local.then(|| self.agent.context.adapter()))
-    }
-
     pub fn bind(&mut self, key: Key, address: Address) -> Result<(), Error> {
         let adapter = match address.is_wildcard() {
             true => None,
             false => Some(self.adapter_for(address)?.ok_or_else(|| explain::not_local(address))?),
         };
+        adapter.map(|adapter| self.context(adapter)).transpose()?;
         let claim = self.claim(key, address, false)?;
         let endpoint = self.endpoint(key)?;
         if endpoint.phase != Phase::Idle {
@@ -126,115 +111,5 @@ impl Manager {
             let claim = Claim::decode(&terms);
             Some((claim.fit(target)?, agent, claim))
         })
-    }
-
-    /// Another container's addresses are unknown here, but its listeners are in the table.
-    fn is_in_another_container(&self, service_id: u64, address: Address) -> bool {
-        let target = Target { ip: address.ip().map(|it| it.ip().to_canonical()), gid: None };
-        self.listeners_for(service_id, target).any(|(.., claim)| claim.namespace != self.namespace)
-    }
-
-    pub fn resolve_address(
-        &mut self,
-        key: Key,
-        source: Option<Address>,
-        mut peer: Address,
-    ) -> Result<(), Error> {
-        if self.endpoint(key)?.phase == Phase::Idle {
-            self.bind(key, source.unwrap_or(peer.wildcard()))?;
-        }
-        let endpoint = self.endpoint(key)?;
-        let (space, bound_adapter) = (endpoint.space, endpoint.addresses.adapter);
-        let mut local = (endpoint.addresses.local.filter(|_| endpoint.phase == Phase::Bound))
-            .ok_or(Error::WrongState)?;
-        // An IPv6 wildcard reaches IPv4 by its mapped addresses.
-        let dual = |address: Address| address.ip().is_some_and(|it| it.is_ipv6());
-        if local.family() != peer.family() && !(local.is_wildcard() && dual(local) && dual(peer)) {
-            return Err(Error::Invalid("the source and the destination are of different families"));
-        }
-        if peer.is_wildcard() {
-            peer = peer.with_host(match local.is_wildcard() {
-                true => loopback_like(peer.host()),
-                false => local.host(),
-            });
-        }
-
-        if let Some(gateway) = &self.gateway
-            && gateway.leads_away(peer)?
-        {
-            let route = gateway.check_route(local, peer.host().ip());
-            let adapter = bound_adapter.unwrap_or(self.agent.context.adapter());
-            let local =
-                peer.with_host(gid_for(adapter, peer.host())).with_service(local.port().into());
-            let endpoint = self.endpoint(key)?;
-            match route {
-                Ok(()) => {
-                    endpoint.resolve(local, peer, adapter, Route::to_host(adapter, peer.host()))
-                }
-                Err((errno, why)) => {
-                    endpoint.raise(Event::failure(EventKind::AddressError, errno));
-                    self.agent
-                        .context
-                        .explain(format_args!("cannot resolve {}: {why}", peer.host().ip()));
-                }
-            }
-            return Ok(());
-        }
-        let (host, nearest) = (peer.host(), self.adapter_for(peer)?);
-        let reachable = nearest.is_some()
-            || host.is_multicast()
-            || self.agent.context.id_of(host).is_some()
-            || self.is_in_another_container(peer.service_id(space), peer);
-        if !reachable {
-            self.agent.context.explain(format_args!(
-                "cannot resolve {}: it is not an address of this host, or of an adapter",
-                host.ip()
-            ));
-            self.endpoint(key)?.raise(Event::failure(EventKind::AddressError, Errno::HOSTUNREACH));
-            return Ok(());
-        }
-        let adapter = bound_adapter.or(nearest).unwrap_or(self.agent.context.adapter());
-        if !self.context(adapter)?.query_port(PORT.into())?.is_active() {
-            self.endpoint(key)?.raise(Event::failure(EventKind::AddressError, Errno::NETUNREACH));
-            return Ok(());
-        }
-        if local.is_wildcard() {
-            local = match nearest {
-                _ if peer.family() == Family::Ib => local.with_host(gid_for(adapter, host)),
-                // With the destination's scope.
-                Some(_) => peer.with_service(local.port().into()),
-                None => local.with_host(loopback_like(host)),
-            };
-        }
-        let context = &self.agent.context;
-        if let Some(obstacle) =
-            context.obstacle(adapter, context.id_of(host).unwrap_or(adapter.port.id))
-        {
-            context.explain(format_args!("cannot resolve {}: {obstacle}", host.ip()));
-            self.endpoint(key)?.raise(Event::failure(EventKind::AddressError, Errno::HOSTUNREACH));
-            return Ok(());
-        }
-        let route = self.route(adapter, local.host(), host);
-        self.endpoint(key)?.resolve(local, peer, adapter, route);
-        Ok(())
-    }
-
-    /// The adapter on which a listener takes a request for this IP address or GID.
-    pub(super) fn serving_adapter(&self, claim: &Claim, target: Target) -> Option<Adapter> {
-        let named = target.gid.or(target.ip.map(Gid::from));
-        let id_of = |host| self.agent.context.id_of(host);
-        self.adapter(id_of(claim.host).or_else(|| id_of(named?)).unwrap_or(claim.adapter))
-    }
-
-    /// The id of the adapter that alone has the address, or else of this host's first.
-    fn id_for(&self, host: Gid) -> u16 {
-        self.agent.context.id_of(host).unwrap_or(self.agent.context.adapter().port.id)
-    }
-
-    /// With the LIDs that the two adapters have now.
-    pub(super) fn route(&self, adapter: Adapter, source: Gid, destination: Gid) -> Route {
-        let [own, remote] = [adapter.port.id, self.id_for(destination)]
-            .map(|id| self.agent.context.adapter_with_id(id));
-        Route::new(Adapter { port: own.port, ..adapter }, source, destination, remote)
     }
 }

@@ -142,6 +142,10 @@ impl Manager {
             let rep = SidrRep { status: sidr_status::REJECTED, ..SidrRep::default() };
             return self.answer(key, rep, data);
         }
+        if endpoint.is_rejected {
+            // The peer was faster. No program can prevent that, so it needs no explanation.
+            return Err(Errno::INVAL.into());
+        }
         let connection = endpoint.connection()?;
         let rej = Rej { reason, private_data: padded(data).ok_or(TOO_LONG)?, ..Rej::default() };
         Ok(self.machine.reject(Instant::now(), connection, rej)?)
@@ -169,7 +173,7 @@ impl Manager {
     }
 
     pub fn disconnect(&mut self, key: Key) -> Result<(), Error> {
-        match self.endpoint(key)?.phase {
+        match self.endpoint_even_if_removed(key)?.phase {
             Phase::Engaged(connection) => self.machine.disconnect(Instant::now(), connection),
             Phase::Listening { .. } | Phase::Waiting => {}
             // Programs disconnect whatever they tear down, so this needs no explanation.

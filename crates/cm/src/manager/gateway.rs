@@ -15,6 +15,7 @@ use softverbs_wire::cm::{Body, CommId, IpHeader, Message, PERMISSIVE_LID, Req, S
 use softverbs_wire::packet::UDP_PORT;
 
 use super::Manager;
+use super::resolution::Unresolved;
 use crate::agent::Peer;
 use crate::claim::Target;
 use crate::{Address, Error, Route};
@@ -67,7 +68,7 @@ impl Gateway {
     }
 
     /// Says why, if no packet can go from `source` to the host.
-    pub fn check_route(&self, source: Address, to: IpAddr) -> Result<(), (Errno, String)> {
+    pub fn check_route(&self, source: Address, to: IpAddr) -> Result<(), Unresolved> {
         let own = self.uplink.address.ip();
         if own.is_ipv4() != to.is_ipv4() {
             Err((Errno::NETUNREACH, format!("--wire {own} is of the other IP version")))

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use softverbs_os::Errno;
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::{LinkLayer, Mtu};
 use softverbs_proto::ids::Gid;
 use softverbs_proto::qp::Transport;
@@ -15,7 +16,7 @@ use super::Manager;
 use crate::address::{Family, table_index};
 use crate::agent::Peer;
 use crate::channel::Key;
-use crate::claim::Target;
+use crate::claim::{Claim, Target};
 use crate::endpoint::{Addresses, Agreement, Endpoint, Phase};
 use crate::route::gid_for;
 use crate::{Address, ConnParam, DatagramPeer, Ece, Event, EventKind, Id, Route};
@@ -32,7 +33,7 @@ struct Request<'a> {
 
 enum Refusal {
     Reject(u16),
-    /// The listener is behind. The peer will try again.
+    /// The listener is behind, or its adapter has failed. The peer will try again.
     Later,
 }
 
@@ -54,7 +55,8 @@ impl Manager {
             _ => {
                 self.silence.end();
                 let key = self.by_connection.get(&connection);
-                if let Some(endpoint) = key.and_then(|key| self.endpoints.get(key)) {
+                let endpoint = key.and_then(|key| self.endpoints.get(key));
+                if let Some(endpoint) = endpoint.filter(|it| !it.is_removed) {
                     self.explain(endpoint, &event);
                 }
                 if let Some(endpoint) = key.and_then(|key| self.endpoints.get_mut(key))
@@ -90,7 +92,7 @@ impl Manager {
     }
 
     fn admit_req(
-        &self,
+        &mut self,
         host: Option<Gid>,
         req: &Req,
         ece_options: u32,
@@ -117,22 +119,26 @@ impl Manager {
         Ok((listener, endpoint, Event { param, ..event }))
     }
 
-    fn admit(&self, request: &Request<'_>) -> Result<Admission, Refusal> {
-        const NOBODY: Refusal = Refusal::Reject(reason::INVALID_SERVICE_ID);
-        let header = IpHeader::parse(request.private_data);
-        let target = Target {
-            ip: header.map(|header| header.destination),
-            gid: request.route.map(|route| route.path.local_gid),
+    /// This process's listener that suits a request best.
+    fn best_listener(&self, service_id: u64, target: Target) -> Option<(Key, Claim)> {
+        let suits = |&key| {
+            let claim = self.endpoints.get(&key)?.binding?.claim;
+            Some((claim.fit(target)?, key, claim))
         };
-        let keys = table_index(request.service_id).and_then(|index| self.listeners.get(&index));
-        let suits = |key| {
-            let listener = self.endpoints.get(key)?;
-            let claim = listener.binding?.claim;
-            Some((claim.fit(target)?, listener, claim, listener.addresses.local?))
-        };
-        let best = keys.into_iter().flatten().filter_map(suits).max_by_key(|&(fit, ..)| fit);
-        let (_, listener, claim, bound) = best.ok_or(NOBODY)?;
-        let adapter = self.serving_adapter(&claim, target).ok_or(NOBODY)?;
+        let keys = self.listeners.get(&table_index(service_id)?)?;
+        keys.iter()
+            .filter_map(suits)
+            .max_by_key(|&(fit, ..)| fit)
+            .map(|(_, key, claim)| (key, claim))
+    }
+
+    /// The way back to the request's sender, if it has said or is another host.
+    fn vet_route(
+        &self,
+        request: &Request<'_>,
+        target: Target,
+        adapter: Adapter,
+    ) -> Result<Option<Route>, Refusal> {
         let mut route = request.route;
         if let Some((gateway, host)) = self.gateway.as_ref().zip(request.host) {
             let route = route.get_or_insert_with(|| Route::to_host(adapter, host));
@@ -146,14 +152,30 @@ impl Manager {
             }
             vetted.map_err(Refusal::Reject)?;
         }
-        if listener.transport != request.transport {
-            return Err(Refusal::Reject(reason::INVALID_TRANSPORT));
-        }
         if route.is_some_and(|it| it.is_ethernet() != (adapter.link == LinkLayer::Ethernet)) {
             self.agent.context.explain(format_args!(
                 "rejected a connection from the other link layer; give both programs one --link"
             ));
             return Err(Refusal::Reject(reason::INVALID_LID));
+        }
+        Ok(route)
+    }
+
+    fn admit(&mut self, request: &Request<'_>) -> Result<Admission, Refusal> {
+        const NOBODY: Refusal = Refusal::Reject(reason::INVALID_SERVICE_ID);
+        let header = IpHeader::parse(request.private_data);
+        let target = Target {
+            ip: header.map(|header| header.destination),
+            gid: request.route.map(|route| route.path.local_gid),
+        };
+        let (key, claim) = self.best_listener(request.service_id, target).ok_or(NOBODY)?;
+        let adapter = self.serving_adapter(&claim, target).ok_or(NOBODY)?;
+        self.context(adapter).or(Err(Refusal::Later))?;
+        let route = self.vet_route(request, target, adapter)?;
+        let listener = self.endpoints.get(&key).filter(|it| !it.is_removed).ok_or(NOBODY)?;
+        let bound = listener.addresses.local.ok_or(NOBODY)?;
+        if listener.transport != request.transport {
+            return Err(Refusal::Reject(reason::INVALID_TRANSPORT));
         }
         let unread = listener.ledger.unread.load(Ordering::Relaxed);
         if matches!(listener.phase, Phase::Listening { backlog } if unread >= backlog) {
@@ -187,7 +209,7 @@ impl Manager {
         };
         let event =
             Event { private_data: private_data.into(), ..Event::new(EventKind::ConnectRequest) };
-        Ok((listener.ledger.key, endpoint, event))
+        Ok((key, endpoint, event))
     }
 }
 
@@ -210,6 +232,7 @@ impl Endpoint {
                 Event::new(EventKind::Established)
             }
             cm::Event::Rejected(rej) => {
+                self.is_rejected = true;
                 carrying(EventKind::Rejected, rej.reason, &rej.private_data)
             }
             cm::Event::Unreachable => Event::failure(EventKind::Unreachable, Errno::TIMEDOUT),

@@ -1,11 +1,13 @@
 //! The process's ids and its state machine, and the thread that serves them.
 
+mod adapters;
 mod binding;
 mod calls;
 mod explain;
 mod gateway;
 mod incoming;
 mod outgoing;
+mod resolution;
 mod watched;
 
 use std::collections::HashMap;
@@ -17,7 +19,6 @@ use softverbs_os::fabric::Ports;
 use softverbs_os::fork::{self, ProcessLocal};
 use softverbs_os::sync::Lock;
 use softverbs_os::{Errno, host, thread};
-use softverbs_proto::adapter::Adapter;
 use softverbs_wire::cm::{CommId, Machine};
 
 use crate::agent::{Agent, Arrival, Peer};
@@ -93,7 +94,10 @@ fn serve(agent: &Agent) {
         // Found before the messages are read, so that a process's last words count.
         let mut departed = Vec::new();
         if agent.saw_departure() {
-            locked(&mut |manager, _| departed.extend(manager.machine.peers()));
+            locked(&mut |manager, _| {
+                manager.follow_failures();
+                departed.extend(manager.machine.peers());
+            });
             departed.retain(|&peer| !agent.watch(peer));
         }
         while let Some(messages) = agent.receive() {
@@ -188,40 +192,23 @@ impl Manager {
         }
     }
 
-    /// One of this host's, by its port's id.
-    fn adapter(&self, id: u16) -> Option<Adapter> {
-        self.devices.iter().map(|(device, _)| device.adapter()).find(|it| it.port.id == id)
-    }
-
-    pub fn context(&mut self, adapter: Adapter) -> Result<Arc<Context>, Error> {
-        match self.devices.get_mut(usize::from(adapter.index)).ok_or(Errno::NODEV)? {
-            (_, Some(context)) => Ok(context.clone()),
-            (device, vacant) => Ok(vacant.insert(Arc::new(device.open()?)).clone()),
-        }
-    }
-
     pub fn add(&mut self, endpoint: Endpoint) {
         self.endpoints.insert(endpoint.ledger.key, endpoint);
     }
 
     pub fn endpoint(&mut self, key: Key) -> Result<&mut Endpoint, Error> {
+        let endpoint = self.endpoint_even_if_removed(key)?;
+        if endpoint.is_removed { Err(Errno::NODEV.into()) } else { Ok(endpoint) }
+    }
+
+    pub fn endpoint_even_if_removed(&mut self, key: Key) -> Result<&mut Endpoint, Error> {
         self.endpoints.get_mut(&key).ok_or(Error::WrongState)
     }
 
     /// Returns the id's unread events, to be dropped outside the lock.
     pub fn remove(&mut self, key: Key) -> Vec<Event> {
+        self.stand_down(key);
         let Some(endpoint) = self.endpoints.remove(&key) else { return Vec::new() };
-        if endpoint.agreement.is_none()
-            && matches!(endpoint.phase, Phase::Waiting | Phase::Engaged(_))
-        {
-            self.silence.end();
-        }
-        if let Some(binding) = endpoint.binding {
-            self.ports.give_back(binding.place);
-            if let Some(listeners) = self.listeners.get_mut(&binding.index) {
-                listeners.retain(|&listener| listener != key);
-            }
-        }
         if let Phase::Engaged(connection) = endpoint.phase {
             self.by_connection.remove(&connection);
             self.last_removed = endpoint.addresses;
@@ -230,14 +217,29 @@ impl Manager {
         endpoint.channel.withdraw(key, |_| true)
     }
 
+    /// Frees the id's port, and stops waiting for an answer to it.
+    fn stand_down(&mut self, key: Key) {
+        let Some(endpoint) = self.endpoints.get_mut(&key) else { return };
+        if endpoint.is_asking() {
+            self.silence.end();
+        }
+        endpoint.listing = None;
+        if let Some(binding) = endpoint.binding.take() {
+            self.ports.give_back(binding.place);
+            if let Some(listeners) = self.listeners.get_mut(&binding.index) {
+                listeners.retain(|&listener| listener != key);
+            }
+        }
+    }
+
     /// The ids of a listener's unread requests go with it.
     pub fn migrate(&mut self, key: Key, channel: &Channel) -> Result<(), Error> {
-        let endpoint = self.endpoint(key)?;
+        let endpoint = self.endpoint_even_if_removed(key)?;
         let old = std::mem::replace(&mut endpoint.channel, channel.clone());
         let mut requests = Vec::new();
         for event in old.withdraw(key, |_| true) {
             requests.extend(event.request.as_ref().map(|id| id.ledger.key));
-            endpoint.raise(event);
+            channel.raise(&endpoint.ledger, event);
         }
         requests.into_iter().try_for_each(|request| self.migrate(request, channel))
     }

@@ -72,7 +72,9 @@ impl Manager {
             target.gid.filter(|&gid| self.gateway.as_ref().is_some_and(|it| it.is_remote(gid)));
         let listeners = self.listeners_for(service_id, target).filter(|_| host.is_none());
         let listener = listeners.max_by_key(|&(fit, ..)| fit);
-        let Some(endpoint) = self.endpoints.get_mut(&key) else { return };
+        let Some(endpoint) = self.endpoints.get_mut(&key).filter(|it| !it.is_removed) else {
+            return;
+        };
         let Addresses { route: Some(route), adapter: Some(adapter), peer: Some(peer), .. } =
             &mut endpoint.addresses
         else {
@@ -95,6 +97,7 @@ impl Manager {
                 }
                 Some(obstacle) => {
                     context.explain(format_args!("a connection request got no answer: {obstacle}"));
+                    self.silence.end();
                     endpoint.phase = Phase::Resolved;
                     return endpoint.raise(Event::failure(EventKind::Unreachable, Errno::TIMEDOUT));
                 }

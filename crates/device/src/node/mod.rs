@@ -70,7 +70,7 @@ pub struct Node {
     pub progress: Progress,
     pub memory: explain::Memory,
     pub wire: Option<Box<Wire>>,
-    /// Called after each peer's end.
+    /// Called after each peer's end, and each failure of an adapter.
     pub mourners: Lock<Vec<Box<dyn Fn() + Send>>>,
     /// Held while the mailbox's receives are turned into completions.
     collecting: Lock<()>,

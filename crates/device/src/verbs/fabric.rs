@@ -31,8 +31,17 @@ impl Context {
         self.shared.node.is_ours() && self.shared.node.owner_of(qpn).is_some()
     }
 
-    /// Has `notice` called whenever another process has ended and all that it sent has arrived.
-    /// That is on the adapter's thread, so it must neither block nor call the adapter.
+    /// Whether the adapter has failed under this context. That is for good.
+    pub fn has_failed(&self) -> bool {
+        if self.shared.node.is_ours() {
+            self.shared.node.follow_outages();
+        }
+        self.shared.opening.has_failed()
+    }
+
+    /// Has `notice` called whenever another process has ended and all that it sent has arrived, and
+    /// whenever an adapter has failed. That is on the adapter's thread, so it must neither block nor
+    /// call the adapter.
     pub fn on_departure(&self, notice: impl Fn() + Send + 'static) {
         if self.shared.node.is_ours() {
             self.shared.node.mourners.lock().push(Box::new(notice));

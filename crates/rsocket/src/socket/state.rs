@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use libc::{POLLERR, POLLIN, POLLNVAL, POLLOUT, POLLRDNORM, POLLWRNORM};
+use softverbs_cm::EventKind;
 
 use super::listener::Listener;
 use crate::base::Base;
@@ -117,8 +118,13 @@ impl State {
     }
 
     pub fn handle_notice(&mut self, notice: Notice) {
+        let has_lost_its_address =
+            notice.kind == EventKind::DeviceRemoval && notice.token == self.base.token;
         match &mut self.kind {
             Kind::Stream(stream) => stream.handle_notice(&mut self.base, &notice),
+            Kind::Listener(_) | Kind::Datagrams(_) if has_lost_its_address => {
+                self.base.error = notice.failure();
+            }
             Kind::Listener(listener) => listener.handle_notice(&self.base, notice),
             Kind::Datagrams(datagrams) => datagrams.handle_notice(&mut self.base, &notice),
             Kind::Closed => {}

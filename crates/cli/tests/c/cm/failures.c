@@ -1,5 +1,8 @@
 /* Peers that refuse, leave, die or say nothing. */
+#include <stdlib.h>
+
 #include "ids.h"
+#include "said.h"
 
 static void ask(const char *host)
 {
@@ -34,6 +37,21 @@ CASE(listener_rejects, EVERYWHERE)
 		CHECK_EQ(event.conn.private_data_len, 148);
 		CHECK_OK(memcmp(event.data, (char[148]){"busy"}, 148));
 		CHECK_EQ(end_state(a), IBV_QPS_ERR);
+	}
+}
+
+CASE(listener_is_on_the_other_link_layer, "asleep")
+{
+	listen_in();
+	AT(B) {
+		CHECK_OK(setenv("SOFTVERBS_LINK", "ethernet", true));
+		listening(RDMA_PS_TCP, LOOPBACK, SERVICE);
+	}
+	AT(A) {
+		ask(LOOPBACK);
+		CHECK_EQ(EVENT(client, REJECTED).status, INVALID_LID);
+		SAID("*rejected a connection from the other link layer*");
+		SAID("*was refused: the listener has another link layer; give both one --link");
 	}
 }
 
@@ -127,6 +145,7 @@ CASE(unreachable_address_is_reported_at_once, LINKS("local"))
 
 CASE(unanswered_request_times_out, "asleep")
 {
+	listen_in();
 	AT(B) listening(RDMA_PS_TCP, LOOPBACK, SERVICE);
 	AT(A) {
 		peer_stop();
@@ -134,6 +153,7 @@ CASE(unanswered_request_times_out, "asleep")
 		/* Linux would take longer than this. */
 		CHECK(readable(client->channel->fd, 68000));
 		CHECK_EQ(EVENT(client, UNREACHABLE).status, -ETIMEDOUT);
+		SAID("*the connection to 127.0.0.1 port 7471 timed out: the peer is stopped*");
 		peer_resume();
 	}
 }

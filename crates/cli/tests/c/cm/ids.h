@@ -11,7 +11,7 @@
 #define EVERYWHERE LINKS("local") " " LINKS("asleep")
 
 enum { SERVICE = 7471, TIMEOUT_MS = 2000 };
-enum { NOBODY_LISTENS = 8, CONSUMER_REJECT = 28 };
+enum { NOBODY_LISTENS = 8, INVALID_LID = 13, CONSUMER_REJECT = 28 };
 
 #define LOOPBACK "127.0.0.1"
 

@@ -103,6 +103,19 @@ CASE(a_deliberate_rejection_is_told_only_if_the_program_gives_up, ALONE)
 	SAID("*was refused: the peer called rdma_reject*");
 }
 
+/* As libfabric does when two ranks connect to each other at once. */
+CASE(rejecting_a_peer_that_has_given_up_is_no_mistake, ALONE)
+{
+	listen_in();
+	struct rdma_cm_id *listener = listening(), *client = connecting(RDMA_PS_TCP);
+	struct rdma_cm_id *request = take(listener, RDMA_CM_EVENT_CONNECT_REQUEST)->id;
+
+	CHECK_OK(rdma_destroy_id(client));
+	EVENT(request, REJECTED);
+	CHECK_FAILS(rdma_reject(request, NULL, 0), -1, EINVAL);
+	SAID_LINES(0);
+}
+
 static void *destroy(void *id)
 {
 	CHECK_OK(rdma_destroy_id(id));
