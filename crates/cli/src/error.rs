@@ -48,6 +48,8 @@ pub enum Error {
     Capture(PathBuf, io::Error),
     #[error("command {0:?} not found; install it, or check its spelling and your PATH")]
     NotFound(OsString),
+    #[error("the interpreter of {0:?} was not found; install it, or correct the file's #! line")]
+    NoInterpreter(OsString),
     #[error("command {0:?} is not executable; name a program, or allow this one with chmod +x")]
     NotExecutable(OsString),
     #[error("cannot start {0:?}: {1}")]
@@ -65,7 +67,7 @@ impl Error {
             | Self::NobodyToWatch
             | Self::NobodyToJudge
             | Self::InfiniBandOnWire => 2,
-            Self::NotFound(_) => 127,
+            Self::NotFound(_) | Self::NoInterpreter(_) => 127,
             Self::NotExecutable(_) | Self::NotStarted(..) => 126,
             _ => 125,
         }

@@ -3,6 +3,8 @@
 use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::process::Command;
 
 use softverbs_os::child::{self, Watched};
@@ -84,6 +86,11 @@ fn command(settings: &Settings, program: &OsStr, arguments: &[OsString]) -> Resu
 fn not_started(program: &OsStr, cause: io::Error) -> Error {
     let program = program.to_owned();
     match cause.kind() {
+        ErrorKind::NotFound
+            if program.as_bytes().contains(&b'/') && Path::new(&program).exists() =>
+        {
+            Error::NoInterpreter(program)
+        }
         ErrorKind::NotFound => Error::NotFound(program),
         ErrorKind::PermissionDenied => Error::NotExecutable(program),
         _ => Error::NotStarted(program, cause),

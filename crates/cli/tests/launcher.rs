@@ -189,11 +189,12 @@ fn a_killed_watcher_takes_the_command_with_it() {
 #[test]
 fn a_command_that_cannot_start_gets_the_shell_s_status() {
     let home = Home::new();
-    home.output("touch notes");
+    home.output("touch notes; echo '#!/no/such' >script; chmod +x script");
     for run in MODES {
         fails(&mut home.shell(&format!("{run} no-such")), 127, &["no-such", "not found", "PATH"]);
         fails(&mut home.shell(&format!("{run} $'two\\nlines'")), 127, &["two\\nlines"]);
         fails(&mut home.shell(&format!("{run} ./notes")), 126, &["notes", "chmod"]);
+        fails(&mut home.shell(&format!("{run} ./script")), 127, &["script", "interpreter"]);
     }
 }
 
