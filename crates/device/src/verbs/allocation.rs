@@ -10,7 +10,7 @@ use softverbs_os::mapping::{Mapping, page_size};
 use softverbs_proto::region::{Access, Region};
 
 use super::mr::Mr;
-use super::pd::Pd;
+use super::pd::{NOTHING_LENT, Pd};
 use crate::Error;
 
 /// Zeroed memory that starts a page. It lasts until this and its regions are dropped.
@@ -36,7 +36,7 @@ impl Allocation {
         }
         let layout = Layout::from_size_align(len, page_size()).map_err(|_| Errno::NOMEM)?;
         let lent = pd.lender().map(|lender| Loan::take(lender, layout, Purpose::Buffer));
-        let memory = match lent.transpose()?.flatten() {
+        let memory = match lent.transpose().or(Err(NOTHING_LENT))?.flatten() {
             Some(loan) => Memory::Lent(loan),
             None => Memory::Mapped(Mapping::private(len)?),
         };

@@ -12,7 +12,7 @@ use softverbs_proto::tags::TagInfo;
 use softverbs_proto::work::Completion;
 
 use super::context::{Context, Shared};
-use super::pd::Pd;
+use super::pd::{NOTHING_LENT, Pd};
 use crate::error::{Error, Object};
 use crate::events::{EventQueue, EventSource};
 use crate::node::Node;
@@ -79,7 +79,8 @@ pub struct CqOptions<'a> {
 }
 
 fn room(domain: Option<&Pd>, capacity: u32) -> Result<Entries, Error> {
-    Ok(Entries::lent_by(domain.and_then(Pd::lender), capacity, Purpose::CompletionQueue)?)
+    Entries::lent_by(domain.and_then(Pd::lender), capacity, Purpose::CompletionQueue)
+        .or(Err(NOTHING_LENT))
 }
 
 /// Adapters round up, to one less than a power of two, and programs come to depend on the slack.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use softverbs_os::Errno;
 use softverbs_os::loan::Lender;
 use softverbs_proto::ids::PdId;
 
@@ -9,6 +10,9 @@ use super::context::{Context, Shared};
 use crate::error::{Error, Object};
 use crate::node::Node;
 use crate::seam::faults::aims_at;
+
+pub(super) const NOTHING_LENT: Error =
+    Error::Mistake(Errno::NOMEM, "the allocator of the parent domain returned null");
 
 /// A clone is a user of the domain, like a region or a QP.
 #[derive(Clone)]

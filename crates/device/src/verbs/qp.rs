@@ -14,7 +14,7 @@ use softverbs_shm::qp::Identity;
 use softverbs_shm::receive::Shape;
 
 use super::cq::Cq;
-use super::pd::Pd;
+use super::pd::{NOTHING_LENT, Pd};
 use super::srq::Srq;
 use super::xrc::Xrcd;
 use crate::events::EventSource;
@@ -96,7 +96,7 @@ impl Qp {
                 pd.id(),
             )?,
         };
-        let sends = SendQueue::new(pd, cap.max_send_wr)?;
+        let sends = SendQueue::new(pd, cap.max_send_wr).or(Err(NOTHING_LENT))?;
         let (index, qpn) = node.take_qp_number()?;
         let identity = Identity {
             qpn,

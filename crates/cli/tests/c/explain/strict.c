@@ -134,6 +134,18 @@ CASE(a_send_buffer_that_changes, "local asleep")
 	}
 }
 
+CASE(a_qp_gets_no_reply_from_itself, ALONE)
+{
+	be_strict();
+	OPEN();
+	a->other = a;
+	end_raise(a, IBV_QPS_RTS);
+	POST(a, WRITE, 8, .id = 1, .remote_offset = 100);
+	a->buffer[0]++;
+	EXPECT(a, 1, SUCCESS);
+	SAID("*strict: a request (wr_id 1) *was changed before its completion*");
+}
+
 CASE(attributes, ALONE)
 {
 	be_strict();

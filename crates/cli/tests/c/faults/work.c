@@ -137,6 +137,14 @@ CASE(rc_recovers_and_executes_each_request_once, "local asleep")
 	}
 }
 
+CASE(a_loss_is_not_blamed_for_a_mistake, ALONE)
+{
+	HEAR(.impatient = true);
+	add_rule("drop,nth=1");
+	PERFORM(a, LOC_PROT_ERR, WRITE, 8, .offset = a->size);
+	SAID("*IBV_WC_LOC_PROT_ERR: *is outside the MR*");
+}
+
 CASE(rc_gives_up_after_its_retries, ALONE)
 {
 	CONNECT(.impatient = true);

@@ -178,12 +178,12 @@ impl Attempt<'_> {
 
     /// `None` if nothing is wrong with the request, as when a fault rule fails it.
     fn why_failed(&self, status: Status) -> Option<String> {
-        if let Some(cause) = &self.trouble.own {
-            return Some(cause.clone());
-        }
+        let own = self.trouble.own.clone();
         match (status, self.trouble.refusal) {
-            (Status::LocalLengthError, _) => self.wrong_length(),
-            (Status::LocalProtectionError, _) => self.wrong_buffer(),
+            // `own` may be about an earlier try, which was lost.
+            (Status::LocalLengthError, _) => self.wrong_length().or(own),
+            (Status::LocalProtectionError, _) => self.wrong_buffer().or(own),
+            _ if own.is_some() => own,
             (Status::RetryExceeded, _) if self.trouble.since.is_some() || self.trouble.stalled => {
                 Some(self.why_unanswered())
             }

@@ -15,19 +15,21 @@ use crate::node::Node;
 pub struct Buffers {
     sges: Box<[Sge]>,
     checksum: u32,
-    arrivals: (Psn, u64),
+    /// `None` if the request is for its own QP, so that what arrives there is no reply.
+    arrivals: Option<(Psn, u64)>,
 }
 
 impl Buffers {
-    pub fn note(node: &Node, qpn: Qpn, sges: &[Sge]) -> Option<Self> {
+    pub fn note(node: &Node, qpn: Qpn, target: Qpn, sges: &[Sge]) -> Option<Self> {
         let (identity, arrivals) = arrivals(node, qpn)?;
+        let arrivals = (target != qpn).then_some(arrivals);
         Some(Self { sges: sges.into(), checksum: checksum(node, &identity, sges)?, arrivals })
     }
 
     pub fn check_unchanged(&self, node: &Node, qpn: Qpn, wr_id: u64) {
         let Some((identity, now)) = arrivals(node, qpn) else { return };
         // A reply shows as surely as a completion that the adapter is done with the buffer.
-        if now == self.arrivals
+        if self.arrivals.is_none_or(|then| then == now)
             && checksum(node, &identity, &self.sges).is_some_and(|sum| sum != self.checksum)
         {
             let why = format!(

@@ -52,7 +52,8 @@ pub fn posted_send(node: &Node, qp: &Core, request: &SendRequest<'_>) {
         Payload::Registered(sges) => {
             check_sges(node, sges, ("max_send_sge", max_send_sge), what);
             if !request.opcode.returns_data() {
-                buffers = Buffers::note(node, identity.qpn, sges);
+                let target = request.datagram.map_or(qp.attr().dest_qpn, |datagram| datagram.qpn);
+                buffers = Buffers::note(node, identity.qpn, target, sges);
             }
         }
     }
