@@ -2,10 +2,11 @@
 //!
 //! The program itself lists them; `tests/c/lib/case.h` describes the settings.
 
-use std::io;
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::sync::{Arc, RwLock};
+use std::{env, io};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
@@ -25,19 +26,39 @@ pub fn main(name: &str, libraries: &[&str]) -> io::Result<ExitCode> {
     }
 
     let suite = Arc::new(Suite { stage, program, machine: RwLock::new(()) });
-    let mut trials = Vec::new();
-    for line in String::from_utf8_lossy(&listing.stdout).lines() {
+    let trial = |(case, setting): (&str, String)| {
+        let (suite, run) = (Arc::clone(&suite), Run::new(case, &setting));
+        let is_long = run.long;
+        Trial::ignorable_test(format!("{case}::{setting}"), move || suite.perform(&run))
+            .with_ignored_flag(is_long)
+    };
+    let listing = String::from_utf8_lossy(&listing.stdout);
+    let trials = plan(&listing).into_iter().map(trial).collect();
+    Ok(libtest_mimic::run(&arguments, trials).exit_code())
+}
+
+/// Each case of the listing with each setting that it is to run in.
+fn plan(listing: &str) -> Vec<(&str, String)> {
+    let checks_all = env::var_os("SOFTVERBS_TEST_VALGRIND").is_some();
+    let (mut runs, mut sampled_topics) = (Vec::new(), HashSet::new());
+    for line in listing.lines() {
         let (case, settings) = line.split_once(' ').expect("a case is followed by its settings");
-        for setting in settings.split_whitespace() {
-            let (suite, run) = (Arc::clone(&suite), Run::new(case, setting));
-            let name = format!("{case}::{setting}");
-            let is_long = run.long;
-            trials.push(
-                Trial::ignorable_test(name, move || suite.perform(&run)).with_ignored_flag(is_long),
-            );
+        let (native, settings): (Vec<_>, Vec<_>) =
+            settings.split_whitespace().partition(|&word| word == "native");
+        match (checks_all, native.is_empty()) {
+            (false, may_be_checked) => {
+                runs.extend(settings.iter().map(|&setting| (case, setting.into())));
+                if may_be_checked && sampled_topics.insert(case.split("::").next()) {
+                    // Two processes show more than one.
+                    let apart = settings.iter().find(|it| it.starts_with("asleep"));
+                    runs.push((case, format!("{}+valgrind+full", apart.unwrap_or(&settings[0]))));
+                }
+            }
+            (true, true) => runs.extend(settings.iter().map(|it| (case, format!("{it}+valgrind")))),
+            (true, false) => {}
         }
     }
-    Ok(libtest_mimic::run(&arguments, trials).exit_code())
+    runs
 }
 
 /// One case in one setting.

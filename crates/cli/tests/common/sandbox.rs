@@ -24,7 +24,7 @@ pub struct Conditions {
     pub seccomp: bool,
     /// Make every process non-dumpable.
     pub undumpable: bool,
-    /// Run under memcheck, as everything does when `SOFTVERBS_TEST_VALGRIND` is set.
+    /// Run under memcheck, whose errors fail the command.
     pub valgrind: bool,
     /// Use a network namespace with only loopback, where one can be made.
     pub private_network: bool,
@@ -117,7 +117,7 @@ impl<'a> Sandbox<'a> {
             command.arg("--isolate");
         }
         command.args(&conditions.options).arg("--");
-        if conditions.valgrind || env::var_os("SOFTVERBS_TEST_VALGRIND").is_some() {
+        if conditions.valgrind {
             // It runs one thread at a time, and by default lets one that polls starve the others.
             command.args(["valgrind", "--quiet", "--error-exitcode=99", "--fair-sched=yes"]);
         }

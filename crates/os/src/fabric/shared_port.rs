@@ -236,7 +236,8 @@ fn attach(socket: &Socket, routes: &[(u16, usize)], fallback: u32) -> Result<(),
         steps.extend([step(BPF_JMP | BPF_JEQ, block.into(), 1), step(BPF_RET, seat as u32, 0)]);
     }
     steps.push(step(BPF_RET, fallback, 0));
-    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    // A little-endian `sock_fprog`. The struct itself has padding, which Valgrind would report.
+    let program = [steps.len(), steps.as_ptr().expose_provenance()];
     socket.set(libc::SOL_SOCKET, libc::SO_ATTACH_REUSEPORT_CBPF, &program)
 }
 

@@ -66,7 +66,7 @@ static void *connect_many(void *count)
 	return NULL;
 }
 
-CASE(twenty_thousand_connections_in_1024_descriptors, "asleep")
+CASE(twenty_thousand_connections_in_1024_descriptors, "asleep" NATIVE)
 {
 	enum { CONNECTIONS = 20000 };
 

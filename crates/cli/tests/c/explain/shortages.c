@@ -28,7 +28,7 @@ static rlim_t limit_descriptors(int spare)
 	return limit(RLIMIT_NOFILE, lowest_free + spare);
 }
 
-CASE(descriptors_for_a_channel, ALONE)
+CASE(descriptors_for_a_channel, ALONE NATIVE)
 {
 	HEAR();
 	rlim_t plenty = limit_descriptors(0);
@@ -51,7 +51,7 @@ static void open_with_few_descriptors(void)
 	exit(ibv_open_device(*devices) ? 0 : errno);
 }
 
-CASE(descriptors_at_each_step_of_opening, ALONE " local+ethernet")
+CASE(descriptors_at_each_step_of_opening, ALONE " local+ethernet" NATIVE)
 {
 	listen_in();
 	for (int status; (status = wait_status(spawn(open_with_few_descriptors))); spare++) {
@@ -63,7 +63,7 @@ CASE(descriptors_at_each_step_of_opening, ALONE " local+ethernet")
 	CHECK_THAT(spare, >, 0);
 }
 
-CASE(descriptors_for_a_peer, "asleep")
+CASE(descriptors_for_a_peer, "asleep" NATIVE)
 {
 	listen_in();
 	OPEN();
@@ -76,7 +76,7 @@ CASE(descriptors_for_a_peer, "asleep")
 	}
 }
 
-CASE(a_limit_on_file_sizes, ALONE)
+CASE(a_limit_on_file_sizes, ALONE NATIVE)
 {
 	struct ibv_device **devices = MUST(ibv_get_device_list(NULL));
 
@@ -86,7 +86,7 @@ CASE(a_limit_on_file_sizes, ALONE)
 	SAID("softverbs: cannot open soft0: *raise `ulimit -f`");
 }
 
-CASE(address_space, ALONE)
+CASE(address_space, ALONE NATIVE)
 {
 	struct ibv_device **devices = MUST(ibv_get_device_list(NULL));
 
@@ -98,7 +98,7 @@ CASE(address_space, ALONE)
 	SAID("softverbs: cannot open soft0: *check `ulimit -v`");
 }
 
-CASE(more_than_could_be_pinned, ALONE)
+CASE(more_than_could_be_pinned, ALONE NATIVE)
 {
 	size_t length = (size_t)sysconf(_SC_PHYS_PAGES) * getpagesize() * 4;
 	void *bytes = mmap(NULL, length, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

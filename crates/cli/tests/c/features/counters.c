@@ -94,7 +94,7 @@ CASE(bad_attachments_are_refused, ALONE)
 	CHECK_EQ(attach(a, counter, READS), EINVAL);
 }
 
-CASE(there_are_as_many_as_advertised, ALONE)
+CASE(there_are_as_many_as_advertised, ALONE NATIVE)
 {
 	struct caps caps;
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <valgrind/memcheck.h>
 
 #include "newer.h"
 
@@ -77,6 +78,8 @@ static void adopt(struct end *end, struct ibv_td *td)
 
 static bool block_holds(int index, uint64_t value)
 {
+	/* Entries have padding. */
+	VALGRIND_MAKE_MEM_DEFINED(ledger.blocks[index].start, ledger.blocks[index].size);
 	return memmem(ledger.blocks[index].start, ledger.blocks[index].size, &value, sizeof value);
 }
 

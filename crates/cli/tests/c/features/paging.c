@@ -88,7 +88,7 @@ CASE(region_follows_the_mapping, PAIRED)
 	AT(A) PERFORM(a, REM_ACCESS_ERR, WRITE, 8, .remote_offset = far + AREA);
 }
 
-CASE(missing_page_is_an_error, PAIRED)
+CASE(missing_page_is_an_error, PAIRED NATIVE)
 {
 	CONNECT();
 	AT(A) make_implicit(a);

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 static struct test_case *cases, **end_of_cases = &cases;
 
@@ -31,6 +32,8 @@ int main(int argc, char **argv)
 	for (struct test_case *entry = cases; entry && argc == 3; entry = entry->next) {
 		if (strcmp(argv[1], full_name(entry)))
 			continue;
+		/* Messages name the process, and Valgrind gives it its own name. */
+		CHECK_OK(prctl(PR_SET_NAME, basename(argv[0])));
 		peer_start(peer_named(argv[2]));
 		entry->run();
 		peer_finish();

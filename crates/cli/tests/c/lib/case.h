@@ -13,6 +13,9 @@
  *   exclusive     no other case runs meanwhile
  *   full          it takes long, so only `scripts/test --full` runs it
  *   shared_fabric not isolated: run twice on the default fabric
+ *
+ * `scripts/test --full` also runs the first case of each file under memcheck, and
+ * SOFTVERBS_TEST_VALGRIND=1 runs all so. Both pass over a case that lists NATIVE.
  */
 #pragma once
 
@@ -31,6 +34,8 @@
 #define DATA "local polling spinning stopped stopped+seccomp polling+seccomp+undumpable " APART
 /* One more, for a case that also holds between two hosts. */
 #define WIRED " asleep+wire"
+/* Not for memcheck: it is too heavy, minds the clock, or does on purpose what that reports. */
+#define NATIVE " native"
 
 struct test_case {
 	const char *file, *name, *settings;

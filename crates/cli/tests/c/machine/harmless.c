@@ -40,7 +40,7 @@ void *calloc(size_t count, size_t size)
 	return __libc_calloc(count, size);
 }
 
-CASE(inside_the_allocator, ALONE)
+CASE(inside_the_allocator, ALONE NATIVE)
 {
 	allocator_busy = true;
 	use_both_paths();

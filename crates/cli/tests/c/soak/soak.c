@@ -84,5 +84,5 @@ static void soak(int kills)
 		CHECK_OK(wait_status(pids[survivor]));
 }
 
-CASE(forty_kills, "local local+seccomp+undumpable") { soak(40); }
-CASE(a_thousand_kills, "local+full") { soak(1000); }
+CASE(forty_kills, "local local+seccomp+undumpable" NATIVE) { soak(40); }
+CASE(a_thousand_kills, "local+full" NATIVE) { soak(1000); }

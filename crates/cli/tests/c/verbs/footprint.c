@@ -18,7 +18,7 @@ static int refuse_file(const char *path, __attribute__((unused)) const struct st
 	return 0;
 }
 
-CASE(nothing_before_the_first_call, ALONE " local+shared_fabric")
+CASE(nothing_before_the_first_call, ALONE " local+shared_fabric" NATIVE)
 {
 	struct sigaction action;
 
@@ -29,7 +29,7 @@ CASE(nothing_before_the_first_call, ALONE " local+shared_fabric")
 	CHECK(action.sa_handler == SIG_DFL);
 }
 
-CASE(nothing_after_the_last_close, "local asleep asleep+shared_fabric")
+CASE(nothing_after_the_last_close, "local asleep asleep+shared_fabric" NATIVE)
 {
 	size_t descriptors_before = descriptors();
 
@@ -43,7 +43,7 @@ CASE(nothing_after_the_last_close, "local asleep asleep+shared_fabric")
 	}
 }
 
-CASE(no_work_at_rest, "asleep asleep+seccomp+undumpable")
+CASE(no_work_at_rest, "asleep asleep+seccomp+undumpable" NATIVE)
 {
 	struct rusage before, after;
 
@@ -59,7 +59,7 @@ CASE(no_work_at_rest, "asleep asleep+seccomp+undumpable")
 	CHECK_THAT(after.ru_nvcsw - before.ru_nvcsw, <=, 3);
 }
 
-CASE(signals_go_to_the_threads_of_the_program, ALONE)
+CASE(signals_go_to_the_threads_of_the_program, ALONE NATIVE)
 {
 	sigset_t signals;
 

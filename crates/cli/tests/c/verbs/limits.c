@@ -86,31 +86,31 @@ CASE(tag_lists, ALONE)
 		MUST(create);                                                                     \
 	} while (0)
 
-CASE(count_of_pds, ALONE)
+CASE(count_of_pds, ALONE NATIVE)
 {
 	HEAR();
 	EXHAUST(max_pd, 2, ibv_alloc_pd(a->context), ibv_dealloc_pd);
 }
 
-CASE(count_of_regions, ALONE)
+CASE(count_of_regions, ALONE NATIVE)
 {
 	HEAR();
 	EXHAUST(max_mr, 2, ibv_reg_mr(a->pd, a->buffer, 1, 0), ibv_dereg_mr);
 }
 
-CASE(count_of_windows, ALONE)
+CASE(count_of_windows, ALONE NATIVE)
 {
 	HEAR();
 	EXHAUST(max_mw, 2, ibv_alloc_mw(a->pd, IBV_MW_TYPE_1), ibv_dealloc_mw);
 }
 
-CASE(count_of_cqs, ALONE)
+CASE(count_of_cqs, ALONE NATIVE)
 {
 	HEAR();
 	EXHAUST(max_cq, 2, ibv_create_cq(a->context, 1, NULL, NULL, 0), ibv_destroy_cq);
 }
 
-CASE(count_of_qps, ALONE)
+CASE(count_of_qps, ALONE NATIVE)
 {
 	HEAR();
 	struct ibv_qp_init_attr attr = {.send_cq = a->cq, .recv_cq = a->cq, .cap = {1, 1, 1, 1, 0}, .qp_type = IBV_QPT_RC};
@@ -118,7 +118,7 @@ CASE(count_of_qps, ALONE)
 	EXHAUST(max_qp, 2, ibv_create_qp(a->pd, &attr), ibv_destroy_qp);
 }
 
-CASE(count_of_srqs, ALONE)
+CASE(count_of_srqs, ALONE NATIVE)
 {
 	struct ibv_srq_init_attr attr = {.attr = {.max_wr = 1, .max_sge = 1}};
 
@@ -126,7 +126,7 @@ CASE(count_of_srqs, ALONE)
 	EXHAUST(max_srq, 0, ibv_create_srq(a->pd, &attr), ibv_destroy_srq);
 }
 
-CASE(count_of_address_handles, ALONE)
+CASE(count_of_address_handles, ALONE NATIVE)
 {
 	HEAR();
 	struct ibv_ah_attr path = end_transition(a, IBV_QPS_RTR).attr.ah_attr;
@@ -141,7 +141,7 @@ static int attach(int group)
 	return ibv_attach_mcast(a->qp, &gid, 0xc001);
 }
 
-CASE(count_of_multicast_attachments, ALONE)
+CASE(count_of_multicast_attachments, ALONE NATIVE)
 {
 	HEAR(.type = IBV_QPT_UD);
 	CHECK_EQ(a->limits.max_mcast_grp, a->limits.max_total_mcast_qp_attach);

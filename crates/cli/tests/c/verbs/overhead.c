@@ -139,6 +139,6 @@ static void check_overhead(enum ibv_qp_type type, enum ibv_wr_opcode opcode, siz
 		     2 * EXCHANGES, *fewest, (long)tally->system_calls, (long)tally->allocations);
 }
 
-CASE(rc_sends, "asleep+exclusive") { check_overhead(IBV_QPT_RC, SEND, 8); }
-CASE(rc_writes, "asleep+exclusive") { check_overhead(IBV_QPT_RC, WRITE_IMM, 4 * KIB); }
-CASE(ud_sends, "asleep+exclusive") { check_overhead(IBV_QPT_UD, SEND, KIB); }
+CASE(rc_sends, "asleep+exclusive" NATIVE) { check_overhead(IBV_QPT_RC, SEND, 8); }
+CASE(rc_writes, "asleep+exclusive" NATIVE) { check_overhead(IBV_QPT_RC, WRITE_IMM, 4 * KIB); }
+CASE(ud_sends, "asleep+exclusive" NATIVE) { check_overhead(IBV_QPT_UD, SEND, KIB); }

@@ -91,7 +91,7 @@ static void *open_and_close(void *index)
 
 CASE(threads_open_and_close_the_device, ALONE) { in_threads(open_and_close); }
 
-CASE(four_thousand_qps_in_1024_descriptors, "local asleep stopped asleep+seccomp+undumpable")
+CASE(four_thousand_qps_in_1024_descriptors, "local asleep stopped asleep+seccomp+undumpable" NATIVE)
 {
 	enum { QPS = 4000, SLOT = 16 };
 	static struct ibv_qp *qps[2][QPS];

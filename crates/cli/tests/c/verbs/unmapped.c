@@ -65,10 +65,10 @@ static void run_into_hole(enum side side, void (*take_away)(struct end *))
 	check_traffic();
 }
 
-CASE(at_the_target, DATA WIRED) { run_into_hole(B, unmap_page); }
-CASE(at_the_initiator, DATA WIRED) { run_into_hole(A, unmap_page); }
-CASE(file_truncated_at_the_target, PAIRED WIRED) { run_into_hole(B, truncate_file); }
-CASE(file_truncated_at_the_initiator, PAIRED WIRED) { run_into_hole(A, truncate_file); }
+CASE(at_the_target, DATA WIRED NATIVE) { run_into_hole(B, unmap_page); }
+CASE(at_the_initiator, DATA WIRED NATIVE) { run_into_hole(A, unmap_page); }
+CASE(file_truncated_at_the_target, PAIRED WIRED NATIVE) { run_into_hole(B, truncate_file); }
+CASE(file_truncated_at_the_initiator, PAIRED WIRED NATIVE) { run_into_hole(A, truncate_file); }
 
 static sigjmp_buf recovery;
 static void *volatile expected_fault;
@@ -101,7 +101,7 @@ static void check_handler_runs(void)
 			touch_forbidden_page();
 }
 
-CASE(handler_gets_the_faults_of_the_program_alone, PAIRED WIRED)
+CASE(handler_gets_the_faults_of_the_program_alone, PAIRED WIRED NATIVE)
 {
 	install_handler();
 	run_into_hole(A, unmap_page);
@@ -109,7 +109,7 @@ CASE(handler_gets_the_faults_of_the_program_alone, PAIRED WIRED)
 	check_handler_runs();
 }
 
-CASE(handler_installed_later_works, PAIRED WIRED)
+CASE(handler_installed_later_works, PAIRED WIRED NATIVE)
 {
 	CONNECT();
 	check_traffic();
@@ -137,7 +137,7 @@ static void raise_bus_error(void)
 	raise(SIGBUS);
 }
 
-CASE(ordinary_crashes_still_end_the_program, ALONE)
+CASE(ordinary_crashes_still_end_the_program, ALONE NATIVE)
 {
 	CHECK_EQ(WTERMSIG(wait_status(spawn(crash))), SIGSEGV);
 	CHECK_EQ(WTERMSIG(wait_status(spawn(raise_bus_error))), SIGBUS);
