@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
+use softverbs_device::seam::Aim;
 use softverbs_os::Errno;
 use softverbs_proto::work::{self, CompletionFlags, CompletionOpcode};
 
@@ -94,6 +95,9 @@ impl QueuePair {
         let what = format!("wr_id {wr_id} on QP {qpn} failed with {status}");
         match (status, self.inquest.cause()) {
             (work::Status::Flushed, Some(cause)) => format!("{what}, after {cause}"),
+            (_, None) if self.qp.target().has_failed => {
+                format!("{what}: a fault rule has made the adapter fail")
+            }
             (work::Status::Flushed, None) => format!("{what}: the QP is in the error state"),
             (_, cause) => cause.unwrap_or(what),
         }

@@ -80,7 +80,7 @@ fn a_fatal_error_gives_the_buffers_back() -> Result<()> {
     let Rig { fabric, device, mut server, .. } = rig()?;
     server.receive(device.buffer(3)?)?;
     fabric.add_fault("device-fatal")?;
-    let error = expect(server.wait(PATIENCE), Failed(Status::Flushed), "");
+    let error = expect(server.wait(PATIENCE), Failed(Status::Flushed), "a fault rule");
     assert_eq!(error.into_buffer().unwrap().capacity(), 3);
     expect(device.buffer(1), Refused, "a fault rule");
     Ok(())

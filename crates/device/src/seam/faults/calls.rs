@@ -17,7 +17,8 @@ use crate::verbs::context::{Context, Shared};
 #[derive(Clone, Copy, Default)]
 pub struct Target {
     pub(crate) subject: Subject,
-    has_failed: bool,
+    /// A rule has made its adapter fail.
+    pub has_failed: bool,
 }
 
 impl Target {
