@@ -32,6 +32,8 @@ stories! {
     opensm_reroutes
     the_built_in_manager_reroutes
     partitions_keep_hosts_apart
+    limited_members_reach_only_full_ones
+    opensm_protects_the_subnet_with_a_key
     connections_follow_the_fabric
     a_capture_says_what_stopped_a_packet
     hosts_see_their_own_ports

@@ -46,6 +46,8 @@ pub enum Cause {
     /// The port's table has no key that admits this one.
     PartitionIn(Pkey),
     PartitionOut(Pkey),
+    /// An SMP lacks the port's M_Key.
+    ManagementKey,
     /// A directed route that leads nowhere, or a request that its agent ignores.
     Malformed,
 }
@@ -55,8 +57,19 @@ impl<'a> Port<'a> {
         Err(Stop { at: self, cause })
     }
 
+    /// The entry of its table that admits a packet with this key, and goes into the answer.
+    pub fn key_for(self, pkey: Pkey) -> Option<Pkey> {
+        self.pkeys().find(|own| own.admits(pkey))
+    }
+
     fn admits(self, pkey: Pkey) -> bool {
-        self.pkeys().any(|own| own.admits(pkey))
+        self.key_for(pkey).is_some()
+    }
+
+    /// A switch port has its neighbour's table. That may send with its own keys, and as a limited
+    /// member where it is a full one.
+    fn lets_in(self, pkey: Pkey) -> bool {
+        pkey.partition() != 0 && self.pkeys().any(|own| own == pkey || own.partition() == pkey.0)
     }
 
     /// The far end, if the link is at least in the state `needed`.
@@ -113,7 +126,7 @@ impl<'a> Port<'a> {
     }
 
     fn check_passage(self, output: Self, pkey: Pkey, sl: u8) -> Result<(), Stop<'a>> {
-        if port_info::ENFORCE_INBOUND.is_set(self.info()) && !self.admits(pkey) {
+        if port_info::ENFORCE_INBOUND.is_set(self.info()) && !self.lets_in(pkey) {
             return self.stop(Cause::PartitionIn(pkey));
         }
         if port_info::ENFORCE_OUTBOUND.is_set(output.info()) && !output.admits(pkey) {
@@ -153,7 +166,8 @@ impl Stop<'_> {
                 return self.at.violate_partition(source, pkey, changes);
             }
             Cause::PartitionIn(_) => Counter::RcvConstraintErrors,
-            Cause::Misdelivered(_) | Cause::OutsideGroup(_) | Cause::Malformed => return,
+            Cause::Misdelivered(_) | Cause::OutsideGroup(_) => return,
+            Cause::ManagementKey | Cause::Malformed => return,
         };
         self.at.add(counter, 1);
     }
@@ -187,6 +201,7 @@ impl fmt::Display for Stop<'_> {
             Cause::PartitionIn(pkey) | Cause::PartitionOut(pkey) => {
                 write!(f, "no entry in the P_Key table of {at} admits P_Key {pkey}")
             }
+            Cause::ManagementKey => write!(f, "{at} is protected by another M_Key"),
             Cause::Malformed => write!(f, "{at} discards the packet"),
         }
     }

@@ -50,6 +50,7 @@ pub mod method {
     pub const TRAP: u8 = 0x05;
     pub const TRAP_REPRESS: u8 = 0x07;
     pub const GET_TABLE: u8 = 0x12;
+    pub const GET_MULTI: u8 = 0x14;
     pub const DELETE: u8 = 0x15;
     pub const RESPONSE: u8 = 0x80;
 }
@@ -114,7 +115,7 @@ pub fn is_response(mad: &[u8]) -> bool {
 }
 
 /// Makes a request's header that of its response.
-pub fn turn_around(mad: &mut [u8]) {
+pub(crate) fn turn_around(mad: &mut [u8]) {
     mad[METHOD] =
         method::RESPONSE | if mad[METHOD] == method::SET { method::GET } else { mad[METHOD] };
     STATUS.set(mad, 0u16);

@@ -42,6 +42,13 @@ enum Server {
 }
 
 impl Packet {
+    /// Makes a request that has come to this end port the start of its response.
+    pub fn turn_around(&mut self, end: Port<'_>) {
+        self.pkey = end.key_for(self.pkey).unwrap_or(self.pkey);
+        self.mad.resize(MAD_LEN, 0);
+        mad::turn_around(&mut self.mad);
+    }
+
     fn traffic(&self) -> Traffic {
         let packets = self.mad.len().div_ceil(MAD_LEN) as u64;
         let sl = (!class::is_subnet_management(self.mad[CLASS])).then_some(self.sl);
@@ -83,16 +90,15 @@ impl<'a> Port<'a> {
         let input = self.deliver(packet, changes)?;
         let Some(server) = packet.server(input.end()) else { return Ok(input.end()) };
         let (method, source) = (packet.mad[METHOD], packet.lid);
-        let mut visit = Visit { input, method, source, now, changes };
+        let mut visit = Visit { input, is_local: input == self, method, source, now, changes };
         if method == method::TRAP_REPRESS {
             visit.repress(&packet.mad);
             return input.stop(Cause::Malformed);
         }
         if matches!(server, Server::Management) && !visit.check_key(&packet.mad) {
-            return input.stop(Cause::Malformed);
+            return input.end().stop(Cause::ManagementKey);
         }
-        packet.mad.resize(MAD_LEN, 0);
-        mad::turn_around(&mut packet.mad);
+        packet.turn_around(input.end());
         // First, since an agent answers before it does what would cut the way back.
         let back = input.end().deliver(packet, visit.changes);
         let version = if matches!(server, Server::Administration) { 2 } else { 1 };

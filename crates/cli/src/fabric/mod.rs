@@ -166,7 +166,9 @@ fn summarise(subnet: Subnet<'_>) -> String {
     let ends = subnet.nodes().flat_map(Node::ports).filter(|port| !port.is_vacant());
     let states: Vec<_> = ends.map(Port::state).collect();
     let down = states.iter().filter(|&&state| state == PortState::Down).count() / 2;
-    let manager = match (subnet.claims().next(), subnet.built_in_manager()) {
+    // Of several, the master is the one that its port has been told of.
+    let master = subnet.claims().min_by_key(|port| port.sm_lid() != port.lid());
+    let manager = match (master, subnet.built_in_manager()) {
         (Some(port), _) => format!("subnet manager on {}", port.node()),
         (None, Some(_)) => "built-in subnet manager".into(),
         (None, None) => "no subnet manager".into(),

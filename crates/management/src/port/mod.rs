@@ -20,7 +20,7 @@ use softverbs_os::readiness::Readiness;
 use softverbs_os::sync::Lock;
 use softverbs_proto::ids::Lid;
 pub use softverbs_subnet::Packet;
-use softverbs_subnet::mad::{self, ATTRIBUTE, CLASS, MAD_LEN, METHOD, Status, class, method};
+use softverbs_subnet::mad::{self, ATTRIBUTE, CLASS, METHOD, Status, class, method};
 use softverbs_subnet::{Cause, Port};
 
 use self::exchange::{Agent, Exchange};
@@ -166,7 +166,8 @@ impl Shared {
         if depends_on_managers(&packet.mad) {
             site.reap_managers();
         }
-        let is_query = matches!(packet.mad[METHOD], method::GET | method::GET_TABLE);
+        let is_query =
+            matches!(packet.mad[METHOD], method::GET | method::GET_TABLE | method::GET_MULTI);
         let is_update = packet.mad[CLASS] == class::ADMINISTRATION && !is_query;
         let _turn = match is_update && site.subnet().built_in_manager().is_some() {
             // Without its turn the request is lost, and its sender tries again.
@@ -190,8 +191,7 @@ impl Shared {
                 Some(agent) => return site.post(agent, to, &packet),
                 // As the kernel there would, say that nobody serves it.
                 None if matches!(packet.mad[METHOD], method::GET | method::SET) => {
-                    packet.mad.resize(MAD_LEN, 0);
-                    mad::turn_around(&mut packet.mad);
+                    packet.turn_around(to);
                     Status::UNSUPPORTED.write(&mut packet.mad);
                     from = to;
                 }

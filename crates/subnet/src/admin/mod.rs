@@ -1,6 +1,7 @@
 //! The built-in subnet administrator (IBA 15).
 
 mod multicast;
+mod multipath;
 mod path;
 mod records;
 mod selector;
@@ -34,6 +35,7 @@ const CAPABILITIES_2: u32 = 1 << 6 | 1 << 7;
 const SERVICE_RECORD: u16 = 0x31;
 const PATH_RECORD: u16 = 0x35;
 const MEMBER_RECORD: u16 = 0x38;
+const MULTIPATH_RECORD: u16 = 0x3a;
 
 /// A kind of record: its length, and the widths in bits of the components that a query can name.
 struct Form {
@@ -115,13 +117,16 @@ impl Visit<'_, '_> {
             template: *mad[DATA..].first_chunk().ok_or(INVALID_REQUEST)?,
             mask: COMPONENT_MASK.get(mad),
             modifier: MODIFIER.get(mad) as u32,
-            is_table: self.method == method::GET_TABLE,
+            is_table: matches!(self.method, method::GET_TABLE | method::GET_MULTI),
             record_len: 0,
             records: Vec::new(),
         };
         let mut outcome = self.serve(ATTRIBUTE.get(mad) as u16, &mut query);
         if outcome.is_ok() && query.records.is_empty() && !query.is_table {
             outcome = Err(NO_RECORDS);
+        }
+        if self.method == method::GET_MULTI {
+            ATTRIBUTE.set(mad, PATH_RECORD);
         }
         mad.truncate(DATA);
         // The RMPP header and the SM_Key.
@@ -139,7 +144,7 @@ impl Visit<'_, '_> {
     }
 
     fn serve(&mut self, attribute: u16, query: &mut Query<'_>) -> Result<(), Status> {
-        use method::{DELETE, GET, GET_TABLE, SET};
+        use method::{DELETE, GET, GET_MULTI, GET_TABLE, SET};
         // A join or a leave changes the multicast tables.
         self.changes.paths |= matches!((self.method, attribute), (SET | DELETE, MEMBER_RECORD));
         match (self.method, attribute) {
@@ -152,11 +157,12 @@ impl Visit<'_, '_> {
             (GET | GET_TABLE, MEMBER_RECORD) => query.find_members(),
             (GET | GET_TABLE, SERVICE_RECORD) => query.find_services(self.now),
             (GET | GET_TABLE, _) => query.find_records(attribute, self.now),
+            (GET_MULTI, MULTIPATH_RECORD) => query.find_paths_among(),
             (SET, MEMBER_RECORD) => query.join(),
             (DELETE, MEMBER_RECORD) => query.leave(),
             (SET, SERVICE_RECORD) => query.register_service(self.now),
             (DELETE, SERVICE_RECORD) => query.delete_service(self.now),
-            (SET | DELETE, _) => Err(Status::UNSUPPORTED),
+            (SET | DELETE | GET_MULTI, _) => Err(Status::UNSUPPORTED),
             _ => Err(Status::BAD_METHOD),
         }
     }

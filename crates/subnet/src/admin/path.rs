@@ -31,13 +31,13 @@ const COPIED: [(u32, Bits); 6] = [
 ];
 
 /// An end of a path: the components of its GID and LID, and their places.
-struct Side {
-    gid: (u32, usize),
+pub(super) struct Side {
+    pub gid: (u32, usize),
     lid: (u32, Bits),
 }
 
-const DESTINATION: Side = Side { gid: (2, 8), lid: (4, bits(40, 0, 16)) };
-const SOURCE: Side = Side { gid: (3, 24), lid: (5, bits(42, 0, 16)) };
+pub(super) const DESTINATION: Side = Side { gid: (2, 8), lid: (4, bits(40, 0, 16)) };
+pub(super) const SOURCE: Side = Side { gid: (3, 24), lid: (5, bits(42, 0, 16)) };
 
 /// The most that all links of a path can do.
 struct Capacity {

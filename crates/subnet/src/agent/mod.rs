@@ -45,6 +45,8 @@ pub(crate) fn is_for_manager(mad: &[u8]) -> bool {
 pub(crate) struct Visit<'a, 'c> {
     /// The port that it came in by.
     pub input: Port<'a>,
+    /// A program on that very port has sent it.
+    pub is_local: bool,
     pub method: u8,
     pub source: Lid,
     pub now: u32,
@@ -60,10 +62,13 @@ impl<'a> Visit<'a, '_> {
         }
     }
 
-    /// On a host, port 0 means the one that the request came in by.
+    /// On a host, port 0 means the one that the request came in by. So does port 1 to the host's own
+    /// programs, which know each of its ports as port 1 of an adapter.
     fn port(&self, number: u32) -> Result<Port<'a>, Status> {
-        let port = self.input.node().port(number as u8);
-        port.or((number as u8 == 0).then_some(self.input)).ok_or(Status::INVALID)
+        match (self.input.node(), number as u8) {
+            (node, number) if !node.is_switch() && number <= self.is_local.into() => Ok(self.input),
+            (node, number) => node.port(number).ok_or(Status::INVALID),
+        }
     }
 
     /// Whether the request may go on to the agent (IBA 14.2.4).
@@ -103,6 +108,8 @@ impl<'a> Visit<'a, '_> {
             (PORT_INFO, _) => {
                 let port = self.port(modifier)?;
                 let outcome = new.map_or(Ok(()), |new| port.set_info(&new, self.changes));
+                // Whoever may set a key may see it, and managers learn it from this response.
+                let key = if is_set { port_info::KEY.load(port.info()) } else { key };
                 port.write_info(data, self.input.number(), Some(key));
                 return outcome;
             }

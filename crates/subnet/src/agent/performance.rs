@@ -23,6 +23,7 @@ mod attribute {
 const PORT_SELECT: usize = 1;
 const COUNTER_SELECT: Bits = bits(2, 0, 16);
 const ALL_PORTS: u8 = 0xff;
+const EVERY_OPCODE: u8 = 0xff;
 
 /// AllPortSelect, IsExtendedWidthSupported and PortCountersXmitWaitSupported.
 const CAPABILITIES: u16 = 1 << 8 | 1 << 9 | 1 << 12;
@@ -58,7 +59,7 @@ const EXTENDED: &[Entry] = &[
 const RCV_ERROR_DETAILS: &[Entry] = &[(SwitchRelayErrors, 3, bits(10, 0, 16))];
 /// As PortInactiveDiscards.
 const XMIT_DISCARD_DETAILS: &[Entry] = &[(XmitDiscards, 0, bits(4, 0, 16))];
-/// For every opcode, which is what PortSamplesControl's OpCode selects by default.
+/// For every opcode, which is what PortSamplesControl's OpCode selects.
 const OP_RCV_COUNTERS: &[Entry] = &[(RcvPackets, 0, bits(4, 0, 32)), (RcvData, 1, bits(8, 0, 32))];
 
 impl<'a> Visit<'a, '_> {
@@ -75,6 +76,7 @@ impl<'a> Visit<'a, '_> {
             }
             // No sample is ever taken, so it offers no counters to sample, and is idle.
             SAMPLES_CONTROL if !is_set => {
+                data[0] = EVERY_OPCODE;
                 data[2..].fill(0);
                 return self.selected_ports(data).map(drop);
             }

@@ -2,7 +2,7 @@
 
 use softverbs_proto::ids::{Gid, Lid, Pkey};
 use softverbs_subnet::Heading;
-use softverbs_subnet::mad::method::{DELETE, GET, GET_TABLE, SET};
+use softverbs_subnet::mad::method::{DELETE, GET, GET_MULTI, GET_TABLE, SET};
 use softverbs_subnet::mad::{STATUS, bits, class};
 
 use crate::{Rig, request};
@@ -35,7 +35,9 @@ fn query_at(
     let records =
         answer[56..].chunks((8 * bits(44, 0, 16).get(&answer) as usize).max(1)).map(<[u8]>::to_vec);
     match STATUS.get(&answer) >> 8 {
-        0 => Ok(records.take(if method == GET_TABLE { usize::MAX } else { 1 }).collect()),
+        0 => Ok(records
+            .take(if matches!(method, GET_TABLE | GET_MULTI) { usize::MAX } else { 1 })
+            .collect()),
         status => Err(status),
     }
 }
@@ -78,6 +80,18 @@ fn a_path_has_what_its_links_and_the_query_allow() {
     assert_eq!(path(&[], 0, 0), Ok((16, 5, 17)));
     assert_eq!(path(&[16, 17, 18, 19], 0x45, 0x40 | 17), Ok((16, 4, 14)));
     assert_eq!(path(&[18, 19], 0, 17), Err(NO_RECORDS));
+}
+
+#[test]
+fn a_multipath_query_finds_the_paths_of_each_pair() {
+    let rig = Rig::tree(true);
+    let gids = ["host0", "host1", "host8", "host9"].map(|host| rig.port(host, 1).gid().0).concat();
+    // At most three paths, on service level 2, with an MTU below 4096; two GIDs at each end.
+    let template = [(5, &[3][..]), (9, &[2, 0x45]), (15, &[2, 2]), (24, &gids)];
+    let paths = query(&rig, GET_MULTI, 0x3a, (&[6, 9, 10, 11, 19, 20], &template)).unwrap();
+    let paths: Vec<_> = paths.iter().map(|it| [it[43], it[41], it[53], it[54] & 0x3f]).collect();
+    assert_eq!(paths, [[1, 9, 2, 4], [1, 10, 2, 4], [2, 9, 2, 4]]);
+    assert_eq!(query(&rig, GET_MULTI, 0x3a, (&[19, 20], &[(15, &[200, 200])])), Err(2));
 }
 
 #[test]

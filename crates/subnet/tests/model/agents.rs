@@ -80,7 +80,9 @@ fn a_port_goes_through_its_states_in_order() {
 #[test]
 fn an_m_key_protects_until_its_lease_runs_out() {
     let rig = Rig::tree(false);
-    set_leaf_port(&rig, 0, &[(7, 0x55), (27, 10), (34, 0x80)]);
+    let mut protect = directed(&[1], SET, PORT_INFO, 0);
+    [(7, 0x55), (27, 10), (34, 0x80)].iter().for_each(|&(at, byte)| protect.mad[DATA + at] = byte);
+    assert_eq!(rig.ask(protect)[DATA + 7], 0x55);
     let read = |now, key| {
         let mut packet = directed(&[1], GET, PORT_INFO, 0);
         packet.mad[31] = key;
@@ -115,7 +117,7 @@ fn any_packet() -> impl Strategy<Value = Packet> {
     let header = (
         0..40u16,
         pick(&[1, 0x81, 3, 4]),
-        pick(&[1, 2, 2, 5, 7, 0x12, 0x15, 0x81]),
+        pick(&[1, 2, 2, 5, 7, 0x12, 0x14, 0x15, 0x81]),
         pick(&attributes),
         modifier,
     );

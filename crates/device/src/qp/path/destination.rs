@@ -4,7 +4,7 @@ use softverbs_management::Site;
 use softverbs_proto::adapter::{Adapter, AddressError, Route};
 use softverbs_proto::address::AddressVector;
 use softverbs_proto::ids::{Lid, Pkey};
-use softverbs_subnet::Port;
+use softverbs_subnet::{Cause, Port};
 
 use super::way::{Path, Reach};
 use crate::node::Node;
@@ -71,7 +71,9 @@ impl Destination {
 
 /// What would stop a connection in the partition that comes first in the port's table.
 pub fn obstacle_between(site: &Site, from: Adapter, to: u16) -> Option<String> {
-    let (subnet, to) = (site.subnet(), Destination::ANYWHERE.of_member(to));
+    let (subnet, destination) = (site.subnet(), Destination::ANYWHERE.of_member(to));
     let pkey = subnet.end(from.port.id).pkey(0);
-    Some(Path::find(subnet, from, to, pkey, Reach::BothWays).obstacle?.text)
+    let obstacle = Path::find(subnet, from, destination, pkey, Reach::BothWays).obstacle?;
+    // An address of the machine resolves to the port itself, which may be a limited member.
+    (to != from.port.id || obstacle.cause == Cause::Link).then_some(obstacle.text)
 }

@@ -82,8 +82,7 @@ impl Path {
         };
         let arrival = there.map(Port::end).and_then(|end| {
             if reach == Reach::BothWays {
-                let own = end.pkeys().find(|own| own.admits(pkey));
-                let heading = Heading { dlid: slid, pkey: own, ..heading };
+                let heading = Heading { dlid: slid, pkey: end.key_for(pkey), ..heading };
                 end.follow(heading, |port| back.push(port.index()))?;
             }
             Ok(end)
