@@ -199,7 +199,7 @@ mod tests {
     #[test]
     fn a_new_layout_comes_with_a_new_version() {
         let sizes = [size_of::<Tables>(), size_of::<Slot>()];
-        assert_eq!((LAYOUT_VERSION, sizes), (2, [33_611_904, 128]));
+        assert_eq!((LAYOUT_VERSION, sizes), (3, [33_611_904, 128]));
     }
 
     #[test]
