@@ -131,6 +131,24 @@ static void threads(int count)
 	printf("threads_%d_million_writes_per_s %.2f\n", count, count / (now() - start));
 }
 
+/* The peer of `threads`: two vCPUs may be one core's two halves, which no library can double. */
+static void processes(int count)
+{
+	double start = now();
+	int status;
+
+	for (int i = 0; i < count; i++) {
+		if (!fork()) {
+			open_device();
+			write_alone(NULL);
+			exit(0);
+		}
+	}
+	for (int i = 0; i < count; i++)
+		MUST(wait(&status) > 0 && status == 0);
+	printf("processes_%d_million_writes_per_s %.2f\n", count, count / (now() - start));
+}
+
 static void gibibyte(int registers)
 {
 	size_t size = 1 << 30;
@@ -225,6 +243,7 @@ int main(void)
 	apart(connections, 20000);
 	apart(threads, 1);
 	apart(threads, 2);
+	apart(processes, 2);
 	apart(gibibyte, 0);
 	apart(gibibyte, 1);
 }
