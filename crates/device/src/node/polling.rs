@@ -129,7 +129,8 @@ impl Node {
             let outbound = peer.outbound_with_affinity();
             for (link, affinity) in outbound.filter(|(link, it)| concerns(it) && link.is_busy()) {
                 if link.tend(self, peer) {
-                    peer.inbound().for_each(|link| link.ring.expect_work());
+                    let ours = peer.inbound_with_affinity().filter(|(_, it)| concerns(it));
+                    ours.for_each(|(link, _)| link.ring.expect_work());
                     pass.worked = true;
                     note_work(affinity);
                 }
