@@ -20,7 +20,7 @@ static void exchange_data(void)
 	CHECK_EQ(getpid(), 1);
 	CHECK_OK(prctl(PR_SET_PDEATHSIG, SIGKILL));
 	CHECK_OK(mkdir(volume, 0700));
-	CHECK_OK(mount(MUST(getenv("SOFTVERBS_DIR")), volume, NULL, MS_BIND, NULL));
+	CHECK_OK(mount(MUST(getenv("SOFTVERBS_DIR")), volume, "none", MS_BIND, NULL));
 	CHECK_OK(mount("none", getenv("SOFTVERBS_DIR"), "tmpfs", 0, NULL));
 	CHECK_OK(mount("none", "/dev/shm", "tmpfs", 0, NULL));
 	CHECK_OK(setenv("SOFTVERBS_DIR", volume, true));

@@ -29,7 +29,8 @@ static void check_is_rsocket(int fd)
 	CHECK_OK(getsockopt(fd, SOL_RDMA, RDMA_SQSIZE, &depth, &(socklen_t){sizeof depth}));
 }
 
-CASE(carries_the_c_library_s_calls, ALONE)
+/* Under memcheck, /proc/self/exe is memcheck. */
+CASE(carries_the_c_library_s_calls, ALONE NATIVE)
 {
 	restart_with_preload("preload::carries_the_c_library_s_calls");
 	struct address server = address("127.0.0.1", 0);
