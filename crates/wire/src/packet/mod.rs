@@ -17,6 +17,9 @@ pub const MAX_HEADERS_LEN: usize = BTH_LEN + 4 + 28;
 
 /// A packet's headers. The opcode decides which of them it has; the others are zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+// The compiler compares `operation` together with the bytes before it. If those were padding,
+// memcheck would report that in users' programs.
+#[repr(C)]
 pub struct Headers {
     pub service: Service,
     pub operation: Operation,
