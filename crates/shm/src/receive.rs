@@ -3,12 +3,16 @@
 //! Receives live in a pool of slots, since those of an SRQ finish out of order, and a ring of slot
 //! numbers keeps the order of posting. A slot goes from free to posted, claimed, perhaps done, and
 //! free again. Each step is one atomic write, so a taker may die anywhere.
+//!
+//! A taker may also be stopped anywhere, so a queue never moves. An SRQ grows by an extension
+//! instead, which is laid out as a queue is, and continues the numbering of the cells and slots.
 
 use softverbs_os::sync::{AtomicU64, Ordering, fence};
 use softverbs_proto::ids::{Key, Lid, PdId, Qpn};
 use softverbs_proto::work::{Completion, CompletionFlags, CompletionOpcode, Sge, Status};
 
 use crate::packing::{HALVES, pack, unpack};
+use crate::segment::{Extent, Segment};
 
 // The words of a queue's header. The ring follows, and then the slots.
 const POSTS: usize = 0;
@@ -21,6 +25,7 @@ const PD: usize = 4;
 const DEPTH: usize = 5;
 /// The cells of the ring that are in use, and those that there is room for.
 const CELLS: usize = 6;
+/// The words of a slot, and the place of the extension plus one.
 const STRIDE: usize = 7;
 const HEADER: usize = 8;
 
@@ -76,17 +81,50 @@ pub struct Poster {
     used: u32,
 }
 
+impl Poster {
+    /// How many slots have ever held a receive. They have the lowest numbers.
+    pub fn used(&self) -> u32 {
+        self.used
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct ReceiveQueue<'a> {
     header: &'a [AtomicU64; HEADER],
     body: &'a [AtomicU64],
+    /// Where its extensions are.
+    segment: Option<&'a Segment>,
 }
 
 impl<'a> ReceiveQueue<'a> {
     /// The queue at the start of `words`.
     #[inline]
     pub fn at(words: &'a [AtomicU64]) -> Option<Self> {
-        words.split_first_chunk().map(|(header, body)| Self { header, body })
+        words.split_first_chunk().map(|(header, body)| Self { header, body, segment: None })
+    }
+
+    /// Lets it find its extensions.
+    #[inline]
+    #[must_use]
+    pub fn within(self, segment: &'a Segment) -> Self {
+        Self { segment: Some(segment), ..self }
+    }
+
+    /// Appends the queue at `extension` to this one, which has no extension yet. Both have the same
+    /// number of SGEs, and a depth that is a power of two. [`Self::resize`] puts the room to use.
+    pub fn extend(&self, extension: Extent) {
+        let stride = pack([self.field(STRIDE), extension.0 + 1], HALVES);
+        self.header[STRIDE].store(stride, Ordering::Release); // Pairs with `locate`.
+    }
+
+    /// The extension that has the cell or the slot with this index, and its index there.
+    #[inline(never)]
+    fn locate(mut self, mut index: u32) -> Option<(Self, u32)> {
+        while let Some(rest) = index.checked_sub(self.cells()[1]).filter(|&rest| rest < index) {
+            let [_, next] = unpack(self.header[STRIDE].load(Ordering::Acquire), HALVES);
+            (self, index) = (self.segment?.receive_queue(Extent(next.checked_sub(1)?))?, rest);
+        }
+        Some((self, index))
     }
 
     /// Makes the queue empty, whatever its memory held.
@@ -114,9 +152,22 @@ impl<'a> ReceiveQueue<'a> {
 
     #[inline(always)]
     pub fn slot(&self, number: u32) -> Option<Receive<'a>> {
+        match self.cells() {
+            [_, room] if number < room => self.own_slot(number, room, number),
+            _ => self.extension_slot(number),
+        }
+    }
+
+    #[cold]
+    fn extension_slot(self, number: u32) -> Option<Receive<'a>> {
+        let (extension, index) = self.locate(number)?;
+        extension.own_slot(index, extension.cells()[1], number)
+    }
+
+    #[inline(always)]
+    fn own_slot(&self, index: u32, room: u32, number: u32) -> Option<Receive<'a>> {
         let stride = self.field(STRIDE) as usize;
-        let [_, ring] = self.cells();
-        let start = ring as usize + number as usize * stride;
+        let start = room as usize + index as usize * stride;
         let (fixed, sges) = self.body.get(start..start + stride)?.split_first_chunk()?;
         Some(Receive { number, fixed, sges })
     }
@@ -127,8 +178,11 @@ impl<'a> ReceiveQueue<'a> {
     }
 
     #[inline]
-    fn cell(&self, position: u64, cells: u32) -> Option<&AtomicU64> {
-        self.body.get(position as usize & cells.wrapping_sub(1) as usize)
+    fn cell(&self, position: u64, [cells, room]: [u32; 2]) -> Option<&'a AtomicU64> {
+        match position as u32 & cells.wrapping_sub(1) {
+            index if index < room => self.body.get(index as usize),
+            index => self.locate(index).and_then(|(it, index)| it.body.get(index as usize)),
+        }
     }
 
     /// How many receives it holds.
@@ -136,15 +190,15 @@ impl<'a> ReceiveQueue<'a> {
         self.field(DEPTH)
     }
 
-    /// Makes it hold at least `depth`, which is within the shape that it began with, while takers
-    /// go on. Slots that have been used stay.
+    /// Makes it hold at least `depth`, while takers go on. It must have room for the next power of
+    /// two, with its extensions. Slots that have been used stay.
     pub fn resize(&self, poster: &mut Poster, depth: u32) {
         let ([old, room], posts) = (self.cells(), self.header[POSTS].load(Ordering::Relaxed));
         let new = depth.next_power_of_two().max(if posts == 0 { 1 } else { old });
         // A position keeps its cell or gets one that was not in use, so both views stay right.
         let claims = self.header[CLAIMS].load(Ordering::Relaxed);
         for position in claims.max(posts.saturating_sub(old.into()))..posts {
-            if let Some((from, to)) = self.cell(position, old).zip(self.cell(position, new)) {
+            if let [Some(from), Some(to)] = [old, new].map(|it| self.cell(position, [it, room])) {
                 to.store(from.load(Ordering::Relaxed), Ordering::Relaxed);
             }
         }
@@ -158,7 +212,7 @@ impl<'a> ReceiveQueue<'a> {
     #[inline(always)]
     pub fn post(&self, poster: &mut Poster, wr_id: u64, sges: &[Sge]) -> bool {
         let position = self.header[POSTS].load(Ordering::Relaxed);
-        let Some((cell, slot)) = self.cell(position, self.field(CELLS)).zip(self.free_slot(poster))
+        let Some((cell, slot)) = self.cell(position, self.cells()).zip(self.free_slot(poster))
         else {
             return false;
         };
@@ -197,13 +251,13 @@ impl<'a> ReceiveQueue<'a> {
             if position >= self.header[POSTS].load(Ordering::Acquire) {
                 return None;
             }
-            let [cells, _] = self.cells();
+            let cells = self.cells();
             let slot = self.slot(self.cell(position, cells)?.load(Ordering::Relaxed) as u32)?;
             note(slot.number);
             let won = slot.change(state(POSTED, position), state(CLAIMED, qpn.get().into()));
             if !won {
                 fence(Ordering::Acquire); // Pairs with `resize`.
-                if self.field(CELLS) != cells {
+                if self.field(CELLS) != cells[0] {
                     // The receive may still be there, in another cell.
                     continue;
                 }
@@ -247,7 +301,7 @@ impl<'a> ReceiveQueue<'a> {
     /// Whether its program has yet to poll the receive that was taken last, or has posted it again.
     pub fn is_behind(&self) -> bool {
         let latest = self.header[CLAIMS].load(Ordering::Acquire).checked_sub(1);
-        let cell = latest.and_then(|position| self.cell(position, self.cells()[0]));
+        let cell = latest.and_then(|position| self.cell(position, self.cells()));
         let slot = cell.and_then(|cell| self.slot(cell.load(Ordering::Relaxed) as u32));
         slot.is_some_and(|slot| slot.fixed[STATE].load(Ordering::Relaxed) != RELEASED)
     }
@@ -313,6 +367,12 @@ impl<'a> Receive<'a> {
             let [length, lkey] = unpack(rest.load(Ordering::Relaxed), HALVES);
             Sge { addr: addr.load(Ordering::Relaxed), length, lkey: Key(lkey) }
         })
+    }
+
+    /// The QP whose message is filling it.
+    pub fn claimant(&self) -> Option<Qpn> {
+        let qpn = Qpn::new((self.fixed[STATE].load(Ordering::Relaxed) >> 8) as u32);
+        self.is_claimed_by(qpn).then_some(qpn)
     }
 
     /// For the owner: ends a receive that `qpn` has claimed, and gives its `wr_id`.
