@@ -132,7 +132,7 @@ impl Segment {
         let (number, offset) = (extent.offset() / CHUNK, extent.offset() % CHUNK);
         let chunk = self.chunks.get(number)?;
         let chunk = chunk.get().or_else(|| self.map_chunk(chunk, number))?;
-        ReceiveQueue::at(&chunk[offset / size_of::<AtomicU64>()..])
+        ReceiveQueue::at(&chunk[offset / size_of::<AtomicU64>()..]).map(|queue| queue.within(self))
     }
 
     #[cold]

@@ -1,7 +1,7 @@
 //! Completion queues and their channels.
 
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use softverbs_os::loan::Purpose;
@@ -24,13 +24,15 @@ use crate::seam::strict::Audit;
 
 pub struct Channel {
     context: Arc<Shared>,
+    node: Weak<Node>,
     queue: Arc<EventQueue<()>>,
 }
 
 impl Channel {
     pub fn new(context: &Context) -> Result<Self, Error> {
         context.shared.node.check_ours()?;
-        Ok(Self { context: context.shared.clone(), queue: EventQueue::new()? })
+        let node = Arc::downgrade(&context.shared.node);
+        Ok(Self { context: context.shared.clone(), node, queue: EventQueue::new()? })
     }
 
     /// Readable while an event waits.
@@ -41,7 +43,7 @@ impl Channel {
     /// The token of the next CQ with an event. It waits as [`Context::next_event`] does.
     pub fn next_event(&self) -> Result<usize, Error> {
         self.context.node.check_ours()?;
-        Ok(hangs::watched(&self.context.node, &self.queue, || self.queue.next())?.0)
+        Ok(hangs::watched(&self.node, &self.queue, || self.queue.next())?.0)
     }
 
     pub fn check_unused(&self) -> Result<(), Error> {

@@ -56,7 +56,7 @@ impl ChannelWatch {
 
 /// Runs `wait`, which waits for an event and may be a cancellation point.
 #[inline]
-pub fn watched<T>(node: &Arc<Node>, channel: &Arc<EventQueue<()>>, wait: impl FnOnce() -> T) -> T {
+pub fn watched<T>(node: &Weak<Node>, channel: &Arc<EventQueue<()>>, wait: impl FnOnce() -> T) -> T {
     let ChannelWatch { armed, woken, busy } = &channel.watch;
     if armed.load(Ordering::Relaxed) {
         armed.store(false, Ordering::Relaxed);
@@ -69,7 +69,7 @@ pub fn watched<T>(node: &Arc<Node>, channel: &Arc<EventQueue<()>>, wait: impl Fn
 }
 
 #[cold]
-fn suspect(node: &Arc<Node>, channel: &Arc<EventQueue<()>>) {
+fn suspect(node: &Weak<Node>, channel: &Arc<EventQueue<()>>) {
     let busy = &channel.watch.busy;
     if !channel.is_empty() || busy.swap(true, Ordering::Relaxed) {
         return;
@@ -80,7 +80,7 @@ fn suspect(node: &Arc<Node>, channel: &Arc<EventQueue<()>>) {
     channel.watch.woken.store(false, Ordering::Relaxed);
     // The waiter sleeps in a plain read, which signals and cancellation depend on. The references
     // are weak because a channel that has others counts as in use.
-    let (node, weak) = (Arc::downgrade(node), Arc::downgrade(channel));
+    let (node, weak) = (node.clone(), Arc::downgrade(channel));
     if thread::spawn("softverbs", move || watch(&node, &weak)).is_err() {
         busy.store(false, Ordering::Relaxed);
     }
