@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use softverbs_os::Errno;
-use softverbs_os::sync::BriefLock;
+use softverbs_os::sync::{BriefLock, Lock};
 use softverbs_proto::ids::PdId;
-use softverbs_proto::limits::MAX_WR;
 use softverbs_proto::qp::within;
 use softverbs_proto::work::Sge;
 use softverbs_shm::receive::{Poster, ReceiveQueue, Shape};
@@ -13,9 +12,6 @@ use softverbs_shm::segment::{CHUNK, Extent, Segment};
 
 use super::Node;
 use crate::Error;
-
-/// Until this much of the chunks is taken, an SRQ gets room to grow to any depth.
-const PLENTY: usize = 2 << 30;
 
 /// Room in the segment's chunks, in powers of two. What is rounded up is never touched.
 #[derive(Default)]
@@ -25,10 +21,6 @@ pub struct Arena {
 }
 
 impl Arena {
-    fn has_plenty(&self, size: usize) -> bool {
-        self.end < PLENTY || !self.free[size.ilog2() as usize].is_empty()
-    }
-
     fn take(&mut self, size: usize, segment: &Segment) -> Result<Extent, Errno> {
         if let Some(extent) = self.free[size.ilog2() as usize].pop() {
             return Ok(extent);
@@ -47,37 +39,42 @@ impl Arena {
 pub struct OwnedQueue {
     node: Arc<Node>,
     pub extent: Extent,
-    /// The most that it can hold.
+    /// Without its extensions.
     pub shape: Shape,
     poster: BriefLock<Poster>,
+    /// The room that an SRQ has gained by growing, oldest first.
+    extensions: Lock<Vec<Arc<Self>>>,
 }
 
 impl OwnedQueue {
     pub fn new(node: &Arc<Node>, shape: Shape, pd: PdId) -> Result<Arc<Self>, Error> {
         let extent = node.arena.lock().take(size(shape), &node.segment)?;
-        let queue = Self { node: node.clone(), extent, shape, poster: BriefLock::default() };
+        let (poster, extensions) = Default::default();
+        let queue = Self { node: node.clone(), extent, shape, poster, extensions };
         queue.shared()?.initialise(shape, pd);
         Ok(Arc::new(queue))
     }
 
-    /// An SRQ. Peers use a queue where it lies, so it can only grow into room that is set aside now.
-    /// That costs addresses and no memory.
+    /// An SRQ. It has a slot for each cell of its ring, so that extensions can continue both.
     pub fn resizable(node: &Arc<Node>, shape: Shape, pd: PdId) -> Result<Arc<Self>, Error> {
-        let largest = Shape { depth: MAX_WR, ..shape };
-        let has_plenty = node.arena.lock().has_plenty(size(largest));
-        let roomy = has_plenty.then(|| Self::new(node, largest, pd).ok()).flatten();
-        let queue = roomy.map_or_else(|| Self::new(node, shape, pd), Ok)?;
+        let queue = Self::new(node, Shape { depth: shape.depth.next_power_of_two(), ..shape }, pd)?;
         queue.resize(shape.depth).map(|()| queue)
     }
 
     pub fn resize(&self, depth: u32) -> Result<(), Error> {
-        let (queue, mut poster) = (self.shared()?, self.poster.lock());
-        if depth > self.shape.depth {
-            return Err(Error::Mistake(Errno::NOMEM, "only the first SRQs of a process can grow"));
-        } else if queue.len() > depth.into() {
+        let (queue, extensions) = (self.shared()?, &mut *self.extensions.lock());
+        let room = extensions.iter().fold(self.shape.depth, |room, it| room + it.shape.depth);
+        let needed = Shape { depth: depth.next_power_of_two(), ..self.shape };
+        if needed.depth > room {
+            let extension = Self::new(&self.node, needed, queue.pd())?;
+            extensions.last().map_or(self, |last| last).shared()?.extend(extension.extent);
+            extensions.push(extension);
+        }
+        let poster = &mut self.poster.lock();
+        if queue.len() > depth.into() {
             return Err(Error::Invalid("the SRQ holds more requests than the new size"));
         }
-        queue.resize(&mut poster, depth);
+        queue.resize(poster, depth);
         Ok(())
     }
 

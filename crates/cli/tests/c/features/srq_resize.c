@@ -67,3 +67,41 @@ CASE(size_stays_above_what_it_holds, ALONE)
 	for (int id = 10; id < b->limits.max_srq_wr; id++)
 		RECEIVE(b, id, 0, 8);
 }
+
+CASE(it_grows_step_by_step_under_traffic, PAIRED WIRED)
+{
+	int posted = 0, sent = 0;
+
+	CONNECT(.srq = true, .depth = 3, .cqe = 1000);
+	for (int depth = 5; depth < 600; depth *= 3) {
+		AT(B) {
+			CHECK_OK(resize(depth));
+			post_numbered(posted, sent + depth);
+			CHECK_EQ(receive(b, 0, 0, 8), ENOMEM);
+		}
+		posted = sent + depth;
+		send_numbered(sent, posted - 2);
+		sent = posted - 2;
+	}
+}
+
+CASE(it_grows_however_many_exist, "local asleep stopped" WIRED NATIVE)
+{
+	enum { OTHERS = 10000 };
+	struct ibv_srq_init_attr init = {.attr = {.max_wr = 1, .max_sge = MAX_SGE}};
+
+	OPEN(.srq = true, .depth = 4, .cqe = 200);
+	AT(B) {
+		for (int i = 0; i < OTHERS && i + 2 < b->limits.max_srq; i++) {
+			init.attr.max_wr = 1;
+			b->srq = MUST(ibv_create_srq(b->pd, &init));
+			CHECK_OK(resize(20));
+		}
+		CHECK_OK(resize(100));
+		end_destroy_qp(b);
+		end_create_qp(b);
+		post_numbered(0, 100);
+	}
+	pair_connect();
+	send_numbered(0, 100);
+}
