@@ -12,6 +12,7 @@
 mod cm;
 mod errno;
 mod host;
+mod inventory;
 mod object;
 mod refuse;
 mod rsocket;

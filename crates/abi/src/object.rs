@@ -2,32 +2,115 @@
 
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Deref;
+use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use rustix::io::Errno;
 use softverbs_device::seam::{Aim, Site, Target};
 
-use crate::errno::{Call, INVALID, Result};
+use crate::errno::{Call, Error, INVALID, Result};
+use crate::inventory::{Item, Place};
+
+const CLOSED: Error = Error::mistake(Errno::BADF, "ibv_close_device has destroyed the object");
 
 /// The structure `C`, which the program may read and write, followed by what only we see.
+///
+/// Closing a context destroys the hidden parts of its objects. Their structures stay allocated, as
+/// they do with rdma-core, since programs go on to read them, or try to destroy them.
 #[repr(C)]
 pub struct Object<C, T> {
     c: UnsafeCell<C>,
-    hidden: T,
+    hidden: UnsafeCell<ManuallyDrop<T>>,
+    /// `hidden` has been destroyed, or is about to be.
+    is_closed: AtomicBool,
+    /// In the inventory of its context, if it has one.
+    place: Option<Place>,
+}
+
+/// The hidden part of an object that the program can still use after it has closed the context.
+pub trait Survivor {
+    /// Lets go of the context.
+    fn context_closed(&self);
 }
 
 impl<C, T> Object<C, T> {
     /// Hands a new object to the program.
     pub fn create(c: C, hidden: T) -> *mut Self {
-        Box::into_raw(Box::new(Self { c: UnsafeCell::new(c), hidden }))
+        Self::create_at(None, c, hidden)
+    }
+
+    /// Like `create`, for a context: its objects take their places beside `place`.
+    pub fn create_at(place: Option<Place>, c: C, hidden: T) -> *mut Self {
+        let (c, hidden) = (UnsafeCell::new(c), UnsafeCell::new(ManuallyDrop::new(hidden)));
+        Box::into_raw(Box::new(Self { c, hidden, is_closed: AtomicBool::new(false), place }))
+    }
+
+    /// Like `create`, for an object that ends with the context that `owner` is, or belongs to.
+    pub fn create_in<D, U>(owner: &Object<D, U>, c: C, hidden: T) -> *mut Self {
+        // SAFETY: `create_listed` passes the object's address, once, while the object lives.
+        let close = |at| unsafe { Self::at(at) }.is_closed.store(true, Ordering::Relaxed);
+        // SAFETY: as above. `close` has come first, so calls no longer reach the hidden part.
+        let release = |at| unsafe { ManuallyDrop::drop(&mut *Self::at(at).hidden.get()) };
+        Self::create_listed(owner, c, hidden, close, release)
+    }
+
+    /// Like `create_in`, for an object that is only told when the context ends.
+    pub fn create_survivor<D, U>(owner: &Object<D, U>, c: C, hidden: T) -> *mut Self
+    where
+        T: Survivor,
+    {
+        // SAFETY: `create_listed` passes the object's address while the object lives.
+        Self::create_listed(owner, c, hidden, |_| {}, |at| unsafe { Self::at(at) }.context_closed())
+    }
+
+    fn create_listed<D, U>(
+        owner: &Object<D, U>,
+        c: C,
+        hidden: T,
+        close: unsafe fn(usize),
+        release: unsafe fn(usize),
+    ) -> *mut Self {
+        let object = Self::create_at(owner.place.as_ref().map(Place::neighbour), c, hidden);
+        let item = Item { address: object.expose_provenance(), close, release };
+        // SAFETY: it was just made, and its place is dropped with it.
+        unsafe { (*object).place.as_ref().map(|place| place.fill(item)) };
+        object
+    }
+
+    /// # Safety
+    /// `address` is that of an object of this type that outlives `'a`.
+    unsafe fn at<'a>(address: usize) -> &'a Self {
+        // SAFETY: the caller's promise.
+        unsafe { &*ptr::with_exposed_provenance(address) }
     }
 
     /// Like `create`, for an object that events lead back to: `set_token` gets its address.
     pub fn create_with_token(c: C, hidden: T, set_token: impl FnOnce(&T, usize)) -> *mut Self {
         let object = Self::create(c, hidden);
         // SAFETY: it was just made, and nobody else has it yet.
-        set_token(unsafe { &(*object).hidden }, object.expose_provenance());
+        set_token(unsafe { &*object }, object.expose_provenance());
         object
+    }
+
+    /// The same for `create_in`.
+    pub fn create_in_with_token<D, U>(
+        owner: &Object<D, U>,
+        c: C,
+        hidden: T,
+        set_token: impl FnOnce(&T, usize),
+    ) -> *mut Self {
+        let object = Self::create_in(owner, c, hidden);
+        // SAFETY: it was just made, and nobody else has it yet.
+        set_token(unsafe { &*object }, object.expose_provenance());
+        object
+    }
+
+    /// Fails once its context has been closed. [`Call::on`] checks that for set-up calls.
+    #[inline]
+    pub fn check_open(&self) -> Result {
+        if self.is_closed.load(Ordering::Relaxed) { Err(CLOSED) } else { Ok(()) }
     }
 
     /// Frees the object if `release` agrees. Returns zero or an error number.
@@ -41,7 +124,8 @@ impl<C, T> Object<C, T> {
     ) -> c_int {
         call.or_errno(|| {
             // SAFETY: the caller's promise.
-            release(unsafe { object.as_ref() }.ok_or(INVALID)?)?;
+            let alive = unsafe { object.as_ref() }.ok_or(INVALID)?;
+            alive.check_open().and_then(|()| release(alive))?;
             // SAFETY: `create` boxed it, and the borrow above has ended.
             drop(unsafe { Box::from_raw(object) });
             Ok(())
@@ -59,14 +143,15 @@ impl<C, T> Object<C, T> {
         }
     }
 
-    /// The object behind a pointer that was found inside another structure.
+    /// The object behind a pointer that was found inside another structure. `None` if that is
+    /// null, or if its context has been closed.
     ///
     /// # Safety
     /// `c` is null or points to an object of this type that outlives `'a`.
     #[inline]
     pub unsafe fn from_c<'a, Head>(c: *mut Head) -> Option<&'a Self> {
         // SAFETY: the caller's promise; `c` is the first field.
-        unsafe { c.cast::<Self>().as_ref() }
+        unsafe { c.cast::<Self>().as_ref() }.filter(|it| !it.is_closed.load(Ordering::Relaxed))
     }
 
     /// A copy of the public structure.
@@ -86,7 +171,17 @@ impl<C, T> Object<C, T> {
 
 impl<C, T: Aim> Aim for Object<C, T> {
     fn target(&self) -> Target {
-        self.hidden.target()
+        self.check_open().map_or(Target::closed(), |()| T::target(self))
+    }
+}
+
+impl<C, T> Drop for Object<C, T> {
+    fn drop(&mut self) {
+        self.place = None;
+        if !*self.is_closed.get_mut() {
+            // SAFETY: only closing the context would have dropped it before.
+            unsafe { ManuallyDrop::drop(self.hidden.get_mut()) };
+        }
     }
 }
 
@@ -95,7 +190,9 @@ impl<C, T> Deref for Object<C, T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        &self.hidden
+        // SAFETY: it changes only when the context is closed. Calls after that stop at
+        // `check_open`, and C's rules forbid any at the same time.
+        unsafe { &*self.hidden.get() }
     }
 }
 
@@ -139,7 +236,7 @@ pub unsafe fn store_sized<T>(to: *mut T, size: usize, value: &T) -> Result {
     // SAFETY: the caller's promise; neither write goes past `size`, nor the read past `value`.
     unsafe {
         to.cast::<u8>().write_bytes(0, size);
-        to.cast::<u8>().copy_from(std::ptr::from_ref(value).cast(), size.min(size_of::<T>()));
+        to.cast::<u8>().copy_from(ptr::from_ref(value).cast(), size.min(size_of::<T>()));
     }
     Ok(())
 }
@@ -155,7 +252,7 @@ pub fn store<T>(out: Out<T>, value: T) -> Result {
 
 /// The pointer to put in another structure's field for `object`.
 pub fn link<C, T, Head>(object: Option<&Object<C, T>>) -> *mut Head {
-    object.map_or(std::ptr::null_mut(), |object| object.as_c().cast())
+    object.map_or(ptr::null_mut(), |object| object.as_c().cast())
 }
 
 /// A copy of `items` that `free` takes back.

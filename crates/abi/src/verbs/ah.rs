@@ -22,7 +22,7 @@ const _: () = assert!(size_of::<Header>() == size_of::<ibv_grh>());
 
 fn create(pd: &Pd, address: &AddressVector) -> Result<*mut Ah> {
     let c = ibv_ah { context: pd.public().context, pd: pd.as_c(), handle: 0 };
-    Ok(Ah::create(c, device::Ah::new(pd, address)?))
+    Ok(Ah::create_in(pd, c, device::Ah::new(pd, address)?))
 }
 
 fn reply_address(

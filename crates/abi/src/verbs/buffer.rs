@@ -8,17 +8,24 @@ use softverbs_proto::region::Access;
 
 use super::memory::{Mr, Pd};
 use crate::errno::{Call, INVALID};
-use crate::object::{Object, Out};
+use crate::object::{Object, Out, Survivor};
 
 /// An `ibv_buf` has no public fields.
 pub type Buf = Object<(), Allocation>;
+
+/// The memory is the program's until it calls `ibv_free_buf`.
+impl Survivor for Allocation {
+    fn context_closed(&self) {
+        self.leave_domain();
+    }
+}
 
 pub extern "C" fn ibv_alloc_buf(pd: Option<&Pd>, size: usize, buf: Out<*mut Buf>) -> *mut c_void {
     Call("ibv_alloc_buf").on(pd).or_null(|| {
         let (pd, buf) = pd.zip(buf).ok_or(INVALID)?;
         let allocation = Allocation::new(pd, size)?;
         let start = ptr::with_exposed_provenance_mut(allocation.address() as usize);
-        buf.write(Buf::create((), allocation));
+        buf.write(Buf::create_survivor(pd, (), allocation));
         Ok(start)
     })
 }

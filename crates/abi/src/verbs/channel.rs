@@ -3,16 +3,50 @@
 use std::ffi::{c_int, c_void};
 use std::os::fd::AsRawFd;
 use std::ptr;
+use std::sync::atomic::{AtomicI32, Ordering};
 
+use rustix::io::Errno;
 use softverbs_device as device;
 
 use super::context::Context;
 use super::cq::Cq;
 use crate::errno::{Call, INVALID, or_minus_one};
-use crate::object::{Object, Out};
+use crate::object::{Object, Out, Survivor};
 use crate::sys::*;
 
 pub type Channel = Object<ibv_comp_channel, device::Channel>;
+
+/// The descriptor is the program's until it destroys the channel.
+impl Survivor for device::Channel {
+    fn context_closed(&self) {
+        self.close();
+    }
+}
+
+impl Channel {
+    fn refcnt(&self) -> &AtomicI32 {
+        // SAFETY: the field is aligned, and only we write it.
+        unsafe { AtomicI32::from_ptr(&raw mut (*self.as_c()).refcnt) }
+    }
+}
+
+/// A CQ's part in the `refcnt` of its channel.
+pub(super) struct CountedCq(*const Channel);
+
+impl CountedCq {
+    pub fn on(channel: &Channel) -> Self {
+        channel.refcnt().fetch_add(1, Ordering::Relaxed);
+        Self(channel)
+    }
+}
+
+impl Drop for CountedCq {
+    fn drop(&mut self) {
+        // SAFETY: a channel is not destroyed while it counts a CQ.
+        // Release: pairs with `ibv_destroy_comp_channel`.
+        unsafe { &*self.0 }.refcnt().fetch_sub(1, Ordering::Release);
+    }
+}
 
 pub extern "C" fn ibv_create_comp_channel(context: Option<&Context>) -> *mut Channel {
     Call("ibv_create_comp_channel").on(context).or_null(|| {
@@ -20,7 +54,7 @@ pub extern "C" fn ibv_create_comp_channel(context: Option<&Context>) -> *mut Cha
         let channel = device::Channel::new(context)?;
         let c =
             ibv_comp_channel { context: context.as_c(), fd: channel.fd().as_raw_fd(), refcnt: 0 };
-        Ok(Channel::create(c, channel))
+        Ok(Channel::create_survivor(context, c, channel))
     })
 }
 
@@ -32,7 +66,12 @@ pub unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut Channel) -> c_in
         Channel::destroy(
             Call("ibv_destroy_comp_channel").on(channel.as_ref()),
             channel,
-            |channel| Ok(channel.check_unused()?),
+            |channel| {
+                channel.check_unused().map(|()| channel.retire())?;
+                // In a forked child, only the count tells.
+                let has_cqs = channel.refcnt().load(Ordering::Acquire) > 0;
+                if has_cqs { Err(Errno::BUSY.into()) } else { Ok(()) }
+            },
         )
     }
 }
@@ -55,7 +94,7 @@ pub extern "C" fn ibv_get_cq_event(
 }
 
 pub extern "C" fn ibv_ack_cq_events(cq: Option<&Cq>, count: u32) {
-    if let Some(cq) = cq {
+    if let Some(cq) = cq.filter(|cq| cq.check_open().is_ok()) {
         cq.queue.acknowledge_completion_events(count);
     }
 }

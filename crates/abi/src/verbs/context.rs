@@ -13,6 +13,7 @@ use softverbs_device::seam::{Aim, Target};
 use super::device::Device;
 use super::{cq, dm, domain, import, memory, post, qp, query, srq, window, xrc};
 use crate::errno::{Call, INVALID};
+use crate::inventory::Inventory;
 use crate::object::Object;
 use crate::sys::*;
 
@@ -30,32 +31,42 @@ pub struct Hidden {
     /// Some vendor calls take any context for their own, larger one. Let them find zeros.
     padding: [usize; 512],
     /// Shared with the contexts that are imported from it.
-    context: Arc<device::Context>,
+    context: Arc<Opened>,
     /// Stands for the kernel's command file, which programs duplicate and inspect.
     command_fd: OwnedFd,
+}
+
+/// What the kernel keeps for an open command file. Dropping it destroys the objects that are left.
+pub(super) struct Opened {
+    context: device::Context,
+    objects: Arc<Inventory>,
+}
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        self.objects.release_all();
+    }
 }
 
 impl Deref for Hidden {
     type Target = device::Context;
 
     fn deref(&self) -> &device::Context {
-        &self.context
+        &self.context.context
     }
 }
 
 pub extern "C" fn ibv_open_device(device: Option<&Device>) -> *mut Context {
     Call("ibv_open_device").on(device).or_null(|| {
         let device = device.ok_or(INVALID)?;
-        let context = Arc::new(device.device.open()?);
+        let context =
+            Arc::new(Opened { context: device.device.open()?, objects: Inventory::new() });
         Ok(create(device, import::command_file(device, &context)?, context))
     })
 }
 
-pub(super) fn create(
-    device: &Device,
-    command_fd: OwnedFd,
-    context: Arc<device::Context>,
-) -> *mut Context {
+pub(super) fn create(device: &Device, command_fd: OwnedFd, opened: Arc<Opened>) -> *mut Context {
+    let (context, place) = (&opened.context, opened.objects.new_place());
     let c = verbs_context {
         advise_mr: memory::advise_mr as Slot,
         alloc_null_mr: memory::alloc_null_mr as Slot,
@@ -102,7 +113,11 @@ pub(super) fn create(
         },
         ..Default::default()
     };
-    let allocation = Allocation::create(c, Hidden { padding: [0; _], context, command_fd });
+    let allocation = Allocation::create_at(
+        Some(place),
+        c,
+        Hidden { padding: [0; _], context: opened, command_fd },
+    );
     allocation.wrapping_byte_add(CONTEXT_OFFSET).cast()
 }
 
@@ -122,6 +137,6 @@ pub unsafe extern "C" fn ibv_close_device(context: *mut Context) -> c_int {
 
 impl Aim for Hidden {
     fn target(&self) -> Target {
-        self.context.target()
+        self.context.context.target()
     }
 }

@@ -7,7 +7,7 @@ use softverbs_proto::limits::MAX_COUNTERS;
 
 use super::context::Context;
 use super::qp::Qp;
-use crate::errno::{Call, INVALID, UNSUPPORTED, or_errno};
+use crate::errno::{Call, INVALID, Result, UNSUPPORTED, or_errno};
 use crate::object::{Object, Out, store, store_sized};
 use crate::sys::*;
 
@@ -45,7 +45,7 @@ pub extern "C" fn ibv_create_comp_cntr(
             _ => return Err(UNSUPPORTED),
         };
         let c = ibv_comp_cntr { context: context.as_c(), handle: counter.number() };
-        Ok(Counter::create(c, counter))
+        Ok(Counter::create_in(context, c, counter))
     })
 }
 
@@ -72,18 +72,23 @@ pub extern "C" fn ibv_qp_attach_comp_cntr(
     })
 }
 
+fn usable(counter: Option<&Counter>) -> Result<&Counter> {
+    let counter = counter.ok_or(INVALID)?;
+    counter.check_open().map(|()| counter)
+}
+
 macro_rules! accessors {
     ($($which:ident: $read:ident $set:ident $add:ident,)+) => {$(
         pub extern "C" fn $read(counter: Option<&Counter>, value: Out<u64>) -> c_int {
-            or_errno(|| store(value, counter.ok_or(INVALID)?.read(Count::$which)?))
+            or_errno(|| store(value, usable(counter)?.read(Count::$which)?))
         }
 
         pub extern "C" fn $set(counter: Option<&Counter>, value: u64) -> c_int {
-            or_errno(|| Ok(counter.ok_or(INVALID)?.set(Count::$which, value)?))
+            or_errno(|| Ok(usable(counter)?.set(Count::$which, value)?))
         }
 
         pub extern "C" fn $add(counter: Option<&Counter>, amount: u64) -> c_int {
-            or_errno(|| Ok(counter.ok_or(INVALID)?.add(Count::$which, amount)?))
+            or_errno(|| Ok(usable(counter)?.add(Count::$which, amount)?))
         }
     )+};
 }

@@ -8,7 +8,7 @@ use softverbs_device::seam::{Aim, Target};
 use softverbs_device::{self as device, CqOptions};
 use softverbs_proto::work::Completion;
 
-use super::channel::Channel;
+use super::channel::{Channel, CountedCq};
 use super::context::Context;
 use super::cq_ex;
 use super::memory::Pd;
@@ -25,6 +25,7 @@ pub struct Hidden {
     /// Held from `start_poll` to `end_poll`; it guards `current`.
     pub(super) polling: Section,
     pub(super) current: Cell<Completion>,
+    _counted: Option<CountedCq>,
 }
 
 fn create(
@@ -47,8 +48,9 @@ fn create(
         cqe: queue.capacity() as c_int,
         ..cq_ex::operations(single_threaded)
     };
-    let hidden = Hidden { queue, polling: Section::new(), current: Cell::default() };
-    Ok(Cq::create_with_token(c, hidden, |cq, token| cq.queue.set_token(token)))
+    let _counted = channel.map(CountedCq::on);
+    let hidden = Hidden { queue, polling: Section::new(), current: Cell::default(), _counted };
+    Ok(Cq::create_in_with_token(context, c, hidden, |cq, token| cq.queue.set_token(token)))
 }
 
 pub extern "C" fn ibv_create_cq(
@@ -140,6 +142,7 @@ pub unsafe extern "C" fn ibv_destroy_cq(cq: *mut Cq) -> c_int {
 /// `wc` is null or has room for `most` completions.
 pub unsafe extern "C" fn poll_cq(cq: &Cq, most: c_int, mut wc: *mut ibv_wc) -> c_int {
     or_minus_one(|| {
+        cq.check_open()?;
         if most < 0 || most > 0 && wc.is_null() {
             return Err(INVALID);
         }
@@ -153,7 +156,10 @@ pub unsafe extern "C" fn poll_cq(cq: &Cq, most: c_int, mut wc: *mut ibv_wc) -> c
 }
 
 pub extern "C" fn req_notify_cq(cq: &Cq, solicited_only: c_int) -> c_int {
-    or_errno(|| Ok(cq.queue.request_notification(solicited_only != 0)?))
+    or_errno(|| {
+        cq.check_open()?;
+        Ok(cq.queue.request_notification(solicited_only != 0)?)
+    })
 }
 
 impl Aim for Hidden {

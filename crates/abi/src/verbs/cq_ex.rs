@@ -80,6 +80,9 @@ extern "C" fn start_poll<const LOCKS: bool>(cq: &Cq, attr: Option<&ibv_poll_cq_a
     if attr.is_some_and(|attr| attr.comp_mask != 0) {
         return INVALID.report();
     }
+    if let Err(error) = cq.check_open() {
+        return error.report();
+    }
     if LOCKS {
         cq.polling.enter();
     }

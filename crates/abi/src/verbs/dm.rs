@@ -8,7 +8,7 @@ use softverbs_proto::region::Access;
 
 use super::context::Context;
 use super::memory::{Mr, Pd};
-use crate::errno::{Call, INVALID, Result};
+use crate::errno::{Call, INVALID};
 use crate::object::{Object, array, array_mut};
 use crate::sys::*;
 
@@ -23,7 +23,7 @@ impl Dm {
             comp_mask: IBV_DM_MASK_HANDLE,
             handle: dm.number(),
         };
-        Self::create(c, dm)
+        Self::create_in(context, c, dm)
     }
 }
 
@@ -50,16 +50,20 @@ pub unsafe extern "C" fn free_dm(dm: *mut Dm) -> c_int {
 /// `from` is null or has `length` bytes.
 unsafe extern "C" fn memcpy_to_dm(dm: &Dm, offset: u64, from: *const u8, length: usize) -> c_int {
     // SAFETY: the caller's promise.
-    let copy = || -> Result { Ok(dm.write(offset, unsafe { array(from, length) }?)?) };
-    copy().map_or_else(|error| Call("ibv_memcpy_to_dm").refuse(error), |()| 0)
+    let copy = |()| Ok(dm.write(offset, unsafe { array(from, length) }?)?);
+    dm.check_open()
+        .and_then(copy)
+        .map_or_else(|error| Call("ibv_memcpy_to_dm").refuse(error), |()| 0)
 }
 
 /// # Safety
 /// `to` is null or has room for `length` bytes.
 unsafe extern "C" fn memcpy_from_dm(to: *mut u8, dm: &Dm, offset: u64, length: usize) -> c_int {
     // SAFETY: the caller's promise.
-    let copy = || -> Result { Ok(dm.read(offset, unsafe { array_mut(to, length) }?)?) };
-    copy().map_or_else(|error| Call("ibv_memcpy_from_dm").refuse(error), |()| 0)
+    let copy = |()| Ok(dm.read(offset, unsafe { array_mut(to, length) }?)?);
+    dm.check_open()
+        .and_then(copy)
+        .map_or_else(|error| Call("ibv_memcpy_from_dm").refuse(error), |()| 0)
 }
 
 pub extern "C" fn reg_dm_mr(

@@ -21,7 +21,7 @@ type Td = Object<ibv_td, device::Td>;
 pub extern "C" fn alloc_td(context: Option<&Context>, attr: Option<&ibv_td_init_attr>) -> *mut Td {
     Call("ibv_alloc_td").on(context).or_null(|| {
         let (context, _) = context.zip(attr.filter(|attr| attr.comp_mask == 0)).ok_or(INVALID)?;
-        Ok(Td::create(ibv_td { context: context.as_c() }, device::Td::new(context)?))
+        Ok(Td::create_in(context, ibv_td { context: context.as_c() }, device::Td::new(context)?))
     })
 }
 
@@ -55,7 +55,12 @@ unsafe impl Lender for Allocator {
     unsafe fn take_back(&self, start: NonNull<u8>, purpose: Purpose) {
         let (pd, context) = (self.pd.load(Ordering::Relaxed), self.context as _);
         // SAFETY: as in `lend`, and the caller's promise.
-        unsafe { (self.free)(pd, context, start.as_ptr(), purpose as u64) };
+        unsafe {
+            // rdma-core frees nothing when a context is closed, so the allocator may be gone by now.
+            if Pd::from_c(pd).is_some() {
+                (self.free)(pd, context, start.as_ptr(), purpose as u64);
+            }
+        }
     }
 }
 

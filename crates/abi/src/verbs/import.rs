@@ -8,18 +8,18 @@ use std::sync::{Arc, Weak};
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fstat, memfd_create};
 use rustix::io::Errno;
-use softverbs_device::{self as device, Handle};
+use softverbs_device::Handle;
 use softverbs_os::fork::ProcessLocal;
 use softverbs_os::sync::Lock;
 
-use super::context::{self, Context};
+use super::context::{self, Context, Opened};
 use super::device::Device;
 use super::dm::Dm;
 use super::memory::{Mr, Pd};
 use crate::errno::{Call, Error, INVALID, Result};
 
 /// The open contexts and their devices' addresses, by the identity of their command files.
-type Contexts = BTreeMap<(u64, u64), (Weak<device::Context>, usize)>;
+type Contexts = BTreeMap<(u64, u64), (Weak<Opened>, usize)>;
 
 fn contexts() -> &'static Lock<Contexts> {
     static CONTEXTS: ProcessLocal<Lock<Contexts>> = ProcessLocal::new();
@@ -31,7 +31,7 @@ fn identity(fd: impl std::os::fd::AsFd) -> Result<(u64, u64)> {
 }
 
 /// A file that stands for `context`, and like the kernel's refuses what is written to it at random.
-pub(super) fn command_file(device: &Device, context: &Arc<device::Context>) -> Result<OwnedFd> {
+pub(super) fn command_file(device: &Device, context: &Arc<Opened>) -> Result<OwnedFd> {
     let file = memfd_create(c"softverbs-context", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     fcntl_add_seals(&file, SealFlags::GROW)?;
     let contexts = &mut *contexts().lock();

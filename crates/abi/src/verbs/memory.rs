@@ -17,7 +17,7 @@ pub type Mr = Object<ibv_mr, Handle<device::Mr>>;
 
 impl Pd {
     pub fn new(context: &Context, pd: Handle<device::Pd>) -> *mut Self {
-        Self::create(ibv_pd { context: context.as_c(), handle: pd.number() }, pd)
+        Self::create_in(context, ibv_pd { context: context.as_c(), handle: pd.number() }, pd)
     }
 }
 
@@ -25,7 +25,7 @@ impl Mr {
     pub fn new(pd: &Pd, mr: Handle<device::Mr>, addr: *mut c_void, length: usize) -> *mut Self {
         let (context, key) = (pd.public().context, mr.key().0);
         let c = ibv_mr { context, pd: pd.as_c(), addr, length, handle: key, lkey: key, rkey: key };
-        Self::create(c, mr)
+        Self::create_in(pd, c, mr)
     }
 }
 
@@ -70,10 +70,10 @@ pub extern "C" fn alloc_null_mr(pd: Option<&Pd>) -> *mut Mr {
     Call("ibv_alloc_null_mr").on(pd).or_null(|| {
         let pd = pd.ok_or(INVALID)?;
         let mr = Handle::new(device::Mr::null(pd)?);
-        let (context, pd, lkey) = (pd.public().context, pd.as_c(), mr.key().0);
+        let (owner, context, pd, lkey) = (pd, pd.public().context, pd.as_c(), mr.key().0);
         let c =
             ibv_mr { context, pd, length: usize::MAX, handle: lkey, lkey, ..Default::default() };
-        Ok(Mr::create(c, mr))
+        Ok(Mr::create_in(owner, c, mr))
     })
 }
 

@@ -145,9 +145,8 @@ pub unsafe extern "C" fn post_send(
     wr: *mut ibv_send_wr,
     bad: Out<*mut ibv_send_wr>,
 ) -> c_int {
-    let transport = qp.pair.transport();
     let refuse = |error| qp.refuse(Call("ibv_post_send"), error);
-    match qp.pair.send_batch() {
+    match qp.check_open().and_then(|()| Ok(qp.pair.send_batch()?)) {
         // SAFETY: the caller's promise.
         Ok(mut batch) => unsafe {
             post_list(
@@ -158,13 +157,13 @@ pub unsafe extern "C" fn post_send(
                 #[inline(always)]
                 |wr| match try_send(&mut batch, wr) {
                     Some(()) => Ok(()),
-                    None => push(&mut batch, transport, wr, Placement::empty()),
+                    None => push(&mut batch, qp.pair.transport(), wr, Placement::empty()),
                 },
             )
         },
         Err(error) => {
             let _ = store(bad, wr);
-            refuse(error.into())
+            refuse(error)
         }
     }
 }
@@ -220,7 +219,7 @@ pub unsafe extern "C" fn post_recv(
             |error| qp.refuse(Call("ibv_post_recv"), error),
             wr,
             bad,
-            |wr_id, sges| Ok(qp.pair.post_recv(wr_id, sges)?),
+            |wr_id, sges| qp.check_open().and_then(|()| Ok(qp.pair.post_recv(wr_id, sges)?)),
         )
     }
 }
@@ -238,7 +237,7 @@ pub unsafe extern "C" fn post_srq_recv(
             |error| Call("ibv_post_srq_recv").refuse(error),
             wr,
             bad,
-            |wr_id, sges| Ok(srq.post_recv(wr_id, sges)?),
+            |wr_id, sges| srq.check_open().and_then(|()| Ok(srq.post_recv(wr_id, sges)?)),
         )
     }
 }
@@ -272,7 +271,8 @@ pub unsafe extern "C" fn post_srq_ops(
     // SAFETY: the caller's promise.
     while let Some(current) = unsafe { wr.as_mut() } {
         // SAFETY: the caller's promise.
-        match unsafe { tag_request(current) }.and_then(|it| Ok(srq.post_tag_request(&it)?)) {
+        let request = srq.check_open().and_then(|()| unsafe { tag_request(current) });
+        match request.and_then(|it| Ok(srq.post_tag_request(&it)?)) {
             Ok(handle) => handle.into_iter().for_each(|handle| current.tm.handle = handle),
             Err(error) => {
                 let _ = store(bad, wr);

@@ -5,6 +5,7 @@ use std::ptr;
 
 use softverbs_device::seam::{Aim, Subject, Target};
 use softverbs_device::{self as device, QpInit};
+use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::{AttrMask, QpState, Transport};
 
 use super::context::Context;
@@ -29,7 +30,7 @@ impl Qp {
     /// As [`Call::refuse`], for a call on this QP.
     #[cold]
     pub(super) fn refuse(&self, call: Call, error: Error) -> c_int {
-        call.refuse(error.about(Subject::Qp(self.pair.number())))
+        call.refuse(error.about(Subject::Qp(Qpn::new(self.public().qp_base.qp_num))))
     }
 
     /// Keeps the `state` field as libibverbs does: what the latest call found.
@@ -82,16 +83,23 @@ unsafe fn create(
         srq: init.srq,
         ..Default::default()
     };
-    Ok(hand_out(pair, qp_base, send_ops.is_some()))
+    Ok(hand_out(pd, pair, qp_base, send_ops.is_some()))
 }
 
 /// Fills in what `pair` itself knows of `base`.
-pub(super) fn hand_out(pair: device::Qp, base: ibv_qp, extended: bool) -> *mut Qp {
+pub(super) fn hand_out<C, T>(
+    owner: &Object<C, T>,
+    pair: device::Qp,
+    base: ibv_qp,
+    extended: bool,
+) -> *mut Qp {
     let (qp_num, qp_type) = (pair.number().get(), pair.transport() as u32);
     let qp_base = ibv_qp { handle: qp_num, qp_num, qp_type, ..base };
     let builder = extended.then(|| Box::new(Builder::new(pair.cap())));
     let c = ibv_qp_ex { qp_base, ..wr::operations() };
-    Qp::create_with_token(c, Hidden { pair, builder }, |qp, token| qp.pair.set_token(token))
+    Qp::create_in_with_token(owner, c, Hidden { pair, builder }, |qp, token| {
+        qp.pair.set_token(token)
+    })
 }
 
 /// # Safety

@@ -22,9 +22,9 @@ fn hand_out(
     srq_context: *mut c_void,
 ) -> Result<*mut Srq> {
     SrqAttr { max_wr: attr.max_wr, max_sge: attr.max_sge, .. } = srq.query()?;
-    let (context, pd, handle) = (pd.public().context, pd.as_c(), srq.number());
-    let c = ibv_srq { context, srq_context, pd, handle, ..Default::default() };
-    Ok(Srq::create_with_token(c, srq, device::Srq::set_token))
+    let (context, handle) = (pd.public().context, srq.number());
+    let c = ibv_srq { context, srq_context, pd: pd.as_c(), handle, ..Default::default() };
+    Ok(Srq::create_in_with_token(pd, c, srq, device::Srq::set_token))
 }
 
 pub extern "C" fn ibv_create_srq(

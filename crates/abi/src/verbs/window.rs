@@ -21,7 +21,7 @@ pub extern "C" fn alloc_mw(pd: Option<&Pd>, r#type: u32) -> *mut Mw {
         let (pd, kind) = pd.zip(WindowType::from_raw(r#type)).ok_or(INVALID)?;
         let mw = device::Mw::new(pd, kind)?;
         let (context, rkey) = (pd.public().context, mw.first_key().0);
-        Ok(Mw::create(ibv_mw { context, pd: pd.as_c(), rkey, handle: rkey, r#type }, mw))
+        Ok(Mw::create_in(pd, ibv_mw { context, pd: pd.as_c(), rkey, handle: rkey, r#type }, mw))
     })
 }
 

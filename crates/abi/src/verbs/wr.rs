@@ -131,10 +131,15 @@ impl Batch {
     }
 }
 
+#[inline]
+fn builder_of(qp: &Qp) -> Option<&Builder> {
+    qp.check_open().ok().and_then(|()| qp.builder.as_deref())
+}
+
 pub extern "C" fn ibv_qp_to_qp_ex(qp: Option<&Qp>) -> *mut ibv_qp_ex {
     or_null(|| {
         let qp = qp.ok_or(INVALID)?;
-        qp.builder.as_ref().map(|_| qp.as_c()).ok_or(UNSUPPORTED)
+        builder_of(qp).map(|_| qp.as_c()).ok_or(UNSUPPORTED)
     })
 }
 
@@ -171,7 +176,7 @@ pub fn operations() -> ibv_qp_ex {
 /// Takes one step in building the batch, unless an earlier one failed.
 #[inline]
 fn step(qp: &Qp, change: impl FnOnce(&mut Batch) -> Result) {
-    if let Some(Ok(mut batch)) = qp.builder.as_ref().map(|builder| builder.batch.try_borrow_mut())
+    if let Some(Ok(mut batch)) = builder_of(qp).map(|builder| builder.batch.try_borrow_mut())
         && batch.error.is_none()
     {
         batch.error = change(&mut batch).err();
@@ -199,14 +204,14 @@ fn atomic(rkey: u32, remote_addr: u64, compare_add: u64, swap: u64) -> ibv_send_
 }
 
 extern "C" fn start(qp: &Qp) {
-    if let Some(builder) = &qp.builder {
+    if let Some(builder) = builder_of(qp) {
         builder.section.enter();
     }
 }
 
 /// Ends the batch after `post` has had it, whatever comes of that.
 fn finish(qp: &Qp, post: impl FnOnce(&mut Batch) -> Result) -> Result {
-    let builder = qp.builder.as_ref().ok_or(INVALID)?;
+    let builder = builder_of(qp).ok_or(INVALID)?;
     let outcome = builder.batch.try_borrow_mut().map_or(Err(INVALID), |mut batch| {
         let outcome = batch.error.take().map_or_else(|| post(&mut batch), Err);
         batch.clear();

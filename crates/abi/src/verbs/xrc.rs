@@ -30,7 +30,7 @@ pub extern "C" fn open_xrcd(
             _ => Want::New,
         };
         let xrcd = device::Xrcd::open(context, Some(init.fd).filter(|&fd| fd != -1), want)?;
-        Ok(Xrcd::create(ibv_xrcd { context: context.as_c() }, xrcd))
+        Ok(Xrcd::create_in(context, ibv_xrcd { context: context.as_c() }, xrcd))
     })
 }
 
@@ -58,7 +58,7 @@ pub unsafe fn target(
     let xrcd = unsafe { Xrcd::from_c(xrcd) }.ok_or(INVALID)?;
     let pair = xrcd.target(number)?;
     let (context, state) = (xrcd.public().context, pair.query()?.state as u32);
-    Ok(qp::hand_out(pair, ibv_qp { context, qp_context, state, ..Default::default() }, false))
+    Ok(qp::hand_out(xrcd, pair, ibv_qp { context, qp_context, state, ..Default::default() }, false))
 }
 
 /// # Safety

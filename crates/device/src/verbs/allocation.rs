@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU8;
 use softverbs_os::Errno;
 use softverbs_os::loan::{Loan, Purpose};
 use softverbs_os::mapping::{Mapping, page_size};
+use softverbs_os::sync::Lock;
 use softverbs_proto::region::{Access, Region};
 
 use super::mr::Mr;
@@ -19,7 +20,7 @@ pub struct Allocation(Arc<Inner>);
 struct Inner {
     /// Dropped before the domain, whose allocator may have lent it.
     memory: Memory,
-    pd: Pd,
+    pd: Lock<Option<Pd>>,
     len: u64,
 }
 
@@ -40,7 +41,12 @@ impl Allocation {
             Some(loan) => Memory::Lent(loan),
             None => Memory::Mapped(Mapping::private(len)?),
         };
-        Ok(Self(Arc::new(Inner { memory, pd: pd.clone(), len: len as u64 })))
+        Ok(Self(Arc::new(Inner { memory, pd: Lock::new(Some(pd.clone())), len: len as u64 })))
+    }
+
+    /// Keeps the memory, but no longer the PD and its context. It cannot be registered again.
+    pub fn leave_domain(&self) {
+        self.0.pd.lock().take();
     }
 
     pub fn address(&self) -> u64 {
@@ -61,7 +67,8 @@ impl Allocation {
         iova: u64,
         access: Access,
     ) -> Result<Mr, Error> {
-        if !pd.is(&self.0.pd) {
+        pd.node()?;
+        if !self.0.pd.lock().as_ref().is_some_and(|own| own.is(pd)) {
             return Err(Error::Invalid("the buffer was allocated from another PD"));
         }
         let end = address.checked_sub(self.address()).and_then(|offset| offset.checked_add(len));

@@ -1,7 +1,6 @@
-//! Completion queues and their channels.
+//! Completion queues.
 
-use std::os::fd::BorrowedFd;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use softverbs_os::loan::Purpose;
@@ -11,50 +10,16 @@ use softverbs_proto::qp::within;
 use softverbs_proto::tags::TagInfo;
 use softverbs_proto::work::Completion;
 
+use super::channel::Channel;
 use super::context::{Context, Shared};
 use super::pd::{NOTHING_LENT, Pd};
 use crate::error::{Error, Object};
-use crate::events::{EventQueue, EventSource};
+use crate::events::EventSource;
 use crate::node::Node;
 use crate::node::completions::{Armed, CompletionQueue, Entries, Watch};
 use crate::node::table::Entry;
-use crate::seam::explain::hangs;
 use crate::seam::faults::aims_at;
 use crate::seam::strict::Audit;
-
-pub struct Channel {
-    context: Arc<Shared>,
-    node: Weak<Node>,
-    queue: Arc<EventQueue<()>>,
-}
-
-impl Channel {
-    pub fn new(context: &Context) -> Result<Self, Error> {
-        context.shared.node.check_ours()?;
-        let node = Arc::downgrade(&context.shared.node);
-        Ok(Self { context: context.shared.clone(), node, queue: EventQueue::new()? })
-    }
-
-    /// Readable while an event waits.
-    pub fn fd(&self) -> BorrowedFd<'_> {
-        self.queue.fd()
-    }
-
-    /// The token of the next CQ with an event. It waits as [`Context::next_event`] does.
-    pub fn next_event(&self) -> Result<usize, Error> {
-        self.context.node.check_ours()?;
-        Ok(hangs::watched(&self.node, &self.queue, || self.queue.next())?.0)
-    }
-
-    pub fn check_unused(&self) -> Result<(), Error> {
-        // In a forked child, destroyed CQs leave their references behind.
-        if self.context.node.is_ours() {
-            super::check_unused(&self.queue, Object::Channel)
-        } else {
-            Ok(())
-        }
-    }
-}
 
 /// A clone is a user of the queue, like a QP.
 #[derive(Clone)]
@@ -244,7 +209,5 @@ impl Drop for Inner {
         }
     }
 }
-
-aims_at!(Channel, context);
 
 aims_at!(Cq, 0.context);

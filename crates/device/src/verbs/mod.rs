@@ -5,6 +5,7 @@
 pub mod ah;
 pub mod allocation;
 pub mod buffer;
+pub mod channel;
 pub mod context;
 pub mod counter;
 pub mod cq;

@@ -17,11 +17,16 @@ use crate::verbs::context::{Context, Shared};
 #[derive(Clone, Copy, Default)]
 pub struct Target {
     pub(crate) subject: Subject,
-    /// A rule has made its adapter fail.
+    /// A rule has made its adapter fail, or its context has been closed.
     pub has_failed: bool,
 }
 
 impl Target {
+    /// That of an object whose context has been closed.
+    pub fn closed() -> Self {
+        Self { has_failed: true, ..Self::default() }
+    }
+
     pub(crate) fn on_qp(self, qpn: Qpn) -> Self {
         Self { subject: Subject { qpn: Some(qpn), ..self.subject }, ..self }
     }

@@ -1,0 +1,103 @@
+//! Completion channels.
+
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use softverbs_os::Errno;
+use softverbs_os::fork::Generation;
+use softverbs_os::thread::Backoff;
+
+use super::context::{Context, Shared};
+use crate::error::{Error, Object};
+use crate::events::{EventQueue, EventSource};
+use crate::node::Node;
+use crate::seam::explain::hangs;
+use crate::seam::{Aim, Target};
+
+/// How long [`Channel::retire`] waits for the threads that closing has woken.
+const WAKING_TIME: Duration = Duration::from_millis(250);
+
+/// It keeps nothing of its context alive, since a thread may still wait in it when that is closed.
+pub struct Channel {
+    context: Weak<Shared>,
+    node: Weak<Node>,
+    generation: Generation,
+    pub(super) queue: Arc<EventQueue<()>>,
+    is_closed: AtomicBool,
+    /// The threads in [`Self::next_event`], and those that were cancelled there.
+    waiters: AtomicU32,
+}
+
+impl Channel {
+    pub fn new(context: &Context) -> Result<Self, Error> {
+        let node = &context.shared.node;
+        node.check_ours()?;
+        Ok(Self {
+            context: Arc::downgrade(&context.shared),
+            node: Arc::downgrade(node),
+            generation: node.generation,
+            queue: EventQueue::new()?,
+            is_closed: AtomicBool::new(false),
+            waiters: AtomicU32::new(0),
+        })
+    }
+
+    /// Readable while an event waits.
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.queue.fd()
+    }
+
+    /// The token of the next CQ with an event. It waits as [`Context::next_event`] does.
+    pub fn next_event(&self) -> Result<usize, Error> {
+        if !self.generation.is_current() {
+            return Err(Error::Inherited);
+        }
+        self.waiters.fetch_add(1, Ordering::Relaxed);
+        let mut event = hangs::watched(&self.node, &self.queue, || self.queue.next());
+        // The queue's lock orders this after `close`.
+        if event.is_ok() && self.is_closed.load(Ordering::Relaxed) {
+            self.wake_one();
+            event = Err(Errno::IO);
+        }
+        self.waiters.fetch_sub(1, Ordering::Release); // Pairs with `retire`.
+        Ok(event?.0)
+    }
+
+    /// Ends every wait with `EIO`, now and later, as Linux does when the context is closed.
+    pub fn close(&self) {
+        self.is_closed.store(true, Ordering::Relaxed);
+        self.wake_one();
+    }
+
+    fn wake_one(&self) {
+        EventSource::new(&self.queue).raise(());
+    }
+
+    /// Lets the threads that [`Self::close`] has woken leave, before the channel is dropped.
+    pub fn retire(&self) {
+        let (start, mut backoff) = (Instant::now(), Backoff::default());
+        while self.is_closed.load(Ordering::Relaxed)
+            && self.waiters.load(Ordering::Acquire) > 0
+            && start.elapsed() < WAKING_TIME
+        {
+            backoff.pause();
+        }
+    }
+
+    pub fn check_unused(&self) -> Result<(), Error> {
+        // In a forked child, destroyed CQs leave their references behind. A closed channel has no CQ.
+        if self.generation.is_current() && !self.is_closed.load(Ordering::Relaxed) {
+            super::check_unused(&self.queue, Object::Channel)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Aim for Channel {
+    fn target(&self) -> Target {
+        self.context.upgrade().as_deref().target()
+    }
+}
