@@ -4,6 +4,7 @@ use std::ffi::c_int;
 
 use rustix::io::Errno;
 use softverbs_device::seam::{self, Aim, Site};
+use softverbs_os::cancellation;
 
 pub type Error = seam::Failure;
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
@@ -53,12 +54,21 @@ impl Call {
 }
 
 impl<S: Into<Site>> Call<S> {
+    /// No set-up call of libibverbs is a cancellation point. Some of librdmacm's wait for an event.
+    fn make<T>(self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        let site = self.0.into();
+        match site.name.starts_with("ibv_") {
+            true => cancellation::postponed(|| seam::call(site, call)),
+            false => seam::call(site, call),
+        }
+    }
+
     pub fn or_errno(self, call: impl FnOnce() -> Result) -> c_int {
-        or_errno(|| seam::call(self.0, call))
+        or_errno(|| self.make(call))
     }
 
     pub fn or_minus_one(self, call: impl FnOnce() -> Result<c_int>) -> c_int {
-        or_minus_one(|| seam::call(self.0, call))
+        or_minus_one(|| self.make(call))
     }
 
     /// For functions that return zero or -1.
@@ -67,6 +77,6 @@ impl<S: Into<Site>> Call<S> {
     }
 
     pub fn or_null<T>(self, call: impl FnOnce() -> Result<*mut T>) -> *mut T {
-        or_null(|| seam::call(self.0, call))
+        or_null(|| self.make(call))
     }
 }

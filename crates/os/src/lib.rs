@@ -3,6 +3,7 @@
 //! System calls go through `rustix`, which libc's interposers and `pthread_cancel` do not see.
 //! The exception is [`notifier::Notifier::wait`], where a program's thread blocks.
 
+pub mod cancellation;
 pub mod capture;
 pub mod child;
 pub mod clock;
@@ -49,7 +50,8 @@ pub fn say(message: std::fmt::Arguments<'_>) {
 pub fn random() -> u64 {
     use std::hash::{BuildHasher, RandomState};
     // The keys are drawn once per thread and copied by fork, so mix in what a child does not share.
-    RandomState::new().hash_one((std::process::id(), std::time::Instant::now()))
+    cancellation::postponed(RandomState::new)
+        .hash_one((std::process::id(), std::time::Instant::now()))
 }
 
 /// What the last failed libc call on this thread set `errno` to.

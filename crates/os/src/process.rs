@@ -5,6 +5,7 @@ use std::fs;
 
 use rustix::fs::{Mode, OFlags};
 
+use crate::cancellation;
 use crate::fork::PrivateFd;
 use crate::mapping::SharedFile;
 
@@ -12,8 +13,10 @@ use crate::mapping::SharedFile;
 pub fn name(pid: Option<u32>) -> Vec<u8> {
     let path = pid.map_or("/proc/self/comm".into(), |pid| format!("/proc/{pid}/comm"));
     let mut bytes = [0; 64];
-    let len = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
-        .and_then(|file| rustix::io::read(file, &mut bytes));
+    let len = cancellation::postponed(|| {
+        rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
+            .and_then(|file| rustix::io::read(file, &mut bytes))
+    });
     match (len, pid) {
         (Ok(len), _) => bytes[..len.saturating_sub(1)].into(),
         // Out of descriptors, perhaps. Most threads have the name of their process.

@@ -6,6 +6,7 @@ use std::{fs, io};
 
 use rustix::fs::{FlockOperation, Mode, OFlags, flock};
 
+use crate::cancellation;
 use crate::dirs::{DirError, PrivateDir};
 use crate::settings::Settings;
 
@@ -58,9 +59,11 @@ impl Drop for RunDir {
 pub fn report(settings: &Settings, topic: &str, line: &str) -> io::Result<()> {
     let Some(dir) = &settings.run_dir else { return Ok(()) };
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND | OFlags::CLOEXEC;
-    let file = rustix::fs::open(dir.join(topic), flags, Mode::RUSR | Mode::WUSR)?;
-    rustix::io::write(file, format!("{line}\n").as_bytes())?;
-    Ok(())
+    cancellation::postponed(|| {
+        let file = rustix::fs::open(dir.join(topic), flags, Mode::RUSR | Mode::WUSR)?;
+        rustix::io::write(file, format!("{line}\n").as_bytes())?;
+        Ok(())
+    })
 }
 
 /// Removes the directories of launchers that were killed.

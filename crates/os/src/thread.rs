@@ -58,6 +58,10 @@ impl Backoff {
 /// Whether every thread of process `pid` is stopped, by a signal or a debugger; `None` if that
 /// cannot be seen from here.
 pub fn is_stopped(pid: u32) -> Option<bool> {
+    crate::cancellation::postponed(|| has_only_stopped_threads(pid))
+}
+
+fn has_only_stopped_threads(pid: u32) -> Option<bool> {
     for task in std::fs::read_dir(format!("/proc/{pid}/task")).ok()? {
         let stat = std::fs::read(task.ok()?.path().join("stat")).ok()?;
         // The state follows the name, which is in parentheses and may hold anything.

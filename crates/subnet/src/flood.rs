@@ -1,7 +1,7 @@
 //! The ways of a multicast through the multicast forwarding tables (IBA 18.2.4.3.4).
 
-use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
 
 use softverbs_proto::ids::Lid;
 
@@ -12,7 +12,7 @@ use crate::state::{MULTICAST_LIDS, Node, Port};
 pub(crate) const FIRST_MLID: u16 = 0xc000;
 
 /// The port by which a packet leaves each switch, by the switch's index.
-type Branch<'a> = HashMap<u32, Port<'a>>;
+type Branch<'a> = BTreeMap<u32, Port<'a>>;
 
 impl<'a> Node<'a> {
     /// Where its table has the mask that covers a port, for the group at this place.
@@ -54,7 +54,7 @@ impl<'a> Port<'a> {
 
     /// The shortest way from this port's switch that the tables allow, whether or not its links work.
     fn branch_to(self, member: Self, mlid: Lid) -> Option<Branch<'a>> {
-        let mut reached_by = HashMap::from([(self.node().index, None)]);
+        let mut reached_by = BTreeMap::from([(self.node().index, None)]);
         let mut switches = VecDeque::from([self.node()]);
         while let Some(switch) = switches.pop_front() {
             for output in switch.group_ports(mlid) {

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char, c_int};
 
 use rustix::io::Errno;
+use softverbs_os::cancellation;
 
 use crate::errno::{INVALID, or_minus_one};
 use crate::host::files;
@@ -21,7 +22,7 @@ pub unsafe extern "C" fn ibv_read_sysfs_file(
     buf: *mut u8,
     size: usize,
 ) -> c_int {
-    or_minus_one(|| {
+    let read = || {
         if dir.is_null() || file.is_null() || buf.is_null() {
             return Err(INVALID);
         }
@@ -42,5 +43,6 @@ pub unsafe extern "C" fn ibv_read_sysfs_file(
         let length = read - usize::from(buf[..read].ends_with(b"\n"));
         *buf.get_mut(length).ok_or(Errno::OVERFLOW)? = 0;
         Ok(length as c_int)
-    })
+    };
+    or_minus_one(|| cancellation::postponed(read))
 }

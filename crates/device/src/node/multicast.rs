@@ -1,6 +1,6 @@
 //! Multicast groups. The sender does the switch's job, and makes a copy for each attached QP.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwapOption;
@@ -22,7 +22,7 @@ pub type Members = Vec<(u16, Qpn)>;
 
 struct Known {
     epoch: u32,
-    members: HashMap<Gid, Arc<Members>>,
+    members: BTreeMap<Gid, Arc<Members>>,
 }
 
 impl Multicast {
@@ -47,7 +47,7 @@ impl Node {
         if let Some(known) = self.multicast.known.load().as_deref().filter(|it| it.epoch == epoch) {
             return known.members.get(&group).cloned();
         }
-        let mut members = HashMap::<_, Arc<Vec<_>>>::new();
+        let mut members = BTreeMap::<_, Arc<Vec<_>>>::new();
         let mut attachments = groups.attachments();
         attachments.sort_by_key(|&(.., adapter)| adapter);
         for (gid, qpn, adapter) in attachments {

@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use softverbs_os::fork::{self, ProcessLocal};
 use softverbs_os::settings::Settings;
 use softverbs_os::sync::Lock;
-use softverbs_os::{Errno, thread};
+use softverbs_os::{Errno, cancellation, thread};
 
 use super::{Node, progress};
 use crate::Error;
@@ -26,7 +26,7 @@ fn running() -> &'static Lock<Vec<Running>> {
 /// Most programs exit with their contexts open.
 extern "C" fn tidy_up_at_exit() {
     if let Some(running) = running().try_lock() {
-        running.iter().for_each(|entry| entry.node.tidy_up());
+        cancellation::postponed(|| running.iter().for_each(|entry| entry.node.tidy_up()));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use softverbs_os::Errno;
+use softverbs_os::{Errno, cancellation};
 
 use super::explain::{self, pending};
 use super::failure::Failure;
@@ -31,21 +31,23 @@ impl From<&'static str> for Site {
 }
 
 /// Makes a set-up call. Nothing that must be dropped is alive while `run` runs, so that
-/// may be a cancellation point.
+/// may be a cancellation point. Nothing else here is one.
 pub fn call<T>(
     site: impl Into<Site>,
     run: impl FnOnce() -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     let Site { name, target } = site.into();
     let earlier = SETTLED.take();
-    let outcome = check_call(name, target).map_err(Failure::from).and_then(|()| {
-        LATEST.set(name);
-        run().inspect(|_| pending::succeeded(name)).inspect_err(|failure| {
-            if SETTLED.get() != Some(failure.errno()) {
-                refused(name, failure);
-            }
-        })
-    });
+    let outcome = cancellation::postponed(|| check_call(name, target))
+        .map_err(Failure::from)
+        .and_then(|()| {
+            LATEST.set(name);
+            run().inspect(|_| pending::succeeded(name)).inspect_err(|failure| {
+                if SETTLED.get() != Some(failure.errno()) {
+                    refused(name, failure);
+                }
+            })
+        });
     SETTLED.set(outcome.as_ref().err().map(Failure::errno).or(earlier));
     outcome
 }
@@ -64,7 +66,7 @@ pub(crate) fn unusable(what: String, error: &Error) {
 /// The call `name` has failed. The data path, which does not go through [`call`], comes here too.
 #[cold]
 pub fn refused(name: &'static str, failure: &Failure) {
-    explain::calls::refused(name, failure);
+    cancellation::postponed(|| explain::calls::refused(name, failure));
 }
 
 /// Whether the call is one that a program makes on its way out.

@@ -7,13 +7,13 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use softverbs_fault::{Dice, Event, Phase, Process, Subject};
-use softverbs_os::clock;
 use softverbs_os::fabric::Board;
 use softverbs_os::fork::ProcessLocal;
 use softverbs_os::mapping::Mapped;
 use softverbs_os::rules::{Listed, Rules};
 use softverbs_os::settings::Settings;
 use softverbs_os::sync::{Guard, Lock};
+use softverbs_os::{cancellation, clock};
 
 use crate::seam::journal::Who;
 
@@ -95,7 +95,7 @@ impl Book {
         let mut state = self.state.lock();
         let board = state.board.upgrade().or_else(|| {
             state.epoch = None;
-            Board::peek(&self.settings).map(Arc::new)
+            cancellation::postponed(|| Board::peek(&self.settings)).map(Arc::new)
         });
         let epoch = board.as_ref().map(|board| board.rules.epoch());
         if state.epoch.is_none() || state.epoch != epoch {
@@ -119,7 +119,8 @@ impl State {
 
 /// Leaves out the rules that are for other processes.
 fn entries(rules: Vec<Listed>, is_the_fabrics: bool, seed: u64) -> impl Iterator<Item = Entry> {
-    let process = if rules.is_empty() { Process::default() } else { this_process() };
+    let process =
+        if rules.is_empty() { Process::default() } else { cancellation::postponed(this_process) };
     rules.into_iter().filter(move |listed| listed.rule.is_for(&process)).map(move |listed| {
         let dice = Dice::new(seed, listed.place);
         Entry { listed, is_the_fabrics, dice, matches: 0, has_fired: false }
