@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use rustix::io::Errno;
 use softverbs_device::seam::{self, Aim, Site};
-use softverbs_os::cancellation;
+use softverbs_os::{cancellation, heap};
 
 pub type Error = seam::Failure;
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
@@ -53,10 +53,21 @@ impl Call {
     }
 }
 
+/// Whether the call makes an object, and so must be refused while memory is short.
+fn creates(name: &str) -> bool {
+    ["_create_", "_alloc_", "_reg_", "_open_", "_import_"].iter().any(|verb| name.contains(verb))
+}
+
 impl<S: Into<Site>> Call<S> {
     /// No set-up call of libibverbs is a cancellation point. Some of librdmacm's wait for an event.
     fn make<T>(self, call: impl FnOnce() -> Result<T>) -> Result<T> {
         let site = self.0.into();
+        let call = || {
+            if creates(site.name) {
+                heap::check_room()?;
+            }
+            call()
+        };
         match site.name.starts_with("ibv_") {
             true => cancellation::postponed(|| seam::call(site, call)),
             false => seam::call(site, call),

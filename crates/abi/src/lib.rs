@@ -21,4 +21,7 @@ pub mod sys;
 mod umad;
 mod verbs;
 
+#[global_allocator]
+static HEAP: softverbs_os::heap::Allocator = softverbs_os::heap::Allocator;
+
 include!(concat!(env!("OUT_DIR"), "/stubs.rs"));

@@ -136,6 +136,24 @@ impl<T: Copy> Fifo<T> {
         self.exchange_memory(&mut Self::on_heap((self.len + more).max(4).next_power_of_two()));
     }
 
+    /// Makes room for one more item. False if there is no memory for that.
+    #[inline(always)]
+    pub fn try_make_room(&mut self) -> bool {
+        self.len < self.slots.len() || self.try_grow()
+    }
+
+    #[cold]
+    fn try_grow(&mut self) -> bool {
+        let (count, mut slots) = ((2 * self.len).max(4), Vec::new());
+        if slots.try_reserve_exact(count).is_err() {
+            return false;
+        }
+        slots.resize_with(count, MaybeUninit::uninit);
+        let slots = Box::leak(slots.into_boxed_slice()).into();
+        self.exchange_memory(&mut Self { slots, head: 0, len: 0, loan: None });
+        true
+    }
+
     /// Moves the items to the memory of `empty`, which is left with the old memory.
     pub fn exchange_memory(&mut self, empty: &mut Self) {
         <[_; 2]>::from(self.as_slices()).into_iter().for_each(|run| empty.extend(run));
@@ -175,7 +193,7 @@ impl<T: Copy> Fifo<T> {
 impl<T> Drop for Fifo<T> {
     fn drop(&mut self) {
         if self.loan.is_none() {
-            // SAFETY: `on_heap` leaked it.
+            // SAFETY: `on_heap` or `try_grow` leaked it.
             drop(unsafe { Box::from_raw(self.slots.as_ptr()) });
         }
     }

@@ -11,6 +11,7 @@ pub mod dirs;
 pub mod fabric;
 pub mod fifo;
 pub mod fork;
+pub mod heap;
 pub mod host;
 pub mod interpose;
 pub mod loan;

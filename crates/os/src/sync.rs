@@ -53,6 +53,10 @@ pub struct BriefGuard<'a, T> {
 }
 
 impl<T> BriefLock<T> {
+    pub const fn new(value: T) -> Self {
+        Self { held: AtomicBool::new(false), value: UnsafeCell::new(value) }
+    }
+
     #[inline]
     pub fn lock(&self) -> BriefGuard<'_, T> {
         self.try_lock().unwrap_or_else(|| self.wait())

@@ -153,7 +153,9 @@ impl CompletionQueue {
         credit: Credit,
     ) -> bool {
         let state = &mut *self.state.lock();
-        if (state.overrun || state.len() >= state.capacity as usize) && !state.make_room(node) {
+        // One that has no memory to grow into is as full as it can be.
+        let is_full = state.len() >= state.capacity as usize || !state.entries.try_make_room();
+        if (state.overrun || is_full) && !state.make_room(node) {
             return false;
         }
         // First, so that whoever sees a counter move and then polls waits for the lock.

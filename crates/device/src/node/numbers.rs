@@ -1,8 +1,9 @@
 //! Hands out the numbers that name objects, and enforces how many there may be.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
+use softverbs_os::Errno;
 use softverbs_os::fabric::BLOCK_BITS;
 use softverbs_os::sync::Lock;
 use softverbs_proto::ids::{Key, Qpn};
@@ -34,6 +35,8 @@ impl<T> Pool<T> {
         if freed.len() > self.rest || *used == self.limit {
             return freed.pop_front().ok_or(Error::Exhausted(self.what, self.limit));
         }
+        // Now, since destroying an object must work when memory is short.
+        freed.try_reserve(*used as usize + 1 - freed.len()).or(Err(Errno::NOMEM))?;
         fresh(*used).inspect(|_| *used += 1)
     }
 
@@ -51,7 +54,7 @@ pub struct Numbers {
     pub qps: Pool<(u32, Qpn)>,
     keys: Pool<Key>,
     /// The indices of the keys in use, if those are drawn at random and not from `keys`.
-    drawn: Option<Lock<HashSet<usize>>>,
+    drawn: Option<Lock<BTreeSet<usize>>>,
     /// The block that fresh QP numbers come from.
     block: AtomicU32,
     serial: AtomicU64,
@@ -94,9 +97,7 @@ impl Numbers {
 
     /// The indices of the keys in use, in order, if those are drawn at random.
     pub fn drawn_keys(&self) -> Option<Vec<usize>> {
-        let mut indices: Vec<_> = self.drawn.as_ref()?.lock().iter().copied().collect();
-        indices.sort_unstable();
-        Some(indices)
+        Some(self.drawn.as_ref()?.lock().iter().copied().collect())
     }
 
     pub fn give_back_key(&self, old: Key) {
@@ -156,7 +157,10 @@ mod tests {
     fn every_bit_of_an_exposed_key_is_independent_of_the_key_before() {
         let numbers = Numbers::new(true);
         let keys: Vec<_> = (0..2000).map(|_| numbers.take_key().unwrap()).collect();
-        assert_eq!(keys.iter().map(|&key| index_of(key)).collect::<HashSet<_>>().len(), keys.len());
+        assert_eq!(
+            keys.iter().map(|&key| index_of(key)).collect::<BTreeSet<_>>().len(),
+            keys.len()
+        );
         for bit in 0..32 {
             let flips = keys.windows(2).filter(|pair| (pair[0].0 ^ pair[1].0) >> bit & 1 == 1);
             assert!((800..1200).contains(&flips.count()), "bit {bit}");

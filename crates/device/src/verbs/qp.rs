@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use softverbs_os::heap;
 use softverbs_os::sync::BriefGuard;
 use softverbs_os::thread::Backoff;
 use softverbs_proto::event::EventKind;
@@ -376,6 +377,7 @@ impl SendBatch<'_> {
     #[inline]
     pub fn push(&mut self, request: &SendRequest<'_>) -> Result<(), Error> {
         let core = self.core.as_mut().ok_or_else(destroyed)?;
+        heap::check_room_for_request()?;
         self.start.get_or_insert(core.queued());
         if self.node.faults.are_on() {
             return core.enqueue_watched(self.node, request);
