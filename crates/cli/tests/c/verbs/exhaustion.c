@@ -77,7 +77,7 @@ static void destroy_all(void)
 static void connect_with_room(size_t bytes)
 {
 	CONNECT();
-	/* Meeting a peer takes address space, so both ways are used first. */
+	/* Meeting a peer takes address space. With no access to each other's memory, both must do so here. */
 	AT(B) PERFORM(b, SUCCESS, READ, 8);
 	check_traffic();
 	AT(A) {
@@ -86,7 +86,7 @@ static void connect_with_room(size_t bytes)
 	}
 }
 
-CASE(creation_fails_and_the_rest_goes_on, "asleep" WIRED NATIVE)
+CASE(creation_fails_and_the_rest_goes_on, "asleep+undumpable" WIRED NATIVE)
 {
 	connect_with_room(4 * MIB);
 	for (size_t first = 0; first < COUNT(kinds); first++) {
@@ -101,7 +101,7 @@ CASE(creation_fails_and_the_rest_goes_on, "asleep" WIRED NATIVE)
 	pair_close();
 }
 
-CASE(the_program_may_take_the_last_byte, "asleep" WIRED NATIVE)
+CASE(the_program_may_take_the_last_byte, "asleep+undumpable" WIRED NATIVE)
 {
 	connect_with_room(MIB);
 	AT(A) {
