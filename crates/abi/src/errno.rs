@@ -6,6 +6,8 @@ use rustix::io::Errno;
 use softverbs_device::seam::{self, Aim, Site};
 use softverbs_os::{cancellation, heap};
 
+use crate::sanitizer;
+
 pub type Error = seam::Failure;
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
@@ -68,9 +70,14 @@ impl<S: Into<Site>> Call<S> {
             }
             call()
         };
+        sanitizer::before_output();
         match site.name.starts_with("ibv_") {
             true => cancellation::postponed(|| seam::call(site, call)),
-            false => seam::call(site, call),
+            false => {
+                let outcome = seam::call(site, call);
+                sanitizer::after_input();
+                outcome
+            }
         }
     }
 

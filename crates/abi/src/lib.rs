@@ -16,6 +16,7 @@ mod inventory;
 mod object;
 mod refuse;
 mod rsocket;
+mod sanitizer;
 mod section;
 pub mod sys;
 mod umad;

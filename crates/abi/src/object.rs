@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::io::Errno;
 use softverbs_device::seam::{Aim, Site, Target};
+use softverbs_os::tsan;
 
 use crate::errno::{Call, Error, INVALID, Result};
 use crate::inventory::{Item, Place};
@@ -126,6 +127,8 @@ impl<C, T> Object<C, T> {
             // SAFETY: the caller's promise.
             let alive = unsafe { object.as_ref() }.ok_or(INVALID)?;
             alive.check_open().and_then(|()| release(alive))?;
+            // `release` may have waited for other threads to acknowledge events.
+            tsan::acquire(object);
             // SAFETY: `create` boxed it, and the borrow above has ended.
             drop(unsafe { Box::from_raw(object) });
             Ok(())
@@ -152,6 +155,12 @@ impl<C, T> Object<C, T> {
     pub unsafe fn from_c<'a, Head>(c: *mut Head) -> Option<&'a Self> {
         // SAFETY: the caller's promise; `c` is the first field.
         unsafe { c.cast::<Self>().as_ref() }.filter(|it| !it.is_closed.load(Ordering::Relaxed))
+    }
+
+    /// The hidden part, for acknowledging one of its events.
+    pub fn acknowledging(&self) -> &T {
+        tsan::release(self);
+        self
     }
 
     /// A copy of the public structure.

@@ -16,6 +16,9 @@ use crate::cache::Unpacked;
 use crate::fabric::revived;
 use crate::{Error, cache, faults, libraries};
 
+/// Our thread makes a process multi-threaded, which would forbid its children to open a device.
+const FORK_OPTION: &str = "die_after_fork=0";
+
 pub struct Environment(Vec<(&'static str, OsString)>);
 
 impl Environment {
@@ -37,6 +40,7 @@ impl Environment {
             .filter(|file| !file.parent().is_some_and(libraries::are_in));
         let search = inherited("LD_LIBRARY_PATH", b":").filter(|dir| !libraries::are_in(dir));
 
+        let tsan_options = thread_sanitizer_options(&dir);
         let mut variables = settings.to_env();
         // Preloading beats a program's RPATH. Ours go last: sanitizers and tracers must be first.
         variables.push(("LD_PRELOAD", joined(preload.chain(libraries::preloads(&dir)))));
@@ -44,6 +48,7 @@ impl Environment {
         variables.push(("LD_LIBRARY_PATH", joined([dir].into_iter().chain(search))));
         variables.push((redirect::VARIABLE, machine.into()));
         variables.push(("ASAN_OPTIONS", sanitizer_options()));
+        variables.push(("TSAN_OPTIONS", tsan_options));
         Ok(Self(variables))
     }
 
@@ -66,6 +71,20 @@ fn sanitizer_options() -> OsString {
     let ours = Path::new("verify_asan_link_order=0");
     let theirs = inherited("ASAN_OPTIONS", b":").filter(|option| option != ours);
     joined([ours.into()].into_iter().chain(theirs))
+}
+
+/// The core has the same defaults, which a sanitizer that is linked statically does not see. The
+/// user's own options come later, and so win.
+fn thread_sanitizer_options(dir: &Path) -> OsString {
+    let is_ours = |option: &PathBuf| {
+        let file = option.as_os_str().as_bytes().strip_prefix(b"suppressions=\"");
+        let dir = file.and_then(|file| Path::new(OsStr::from_bytes(file)).parent());
+        option == Path::new(FORK_OPTION) || dir.is_some_and(libraries::are_in)
+    };
+    let mut suppressions = OsString::from("suppressions=\"");
+    suppressions.extend([libraries::tsan_suppressions(dir).as_os_str(), "\"".as_ref()]);
+    let theirs = inherited("TSAN_OPTIONS", b":").filter(|option| !is_ours(option));
+    joined([suppressions.into(), FORK_OPTION.into()].into_iter().chain(theirs))
 }
 
 /// The entries of one of the loader's lists, as this process got it.

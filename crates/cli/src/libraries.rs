@@ -26,6 +26,11 @@ pub fn preloads(dir: &Path) -> impl Iterator<Item = PathBuf> {
     FILTERS.iter().map(|(_, filter)| dir.join(filter.soname))
 }
 
+/// The file in `dir` that tells ThreadSanitizer to ignore the core's calls of the C library.
+pub fn tsan_suppressions(dir: &Path) -> PathBuf {
+    dir.join("tsan.supp")
+}
+
 /// Whether `dir` holds the libraries of some version of softverbs.
 pub fn are_in(dir: &Path) -> bool {
     dir.is_absolute() && dir.join(CORE.soname).exists()
@@ -35,6 +40,8 @@ pub fn are_in(dir: &Path) -> bool {
 pub fn unpack(dir: &Path) -> io::Result<()> {
     CORE.unpack(dir)?;
     MAD_CORE.unpack(dir)?;
+    let suppression = format!("called_from_lib:{}\n", CORE.soname);
+    ensure_sealed_file(&tsan_suppressions(dir), suppression.as_bytes(), 0o400)?;
     for (link_name, filter) in FILTERS.iter().chain(MAD_FILTERS) {
         filter.unpack(dir)?;
         ensure_link(&dir.join(link_name), Path::new(filter.soname))?;

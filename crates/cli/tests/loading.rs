@@ -62,6 +62,22 @@ fn address_sanitizer_starts_whatever_its_options() -> io::Result<()> {
 }
 
 #[test]
+fn thread_sanitizer_finds_nothing_in_our_library_however_it_is_set_up() -> io::Result<()> {
+    let stage = Stage::new()?;
+    let flags = ["-fsanitize=thread", "-libverbs"];
+    stage.add_program("opener", "loading/opener.c", &flags)?;
+    stage.add_program(
+        "static",
+        "loading/opener.c",
+        &[&flags[..], &["-static-libtsan"]].concat(),
+    )?;
+    let script = "touch own; opener; TSAN_OPTIONS=suppressions=own opener; static
+        TSAN_OPTIONS=history_size=2 softverbs run -- static";
+    assert_eq!(output(&stage, script)?, "");
+    Ok(())
+}
+
+#[test]
 fn an_interposer_works_ahead_of_ours_and_behind() -> io::Result<()> {
     let check = "touch file; chown 123 file; stat -c %u file; ls /sys/class/infiniband";
     let behind = "LD_PRELOAD=${LD_PRELOAD#*:}:${LD_PRELOAD%%:*}";

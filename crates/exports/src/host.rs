@@ -24,6 +24,7 @@ pub const LIBRARY: Library = Library {
              realpath __realpath_chk canonicalize_file_name",
         ),
         works("host", "__asan_default_options"),
+        works("sanitizer", "__tsan_default_options __tsan_default_suppressions"),
     ],
 };
 

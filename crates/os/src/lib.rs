@@ -28,6 +28,7 @@ pub mod settings;
 pub mod socket;
 pub mod sync;
 pub mod thread;
+pub mod tsan;
 pub mod udp;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};

@@ -1,9 +1,12 @@
 //! Threads of ours in someone else's process, and giving the processor away.
 
 use std::mem::MaybeUninit;
-use std::thread::JoinHandle;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 use std::{io, ptr};
+
+use rustix::param::page_size;
 
 /// Starts a thread that takes none of the program's signals.
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
@@ -16,10 +19,20 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<Joi
         libc::sigdelset(blocked.as_mut_ptr(), libc::SIGBUS);
         libc::pthread_sigmask(libc::SIG_SETMASK, blocked.as_ptr(), before.as_mut_ptr());
     }
-    let thread = std::thread::Builder::new().name(name.into()).spawn(body);
+    let thread = builder().name(name.into()).spawn(body);
     // SAFETY: the call above filled `before` in.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
     thread
+}
+
+/// A forked child would reuse the stack of a parent's thread, and so its id, which ThreadSanitizer
+/// takes for a fatal error. A stack that is larger than every earlier one cannot be a reused one.
+fn builder() -> Builder {
+    static STACK_SIZE: AtomicUsize = AtomicUsize::new(2 << 20);
+    match crate::tsan::is_on() {
+        true => Builder::new().stack_size(STACK_SIZE.fetch_add(page_size(), Ordering::Relaxed)),
+        false => Builder::new(),
+    }
 }
 
 /// Sleeps for at most `duration`. Not a cancellation point, unlike the standard library's.

@@ -12,6 +12,7 @@ use super::context::Context;
 use super::cq::Cq;
 use crate::errno::{Call, INVALID, or_minus_one};
 use crate::object::{Object, Out, Survivor};
+use crate::sanitizer;
 use crate::sys::*;
 
 pub type Channel = Object<ibv_comp_channel, device::Channel>;
@@ -87,6 +88,7 @@ pub extern "C" fn ibv_get_cq_event(
             return Err(INVALID);
         };
         let source = *cq.write(ptr::with_exposed_provenance_mut(channel.next_event()?));
+        sanitizer::after_input();
         // SAFETY: the token is the CQ's address, and it lives until the event is acknowledged.
         cq_context.write(unsafe { (*source).cq_context });
         Ok(0)
@@ -95,6 +97,6 @@ pub extern "C" fn ibv_get_cq_event(
 
 pub extern "C" fn ibv_ack_cq_events(cq: Option<&Cq>, count: u32) {
     if let Some(cq) = cq.filter(|cq| cq.check_open().is_ok()) {
-        cq.queue.acknowledge_completion_events(count);
+        cq.acknowledging().queue.acknowledge_completion_events(count);
     }
 }

@@ -9,6 +9,7 @@ use super::context::Context;
 use super::qp::Qp;
 use crate::errno::{Call, INVALID, Result, UNSUPPORTED, or_errno};
 use crate::object::{Object, Out, store, store_sized};
+use crate::sanitizer;
 use crate::sys::*;
 
 type Counter = Object<ibv_comp_cntr, device::Counter>;
@@ -80,7 +81,11 @@ fn usable(counter: Option<&Counter>) -> Result<&Counter> {
 macro_rules! accessors {
     ($($which:ident: $read:ident $set:ident $add:ident,)+) => {$(
         pub extern "C" fn $read(counter: Option<&Counter>, value: Out<u64>) -> c_int {
-            or_errno(|| store(value, usable(counter)?.read(Count::$which)?))
+            or_errno(|| {
+                let count = usable(counter)?.read(Count::$which)?;
+                sanitizer::after_input();
+                store(value, count)
+            })
         }
 
         pub extern "C" fn $set(counter: Option<&Counter>, value: u64) -> c_int {

@@ -14,6 +14,7 @@ use super::cq_ex;
 use super::memory::Pd;
 use crate::errno::{Call, INVALID, Result, UNSUPPORTED, or_errno, or_minus_one};
 use crate::object::{Object, link};
+use crate::sanitizer;
 use crate::section::Section;
 use crate::sys::*;
 
@@ -148,6 +149,7 @@ pub unsafe extern "C" fn poll_cq(cq: &Cq, most: c_int, mut wc: *mut ibv_wc) -> c
         }
         // SAFETY: the caller's promise; the closure runs at most `most` times.
         let count = cq.queue.poll(most as usize, |completion| unsafe {
+            sanitizer::after_completion(completion);
             wc.write(completion.into());
             wc = wc.add(1);
         })?;
@@ -158,6 +160,7 @@ pub unsafe extern "C" fn poll_cq(cq: &Cq, most: c_int, mut wc: *mut ibv_wc) -> c
 pub extern "C" fn req_notify_cq(cq: &Cq, solicited_only: c_int) -> c_int {
     or_errno(|| {
         cq.check_open()?;
+        sanitizer::before_output();
         Ok(cq.queue.request_notification(solicited_only != 0)?)
     })
 }

@@ -10,6 +10,7 @@ use softverbs_proto::work::{Completion, CompletionFlags};
 use super::cq::Cq;
 use crate::errno::{INVALID, or_errno};
 use crate::object::{Out, store};
+use crate::sanitizer;
 use crate::sys::*;
 
 /// What the accessors can give.
@@ -98,7 +99,8 @@ extern "C" fn next_poll(cq: &Cq) -> c_int {
         if cq.queue.poll(1, |completion| cq.current.set(*completion))? == 0 {
             return Err(Errno::NOENT.into());
         }
-        let (c, Completion { wr_id, status, .. }) = (cq.as_c(), cq.current.get());
+        let (c, completion @ Completion { wr_id, status, .. }) = (cq.as_c(), cq.current.get());
+        sanitizer::after_completion(&completion);
         // SAFETY: between `start_poll` and `end_poll`, only this thread uses these two fields.
         unsafe { ((*c).wr_id, (*c).status) = (wr_id, status as u32) };
         Ok(())

@@ -11,6 +11,7 @@ use super::qp::Qp;
 use super::srq::Srq;
 use crate::errno::{INVALID, or_minus_one};
 use crate::object::Out;
+use crate::sanitizer;
 use crate::sys::*;
 
 /// A cancellation point, so nothing here may need dropping.
@@ -21,6 +22,7 @@ pub extern "C" fn ibv_get_async_event(
     or_minus_one(|| {
         let (context, out) = context.zip(out).ok_or(INVALID)?;
         let event = context.next_event()?;
+        sanitizer::after_input();
         // The token is the address of the CQ, QP or SRQ, or the port's number. All share one place.
         let element = ibv_async_event_element { qp: ptr::with_exposed_provenance_mut(event.token) };
         out.write(ibv_async_event { element, event_type: event.kind as u32 });
@@ -37,8 +39,12 @@ pub unsafe extern "C" fn ibv_ack_async_event(event: Option<&ibv_async_event>) {
     // SAFETY: the kind tells which object it is, and that lives until this acknowledgement.
     unsafe {
         match kind {
-            CqError => Cq::from_c(element.cq).map(|cq| cq.queue.acknowledge_async_event()),
-            SrqLimitReached => Srq::from_c(element.srq).map(|srq| srq.acknowledge_async_event()),
+            CqError => {
+                Cq::from_c(element.cq).map(|cq| cq.acknowledging().queue.acknowledge_async_event())
+            }
+            SrqLimitReached => {
+                Srq::from_c(element.srq).map(|srq| srq.acknowledging().acknowledge_async_event())
+            }
             DeviceFatal | PortActive | PortError | LidChange | PkeyChange | SmChange
             | ClientReregister | GidChange => None,
             QpFatal
@@ -46,7 +52,9 @@ pub unsafe extern "C" fn ibv_ack_async_event(event: Option<&ibv_async_event>) {
             | QpAccessError
             | CommunicationEstablished
             | SendQueueDrained
-            | LastWqeReached => Qp::from_c(element.qp).map(|qp| qp.pair.acknowledge_async_event()),
+            | LastWqeReached => {
+                Qp::from_c(element.qp).map(|qp| qp.acknowledging().pair.acknowledge_async_event())
+            }
         }
     };
 }

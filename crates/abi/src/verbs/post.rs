@@ -17,6 +17,7 @@ use super::srq::Srq;
 use super::window;
 use crate::errno::{Call, Error, INVALID, Result, invalid};
 use crate::object::{Out, array, store};
+use crate::sanitizer;
 use crate::sys::*;
 
 // The program's lists of SGEs are read in place.
@@ -146,6 +147,7 @@ pub unsafe extern "C" fn post_send(
     bad: Out<*mut ibv_send_wr>,
 ) -> c_int {
     let refuse = |error| qp.refuse(Call("ibv_post_send"), error);
+    sanitizer::before_send(|| qp.public().qp_base.qp_num);
     match qp.check_open().and_then(|()| Ok(qp.pair.send_batch()?)) {
         // SAFETY: the caller's promise.
         Ok(mut batch) => unsafe {
@@ -173,6 +175,7 @@ pub unsafe extern "C" fn post_send(
 /// # Safety
 /// Each is valid for [`push`].
 pub unsafe fn send_all(qp: &Qp, requests: &[(ibv_send_wr, Placement)]) -> Result {
+    sanitizer::before_send(|| qp.pair.number().get());
     let (mut batch, transport) = (qp.pair.send_batch()?, qp.pair.transport());
     // SAFETY: the caller's promise.
     if matches!(requests, [(only, _)] if unsafe { try_send(&mut batch, only) }.is_some()) {
@@ -194,6 +197,7 @@ unsafe fn post_receives(
     bad: Out<*mut ibv_recv_wr>,
     post: impl Fn(u64, &[Sge]) -> Result,
 ) -> c_int {
+    sanitizer::before_output();
     // SAFETY: the caller's promise.
     unsafe {
         post_list(
@@ -268,6 +272,7 @@ pub unsafe extern "C" fn post_srq_ops(
     mut wr: *mut ibv_ops_wr,
     bad: Out<*mut ibv_ops_wr>,
 ) -> c_int {
+    sanitizer::before_output();
     // SAFETY: the caller's promise.
     while let Some(current) = unsafe { wr.as_mut() } {
         // SAFETY: the caller's promise.
