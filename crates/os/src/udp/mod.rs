@@ -23,6 +23,8 @@ pub use interface::{Interface, NotUsable};
 
 /// Asked for in each direction. The kernel grants up to `net.core.rmem_max` and `wmem_max`.
 const BUFFER: usize = 4 << 20;
+/// Linux and adapters send RoCEv2 from the ports with these two bits set.
+const FIRST_SOURCE_PORT: u16 = 0xc000;
 const UDP_NO_CHECK6_RX: c_int = 102;
 
 /// What routers look at in an IP header. Zero leaves either to the kernel.
@@ -59,7 +61,8 @@ pub struct Socket {
 }
 
 impl Socket {
-    /// With `shares`, it joins the sockets that have the port already.
+    /// With `shares`, it joins the sockets that have the port already. Port zero picks a free one
+    /// of those that adapters send from.
     pub fn bind(address: SocketAddr, shares: bool) -> Result<Self> {
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
@@ -67,7 +70,10 @@ impl Socket {
         if shares {
             sockopt::set_socket_reuseport(&fd, true)?;
         }
-        net::bind(&fd, &address)?;
+        match address.port() {
+            0 => bind_source_port(&fd, address),
+            _ => net::bind(&fd, &address),
+        }?;
         let socket = Self::adopt(fd)?;
         match address {
             SocketAddr::V4(_) => {
@@ -179,6 +185,16 @@ impl AsFd for Socket {
     }
 }
 
+/// The kernel's own choice would be from 32768 up.
+fn bind_source_port(fd: &PrivateFd, mut address: SocketAddr) -> Result<()> {
+    let start = crate::random() as u16;
+    let mut outcomes = (0..=u16::MAX - FIRST_SOURCE_PORT).map(|step| {
+        address.set_port(start.wrapping_add(step) | FIRST_SOURCE_PORT);
+        net::bind(fd, &address)
+    });
+    outcomes.find(|&outcome| outcome != Err(Errno::ADDRINUSE)).unwrap_or(Err(Errno::ADDRINUSE))
+}
+
 /// Whether a socket has this address and port of the network namespace.
 pub fn is_taken(address: SocketAddr) -> bool {
     Socket::bind(address, false).is_err_and(|errno| errno == Errno::ADDRINUSE)
@@ -188,4 +204,16 @@ pub fn is_taken(address: SocketAddr) -> bool {
 pub fn check_route(from: SocketAddr, to: IpAddr) -> Result<()> {
     let socket = Socket::bind(from, false)?;
     net::connect(&socket, &socket.neighbour(to, 1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_socket_that_names_no_port_gets_one_that_adapters_send_from() {
+        let bind = |_| Socket::bind(([127, 0, 0, 1], 0).into(), false).unwrap();
+        let sockets: Vec<_> = (0..200).map(bind).collect();
+        assert!(sockets.iter().all(|socket| socket.address().port() >= 0xc000));
+    }
 }
