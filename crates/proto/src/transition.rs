@@ -3,6 +3,7 @@
 use crate::adapter::{Adapter, AddressError, Route};
 use crate::limits::{MAX_RD_ATOMIC, PORT};
 use crate::qp::{AttrMask as M, OverLimit, QpAttr, QpState, Transport, within};
+use crate::region::Access;
 
 /// Why a modification is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -17,12 +18,16 @@ pub enum ModifyError {
     WrongCurrentState { given: QpState, actual: QpState },
     #[error("path_mtu is {asked} bytes, but packets on the wire take {active}; use active_mtu")]
     MtuTooLarge { asked: u32, active: u32 },
+    #[error("qp_access_flags has {0:#x}, which is no access flag of a QP; clear that")]
+    UnknownAccess(u32),
     #[error(transparent)]
     Address(#[from] AddressError),
     #[error(transparent)]
     OverLimit(#[from] OverLimit),
 }
 
+/// Programs pass the flags of their regions, so Linux takes those too, apart from these two.
+const QP_ACCESS: Access = Access::all().difference(Access::ZERO_BASED.union(Access::HUGETLB));
 const RESPONDER: M = M::MAX_DEST_RD_ATOMIC.union(M::MIN_RNR_TIMER);
 const REQUESTER: M = M::RETRY_CNT.union(M::RNR_RETRY).union(M::MAX_QP_RD_ATOMIC);
 
@@ -152,6 +157,10 @@ fn check_values(adapter: Adapter, attr: &QpAttr, mask: M) -> Result<(), ModifyEr
     }
     if mask.contains(M::ALT_PATH) {
         adapter.route(&attr.alternate.address)?;
+    }
+    let unknown = attr.access.bits() & !QP_ACCESS.bits();
+    if unknown != 0 {
+        return Err(ModifyError::UnknownAccess(unknown));
     }
     let last_pkey = u32::from(adapter.port.pkey_table_len) - 1;
     within("pkey_index", attr.pkey_index.into(), last_pkey)?;
