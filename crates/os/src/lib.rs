@@ -1,8 +1,9 @@
 //! What softverbs needs from Linux, behind safe interfaces where there can be one.
 //!
 //! System calls go through `rustix`, which libc's interposers and `pthread_cancel` do not see.
-//! The exception is [`notifier::Notifier::wait`], where a program's thread blocks.
+//! The exceptions are in [`blocking`], where a program's thread waits.
 
+pub mod blocking;
 pub mod cancellation;
 pub mod capture;
 pub mod child;

@@ -2,61 +2,102 @@
 
 use std::io::IoSliceMut;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustix::event::{EventfdFlags, eventfd};
-use rustix::io::{ReadWriteFlags, Result, preadv2};
+use rustix::io::{Errno, ReadWriteFlags, Result, ioctl_fionbio, preadv2};
+use rustix::pipe::{IoSliceRaw, PipeFlags, SpliceFlags, pipe_with, vmsplice};
 
-/// A count of events. The program sees the descriptor, polls it, and may set `O_NONBLOCK` on it.
+use crate::blocking;
+use crate::sync::Lock;
+
+/// A count of events, kept as one byte each in a pipe. The program sees the reading end, polls it,
+/// and may set `O_NONBLOCK` and `O_ASYNC` on it.
+///
+/// An eventfd would save a descriptor, but it always reports `POLLOUT` and never sends `SIGIO`.
 #[derive(Debug)]
-pub struct Notifier(OwnedFd);
+pub struct Notifier {
+    /// Closed first. Otherwise it would see a hang-up, which with `O_ASYNC` is a signal.
+    reader: OwnedFd,
+    writer: OwnedFd,
+    /// Events that the pipe had no room for.
+    overflow: Lock<usize>,
+    /// Keeps readers off that lock until the pipe has been full once.
+    has_overflowed: AtomicBool,
+}
 
 impl Notifier {
     pub fn new() -> Result<Self> {
-        eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE).map(Self)
+        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+        ioctl_fionbio(&writer, true)?;
+        Ok(Self { reader, writer, overflow: Lock::new(0), has_overflowed: AtomicBool::new(false) })
     }
 
     pub fn post(&self) {
-        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+        if rustix::io::write(&self.writer, &[0]) == Err(Errno::AGAIN) {
+            // Relaxed: if the write in `refill` fails too, then the pipe's lock orders this store
+            // before the reads that make room.
+            self.has_overflowed.store(true, Ordering::Relaxed);
+            self.refill(1);
+        }
+    }
+
+    /// Adds `more` to the overflow, and moves as much of that into the pipe as fits.
+    fn refill(&self, more: usize) {
+        if self.has_overflowed.load(Ordering::Relaxed) {
+            let mut overflow = self.overflow.lock();
+            *overflow += more;
+            while *overflow > 0 && rustix::io::write(&self.writer, &[0]).is_ok() {
+                *overflow -= 1;
+            }
+        }
     }
 
     /// Takes one event, and blocks for it unless the descriptor says not to.
     ///
     /// This is a cancellation point: callers hold no lock, and nothing that must be dropped.
+    /// Programs destroy a channel on which another thread still waits. That thread then goes on
+    /// waiting, as with Linux, and the only way out is an error.
     pub fn wait(&self) -> Result<()> {
-        let mut count = 0u64;
-        // SAFETY: the buffer is ours, and 8 bytes long.
-        match unsafe { libc::read(self.0.as_raw_fd(), (&raw mut count).cast(), 8) } {
-            8 => Ok(()),
-            _ => Err(crate::last_errno()),
+        if blocking::read(self.reader.as_raw_fd(), &mut [0])? == 0 {
+            return Err(blocking::until_interrupted());
         }
+        self.refill(0);
+        Ok(())
     }
 
-    /// Takes one event back, without ever blocking. An old kernel cannot, and a waiter may have
-    /// been quicker, so waiters must expect to be woken for nothing.
+    /// Takes one event back, without ever blocking. A waiter may have been quicker, so waiters must
+    /// expect to be woken for nothing.
     pub fn retract(&self) {
-        let mut count = [0; 8];
-        let _ =
-            preadv2(&self.0, &mut [IoSliceMut::new(&mut count)], u64::MAX, ReadWriteFlags::NOWAIT);
+        let (byte, nowait) = (&mut [0], ReadWriteFlags::NOWAIT);
+        let outcome = preadv2(&self.reader, &mut [IoSliceMut::new(byte)], u64::MAX, nowait);
+        // Pipes have taken that flag only since Linux 6.4.
+        if outcome.is_err_and(|errno| errno != Errno::AGAIN) {
+            let buffers = [IoSliceRaw::from_slice_mut(byte)];
+            // SAFETY: on a pipe's reading end this only copies into the buffer, which is ours.
+            let _ = unsafe { vmsplice(&self.reader, &buffers, SpliceFlags::NONBLOCK) };
+        }
+        self.refill(0);
     }
 }
 
 impl AsFd for Notifier {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.reader.as_fd()
     }
 }
 
-/// Waits for the program's descriptors, and counts those that are ready.
-///
-/// This is a cancellation point, like [`Notifier::wait`].
-pub fn poll(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> Result<usize> {
-    let timeout = timeout.map(|timeout| libc::timespec {
-        tv_sec: timeout.as_secs().try_into().unwrap_or(i64::MAX),
-        tv_nsec: timeout.subsec_nanos().into(),
-    });
-    let timeout = timeout.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
-    // SAFETY: the entries are as many as we say, and the timeout is null or ours.
-    let ready = unsafe { libc::ppoll(fds.as_mut_ptr(), fds.len() as _, timeout, std::ptr::null()) };
-    ready.try_into().map_err(|_| crate::last_errno())
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_counts_more_events_than_the_pipe_holds() {
+        const EVENTS: usize = 10_000;
+        let notifier = Notifier::new().unwrap();
+        rustix::pipe::fcntl_setpipe_size(&notifier, 1).unwrap();
+        ioctl_fionbio(&notifier, true).unwrap();
+        (0..EVENTS).for_each(|_| notifier.post());
+        (0..EVENTS / 2).for_each(|_| notifier.retract());
+        assert_eq!(std::iter::from_fn(|| notifier.wait().ok()).count(), EVENTS / 2);
+    }
 }

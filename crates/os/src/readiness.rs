@@ -1,6 +1,7 @@
 //! A descriptor that a program polls, and that is readable for as long as we say.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Result;
@@ -29,10 +30,7 @@ impl Readiness {
 ///
 /// This is a cancellation point: callers hold no lock, and nothing that must be dropped.
 pub fn wait(fd: RawFd, milliseconds: i32) -> Result<bool> {
-    let mut entry = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
-    // SAFETY: the one entry is ours.
-    match unsafe { libc::poll(&mut entry, 1, milliseconds) } {
-        -1 => Err(crate::last_errno()),
-        ready => Ok(ready > 0),
-    }
+    let entry = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+    let timeout = u64::try_from(milliseconds).ok().map(Duration::from_millis);
+    Ok(crate::blocking::poll(&mut [entry], timeout)? > 0)
 }

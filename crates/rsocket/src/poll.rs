@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use libc::{POLLERR, POLLHUP, POLLNVAL, pollfd};
-use softverbs_os::notifier;
+use softverbs_os::blocking;
 
 use crate::wait::Wait;
 use crate::{Error, Result, descriptors};
@@ -11,7 +11,7 @@ use crate::{Error, Result, descriptors};
 /// Fills in every `revents`, and counts those that are not zero. A cancellation point.
 pub fn poll(fds: &mut [pollfd], timeout: Option<Duration>) -> Result<usize> {
     if fds.iter().all(|entry| descriptors::socket(entry.fd).is_err()) {
-        return Ok(notifier::poll(fds, timeout)?);
+        return Ok(blocking::poll(fds, timeout)?);
     }
     let sockets: Vec<_> = fds.iter().map(|entry| descriptors::socket(entry.fd).ok()).collect();
     let ordinary = fds.iter().zip(&sockets).filter(|(_, socket)| socket.is_none());
@@ -19,7 +19,7 @@ pub fn poll(fds: &mut [pollfd], timeout: Option<Duration>) -> Result<usize> {
     let mut polled = ordinary.clone();
     let outcome = Wait::for_many(timeout, &ordinary).until(|sleeper| {
         if !polled.is_empty() {
-            notifier::poll(&mut polled, Some(Duration::ZERO))?;
+            blocking::poll(&mut polled, Some(Duration::ZERO))?;
         }
         let (mut polled, mut ready) = (polled.iter(), 0);
         for (entry, socket) in fds.iter_mut().zip(&sockets) {

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use libc::{POLLIN, pollfd};
+use softverbs_os::blocking::{self, Wakeup};
 use softverbs_os::fork::ProcessLocal;
-use softverbs_os::notifier::{self, Notifier};
 use softverbs_os::sync::Lock;
 
 use crate::{Error, Result};
@@ -20,7 +20,7 @@ static SPARE: ProcessLocal<Lock<Vec<Arc<Sleeper>>>> = ProcessLocal::new();
 
 /// Stands for one thread while it waits.
 pub struct Sleeper {
-    notifier: Notifier,
+    wakeup: Wakeup,
     /// The lock around a [`Sleepers`] orders its setting before a waker's look at it.
     asleep: AtomicBool,
 }
@@ -29,13 +29,13 @@ impl Sleeper {
     fn sleep(&self, others: &[pollfd], timeout: Option<Duration>, restarts: bool) -> Result {
         // The kernel restarts a read after a handler with SA_RESTART, and never a poll.
         if restarts && timeout.is_none() {
-            return Ok(self.notifier.wait()?);
+            return Ok(self.wakeup.wait()?);
         }
-        let ours = pollfd { fd: self.notifier.as_fd().as_raw_fd(), events: POLLIN, revents: 0 };
+        let ours = pollfd { fd: self.wakeup.as_fd().as_raw_fd(), events: POLLIN, revents: 0 };
         let mut fds = [&[ours], others].concat();
-        notifier::poll(&mut fds, timeout)?;
+        blocking::poll(&mut fds, timeout)?;
         if fds[0].revents != 0 {
-            self.notifier.wait()?;
+            self.wakeup.wait()?;
         }
         Ok(())
     }
@@ -56,7 +56,7 @@ impl Sleepers {
     pub fn wake(&mut self) {
         for sleeper in self.0.drain(..) {
             if sleeper.asleep.swap(false, Ordering::Relaxed) {
-                sleeper.notifier.post();
+                sleeper.wakeup.wake();
             }
         }
     }
@@ -116,7 +116,7 @@ impl<'a> Wait<'a> {
         let reused = spare.lock().pop();
         let sleeper = match reused {
             Some(sleeper) => sleeper,
-            None => Arc::new(Sleeper { notifier: Notifier::new()?, asleep: false.into() }),
+            None => Arc::new(Sleeper { wakeup: Wakeup::new()?, asleep: false.into() }),
         };
         sleeper.asleep.store(true, Ordering::Relaxed);
         let result = match attempt(Some(&sleeper)) {
