@@ -92,6 +92,11 @@ impl OwnedQueue {
         if posted { Ok(()) } else { Err(Error::ReceiveQueueFull(queue.depth())) }
     }
 
+    /// How many slots have ever held a receive. They have the lowest numbers.
+    pub fn slots_used(&self) -> u32 {
+        self.poster.lock().used()
+    }
+
     /// After this, a receive is either visible to the caller, or its poster will see what the
     /// caller did before.
     pub fn synchronise(&self) {

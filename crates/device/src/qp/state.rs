@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 
 use softverbs_proto::adapter::Route;
 use softverbs_proto::event::EventKind;
+use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 use softverbs_proto::transition;
 use softverbs_proto::work::{Completion, CompletionOpcode, Status};
@@ -45,7 +46,7 @@ impl Core {
         let (adapter, transport) = (self.setup.adapter, self.setup.identity.transport);
         let next = transition::modify(adapter, transport, &self.attr, new, mask)?;
         if let Some(target) = &self.setup.target {
-            target.apply(&next, mask, self.setup.identity.qpn);
+            target.apply(&next, mask);
             self.attr = next;
             if mask.contains(AttrMask::PKEY_INDEX) {
                 self.follow_pkey(node);
@@ -105,9 +106,12 @@ impl Core {
 
     /// Acts on what executors have done to the QP.
     pub fn attend(&mut self, node: &Node) {
-        if let Some(target) = self.setup.target.as_ref().and_then(|it| it.shared()) {
-            target.refresh(&mut self.attr);
-            return target.record.take_events().for_each(|event| self.setup.events.raise(event));
+        if let Some(target) = &self.setup.target {
+            target.shared().inspect(|shared| shared.refresh(&mut self.attr));
+            return target.take_events().for_each(|event| self.setup.events.raise(event));
+        }
+        if self.setup.identity.transport == Transport::XrcRecv {
+            self.flush_abandoned_receives(node);
         }
         if self.record(node).progress().state == QpState::Error {
             explain::responder::broken(node, self.setup.identity.qpn);
@@ -159,19 +163,44 @@ impl Core {
         self.queue_rendezvous();
         self.flush_sends(node);
         self.flush_tagged(node);
-        self.drain_receives(node, |wr_id, credit| {
-            let (status, opcode) = (Status::Flushed, CompletionOpcode::Receive);
-            let completion = Completion {
-                wr_id,
-                status,
-                opcode,
-                qpn: self.setup.identity.qpn,
-                ..Completion::default()
-            };
-            node.complete(self.setup.identity.receive_cq, &completion, false, credit);
-        });
+        let qpn = self.setup.identity.qpn;
+        self.drain_receives(node, |wr_id, credit| self.flush_receive(node, qpn, wr_id, credit));
         if is_news && self.setup.srq_events.is_some() {
             self.setup.events.raise(EventKind::LastWqeReached);
+        }
+    }
+
+    fn flush_receive(&self, node: &Node, qpn: Qpn, wr_id: u64, credit: Credit) {
+        let (status, opcode) = (Status::Flushed, CompletionOpcode::Receive);
+        let completion = Completion { wr_id, status, opcode, qpn, ..Completion::default() };
+        node.complete(self.setup.identity.receive_cq, &completion, false, credit);
+    }
+
+    /// For an XRC SRQ: flushes the receives that target QPs had begun to fill, and will not finish.
+    fn flush_abandoned_receives(&self, node: &Node) {
+        let receives = &self.setup.receives;
+        let Ok(queue) = receives.shared() else { return };
+        let abandoned = |slot| {
+            let receive = queue.slot(slot)?;
+            let qpn = receive.claimant()?;
+            let target = node.xrc_target(qpn)?;
+            (!target.is_working() || target.record.receive() != Some(slot))
+                .then_some((receive, qpn))
+        };
+        for slot in (0..receives.slots_used()).filter(|&slot| abandoned(slot).is_some()) {
+            // A request that is being executed may yet end it, and those that have ended come first.
+            let _responder = node.lock_responder(self.record(node));
+            node.collect_receives();
+            if let Some((receive, qpn)) = abandoned(slot)
+                && let Some(wr_id) = receive.take_back(qpn)
+            {
+                self.flush_receive(
+                    node,
+                    qpn,
+                    wr_id,
+                    Credit::Receive { queue: receives.extent, slot },
+                );
+            }
         }
     }
 

@@ -22,7 +22,7 @@ use crate::events::EventSource;
 use crate::node::Node;
 use crate::node::receive_queues::OwnedQueue;
 use crate::node::table::Entry;
-use crate::node::xrc::XrcTarget;
+use crate::node::xrc::{XrcDomain, XrcListener, XrcTarget};
 use crate::qp::send_queue::SendQueue;
 use crate::qp::{Core, QpSlot, Setup};
 use crate::seam::{Aim, Inquest, Target, explain, strict};
@@ -55,6 +55,8 @@ pub struct Qp {
     _cqs: [Cq; 2],
     /// Differs from the identity's for a handle on an XRC target.
     number: Qpn,
+    /// Present if it stands for an XRC SRQ.
+    _listener: Option<XrcListener>,
     _xrcd: Option<Xrcd>,
 }
 
@@ -139,6 +141,7 @@ impl Qp {
             srq,
             _cqs,
             number: qpn,
+            _listener: None,
             _xrcd: xrcd.cloned(),
         })
     }
@@ -155,10 +158,11 @@ impl Qp {
     }
 
     /// Makes it stand for its SRQ, towards the target QPs of an XRC domain.
-    pub(super) fn open_to(&self, domain: u64) -> Result<(), Error> {
+    pub(super) fn open_to(&mut self, domain: &XrcDomain) -> Result<(), Error> {
+        self._listener = Some(domain.listen(self.number)?);
         let record = &self.parts()?.0.segment.qps[self.index as usize];
         self.events.mute();
-        record.domain.store(domain, Ordering::Relaxed);
+        record.domain.store(domain.id, Ordering::Relaxed);
         record.advance(QpState::Rtr, None);
         Ok(())
     }

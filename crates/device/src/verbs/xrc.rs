@@ -46,15 +46,15 @@ impl Xrcd {
     pub fn target(&self, number: Option<Qpn>) -> Result<Qp, Error> {
         let Inner { domain, pd, cq } = &*self.0;
         Qp::new_in(pd, &stand_in(cq, None), Some(self))?.into_handle(|handle| match number {
-            Some(number) => domain.open_target(number),
+            Some(number) => domain.open_target(number, handle.qpn),
             None => domain.create_target(handle),
         })
     }
 
     /// Lets the domain's target QPs fill a new SRQ, whose completions go to `cq`.
     pub fn adopt(&self, mut srq: Srq, cq: &Cq) -> Result<Srq, Error> {
-        let entrance = Qp::new_in(&srq.inner.pd, &stand_in(cq, Some(&srq)), Some(self))?;
-        entrance.open_to(self.0.domain.id)?;
+        let mut entrance = Qp::new_in(&srq.inner.pd, &stand_in(cq, Some(&srq)), Some(self))?;
+        entrance.open_to(&self.0.domain)?;
         srq.entrance = Some(Arc::new(entrance));
         Ok(srq)
     }

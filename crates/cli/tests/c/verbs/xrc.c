@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "said.h"
@@ -297,4 +298,98 @@ CASE(an_overrun_breaks_the_target, "local asleep")
 		EXPECT_EVENT(b, CQ_ERR);
 		WAIT_UNTIL(end_state(b) == IBV_QPS_ERR);
 	}
+}
+
+CASE(events_reach_every_handle, "local asleep polling stopped")
+{
+	struct ibv_qp *handle = NULL;
+
+	connect_xrc();
+	AT(A) {
+		handle = MUST(open_target(domains[A], b->qpn));
+		perform_at(known->srqn[B], WORK(WRITE, 8), IBV_WC_SUCCESS);
+		CHECK(EXPECT_EVENT(a, COMM_EST).element.qp == handle);
+		perform_at(known->srqn[B], WORK(WRITE, 8, .remote_offset = b->size), IBV_WC_REM_ACCESS_ERR);
+		CHECK(EXPECT_EVENT(a, QP_ACCESS_ERR).element.qp == handle);
+		CHECK(!readable(a->context->async_fd, 0));
+	}
+	AT(B) {
+		CHECK(EXPECT_EVENT(b, COMM_EST).element.qp == b->qp);
+		CHECK(EXPECT_EVENT(b, QP_ACCESS_ERR).element.qp == b->qp);
+	}
+}
+
+CASE(every_handle_shows_the_address, "local asleep asleep+ethernet")
+{
+	connect_xrc();
+	AT(B) {
+		b->options.global = true;
+		end_move(b, IBV_QPS_RESET);
+		end_move(b, IBV_QPS_INIT);
+		struct transition move = end_transition(b, IBV_QPS_RTR);
+
+		move.attr.ah_attr.sl = 3;
+		move.attr.ah_attr.grh.flow_label = 0xabcde;
+		move.attr.ah_attr.grh.traffic_class = 0x60;
+		CHECK_OK(ibv_modify_qp(b->qp, &move.attr, move.mask));
+	}
+	AT(A) {
+		struct ibv_qp_init_attr init;
+		struct ibv_qp_attr attr;
+
+		CHECK_OK(ibv_query_qp(MUST(open_target(domains[A], b->qpn)), &attr, IBV_QP_AV, &init));
+		CHECK(attr.ah_attr.is_global && attr.ah_attr.port_num == PORT);
+		CHECK(attr.ah_attr.dlid == a->lid && attr.ah_attr.sl == 3);
+		CHECK(attr.ah_attr.grh.flow_label == 0xabcde && attr.ah_attr.grh.traffic_class == 0x60);
+		CHECK_EQ(attr.ah_attr.grh.hop_limit, 1);
+		CHECK_OK(memcmp(&attr.ah_attr.grh.dgid, &a->gid, sizeof a->gid));
+	}
+}
+
+enum ending { BY_ERROR, BY_RESET, BY_DESTRUCTION };
+
+/* A fills its own SRQ through B's target, but cannot read the second half of what it sends. */
+static void interrupt_message(enum ending ending)
+{
+	enum { LENGTH = 256 * KIB };
+
+	connect_xrc();
+	AT(A) {
+		uint8_t *from = map_blank(LENGTH);
+		struct ibv_mr *mr = MUST(ibv_reg_mr(a->pd, from, LENGTH, IBV_ACCESS_ON_DEMAND));
+
+		fill(from, LENGTH, 1);
+		CHECK_OK(mprotect(from + LENGTH / 2, LENGTH / 2, PROT_NONE));
+		known->srqn[A] = create_srq(a, domains[A]);
+		RECEIVE(a, 1, 0, LENGTH);
+		RECEIVE(a, 2, 0, 8);
+		perform_at(known->srqn[A], WORK(SEND, LENGTH, .mr = mr), IBV_WC_LOC_PROT_ERR);
+		CHECK_PATTERN(a->buffer, KIB, 1);
+	}
+	AT(B) {
+		if (ending == BY_DESTRUCTION)
+			end_destroy_qp(b);
+		else
+			end_move(b, ending == BY_ERROR ? IBV_QPS_ERR : IBV_QPS_RESET);
+	}
+	AT(A) {
+		CHECK_EQ(EXPECT(a, 1, WR_FLUSH_ERR).qp_num, b->qpn);
+		/* The other receive is still the SRQ's. */
+		EXPECT_NOTHING(a);
+	}
+}
+
+CASE(a_target_that_fails_in_mid_message_flushes_its_receive, "local asleep polling" NATIVE)
+{
+	interrupt_message(BY_ERROR);
+}
+
+CASE(so_does_one_that_is_reset, "local asleep polling" NATIVE)
+{
+	interrupt_message(BY_RESET);
+}
+
+CASE(so_does_one_that_is_destroyed, "local asleep polling" NATIVE)
+{
+	interrupt_message(BY_DESTRUCTION);
 }
