@@ -6,8 +6,10 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, geteuid, kill_process};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Signal, geteuid, kill_process, kill_process_group};
 use tempfile::TempDir;
 
 /// The ordinary user that the launcher runs as when the tests run as root.
@@ -170,6 +172,123 @@ fn the_watcher_forwards_signals() {
     assert_eq!(line, "usr1\n");
     signal(&child, Signal::TERM);
     assert_eq!(child.wait().unwrap().code(), Some(3));
+}
+
+/// A run that is a process group of its own, and whose command prints each signal that it gets.
+struct Job {
+    launcher: Child,
+    stdout: BufReader<ChildStdout>,
+    command: String,
+}
+
+impl Job {
+    fn start(home: &Home, options: &str, wrapper: &str) -> Self {
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/c/launcher/signals.c");
+        succeeds(home.command("cc").args([source, "-o", "signals"]));
+        let script = format!("exec softverbs run {options} -- {wrapper} ./signals 2>/dev/null");
+        let mut launcher =
+            home.shell(&script).process_group(0).stdout(Stdio::piped()).spawn().unwrap();
+        let stdout = BufReader::new(launcher.stdout.take().unwrap());
+        let mut job = Self { launcher, stdout, command: String::new() };
+        job.command = job.line();
+        job
+    }
+
+    fn line(&mut self) -> String {
+        let pipe = &mut [PollFd::new(self.stdout.get_ref(), PollFlags::IN)];
+        let patience = Timespec { tv_sec: 20, tv_nsec: 0 };
+        assert!(!self.stdout.buffer().is_empty() || poll(pipe, Some(&patience)) == Ok(1));
+        let mut line = String::new();
+        self.stdout.read_line(&mut line).unwrap();
+        line.trim_end().to_owned()
+    }
+
+    fn signal_group(&self, signal: Signal) {
+        kill_process_group(Pid::from_child(&self.launcher), signal).unwrap();
+    }
+
+    /// Checks that the command gets `sent` exactly once. The launcher takes lower numbers first, so
+    /// a repetition would come before the signal that marks the end.
+    #[track_caller]
+    fn expect_once(&mut self, sent: Signal) {
+        assert_eq!(self.line(), sent.as_raw().to_string());
+        signal(&self.launcher, Signal::WINCH);
+        assert_eq!(self.line(), Signal::WINCH.as_raw().to_string());
+    }
+
+    /// Waits until the launcher and the command are both stopped, or both not.
+    #[track_caller]
+    fn await_stopped(&self, wanted: bool) {
+        let is_stopped =
+            |pid: &str| fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ");
+        let start = Instant::now();
+        while [&self.launcher.id().to_string(), &self.command].map(|it| is_stopped(it))
+            != [wanted; 2]
+        {
+            assert!(start.elapsed() < Duration::from_secs(20), "stopped is not {wanted}");
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.signal_group(Signal::KILL);
+        self.launcher.wait().unwrap();
+    }
+}
+
+#[test]
+fn a_signal_to_the_group_or_to_the_launcher_reaches_the_command_once() {
+    let home = Home::new();
+    for options in ["--isolate", "--strict", "--fault drop", "--capture traffic"] {
+        let mut job = Job::start(&home, options, "");
+        for sent in [Signal::TERM, Signal::INT, Signal::USR1].repeat(20) {
+            job.signal_group(sent);
+            job.expect_once(sent);
+            signal(&job.launcher, sent);
+            job.expect_once(sent);
+        }
+    }
+}
+
+#[test]
+fn a_signal_to_the_group_follows_a_command_that_has_left_it() {
+    let home = Home::new();
+    let mut job = Job::start(&home, "--isolate", "setsid");
+    job.signal_group(Signal::TERM);
+    job.expect_once(Signal::TERM);
+}
+
+#[test]
+fn the_launcher_and_the_command_stop_and_go_on_together() {
+    let home = Home::new();
+    let mut job = Job::start(&home, "--isolate", "");
+    for stop in [Signal::STOP, Signal::TSTP] {
+        for [stops_group, continues_group] in [[false; 2], [true; 2], [true, false], [false, true]]
+        {
+            for (sent, to_group) in [(stop, stops_group), (Signal::CONT, continues_group)] {
+                if to_group {
+                    job.signal_group(sent)
+                } else {
+                    signal(&job.launcher, sent)
+                }
+                job.await_stopped(sent == stop);
+            }
+            job.expect_once(Signal::CONT);
+        }
+    }
+}
+
+#[test]
+fn a_command_that_ignores_a_request_to_stop_keeps_its_launcher_running() {
+    let home = Home::new();
+    let mut job = Job::start(&home, "--isolate", "env --ignore-signal=TSTP");
+    job.signal_group(Signal::TSTP);
+    for _ in 0..2 {
+        signal(&job.launcher, Signal::USR1);
+        job.expect_once(Signal::USR1);
+    }
 }
 
 #[test]

@@ -2,6 +2,8 @@
 //!
 //! Everything here assumes a process with one thread.
 
+mod witness;
+
 use std::ffi::c_int;
 use std::mem::zeroed;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -10,6 +12,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{io, ptr};
 
 use libc::{SIG_DFL, SIG_IGN, sighandler_t, sigset_t};
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, getpid, getppid, set_parent_process_death_signal, waitid,
+};
+use witness::Witness;
 
 static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 
@@ -36,7 +42,10 @@ pub fn exec(command: &mut Command) -> io::Error {
 }
 
 /// A child that receives this process's signals, and dies if this process does.
-pub struct Watched(Child);
+pub struct Watched {
+    child: Child,
+    witness: Witness,
+}
 
 impl Watched {
     /// Starts `command`. From here on this process's signals are blocked, for `wait` to collect.
@@ -44,45 +53,106 @@ impl Watched {
         let mask = change_mask(libc::SIG_BLOCK, &every_signal());
         // With SIGCHLD ignored, the kernel would discard the exit status.
         let on_child = set_action(libc::SIGCHLD, SIG_DFL);
-        let parent = rustix::process::getpid();
+        let (parent, witness) = (getpid(), Witness::start()?);
+        let introduce = witness.introduction();
         let prepare = move || {
-            rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-            if rustix::process::getppid() != Some(parent) {
-                return Err(rustix::io::Errno::SRCH.into());
-            }
+            die_with(parent)?;
+            introduce();
             restore_sigpipe()?;
             set_action(libc::SIGCHLD, on_child);
             change_mask(libc::SIG_SETMASK, &mask);
             Ok(())
         };
         // SAFETY: the closure makes only async-signal-safe calls and does not allocate.
-        unsafe { command.pre_exec(prepare) }.spawn().map(Self)
+        let child = unsafe { command.pre_exec(prepare) }.spawn()?;
+        Ok(Self { child, witness })
     }
 
     /// Passes signals on until the child ends.
     pub fn wait(mut self) -> io::Result<ExitStatus> {
-        let child = self.0.id() as libc::pid_t;
+        // The signal with which the job was asked to stop, until it goes on.
+        let mut stop_request = None;
         loop {
-            if let Some(status) = self.0.try_wait()? {
+            if let Some(status) = self.child.try_wait()? {
                 return Ok(status);
+            }
+            // The shell watches this process, not the child, to learn that the job has stopped.
+            if let Some(signal) = stop_request.take_if(|_| self.is_stopped()) {
+                take(signal);
             }
             // SAFETY: `siginfo_t` is plain data, and both pointers are valid for the call.
             let (signal, info) = unsafe {
                 let mut info = zeroed();
                 (libc::sigwaitinfo(&every_signal(), &mut info), info)
             };
-            if signal < 0 || signal == libc::SIGCHLD {
-                continue;
+            match signal {
+                ..0 | libc::SIGCHLD => continue,
+                libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => stop_request = Some(signal),
+                libc::SIGCONT => stop_request = None,
+                _ => {}
             }
-            if !child_has_seen(&info, child) {
-                // SAFETY: no memory is involved. The child is unreaped, so the id is still its own.
-                unsafe { libc::kill(child, signal) };
-            }
-            // The shell watches this process, not the child, to learn that the job has stopped.
-            if matches!(signal, libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU) {
-                take(signal);
+            if !self.has_seen(&info) {
+                self.forward(&info);
             }
         }
+    }
+
+    fn is_stopped(&self) -> bool {
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        matches!(waitid(WaitId::Pid(Pid::from_child(&self.child)), options), Ok(Some(_)))
+    }
+
+    /// Whether the signal went to the child as well, or came from it.
+    fn has_seen(&self, info: &libc::siginfo_t) -> bool {
+        let (child, sender) = (Pid::from_child(&self.child), sender_of(info));
+        let went_to_group = self.witness.has_had(info.si_signo, sender);
+        // The witness may have merged it with a repetition that came here a moment later.
+        while went_to_group
+            && info.si_signo < libc::SIGRTMIN()
+            && let Some(again) = take_pending(info.si_signo)
+        {
+            self.witness.has_had(again.si_signo, sender_of(&again));
+        }
+        // SAFETY: no memory is involved. Both give zero for a group from outside our PID namespace.
+        let is_in_group = unsafe { libc::getpgid(child.as_raw_pid()) == libc::getpgrp() };
+        went_to_group && is_in_group
+            || info.si_code == libc::SI_USER && sender == child.as_raw_pid()
+    }
+
+    fn forward(&self, info: &libc::siginfo_t) {
+        let child = self.child.id() as libc::pid_t;
+        // SAFETY: `SI_QUEUE` comes with a value. The child is unreaped, so the id is still its own.
+        unsafe {
+            match info.si_code {
+                libc::SI_QUEUE => libc::sigqueue(child, info.si_signo, info.si_value()),
+                _ => libc::kill(child, info.si_signo),
+            }
+        };
+    }
+}
+
+/// Has the kernel kill this process when `parent` ends.
+fn die_with(parent: Pid) -> rustix::io::Result<()> {
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    if getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH) }
+}
+
+/// Zero for the kernel.
+fn sender_of(info: &libc::siginfo_t) -> libc::pid_t {
+    // SAFETY: the kernel fills in the sender for these codes.
+    if matches!(info.si_code, libc::SI_USER | libc::SI_QUEUE) {
+        unsafe { info.si_pid() }
+    } else {
+        0
+    }
+}
+
+/// Takes a blocked signal, if it is pending.
+fn take_pending(signal: c_int) -> Option<libc::siginfo_t> {
+    // SAFETY: all three are plain data, and the pointers are valid for the call.
+    unsafe {
+        let mut info = zeroed();
+        (libc::sigtimedwait(&only(signal), &mut info, &zeroed()) == signal).then_some(info)
     }
 }
 
@@ -97,30 +167,21 @@ pub fn exit_like(status: ExitStatus) -> ! {
     std::process::exit(128 + signal)
 }
 
-/// Whether the signal went to the whole process group, as far as its origin tells.
-fn child_has_seen(info: &libc::siginfo_t, child: libc::pid_t) -> bool {
-    use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH};
-    match (info.si_code, info.si_signo) {
-        (libc::SI_KERNEL, SIGINT | SIGQUIT | SIGTSTP | SIGTTIN | SIGTTOU | SIGWINCH) => true,
-        // A terminal that hangs up tells only the session leader.
-        (libc::SI_KERNEL, SIGHUP) => rustix::process::getsid(None) != Ok(rustix::process::getpid()),
-        // SAFETY: the kernel fills in the sender for `SI_USER`.
-        (libc::SI_USER, _) => child == unsafe { info.si_pid() },
-        _ => false,
-    }
-}
-
 /// Lets a blocked signal have its effect on this process, once.
 fn take(signal: c_int) {
+    // SAFETY: no memory is involved.
+    unsafe { libc::raise(signal) };
+    change_mask(libc::SIG_UNBLOCK, &only(signal));
+    change_mask(libc::SIG_BLOCK, &only(signal));
+}
+
+fn only(signal: c_int) -> sigset_t {
     // SAFETY: a zeroed `sigset_t` is the empty set, and the pointer is valid for the call.
-    let only = unsafe {
+    unsafe {
         let mut set = zeroed();
         libc::sigaddset(&mut set, signal);
-        libc::raise(signal);
         set
-    };
-    change_mask(libc::SIG_UNBLOCK, &only);
-    change_mask(libc::SIG_BLOCK, &only);
+    }
 }
 
 fn restore_sigpipe() -> io::Result<()> {
