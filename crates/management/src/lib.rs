@@ -7,6 +7,7 @@ mod error;
 mod host;
 mod kept;
 mod managers;
+mod outages;
 pub mod port;
 mod post;
 mod registry;
@@ -15,6 +16,7 @@ pub mod sysfs;
 
 pub use error::SiteError;
 pub use host::{Host, PortView, adapters};
+pub use outages::Outages;
 pub use registry::Registration;
 pub use site::{Epoch, Site};
 pub use softverbs_subnet::mad;

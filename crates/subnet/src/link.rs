@@ -60,8 +60,17 @@ impl<'a> Port<'a> {
         if self.number() == 0 {
             return PortState::Active;
         }
+        if !self.subnet.outages.is_empty() && self.has_outage() {
+            return PortState::Down;
+        }
         let (word, side) = self.link();
         PortState::from_raw(STATE[side].of(word.load(Relaxed)) as u32).unwrap_or(PortState::Down)
+    }
+
+    #[cold]
+    fn has_outage(self) -> bool {
+        let mut ends = [Some(self), self.peer()].into_iter().flatten().filter_map(Self::id);
+        ends.any(|id| self.subnet.outages.contains(&id))
     }
 
     pub fn physical_state(self) -> PhysicalState {

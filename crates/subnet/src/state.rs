@@ -70,6 +70,8 @@ pub(crate) mod port {
     pub const END: Bits = bits(8, 0, 16);
     pub const WATCHED: Bits = bits(10, 0, 1);
     pub const FDR10_ENABLED: Bits = bits(10, 1, 1);
+    /// A fault rule has taken it down at some time.
+    pub const HAD_OUTAGE: Bits = bits(10, 2, 1);
     pub const TRAPS: Bits = bits(10, 4, 4);
     pub const REREGISTRATIONS: Bits = bits(11, 0, 8);
     /// When the M_Key's lease began to run, in seconds; zero if it does not.
@@ -192,13 +194,22 @@ impl Changes {
 pub struct Subnet<'a> {
     pub(crate) words: &'a [AtomicU64],
     pub(crate) shape: &'a Shape,
+    /// The end ports whose links are down in this view, whatever the words say.
+    pub(crate) outages: &'a [u16],
 }
 
 impl<'a> Subnet<'a> {
     /// `shape` is what [`Shape::of`] found in the words.
     #[inline]
     pub fn new(words: &'a [AtomicU64], shape: &'a Shape) -> Self {
-        Self { words, shape }
+        Self { words, shape, outages: &[] }
+    }
+
+    /// A view in which the links of these end ports are down. A fault rule holds only for the
+    /// processes that it names, and may end with a `kill -9`, so it never changes the words.
+    #[must_use]
+    pub fn with_outages(self, outages: &'a [u16]) -> Self {
+        Self { outages, ..self }
     }
 
     /// Differs after anything that can change a path.
@@ -440,6 +451,15 @@ impl<'a> Port<'a> {
 
     pub fn pkeys(self) -> impl Iterator<Item = Pkey> {
         (0..self.pkey_table_len()).map(move |index| self.pkey(index))
+    }
+
+    /// Lets [`Self::had_outage`] tell which ports are worth asking about.
+    pub fn note_outage(self) {
+        port::HAD_OUTAGE.store(self.words, true);
+    }
+
+    pub fn had_outage(self) -> bool {
+        port::HAD_OUTAGE.is_set(self.words)
     }
 
     /// From now on, changes to it are listed in [`Changes::ports`].

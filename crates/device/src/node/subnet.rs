@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use softverbs_management::{PortView, Site};
+use softverbs_os::fabric::{Hold, Table};
 use softverbs_os::settings::Settings;
 use softverbs_os::sync::Lock;
 use softverbs_proto::adapter::Adapter;
@@ -26,6 +27,8 @@ pub struct Attachment {
     repartitions: AtomicU64,
     /// QPs with traffic that the ports on their paths have yet to count.
     busy: Lock<Vec<u32>>,
+    /// Has a lock on the id of each port that a rule has taken down. Opened on first use.
+    outages: OnceLock<Table>,
 }
 
 /// What a host is told about when it changes.
@@ -94,6 +97,23 @@ impl Node {
 
     pub fn port(&self, adapter: Adapter) -> PortView<'_> {
         PortView::new(adapter, self.site(adapter).map(|site| &**site))
+    }
+
+    /// Lets the management programs of other hosts see which ports a rule has taken down.
+    pub fn publish_outages(&self) {
+        let Some(site) = self.subnet.site.get() else { return };
+        for (adapter, _) in self.subnet.ports.lock().iter() {
+            let (id, is_down) = (adapter.port.id, self.port_is_down(adapter.index));
+            if is_down && self.subnet.outages.get().is_none() {
+                // Without a descriptor, only this host sees the outage.
+                let _ = self.fabric.outages().map(|file| self.subnet.outages.set(file));
+            }
+            if is_down {
+                site.subnet().end(id).note_outage();
+            }
+            let hold = if is_down { Hold::Shared } else { Hold::Nothing };
+            self.subnet.outages.get().inspect(|file| _ = file.try_hold(id.into(), hold));
+        }
     }
 
     /// Raises the events that are due. It takes no lock of a QP.

@@ -36,6 +36,11 @@ impl Fabric {
         Table::open_named(&self.dir, name)
     }
 
+    /// The file in which a process locks the byte at a port's id while a rule has that port down.
+    pub fn outages(&self) -> Result<Table> {
+        self.table("outages")
+    }
+
     /// Maps the whole of a file, and gives its length.
     pub fn map(&self, name: &str) -> Result<(Mapping, usize)> {
         let flags = OFlags::RDWR | OFlags::NOFOLLOW | OFlags::CLOEXEC;

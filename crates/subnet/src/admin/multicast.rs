@@ -107,7 +107,9 @@ impl<'a> Subnet<'a> {
     /// The unicast routes of the members to one of them form a tree, which is the group's.
     fn route_group(self, group: usize) {
         let mut tree = HashSet::new();
-        let members: Vec<_> = self.members(group).filter(|it| it.1.is_in_service()).collect();
+        // Nothing would route it anew when an outage ends.
+        let members: Vec<_> =
+            self.with_outages(&[]).members(group).filter(|it| it.1.is_in_service()).collect();
         for &(_, member, state) in &members {
             let to_root = Heading { dlid: members[0].1.lid(), sl: 0, pkey: None };
             let _ = member.follow(to_root, |port| {

@@ -82,6 +82,7 @@ impl Node {
     pub fn may_open(&self, opening: &Opening) -> bool {
         let failed = self.faults.outages.history.lock().failed;
         self.segment.set_unplugged(opening.adapter, self.port_is_down(opening.adapter.index));
+        self.publish_outages();
         failed >> opening.adapter.index & 1 == 0
     }
 
@@ -164,6 +165,7 @@ impl Node {
         for Opening { adapter, .. } in self.adapters.openings().iter().map(|opening| &**opening) {
             self.segment.set_unplugged(*adapter, self.port_is_down(adapter.index));
         }
+        self.publish_outages();
         self.post_notice(down != 0);
         for index in members(changed) {
             let is_down = self.port_is_down(index);
