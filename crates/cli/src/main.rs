@@ -14,6 +14,7 @@ mod libraries;
 mod machine;
 mod options;
 mod package;
+mod program;
 mod run;
 mod status;
 

@@ -80,6 +80,9 @@ fn sum_up(reports: &RunDir) -> Result<(), Error> {
 fn command(settings: &Settings, program: &OsStr, arguments: &[OsString]) -> Result<Command, Error> {
     let mut command = Command::new(program);
     command.args(arguments).envs(Environment::prepare(settings)?.variables());
+    if !settings.quiet {
+        crate::program::warn_if_out_of_reach(program);
+    }
     Ok(command)
 }
 

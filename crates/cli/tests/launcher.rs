@@ -318,6 +318,18 @@ fn a_command_that_cannot_start_gets_the_shell_s_status() {
 }
 
 #[test]
+fn a_command_that_cannot_load_the_libraries_is_told_so() {
+    let home = Home::new();
+    fails(&mut home.shell("softverbs run -- su --version >/dev/null"), 0, &["su", "set-user-ID"]);
+
+    // The library is inside but never called, so what it needs in turn may stay unresolved.
+    let script = "echo 'int main() {}' | cc -static -xc - -u ibv_get_device_list -libverbs -o verbs \
+        -Wl,--unresolved-symbols=ignore-all 2>/dev/null; softverbs run -- ./verbs";
+    fails(&mut home.shell(script), 0, &["verbs", "statically", "libsoftverbs.a"]);
+    home.output("echo 'int main() {}' | cc -static -xc - -o plain; softverbs run -- ./plain");
+}
+
+#[test]
 fn bad_options_are_refused_before_anything_runs() {
     let home = Home::new();
     for arguments in [
