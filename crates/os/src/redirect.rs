@@ -1,9 +1,11 @@
 //! The paths at which programs look for adapters, and the directory that stands in for them.
 //!
 //! Every file call of every program comes through here, perhaps in a signal handler or before
-//! `malloc` works. So nothing allocates, locks or calls the system.
+//! `malloc` works. So nothing allocates or locks, and only [`Redirect::of_open_file`] calls the system.
 
 use std::ffi::{CStr, c_char};
+use std::io::Write;
+use std::os::fd::RawFd;
 use std::ptr::NonNull;
 
 use crate::Errno;
@@ -47,11 +49,26 @@ impl<'a> Redirect<'a> {
         let path =
             unsafe { (!path.is_null() && *path as u8 == b'/').then(|| CStr::from_ptr(path)) };
         let path = path.filter(|path| is_ours(path.to_bytes()))?;
-        // SAFETY: the caller's promise, and `getenv` returns null or a C string.
-        let machine = unsafe {
-            CStr::from_ptr(NonNull::new(libc::getenv(C_VARIABLE.as_ptr()))?.as_ptr()).to_bytes()
-        };
-        machine.starts_with(b"/").then_some(Self { machine, path })
+        // SAFETY: the caller's promise.
+        Some(Self { machine: unsafe { machine() }?, path })
+    }
+
+    /// Calls `call` with what the open file `fd` stands in for, if it is one of ours. A program
+    /// reaches those by a relative path too, once it has entered or opened their directory.
+    ///
+    /// # Safety
+    /// The environment does not change meanwhile.
+    #[cold]
+    #[inline(never)]
+    pub unsafe fn of_open_file<T>(fd: RawFd, call: impl FnOnce(Redirect<'_>) -> T) -> Option<T> {
+        let (mut link, mut target) = ([0; 32], [0; PATH_MAX]);
+        write!(&mut link[..], "/proc/self/fd/{fd}").ok()?;
+        let link = CStr::from_bytes_until_nul(&link).ok()?;
+        rustix::fs::readlinkat_raw(rustix::fs::CWD, link, &mut target[..]).ok()?;
+        // SAFETY: the caller's promise.
+        let machine = unsafe { machine() }?;
+        let path = CStr::from_bytes_until_nul(target.strip_prefix(machine)?).ok()?;
+        is_ours(path.to_bytes()).then(|| call(Redirect { machine, path }))
     }
 
     /// Calls `call` with the path that stands in.
@@ -81,6 +98,46 @@ impl<'a> Redirect<'a> {
             unsafe { resolved.copy_from(resolved.add(self.machine.len()), length) };
         }
     }
+}
+
+/// The directory that stands in.
+///
+/// # Safety
+/// The environment does not change while the result lives.
+#[inline]
+unsafe fn machine<'a>() -> Option<&'a [u8]> {
+    // SAFETY: the caller's promise, and `getenv` returns null or a C string.
+    let value =
+        unsafe { CStr::from_ptr(NonNull::new(libc::getenv(C_VARIABLE.as_ptr()))?.as_ptr()) };
+    Some(value.to_bytes()).filter(|machine| machine.starts_with(b"/"))
+}
+
+/// Whether a path is relative, and has the name of one of a port's files that change. Only those
+/// are worth the system call of [`Redirect::of_open_file`].
+///
+/// # Safety
+/// `path` is null or a C string.
+#[inline]
+pub unsafe fn may_be_port_file(path: *const c_char) -> bool {
+    const STARTS: [&str; 10] = [
+        "state",
+        "phys_",
+        "rate",
+        "cap_",
+        "lid",
+        "sm_",
+        "port_",
+        "link_",
+        "unicast_",
+        "multicast_",
+    ];
+    // SAFETY: the caller's promise, and a C string has a first byte.
+    let path = unsafe { (!path.is_null() && *path as u8 != b'/').then(|| CStr::from_ptr(path)) };
+    path.and_then(|path| path.to_bytes().rsplit(|&byte| byte == b'/').next()).is_some_and(|name| {
+        // The entries of the GID and P_Key tables are numbers.
+        matches!(name, [b'0'..=b'9'] | [b'0'..=b'9', b'0'..=b'9'])
+            || STARTS.iter().any(|start| name.starts_with(start.as_bytes()))
+    })
 }
 
 /// Whether an absolute path is one of [`ROOTS`], or starts with one.
