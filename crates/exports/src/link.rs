@@ -53,23 +53,31 @@ pub fn filter_source(library: &Library) -> String {
 }
 
 /// The linker's version script for a file that serves `libraries`.
+///
+/// A program that links a sanitizer refers to `munmap` without a version, and such a reference binds
+/// to a superseded definition only in a file's first node. So the C library's first version leads.
 pub fn version_map(libraries: &[Library]) -> String {
-    let mut map = String::new();
+    let is_arm = env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "aarch64");
+    let first = if is_arm { "GLIBC_2.17" } else { "GLIBC_2.2.5" };
+    let mut nodes = Vec::new();
     for library in libraries {
         let mut parent = "";
         for node in library.nodes {
             let names: String = node.exports().map(|row| format!("    {};\n", row.name)).collect();
-            let local = if map.is_empty() {
-                format!("  local: {};\n", HIDDEN.join("; "))
-            } else {
-                "".into()
-            };
-            map += &format!("{} {{\n  global:\n{names}{local}}} {parent};\n", node.name);
+            nodes.push((
+                node.name,
+                format!("  global:\n{names}"),
+                if node.name == first { "" } else { parent },
+            ));
             parent = node.name;
         }
-        map.extend(library.private_nodes.iter().map(|node| format!("{node} {{}};\n")));
+        nodes.extend(library.private_nodes.iter().map(|&node| (node, String::new(), "")));
     }
-    map
+    nodes.sort_by_key(|&(name, ..)| name != first);
+    if let Some((_, body, _)) = nodes.first_mut() {
+        *body += &format!("  local: {};\n", HIDDEN.join("; "));
+    }
+    nodes.iter().map(|(name, body, parent)| format!("{name} {{\n{body}}} {parent};\n")).collect()
 }
 
 /// Assembly that defines `export`, with `code` as its body if it is a function.

@@ -9,7 +9,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::iter;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU8, Ordering};
 
 use libc::Elf64_Sym;
 
@@ -64,11 +64,21 @@ pub struct Next {
     name: &'static CStr,
     version: Version,
     address: AtomicPtr<c_void>,
+    origin: AtomicU8,
 }
+
+const UNKNOWN: u8 = 0;
+const GLIBC: u8 = 1;
+const OTHER: u8 = 2;
 
 impl Next {
     pub const fn new(name: &'static CStr, version: Version) -> Self {
-        Self { name, version, address: AtomicPtr::new(ptr::null_mut()) }
+        Self {
+            name,
+            version,
+            address: AtomicPtr::new(ptr::null_mut()),
+            origin: AtomicU8::new(UNKNOWN),
+        }
     }
 
     #[inline]
@@ -77,13 +87,26 @@ impl Next {
         NonNull::new(self.address.load(Ordering::Relaxed)).or_else(|| self.find())
     }
 
+    /// Whether it is glibc's own, and not another library's in between, or Valgrind's in its place.
+    #[inline(always)]
+    pub fn is_glibc(&self) -> bool {
+        let origin = self.origin.load(Ordering::Relaxed);
+        origin == GLIBC || origin == UNKNOWN && self.find_origin()
+    }
+
+    #[cold]
+    fn find_origin(&self) -> bool {
+        let defines = |object: &Object, name| object.function(name, self.version).is_some();
+        let definer = following().find(|object| defines(object, self.name));
+        let is_glibc = definer.is_some_and(|it| defines(it, c"gnu_get_libc_version"))
+            && !crate::memory::is_under_valgrind();
+        self.origin.store(if is_glibc { GLIBC } else { OTHER }, Ordering::Relaxed);
+        is_glibc
+    }
+
     #[cold]
     fn find(&self) -> Option<NonNull<c_void>> {
-        // SAFETY: the loader fills this in before any code of the program runs.
-        let first = unsafe { _r_debug.first };
-        let address = iter::successors(first, |object| object.next)
-            .skip_while(|object| object.dynamic != &raw const _DYNAMIC)
-            .skip(1)
+        let address = following()
             .find_map(|object| object.function(self.name, self.version))
             // We were not preloaded but opened later, and so come after the C library.
             // SAFETY: the name is a C string.
@@ -91,6 +114,14 @@ impl Next {
         self.address.store(address, Ordering::Relaxed);
         NonNull::new(address)
     }
+}
+
+/// The objects that come after ours in the loader's order.
+fn following() -> impl Iterator<Item = &'static Object> {
+    // SAFETY: the loader fills this in before any code of the program runs.
+    let first = unsafe { _r_debug.first };
+    let objects = iter::successors(first, |object| object.next);
+    objects.skip_while(|object| object.dynamic != &raw const _DYNAMIC).skip(1)
 }
 
 impl Object {

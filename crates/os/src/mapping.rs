@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, fstat, ftruncate, memfd_create};
 use rustix::io::{Errno, Result};
@@ -10,6 +11,7 @@ use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, mun
 pub use rustix::param::page_size;
 
 use crate::fork::{Generation, PrivateFd};
+use crate::guarded;
 use crate::sync::{AtomicU32, AtomicU64};
 
 /// A type that can live in memory that another process writes at any time.
@@ -268,11 +270,17 @@ pub fn prefetch_for_writing<T>(value: &T) {
 }
 
 /// Copies the start of `from` to the start of `to`, as much as both hold.
+///
+/// Other threads may use `to` meanwhile. The copy is made by instructions that the compiler cannot
+/// see into, and so acts like a relaxed store to each byte, which `memcpy` does not promise.
 #[inline]
 pub fn write_bytes(to: &[AtomicU8], from: &[u8]) {
     // SAFETY: both hold that many bytes, atomics may be written through a shared reference, and so
     // `from`, which is frozen, is not among them.
-    unsafe { ptr::copy_nonoverlapping(from.as_ptr(), to.as_ptr() as _, to.len().min(from.len())) };
+    if !unsafe { guarded::copy(to.as_ptr() as _, from.as_ptr(), to.len().min(from.len())) } {
+        // A C program has passed a bad pointer. It is told so by the usual signal.
+        to.iter().zip(from).for_each(|(to, &from)| to.store(from, Relaxed));
+    }
 }
 
 /// Private bytes, for code that is written for shared ones.
@@ -285,15 +293,15 @@ pub fn as_atomic(bytes: &mut [u8]) -> &[AtomicU8] {
 /// The reverse of [`write_bytes`].
 #[inline]
 pub fn read_bytes(to: &mut [u8], from: &[AtomicU8]) {
-    let len = to.len().min(from.len());
     // SAFETY: both hold that many bytes, and `to` is borrowed exclusively.
-    unsafe { ptr::copy_nonoverlapping(from.as_ptr().cast(), to.as_mut_ptr(), len) };
+    if !unsafe { guarded::copy(to.as_mut_ptr(), from.as_ptr().cast(), to.len().min(from.len())) } {
+        to.iter_mut().zip(from).for_each(|(to, from)| *to = from.load(Relaxed));
+    }
 }
 
 #[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
-    use crate::sync::Ordering::Relaxed;
 
     #[test]
     fn two_mappings_of_a_file_share_it() {

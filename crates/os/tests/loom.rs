@@ -46,7 +46,7 @@ fn a_copy_that_starts_despite_a_revocation_has_no_length() {
     loom::model(|| {
         let order = Arc::new(CopyOrder::zeroed());
         let theirs = order.clone();
-        let copier = thread::spawn(move || theirs.place([&BYTES[..3], &BYTES[3..]]));
+        let copier = thread::spawn(move || theirs.place(&[&BYTES[..3], &BYTES[3..]]));
         order.revoke();
         // The copier was stopped on its way into the kernel, and goes on only now.
         let starts = copier.join().unwrap();

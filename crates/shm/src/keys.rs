@@ -1,5 +1,6 @@
 //! A process's memory regions and bound windows, by key.
 
+use softverbs_os::memory::PageMap;
 use softverbs_os::shareable;
 use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
 use softverbs_proto::ids::{Key, PdId, Qpn};
@@ -27,6 +28,9 @@ shareable! {
         kind: AtomicU32,
         /// The key that it has, or had last.
         issued: AtomicU32,
+        /// The index of the entry whose `pages` serve it: its own, or for a window its region's.
+        pages_of: AtomicU32,
+        pub pages: PageMap,
         iova: AtomicU64,
         address: AtomicU64,
         len: AtomicU64,
@@ -36,6 +40,12 @@ shareable! {
 impl KeyEntry {
     /// The entry must be free, and everyone who found its last region must be done with that.
     pub fn publish(&self, key: Key, region: &Region) {
+        self.publish_on(key, region, key);
+    }
+
+    /// The same for a window on the region that has the key `parent`.
+    pub fn publish_on(&self, key: Key, region: &Region, parent: Key) {
+        self.pages_of.store(index_of(parent) as u32, Ordering::Relaxed);
         let kind = match region.kind {
             RegionKind::Memory => MEMORY,
             RegionKind::Null => NULL,
@@ -76,6 +86,11 @@ impl KeyEntry {
     /// For messages: also finds a region that has been withdrawn, until the entry is used again.
     pub fn find_past_or_present(&self, key: Key) -> Option<Region> {
         (key.0 != 0 && self.issued.load(Ordering::Relaxed) == key.0).then(|| self.region())
+    }
+
+    #[inline(always)]
+    pub fn pages_of(&self) -> usize {
+        (self.pages_of.load(Ordering::Relaxed) % MAX_MR) as usize
     }
 
     pub fn was_used(&self) -> bool {

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use softverbs_os::fabric::{BLOCK_BITS, BLOCKS};
 use softverbs_os::mapping::{Line, Mapped, SharedFile};
-use softverbs_os::memory::CopyOrder;
+use softverbs_os::memory::{CopyOrder, ORDERS, PageMap};
 use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
 use softverbs_os::{Errno, shareable};
 use softverbs_proto::adapter::Adapter;
@@ -24,7 +24,7 @@ use crate::receive::ReceiveQueue;
 
 /// Threads are spread over this many lanes, so that they seldom share a cache line or a lock.
 pub const LANES: usize = 8;
-pub const SEATS: usize = 16;
+pub const SEATS: usize = ORDERS;
 /// Holds the largest receive queue.
 pub const CHUNK: usize = 32 << 20;
 pub const CHUNKS: usize = 1024;
@@ -37,7 +37,6 @@ shareable! {
         pub lock: SharedLock,
         /// The QP that it works on, for the owner to repair should it die.
         pub qpn: AtomicU32,
-        pub order: CopyOrder,
     }
 
     pub struct Tables {
@@ -47,6 +46,8 @@ shareable! {
         /// For each lane, whether its last poll found nothing, so that another is likely to follow.
         pub polling: [Line<AtomicU32>; LANES],
         pub seats: [Line<Seat>; SEATS],
+        /// The copies of the peer in each seat.
+        pub orders: [Line<CopyOrder>; SEATS],
         /// By address. A peer's atomic is a read and a write, so all executors take turns.
         pub atomics: [Line<SharedLock>; 64],
         pub mailbox: Line<Mailbox<{ MAX_QP as usize / 64 }>>,
@@ -166,6 +167,12 @@ impl Tables {
         self.keys.get(keys::index_of(key))?.find(key)
     }
 
+    /// Where the pages are of the region or window that has just been found with this key.
+    #[inline(always)]
+    pub fn page_map(&self, key: Key) -> &PageMap {
+        &self.keys[self.keys[keys::index_of(key)].pages_of()].pages
+    }
+
     /// The records that have ever had a QP, by index. They are taken in order, so the rest of the
     /// table stays untouched.
     pub fn used_qps(&self) -> impl Iterator<Item = (u32, &QpRecord)> {
@@ -199,7 +206,7 @@ mod tests {
     #[test]
     fn a_new_layout_comes_with_a_new_version() {
         let sizes = [size_of::<Tables>(), size_of::<Slot>()];
-        assert_eq!((LAYOUT_VERSION, sizes), (3, [33_611_904, 128]));
+        assert_eq!((LAYOUT_VERSION, sizes), (4, [37_808_256, 128]));
     }
 
     #[test]

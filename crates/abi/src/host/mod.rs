@@ -21,7 +21,9 @@ macro_rules! call_next {
 
 pub mod files;
 pub mod glob;
+pub mod heap;
 mod live;
+pub mod mappings;
 
 use std::ffi::c_char;
 

@@ -238,12 +238,7 @@ impl<R: Role> Executor<'_, R> {
         place: Place,
         payload: &[AtomicU8],
     ) -> Result<(), Failure> {
-        if let Place::Memory(address) = place {
-            let len = if request.opcode.is_one_word() { 8 } else { payload.len() };
-            let vetted =
-                self.role.vet(Key(request.key), address, len, request.opcode != Opcode::Read);
-            vetted.map_err(|error| Failure::of_copy(error, Refusal::RemoteKey))?;
-        }
+        let key = Key(request.key);
         let copied = match (place, request.opcode) {
             (Place::Empty, _) => Ok(()),
             (Place::Receive(offset), _) => {
@@ -256,7 +251,7 @@ impl<R: Role> Executor<'_, R> {
                     request.is_last(),
                 );
             }
-            (Place::Memory(address), Opcode::Read) => self.role.load(payload, address),
+            (Place::Memory(address), Opcode::Read) => self.role.load(payload, (key, address)),
             (Place::Memory(address), opcode) if opcode.is_one_word() => {
                 let _turn = self
                     .segment
@@ -265,10 +260,12 @@ impl<R: Role> Executor<'_, R> {
                     .ok_or(Failure::Later)?;
                 let operands = [read_word(payload), read_word(&payload[8..])];
                 self.role
-                    .modify(address, opcode, operands)
+                    .modify((key, address), opcode, operands)
                     .map(|old| write_bytes(payload, &old.to_ne_bytes()))
             }
-            (Place::Memory(address), _) => self.role.store(address, payload, request.is_last()),
+            (Place::Memory(address), _) => {
+                self.role.store((key, address), payload, request.is_last())
+            }
         };
         copied.map_err(|error| Failure::of_copy(error, Refusal::RemoteKey))
     }
@@ -290,10 +287,8 @@ impl<R: Role> Executor<'_, R> {
                 .map_err(|fault| Failure::Refused(Refusal::ReceiveKey(fault)))?;
             let (bytes, rest) = payload.split_at(part.length as usize);
             payload = rest;
-            let stored = self
-                .role
-                .vet(part.lkey, address, bytes.len(), true)
-                .and_then(|()| self.role.store(address, bytes, rest.is_empty() && ends_message));
+            let stored =
+                self.role.store((part.lkey, address), bytes, rest.is_empty() && ends_message);
             stored.map_err(|error| Failure::of_copy(error, Refusal::ReceiveKey))?;
         }
         Ok(())

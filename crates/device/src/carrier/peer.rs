@@ -37,9 +37,10 @@ impl<T> Lanes<T> {
     }
 
     fn set(&self, lane: usize, value: T) -> &T {
-        let value = self.lanes[lane % LANES].get_or_init(|| value);
+        // The bit comes first, since any thread can use the link as soon as it is set. The fence
+        // pairs with deregistration: that sees the link, or the link's users see the key gone.
         self.used.fetch_or(1 << (lane % LANES), Ordering::Release);
-        // Pairs with deregistration: it sees the link, or the link's users see the key gone.
+        let value = self.lanes[lane % LANES].get_or_init(|| value);
         fence(Ordering::SeqCst);
         value
     }
@@ -51,10 +52,14 @@ impl<T> Lanes<T> {
     {
         let mut used = self.used.load(Ordering::Acquire);
         std::iter::from_fn(move || {
-            let lane = used.trailing_zeros() as usize;
-            let link = self.lanes.get(lane)?.get()?;
-            used &= used - 1;
-            Some((&**link, &self.affinities[lane]))
+            loop {
+                let lane = used.trailing_zeros() as usize;
+                let link = self.lanes.get(lane)?.get();
+                used &= used - 1;
+                if let Some(link) = link {
+                    return Some((&**link, &self.affinities[lane]));
+                }
+            }
         })
     }
 }

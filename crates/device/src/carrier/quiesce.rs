@@ -2,16 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use softverbs_os::thread::{self, Backoff};
+use softverbs_os::thread::Backoff;
 use softverbs_shm::lock::{Held, SharedLock, Tenure};
 use softverbs_shm::qp::QpRecord;
+use softverbs_shm::segment::Seat;
 
 use crate::node::Node;
 
-/// A visitor that stays longer than this is asked to leave.
-const WELCOME: Duration = Duration::from_millis(1);
-/// When we cannot see whether it is stopped: by now, a copy that had entered the kernel has ended.
-const LONGEST_COPY: Duration = Duration::from_secs(2);
+/// A visitor that holds a lock for longer than this has its copies cancelled.
+const USUAL_VISIT: Duration = Duration::from_millis(1);
 
 impl Node {
     /// Returns once nothing can touch memory through a key that was withdrawn before the call.
@@ -25,7 +24,8 @@ impl Node {
     /// The same for an R_Key, which only incoming requests use. The caller may hold a QP.
     pub fn wait_for_responders(&self) {
         self.wire.iter().for_each(|wire| wire.wait_for_copies());
-        // In a seat, also when it holds a link's lock, and even if we have yet to meet it.
+        // A peer holds a seat whenever it copies our memory. Checking every seat also finds the
+        // peers that are not listed yet.
         for seat in &self.segment.seats {
             if let Some(tenure) = seat.lock.tenure() {
                 self.outlast(&seat.lock, tenure);
@@ -59,7 +59,7 @@ impl Node {
         let (start, mut backoff) = (Instant::now(), Backoff::default());
         while lock.tenure() == Some(tenure) {
             let waited = start.elapsed();
-            if waited > WELCOME
+            if waited > USUAL_VISIT
                 && tenure.holder() != Some(self.member)
                 && self.disarm(tenure, waited)
             {
@@ -70,18 +70,16 @@ impl Node {
         true
     }
 
-    /// Calls off a visitor's copies, and says whether it is sure to be in none now.
+    /// Cancels a visitor's copies, and says whether its thread is stopped or dead.
     fn disarm(&self, tenure: Tenure, waited: Duration) -> bool {
         let is_theirs =
-            |seat: &SharedLock| seat.tenure().is_some_and(|it| it.holder() == tenure.holder());
-        self.segment
-            .seats
-            .iter()
-            .filter(|seat| is_theirs(&seat.lock))
-            .for_each(|seat| seat.order.revoke());
-        let peer = tenure.holder().and_then(|member| self.peers.roster().member(member).cloned());
-        let stopped =
-            peer.as_ref().and_then(|peer| thread::is_stopped(peer.socket.as_ref()?.pid()?));
-        peer.is_some_and(|peer| peer.has_ended()) || stopped.unwrap_or(waited > LONGEST_COPY)
+            |seat: &Seat| seat.lock.tenure().is_some_and(|it| it.holder() == tenure.holder());
+        let seats = self.segment.seats.iter().zip(&self.segment.orders);
+        let mut has_halted = false;
+        for (_, order) in seats.filter(|(seat, _)| is_theirs(seat)) {
+            order.cancel();
+            has_halted |= order.copier_has_halted(waited);
+        }
+        has_halted
     }
 }

@@ -41,8 +41,9 @@ impl Node {
     /// Frees the locks that it held as a visitor.
     fn clear_seats(&self, peer: &Peer) {
         let (segment, dead) = (&self.segment, peer.member);
-        for seat in &segment.seats {
+        for (seat, order) in segment.seats.iter().zip(&segment.orders) {
             let Some(_seated) = seat.lock.inherit(dead, self.member) else { continue };
+            order.forget_copier();
             segment.atomics.iter().for_each(|lock| drop(lock.inherit(dead, self.member)));
             let qpn = Qpn::new(seat.qpn.load(Ordering::Relaxed));
             let Some((index, record)) = segment.qp(qpn) else { continue };

@@ -5,32 +5,31 @@
 use std::sync::atomic::AtomicU8;
 
 use softverbs_os::mapping::{Shareable, read_bytes, write_bytes};
-use softverbs_os::memory::{self, CopyError, Fault, ProcessMemory};
+use softverbs_os::memory::{self, CopyError, CopyOrder, Fault, ProcessMemory};
 use softverbs_proto::ids::Key;
 use softverbs_proto::region::Access;
 use softverbs_proto::work::Opcode;
 use softverbs_shm::qp::Snapshot;
 use softverbs_shm::receive::{Outcome, Receive};
-use softverbs_shm::segment::{Seat, Segment};
+use softverbs_shm::segment::Segment;
 
 use super::peer::Peer;
 use crate::node::Node;
 use crate::node::completions::Credit;
+use crate::seam::strict::orphans;
+
+/// A key, and an address that its region has given.
+pub type Keyed = (Key, u64);
 
 /// How an executor reaches the target. Addresses come from regions that it has just looked up,
 /// under a lock that deregistration waits for.
 pub trait Role {
     const IS_OWNER: bool;
 
-    /// Comes before each copy of `len` bytes through `key`.
-    #[inline]
-    fn vet(&self, _key: Key, _address: u64, _len: usize, _writes: bool) -> Result<(), CopyError> {
-        Ok(())
-    }
-    fn load(&self, to: &[AtomicU8], address: u64) -> Result<(), CopyError>;
-    fn store(&self, address: u64, from: &[AtomicU8], ends_message: bool) -> Result<(), CopyError>;
+    fn load(&self, to: &[AtomicU8], at: Keyed) -> Result<(), CopyError>;
+    fn store(&self, at: Keyed, from: &[AtomicU8], ends_message: bool) -> Result<(), CopyError>;
     /// Applies an atomic, and returns what the word held.
-    fn modify(&self, address: u64, opcode: Opcode, operands: [u64; 2]) -> Result<u64, CopyError>;
+    fn modify(&self, at: Keyed, opcode: Opcode, operands: [u64; 2]) -> Result<u64, CopyError>;
     fn complete(&self, segment: &Segment, qp: &Snapshot, receive: Receive<'_>, outcome: Outcome);
 }
 
@@ -40,41 +39,40 @@ impl Role for Owner<'_> {
     const IS_OWNER: bool = true;
 
     #[inline]
-    fn load(&self, to: &[AtomicU8], address: u64) -> Result<(), CopyError> {
+    fn load(&self, to: &[AtomicU8], (key, address): Keyed) -> Result<(), CopyError> {
         // SAFETY: the range is registered.
-        let loaded = unsafe { memory::load(to, address) };
+        let loaded = unsafe { self.0.load(to, key, address) };
         memory::mark_payload_initialised(to);
         loaded.map_err(|Fault| CopyError::Unmapped)
     }
 
     #[inline(always)]
-    fn store(&self, address: u64, from: &[AtomicU8], ends_message: bool) -> Result<(), CopyError> {
+    fn store(
+        &self,
+        (key, address): Keyed,
+        from: &[AtomicU8],
+        ends_message: bool,
+    ) -> Result<(), CopyError> {
         // SAFETY: the range is registered for writing.
-        unsafe {
-            if ends_message {
-                memory::store_last_byte_last(address, from)
-            } else {
-                memory::store(address, from)
-            }
-        }
-        .map_err(|Fault| CopyError::Unmapped)
+        unsafe { self.0.store(key, address, from, ends_message) }
+            .map_err(|Fault| CopyError::Unmapped)
     }
 
     fn modify(
         &self,
-        address: u64,
+        (key, address): Keyed,
         opcode: Opcode,
         [first, swap]: [u64; 2],
     ) -> Result<u64, CopyError> {
         // SAFETY: the word is registered for writing, and the responder checked its alignment.
-        let old = unsafe {
+        let atomic = |address| unsafe {
             match opcode {
                 Opcode::CompareSwap => memory::compare_swap(address, first, swap),
                 Opcode::AtomicWrite => memory::swap(address, first),
                 _ => memory::fetch_add(address, first),
             }
         };
-        old.map_err(|Fault| CopyError::Unmapped)
+        self.0.modify(key, address, atomic).map_err(|Fault| CopyError::Unmapped)
     }
 
     #[inline(always)]
@@ -90,20 +88,25 @@ impl Role for Owner<'_> {
 }
 
 pub struct Visitor<'a> {
-    pub memory: &'a ProcessMemory,
-    pub seat: &'a Seat,
+    pub node: &'a Node,
     pub peer: &'a Peer,
+    /// These three are the peer's.
+    pub segment: &'a Segment,
+    pub memory: &'a ProcessMemory,
+    pub order: &'a CopyOrder,
     pub peer_is_absent: bool,
 }
 
-impl Role for Visitor<'_> {
-    const IS_OWNER: bool = false;
-
+impl Visitor<'_> {
     /// Our copies override the protection of pages, as those to pinned memory do. An on-demand
     /// region must follow it, and looking it up is slow, so that is left to a peer that is there.
-    fn vet(&self, key: Key, address: u64, len: usize, writes: bool) -> Result<(), CopyError> {
-        let region = self.peer.segment().and_then(|segment| segment.region(key));
-        if region.is_some_and(|region| !region.access.contains(Access::ON_DEMAND)) {
+    fn check_protection(
+        &self,
+        (key, address): Keyed,
+        len: usize,
+        writes: bool,
+    ) -> Result<(), CopyError> {
+        if self.segment.region(key).is_some_and(|it| !it.access.contains(Access::ON_DEMAND)) {
             return Ok(());
         }
         let pid = self.peer.socket.as_ref().filter(|_| self.peer_is_absent).and_then(|it| it.pid());
@@ -114,24 +117,41 @@ impl Role for Visitor<'_> {
         }
     }
 
-    fn load(&self, to: &[AtomicU8], address: u64) -> Result<(), CopyError> {
-        self.memory.read(&self.seat.order, to, address)
-    }
-
-    fn store(&self, address: u64, from: &[AtomicU8], ends_message: bool) -> Result<(), CopyError> {
-        memory::mark_payload_initialised(from);
-        let write = if ends_message { ProcessMemory::write } else { ProcessMemory::write_whole };
-        write(self.memory, &self.seat.order, address, from)
-    }
-
-    fn modify(
+    /// Calls `copy` with each part of `bytes`, and the address that its place has now.
+    fn copy(
         &self,
-        address: u64,
-        opcode: Opcode,
-        [first, swap]: [u64; 2],
-    ) -> Result<u64, CopyError> {
+        (key, address): Keyed,
+        bytes: &[AtomicU8],
+        copy: impl Fn(u64, &[AtomicU8]) -> Result<(), CopyError>,
+    ) -> Result<(), CopyError> {
+        let (map, peer) = (self.segment.page_map(key), (self.memory, self.order));
+        let release =
+            map.each_remote_piece(peer, (address, bytes.len()), |at, part| copy(at, &bytes[part]))?;
+        release.inspect(|&release| orphans::used(self.node, self.segment, key, release));
+        Ok(())
+    }
+}
+
+impl Role for Visitor<'_> {
+    const IS_OWNER: bool = false;
+
+    fn load(&self, to: &[AtomicU8], at: Keyed) -> Result<(), CopyError> {
+        self.check_protection(at, to.len(), false)?;
+        self.copy(at, to, |address, to| self.memory.read(self.order, to, address))
+    }
+
+    fn store(&self, at: Keyed, from: &[AtomicU8], ends_message: bool) -> Result<(), CopyError> {
+        self.check_protection(at, from.len(), true)?;
+        memory::mark_payload_initialised(from);
+        self.copy(at, from, |address, from| {
+            self.memory.write(self.order, address, from, ends_message)
+        })
+    }
+
+    fn modify(&self, at: Keyed, opcode: Opcode, [first, swap]: [u64; 2]) -> Result<u64, CopyError> {
         let word = <[AtomicU8; 8]>::zeroed();
-        self.load(&word, address)?;
+        self.check_protection(at, word.len(), true)?;
+        self.load(&word, at)?;
         let old = read_word(&word);
         let new = match opcode {
             Opcode::CompareSwap if old != first => return Ok(old),
@@ -140,7 +160,7 @@ impl Role for Visitor<'_> {
             _ => old.wrapping_add(first),
         };
         write_bytes(&word, &new.to_ne_bytes());
-        self.store(address, &word, false).map(|()| old)
+        self.store(at, &word, false).map(|()| old)
     }
 
     fn complete(&self, segment: &Segment, qp: &Snapshot, receive: Receive<'_>, outcome: Outcome) {

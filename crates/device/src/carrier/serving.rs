@@ -73,12 +73,14 @@ impl Node {
 pub(super) fn visit(node: &Node, peer: &Peer, link: &Link, absent: bool) -> Option<u64> {
     let (segment, memory) = (peer.segment()?, peer.memory()?);
     let first = node.member.first_block() as usize;
-    let mut seats = (first..first + SEATS).map(|at| &segment.seats[at % SEATS]);
+    let mut seats =
+        segment.seats.iter().zip(&segment.orders).cycle().skip(first % SEATS).take(SEATS);
     let mut ring = link.ring.try_execute(node.member)?;
-    let (seat, _seated) = seats.find_map(|seat| Some((seat, seat.lock.try_enter(node.member)?)))?;
-    seat.order.renew();
-    let executor =
-        Executor { node, segment, role: Visitor { memory, seat, peer, peer_is_absent: absent } };
+    let (seat, order, _seated) =
+        seats.find_map(|(seat, order)| Some((seat, order, seat.lock.try_enter(node.member)?)))?;
+    order.renew();
+    let role = Visitor { node, peer, segment, memory, order, peer_is_absent: absent };
+    let executor = Executor { node, segment, role };
     let start = link.ring.executed();
     for _ in 0..VISIT {
         let Some(slot) = ring.peek() else { break };

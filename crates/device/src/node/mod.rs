@@ -9,6 +9,7 @@ pub mod numbers;
 pub mod polling;
 pub mod progress;
 pub mod receive_queues;
+mod registered;
 mod registry;
 mod subnet;
 pub mod table;

@@ -94,7 +94,7 @@ impl Node {
         self.wait_for_responders();
         if let Some(window) = window {
             table.set_region(index_of(binding.key), binding.region);
-            entry.publish(binding.key, &window);
+            entry.publish_on(binding.key, &window, binding.region);
         }
         Ok(())
     }

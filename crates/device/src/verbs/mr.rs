@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use softverbs_os::mapping::page_size;
 use softverbs_os::memory;
+use softverbs_os::pinned::Pin;
 use softverbs_os::sync::Lock;
 use softverbs_proto::ids::{Key, PdId};
 use softverbs_proto::region::{Access, Region, RegionKind, RegisterError};
@@ -12,6 +13,7 @@ use softverbs_shm::keys::{KeyEntry, index_of};
 use super::context::Shared;
 use super::pd::Pd;
 use crate::error::{Error, Object};
+use crate::node::Node;
 use crate::seam::faults::aims_at;
 use crate::seam::strict;
 
@@ -27,6 +29,8 @@ struct Registration {
     pd: Pd,
     region: Region,
     backing: Option<Backing>,
+    /// Absent if the region is on demand, or of memory that the adapter allocated.
+    pin: Option<Pin>,
 }
 
 /// Keeps memory that the adapter allocated for as long as it is registered.
@@ -60,6 +64,18 @@ fn prepare(region: &Region) -> Result<(), Error> {
         memory::mark_initialised(address, len);
     }
     Ok(())
+}
+
+fn is_pinned(region: &Region) -> bool {
+    region.kind == RegionKind::Memory && !region.access.contains(Access::ON_DEMAND)
+}
+
+/// Makes the region keep the pages that it has now. No other pin may have its key.
+fn pin(node: &Node, key: Key, region: &Region) -> Result<Option<Pin>, Error> {
+    let (map, orders) = (&node.segment.keys[index_of(key)].pages, &node.segment.orders);
+    // SAFETY: a region drops its pin before it gives up its key, and it keeps the node alive.
+    let pin = || unsafe { Pin::new(region.address, region.len, map, orders) };
+    Ok(is_pinned(region).then(pin).transpose()?)
 }
 
 /// Linux counts pages, and an empty range in the midst of one has that.
@@ -123,10 +139,12 @@ impl Mr {
         if region.kind == RegionKind::Memory {
             prepare(&region)?;
         }
-        let registration = Lock::new(Some(Registration { pd: pd.clone(), region, backing }));
-        let mr =
-            Self { context: pd.context().clone(), key: node.numbers.take_key()?, registration };
-        mr.entry().publish(mr.key, &region);
+        let (key, is_lent) = (node.numbers.take_key()?, backing.is_none());
+        let pin = if is_lent { pin(node, key, &region) } else { Ok(None) };
+        let pin = pin.inspect_err(|_| node.numbers.give_back_key(key))?;
+        let registration = Lock::new(Some(Registration { pd: pd.clone(), region, backing, pin }));
+        let mr = Self { context: pd.context().clone(), key, registration };
+        mr.entry().publish(key, &region);
         Ok(mr)
     }
 
@@ -156,7 +174,7 @@ impl Mr {
     pub unsafe fn reregister(&self, change: &MrChange<'_>) -> Result<(), Error> {
         self.context.node.check_ours()?;
         let mut registration = self.registration.lock();
-        let Registration { pd, region, backing } =
+        let Registration { pd, region, backing, pin: old_pin } =
             registration.as_mut().ok_or_else(deregistered)?;
         if backing.is_some() || region.kind != RegionKind::Memory {
             return Err(Error::Unsupported("re-registration of memory that it allocated"));
@@ -170,8 +188,22 @@ impl Mr {
         };
         let access = change.access.unwrap_or(region.access);
         let new = host_region(new_pd.id(), address, len, iova, access)?;
-        prepare(&new)?;
+        // As on hardware, it keeps its pages unless it has to look them up again.
+        let keeps_pages = change.range.is_none()
+            && is_pinned(region)
+            && is_pinned(&new)
+            && !(new.access - region.access)
+                .intersects(Access::LOCAL_WRITE | Access::FLUSH_PERSISTENT);
+        if !keeps_pages {
+            prepare(&new)?;
+        }
         self.withdraw();
+        if !keeps_pages {
+            // The new pin takes the record of the old one, so this fails only if there was none.
+            *old_pin = None;
+            *old_pin = pin(&self.context.node, self.key, &new)
+                .inspect_err(|_| self.entry().publish(self.key, region))?;
+        }
         self.entry().publish(self.key, &new);
         (*pd, *region) = (new_pd, new);
         Ok(())
@@ -186,8 +218,9 @@ impl Mr {
             return;
         }
         let registration = self.registration.lock().take();
-        if registration.is_some() {
+        if let Some(registration) = registration {
             self.withdraw();
+            drop(registration);
             node.numbers.give_back_key(self.key);
         }
     }

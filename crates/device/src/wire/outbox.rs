@@ -16,8 +16,9 @@ use crate::node::{Node, polling};
 use crate::seam::wire::Datagrams;
 
 /// Source ports, chosen by the process that a packet goes to. The receiving kernel may join packets
-/// from one port, and then gives them all to the process that the first is for.
-pub const FLOWS: usize = 16;
+/// from one port, and then gives them all to the process that the first is for. The first
+/// port is for QP1.
+pub const FLOWS: usize = 17;
 /// What one call takes, on every kernel that segments.
 const MOST_BYTES: usize = 65_000;
 const MOST_PACKETS: u16 = 64;
@@ -58,11 +59,13 @@ impl Wire {
         Outbox { node, wire: self, buffer, to, len: 0, packets: 0, segment: 0, is_unplugged: false }
     }
 
-    /// `None` for QP1, and if there is no descriptor to spare: then the port's own socket serves.
+    /// `None` if there is no descriptor to spare: then the port's own socket serves.
     fn flow(&self, qpn: Qpn) -> Option<&Socket> {
-        let block = (qpn.get() >> BLOCK_BITS).checked_sub(1)?;
+        let block = (qpn.get() >> BLOCK_BITS).checked_sub(1);
         let open = || Socket::bind(self.source, false).ok().inspect(Socket::refuse_input);
-        self.flows[block as usize % FLOWS].get_or_init(open).as_ref()
+        self.flows[block.map_or(0, |block| 1 + block as usize % (FLOWS - 1))]
+            .get_or_init(open)
+            .as_ref()
     }
 }
 

@@ -32,7 +32,7 @@ pub use table::{Hold, Table};
 use table::{IN_USE, NEXT_BLOCK, owner_of, pid_at};
 
 /// Raise this with any change to what processes share: files, messages or memory.
-pub const LAYOUT_VERSION: u32 = 3;
+pub const LAYOUT_VERSION: u32 = 4;
 
 /// QP numbers are dealt out in blocks, so that the high bits of one name its process.
 pub const BLOCK_BITS: u32 = 12;

@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicU8, Ordering, fence};
 use rustix::io::Errno;
 use rustix::mm::{Advice, MsyncFlags, madvise, msync};
 
-use super::guarded::{
+use super::words::{WORD, last_unit, runs};
+use super::{signal, streaming};
+use crate::guarded::{
     copy, copy_from_afar, softverbs_guarded_add, softverbs_guarded_stream, softverbs_guarded_swap,
 };
-use super::{signal, streaming};
 
 /// The memory is not mapped, or not with the rights that the access needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,51 +19,81 @@ fn outcome(done: bool) -> Result<(), Fault> {
     if done { Ok(()) } else { Err(Fault) }
 }
 
-/// Fills `to`, which another process is about to read, from `address`.
+/// Whether one call of [`copy`] moves each aligned word of this range in one piece.
+#[inline(always)]
+fn is_one_run(address: u64, len: usize) -> bool {
+    address.is_multiple_of(WORD as u64) && (len < 2 * WORD || len.is_multiple_of(WORD))
+}
+
+/// Calls `copy` for each run of a range that is not one.
+#[inline(never)]
+fn in_runs(address: u64, bytes: &[AtomicU8], copy: fn(u64, &[AtomicU8]) -> bool) -> bool {
+    runs(address, bytes.len()).all(|run| copy(address + run.start as u64, &bytes[run]))
+}
+
+/// Fills `to`, which another process is about to read, from `address`. No aligned word is torn.
 ///
 /// # Safety
 /// The program lent those bytes to the adapter, and [`super::catch_faults`] has been called.
 #[inline(always)]
 pub unsafe fn load(to: &[AtomicU8], address: u64) -> Result<(), Fault> {
+    // SAFETY: the runs make up the caller's range.
+    let load = |address, to: &_| unsafe { load_run(to, address) };
+    outcome(if is_one_run(address, to.len()) {
+        load(address, to)
+    } else {
+        in_runs(address, to, load)
+    })
+}
+
+/// # Safety
+/// As for [`load`].
+#[inline(always)]
+unsafe fn load_run(to: &[AtomicU8], address: u64) -> bool {
     let streams = to.len() >= streaming::BULK
         && to.as_ptr().addr().is_multiple_of(64)
         && streaming::is_faster(to.len());
     let (lines, rest) = to.split_at(if streams { to.len() / 64 * 64 } else { 0 });
     // SAFETY: atomics may be written through a shared reference; the caller answers for the source.
-    outcome(unsafe {
+    unsafe {
         (!streams || softverbs_guarded_stream(lines.as_ptr() as _, address as _, lines.len()))
             && copy(rest.as_ptr() as _, (address + lines.len() as u64) as _, rest.len())
-    })
+    }
 }
 
-/// Copies `from` to `address`.
+/// Copies `from` to `address`. No aligned word is torn.
 ///
 /// # Safety
 /// The program lent those bytes to the adapter for writing, and faults are caught as for [`load`].
-#[inline]
+#[inline(always)]
 pub unsafe fn store(address: u64, from: &[AtomicU8]) -> Result<(), Fault> {
-    // SAFETY: the caller answers for the destination.
-    outcome(unsafe {
+    // SAFETY: the runs make up the caller's range.
+    let store = |address, from: &[AtomicU8]| unsafe {
         if from.len() >= streaming::BULK {
             copy_from_afar(address as _, from.as_ptr().cast(), from.len())
         } else {
             copy(address as _, from.as_ptr().cast(), from.len())
         }
-    })
+    };
+    let is_one_run = is_one_run(address, from.len());
+    outcome(if is_one_run { store(address, from) } else { in_runs(address, from, store) })
 }
 
-/// Like [`store`], for programs that wait for a message by watching its last byte.
+/// Like [`store`], for programs that wait for a message by watching its last byte. That is stored
+/// last, together with the rest of its aligned word.
 ///
 /// # Safety
 /// As for [`store`].
 #[inline(always)]
 pub unsafe fn store_last_byte_last(address: u64, from: &[AtomicU8]) -> Result<(), Fault> {
-    let (body, last) = from.split_at(from.len().saturating_sub(1));
+    let (body, last) = from.split_at(from.len() - last_unit(address, from.len()));
     // SAFETY: the two parts are the caller's range.
     unsafe {
-        store(address, body)?;
+        if !body.is_empty() {
+            store(address, body)?;
+        }
         fence(Ordering::Release); // Pairs with whatever the program does after it sees the byte.
-        store(address + body.len() as u64, last)
+        outcome(copy((address + body.len() as u64) as _, last.as_ptr().cast(), last.len()))
     }
 }
 
@@ -167,10 +198,15 @@ mod tests {
     fn a_copy_of_any_length_writes_its_bytes_and_no_others() {
         for len in (0..300).chain([1023, 1024, 1025, 5000, 8193, 9216, 33_000]) {
             let from = bytes((0..len).map(|at| (at % 251) as u8 + 1));
-            let to = bytes((0..len + 6).map(|_| 0));
-            // SAFETY: the range lies in `to`.
-            unsafe { store_last_byte_last(to[3..].as_ptr() as u64, &from) }.unwrap();
-            assert_eq!(values(&to), [vec![0; 3], values(&from), vec![0; 3]].concat(), "{len}");
+            for skew in 0..=WORD {
+                let (to, back) =
+                    (bytes((0..skew + len + 3).map(|_| 0)), bytes((0..len).map(|_| 0)));
+                let address = to[skew..].as_ptr() as u64;
+                // SAFETY: the range lies in `to`.
+                unsafe { store_last_byte_last(address, &from).and(load(&back, address)) }.unwrap();
+                assert_eq!(values(&to), [vec![0; skew], values(&from), vec![0; 3]].concat());
+                assert_eq!(values(&back), values(&from), "{len} bytes at {skew}");
+            }
         }
     }
 

@@ -4,26 +4,39 @@ use std::arch::asm;
 
 /// `VG_USERREQ__MAKE_MEM_DEFINED_IF_ADDRESSABLE`.
 const MAKE_DEFINED: u64 = u32::from_be_bytes([b'M', b'C', 0, 11]) as u64;
+/// `VG_USERREQ__RUNNING_ON_VALGRIND`.
+const RUNNING_ON_VALGRIND: u64 = 0x1001;
 
-/// The bytes count as initialised from now on. Without Valgrind, it is five idle instructions.
+/// The bytes count as initialised from now on.
 #[inline]
 pub fn mark_initialised(address: u64, len: u64) {
-    let request = [MAKE_DEFINED, address, len, 0, 0, 0];
+    ask([MAKE_DEFINED, address, len, 0, 0, 0]);
+}
+
+pub fn is_under_valgrind() -> bool {
+    ask([RUNNING_ON_VALGRIND, 0, 0, 0, 0, 0]) != 0
+}
+
+/// Without Valgrind, it is five idle instructions, and the answer is zero.
+#[inline(always)]
+fn ask(request: [u64; 6]) -> u64 {
+    let mut answer = 0;
     // SAFETY: the rotations make two full turns, and the last instruction does nothing. Valgrind
     // recognises them, reads the request, and writes only the register that is declared.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         asm!(
             "rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
-            in("rax") &request, out("rdx") _, options(nostack),
+            in("rax") &request, inout("rdx") answer, options(nostack),
         );
         #[cfg(target_arch = "aarch64")]
         asm!(
             "ror x12, x12, 3", "ror x12, x12, 13", "ror x12, x12, 51", "ror x12, x12, 61",
             "orr x10, x10, x10",
-            in("x4") &request, out("x3") _, options(nostack),
+            in("x4") &request, inout("x3") answer, options(nostack),
         );
     }
+    answer
 }
 
 /// For a ring's payload, whose place the peer writes next. A program may well send padding.

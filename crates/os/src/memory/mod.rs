@@ -1,17 +1,19 @@
-//! Reaching registered memory, which the program may have unmapped since.
+//! Copying to and from a process's memory by address, which may have nothing behind it.
 
-mod guarded;
 mod local;
+pub(crate) mod maps;
 mod memcheck;
-mod protection;
+pub(crate) mod page_map;
 mod remote;
 mod signal;
 mod streaming;
+mod words;
 
 pub use local::{
     Fault, compare_swap, fault_in, fetch_add, load, store, store_last_byte_last, swap,
 };
-pub use memcheck::{mark_initialised, mark_payload_initialised};
-pub use protection::permits;
-pub use remote::{CopyError, CopyOrder, ProcessMemory};
+pub use maps::permits;
+pub use memcheck::{is_under_valgrind, mark_initialised, mark_payload_initialised};
+pub use page_map::{PageMap, Pages, Release};
+pub use remote::{CopyError, CopyOrder, ORDERS, ProcessMemory};
 pub use signal::catch_faults;

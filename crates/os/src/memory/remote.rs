@@ -5,11 +5,24 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::AtomicU8;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
 
+use super::words::{WORD, last_unit};
 use crate::fork::PrivateFd;
 use crate::sync::{AtomicU32, AtomicU64, Ordering, fence};
+use crate::task::Task;
+use crate::thread::Backoff;
+
+/// How many peers can copy to and from one process at once. Each needs a [`CopyOrder`].
+pub const ORDERS: usize = 16;
+/// The bytes before the first aligned word, the words, the bytes after them, and the last unit.
+const PARTS: usize = 4;
+/// A copier that takes longer than this may have been stopped.
+const USUAL_COPY: Duration = Duration::from_millis(1);
+/// When we cannot see whether it is stopped: by now, a copy that had entered the kernel has ended.
+const LONGEST_COPY: Duration = Duration::from_secs(2);
 
 crate::shareable! {
     /// The arguments of a copy, kept where the memory's owner can call it off.
@@ -17,8 +30,12 @@ crate::shareable! {
     /// A copier may be stopped between checking a key and entering the kernel, for any length of
     /// time. The kernel reads the lengths from here, so once they are zero that copy does nothing.
     pub struct CopyOrder {
-        /// Two `struct iovec`: all but the last byte, and then that.
-        iovecs: [[AtomicU64; 2]; 2],
+        /// One `struct iovec` for each part of the copy.
+        iovecs: [[AtomicU64; 2]; PARTS],
+        /// The [`Task`] that renewed it last.
+        copier: AtomicU64,
+        /// The copier may be inside the kernel with these arguments.
+        is_copying: AtomicU32,
         revoked: AtomicU32,
     }
 }
@@ -26,7 +43,10 @@ crate::shareable! {
 impl CopyOrder {
     /// Lets copies run again. The copier calls this before it checks any key.
     pub fn renew(&self) {
+        self.copier.store(Task::current().raw(), Ordering::Relaxed);
         self.revoked.store(0, Ordering::Relaxed);
+        // If that has undone a revocation, the copier now sees the reason for it.
+        fence(Ordering::SeqCst);
     }
 
     /// Until the next [`Self::renew`], no copy starts. One that is in the kernel goes on.
@@ -34,11 +54,37 @@ impl CopyOrder {
         self.revoked.store(1, Ordering::Relaxed);
         // Pairs with `place`: either it sees the flag, or our zeroes overwrite its lengths.
         fence(Ordering::SeqCst);
-        // Backwards, or the kernel could put the last byte where the first belongs.
+        // Backwards, or the kernel could put a later part where an earlier one belongs.
         for [_, len] in self.iovecs.iter().rev() {
             len.store(0, Ordering::Release);
         }
         fence(Ordering::SeqCst);
+    }
+
+    /// Revokes the order, and returns once no copy is running. It does not allocate, and does not
+    /// wait for a copier that is stopped or dead.
+    pub fn cancel(&self) {
+        self.revoke();
+        let (start, mut backoff) = (Instant::now(), Backoff::default());
+        // Acquire: pairs with the end of a copy. After a renewal, the copy is a later one.
+        while self.is_copying.load(Ordering::Acquire) != 0
+            && self.is_revoked()
+            // A thread stops only outside the kernel, where the revocation has reached it.
+            && !self.copier_has_halted(start.elapsed())
+        {
+            backoff.pause();
+        }
+    }
+
+    /// Whether a copier that has been `waited` for is stopped or dead.
+    pub fn copier_has_halted(&self, waited: Duration) -> bool {
+        let is_halted = || Task::from_raw(self.copier.load(Ordering::Relaxed)).is_halted();
+        waited > USUAL_COPY && is_halted().unwrap_or(waited > LONGEST_COPY)
+    }
+
+    /// For the memory's owner, once the copier's process has ended.
+    pub fn forget_copier(&self) {
+        self.is_copying.store(0, Ordering::Relaxed);
     }
 
     pub fn is_revoked(&self) -> bool {
@@ -46,7 +92,7 @@ impl CopyOrder {
     }
 
     /// Records the parts of a copy, and says whether it may start.
-    pub fn place(&self, parts: [&[AtomicU8]; 2]) -> bool {
+    pub fn place(&self, parts: &[&[AtomicU8]]) -> bool {
         for ([base, len], part) in self.iovecs.iter().zip(parts) {
             base.store(part.as_ptr() as u64, Ordering::Relaxed);
             len.store(part.len() as u64, Ordering::Relaxed);
@@ -84,52 +130,61 @@ impl ProcessMemory {
     }
 
     pub fn read(&self, order: &CopyOrder, to: &[AtomicU8], address: u64) -> Result<(), CopyError> {
-        self.copy(libc::SYS_preadv, order, [to, &[]], address)
+        self.copy(libc::SYS_preadv, order, to, address, 0)
     }
 
-    /// The last byte becomes visible last: the kernel copies each part on its own.
+    /// With `ends_message`, the last byte becomes visible last.
     pub fn write(
         &self,
         order: &CopyOrder,
         address: u64,
         from: &[AtomicU8],
+        ends_message: bool,
     ) -> Result<(), CopyError> {
-        self.copy(
-            libc::SYS_pwritev,
-            order,
-            from.split_at(from.len().saturating_sub(1)).into(),
-            address,
-        )
+        let last = if ends_message { last_unit(address, from.len()) } else { 0 };
+        self.copy(libc::SYS_pwritev, order, from, address, last)
     }
 
-    /// Writes in one piece, so that a revocation cannot tear the value.
-    pub fn write_whole(
-        &self,
-        order: &CopyOrder,
-        address: u64,
-        from: &[AtomicU8],
-    ) -> Result<(), CopyError> {
-        self.copy(libc::SYS_pwritev, order, [from, &[]], address)
-    }
-
+    /// The kernel copies each part on its own, in order, and in steps that count from the part's
+    /// start. So the aligned words make one part, and the `last` bytes another.
     fn copy(
         &self,
         call: libc::c_long,
         order: &CopyOrder,
-        parts: [&[AtomicU8]; 2],
+        bytes: &[AtomicU8],
+        address: u64,
+        last: usize,
+    ) -> Result<(), CopyError> {
+        let (body, last) = bytes.split_at(bytes.len() - last);
+        let (head, rest) = body.split_at(body.len().min(address.wrapping_neg() as usize % WORD));
+        let (words, tail) = rest.split_at(rest.len() / WORD * WORD);
+        let (mut parts, mut count) = ([&bytes[..0]; PARTS], 0);
+        for part in [head, words, tail, last].into_iter().filter(|part| !part.is_empty()) {
+            (parts[count], count) = (part, count + 1);
+        }
+        order.is_copying.store(1, Ordering::Relaxed);
+        let outcome = self.transfer(call, order, &parts[..count], address);
+        order.is_copying.store(0, Ordering::Release);
+        outcome
+    }
+
+    fn transfer(
+        &self,
+        call: libc::c_long,
+        order: &CopyOrder,
+        parts: &[&[AtomicU8]],
         address: u64,
     ) -> Result<(), CopyError> {
-        let len = parts[0].len() + parts[1].len();
+        let len: usize = parts.iter().map(|part| part.len()).sum();
         // A short count may also mean that the process ended midway. A second try tells.
         for _ in 0..2 {
             if !order.place(parts) {
                 return Err(CopyError::NotDone);
             }
-            let fd = self.0.as_fd().as_raw_fd();
+            let (fd, iovecs) = (self.0.as_fd().as_raw_fd(), order.iovecs.as_ptr());
             // SAFETY: the vectors name `parts`, which are borrowed and may be written. The peer,
             // whom we trust as we do a debugger, only ever shortens them.
-            let copied =
-                unsafe { libc::syscall(call, fd, order.iovecs.as_ptr(), 2, address, 0u64) };
+            let copied = unsafe { libc::syscall(call, fd, iovecs, parts.len(), address, 0u64) };
             let refused = || crate::last_errno() != crate::Errno::IO;
             match usize::try_from(copied) {
                 Ok(copied) if copied == len => return Ok(()),
@@ -165,10 +220,10 @@ mod tests {
         let (from, to) = ([1, 2, 3].map(AtomicU8::new), <[AtomicU8; 3]>::zeroed());
         let written = || to.each_ref().map(|byte| byte.load(Ordering::Relaxed));
         order.revoke();
-        assert_eq!(memory.write(&order, to.as_ptr() as u64, &from), Err(CopyError::NotDone));
+        assert_eq!(memory.write(&order, to.as_ptr() as u64, &from, true), Err(CopyError::NotDone));
         assert_eq!(written(), [0; 3]);
         order.renew();
-        assert_eq!(memory.write(&order, to.as_ptr() as u64, &from), Ok(()));
+        assert_eq!(memory.write(&order, to.as_ptr() as u64, &from, true), Ok(()));
         assert_eq!(written(), [1, 2, 3]);
         assert_eq!(memory.read(&order, &to, 8), Err(CopyError::Unmapped));
     }

@@ -62,7 +62,7 @@ CASE(remote_keys, EACH_EXECUTOR)
 	AT(B) b->window.rkey = MUST(ibv_reg_mr(MUST(ibv_alloc_pd(b->context)), b->buffer, 64, FULL_ACCESS))->rkey;
 	WRITE_FAILS(REM_ACCESS_ERR, "rkey * belongs to another protection domain*");
 	AT(B) {
-		end_expose(b, b->buffer, 64, FULL_ACCESS);
+		end_expose(b, b->buffer, 64, FULL_ACCESS | IBV_ACCESS_ON_DEMAND);
 		CHECK_OK(mmap(b->buffer, b->size, PROT_NONE, MAP_FIXED | MAP_SHARED, memfd_create("", 0), 0) == MAP_FAILED);
 	}
 	WRITE_FAILS(REM_ACCESS_ERR, "* unmapped or protected memory in *");
@@ -90,7 +90,7 @@ CASE(local_buffers, ALONE)
 	SAID("*IBV_WC_LOC_LEN_ERR: it has 2147483649 bytes, above the limit of 2147483648;*");
 	pair_reconnect();
 	CHECK_OK(mprotect(a->buffer, a->size, PROT_NONE));
-	PERFORM(a, LOC_PROT_ERR, WRITE, 8);
+	PERFORM(a, LOC_PROT_ERR, WRITE, 8, .mr = MUST(ibv_reg_mr(a->pd, a->buffer, 8, IBV_ACCESS_ON_DEMAND)));
 	SAID("*IBV_WC_LOC_PROT_ERR: *unmapped or protected*");
 	SAID_LINES(5);
 }

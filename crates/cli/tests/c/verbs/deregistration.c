@@ -1,5 +1,8 @@
 /* Once ibv_dereg_mr returns, nothing touches the memory. */
 #include <string.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "work.h"
 
@@ -55,6 +58,35 @@ CASE(under_writes, APART WIRED) { deregister_under(WRITE, false); }
 CASE(under_reads, APART WIRED) { deregister_under(READ, false); }
 CASE(under_writes_of_a_stopped_initiator, APART WIRED) { deregister_under(WRITE, true); }
 CASE(under_reads_of_a_stopped_initiator, APART WIRED) { deregister_under(READ, true); }
+
+/* The peer's other threads go on running, as under a debugger in non-stop mode. */
+CASE(while_a_debugger_holds_one_thread_of_the_initiator, "asleep" NATIVE)
+{
+	_Atomic pid_t *initiator = shared(sizeof *initiator);
+	_Atomic int *writes = shared(sizeof *writes);
+	_Atomic bool *done = shared(sizeof *done);
+	int status;
+
+	CONNECT();
+	AT(B) *initiator = getpid();
+	for (; here(B) && !*done; ++*writes)
+		PERFORM(b, SUCCESS, WRITE, 4 * KIB);
+	if (here(A) && ptrace(PTRACE_SEIZE, *initiator, 0, 0))
+		skip("ptrace is refused");
+	for (int round = 0; here(A) && round < 100; round++) {
+		struct ibv_mr *mr = MUST(ibv_reg_mr(a->pd, a->buffer, KIB, FULL_ACCESS));
+		int before = *writes;
+
+		WAIT_UNTIL(*writes > before + 10);
+		CHECK_OK(ptrace(PTRACE_INTERRUPT, *initiator, 0, 0));
+		CHECK_EQ(waitpid(*initiator, &status, 0), *initiator);
+		alarm(PATIENCE_SECONDS);
+		CHECK_OK(ibv_dereg_mr(mr));
+		alarm(0);
+		CHECK_OK(ptrace(round < 99 ? PTRACE_CONT : PTRACE_DETACH, *initiator, 0, 0));
+	}
+	*done = true;
+}
 
 CASE(under_own_reads, DATA WIRED)
 {

@@ -1,4 +1,4 @@
-/* Memory that goes away while it is registered, and the program's own faults. */
+/* Memory that a region cannot keep, because it is on demand or its file shrinks, and the program's own faults. */
 #include <setjmp.h>
 #include <signal.h>
 #include <stdio.h>
@@ -23,6 +23,8 @@ static void expect_error(const struct end *end)
 /* One page only, so that no later mapping is likely to take its place. */
 static void unmap_page(struct end *end)
 {
+	end_deregister(end);
+	end->mr = end_expose(end, end->buffer, SIZE, FULL_ACCESS | IBV_ACCESS_ON_DEMAND);
 	CHECK_OK(munmap(end->buffer + HOLE, getpagesize()));
 }
 

@@ -45,10 +45,7 @@ impl Core {
             let offset = self.flight.answered.offset;
             let data = payload.get(..self.unanswered_len(&wqe) as usize).unwrap_or_default();
             memory::mark_payload_initialised(data);
-            // SAFETY: the range is registered for writing, and deregistration waits for the link.
-            let store =
-                |address, bytes: &_| unsafe { memory::store_last_byte_last(address, bytes) };
-            if let Err(status) = self.copy(node, &wqe, offset, data, store) {
+            if let Err(status) = self.scatter(node, &wqe, offset, data) {
                 return self.fail(node, status);
             }
         }

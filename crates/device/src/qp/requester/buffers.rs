@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU8;
 
 use softverbs_os::memory;
 use softverbs_proto::address::Mtu;
+use softverbs_proto::ids::Key;
 use softverbs_proto::limits::MAX_MESSAGE;
 use softverbs_proto::qp::Transport;
 use softverbs_proto::work::{ATOMIC_LEN, Sge, Status, window};
@@ -51,22 +52,40 @@ impl Core {
             return Ok(());
         }
         // SAFETY: the range is registered, and deregistration waits for the link's lock.
-        self.copy(node, wqe, offset, rest, |address, bytes| unsafe { memory::load(bytes, address) })
+        self.copy(node, wqe, offset, rest, |key, address, to| unsafe {
+            node.load(to, key, address)
+        })
     }
 
-    /// Calls `copy` for each part of `payload`, with the address of its place in the SGEs.
+    /// Stores what a read or an atomic has fetched.
     #[inline]
-    pub(super) fn copy(
+    pub(super) fn scatter(
+        &self,
+        node: &Node,
+        wqe: &Wqe,
+        offset: u32,
+        data: &[AtomicU8],
+    ) -> Result<(), Status> {
+        // SAFETY: the range is registered for writing, and deregistration waits for the lock of the
+        // link or the outbox.
+        self.copy(node, wqe, offset, data, |key, address, from| unsafe {
+            node.store(key, address, from, true)
+        })
+    }
+
+    /// Calls `copy` for each part of `payload`, with the key and the address of its place in the SGEs.
+    #[inline]
+    fn copy(
         &self,
         node: &Node,
         wqe: &Wqe,
         offset: u32,
         mut payload: &[AtomicU8],
-        copy: impl Fn(u64, &[AtomicU8]) -> Result<(), memory::Fault>,
+        copy: impl Fn(Key, u64, &[AtomicU8]) -> Result<(), memory::Fault>,
     ) -> Result<(), Status> {
         for part in window(self.queue.sges(wqe), offset, payload.len() as u32) {
             let (bytes, rest) = payload.split_at(part.length as usize);
-            copy(self.translate(node, wqe, part)?, bytes)
+            copy(part.lkey, self.translate(node, wqe, part)?, bytes)
                 .map_err(|_| Status::LocalProtectionError)?;
             payload = rest;
         }

@@ -5,7 +5,6 @@
 use std::sync::atomic::AtomicU8;
 
 use softverbs_os::mapping::write_bytes;
-use softverbs_os::memory;
 use softverbs_proto::adapter::Route;
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::retry::Retries;
@@ -59,7 +58,7 @@ impl Core {
                     Payload::Registered(list) => {
                         let address = self.translate(node, &wqe, list[0])?;
                         // SAFETY: the range is registered, and deregistration waits for the link's lock.
-                        unsafe { memory::load(to, address) }
+                        unsafe { node.load(to, list[0].lkey, address) }
                             .map_err(|_| Status::LocalProtectionError)?;
                     }
                     Payload::Inline(pieces) => write_bytes(to, pieces[0]),

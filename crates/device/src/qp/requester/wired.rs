@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use softverbs_os::mapping::as_atomic;
-use softverbs_os::memory;
 use softverbs_os::udp::Marks;
 use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
@@ -308,8 +307,6 @@ impl RequesterHost for Source<'_, '_> {
     }
 
     fn place(&mut self, tag: u32, offset: u32, data: &mut [u8]) -> Result<(), Status> {
-        // SAFETY: the range is registered for writing, and deregistration waits for the outbox.
-        let store = |address, bytes: &_| unsafe { memory::store_last_byte_last(address, bytes) };
-        self.qp.copy(self.node, &self.wqe(tag)?, offset, as_atomic(data), store)
+        self.qp.scatter(self.node, &self.wqe(tag)?, offset, as_atomic(data))
     }
 }

@@ -91,8 +91,9 @@ impl<'a> KeyUse<'a> {
                 self.overshoot(&region)
             ),
             KeyFault::Unmapped => format!(
-                "{owner} unmapped or protected memory in {asked} while it was registered ({key}); \
-                 deregister memory before freeing it"
+                "{owner} unmapped or protected memory in {asked} ({key}), and the MR has not kept \
+                 it, because it is on demand, its file was truncated, or a raw system call did it; \
+                 deregister memory before releasing it"
             ),
             KeyFault::OtherQp => format!(
                 "{key} is of a type 2 memory window that {owner} bound through another QP; bind \

@@ -3,7 +3,6 @@
 use std::sync::atomic::AtomicU8;
 
 use softverbs_os::mapping::{Shareable, read_bytes};
-use softverbs_os::memory;
 use softverbs_proto::ids::{Psn, Qpn};
 use softverbs_proto::work::Sge;
 use softverbs_shm::qp::Identity;
@@ -62,7 +61,7 @@ fn checksum(node: &Node, qp: &Identity, sges: &[Sge]) -> Option<u32> {
             let address = sge.addr.wrapping_add(offset as u64);
             let address = region.translate(qp.pd, Default::default(), address, len as u32).ok()?;
             // SAFETY: the range is registered. Should that end meanwhile, the load is guarded.
-            unsafe { memory::load(&shared[..len], address) }.ok()?;
+            unsafe { node.load(&shared[..len], sge.lkey, address) }.ok()?;
             read_bytes(&mut bytes, &shared[..len]);
             hasher.update(&bytes[..len]);
         }

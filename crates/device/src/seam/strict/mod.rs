@@ -2,6 +2,7 @@
 
 mod audit;
 mod buffers;
+pub mod orphans;
 
 use softverbs_os::mapping::page_size;
 use softverbs_os::run::{self, STRICT_TOPIC};

@@ -1,4 +1,4 @@
-//! The only instructions that touch registered memory.
+//! The only instructions that touch registered memory, or bytes that other processes share.
 //!
 //! They are leaf functions that use no stack and lie side by side, so a fault in any of them is
 //! recognised by its program counter alone, and undone by resuming at `softverbs_guarded_fault`.
@@ -15,22 +15,25 @@ unsafe extern "C" {
     #[cfg(target_arch = "x86_64")]
     fn softverbs_guarded_copy_halves(to: *mut u8, from: *const u8, half: usize) -> bool;
     /// Goes around the caches. `to` and `len` are multiples of 64, and `len` is not zero.
-    pub(super) fn softverbs_guarded_stream(to: *mut u8, from: *const u8, len: usize) -> bool;
+    pub(crate) fn softverbs_guarded_stream(to: *mut u8, from: *const u8, len: usize) -> bool;
     /// `*old` gets what `*at` held.
-    pub(super) fn softverbs_guarded_swap(
+    pub(crate) fn softverbs_guarded_swap(
         at: *mut u64,
         expected: u64,
         new: u64,
         old: *mut u64,
     ) -> bool;
-    pub(super) fn softverbs_guarded_add(at: *mut u64, add: u64, old: *mut u64) -> bool;
+    pub(crate) fn softverbs_guarded_add(at: *mut u64, add: u64, old: *mut u64) -> bool;
     fn softverbs_guarded_fault() -> bool;
 }
 
+/// If `len` is under 16 or a multiple of 8, every move starts and ends a multiple of 8 bytes into the
+/// range, except for those of the last few bytes.
+///
 /// # Safety
 /// The ranges do not overlap, and each is ours to use in that way or else faults.
 #[inline]
-pub(super) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) -> bool {
+pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) -> bool {
     // Not `rep movsb`, which is ten times slower on some processors when the two are misaligned.
     #[cfg(target_arch = "x86_64")]
     if len >= 128 && std::arch::is_x86_feature_detected!("avx") {
@@ -47,7 +50,7 @@ pub(super) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) -> bool {
 /// # Safety
 /// As for [`copy`], and `len` is at least 256.
 #[inline(never)]
-pub(super) unsafe fn copy_from_afar(to: *mut u8, from: *const u8, len: usize) -> bool {
+pub(crate) unsafe fn copy_from_afar(to: *mut u8, from: *const u8, len: usize) -> bool {
     #[cfg(target_arch = "x86_64")]
     if std::arch::is_x86_feature_detected!("avx") {
         let head = to.addr().wrapping_neg() % 64;
@@ -88,29 +91,31 @@ global_asm!(
     "mov eax, 1",
     "cmp rdx, 16",
     "jae 4f",
-    "cmp rdx, 4",
-    "jb 2f",
-    // 4 to 15 bytes: four words that overlap as needed.
-    "mov ecx, edx",
-    "and ecx, 8",
-    "shr ecx, 1",
-    "lea r8, [rdx - 4]",
-    "mov r9d, [rsi]",
-    "mov [rdi], r9d",
-    "mov r9d, [rsi + rcx]",
-    "mov [rdi + rcx], r9d",
-    "sub r8, rcx",
-    "mov r9d, [rsi + r8]",
-    "mov [rdi + r8], r9d",
-    "mov r9d, [rsi + rdx - 4]",
-    "mov [rdi + rdx - 4], r9d",
-    "ret",
-    "2: test rdx, rdx",
+    // Under 16 bytes: 8, 4, 2 and 1 of them, each moved once.
+    "test dl, 8",
+    "jz 2f",
+    "mov rcx, [rsi]",
+    "mov [rdi], rcx",
+    "test dl, 7",
     "jz 3f",
-    "movzx ecx, byte ptr [rsi + rdx - 1]",
-    "mov [rdi + rdx - 1], cl",
-    "dec rdx",
-    "jmp 2b",
+    "add rsi, 8",
+    "add rdi, 8",
+    "2: test dl, 4",
+    "jz 2f",
+    "mov ecx, [rsi]",
+    "mov [rdi], ecx",
+    "add rsi, 4",
+    "add rdi, 4",
+    "2: test dl, 2",
+    "jz 2f",
+    "movzx ecx, word ptr [rsi]",
+    "mov [rdi], cx",
+    "add rsi, 2",
+    "add rdi, 2",
+    "2: test dl, 1",
+    "jz 3f",
+    "movzx ecx, byte ptr [rsi]",
+    "mov [rdi], cl",
     "3: ret",
     "4: xor ecx, ecx",
     "sub rdx, 16",
@@ -123,7 +128,8 @@ global_asm!(
     "movups [rdi + rdx], xmm0",
     "ret",
     function!("softverbs_guarded_copy_wide"),
-    // The first and the last 64 bytes as they lie, and those between with aligned stores.
+    // The first and the last 64 bytes as they lie, and those between with stores that are as well
+    // aligned as a step of whole words allows.
     "vmovups ymm0, [rsi]",
     "vmovups ymm1, [rsi + 32]",
     "vmovups [rdi], ymm0",
@@ -132,11 +138,12 @@ global_asm!(
     "not ecx",
     "and ecx, 63",
     "inc ecx",
+    "and ecx, -8",
     "sub rdx, 64",
     "6: vmovups ymm0, [rsi + rcx]",
     "vmovups ymm1, [rsi + rcx + 32]",
-    "vmovaps [rdi + rcx], ymm0",
-    "vmovaps [rdi + rcx + 32], ymm1",
+    "vmovups [rdi + rcx], ymm0",
+    "vmovups [rdi + rcx + 32], ymm1",
     "add rcx, 64",
     "cmp rcx, rdx",
     "jb 6b",
@@ -214,11 +221,15 @@ global_asm!(
     "str x3, [x0], 8",
     "sub x2, x2, 8",
     "b 3b",
-    "4: cbz x2, 5f",
-    "ldrb w3, [x1], 1",
-    "strb w3, [x0], 1",
-    "sub x2, x2, 1",
-    "b 4b",
+    "4: tbz x2, 2, 4f",
+    "ldr w3, [x1], 4",
+    "str w3, [x0], 4",
+    "4: tbz x2, 1, 4f",
+    "ldrh w3, [x1], 2",
+    "strh w3, [x0], 2",
+    "4: tbz x2, 0, 5f",
+    "ldrb w3, [x1]",
+    "strb w3, [x0]",
     "5: mov w0, 1",
     "ret",
     // Arm cores switch to streaming by themselves.
@@ -251,7 +262,7 @@ global_asm!(
 compile_error!("softverbs runs on x86-64 and AArch64");
 
 /// If `context` was interrupted in one of the functions above, makes that return false.
-pub(super) fn recover(context: &mut libc::ucontext_t) -> bool {
+pub(crate) fn recover(context: &mut libc::ucontext_t) -> bool {
     #[cfg(target_arch = "x86_64")]
     let pc = &mut context.uc_mcontext.gregs[libc::REG_RIP as usize];
     #[cfg(target_arch = "aarch64")]

@@ -1,0 +1,42 @@
+/* Requests that reach pages which the program has given up. */
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "said.h"
+
+CASE(first_use_is_explained, "local asleep stopped" WIRED NATIVE)
+{
+	HEAR();
+	AT(B) CHECK_OK(munmap(b->buffer, b->size));
+	AT(A) {
+		SAID_LINES(0);
+		PERFORM(a, SUCCESS, WRITE, 8);
+		SAID("*a request used key %#x of *: after the %zu bytes at * were registered, munmap released *",
+		     b->window.rkey, b->size);
+	}
+}
+
+CASE(pages_that_the_program_still_has_are_no_news, ALONE NATIVE)
+{
+	HEAR();
+	CHECK_OK(mprotect(b->buffer, b->size, PROT_READ));
+	CHECK(mremap(b->buffer, b->size, b->size, MREMAP_MAYMOVE | MREMAP_FIXED, map_blank(b->size)) != MAP_FAILED);
+	PERFORM(a, SUCCESS, WRITE, 8);
+	SAID_LINES(0);
+}
+
+/* Passes by itself. The next case runs it under the launcher. */
+CASE(stale, ALONE NATIVE)
+{
+	CONNECT();
+	CHECK_OK(madvise(a->buffer, a->size, MADV_DONTNEED));
+	PERFORM(a, SUCCESS, WRITE, 8);
+}
+
+CASE(strict_fails_the_run, ALONE NATIVE)
+{
+	struct output run = softverbs("run --strict -- \"$0\" orphans::stale local");
+
+	CHECK_EQ(run.status, 1);
+	SHOWS(run.text, "*strict: a request used key *madvise released *");
+}

@@ -1,0 +1,62 @@
+//! This process's copies to and from its registered memory.
+//!
+//! An address here is one that a region has just given for a key: where the bytes were when they
+//! were registered. The caller holds a lock that deregistration waits for.
+
+use std::sync::atomic::AtomicU8;
+
+use softverbs_os::memory::{Fault, Release};
+use softverbs_os::pinned;
+use softverbs_proto::ids::Key;
+
+use super::Node;
+use crate::seam::strict::orphans;
+
+impl Node {
+    /// # Safety
+    /// The key's region has the range.
+    #[inline(always)]
+    pub unsafe fn load(&self, to: &[AtomicU8], key: Key, address: u64) -> Result<(), Fault> {
+        // SAFETY: the caller's promise.
+        let loaded = unsafe { pinned::load(self.segment.page_map(key), to, address) };
+        loaded.map(|release| self.note_use(key, release))
+    }
+
+    /// With `ends_message`, the last byte becomes visible last.
+    ///
+    /// # Safety
+    /// The key's region has the range, and may be written.
+    #[inline(always)]
+    pub unsafe fn store(
+        &self,
+        key: Key,
+        address: u64,
+        from: &[AtomicU8],
+        ends_message: bool,
+    ) -> Result<(), Fault> {
+        // SAFETY: the caller's promise.
+        let stored =
+            unsafe { pinned::store(self.segment.page_map(key), address, from, ends_message) };
+        stored.map(|release| self.note_use(key, release))
+    }
+
+    /// Calls `atomic` with the word's present address, and returns what that does.
+    pub fn modify(
+        &self,
+        key: Key,
+        address: u64,
+        atomic: impl Fn(u64) -> Result<u64, Fault>,
+    ) -> Result<u64, Fault> {
+        let (map, mut old) = (self.segment.page_map(key), 0);
+        let release = pinned::modify(map, address, |at| atomic(at).map(|word| old = word))?;
+        self.note_use(key, release);
+        Ok(old)
+    }
+
+    #[inline(always)]
+    fn note_use(&self, key: Key, release: Option<Release>) {
+        if let Some(release) = release {
+            orphans::used(self, &self.segment, key, release);
+        }
+    }
+}
