@@ -76,6 +76,16 @@ fn env_passes_rules_on() -> io::Result<()> {
 }
 
 #[test]
+fn sysfs_shows_a_port_that_is_down_by_a_relative_path_too() -> io::Result<()> {
+    let script = "perfquery >/dev/null; smpquery nodeinfo 1 >/dev/null; softverbs fault add port-down
+        port=/sys/class/infiniband/soft0/ports/1; cd $port; cat state; sed -n p phys_state
+        for file in $(find . -type f); do test \"$(cat $file)\" = \"$(cat $port/$file)\" || exit; done
+        softverbs fault clear; cat state";
+    let script = format!("PATH=$PATH:/usr/sbin; {script}");
+    check(&["--quiet"], &script, &["1: DOWN", "2: Polling", "4: ACTIVE"]).map(drop)
+}
+
+#[test]
 fn the_seed_decides() -> io::Result<()> {
     let script = "for seed in 1 1 2; do
             softverbs run --seed $seed --quiet --fault fail,call=ibv_query_gid_type,rate=0.5 \

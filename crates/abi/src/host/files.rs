@@ -7,7 +7,7 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr;
 
-use softverbs_os::redirect::Redirect;
+use softverbs_os::redirect::{Redirect, may_be_port_file};
 use softverbs_os::{Errno, last_errno};
 
 use super::live::substitute;
@@ -22,6 +22,8 @@ type Resolved = *mut c_char;
 /// What one of these calls returns.
 pub(super) trait Outcome: Sized {
     const FAILURE: Self;
+    /// For the calls that open a file: the descriptor in what they return, or -1.
+    const DESCRIPTOR: Option<unsafe fn(&Self) -> c_int> = None;
 
     /// What the program gets, when the path was replaced.
     ///
@@ -73,6 +75,7 @@ impl Descriptor {
 
 impl Outcome for Descriptor {
     const FAILURE: Self = Self(-1);
+    const DESCRIPTOR: Option<unsafe fn(&Self) -> c_int> = Some(|opened| opened.0);
 
     unsafe fn restore(self, redirect: Redirect) -> Self {
         // SAFETY: the C library has just opened it.
@@ -89,6 +92,9 @@ impl Outcome for Descriptor {
 
 impl Outcome for *mut libc::FILE {
     const FAILURE: Self = ptr::null_mut();
+    const DESCRIPTOR: Option<unsafe fn(&Self) -> c_int> =
+        // SAFETY: the C library has just opened it.
+        Some(|&file| if file.is_null() { -1 } else { unsafe { libc::fileno(file) } });
 
     unsafe fn restore(self, redirect: Redirect) -> Self {
         if !self.is_null() {
@@ -105,7 +111,16 @@ impl Outcome for *mut libc::FILE {
 unsafe fn look_up<T: Outcome>(path: Text, call: impl FnOnce(Text) -> Result<T, Errno>) -> T {
     // SAFETY: the caller's promise.
     let outcome = match unsafe { Redirect::of(path) } {
-        None => call(path),
+        // SAFETY: the caller's promise.
+        None => match T::DESCRIPTOR.filter(|_| unsafe { may_be_port_file(path) }) {
+            None => call(path),
+            // SAFETY: as above. If this fails, the stand-in has to do.
+            Some(descriptor) => call(path).inspect(|opened| unsafe {
+                if let fd @ 0.. = descriptor(opened) {
+                    Redirect::of_open_file(fd, |redirect| drop(substitute(fd, redirect)));
+                }
+            }),
+        },
         Some(redirect) => {
             redirect.follow(|path| call(path.as_ptr())).flatten().map(|outcome| {
                 // SAFETY: the caller's promise.

@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::{DupFlags, FdFlags, dup3, fcntl_getfd};
@@ -25,10 +26,12 @@ pub unsafe fn substitute(fd: c_int, redirect: Redirect) -> Result {
         return Ok(());
     }
     let closes = fcntl_getfd(&*fd)?.contains(FdFlags::CLOEXEC);
+    // Without `.` and repeated slashes.
+    let plain: PathBuf = Path::new(&*path.to_string_lossy()).components().collect();
     let closing = if closes { DupFlags::CLOEXEC } else { DupFlags::empty() };
     if let Some(claim) = crate::umad::adapter::open_issm(path, !flags.contains(OFlags::NONBLOCK))? {
         dup3(claim, fd, closing)?;
-    } else if let Some(line) = sysfs::current_line(&path.to_string_lossy(), is_ruled_down) {
+    } else if let Some(line) = sysfs::current_line(&plain.to_string_lossy(), is_ruled_down) {
         dup3(SharedFile::holding(format!("{line}\n").as_bytes())?.as_fd(), fd, closing)?;
     }
     Ok(())
