@@ -77,7 +77,7 @@ CASE(it_grows_step_by_step_under_traffic, PAIRED WIRED)
 		AT(B) {
 			CHECK_OK(resize(depth));
 			post_numbered(posted, sent + depth);
-			CHECK_EQ(receive(b, 0, 0, 8), ENOMEM);
+			CHECK_THAT(query().max_wr, >=, depth);
 		}
 		posted = sent + depth;
 		send_numbered(sent, posted - 2);

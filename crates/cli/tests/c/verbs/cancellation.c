@@ -121,23 +121,26 @@ static void fail_a_request(void)
 	CHECK_EQ(spin_for_completion(a), IBV_WC_REM_ACCESS_ERR);
 }
 
-CASE(no_call_on_objects_acts_on_it, "local asleep stopped" WIRED)
+CASE(no_set_up_call_acts_on_it, "local asleep stopped" WIRED)
 {
-	OPEN(.channel = true);
+	CONNECT(.channel = true);
 	AT(A) {
 		WITH_PENDING(use_memory);
 		WITH_PENDING(use_queues);
 		WITH_PENDING(use_xrc);
 		WITH_PENDING(replace_qp);
+		WITH_PENDING(make_mistakes);
 	}
-	AT(B) {
-		end_raise(b, IBV_QPS_RTS);
-		RECEIVE(b, 1, 0, b->size);
-	}
+}
+
+/* Soft-RoCE posts with `write`, which is a cancellation point. Hardware needs no system call. */
+CASE(nor_does_the_data_path, "local asleep stopped" WIRED)
+{
+	CONNECT();
+	AT(B) RECEIVE(b, 1, 0, b->size);
 	AT(A) {
 		WITH_PENDING(transfer_data);
 		WITH_PENDING(use_memory);
-		WITH_PENDING(make_mistakes);
 		WITH_PENDING(fail_a_request);
 	}
 }

@@ -1,4 +1,9 @@
-/* Closing a context that still holds objects. */
+/*
+ * Closing a context that still holds objects.
+ *
+ * Soft-RoCE differs from hardware once there is a CQ or a QP: it maps their queues from the command
+ * file, and those mappings keep the context open in the kernel.
+ */
 #include <fcntl.h>
 #include <malloc.h>
 #include <stdio.h>

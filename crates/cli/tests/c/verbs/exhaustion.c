@@ -1,4 +1,5 @@
 /* Running out of address space. */
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -72,6 +73,8 @@ static void destroy_all(void)
 	while (count--)
 		CHECK_OK(destroyers[count](objects[count]));
 	count = 0;
+	/* Some objects need a mapping of their own. */
+	malloc_trim(0);
 }
 
 static void connect_with_room(size_t bytes)
