@@ -66,7 +66,7 @@ impl<S: Into<Site>> Call<S> {
         let site = self.0.into();
         let call = || {
             if creates(site.name) {
-                heap::check_room()?;
+                heap::check_room().map_err(softverbs_device::Error::from)?;
             }
             call()
         };

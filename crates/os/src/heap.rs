@@ -19,12 +19,14 @@ use crate::sync::BriefLock;
 const SIZE: usize = 16 << 20;
 /// New objects may take this much, so that destroying a few makes room for others.
 const FOR_OBJECTS: usize = 256 << 10;
-/// Send queues may grow until this much is taken.
+/// Send queues may grow until this much is taken. So may objects, while `malloc` has small pieces.
 const FOR_REQUESTS: usize = SIZE / 4;
 /// Large allocations leave the rest, so that there is always room for small ones.
 const FOR_LARGE: usize = SIZE - (1 << 20);
 /// If `malloc` has this much, it has enough for one more call.
-const LARGE: Layout = Layout::new::<[u8; 64 << 10]>();
+const LARGE: usize = 64 << 10;
+/// The pieces in which a fragmented heap may have it.
+const SMALL: usize = 512;
 
 /// Null until the first object is created. It is never unmapped.
 static START: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
@@ -37,27 +39,30 @@ pub fn check_room() -> Result<(), Errno> {
     if START.load(Ordering::Relaxed).is_null() {
         map_reserve()?;
     }
-    check(FOR_OBJECTS)
+    let used = USED.load(Ordering::Relaxed);
+    let piece = if used <= FOR_REQUESTS { SMALL } else { LARGE };
+    if used <= FOR_OBJECTS || malloc_has_room(piece) { Ok(()) } else { Err(Errno::NOMEM) }
 }
 
 /// For a call that is about to queue a work request.
 #[inline]
 pub fn check_room_for_request() -> Result<(), Errno> {
-    check(FOR_REQUESTS)
-}
-
-#[inline]
-fn check(allowance: usize) -> Result<(), Errno> {
-    let has_room = USED.load(Ordering::Relaxed) <= allowance || malloc_has_room();
+    let has_room = USED.load(Ordering::Relaxed) <= FOR_REQUESTS || malloc_has_room(LARGE);
     if has_room { Ok(()) } else { Err(Errno::NOMEM) }
 }
 
+/// Whether it has `LARGE` bytes, in pieces of this size.
 #[cold]
-fn malloc_has_room() -> bool {
-    // SAFETY: the size is not zero, and the block is freed as it was allocated.
+fn malloc_has_room(piece: usize) -> bool {
+    let mut blocks = [ptr::null_mut(); LARGE / SMALL];
+    // SAFETY: each block is freed once, and `free` takes null too.
     unsafe {
-        let block = NonNull::new(black_box(System.alloc(LARGE)));
-        block.inspect(|block| System.dealloc(block.as_ptr(), LARGE)).is_some()
+        let has_room = blocks[..LARGE / piece].iter_mut().all(|block| {
+            *block = black_box(libc::malloc(piece));
+            !block.is_null()
+        });
+        blocks.into_iter().for_each(|block| libc::free(block));
+        has_room
     }
 }
 
@@ -84,7 +89,7 @@ fn is_in_reserve(block: *mut u8) -> bool {
 #[cold]
 fn take(layout: Layout) -> *mut u8 {
     let (start, heap) = (START.load(Ordering::Relaxed), &mut *RESERVE.lock());
-    if start.is_null() || layout.size() > LARGE.size() && heap.used() + layout.size() > FOR_LARGE {
+    if start.is_null() || layout.size() > LARGE && heap.used() + layout.size() > FOR_LARGE {
         return ptr::null_mut();
     }
     if heap.size() == 0 {

@@ -142,7 +142,8 @@ fn explain_system(errno: Errno, subject: Option<Subject>) -> String {
                 format!("{range} is not all mapped; check the pointer and the length")
             }
         }
-        (Errno::NOMEM, Some(Subject::Memory { len, .. })) => {
+        // Any machine can pin a small range, so then it is our own tables that had no room.
+        (Errno::NOMEM, Some(Subject::Memory { len, .. })) if len > 16 << 20 => {
             format!("{len} bytes are more than this machine could pin; check the length")
         }
         (Errno::FAULT, _) => "the memory is not all mapped, or not writable as asked".into(),
