@@ -10,6 +10,7 @@ use softverbs_cm::{self as cm, EventKind};
 use super::id::Id;
 use crate::errno::{Call, INVALID, Result, or_minus_one};
 use crate::object::{Object, Out};
+use crate::sanitizer;
 use crate::sys::cm::*;
 
 pub type Channel = Object<rdma_event_channel, cm::Channel>;
@@ -166,6 +167,7 @@ pub extern "C" fn rdma_get_cm_event(channel: Option<&Channel>, event: Out<*mut E
     or_minus_one(|| {
         let (channel, event) = channel.zip(event).ok_or(INVALID)?;
         event.write(channel.take(false)?);
+        sanitizer::after_input();
         Ok(0)
     })
 }
@@ -173,6 +175,7 @@ pub extern "C" fn rdma_get_cm_event(channel: Option<&Channel>, event: Out<*mut E
 /// # Safety
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn rdma_ack_cm_event(event: *mut Event) -> c_int {
+    sanitizer::before_output();
     or_minus_one(|| {
         // SAFETY: the caller's promise.
         (!event.is_null()).then(|| drop(unsafe { Box::from_raw(event) })).ok_or(INVALID)?;

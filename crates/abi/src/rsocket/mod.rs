@@ -13,15 +13,19 @@ use std::time::Duration;
 use softverbs_rsocket::{Socket, descriptors};
 
 use crate::errno::{Error, Result, or_minus_one};
+use crate::sanitizer;
 
 /// For functions of a socket that return zero or -1.
 fn or_status(fd: c_int, call: impl FnOnce(&Socket) -> Result) -> c_int {
-    or_minus_one(|| call(&*descriptors::socket(fd)?).map(|()| 0))
+    or_size(fd, |socket| call(socket).map(|()| 0)) as c_int
 }
 
 /// For functions of a socket that return a size or an offset, or -1.
 fn or_size(fd: c_int, call: impl FnOnce(&Socket) -> Result<usize>) -> isize {
-    match descriptors::socket(fd).map_err(Error::from).and_then(|socket| call(&socket)) {
+    sanitizer::before_output();
+    let outcome = descriptors::socket(fd).map_err(Error::from).and_then(|socket| call(&socket));
+    sanitizer::after_input();
+    match outcome {
         Ok(size) => size as isize,
         Err(error) => or_minus_one(|| Err(error)) as isize,
     }

@@ -10,6 +10,7 @@ use softverbs_rsocket::{Family, Socket, Style, descriptors};
 
 use super::{address, or_status};
 use crate::errno::{INVALID, UNSUPPORTED, or_minus_one};
+use crate::sanitizer;
 
 pub extern "C" fn rsocket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
     or_minus_one(|| {
@@ -50,6 +51,7 @@ pub unsafe extern "C" fn raccept(
 ) -> c_int {
     or_minus_one(|| {
         let socket = descriptors::socket(fd)?.accept()?;
+        sanitizer::after_input();
         if !peer.is_null() {
             // SAFETY: the caller's promise.
             unsafe { address::write(Some(socket.peer_address()?), peer, len) }?;
@@ -82,6 +84,7 @@ pub extern "C" fn rshutdown(fd: c_int, how: c_int) -> c_int {
 }
 
 pub extern "C" fn rclose(fd: c_int) -> c_int {
+    sanitizer::before_output();
     or_minus_one(|| {
         descriptors::remove(fd)?;
         // SAFETY: we gave the descriptor to the program, which now gives it back.
