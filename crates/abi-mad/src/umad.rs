@@ -1,7 +1,6 @@
 //! `struct ibmad_port`: an open port of libibumad, with an agent for each class.
 
 use std::ffi::{c_char, c_int, c_long, c_void};
-use std::hash::{BuildHasher, RandomState};
 use std::marker::PhantomData;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -260,8 +259,11 @@ impl Drop for Port {
 /// Never zero, which asks for a new id. A random start keeps a process from taking the answers
 /// that were meant for an earlier one.
 pub fn new_tid() -> u64 {
-    static NEXT: LazyLock<AtomicU32> =
-        LazyLock::new(|| (RandomState::new().hash_one(0) as u32).into());
+    // Not from `RandomState`, where the thread could be cancelled with this half made.
+    static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| {
+        let time = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        (time.as_nanos() as u32 ^ std::process::id().reverse_bits()).into()
+    });
     NEXT.fetch_add(1, Relaxed).max(1).into()
 }
 

@@ -85,6 +85,48 @@ fn the_local_port() {
 }
 
 #[test]
+fn a_port_that_a_rule_takes_down_is_down_for_its_own_host() {
+    on_fat_tree(|lab| {
+        let views = "ibstat; smpquery -D portinfo 0; cat /sys/class/infiniband/soft0/ports/1/state";
+        let down = format!("softverbs fault add port-down; {views}; ! smpquery -t 20 nodeinfo 2");
+        lab.expect(&[
+            (&down, "LinkState:.Down", 1),
+            (views, "PhysLinkState:.Polling", 1),
+            (views, "State: Down", 1),
+            (views, "1: DOWN", 1),
+            (&format!("softverbs fault clear; {views}"), "LinkState:.Active", 1),
+            ("smpquery nodedesc 2", "node0002", 1),
+            ("softverbs run --fault port-down -- smpquery -D portinfo 0", "LinkState:.Down", 1),
+        ]);
+    });
+}
+
+#[test]
+fn a_port_that_a_rule_takes_down_is_down_for_other_hosts() {
+    let during = |script: &str| {
+        format!(
+            "rm -f events
+            softverbs run --host node0002 --fault port-down -- stdbuf -oL ibv_asyncwatch >events 2>&1 &
+            trap 'kill $!; wait' EXIT
+            until grep -q 'async event FD' events; do kill -0 $!; sleep 0.05; done
+            {script}"
+        )
+    };
+    on_fat_tree(|lab| {
+        let (nodes, path) = ("saquery NR", "saquery --src-to-dst 1:2 || true");
+        lab.expect(&[
+            (&during("iblinkinfo"), "Down/ Polling", 1),
+            (&during("smpquery portinfo 9 2"), "LinkState:.Down", 1),
+            (&during(nodes), "NodeRecord dump", 13),
+            (&during(path), "PathRecord dump", 0),
+            ("iblinkinfo", "Active/ LinkUp", 32),
+            (nodes, "NodeRecord dump", 14),
+            (path, "PathRecord dump", 1),
+        ]);
+    });
+}
+
+#[test]
 fn discovery() {
     on_fat_tree(|lab| {
         lab.expect(&[

@@ -26,6 +26,26 @@ pub struct Registration {
 }
 
 impl Registration {
+    /// Checks it as Linux does. Class zero is for an agent that only sends and gets responses.
+    pub fn checked(self, rmpp_version: u8, does_own_rmpp: bool) -> Result<Self, Errno> {
+        const CLASSES: u8 = 0x50;
+        const VERSIONS: u8 = 0x83;
+        let is_valid = match self.class {
+            0 => !does_own_rmpp,
+            class => {
+                (class < CLASSES || class == class::DIRECTED)
+                    && self.version < VERSIONS
+                    && (self.oui != 0 || !class::has_oui(class))
+                    && (rmpp_version == 0 || class::rmpp_header_len(class).is_some())
+            }
+        };
+        if !is_valid || rmpp_version > 1 {
+            return Err(Errno::INVAL);
+        }
+        let methods = if self.class == 0 { 0 } else { self.methods };
+        Ok(Self { methods, whole_transfers: rmpp_version != 0 && !does_own_rmpp, ..self })
+    }
+
     /// The least that an agent must have registered for to get this request.
     fn needed_for(request: &[u8]) -> Self {
         let (class, version) = (request[CLASS], request[CLASS_VERSION]);

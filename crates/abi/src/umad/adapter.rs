@@ -12,7 +12,7 @@ use softverbs_os::settings::Settings;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::limits::PORT;
 
-use super::{choose, host, or_negative};
+use super::{absence, choose, host, or_negative};
 use crate::errno::{INVALID, Result};
 use crate::object::{Out, store};
 use crate::sys::*;
@@ -52,7 +52,8 @@ pub unsafe extern "C" fn umad_get_port(
 ) -> c_int {
     or_negative(|| {
         // SAFETY: the caller's promise.
-        let ((host, adapter), out) = (unsafe { choose(name, port) }?, out.ok_or(INVALID)?);
+        let ((host, adapter), out) =
+            (unsafe { choose(name, port, absence(port, Errno::IO)) }?, out.ok_or(INVALID)?);
         out.write(describe_port(host, adapter));
         Ok(0)
     })
@@ -63,12 +64,11 @@ pub unsafe extern "C" fn umad_get_port(
 pub unsafe extern "C" fn umad_release_port(port: Option<&mut umad_port>) -> c_int {
     or_negative(|| {
         let port = port.ok_or(Errno::NODEV)?;
-        let pkeys = std::mem::take(&mut port.pkeys);
+        let (pkeys, count) =
+            (std::mem::take(&mut port.pkeys), std::mem::take(&mut port.pkeys_size));
         if !pkeys.is_null() {
             // SAFETY: `describe_port` boxed so many.
-            drop(unsafe {
-                Box::from_raw(ptr::slice_from_raw_parts_mut(pkeys, port.pkeys_size as usize))
-            });
+            drop(unsafe { Box::from_raw(ptr::slice_from_raw_parts_mut(pkeys, count as usize)) });
         }
         Ok(0)
     })
@@ -79,7 +79,8 @@ pub unsafe extern "C" fn umad_release_port(port: Option<&mut umad_port>) -> c_in
 pub unsafe extern "C" fn umad_get_ca(name: *const c_char, out: Out<umad_ca>) -> c_int {
     or_negative(|| {
         // SAFETY: the caller's promise.
-        let ((host, adapter), out) = (unsafe { choose(name, 0) }?, out.ok_or(INVALID)?);
+        let ((host, adapter), out) =
+            (unsafe { choose(name, 0, Errno::NOENT) }?, out.ok_or(INVALID)?);
         let (attr, mut ports) = (adapter.attr(), [ptr::null_mut(); _]);
         ports[usize::from(PORT)] = Box::into_raw(Box::new(describe_port(host, adapter)));
         let ca = umad_ca {
@@ -119,7 +120,7 @@ pub unsafe extern "C" fn umad_get_ca_portguids(
 ) -> c_int {
     or_negative(|| {
         // SAFETY: the caller's promise.
-        let (_, adapter) = unsafe { choose(name, 0) }?;
+        let (_, adapter) = unsafe { choose(name, 0, Errno::PERM) }?;
         // By port number, and only a switch has a port 0.
         let all = [0, adapter.guid().to_be()];
         if guids.is_null() {
@@ -143,13 +144,16 @@ pub unsafe extern "C" fn umad_get_issm_path(
 ) -> c_int {
     or_negative(|| {
         // SAFETY: the caller's promise.
-        let (_, adapter) = unsafe { choose(name, port) }?;
-        let text = format!("{NODES}/{}\0", adapter.issm_name());
-        if path.is_null() || max < text.len() as c_int {
+        let (_, adapter) = unsafe { choose(name, port, absence(port, Errno::INVAL)) }?;
+        let mut text = format!("{NODES}/{}", adapter.issm_name()).into_bytes();
+        if path.is_null() {
             return Err(INVALID);
+        } else if max > 0 {
+            text.truncate(max as usize - 1);
+            text.push(0);
+            // SAFETY: the caller's promise, and there is room.
+            unsafe { path.copy_from(text.as_ptr(), text.len()) };
         }
-        // SAFETY: the caller's promise, and there is room.
-        unsafe { path.copy_from(text.as_ptr(), text.len()) };
         Ok(0)
     })
 }

@@ -1,6 +1,9 @@
 //! The header that precedes a MAD in a program's buffer, which need not be aligned.
 
 use std::ffi::c_int;
+use std::io::Write;
+
+use softverbs_os::cancellation;
 
 use super::or_negative;
 use crate::errno::INVALID;
@@ -84,7 +87,7 @@ pub unsafe extern "C" fn umad_set_grh(buffer: *mut Buffer, global: *const ib_mad
 /// To standard error, in the form that scripts know from rdma-core.
 fn warn(function: &str, text: &str) {
     let line = format!("ibwarn: [{}] {function}: {text}\n", std::process::id());
-    let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+    let _ = cancellation::postponed(|| std::io::stderr().write_all(line.as_bytes()));
 }
 
 pub extern "C" fn umad_addr_dump(address: Option<&ib_mad_addr>) {

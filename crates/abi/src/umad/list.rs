@@ -3,10 +3,11 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_uint};
 use std::ptr;
 
+use softverbs_os::Errno;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::limits::PORT;
 
-use super::{choose, host};
+use super::{choose, host, or_negative};
 use crate::errno::{INVALID, Result, or_errno, or_minus_one, or_null};
 use crate::object::{Out, store};
 use crate::sys::*;
@@ -53,8 +54,6 @@ pub unsafe extern "C" fn umad_get_smi_gsi_pairs(pairs: *mut umad_ca_pair, max: u
     or_minus_one(|| unsafe { fill(pairs, max, pair) })
 }
 
-/// Returns 1 if there is none.
-///
 /// # Safety
 /// `name` is null or a C string.
 pub unsafe extern "C" fn umad_get_smi_gsi_pair_by_ca_name(
@@ -63,8 +62,11 @@ pub unsafe extern "C" fn umad_get_smi_gsi_pair_by_ca_name(
     out: Out<umad_ca_pair>,
     _needs_smi: c_uint,
 ) -> c_int {
-    // SAFETY: the caller's promise.
-    or_errno(|| store(out, pair(unsafe { choose(name, port.into()) }?.1))).min(1)
+    or_negative(|| {
+        // SAFETY: the caller's promise.
+        let (_, adapter) = unsafe { choose(name, port.into(), Errno::NODEV) }?;
+        store(out, pair(adapter)).map(|()| 0)
+    })
 }
 
 fn chain(nodes: impl DoubleEndedIterator<Item = *mut umad_device_node>) -> *mut umad_device_node {
@@ -106,12 +108,16 @@ pub unsafe extern "C" fn umad_free_ca_device_list(head: *mut umad_device_node) {
 /// `head` points to a list whose names are C strings.
 pub unsafe extern "C" fn umad_sort_ca_device_list(
     head: Option<&mut *mut umad_device_node>,
-    _size: usize,
+    size: usize,
 ) -> c_int {
     or_errno(|| {
         let head = head.ok_or(INVALID)?;
         // SAFETY: the caller's promise.
         let mut nodes = unsafe { unchain(*head) };
+        // Zero leaves the counting to us.
+        if size > 1 && size != nodes.len() {
+            return Err(INVALID);
+        }
         // SAFETY: as above.
         nodes.sort_by_key(|&node| unsafe { CStr::from_ptr((*node).ca_name) });
         *head = chain(nodes.into_iter());

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use softverbs_management::{Host, SiteError};
 use softverbs_os::fork::{self, ProcessLocal};
 use softverbs_os::settings::Settings;
-use softverbs_os::{Errno, say};
+use softverbs_os::{Errno, cancellation, say};
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::limits::PORT;
 
@@ -21,8 +21,13 @@ use crate::errno::Result;
 static HOST: ProcessLocal<Result<Host, Errno>> = ProcessLocal::new();
 static DEBUG_LEVEL: AtomicI32 = AtomicI32::new(0);
 
+/// For a call that does not wait, and so is no cancellation point.
 fn or_negative(call: impl FnOnce() -> Result<c_int>) -> c_int {
-    call().unwrap_or_else(|error| -error.report())
+    negative(cancellation::postponed(call))
+}
+
+fn negative(outcome: Result<c_int>) -> c_int {
+    outcome.unwrap_or_else(|error| -error.report())
 }
 
 /// The process joins its fabric with the first call that needs it, and stays until it exits.
@@ -40,21 +45,28 @@ fn host() -> Result<&'static Host> {
         };
         Host::join(&settings).map_err(tell)
     };
-    HOST.get_or_init(join).as_ref().map_err(|&errno| errno.into())
+    cancellation::postponed(|| HOST.get_or_init(join)).as_ref().map_err(|&errno| errno.into())
 }
 
 extern "C" fn tidy_up() {
     if let Some(Ok(host)) = HOST.get() {
-        port::unlink_all();
-        host.leave();
+        cancellation::postponed(|| {
+            port::unlink_all();
+            host.leave();
+        });
     }
 }
 
 /// The adapter with this name, or for null the one whose port is furthest up. Port 0 is any port.
+/// rdma-core's calls differ in how they say that there is `none`.
 ///
 /// # Safety
 /// `name` is null or a C string.
-unsafe fn choose(name: *const c_char, port: c_int) -> Result<(&'static Host, Adapter)> {
+unsafe fn choose(
+    name: *const c_char,
+    port: c_int,
+    none: Errno,
+) -> Result<(&'static Host, Adapter)> {
     let host = host()?;
     // SAFETY: the caller's promise.
     let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_bytes());
@@ -62,7 +74,13 @@ unsafe fn choose(name: *const c_char, port: c_int) -> Result<(&'static Host, Ada
         host.adapters.iter().filter(|it| name.is_none_or(|name| name == it.name().as_bytes()));
     let adapter = named.min_by_key(|&&adapter| std::cmp::Reverse(host.port(adapter).attr().state));
     let adapter = adapter.filter(|_| port == 0 || port == PORT.into());
-    Ok((host, *adapter.ok_or(Errno::NODEV)?))
+    Ok((host, *adapter.ok_or(none)?))
+}
+
+/// What a call fails with if nothing has the name and the port. rdma-core searches only when it is
+/// given no port, and otherwise fails as it goes on to use the one that it was given.
+fn absence(port: c_int, in_use: Errno) -> Errno {
+    if port == 0 { Errno::NODEV } else { in_use }
 }
 
 pub extern "C" fn umad_init() -> c_int {

@@ -1,24 +1,31 @@
 //! Open ports, their agents, and sending and receiving. A port's id is its descriptor.
 
 use std::ffi::{c_char, c_int};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use softverbs_device::seam::is_ruled_down;
+use softverbs_management::Outages;
 use softverbs_management::Registration;
 use softverbs_management::mad::{CLASS, MAD_LEN, class};
 use softverbs_management::port::{MadPort, Message, Packet, Patience};
-use softverbs_os::fork::ProcessLocal;
+use softverbs_os::fork::{Generation, ProcessLocal};
 use softverbs_os::sync::Lock;
-use softverbs_os::{Errno, readiness, say};
+use softverbs_os::{Errno, cancellation, readiness, say};
 use softverbs_proto::ids::Lid;
 
 use super::buffer::{Buffer, umad_dump, umad_get_mad};
-use super::{choose, or_negative, umad_debug};
-use crate::errno::{INVALID, Result, or_errno};
+use super::{absence, choose, negative, or_negative, umad_debug};
+use crate::errno::{Error, INVALID, Result, or_errno, or_minus_one};
 use crate::object::{Out, array, store};
 use crate::sys::*;
 
 const USER_RMPP: u32 = 1;
+const NOT_A_PORT: Error = Error::plain(Errno::BADF);
+
+/// The process that first opened a port, which may be an ancestor of this one.
+static FIRST_OPENER: OnceLock<Generation> = OnceLock::new();
 
 fn ports() -> &'static Lock<Vec<Arc<MadPort>>> {
     static PORTS: ProcessLocal<Lock<Vec<Arc<MadPort>>>> = ProcessLocal::new();
@@ -26,7 +33,14 @@ fn ports() -> &'static Lock<Vec<Arc<MadPort>>> {
 }
 
 fn find(id: c_int) -> Result<Arc<MadPort>> {
-    ports().lock().iter().find(|port| port.descriptor() == id).cloned().ok_or(INVALID)
+    let port = ports().lock().iter().find(|port| port.descriptor() == id).cloned();
+    if port.is_none() && FIRST_OPENER.get().is_some_and(|it| !it.is_current()) {
+        static SAID: AtomicBool = AtomicBool::new(false);
+        if !SAID.swap(true, Ordering::Relaxed) {
+            say(format_args!("a management port does not survive fork; open it in the child"));
+        }
+    }
+    port.ok_or(NOT_A_PORT)
 }
 
 pub(super) fn unlink_all() {
@@ -40,13 +54,15 @@ pub(super) fn unlink_all() {
 pub unsafe extern "C" fn umad_open_port(name: *const c_char, port: c_int) -> c_int {
     or_negative(|| {
         // SAFETY: the caller's promise.
-        let (host, adapter) = unsafe { choose(name, port) }?;
+        let (host, adapter) = unsafe { choose(name, port, absence(port, Errno::INVAL)) }?;
         let Some(site) = host.site.clone() else {
             say(format_args!("an Ethernet port has no subnet to manage; use --link infiniband"));
             return Err(INVALID);
         };
-        let port = Arc::new(MadPort::open(site, adapter.port.id)?);
+        let outages = Outages::new(&site, &host.adapters, is_ruled_down)?;
+        let port = Arc::new(MadPort::open(site, adapter.port.id, outages)?);
         ports().lock().push(port.clone());
+        FIRST_OPENER.get_or_init(Generation::current);
         Ok(port.descriptor())
     })
 }
@@ -56,13 +72,13 @@ pub use umad_open_port as umad_open_smi_port;
 pub extern "C" fn umad_close_port(id: c_int) -> c_int {
     or_negative(|| {
         let port = ports().lock().extract_if(.., |port| port.descriptor() == id).next();
-        port.ok_or(INVALID)?.close();
+        port.inspect(|port| port.close());
         Ok(0)
     })
 }
 
 pub extern "C" fn umad_get_fd(id: c_int) -> c_int {
-    or_negative(|| find(id).map(|_| id))
+    id
 }
 
 fn method_bits(mask: Option<&[u64; 2]>) -> u128 {
@@ -70,8 +86,10 @@ fn method_bits(mask: Option<&[u64; 2]>) -> u128 {
 }
 
 /// The older calls report every refusal as `EPERM`.
-fn register(id: c_int, what: Registration) -> Result<c_int> {
-    Ok(find(id)?.register(what).or(Err(Errno::PERM))? as c_int)
+fn register(id: c_int, what: Registration, rmpp_version: u8) -> Result<c_int> {
+    let agent =
+        find(id).ok().and_then(|port| port.register(what.checked(rmpp_version, false).ok()?).ok());
+    Ok(agent.ok_or(Errno::PERM)? as c_int)
 }
 
 pub extern "C" fn umad_register(
@@ -84,9 +102,8 @@ pub extern "C" fn umad_register(
     /// The OUI of OpenIB's own tools, which those use without naming it.
     const OPENIB: u32 = 0x00_1405;
     let (class, version, methods) = (class as u8, version as u8, method_bits(methods));
-    let what =
-        Registration { class, version, oui: OPENIB, methods, whole_transfers: rmpp_version != 0 };
-    or_negative(|| register(id, what))
+    let what = Registration { class, version, oui: OPENIB, methods, whole_transfers: false };
+    or_negative(|| register(id, what, rmpp_version))
 }
 
 pub extern "C" fn umad_register_oui(
@@ -100,10 +117,8 @@ pub extern "C" fn umad_register_oui(
         let class = u8::try_from(class).ok().filter(|&class| class::has_oui(class));
         let (class, &[a, b, c]) = class.zip(oui).ok_or(INVALID)?;
         let (oui, methods) = (u32::from_be_bytes([0, a, b, c]), method_bits(methods));
-        register(
-            id,
-            Registration { class, version: 1, oui, methods, whole_transfers: rmpp_version != 0 },
-        )
+        let what = Registration { class, version: 1, oui, methods, whole_transfers: false };
+        register(id, what, rmpp_version)
     })
 }
 
@@ -115,11 +130,7 @@ pub extern "C" fn umad_register2(
 ) -> c_int {
     or_errno(|| {
         let (attr, agent) = attr.zip(agent).ok_or(INVALID)?;
-        if attr.flags & !USER_RMPP != 0 {
-            // The caller learns which flags there are.
-            attr.flags = USER_RMPP;
-            return Err(INVALID);
-        } else if class::has_oui(attr.mgmt_class) && !(1..1 << 24).contains(&attr.oui) {
+        if class::has_oui(attr.mgmt_class) && !(1..1 << 24).contains(&attr.oui) {
             return Err(INVALID);
         }
         let what = Registration {
@@ -127,17 +138,32 @@ pub extern "C" fn umad_register2(
             version: attr.mgmt_class_version,
             oui: attr.oui,
             methods: method_bits(Some(&attr.method_mask)),
-            whole_transfers: attr.rmpp_version != 0 && attr.flags & USER_RMPP == 0,
+            whole_transfers: false,
         };
-        let refusal = |errno| if errno == Errno::ADDRINUSE { Errno::INVAL } else { errno };
-        store(Some(agent), find(id)?.register(what).map_err(refusal)?)
+        let outcome = cancellation::postponed(|| {
+            let port = find(id).or(Err(Errno::BADF))?;
+            if attr.flags & !USER_RMPP != 0 {
+                return Err(Errno::INVAL);
+            }
+            port.register(what.checked(attr.rmpp_version, attr.flags == USER_RMPP)?)
+        });
+        if let Err(Errno::INVAL | Errno::ADDRINUSE) = outcome {
+            // rdma-core takes this for an old kernel's answer, and reports that no flag works.
+            attr.flags = 0;
+            return Err(INVALID);
+        }
+        store(Some(agent), outcome?)
     })
 }
 
 pub extern "C" fn umad_unregister(id: c_int, agent: c_int) -> c_int {
-    or_negative(|| Ok(find(id)?.unregister(agent as u32).map(|()| 0)?))
+    cancellation::postponed(|| {
+        or_minus_one(|| Ok(find(id)?.unregister(agent as u32).map(|()| 0)?))
+    })
 }
 
+/// Any failure returns `-EIO`, and has its reason in `errno`.
+///
 /// # Safety
 /// `buffer` is null, or has `length` bytes after its header.
 pub unsafe extern "C" fn umad_send(
@@ -148,18 +174,17 @@ pub unsafe extern "C" fn umad_send(
     timeout_ms: c_int,
     retries: c_int,
 ) -> c_int {
-    or_negative(|| {
+    let outcome = or_negative(|| {
         // SAFETY: the caller's promise.
         let (port, head) = (find(id)?, unsafe { buffer.as_mut() }.ok_or(INVALID)?);
         // A negative timeout is as good as endless.
         let (agent_id, timeout_ms, retries) =
             (agent as u32, timeout_ms as u32, retries.max(0) as u32);
-        head.header =
-            ib_user_mad { agent_id, timeout_ms, retries, length: length as u32, ..head.header };
+        head.header = ib_user_mad { agent_id, timeout_ms, retries, ..head.header };
         if umad_debug(-1) > 1 {
             umad_dump(Some(head));
         }
-        let ib_mad_addr { lid, sl, path_bits, pkey_index, .. } = head.header.addr;
+        let ib_mad_addr { qpn, lid, sl, path_bits, pkey_index, .. } = head.header.addr;
         // SAFETY: the caller's promise.
         let mad = unsafe { array(umad_get_mad(buffer), length) }?.into();
         let packet = Packet {
@@ -170,18 +195,26 @@ pub unsafe extern "C" fn umad_send(
             mad,
         };
         let timeout = Duration::from_millis(timeout_ms.into());
-        port.send(agent_id, packet, (timeout_ms != 0).then_some(Patience { timeout, retries }))?;
+        // SAFETY: the header is 64 bytes of integers, with no padding.
+        let header = unsafe { buffer.cast::<[u8; size_of::<Buffer>()]>().read() };
+        let patience = (timeout_ms != 0).then_some(Patience { timeout, retries, header });
+        port.send(agent_id, packet, u32::from_be(qpn), patience)?;
         Ok(0)
-    })
+    });
+    if outcome < 0 { -libc::EIO } else { 0 }
 }
 
 fn header_of(message: &Message, port: &MadPort) -> ib_user_mad {
+    if let Some(Patience { header, .. }) = message.timed_out {
+        // SAFETY: any bytes are a header, and these were one.
+        let sent = unsafe { header.as_ptr().cast::<ib_user_mad>().read_unaligned() };
+        return ib_user_mad { status: libc::ETIMEDOUT as u32, ..sent };
+    }
     let Packet { lid, path_bits, sl, pkey, ref mad } = message.packet;
     let qpn = u32::from(!class::is_subnet_management(mad[CLASS]));
     let pkey_index = port.end().pkeys().position(|own| own.admits(pkey)).unwrap_or(0) as u16;
     ib_user_mad {
         agent_id: message.agent,
-        status: if message.timed_out { libc::ETIMEDOUT as u32 } else { 0 },
         length: (size_of::<Buffer>() + mad.len()) as u32,
         addr: ib_mad_addr {
             qpn: qpn.to_be(),
@@ -228,17 +261,18 @@ pub unsafe extern "C" fn umad_recv(
     length: Option<&mut c_int>,
     timeout_ms: c_int,
 ) -> c_int {
-    or_negative(|| {
+    let receive = || {
         let (length, start) =
             (length.filter(|_| !buffer.is_null()).ok_or(INVALID)?, Instant::now());
         loop {
             // SAFETY: the caller's promise.
-            if let Some(agent) = unsafe { take(id, buffer, length) }? {
+            if let Some(agent) = cancellation::postponed(|| unsafe { take(id, buffer, length) })? {
                 return Ok(agent);
             }
             // Another thread may take the message that wakes us.
             match timeout_ms {
-                0 => return Err(Errno::WOULDBLOCK.into()),
+                // This looks again only so that a thread that spins here can be cancelled.
+                0 => wait(id, 0).or(Err(Errno::WOULDBLOCK))?,
                 ..0 => wait(id, -1)?,
                 _ => wait(
                     id,
@@ -246,7 +280,8 @@ pub unsafe extern "C" fn umad_recv(
                 )?,
             }
         }
-    })
+    };
+    negative(receive())
 }
 
 fn wait(id: c_int, timeout_ms: c_int) -> Result {
@@ -259,8 +294,5 @@ fn wait(id: c_int, timeout_ms: c_int) -> Result {
 
 /// A cancellation point too.
 pub extern "C" fn umad_poll(id: c_int, timeout_ms: c_int) -> c_int {
-    or_negative(|| {
-        drop(find(id)?);
-        wait(id, timeout_ms).map(|()| 0)
-    })
+    negative(wait(id, timeout_ms).map(|()| 0))
 }

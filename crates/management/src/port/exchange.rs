@@ -1,6 +1,6 @@
 //! A port's agents, the requests that they have outstanding, and the messages that wait for them.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use softverbs_os::Errno;
@@ -14,12 +14,14 @@ use crate::registry::Listing;
 
 /// Further requests are dropped while this many messages wait.
 const MAX_MESSAGES: usize = 200_000;
+/// As good as endless, and short enough to add to the time.
+const LONGEST_WAIT: Duration = Duration::from_secs(u32::MAX as u64);
 
 pub struct Message {
     pub agent: u32,
     pub packet: Packet,
-    /// The packet is the agent's own request, which got no response.
-    pub timed_out: bool,
+    /// Present if the packet is the common header of the agent's own request, which got no response.
+    pub timed_out: Option<Patience>,
 }
 
 /// How long a request waits for its response.
@@ -27,6 +29,8 @@ pub struct Message {
 pub struct Patience {
     pub timeout: Duration,
     pub retries: u32,
+    /// What the program put before the request. A timeout gives that back.
+    pub header: [u8; 64],
 }
 
 pub(super) struct Agent {
@@ -53,7 +57,7 @@ pub(super) enum Overdue {
 pub(super) struct Exchange {
     agents: [Option<Agent>; MAX_AGENTS as usize],
     /// By transaction ID.
-    outstanding: HashMap<u64, Outstanding>,
+    outstanding: BTreeMap<u64, Outstanding>,
     transfers: Transfers,
     pub messages: VecDeque<Message>,
 }
@@ -94,8 +98,11 @@ impl Exchange {
         mut packet: Packet,
         patience: Option<Patience>,
     ) -> Result<Option<Packet>, Errno> {
-        let what = self.registration(agent).ok_or(Errno::INVAL)?;
-        if packet.mad.len() < HEADER_LEN {
+        if packet.mad.len() < rmpp::HEADER_END || agent >= MAX_AGENTS {
+            return Err(Errno::INVAL);
+        }
+        let what = self.registration(agent).ok_or(Errno::IO)?;
+        if class::rmpp_header_len(packet.mad[CLASS]).is_some_and(|len| packet.mad.len() < len) {
             return Err(Errno::INVAL);
         }
         let is_whole = what.whole_transfers && rmpp::is_active(&packet.mad);
@@ -141,6 +148,15 @@ impl Exchange {
         }
     }
 
+    /// For a request that no try can deliver. It times out when the last one would have.
+    pub fn give_up_retries(&mut self, transaction: u64, reason: String) {
+        if let Some(Outstanding { patience, .. }) = self.outstanding.get_mut(&transaction) {
+            let tries = std::mem::take(&mut patience.retries).saturating_add(1);
+            patience.timeout = patience.timeout.saturating_mul(tries).min(LONGEST_WAIT);
+        }
+        self.blame(transaction, reason);
+    }
+
     /// A response that nobody waits for is dropped.
     pub fn accept(&mut self, agent: u32, mut packet: Packet) {
         let Some(what) = self.registration(agent) else { return };
@@ -162,7 +178,7 @@ impl Exchange {
     }
 
     fn deliver(&mut self, agent: u32, packet: Packet) {
-        self.messages.push_back(Message { agent, packet, timed_out: false });
+        self.messages.push_back(Message { agent, packet, timed_out: None });
     }
 
     pub fn next_due(&self) -> Option<Instant> {
@@ -173,14 +189,14 @@ impl Exchange {
     pub fn overdue(&mut self, now: Instant) -> Vec<Overdue> {
         let mut due: Vec<_> = self
             .outstanding
-            .extract_if(|_, request| request.due.is_some_and(|due| due <= now))
+            .extract_if(.., |_, request| request.due.is_some_and(|due| due <= now))
             .collect();
         due.sort_by_key(|(_, request)| request.due);
         let settle = |(transaction, mut request): (u64, Outstanding)| {
             let packet = request.packet.clone();
             let Some(retries) = request.patience.retries.checked_sub(1) else {
-                request.packet.mad.truncate(MAD_LEN);
-                let (agent, timed_out) = (agent_of(transaction), true);
+                request.packet.mad.truncate(HEADER_LEN);
+                let (agent, timed_out) = (agent_of(transaction), Some(request.patience));
                 self.messages.push_back(Message { agent, packet: request.packet, timed_out });
                 return Overdue::Failed(packet, request.reason);
             };

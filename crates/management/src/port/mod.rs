@@ -27,7 +27,7 @@ use self::exchange::{Agent, Exchange};
 pub use self::exchange::{Message, Patience};
 use crate::post::{MAX_AGENTS, socket_name};
 use crate::site::now;
-use crate::{Registration, Site};
+use crate::{Outages, Registration, Site};
 
 /// Locked by whoever is changing the administrator's tables.
 const ADMINISTRATOR: u64 = 1 << 41;
@@ -40,6 +40,7 @@ pub struct MadPort {
 struct Shared {
     site: Arc<Site>,
     end: u16,
+    outages: Outages,
     /// The number of its agent 0.
     first_agent: u32,
     exchange: Lock<Exchange>,
@@ -49,7 +50,7 @@ struct Shared {
 }
 
 impl MadPort {
-    pub fn open(site: Arc<Site>, end: u16) -> Result<Self, Errno> {
+    pub fn open(site: Arc<Site>, end: u16, outages: Outages) -> Result<Self, Errno> {
         let (first_agent, listener) = loop {
             let first_agent = softverbs_os::random() as u32 / MAX_AGENTS * MAX_AGENTS;
             match site.fabric.listen(&socket_name(first_agent)) {
@@ -59,8 +60,16 @@ impl MadPort {
         };
         let (readiness, poller) = (Readiness::new()?, Poller::new()?);
         let (exchange, closing) = Default::default();
-        let shared =
-            Arc::new(Shared { site, end, first_agent, exchange, readiness, poller, closing });
+        let shared = Arc::new(Shared {
+            site,
+            end,
+            outages,
+            first_agent,
+            exchange,
+            readiness,
+            poller,
+            closing,
+        });
         let thread = thread::start(shared.clone(), listener)?;
         Ok(Self { shared, thread: Lock::new(Some(thread)) })
     }
@@ -78,9 +87,6 @@ impl MadPort {
     /// Gives the new agent's index.
     pub fn register(&self, what: Registration) -> Result<u32, Errno> {
         let shared = &self.shared;
-        if what.whole_transfers && class::rmpp_header_len(what.class).is_none() {
-            return Err(Errno::INVAL);
-        }
         let exchange = &mut shared.exchange.lock();
         let index = exchange.vacancy().ok_or(Errno::NOMEM)?;
         let list = || shared.site.list(shared.end, shared.first_agent + index, what);
@@ -100,13 +106,19 @@ impl MadPort {
         &self,
         agent: u32,
         packet: Packet,
+        dest_qpn: u32,
         patience: Option<Patience>,
     ) -> Result<(), Errno> {
         let shared = &self.shared;
         let prepare = |it: &mut Exchange| it.prepare(shared.first_agent, agent, packet, patience);
         let Some(packet) = shared.with_exchange(prepare)? else { return Ok(()) };
         let transaction = mad::TRANSACTION.get(&packet.mad);
-        shared.transmit(packet);
+        if dest_qpn == 1 || class::is_subnet_management(packet.mad[CLASS]) {
+            shared.transmit(packet);
+        } else {
+            let reason = format!("it was sent to QP {dest_qpn}, but its class is served by QP 1");
+            shared.exchange.lock().give_up_retries(transaction, reason);
+        }
         if patience.is_some() && shared.exchange.lock().start_timer(transaction) {
             shared.poller.wake();
         }
@@ -177,13 +189,18 @@ impl Shared {
             },
             false => None,
         };
-        let mut from = self.port();
+        let outages = self.outages.ports();
+        let mut from = site.subnet().with_outages(&outages).end(self.end);
         loop {
             let to = match site.change(|_, changes| from.send(&mut packet, now(), changes)) {
                 Ok(to) => to,
                 Err(stop) if stop.cause == Cause::Malformed => return,
                 Err(stop) => return self.exchange.lock().blame(transaction, stop.to_string()),
             };
+            if mad::BASE_VERSION.get(&packet.mad) != 1 && !mad::is_response(&packet.mad) {
+                let reason = "Linux drops a MAD whose base version is not 1".into();
+                return self.exchange.lock().blame(transaction, reason);
+            }
             match site.addressee(to, &packet) {
                 Some(agent) if agent / MAX_AGENTS == self.first_agent / MAX_AGENTS => {
                     return self.accept(to.id().unwrap_or(0), agent, packet);

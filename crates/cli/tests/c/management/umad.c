@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "mad.h"
+#include "said.h"
 
 enum { VENDOR_CLASS = 0x33, VENDOR_DATA = 40, SA_DATA = 56, OPENIB = 0x1405, NOBODYS_LID = 999 };
 
@@ -44,7 +45,7 @@ CASE(the_descriptor_is_readable_while_a_message_waits, ALONE)
 	}
 	CHECK(!readable(descriptor, 0));
 	CHECK_OK(umad_close_port(agent.port));
-	CHECK_EQ(umad_poll(agent.port, 0), -EINVAL);
+	CHECK_EQ(umad_recv(agent.port, &mad, &length, 0), -EBADF);
 }
 
 CASE(an_unanswered_request_is_repeated_and_then_returned, "local+two_devices")
@@ -117,7 +118,7 @@ CASE(an_agent_may_take_a_table_segment_by_segment, "local+two_devices")
 	struct mad whole, mad;
 
 	CHECK_EQ(umad_register2(agent.port, &attr, (uint32_t *)&agent.id), EINVAL);
-	CHECK_EQ(attr.flags, UMAD_USER_RMPP);
+	attr.flags = UMAD_USER_RMPP;
 	CHECK_OK(umad_register2(agent.port, &attr, (uint32_t *)&agent.id));
 	address(&mad, first_port().sm_lid, UMAD_CLASS_SUBN_ADM, UMAD_SA_METHOD_GET_TABLE, UMAD_SA_ATTR_NODE_REC, 0);
 	whole = mad;
@@ -189,4 +190,17 @@ CASE(a_port_is_a_managers_while_its_issm_file_is_open, ALONE)
 		CHECK_FAILS(open(path, O_NONBLOCK), -1, EAGAIN);
 		CHECK_OK(close(held));
 	}
+}
+
+static struct agent inherited;
+
+static void use_inherited_port(void) { CHECK_FAILS(umad_unregister(inherited.port, inherited.id), -1, EBADF); }
+
+CASE(a_forked_child_is_told_that_it_has_no_ports, ALONE)
+{
+	listen_in();
+	inherited = open_agent(NULL, 1, 0, 0);
+	CHECK_OK(wait_status(spawn(use_inherited_port)));
+	SAID("*a management port does not survive fork*");
+	CHECK_OK(umad_unregister(inherited.port, inherited.id));
 }
