@@ -2,7 +2,7 @@
 //!
 //! Each is a real descriptor, so that no file can have the same.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,8 +19,8 @@ enum Entry {
     Epoll(Arc<Epoll>),
 }
 
-fn table() -> Guard<'static, HashMap<RawFd, Entry>> {
-    static TABLE: ProcessLocal<Lock<HashMap<RawFd, Entry>>> = ProcessLocal::new();
+fn table() -> Guard<'static, BTreeMap<RawFd, Entry>> {
+    static TABLE: ProcessLocal<Lock<BTreeMap<RawFd, Entry>>> = ProcessLocal::new();
     TABLE.get_or_init(Lock::default).lock()
 }
 
@@ -56,8 +56,13 @@ pub fn add_epoll() -> Result<RawFd> {
     insert(epoll::create(epoll::CreateFlags::CLOEXEC)?, Entry::Epoll(Arc::default()))
 }
 
+/// Whether the number is that of a socket or a set. It takes no lock.
+pub(crate) fn is_issued(fd: RawFd) -> bool {
+    issued_bit(fd).is_some_and(|(word, bit)| word.load(Ordering::Relaxed) & bit != 0)
+}
+
 pub fn socket(fd: RawFd) -> Result<Arc<Socket>> {
-    if issued_bit(fd).is_none_or(|(word, bit)| word.load(Ordering::Relaxed) & bit == 0) {
+    if !is_issued(fd) {
         return Err(Error::NotASocket);
     }
     match table().get(&fd) {

@@ -1,13 +1,15 @@
 //! `epoll`, for rsockets and ordinary descriptors together.
 //!
-//! The kernel keeps the ordinary members. A wait looks at each rsocket, as `poll` does.
+//! The kernel keeps the ordinary members. A wait looks at each rsocket, as `poll` does. A set within
+//! a set is both kinds of member, since it has both kinds itself.
 
 use std::collections::VecDeque;
+use std::ffi::c_short;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use libc::{POLLIN, POLLNVAL, pollfd};
+use libc::{POLLIN, POLLNVAL, POLLRDNORM, pollfd};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use softverbs_os::sync::Lock;
 use softverbs_os::{Errno, poller};
@@ -38,32 +40,67 @@ pub enum Change {
     Delete,
 }
 
+enum Target {
+    Socket(Weak<Socket>),
+    Set(Weak<Epoll>),
+}
+
+impl Target {
+    fn is(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Socket(one), Self::Socket(other)) => one.ptr_eq(other),
+            (Self::Set(one), Self::Set(other)) => one.ptr_eq(other),
+            _ => false,
+        }
+    }
+
+    fn is_open(&self) -> bool {
+        match self {
+            Self::Socket(socket) => socket.strong_count() > 0,
+            Self::Set(set) => set.strong_count() > 0,
+        }
+    }
+
+    fn readiness(&self, sleeper: Option<&Arc<Sleeper>>) -> Option<(c_short, u64)> {
+        Some(match self {
+            Self::Socket(socket) => socket.upgrade()?.readiness(sleeper),
+            Self::Set(set) => set.upgrade()?.readiness(sleeper),
+        })
+    }
+}
+
 struct Member {
-    socket: Weak<Socket>,
+    target: Target,
     interest: Event,
-    /// The socket's count of changes when it was last reported.
+    /// The target's count of changes when it was last reported.
     reported: Option<u64>,
 }
 
 impl Member {
-    fn new(socket: Weak<Socket>, interest: Event) -> Self {
-        Self { socket, interest, reported: None }
+    fn new(target: Target, interest: Event) -> Self {
+        Self { target, interest, reported: None }
     }
 
-    fn poll(&mut self, sleeper: Option<&Arc<Sleeper>>) -> Option<Event> {
+    /// What a wait would report, with the count of changes.
+    fn peek(&self, sleeper: Option<&Arc<Sleeper>>) -> Option<(Event, u64)> {
         let wanted = self.interest.flags();
         if wanted.contains(EventFlags::ONESHOT) && self.reported.is_some() {
             return None;
         }
-        let (events, changes) = self.socket.upgrade()?.readiness(sleeper);
+        let (events, changes) = self.target.readiness(sleeper)?;
         // The two interfaces give their events the same bits.
         let flags = EventFlags::from_bits_retain((events & !POLLNVAL) as u32)
             & (wanted | EventFlags::ERR | EventFlags::HUP);
         if flags.is_empty() || wanted.contains(EventFlags::ET) && self.reported == Some(changes) {
             return None;
         }
+        Some((Event { events: flags.bits(), ..self.interest }, changes))
+    }
+
+    fn poll(&mut self, sleeper: Option<&Arc<Sleeper>>) -> Option<Event> {
+        let (event, changes) = self.peek(sleeper)?;
         self.reported = Some(changes);
-        Some(Event { events: flags.bits(), ..self.interest })
+        Some(event)
     }
 }
 
@@ -83,12 +120,20 @@ impl Set {
         most: usize,
         found: &mut Vec<Event>,
     ) {
-        self.members.retain(|member| member.socket.strong_count() > 0);
+        self.members.retain(|member| member.target.is_open());
         for _ in 0..self.members.len() {
             if found.len() < most {
                 found.extend(self.members[0].poll(sleeper));
                 self.members.rotate_left(1);
             }
+        }
+    }
+
+    /// The kernel may have reported a set within this one as well.
+    fn drop_repeated_sets(&self, found: &mut Vec<Event>) {
+        for member in self.members.iter().filter(|it| matches!(it.target, Target::Set(_))) {
+            let mut is_first = true;
+            found.retain(|it| it.data != member.interest.data || std::mem::take(&mut is_first));
         }
     }
 }
@@ -99,27 +144,35 @@ pub struct Epoll(Lock<Set>);
 
 impl Epoll {
     pub fn change(&self, own: BorrowedFd<'_>, fd: BorrowedFd<'_>, change: Change) -> Result {
-        let Ok(socket) = descriptors::socket(fd.as_raw_fd()) else {
-            return Ok(match change {
-                Change::Add(event) => {
-                    epoll::add(own, fd, EventData::new_u64(event.data), event.flags())
-                }
-                Change::Modify(event) => {
-                    epoll::modify(own, fd, EventData::new_u64(event.data), event.flags())
-                }
-                Change::Delete => epoll::delete(own, fd),
-            }?);
+        let target = match descriptors::socket(fd.as_raw_fd()) {
+            Ok(socket) => Target::Socket(Arc::downgrade(&socket)),
+            Err(_) => {
+                // The kernel refuses a loop of sets, so their locks are always taken in one order.
+                change_in_kernel(own, fd, change)?;
+                let Ok(set) = descriptors::epoll(fd.as_raw_fd()) else { return Ok(()) };
+                Target::Set(Arc::downgrade(&set))
+            }
         };
-        let (socket, set) = (Arc::downgrade(&socket), &mut *self.0.lock());
-        match (change, set.members.iter().position(|member| member.socket.ptr_eq(&socket))) {
-            (Change::Add(event), None) => set.members.push_back(Member::new(socket, event)),
-            (Change::Modify(event), Some(at)) => set.members[at] = Member::new(socket, event),
+        let set = &mut *self.0.lock();
+        match (change, set.members.iter().position(|member| member.target.is(&target))) {
+            (Change::Add(event), None) => set.members.push_back(Member::new(target, event)),
+            (Change::Modify(event), Some(at)) => set.members[at] = Member::new(target, event),
             (Change::Delete, Some(at)) => _ = set.members.remove(at),
             (Change::Add(_), Some(_)) => return Err(Errno::EXIST.into()),
             (_, None) => return Err(Errno::NOENT.into()),
         }
         set.sleepers.wake();
         Ok(())
+    }
+
+    /// As [`Socket::readiness`], leaving out the ordinary members.
+    pub(crate) fn readiness(&self, sleeper: Option<&Arc<Sleeper>>) -> (c_short, u64) {
+        let set = &mut *self.0.lock();
+        if let Some(sleeper) = sleeper {
+            set.sleepers.add(sleeper);
+        }
+        let ready = set.members.iter().filter_map(|member| member.peek(sleeper));
+        ready.fold((0, 0), |(_, sum), (_, changes)| (POLLIN | POLLRDNORM, sum + changes + 1))
     }
 
     /// Up to `most` events, or none if the time runs out. A cancellation point.
@@ -150,9 +203,20 @@ impl Epoll {
             if set.kernel_first {
                 set.poll_members(sleeper, most, &mut found);
             }
+            set.drop_repeated_sets(&mut found);
             if found.is_empty() { Err(Error::WouldBlock) } else { Ok(found) }
         });
         outcome
             .or_else(|error| if error == Error::WouldBlock { Ok(Vec::new()) } else { Err(error) })
     }
+}
+
+fn change_in_kernel(own: BorrowedFd<'_>, fd: BorrowedFd<'_>, change: Change) -> Result {
+    Ok(match change {
+        Change::Add(event) => epoll::add(own, fd, EventData::new_u64(event.data), event.flags()),
+        Change::Modify(event) => {
+            epoll::modify(own, fd, EventData::new_u64(event.data), event.flags())
+        }
+        Change::Delete => epoll::delete(own, fd),
+    }?)
 }

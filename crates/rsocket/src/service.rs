@@ -1,7 +1,7 @@
 //! The thread that does for sockets what the kernel would: it makes connections, answers look-ups,
 //! gives back receives and wakes sleepers. It runs only when an event arrives.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
@@ -22,7 +22,7 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 static SERVICE: ProcessLocal<OnceLock<Service>> = ProcessLocal::new();
 
 /// Names a client in events. The low bits tell its ids apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Token(pub usize);
 
 impl Token {
@@ -94,7 +94,7 @@ pub struct Service {
     events: cm::Channel,
     /// A completion channel for each adapter in use.
     channels: Lock<Vec<(Arc<Context>, Arc<Channel>)>>,
-    clients: Lock<HashMap<Token, Weak<dyn Client>>>,
+    clients: Lock<BTreeMap<Token, Weak<dyn Client>>>,
     is_running: Lock<bool>,
 }
 

@@ -3,7 +3,7 @@
 
 mod port;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_short;
 use std::net::{Shutdown, SocketAddr};
 use std::ops::Range;
@@ -61,7 +61,7 @@ struct Arrival {
 
 pub struct Datagrams {
     ports: Vec<Port>,
-    routes: HashMap<SocketAddr, Arc<Route>>,
+    routes: BTreeMap<SocketAddr, Arc<Route>>,
     lookups: Vec<Lookup>,
     last_token: Token,
     /// Datagrams that were held, and now wait for room. Later ones wait for them.
@@ -78,7 +78,7 @@ impl Datagrams {
         let mtu = Device::list()?.iter().map(|device| device.adapter().mtu()).min();
         Ok(Box::new(Self {
             ports: Vec::new(),
-            routes: HashMap::new(),
+            routes: BTreeMap::new(),
             lookups: Vec::new(),
             last_token: base.token,
             released: VecDeque::new(),

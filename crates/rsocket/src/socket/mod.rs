@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use softverbs_cm::PortSpace;
-use softverbs_os::Errno;
 use softverbs_os::sync::Lock;
+use softverbs_os::{Errno, cancellation};
 
 use crate::base::Base;
 use crate::datagram::Datagrams;
@@ -47,12 +47,14 @@ pub struct Socket {
 impl Socket {
     pub fn new(family: Family, style: Style) -> Result<Arc<Self>> {
         let space = if style == Style::Stream { PortSpace::Tcp } else { PortSpace::Udp };
-        let base = Base::new(Service::get()?, family, space);
-        let kind = match style {
-            Style::Stream => Kind::Stream(Stream::Idle),
-            Style::Datagram => Kind::Datagrams(Datagrams::new(&base)?),
-        };
-        Ok(Self::enrol(State::new(base, kind), style))
+        cancellation::postponed(|| {
+            let base = Base::new(Service::get()?, family, space);
+            let kind = match style {
+                Style::Stream => Kind::Stream(Stream::Idle),
+                Style::Datagram => Kind::Datagrams(Datagrams::new(&base)?),
+            };
+            Ok(Self::enrol(State::new(base, kind), style))
+        })
     }
 
     fn enrol(state: State, style: Style) -> Arc<Self> {
@@ -106,17 +108,18 @@ impl Socket {
     }
 
     pub fn listen(&self, backlog: usize) -> Result {
-        let State { kind, base, .. } = &mut *self.state.lock();
-        if let Kind::Stream(Stream::Idle) = kind {
-            base.ensure_bound()?.listen(0)?;
-            *kind = Kind::Listener(Listener::default());
-        }
-        match kind {
-            Kind::Listener(listener) => listener.set_backlog(base, backlog),
-            Kind::Datagrams(_) => return Err(Error::Unsupported),
-            _ => return Err(Error::Invalid("a connected socket cannot listen")),
-        }
-        Ok(())
+        self.visit(|State { kind, base, .. }| {
+            if let Kind::Stream(Stream::Idle) = kind {
+                base.ensure_bound()?.listen(0)?;
+                *kind = Kind::Listener(Listener::default());
+            }
+            match kind {
+                Kind::Listener(listener) => listener.set_backlog(base, backlog),
+                Kind::Datagrams(_) => return Err(Error::Unsupported),
+                _ => return Err(Error::Invalid("a connected socket cannot listen")),
+            }
+            Ok(())
+        })
     }
 
     /// The next connection, which blocks whether or not this socket does.
@@ -204,9 +207,10 @@ impl Socket {
             });
             self.settle(linger, |kind| kind.is_flushed());
         }
-        let mut state = self.state.lock();
-        (state.kind, state.base.id) = (Kind::Closed, None);
-        state.announce_change();
+        self.visit(|state| {
+            (state.kind, state.base.id) = (Kind::Closed, None);
+            state.announce_change();
+        });
     }
 
     pub fn local_address(&self) -> SocketAddr {

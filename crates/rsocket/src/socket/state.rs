@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use libc::{POLLERR, POLLIN, POLLNVAL, POLLOUT, POLLRDNORM, POLLWRNORM};
 use softverbs_cm::EventKind;
+use softverbs_os::cancellation;
 
 use super::listener::Listener;
 use crate::base::Base;
@@ -80,6 +81,15 @@ impl State {
 
     /// Runs `call` on the state as it is now. If a sleeper is given, the next change wakes it.
     pub fn visit<T>(
+        &mut self,
+        sleeper: Option<&Arc<Sleeper>>,
+        call: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        // The call may make or destroy the adapter's objects, and the socket's lock is held.
+        cancellation::postponed(|| self.run_between_progress(sleeper, call))
+    }
+
+    fn run_between_progress<T>(
         &mut self,
         sleeper: Option<&Arc<Sleeper>>,
         call: impl FnOnce(&mut Self) -> T,

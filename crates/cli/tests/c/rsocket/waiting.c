@@ -234,3 +234,29 @@ CASE(shutting_down_or_closing_ends_a_sleep, ALONE)
 	CHECK_OK(rclose(end_b));
 	CHECK_EQ((intptr_t)result_of(thread), EBADF);
 }
+
+static void *poll_the_set(void *)
+{
+	CHECK_EQ(rpoll(&(struct pollfd){set, POLLIN, 0}, 1, -1), 1);
+	return NULL;
+}
+
+CASE(a_set_is_readable_while_any_member_is_ready, ALONE)
+{
+	struct epoll_event events[4] = {0};
+
+	prepare();
+	int outer = DESCRIPTOR(REPOLL(create)(1));
+
+	CHECK_OK(REPOLL(ctl)(outer, EPOLL_CTL_ADD, set, &(struct epoll_event){EPOLLIN, {.fd = set}}));
+	CHECK_FAILS(REPOLL(ctl)(set, EPOLL_CTL_ADD, outer, events), -1, ELOOP);
+	CHECK_EQ(REPOLL(wait)(outer, events, COUNT(events), 0), 0);
+	pthread_t thread = start_sleeper(poll_the_set);
+
+	send_pattern(end_a, 1, 1);
+	CHECK_EQ(REPOLL(wait)(outer, events, COUNT(events), PATIENCE_MS), 1);
+	CHECK_OK(pthread_join(thread, NULL));
+	CHECK_EQ(write(pipe_ends[1], "", 1), 1);
+	for (int i = 0; i < 2; i++)
+		CHECK(REPOLL(wait)(outer, events, COUNT(events), 0) == 1 && events[0].data.fd == set);
+}
