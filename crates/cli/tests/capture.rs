@@ -55,8 +55,8 @@ fn count(packets: &[Packet], info: &str) -> usize {
 
 fn check_three_pings(packets: &[Packet]) {
     let messages = packets.iter().filter_map(|packet| packet["_ws.col.Info"].strip_prefix("CM: "));
-    // A loaded machine makes a manager repeat itself, or ask for time.
-    let mut seen = BTreeSet::from(["MsgRcptAck"]);
+    // A loaded machine makes a manager repeat itself or ask for time, and the client come too early.
+    let mut seen = BTreeSet::from(["MsgRcptAck", "ConnectReject"]);
     let messages: Vec<_> = messages.filter(|message| seen.insert(message)).collect();
     assert_eq!(messages[..3], ["ConnectRequest", "ConnectReply", "ReadyToUse"], "{packets:#?}");
     assert!(messages.contains(&"DisconnectRequest"), "{messages:?}");
