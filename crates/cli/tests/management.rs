@@ -3,5 +3,5 @@
 mod common;
 
 fn main() -> std::io::Result<std::process::ExitCode> {
-    common::cases::main("management", &["-libverbs", "-libumad"])
+    common::cases::main("management", &["-libverbs", "-libumad", "-lrdmacm"])
 }

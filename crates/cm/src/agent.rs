@@ -21,6 +21,10 @@ use crate::Route;
 
 /// A longer burst loses messages if our thread is late, and their senders try again.
 const RECEIVES: usize = 1024;
+/// How many completions one [`Agent::receive`] takes.
+const BATCH: usize = 64;
+/// This many calls of [`Agent::receive`] take all that had arrived before the first.
+pub const MOST_BATCHES: usize = 2 * RECEIVES / BATCH;
 /// A message that is passed on has its sender's GID after it.
 const RELAYED_LEN: usize = MAD_LEN + size_of::<Gid>();
 const SLOT: usize = GRH_LEN + RELAYED_LEN;
@@ -138,7 +142,7 @@ impl Agent {
     /// Some of the messages that have arrived, or `None` if there is nothing left to poll.
     pub fn receive(&self) -> Option<Vec<Arrival>> {
         let mut completions = Vec::new();
-        self.cq.poll(64, |completion| completions.push(*completion)).ok().filter(|&n| n > 0)?;
+        self.cq.poll(BATCH, |completion| completions.push(*completion)).ok().filter(|&n| n > 0)?;
         let read = |completion: &Completion| {
             let (slot, mut bytes) = (completion.wr_id as usize, [0; SLOT]);
             if (completion.status, completion.opcode)

@@ -10,12 +10,12 @@ use softverbs_os::fork::Generation;
 use softverbs_os::notifier::Notifier;
 use softverbs_os::sync::Lock;
 
-use crate::{Error, Event};
+use crate::{Error, Event, manager};
 
 /// Names an id within its process.
 pub(crate) type Key = u64;
 
-/// An id's account with its channel.
+/// An account with a channel: that of an id, or of one of its multicast groups.
 pub(crate) struct Ledger {
     pub key: Key,
     pub token: AtomicUsize,
@@ -55,6 +55,13 @@ fn check_ours(generation: Generation) -> Result<(), Error> {
 
 /// Stands for an event that was read and is not acknowledged yet.
 pub(crate) struct Receipt(Arc<Ledger>);
+
+impl Receipt {
+    fn new(ledger: Arc<Ledger>) -> Self {
+        *ledger.unacknowledged.lock() += 1;
+        Self(ledger)
+    }
+}
 
 impl Drop for Receipt {
     fn drop(&mut self) {
@@ -127,9 +134,21 @@ impl Channel {
         let first = *queue.events.keys().next()?;
         let (ledger, event) = queue.remove(first)?;
         // Under the queue's lock, so that an event is always either withdrawn or waited for.
-        *ledger.unacknowledged.lock() += 1;
         let token = ledger.token.load(Ordering::Relaxed);
-        Some(Event { token, receipt: Some(Receipt(ledger)), ..event })
+        let ledgers = [ledger].into_iter().chain(event.membership.clone());
+        Some(Event { token, receipts: ledgers.map(Receipt::new).collect(), ..event })
+    }
+
+    /// Ends the ids that are still on it, as dropping them would. Calls on them then fail.
+    pub fn close(&self) {
+        // Each id has a clone.
+        if Arc::strong_count(&self.0) > 1 && self.check_ours().is_ok() {
+            drop(manager::with(|manager| Ok(manager.remove_all_on(self))));
+        }
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     pub(crate) fn check_ours(&self) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use softverbs_device::seam::status::Listing;
+use softverbs_os::Errno;
 use softverbs_os::fabric::Place;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::{Gid, Lid, Psn};
@@ -25,7 +26,7 @@ pub enum IdOption {
     ReuseAddress(bool),
     /// A wildcard takes requests of its own family only. That is the default for IPv4.
     AfOnly(bool),
-    /// The QP's `timeout`, in place of the route's.
+    /// The QP's `timeout`, in place of the route's. On Ethernet it goes into the route too.
     AckTimeout(u8),
 }
 
@@ -84,6 +85,14 @@ pub struct Agreement {
     pub remote_psn: Psn,
 }
 
+/// One join of a multicast group.
+pub struct Membership {
+    pub address: Address,
+    pub gid: Gid,
+    pub lid: Lid,
+    pub ledger: Arc<Ledger>,
+}
+
 pub struct Endpoint {
     pub ledger: Arc<Ledger>,
     pub channel: Channel,
@@ -98,13 +107,19 @@ pub struct Endpoint {
     pub psn: Psn,
     pub retry_count: u8,
     pub agreement: Option<Agreement>,
-    pub is_established: bool,
+    /// Its own request offered responder resources.
+    pub serves_reads: bool,
+    /// It was made by a request, and gets no event until that is accepted. So the thread that took
+    /// the request has the id to itself.
+    pub awaits_accept: bool,
+    /// The program disconnected between accepting and the RTU, which did nothing.
+    pub disconnected_early: bool,
     pub is_disconnected: bool,
     /// By the peer, which on the passive side means that it has given up its request.
     pub is_rejected: bool,
     /// Its adapter has failed. It gets no more events, and can only be disconnected or dropped.
     pub is_removed: bool,
-    pub groups: Vec<(Address, Gid, Lid)>,
+    pub groups: Vec<Membership>,
 }
 
 impl Endpoint {
@@ -122,7 +137,9 @@ impl Endpoint {
             psn: Psn::new(softverbs_os::random() as u32),
             retry_count: 0,
             agreement: None,
-            is_established: false,
+            serves_reads: false,
+            awaits_accept: false,
+            disconnected_early: false,
             is_disconnected: false,
             is_rejected: false,
             is_removed: false,
@@ -131,7 +148,7 @@ impl Endpoint {
     }
 
     pub fn raise(&self, event: Event) {
-        if !self.is_removed {
+        if !self.is_removed && !self.awaits_accept {
             self.channel.raise(&self.ledger, event);
         }
     }
@@ -151,11 +168,13 @@ impl Endpoint {
 
     /// Whether it has made a request that is not answered yet.
     pub fn is_asking(&self) -> bool {
-        self.agreement.is_none() && matches!(self.phase, Phase::Waiting | Phase::Engaged(_))
+        self.agreement.is_none() && self.has_request()
     }
 
     pub fn connection(&self) -> Result<CommId, Error> {
         match self.phase {
+            // The peer was faster. No program can prevent that, so it is not told as a mistake.
+            Phase::Engaged(_) if self.is_rejected => Err(Errno::INVAL.into()),
             Phase::Engaged(id) => Ok(id),
             _ => Err(Error::WrongState),
         }
@@ -173,12 +192,28 @@ impl Endpoint {
             IdOption::AfOnly(only) if matches!(phase, Phase::Idle | Phase::Bound) => {
                 options.af_only = Some(only);
             }
-            IdOption::AckTimeout(timeout) if self.transport.is_reliable() => {
+            IdOption::AckTimeout(timeout)
+                if matches!(self.transport, Transport::Rc | Transport::XrcSend) =>
+            {
                 options.ack_timeout = Some(timeout);
             }
             _ => return Err(Error::WrongState),
         }
         Ok(())
+    }
+
+    /// Whether a request has been made or received.
+    pub fn has_request(&self) -> bool {
+        matches!(self.phase, Phase::Waiting | Phase::Engaged(_))
+    }
+
+    /// What the peer may do.
+    fn access(&self) -> Access {
+        match self.agreement.map_or(self.serves_reads, |it| it.param.responder_resources > 0) {
+            _ if !self.has_request() => Access::empty(),
+            true => Access::REMOTE,
+            false => Access::REMOTE_WRITE,
+        }
     }
 
     pub fn qp_attr(&self, state: QpState) -> Result<(QpAttr, AttrMask), Error> {
@@ -188,7 +223,10 @@ impl Endpoint {
         if self.transport == Transport::Ud {
             return datagram_attr(state, self.space.qkey()).ok_or(NO_SUCH_STEP);
         }
-        let mut attr = QpAttr { state, port_num: PORT, ..QpAttr::default() };
+        let mut attr = QpAttr { state, ..QpAttr::default() };
+        if state == QpState::Init {
+            (attr.port_num, attr.access) = (PORT, self.access());
+        }
         let initial = M::STATE | M::PKEY_INDEX | M::PORT | M::ACCESS_FLAGS;
         let Some((Agreement { param, remote_psn }, route)) =
             self.agreement.zip(self.addresses.route)
@@ -197,13 +235,7 @@ impl Endpoint {
         };
         let if_reliable = |mask| if self.transport.is_reliable() { mask } else { M::empty() };
         let mask = match state {
-            QpState::Init => {
-                attr.access = Access::REMOTE_WRITE;
-                if param.responder_resources > 0 {
-                    attr.access |= Access::REMOTE_READ | Access::REMOTE_ATOMIC;
-                }
-                initial
-            }
+            QpState::Init => initial,
             QpState::Rtr => {
                 (attr.address, attr.path_mtu) = (route.vector(adapter), route.mtu);
                 (attr.dest_qpn, attr.rq_psn) = (param.qpn, self.psn);

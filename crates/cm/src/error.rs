@@ -16,8 +16,12 @@ pub enum Error {
     Invalid(&'static str),
     #[error("{1}")]
     Address(Errno, String),
+    #[error("{CHANNEL_DESTROYED}")]
+    ChannelDestroyed,
 }
 
+const CHANNEL_DESTROYED: &str =
+    "the id's event channel has been destroyed, which ended the id; destroy ids first";
 pub(crate) const TOO_LONG: Error = Error::Invalid("the private data does not fit in the message");
 
 impl From<WrongState> for Error {
@@ -33,6 +37,7 @@ impl From<Error> for Failure {
             Error::System(errno) => errno.into(),
             Error::WrongState => Self::out_of_order(Errno::INVAL),
             Error::Address(errno, cause) => Self::described(errno, cause),
+            Error::ChannelDestroyed => Self::mistake(Errno::BADF, CHANNEL_DESTROYED),
             Error::Invalid(cause) => Self::mistake(Errno::INVAL, cause),
         }
     }
@@ -44,6 +49,7 @@ impl Error {
         match self {
             Self::Device(error) => error.errno(),
             Self::System(errno) | Self::Address(errno, _) => errno.raw_os_error(),
+            Self::ChannelDestroyed => Errno::BADF.raw_os_error(),
             Self::WrongState | Self::Invalid(_) => Errno::INVAL.raw_os_error(),
         }
     }

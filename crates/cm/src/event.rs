@@ -1,11 +1,13 @@
 //! What a channel reports.
 
+use std::sync::Arc;
+
 use softverbs_os::Errno;
 use softverbs_proto::address::AddressVector;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::limits::MAX_RD_ATOMIC;
 
-use crate::channel::Receipt;
+use crate::channel::{Ledger, Receipt};
 use crate::{Error, Id};
 
 softverbs_proto::numbered! {
@@ -90,7 +92,10 @@ pub struct Event {
     pub argument: u64,
     /// The new id of a connection request. Dropping that rejects the request.
     pub request: Option<Id>,
-    pub(crate) receipt: Option<Receipt>,
+    /// The account of the join that it reports. Leaving the group waits for that to be settled.
+    pub(crate) membership: Option<Arc<Ledger>>,
+    #[expect(dead_code, reason = "dropping them is what acknowledges the event")]
+    pub(crate) receipts: Vec<Receipt>,
 }
 
 impl Event {
@@ -105,16 +110,12 @@ impl Event {
             send_only: false,
             argument: 0,
             request: None,
-            receipt: None,
+            membership: None,
+            receipts: Vec::new(),
         }
     }
 
     pub(crate) fn failure(kind: EventKind, errno: Errno) -> Self {
         Self { status: -errno.raw_os_error(), ..Self::new(kind) }
-    }
-
-    /// Acknowledges the event ahead of its drop.
-    pub fn acknowledge(&mut self) {
-        self.receipt = None;
     }
 }

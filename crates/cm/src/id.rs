@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering;
 use softverbs_device::{Context, Qp};
 use softverbs_os::Errno;
 use softverbs_proto::adapter::Adapter;
-use softverbs_proto::address::{AddressVector, Mtu};
+use softverbs_proto::address::{AddressVector, LinkLayer, Mtu};
 use softverbs_proto::ids::{Gid, Lid, Qpn};
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 
 use crate::channel::{Key, Ledger};
-use crate::endpoint::{Endpoint, Phase};
+use crate::endpoint::{Endpoint, Membership, Phase};
 use crate::manager::{self, Manager};
 use crate::{
     Address, Addresses, Channel, ConnParam, DatagramPeer, Error, Event, EventKind, IdOption,
@@ -71,7 +71,7 @@ impl Id {
     }
 
     /// While `backlog` requests are unread, further ones are dropped and their senders try again.
-    /// Zero, or 1024 and more, sets no limit.
+    /// Zero stands for the most, which is 1024.
     pub fn listen(&self, backlog: u32) -> Result<(), Error> {
         self.call(|manager, key| manager.listen(key, backlog))
     }
@@ -99,6 +99,8 @@ impl Id {
                 return Err(Error::WrongState);
             };
             (route.path.sl, route.path.traffic_class) = (sl, endpoint.options.tos);
+            let timeout = endpoint.options.ack_timeout.filter(|&it| it > 0 && route.is_ethernet());
+            route.path.ack_timeout = timeout.unwrap_or(route.path.ack_timeout);
             route.mtu = mtu.min(route.mtu);
             *is_routed = true;
             endpoint.raise(Event::new(EventKind::RouteResolved));
@@ -116,7 +118,8 @@ impl Id {
         self.call(Manager::establish)
     }
 
-    /// Takes up to 196 bytes of private data, or 136 for datagram service.
+    /// Takes up to 196 bytes of private data, or 136 for datagram service. The id of a request has
+    /// no event before this has succeeded. It fails if the peer has given up.
     pub fn accept(&self, param: &ConnParam, private_data: &[u8]) -> Result<(), Error> {
         self.call(|manager, key| manager.accept(key, param, private_data))
     }
@@ -135,18 +138,24 @@ impl Id {
         self.call(Manager::notify_established)
     }
 
-    /// Starts a disconnection, or answers the peer's. The QP is the caller's to stop.
+    /// Starts a disconnection, or answers the peer's. Before `Established` it does nothing. The QP
+    /// is the caller's to stop.
     pub fn disconnect(&self) -> Result<(), Error> {
         self.call(Manager::disconnect)
     }
 
-    /// Whether it is connected, or on the way there, so that `Disconnected` may yet come.
-    pub fn is_connected(&self) -> bool {
-        self.call(|manager, key| manager.is_connected(key)).unwrap_or(false)
-    }
-
-    pub fn has_unread_events(&self) -> bool {
-        self.ledger.unread.load(Ordering::Relaxed) > 0
+    /// Like [`Self::disconnect`], for a caller that then waits for an event. Says whether it should:
+    /// it must not if the adapter has failed. A wait that cannot end is explained.
+    pub fn disconnect_to_wait(&self) -> Result<bool, Error> {
+        self.call(|manager, key| {
+            manager.disconnect(key)?;
+            match manager.expects_event(key) {
+                Ok(true) => {}
+                Ok(false) => manager::endless_disconnect(),
+                Err(_) => return Ok(self.ledger.unread.load(Ordering::Relaxed) > 0),
+            }
+            Ok(true)
+        })
     }
 
     /// Moves the id and its unread events, and waits until those that were read are acknowledged.
@@ -166,8 +175,9 @@ impl Id {
     /// Queues `MulticastJoin` with the group's addresses. Attaching a QP is the caller's part.
     pub fn join(&self, group: Address, send_only: bool, argument: u64) -> Result<(), Error> {
         self.with(|endpoint| {
-            let (Phase::Bound | Phase::Resolved, Transport::Ud, Some(adapter)) =
-                (endpoint.phase, endpoint.transport, endpoint.addresses.adapter)
+            let Addresses { adapter, is_routed, .. } = endpoint.addresses;
+            let (Phase::Bound | Phase::Resolved, Transport::Ud, Some(adapter), false) =
+                (endpoint.phase, endpoint.transport, adapter, is_routed)
             else {
                 return Err(Error::WrongState);
             };
@@ -181,26 +191,34 @@ impl Id {
             let mut route = Route::new(adapter, local.unwrap_or(group).host(), gid, adapter);
             let path = &mut route.path;
             (path.remote_gid, path.remote_lid, path.subnet_local) = (gid, lid, false);
-            path.traffic_class = endpoint.options.tos;
+            // Linux leaves the option out of a group's address on Ethernet.
+            path.traffic_class =
+                if adapter.link == LinkLayer::Ethernet { 0 } else { endpoint.options.tos };
             let (address, qkey) = (route.vector(adapter), endpoint.space.qkey());
             let datagram = Some(DatagramPeer { address, qpn: Qpn::MULTICAST, qkey });
-            endpoint.groups.push((group, gid, lid));
+            let ledger = Ledger::new();
+            let membership = Some(ledger.clone());
+            endpoint.groups.push(Membership { address: group, gid, lid, ledger });
             let event = Event::new(EventKind::MulticastJoin);
-            endpoint.raise(Event { datagram, send_only, argument, ..event });
+            endpoint.raise(Event { datagram, send_only, argument, membership, ..event });
             Ok(())
         })
     }
 
-    /// Returns the group's addresses, for detaching the QP.
+    /// Undoes the latest join of this very address, and waits until its event, if that was read, is
+    /// acknowledged. Returns the group's addresses, for detaching the QP.
     pub fn leave(&self, group: Address) -> Result<(Gid, Lid), Error> {
-        self.with(|endpoint| {
-            let at = endpoint.groups.iter().position(|(joined, ..)| joined.host() == group.host());
-            let (_, gid, lid) = endpoint.groups.remove(at.ok_or(Errno::ADDRNOTAVAIL)?);
-            let grh = |event: &Event| event.datagram?.address.grh;
-            let is_its_join = |event: &Event| grh(event).is_some_and(|grh| grh.dgid == gid);
+        let Membership { gid, lid, ledger, .. } = self.with(|endpoint| {
+            let at = endpoint.groups.iter().rposition(|joined| joined.address == group);
+            let left = endpoint.groups.remove(at.ok_or(Errno::ADDRNOTAVAIL)?);
+            let is_its_join = |event: &Event| {
+                event.membership.as_ref().is_some_and(|it| it.key == left.ledger.key)
+            };
             endpoint.channel.withdraw(endpoint.ledger.key, is_its_join);
-            Ok((gid, lid))
-        })
+            Ok(left)
+        })?;
+        ledger.settle();
+        Ok((gid, lid))
     }
 
     pub fn addresses(&self) -> Addresses {
@@ -237,16 +255,28 @@ impl Id {
 
     /// What takes a QP to `Init`, `Rtr` or `Rts`. A connected one gets past `Init`, and its access
     /// rights, once the peer's request or response is here.
-    pub fn init_qp_attr(&self, state: QpState) -> Result<(QpAttr, AttrMask), Error> {
-        self.with(|endpoint| endpoint.qp_attr(state))
+    pub fn transition(&self, state: QpState) -> Result<(QpAttr, AttrMask), Error> {
+        self.call(|manager, key| manager.transition(key, state))
     }
 
-    /// Applies [`Self::init_qp_attr`]. `Rtr` first repeats `Init`, for the access rights.
+    /// What Linux tells a program that asks for [`Self::transition`]. For datagrams, and before a
+    /// request, that is always the step to `Init` with the state that was asked for.
+    pub fn init_qp_attr(&self, state: QpState) -> Result<(QpAttr, AttrMask), Error> {
+        self.call(|manager, key| {
+            let endpoint = manager.endpoint(key)?;
+            let is_known = endpoint.has_request() && endpoint.transport != Transport::Ud;
+            let (attr, mask) =
+                manager.transition(key, if is_known { state } else { QpState::Init })?;
+            Ok((QpAttr { state, ..attr }, mask))
+        })
+    }
+
+    /// Applies [`Self::transition`]. `Rtr` first repeats `Init`, for the access rights.
     pub fn move_qp(&self, qp: &Qp, state: QpState) -> Result<(), Error> {
         if state == QpState::Rtr {
             self.move_qp(qp, QpState::Init)?;
         }
-        let (attr, mask) = self.init_qp_attr(state)?;
+        let (attr, mask) = self.transition(state)?;
         Ok(qp.modify(&attr, mask).map(drop)?)
     }
 

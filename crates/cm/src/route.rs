@@ -10,6 +10,8 @@ use crate::address::loopback_like;
 
 /// About half a second.
 const ACK_TIMEOUT: u8 = 17;
+/// How long an adapter may hold an acknowledgement back: about 134 ms, as Soft-RoCE says.
+const ACK_DELAY: u8 = 15;
 /// 100 Gb/s, which is what the port reports.
 const RATE: u8 = 16;
 const HOP_LIMIT: u8 = 64;
@@ -61,6 +63,14 @@ impl Route {
     pub(crate) fn aim(&mut self, remote: Adapter, host: Gid) {
         self.path.remote_gid = gid_for(remote, host);
         self.path.remote_lid = if self.is_ethernet() { PERMISSIVE_LID } else { remote.lid() };
+    }
+
+    /// The path as a request gives it. The peer's timeout allows for our delay as well as for the
+    /// way there and back (IBA 12.7.34). Both are exponents, and the sum is rounded as Linux does.
+    pub(crate) fn requested_path(&self) -> Path {
+        let [less, more] = [u8::min, u8::max].map(|pick| pick(self.path.ack_timeout, ACK_DELAY));
+        let ack_timeout = more.saturating_add((more - less <= 1).into()).min(31);
+        Path { ack_timeout, ..self.path }
     }
 
     pub fn is_ethernet(&self) -> bool {

@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use std::ptr::null_mut;
 
 use rustix::io::Errno;
+use softverbs_os::cancellation;
 use softverbs_os::fork::ProcessLocal;
 use softverbs_os::sync::Lock;
 
@@ -44,6 +45,10 @@ impl Adapter {
 }
 
 fn with<T>(call: impl FnOnce(&mut [Adapter]) -> Result<T>) -> Result<T> {
+    cancellation::postponed(|| with_lock(call))
+}
+
+fn with_lock<T>(call: impl FnOnce(&mut [Adapter]) -> Result<T>) -> Result<T> {
     static ADAPTERS: ProcessLocal<Lock<Vec<Adapter>>> = ProcessLocal::new();
     let mut adapters = ADAPTERS.get_or_init(Lock::default).lock();
     if adapters.is_empty() {

@@ -2,29 +2,30 @@
 
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV6};
 
-use libc::{AF_INET, AF_INET6, sockaddr, sockaddr_in, sockaddr_in6, sockaddr_storage};
+use libc::{AF_INET, AF_INET6, sockaddr, sockaddr_in, sockaddr_in6, sockaddr_storage, socklen_t};
 use softverbs_cm::{Address, IbAddress, Route};
 use softverbs_proto::ids::Gid;
 use softverbs_proto::limits::DEFAULT_PKEY;
 
-use crate::errno::{INVALID, Result};
+use crate::errno::{Error, INVALID, Result, invalid};
 use crate::sys::cm::sockaddr_ib;
 use crate::sys::{ibv_gid, ibv_sa_path_rec};
 
 pub const AF_IB: i32 = 27;
 
-/// `None` for a null pointer, and for `AF_UNSPEC`.
-///
+const NO_FAMILY: Error = invalid(
+    "an address is not of AF_INET, AF_INET6 or AF_IB; to give no source address, pass null",
+);
+
 /// # Safety
 /// `address` is null, or as long as its family says.
-pub unsafe fn read_optional(address: *const sockaddr) -> Result<Option<Address>> {
+pub unsafe fn read(address: *const sockaddr) -> Result<Address> {
     if address.is_null() {
-        return Ok(None);
+        return Err(INVALID);
     }
     // SAFETY: the caller's promise. Programs often align an address only as a `sockaddr`.
-    Ok(Some(unsafe {
+    Ok(unsafe {
         match address.cast::<u16>().read_unaligned().into() {
-            libc::AF_UNSPEC => return Ok(None),
             AF_INET => {
                 let c = address.cast::<sockaddr_in>().read_unaligned();
                 let ip = Ipv4Addr::from_bits(u32::from_be(c.sin_addr.s_addr));
@@ -44,16 +45,22 @@ pub unsafe fn read_optional(address: *const sockaddr) -> Result<Option<Address>>
                     service_mask: u64::from_be(c.sib_sid_mask),
                 })
             }
-            _ => return Err(INVALID),
+            _ => return Err(NO_FAMILY),
         }
-    }))
+    })
 }
 
+/// `None` if `len` is zero. Any other must be the size that the family has.
+///
 /// # Safety
-/// As for [`read_optional`].
-pub unsafe fn read(address: *const sockaddr) -> Result<Address> {
+/// As for [`read`].
+pub unsafe fn read_sized(address: *const sockaddr, len: socklen_t) -> Result<Option<Address>> {
     // SAFETY: the caller's promise.
-    unsafe { read_optional(address) }?.ok_or(INVALID)
+    let address = (len != 0).then(|| unsafe { read(address) }).transpose()?;
+    if encode(address).1 != len as usize {
+        return Err(invalid("ai_src_len or ai_dst_len is not the size of its address's family"));
+    }
+    Ok(address)
 }
 
 /// The address in C, and how many bytes of the storage it takes.

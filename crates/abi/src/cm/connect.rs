@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 use rustix::io::Errno;
-use softverbs_cm::{self as cm, ConnParam, Ece, EventKind, reason};
+use softverbs_cm::{self as cm, ConnParam, Ece, EventKind, PortSpace, reason};
 use softverbs_proto::event::EventKind as AsyncEvent;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::limits::MAX_RD_ATOMIC;
@@ -30,6 +30,9 @@ const DEFAULTS: rdma_conn_param = rdma_conn_param {
     qp_num: 0,
 };
 
+const NO_QP: Error =
+    Error::mistake(Errno::INVAL, "the id has no QP, and there is no conn_param to name one");
+
 fn modify(qp: &Qp, attr: &QpAttr, mask: AttrMask) -> Result {
     done(ibv_modify_qp(Some(qp), Some(&ibv_qp_attr::new(attr, QpCap::default())), mask.bits()))
 }
@@ -43,7 +46,7 @@ impl Id {
     /// Takes a QP through the states. `accepted` has this side's last word on reads and atomics.
     pub(super) fn step(&self, qp: &Qp, states: &[QpState], accepted: Option<&ConnParam>) -> Result {
         states.iter().try_for_each(|&state| {
-            let (mut attr, mask) = self.manager.init_qp_attr(state)?;
+            let (mut attr, mask) = self.manager.transition(state)?;
             if let Some(param) = accepted {
                 attr.max_dest_rd_atomic = param.responder_resources;
                 attr.max_rd_atomic = param.initiator_depth;
@@ -71,6 +74,7 @@ impl Id {
         self.publish()?;
         if self.qp().is_some() {
             let started = self.start_qp(None).and_then(|()| Ok(self.manager.establish()?));
+            self.has_failed_to_connect.set(started.is_err());
             started.inspect_err(|_| self.stop_qp())?;
             event.kind = EventKind::Established;
         }
@@ -89,10 +93,8 @@ impl Id {
         let (qpn, srq) = match (self.qp(), given) {
             (Some(qp), _) => (qp.pair.number(), !qp.public().qp_base.srq.is_null()),
             (None, Some(given)) => (Qpn::new(given.qp_num), given.srq != 0),
-            (None, None) => {
-                let cause = "the id has no QP, and there is no conn_param to name one";
-                return Err(Error::mistake(Errno::INVAL, cause));
-            }
+            (None, None) if self.public().ps == PortSpace::Tcp as u32 => return Err(NO_QP),
+            (None, None) => (Qpn::default(), false),
         };
         let c = given.unwrap_or(&DEFAULTS);
         let reads = |asked, most: u8| match asked {
@@ -140,11 +142,18 @@ pub unsafe extern "C" fn rdma_connect(id: Option<&Id>, given: Option<&rdma_conn_
 pub unsafe extern "C" fn rdma_accept(id: Option<&Id>, given: Option<&rdma_conn_param>) -> c_int {
     Call("rdma_accept").on(id).or_status(|| {
         let id = id.ok_or(INVALID)?;
+        if id.qp().is_none() && given.is_none() {
+            return Err(NO_QP);
+        }
         let ConnParam { responder_resources, initiator_depth, .. } = id.offer.get();
         // SAFETY: the caller's promise.
         let (param, data) = unsafe { id.terms(given, [responder_resources, initiator_depth]) }?;
         if id.is_datagram() {
-            return Ok(id.manager.accept(&param, data)?);
+            id.manager.accept(&param, data).inspect_err(|_| id.stop_qp())?;
+            if id.is_synchronous.get() {
+                id.keep_event(std::ptr::null_mut());
+            }
+            return Ok(());
         }
         id.start_qp(Some(&param))?;
         id.perform(|manager| manager.accept(&param, data).inspect_err(|_| id.stop_qp()))
@@ -192,11 +201,12 @@ pub extern "C" fn rdma_disconnect(id: Option<&Id>) -> c_int {
     Call("rdma_disconnect").on(id).or_status(|| {
         let id = id.ok_or(INVALID)?;
         id.stop_qp();
-        // A synchronous id must not wait for an event that will never come.
-        if id.manager.is_connected() || id.manager.has_unread_events() {
-            id.perform(cm::Id::disconnect)
-        } else {
+        if !id.is_synchronous.get() {
             Ok(id.manager.disconnect()?)
+        } else if id.manager.disconnect_to_wait()? {
+            id.complete()
+        } else {
+            Ok(())
         }
     })
 }

@@ -4,8 +4,9 @@ use std::ffi::c_int;
 
 use softverbs_cm::EventKind;
 
+use super::address;
 use super::event::{outcome, rdma_ack_cm_event};
-use super::id::Id;
+use super::id::{Id, rdma_destroy_id};
 use super::queues::{rdma_destroy_qp, rdma_destroy_srq};
 use crate::errno::{Call, INVALID, Result};
 use crate::object::{Out, array};
@@ -21,15 +22,16 @@ unsafe fn prepare(
     init: Option<&mut ibv_qp_init_attr>,
 ) -> Result {
     let qp_type = id.public().qp_type;
+    // SAFETY: the caller's promise.
+    let local = unsafe { address::read_sized(info.ai_src_addr, info.ai_src_len) }?;
     if info.ai_flags & RAI_PASSIVE != 0 {
         id.update(|c| c.pd = pd);
         id.request_qp.set(init.map(|init| ibv_qp_init_attr { qp_type, ..*init }));
-        // SAFETY: the caller's promise.
-        return unsafe { id.bind(info.ai_src_addr) };
+        return id.bind(local.ok_or(INVALID)?);
     }
     // SAFETY: the caller's promise.
     unsafe {
-        id.resolve(info.ai_src_addr, info.ai_dst_addr)?;
+        id.resolve(local, address::read_sized(info.ai_dst_addr, info.ai_dst_len)?.ok_or(INVALID)?)?;
         if info.ai_route_len == 0 {
             id.perform(|id| id.resolve_route())?;
         } else {
@@ -71,7 +73,7 @@ pub unsafe extern "C" fn rdma_destroy_ep(id: *mut Id) {
         if let Some(endpoint) = id.as_ref() {
             rdma_destroy_qp(Some(endpoint));
             rdma_destroy_srq(Some(endpoint));
-            Id::discard(id);
+            rdma_destroy_id(id);
         }
     }
 }

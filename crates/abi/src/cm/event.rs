@@ -6,6 +6,7 @@ use std::ptr;
 
 use rustix::io::Errno;
 use softverbs_cm::{self as cm, EventKind};
+use softverbs_os::{cancellation, set_errno};
 
 use super::id::Id;
 use crate::errno::{Call, INVALID, Result, or_minus_one};
@@ -25,22 +26,32 @@ pub extern "C" fn rdma_create_event_channel() -> *mut Channel {
     Call("rdma_create_event_channel").or_null(create_channel)
 }
 
+/// Ends the ids that are still on it. Their structures and QPs stay the program's to destroy.
+///
 /// # Safety
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut Channel) {
     if !channel.is_null() {
         // SAFETY: the caller's promise.
-        drop(unsafe { Box::from_raw(channel) });
+        let channel = unsafe { Box::from_raw(channel) };
+        cancellation::postponed(move || {
+            channel.close();
+            drop(channel);
+        });
     }
 }
 
 impl Channel {
     /// A cancellation point, so nothing may need dropping while it waits.
-    fn take(&self, acknowledged: bool) -> Result<*mut Event> {
+    fn take(&self) -> Result<*mut Event> {
         loop {
             let mut event = self.next_event()?;
             // SAFETY: the token is the id's address, and it lives until the event is acknowledged.
             let owner = unsafe { &*ptr::with_exposed_provenance::<Id>(event.token) };
+            let is_end = matches!(event.kind, EventKind::Rejected | EventKind::Disconnected);
+            if is_end && owner.has_failed_to_connect.get() {
+                continue;
+            }
             let (id, listen_id) = match event.request.take() {
                 None => (owner.digest(&mut event), ptr::null_mut()),
                 Some(request) => match self.admit(owner, request, &event) {
@@ -49,9 +60,6 @@ impl Channel {
                     Err(_) => continue,
                 },
             };
-            if acknowledged {
-                event.acknowledge();
-            }
             let (kind, status, param) = (event.kind as u32, event.status, param(&event));
             let c = rdma_cm_event { id, listen_id, event: kind, status, param };
             return Ok(Event::create(c, event));
@@ -116,7 +124,9 @@ impl Id {
             _ => Ok(()),
         };
         if let Err((kind, error)) = outcome {
-            (event.kind, event.status) = (kind, -error.errno().raw_os_error());
+            // librdmacm puts what its own call returned in the status.
+            (event.kind, event.status) = (kind, -1);
+            set_errno(error.errno());
         }
         self.as_c()
     }
@@ -130,11 +140,11 @@ impl Id {
         }
     }
 
-    /// Waits for a synchronous id's next event. It holds up nobody's destruction.
+    /// Waits for a synchronous id's next event, having acknowledged the one before.
     pub(super) fn await_event(&self) -> Result<*mut Event> {
         self.keep_event(ptr::null_mut());
         // SAFETY: the channel is the id's own.
-        unsafe { Channel::from_c(self.public().channel) }.ok_or(INVALID)?.take(true)
+        unsafe { Channel::from_c(self.public().channel) }.ok_or(INVALID)?.take()
     }
 
     /// Makes a call that leads to an event, and on a synchronous id waits for that. On another, the
@@ -142,9 +152,11 @@ impl Id {
     pub(super) fn perform(&self, call: impl FnOnce(&cm::Id) -> Result<(), cm::Error>) -> Result {
         let is_synchronous = self.is_synchronous.get();
         call(&self.manager)?;
-        if !is_synchronous {
-            return Ok(());
-        }
+        if is_synchronous { self.complete() } else { Ok(()) }
+    }
+
+    /// Waits for the event that a synchronous id's call leads to, and keeps it.
+    pub(super) fn complete(&self) -> Result {
         let event = self.await_event()?;
         self.keep_event(event);
         // SAFETY: the id keeps it.
@@ -158,6 +170,10 @@ pub(super) fn outcome(event: &cm::Event) -> Result {
         _ if event.kind == EventKind::DeviceRemoval => Err(Errno::NODEV.into()),
         0 => Ok(()),
         status @ -4095..0 => Err(Errno::from_raw_os_error(-status).into()),
+        // librdmacm takes the status of a datagram service's refusal for an error number.
+        status @ 1..4096 if event.kind != EventKind::Rejected => {
+            Err(Errno::from_raw_os_error(status).into())
+        }
         _ => Err(Errno::CONNREFUSED.into()),
     }
 }
@@ -166,7 +182,7 @@ pub(super) fn outcome(event: &cm::Event) -> Result {
 pub extern "C" fn rdma_get_cm_event(channel: Option<&Channel>, event: Out<*mut Event>) -> c_int {
     or_minus_one(|| {
         let (channel, event) = channel.zip(event).ok_or(INVALID)?;
-        event.write(channel.take(false)?);
+        event.write(channel.take()?);
         sanitizer::after_input();
         Ok(0)
     })

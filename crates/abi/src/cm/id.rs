@@ -27,6 +27,8 @@ pub struct Hidden {
     pub(super) manager: Arc<cm::Id>,
     /// It has a channel of its own, and its calls wait for their events.
     pub(super) is_synchronous: Cell<bool>,
+    /// It has reported `ConnectError`, after which the end of its connection is no news.
+    pub(super) has_failed_to_connect: Cell<bool>,
     /// What the peer's request or response said.
     pub(super) offer: Cell<ConnParam>,
     pub(super) local_ece: Cell<Ece>,
@@ -62,6 +64,7 @@ impl Id {
         let hidden = Hidden {
             manager: Arc::new(manager),
             is_synchronous: Cell::new(false),
+            has_failed_to_connect: Cell::new(false),
             offer: Cell::default(),
             local_ece: Cell::default(),
             request_qp: Cell::new(None),
@@ -90,7 +93,11 @@ impl Id {
         self.update(|c| {
             let addr = &mut c.route.addr;
             addr.src_storage = address::encode(addresses.local).0;
-            addr.dst_storage = address::encode(addresses.peer).0;
+            let mut peer = address::encode(addresses.peer).0;
+            if addresses.peer.is_none() {
+                peer.ss_family = address::encode(addresses.local).0.ss_family;
+            }
+            addr.dst_storage = peer;
             if let Some((verbs, pd)) = opened {
                 (c.verbs, c.port_num, addr.addr.pkey) = (verbs, PORT, DEFAULT_PKEY.to_be());
                 c.pd = if c.pd.is_null() { pd } else { c.pd };

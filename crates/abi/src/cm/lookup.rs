@@ -10,7 +10,7 @@ use super::addrinfo::{Info, Query};
 use super::id::Id;
 use crate::errno::{Call, Error, INVALID};
 use crate::object::Out;
-use crate::sys::cm::{RAI_SA, rdma_addrinfo};
+use crate::sys::cm::{RAI_DNS, RAI_SA, rdma_addrinfo};
 
 #[derive(Default)]
 pub(super) enum Lookup {
@@ -33,10 +33,12 @@ pub unsafe extern "C" fn rdma_resolve_addrinfo(
         // SAFETY: the caller's promise.
         let query = unsafe { Query::new(node, service, hints) }?;
         let is_on_ib = id.manager.adapter().is_some_and(|it| it.link == LinkLayer::InfiniBand);
-        if query.hints.flags & RAI_SA != 0
-            && !(is_on_ib && query.node.is_none() && query.service.is_some())
+        if query.has_flag(RAI_SA)
+            && (query.has_flag(RAI_DNS)
+                || !(is_on_ib && query.node.is_none() && query.service.is_some()))
         {
-            let cause = "RAI_SA takes a service, no node, and an id on an InfiniBand port";
+            let cause =
+                "RAI_SA takes a service, no node, no RAI_DNS, and an id on an InfiniBand port";
             return Err(Error::mistake(Errno::INVAL, cause));
         }
         if matches!(std::mem::replace(&mut *id.lookup.lock(), Lookup::Running), Lookup::Running) {

@@ -164,18 +164,15 @@ impl Id {
     /// # Safety
     /// The objects that the mask in `init` names are null or valid.
     unsafe fn create_srq(&self, init: &mut ibv_srq_init_attr_ex) -> Result {
-        if !self.public().srq.is_null() {
-            return Err(mistake("the id has an SRQ already"));
-        }
         let mask = init.comp_mask;
         let has = |flag| mask & flag != 0;
+        if !has(IBV_SRQ_INIT_ATTR_TYPE) {
+            return Err(mistake("comp_mask lacks IBV_SRQ_INIT_ATTR_TYPE"));
+        }
         let pd = if has(IBV_SRQ_INIT_ATTR_PD) { init.pd } else { ptr::null_mut() };
         // SAFETY: the caller's promise.
         init.pd = unsafe { self.choose_pd(pd) }?;
-        if !has(IBV_SRQ_INIT_ATTR_TYPE) {
-            init.srq_type = if self.is_xrc_target() { IBV_SRQT_XRC } else { IBV_SRQT_BASIC };
-        }
-        init.comp_mask |= IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_TYPE;
+        init.comp_mask |= IBV_SRQ_INIT_ATTR_PD;
         if init.srq_type == IBV_SRQT_XRC {
             if !has(IBV_SRQ_INIT_ATTR_XRCD) || init.xrcd.is_null() {
                 init.xrcd = adapters::xrc_domain(self.verbs()?)?;
@@ -187,7 +184,7 @@ impl Id {
         }
         // SAFETY: the caller's promise.
         let srq = made(unsafe { create_srq_ex(Some(self.verbs()?), Some(init)) })?;
-        self.update(|c| (c.srq, c.pd) = (srq.cast(), init.pd));
+        self.update(|c| c.srq = srq.cast());
         Ok(())
     }
 }
@@ -241,9 +238,17 @@ pub unsafe extern "C" fn rdma_create_srq(
 ) -> c_int {
     Call("rdma_create_srq").on(id).or_status(|| {
         let (id, init) = id.zip(init).ok_or(INVALID)?;
-        let (srq_context, attr, comp_mask) = (init.srq_context, init.attr, IBV_SRQ_INIT_ATTR_PD);
-        let mut extended =
-            ibv_srq_init_attr_ex { srq_context, attr, comp_mask, pd, ..Default::default() };
+        let ibv_srq_init_attr { srq_context, attr } = *init;
+        let comp_mask = IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_TYPE;
+        let srq_type = if id.is_xrc_target() { IBV_SRQT_XRC } else { IBV_SRQT_BASIC };
+        let mut extended = ibv_srq_init_attr_ex {
+            srq_context,
+            attr,
+            comp_mask,
+            srq_type,
+            pd,
+            ..Default::default()
+        };
         // SAFETY: the caller's promise.
         unsafe { id.create_srq(&mut extended) }?;
         init.attr = extended.attr;

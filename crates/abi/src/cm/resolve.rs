@@ -1,10 +1,11 @@
 //! An id's addresses, route and options.
 
 use std::ffi::{c_int, c_void};
+use std::mem;
 
 use libc::sockaddr;
 use rustix::io::Errno;
-use softverbs_cm::IdOption;
+use softverbs_cm::{Address, IdOption};
 use softverbs_proto::address::Mtu;
 
 use super::address;
@@ -13,21 +14,16 @@ use crate::errno::{Call, Error, INVALID, Result};
 use crate::sys::cm::*;
 
 impl Id {
-    /// # Safety
-    /// `local` is null, or as long as its family says.
-    pub(super) unsafe fn bind(&self, local: *const sockaddr) -> Result {
-        // SAFETY: the caller's promise.
-        self.manager.bind(unsafe { address::read(local) }?)?;
+    pub(super) fn bind(&self, local: Address) -> Result {
+        self.manager.bind(local)?;
         self.publish()
     }
 
-    /// # Safety
-    /// As for [`Self::bind`], for both.
-    pub(super) unsafe fn resolve(&self, local: *const sockaddr, peer: *const sockaddr) -> Result {
-        // SAFETY: the caller's promise.
-        let (local, peer) = unsafe { (address::read_optional(local)?, address::read(peer)?) };
-        self.update(|c| c.route.addr.dst_storage = address::encode(Some(peer)).0);
-        self.perform(|id| id.resolve_address(local, peer))
+    pub(super) fn resolve(&self, local: Option<Address>, peer: Address) -> Result {
+        // Shown first, since another thread may have the event before the call has returned.
+        let show = |peer| self.update(|c| mem::replace(&mut c.route.addr.dst_storage, peer));
+        let before = show(address::encode(Some(peer)).0);
+        self.perform(|id| id.resolve_address(local, peer).inspect_err(|_| _ = show(before)))
     }
 
     /// # Safety
@@ -52,7 +48,9 @@ impl Id {
 /// `local` is null, or as long as its family says.
 pub unsafe extern "C" fn rdma_bind_addr(id: Option<&Id>, local: *const sockaddr) -> c_int {
     // SAFETY: the caller's promise.
-    Call("rdma_bind_addr").on(id).or_status(|| unsafe { id.ok_or(INVALID)?.bind(local) })
+    Call("rdma_bind_addr")
+        .on(id)
+        .or_status(|| id.ok_or(INVALID)?.bind(unsafe { address::read(local) }?))
 }
 
 pub extern "C" fn rdma_listen(id: Option<&Id>, backlog: c_int) -> c_int {
@@ -73,16 +71,22 @@ pub unsafe extern "C" fn rdma_resolve_addr(
     peer: *const sockaddr,
     _timeout_ms: c_int,
 ) -> c_int {
-    // SAFETY: the caller's promise.
-    Call("rdma_resolve_addr")
-        .on(id)
-        .or_status(|| unsafe { id.ok_or(INVALID)?.resolve(local, peer) })
+    Call("rdma_resolve_addr").on(id).or_status(|| {
+        // SAFETY: the caller's promise.
+        let read = |address| unsafe { address::read(address) };
+        let local = (!local.is_null()).then(|| read(local)).transpose()?;
+        id.ok_or(INVALID)?.resolve(local, read(peer)?)
+    })
 }
 
-pub extern "C" fn rdma_resolve_route(id: Option<&Id>, _timeout_ms: c_int) -> c_int {
-    Call("rdma_resolve_route")
-        .on(id)
-        .or_status(|| id.ok_or(INVALID)?.perform(|id| id.resolve_route()))
+pub extern "C" fn rdma_resolve_route(id: Option<&Id>, timeout_ms: c_int) -> c_int {
+    Call("rdma_resolve_route").on(id).or_status(|| match timeout_ms {
+        0 => Err(Error::mistake(
+            Errno::INVAL,
+            "timeout_ms is 0; give the time to wait, such as 2000",
+        )),
+        _ => id.ok_or(INVALID)?.perform(|id| id.resolve_route()),
+    })
 }
 
 /// # Safety
@@ -108,6 +112,9 @@ pub unsafe extern "C" fn rdma_set_option(
     }
     Call("rdma_set_option").on(id).or_status(|| {
         let id = &id.ok_or(INVALID)?.manager;
+        if value.is_null() && len > 0 {
+            return Err(Error::mistake(Errno::FAULT, "optval is null"));
+        }
         // SAFETY: the caller's promise.
         let (byte, flag, path) = unsafe {
             let flag = || read::<c_int>(value, len).map(|flag| flag != 0);

@@ -1,6 +1,5 @@
 //! Which adapter serves an address, its context, and what its failure does to ids.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use softverbs_device::Context;
@@ -71,7 +70,7 @@ impl Manager {
                 !it.is_removed && it.addresses.adapter.is_some_and(|its| its.index == index)
             };
             // The oldest hears first, as with Linux.
-            let keys: BTreeSet<_> =
+            let keys: Vec<_> =
                 self.endpoints.values().filter(is_on_it).map(|it| it.ledger.key).collect();
             for key in keys {
                 self.stand_down(key);

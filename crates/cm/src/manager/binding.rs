@@ -1,10 +1,11 @@
 //! Giving an id its address and its port.
 
-use std::net::Ipv4Addr;
+use std::cell::Cell;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 
 use softverbs_device::seam::status::Listing;
-use softverbs_os::Errno;
+use softverbs_os::{Errno, host};
 use softverbs_proto::ids::Qpn;
 
 use super::{Manager, explain};
@@ -15,11 +16,32 @@ use crate::endpoint::{Binding, Phase};
 use crate::{Address, Error, PortSpace};
 
 const EPHEMERAL: RangeInclusive<u16> = 32768..=u16::MAX;
-/// Linux cuts a backlog to this, unless it is configured for more. We take it to mean no limit.
-const LARGE_BACKLOG: u32 = 1024;
+const RESERVED: RangeInclusive<u16> = 1..=1023;
+/// Linux's default for `net.rdma_ucm.max_backlog`.
+const MAX_BACKLOG: u32 = 1024;
+
+/// Refuses the IPv6 addresses that an ordinary socket could be bound to, or that lack a link.
+fn check_form(address: Address) -> Result<(), Error> {
+    match address.ip() {
+        Some(SocketAddr::V6(v6)) if v6.ip().is_unicast_link_local() && v6.scope_id() == 0 => {
+            Err(Error::Invalid("a link-local address needs its interface in sin6_scope_id"))
+        }
+        Some(SocketAddr::V6(v6))
+            if v6.ip().to_ipv4_mapped().is_some() && !address.is_wildcard() =>
+        {
+            let cause = format!("{address} is an IPv4-mapped address; give it as AF_INET");
+            Err(Error::Address(Errno::ADDRNOTAVAIL, cause))
+        }
+        _ => Ok(()),
+    }
+}
 
 impl Manager {
     pub fn bind(&mut self, key: Key, address: Address) -> Result<(), Error> {
+        if self.endpoint(key)?.phase != Phase::Idle {
+            return Err(Error::WrongState);
+        }
+        check_form(address)?;
         let adapter = match address.is_wildcard() {
             true => None,
             false => Some(self.adapter_for(address)?.ok_or_else(|| explain::not_local(address))?),
@@ -27,16 +49,16 @@ impl Manager {
         adapter.map(|adapter| self.context(adapter)).transpose()?;
         let claim = self.claim(key, address, false)?;
         let endpoint = self.endpoint(key)?;
-        if endpoint.phase != Phase::Idle {
-            return Err(Error::WrongState);
-        }
         let service = address.service_id(endpoint.space);
         let index = table_index(service)
             .filter(|_| endpoint.space == PortSpace::Ib || service >> 16 == endpoint.space as u64)
             .ok_or(Error::Invalid("the service ID is not in the id's port space"))?;
         let binding = match address.port() {
             0 => self.take_ephemeral(index, claim)?,
-            _ => self.take(index, claim, None).map_err(|it| explain::at_port(address, it))?,
+            port if RESERVED.contains(&port) && !host::may_bind_low_ports() => {
+                return Err(explain::port_reserved(address));
+            }
+            _ => self.take(address, index, claim, None)?,
         };
         let endpoint = self.endpoint(key)?;
         (endpoint.phase, endpoint.binding) = (Phase::Bound, Some(binding));
@@ -59,10 +81,27 @@ impl Manager {
         })
     }
 
-    fn take(&mut self, index: u32, claim: Claim, held: Option<Binding>) -> Result<Binding, Error> {
-        let conflict = |terms: &_| claim.conflicts_with(&Claim::decode(terms));
-        let place = self.ports.take(index, &claim.encode(), held.map(|it| it.place), conflict)?;
-        Ok(Binding { index, place, claim })
+    fn take(
+        &mut self,
+        address: Address,
+        index: u32,
+        claim: Claim,
+        held: Option<Binding>,
+    ) -> Result<Binding, Error> {
+        // Linux keeps EADDRINUSE for two ids with the very same address.
+        let refusal = Cell::new(Errno::ADDRINUSE);
+        let conflict = |terms: &_| {
+            let other = Claim::decode(terms);
+            let conflicts = claim.conflicts_with(&other);
+            if conflicts && (claim.is_wildcard() || other.is_wildcard()) {
+                refusal.set(Errno::ADDRNOTAVAIL);
+            }
+            conflicts
+        };
+        match self.ports.take(index, &claim.encode(), held.map(|it| it.place), conflict) {
+            Err(Errno::ADDRINUSE) => Err(explain::port_taken(address, refusal.get())),
+            place => Ok(Binding { index, place: place?, claim }),
+        }
     }
 
     /// Takes a port that nobody has, in the space whose port zero has the index `first`.
@@ -89,11 +128,9 @@ impl Manager {
             return Err(Error::WrongState);
         };
         let claim = self.claim(key, local, true)?;
-        let binding =
-            self.take(held.index, claim, Some(held)).map_err(|it| explain::at_port(local, it))?;
+        let binding = self.take(local, held.index, claim, Some(held))?;
         self.listeners.entry(held.index).or_default().push(key);
-        let limited = (1..LARGE_BACKLOG).contains(&backlog);
-        let backlog = if limited { backlog as usize } else { usize::MAX };
+        let backlog = if backlog == 0 { MAX_BACKLOG } else { backlog.min(MAX_BACKLOG) } as usize;
         let endpoint = self.endpoint(key)?;
         (endpoint.phase, endpoint.binding) = (Phase::Listening { backlog }, Some(binding));
         endpoint.listing = Some(Listing::new(format!("{local} ({})", endpoint.transport)));

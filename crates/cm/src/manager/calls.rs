@@ -1,22 +1,24 @@
 //! The calls that send a message.
 
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use softverbs_os::Errno;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::limits::DEFAULT_PKEY;
-use softverbs_proto::qp::Transport;
-use softverbs_wire::cm::{IpHeader, Rej, Rep, Req, SidrRep, SidrReq, padded, sidr_status};
+use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
+use softverbs_wire::cm::{
+    IpHeader, Rej, Rep, Req, SidrRep, SidrReq, State, padded, reason, sidr_status,
+};
 
 use super::Manager;
 use super::outgoing::Question;
-use crate::agent::Peer;
 use crate::channel::Key;
 use crate::claim::Target;
 use crate::endpoint::{Addresses, Phase};
 use crate::error::TOO_LONG;
-use crate::{ConnParam, Ece, Error, check_reads};
+use crate::{ConnParam, Error, check_reads};
 
 /// About 4.3 seconds. It and the retries are what Linux asks for.
 const RESPONSE_TIMEOUT: u8 = 20;
@@ -24,6 +26,8 @@ const MAX_RETRIES: u8 = 15;
 /// The most that the three bits of a retry count hold.
 const MAX_RETRY_COUNT: u8 = 7;
 const ONLY_ACCEPTS: Error = Error::Invalid("an XRC target only accepts connections");
+const NO_QP_ON_LISTENER: &str =
+    "a listener has no QP; make it on the new id of an RDMA_CM_EVENT_CONNECT_REQUEST";
 
 fn check(param: &ConnParam) -> Result<(), Error> {
     check_reads(param.responder_resources.max(param.initiator_depth)).map(drop)
@@ -85,7 +89,9 @@ impl Manager {
             };
             Question::Connect { req, ece_options: param.ece.options }
         };
-        self.endpoint(key)?.retry_count = retry_count;
+        let endpoint = self.endpoint(key)?;
+        (endpoint.retry_count, endpoint.serves_reads) =
+            (retry_count, param.responder_resources > 0);
         self.silence.begin(peer);
         self.submit(key, service_id, target, question);
         Ok(())
@@ -93,6 +99,17 @@ impl Manager {
 
     pub fn accept(&mut self, key: Key, param: &ConnParam, data: &[u8]) -> Result<(), Error> {
         check(param)?;
+        self.send_reply(key, param, data).inspect_err(|_| self.reject_after_failure(key))?;
+        self.endpoint(key)?.awaits_accept = false;
+        Ok(())
+    }
+
+    /// As Linux does when accepting or establishing fails, so that the peer does not wait in vain.
+    fn reject_after_failure(&mut self, key: Key) {
+        let _ = self.reject(key, reason::CONSUMER, &[]);
+    }
+
+    fn send_reply(&mut self, key: Key, param: &ConnParam, data: &[u8]) -> Result<(), Error> {
         let endpoint = self.endpoint(key)?;
         if endpoint.transport == Transport::Ud {
             let rep = SidrRep { qpn: param.qpn, qkey: endpoint.space.qkey(), ..SidrRep::default() };
@@ -114,13 +131,9 @@ impl Manager {
         if endpoint.transport == Transport::XrcRecv {
             (rep.xrc_qpn, rep.srq) = (std::mem::take(&mut rep.qpn), true);
         }
-        // librdmacm gives up on a reply that has another vendor's options.
-        let is_foreign =
-            endpoint.agreement.is_some_and(|it| it.param.ece.vendor_id != param.ece.vendor_id)
-                && matches!(self.machine.peer(connection), Some(Peer::Host(_)));
-        let ece = if is_foreign { Ece::default() } else { param.ece };
-        rep.set_vendor_id(ece.vendor_id);
-        self.machine.accept(Instant::now(), connection, rep, ece.options)?;
+        // librdmacm gives up on a reply that names another vendor than its request did.
+        rep.set_vendor_id(endpoint.agreement.map_or(0, |it| it.param.ece.vendor_id));
+        self.machine.accept(Instant::now(), connection, rep, param.ece.options)?;
         if let Some(agreement) = &mut self.endpoint(key)?.agreement {
             agreement.param.responder_resources = param.responder_resources;
             agreement.param.initiator_depth = param.initiator_depth;
@@ -142,10 +155,6 @@ impl Manager {
             let rep = SidrRep { status: sidr_status::REJECTED, ..SidrRep::default() };
             return self.answer(key, rep, data);
         }
-        if endpoint.is_rejected {
-            // The peer was faster. No program can prevent that, so it needs no explanation.
-            return Err(Errno::INVAL.into());
-        }
         let connection = endpoint.connection()?;
         let rej = Rej { reason, private_data: padded(data).ok_or(TOO_LONG)?, ..Rej::default() };
         Ok(self.machine.reject(Instant::now(), connection, rej)?)
@@ -153,32 +162,70 @@ impl Manager {
 
     pub fn establish(&mut self, key: Key) -> Result<(), Error> {
         let connection = self.endpoint(key)?.connection()?;
-        self.machine.establish(Instant::now(), connection)?;
-        self.endpoint(key)?.is_established = true;
-        Ok(())
+        let established = self.machine.establish(Instant::now(), connection);
+        Ok(established.inspect_err(|_| self.reject_after_failure(key))?)
     }
 
     pub fn notify_established(&mut self, key: Key) -> Result<(), Error> {
-        let endpoint = self.endpoint(key)?;
-        if endpoint.is_established && !endpoint.is_disconnected {
+        let connection = self.endpoint(key)?.connection()?;
+        if self.machine.state(connection) == State::Established {
             return Err(Errno::ISCONN.into());
         }
-        let connection = endpoint.connection()?;
         Ok(self.machine.confirm(Instant::now(), connection)?)
     }
 
-    pub fn is_connected(&mut self, key: Key) -> Result<bool, Error> {
-        let connection = self.endpoint(key)?.connection()?;
-        Ok(self.machine.is_connected(connection))
+    /// What takes the id's QP into the state.
+    pub fn transition(&mut self, key: Key, state: QpState) -> Result<(QpAttr, AttrMask), Error> {
+        let endpoint = self.endpoint(key)?;
+        match endpoint.phase {
+            _ if endpoint.transport == Transport::Ud => {}
+            Phase::Listening { .. } => return Err(Error::Invalid(NO_QP_ON_LISTENER)),
+            Phase::Engaged(_) => {
+                use State::*;
+                let connection = endpoint.connection()?;
+                let state = self.machine.state(connection);
+                if !matches!(state, ReqSent | ReqReceived | RepSent | RepReceived | Established) {
+                    return Err(Error::Invalid("the id's connection has ended"));
+                }
+            }
+            _ => {}
+        }
+        self.endpoint(key)?.qp_attr(state)
+    }
+
+    /// Whether an event is unread, or will come after a disconnection.
+    pub fn expects_event(&mut self, key: Key) -> Result<bool, Error> {
+        let endpoint = self.endpoint(key)?;
+        let is_disconnected = endpoint.is_disconnected;
+        let has_unread = endpoint.ledger.unread.load(Ordering::Relaxed) > 0;
+        Ok(match endpoint.phase {
+            _ if has_unread => true,
+            Phase::Engaged(connection) => match self.machine.state(connection) {
+                State::Closed | State::ReqReceived | State::RepReceived => false,
+                State::Timewait => is_disconnected,
+                _ => true,
+            },
+            phase => phase == Phase::Waiting,
+        })
     }
 
     pub fn disconnect(&mut self, key: Key) -> Result<(), Error> {
-        match self.endpoint_even_if_removed(key)?.phase {
-            Phase::Engaged(connection) => self.machine.disconnect(Instant::now(), connection),
-            Phase::Listening { .. } | Phase::Waiting => {}
+        let endpoint = self.endpoint_even_if_removed(key)?;
+        let connection = match endpoint.phase {
+            Phase::Engaged(connection) => connection,
+            Phase::Listening { .. } | Phase::Waiting if endpoint.addresses.adapter.is_some() => {
+                return Ok(());
+            }
             // Programs disconnect whatever they tear down, so this needs no explanation.
             _ => return Err(Errno::INVAL.into()),
+        };
+        if self.machine.state(connection) == State::RepSent {
+            // The call is lost unless the RTU has come, and one that only waits for our thread has.
+            self.catch_up();
         }
+        let is_early = self.machine.state(connection) == State::RepSent;
+        self.endpoint_even_if_removed(key)?.disconnected_early |= is_early;
+        self.machine.disconnect(Instant::now(), connection);
         Ok(())
     }
 }

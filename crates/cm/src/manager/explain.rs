@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use softverbs_device::Context;
 use softverbs_device::seam::{Finding, HANG};
 use softverbs_os::Errno;
 use softverbs_wire::cm::{Event, Rej, SidrRep, reason, sidr_status};
@@ -28,6 +29,15 @@ impl Manager {
             | Event::SidrReply(SidrRep { status: sidr_status::REJECTED, .. }) => {
                 let why = "the peer called rdma_reject, destroyed its id, or exited";
                 return finding("was refused", why.into()).hold();
+            }
+            Event::Rejected(Rej { reason: reason::TIMEOUT, .. }) => {
+                let why = "the peer destroyed its id, exited or timed out before it was accepted";
+                return finding("was given up", why.into()).hold();
+            }
+            Event::Established if endpoint.disconnected_early => {
+                let why = "rdma_disconnect came before RDMA_CM_EVENT_ESTABLISHED, and so told the \
+                           peer nothing; call it after that event, or destroy the id";
+                ("is still up", why.into())
             }
             Event::Rejected(Rej { reason: reason::INVALID_LID, .. }) => {
                 ("was refused", "the listener has another link layer; give both one --link".into())
@@ -91,14 +101,32 @@ pub fn not_local(address: Address) -> Error {
     Error::Address(Errno::ADDRNOTAVAIL, cause)
 }
 
-/// Adds the facts to a failure to take the port of `address`.
-pub fn at_port(address: Address, error: Error) -> Error {
-    let Error::System(Errno::ADDRINUSE) = error else { return error };
+pub fn port_taken(address: Address, errno: Errno) -> Error {
     let cause = format!(
         "another id on the fabric has the port of {address}; end the other program, which \
          `softverbs status` shows, or keep runs apart with --isolate"
     );
-    Error::Address(Errno::ADDRINUSE, cause)
+    Error::Address(errno, cause)
+}
+
+pub fn port_reserved(address: Address) -> Error {
+    let cause = format!("the port of {address} needs CAP_NET_BIND_SERVICE; use one from 1024 up");
+    Error::Address(Errno::ACCESS, cause)
+}
+
+/// A request has found a listener only because it waited for one.
+pub fn late_listener(context: &Context, service_id: u64) {
+    let what = format!("rdma_connect to port {} came before rdma_listen", service_id as u16);
+    let why = "the request waited here, but hardware may reject it at once; listen before the \
+               client is told to connect, or have it try again";
+    context.report_if_strict(what, why);
+}
+
+pub fn endless_disconnect() {
+    let what = "rdma_disconnect on an id without a channel will never return".into();
+    let why = "it waits for the id's next event, and none can come, since the id is not connected; \
+               call it once, and only after rdma_connect or rdma_accept has succeeded on an RC id";
+    Finding { topic: TOPIC, what, why: why.into() }.tell_anywhere();
 }
 
 /// The first request since any was answered, and when it will have waited too long.

@@ -14,8 +14,8 @@ use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_wire::cm::{Body, CommId, IpHeader, Message, PERMISSIVE_LID, Req, SidrReq, reason};
 use softverbs_wire::packet::UDP_PORT;
 
-use super::Manager;
 use super::resolution::Unresolved;
+use super::{Manager, explain};
 use crate::agent::Peer;
 use crate::claim::Target;
 use crate::{Address, Error, Route};
@@ -129,20 +129,30 @@ impl Manager {
     pub(super) fn sort_held(&mut self, now: Instant) {
         let held = self.gateway.as_mut().map(|gateway| std::mem::take(&mut gateway.held));
         for (deadline, host, message) in held.unwrap_or_default() {
-            self.pass_on(now, deadline, host, &message);
+            let taken = self.pass_on(now, deadline, host, &message);
+            taken.into_iter().for_each(|it| explain::late_listener(&self.agent.context, it));
         }
     }
 
-    fn pass_on(&mut self, now: Instant, deadline: Instant, host: Gid, message: &Message) {
-        let Some(gateway) = &self.gateway else { return };
+    /// Returns the service, if the message is a request and has gone to a listener.
+    fn pass_on(
+        &mut self,
+        now: Instant,
+        deadline: Instant,
+        host: Gid,
+        message: &Message,
+    ) -> Option<u64> {
+        let (gateway, mut served) = (self.gateway.as_ref()?, None);
         let mut agents: Vec<_> = if let Some((service_id, ip)) = service(&message.body) {
             let target = Target { ip, gid: Some(gateway.uplink.address) };
             let listener = self.listeners_for(service_id, target).max_by_key(|&(fit, ..)| fit);
             let waits = listener.is_none() && now < deadline && gateway.held.len() < MOST_HELD;
             if let Some(gateway) = self.gateway.as_mut().filter(|_| waits) {
-                return gateway.held.push((deadline, host, *message));
+                gateway.held.push((deadline, host, *message));
+                return None;
             }
-            self.outbox.last_served = listener.map(|_| service_id);
+            served = listener.map(|_| service_id);
+            self.outbox.last_served = served;
             listener.map(|(_, agent, _)| agent).into_iter().collect()
         } else {
             // A REJ that has overtaken our answer does not know our ID, and goes to all.
@@ -160,6 +170,7 @@ impl Manager {
                 self.agent.relay(agent, host, message, &mut self.sent);
             }
         }
+        served
     }
 
     /// The process is ending, and no kernel will tell other hosts, or repeat what they did not get.

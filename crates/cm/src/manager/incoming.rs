@@ -203,7 +203,7 @@ impl Manager {
             is_routed: request.route.is_some(),
         };
         let endpoint = Endpoint {
-            options: listener.options,
+            awaits_accept: true,
             addresses,
             ..Endpoint::new(listener.channel.clone(), listener.space, request.transport)
         };
@@ -227,10 +227,7 @@ impl Endpoint {
                 self.agreement = Some(Agreement { param, remote_psn: rep.starting_psn });
                 Event { param, ..carrying(EventKind::ConnectResponse, 0, &rep.private_data) }
             }
-            cm::Event::Established => {
-                self.is_established = true;
-                Event::new(EventKind::Established)
-            }
+            cm::Event::Established => Event::new(EventKind::Established),
             cm::Event::Rejected(rej) => {
                 self.is_rejected = true;
                 carrying(EventKind::Rejected, rej.reason, &rej.private_data)

@@ -10,7 +10,7 @@ mod outgoing;
 mod resolution;
 mod watched;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -18,13 +18,14 @@ use softverbs_device::{Context, Device};
 use softverbs_os::fabric::Ports;
 use softverbs_os::fork::{self, ProcessLocal};
 use softverbs_os::sync::Lock;
-use softverbs_os::{Errno, host, thread};
+use softverbs_os::{Errno, cancellation, host, thread};
 use softverbs_wire::cm::{CommId, Machine};
 
-use crate::agent::{Agent, Arrival, Peer};
+use crate::agent::{Agent, Arrival, MOST_BATCHES, Peer};
 use crate::channel::Key;
-use crate::endpoint::{Addresses, Endpoint, Phase};
+use crate::endpoint::{Endpoint, Phase};
 use crate::{Channel, Error, Event};
+pub use explain::endless_disconnect;
 use gateway::{Gateway, ID_BITS, id_prefix};
 
 pub struct Manager {
@@ -37,15 +38,14 @@ pub struct Manager {
     ports: Ports,
     outbox: outgoing::Outbox,
     silence: explain::Silence,
-    endpoints: HashMap<Key, Endpoint>,
-    by_connection: HashMap<CommId, Key>,
+    endpoints: BTreeMap<Key, Endpoint>,
+    by_connection: BTreeMap<CommId, Key>,
     /// By their ports' index in the table.
-    listeners: HashMap<u32, Vec<Key>>,
+    listeners: BTreeMap<u32, Vec<Key>>,
     namespace: [u8; 3],
     last_ephemeral: u16,
     sent: u64,
-    /// The way for its last words.
-    last_removed: Addresses,
+    released: watched::Released,
     /// When the thread will look in unasked.
     next_look: Option<Instant>,
 }
@@ -57,19 +57,21 @@ fn shared() -> &'static Lock<Option<Manager>> {
 
 /// Runs `call` under the lock, and then sends and reports whatever came of it.
 pub fn with<T>(call: impl FnOnce(&mut Manager) -> Result<T, Error>) -> Result<T, Error> {
-    let mut shared = shared().lock();
-    let manager = match &mut *shared {
-        Some(manager) => manager,
-        vacant => vacant.insert(Manager::start()?),
-    };
-    let outcome = call(manager);
-    manager.flush();
-    let due = manager.due();
-    if due.is_some_and(|due| manager.next_look.is_none_or(|look| due < look)) {
-        manager.next_look = due;
-        manager.agent.wake();
-    }
-    outcome
+    cancellation::postponed(|| {
+        let mut shared = shared().lock();
+        let manager = match &mut *shared {
+            Some(manager) => manager,
+            vacant => vacant.insert(Manager::start()?),
+        };
+        let outcome = call(manager);
+        manager.flush();
+        let due = manager.due();
+        if due.is_some_and(|due| manager.next_look.is_none_or(|look| due < look)) {
+            manager.next_look = due;
+            manager.agent.wake();
+        }
+        outcome
+    })
 }
 
 extern "C" fn take_leave_at_exit() {
@@ -79,7 +81,9 @@ extern "C" fn take_leave_at_exit() {
         backoff.pause();
         shared().try_lock()
     });
-    shared.into_iter().for_each(|mut shared| shared.iter_mut().for_each(Manager::take_leave));
+    if let Some(mut shared) = shared {
+        cancellation::postponed(|| shared.iter_mut().for_each(Manager::take_leave));
+    }
 }
 
 /// The thread, which lasts as long as the process.
@@ -100,17 +104,9 @@ fn serve(agent: &Agent) {
             });
             departed.retain(|&peer| !agent.watch(peer));
         }
-        while let Some(messages) = agent.receive() {
-            locked(&mut |manager, now| {
-                for &Arrival { sender, ref message, is_unsorted } in &messages {
-                    match sender {
-                        Peer::Host(host) if is_unsorted => manager.sort(now, host, message),
-                        _ => manager.machine.handle_message(now, sender, message),
-                    }
-                    manager.flush();
-                    manager.watch(sender);
-                }
-            });
+        let mut has_more = true;
+        while std::mem::take(&mut has_more) {
+            locked(&mut |manager, now| has_more = manager.take_messages(now));
         }
         let mut next_look = None;
         locked(&mut |manager, now| {
@@ -121,6 +117,7 @@ fn serve(agent: &Agent) {
             manager.sort_held(now);
             manager.flush();
             manager.silence.check(now);
+            manager.released.prune(&manager.machine);
             next_look = manager.due();
             manager.next_look = next_look;
         });
@@ -153,13 +150,13 @@ impl Manager {
             ports,
             outbox: outgoing::Outbox::default(),
             silence: explain::Silence::default(),
-            endpoints: HashMap::new(),
-            by_connection: HashMap::new(),
-            listeners: HashMap::new(),
+            endpoints: BTreeMap::new(),
+            by_connection: BTreeMap::new(),
+            listeners: BTreeMap::new(),
             namespace,
             last_ephemeral: softverbs_os::random() as u16,
             sent: 0,
-            last_removed: Addresses::default(),
+            released: watched::Released::default(),
             next_look: None,
         };
         manager.mind_qp1();
@@ -172,6 +169,27 @@ impl Manager {
         let dues =
             [self.machine.poll_timeout(), self.outbox.next_look(), self.silence.due(), gateway];
         dues.into_iter().flatten().min()
+    }
+
+    /// Handles some of the messages that have arrived, and says whether there may be more.
+    fn take_messages(&mut self, now: Instant) -> bool {
+        let Some(messages) = self.agent.receive() else { return false };
+        for &Arrival { sender, ref message, is_unsorted } in &messages {
+            match sender {
+                Peer::Host(host) if is_unsorted => self.sort(now, host, message),
+                _ => self.machine.handle_message(now, sender, message),
+            }
+            self.flush();
+            self.watch(sender);
+        }
+        true
+    }
+
+    /// Handles the messages that a kernel would have handled by now, in case the thread is late.
+    fn catch_up(&mut self) {
+        let _ = (0..MOST_BATCHES).all(|_| self.take_messages(Instant::now()));
+        // The thread tells the adapter that polling is over.
+        self.agent.wake();
     }
 
     fn flush(&mut self) {
@@ -202,7 +220,7 @@ impl Manager {
     }
 
     pub fn endpoint_even_if_removed(&mut self, key: Key) -> Result<&mut Endpoint, Error> {
-        self.endpoints.get_mut(&key).ok_or(Error::WrongState)
+        self.endpoints.get_mut(&key).ok_or(Error::ChannelDestroyed)
     }
 
     /// Returns the id's unread events, to be dropped outside the lock.
@@ -211,10 +229,17 @@ impl Manager {
         let Some(endpoint) = self.endpoints.remove(&key) else { return Vec::new() };
         if let Phase::Engaged(connection) = endpoint.phase {
             self.by_connection.remove(&connection);
-            self.last_removed = endpoint.addresses;
+            self.released.add(connection, endpoint.addresses);
             self.machine.release(Instant::now(), connection);
         }
         endpoint.channel.withdraw(key, |_| true)
+    }
+
+    /// Removes each id of the channel, the oldest first.
+    pub fn remove_all_on(&mut self, channel: &Channel) -> Vec<Event> {
+        let ids = self.endpoints.iter().filter(|(_, endpoint)| endpoint.channel.is(channel));
+        let keys: Vec<_> = ids.map(|(&key, _)| key).collect();
+        keys.into_iter().flat_map(|key| self.remove(key)).collect()
     }
 
     /// Frees the id's port, and stops waiting for an answer to it.

@@ -2,13 +2,14 @@
 //!
 //! On hardware a client needs milliseconds to get its request out, and programs count on that: they
 //! tell a client to go ahead, and only then listen. So a request waits a moment for its listener.
+//! That is still a race, and `--strict` reports it.
 
 use std::time::{Duration, Instant};
 
 use softverbs_os::Errno;
 use softverbs_wire::cm::{Req, SidrReq};
 
-use super::Manager;
+use super::{Manager, explain};
 use crate::agent::Peer;
 use crate::channel::Key;
 use crate::claim::Target;
@@ -34,6 +35,8 @@ struct Outgoing {
     target: Target,
     question: Question,
     deadline: Instant,
+    /// Nobody listened when it was made.
+    came_early: bool,
 }
 
 #[derive(Default)]
@@ -57,7 +60,10 @@ impl Manager {
     pub(super) fn submit(&mut self, key: Key, service_id: u64, target: Target, question: Question) {
         let now = Instant::now();
         let deadline = now + self.outbox.grace(service_id);
-        self.dispatch(now, Outgoing { key, service_id, target, question, deadline });
+        self.dispatch(
+            now,
+            Outgoing { key, service_id, target, question, deadline, came_early: false },
+        );
     }
 
     pub(super) fn dispatch_waiting(&mut self, now: Instant) {
@@ -66,7 +72,7 @@ impl Manager {
         }
     }
 
-    fn dispatch(&mut self, now: Instant, outgoing: Outgoing) {
+    fn dispatch(&mut self, now: Instant, mut outgoing: Outgoing) {
         let Outgoing { key, service_id, target, deadline, .. } = outgoing;
         let host =
             target.gid.filter(|&gid| self.gateway.as_ref().is_some_and(|it| it.is_remote(gid)));
@@ -81,12 +87,15 @@ impl Manager {
             return;
         };
         if listener.is_none() && host.is_none() && now < deadline {
-            endpoint.phase = Phase::Waiting;
+            (endpoint.phase, outgoing.came_early) = (Phase::Waiting, true);
             return self.outbox.waiting.push(outgoing);
         }
         self.outbox.last_served = listener.map(|_| service_id);
         if let Some((.., claim)) = listener {
             let context = &self.agent.context;
+            if std::mem::take(&mut outgoing.came_early) {
+                explain::late_listener(context, service_id);
+            }
             let host = if context.id_of(claim.host).is_some() { claim.host } else { peer.host() };
             let remote = context.adapter_with_id(context.id_of(host).unwrap_or(claim.adapter));
             match context.obstacle(*adapter, remote.port.id) {
@@ -107,9 +116,12 @@ impl Manager {
         let agent = listener.map_or(self.agent.number(), |(_, agent, _)| agent);
         let peer = host.map_or(Peer::Agent(agent), Peer::Host);
         let connection = match outgoing.question {
-            Question::Connect { req, ece_options } => {
-                self.machine.connect(now, peer, Req { path: route.path, ..req }, ece_options)
-            }
+            Question::Connect { req, ece_options } => self.machine.connect(
+                now,
+                peer,
+                Req { path: route.requested_path(), ..req },
+                ece_options,
+            ),
             Question::Resolve(req) => self.machine.resolve(now, peer, req),
         };
         endpoint.phase = Phase::Engaged(connection);

@@ -51,7 +51,7 @@ pub enum Event {
 pub struct WrongState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum State {
+pub enum State {
     ReqSent,
     ReqReceived,
     RepSent,
@@ -94,8 +94,6 @@ pub(super) struct Connection {
     response_timeout: u8,
     ack_timeout: u8,
     ca_guid: u64,
-    /// The user asked to disconnect before the RTU came.
-    leaving: bool,
 }
 
 impl Connection {
@@ -116,7 +114,6 @@ impl Connection {
             response_timeout: SIDR_TIMEOUT,
             ack_timeout: SIDR_TIMEOUT,
             ca_guid: 0,
-            leaving: false,
         }
     }
 
@@ -222,9 +219,6 @@ impl Connection {
         self.expect(State::RepSent)?;
         self.enter(State::Established);
         step.events.push(Event::Established);
-        if self.leaving {
-            self.disconnect(step);
-        }
         Ok(())
     }
 
@@ -246,9 +240,9 @@ impl Connection {
         Ok(())
     }
 
+    /// Only an established connection takes a DREQ (IBA 12.9.7), and Linux does not save one for then.
     pub fn disconnect(&mut self, step: &mut Step) {
         match self.state {
-            State::RepSent => self.leaving = true,
             State::Established => {
                 self.state = State::DreqSent;
                 self.transaction = self.id.into();
@@ -307,7 +301,10 @@ impl Connection {
                 self.enter(Closed);
                 step.events.push(Event::SidrReply(rep));
             }
-            (ReqSent | ReqReceived | RepSent | RepReceived | Established, Body::Rej(rej)) => {
+            (
+                ReqSent | ReqReceived | RepSent | RepReceived | Established | DreqSent,
+                Body::Rej(rej),
+            ) => {
                 self.enter_timewait(step);
                 step.events.push(Event::Rejected(rej));
             }
@@ -324,10 +321,7 @@ impl Connection {
             }
 
             (RepSent | Established | DreqSent, Body::Dreq(dreq)) if dreq.remote_qpn == self.qpn => {
-                let crossed = self.state == DreqSent || self.leaving;
-                if self.state == RepSent {
-                    step.events.push(Event::Established);
-                }
+                let crossed = self.state == DreqSent;
                 self.enter(DreqReceived);
                 (self.transaction, self.remote_qpn) = (message.transaction, None);
                 step.events.push(Event::Disconnected { timed_out: false });
@@ -335,7 +329,7 @@ impl Connection {
                     self.disconnect(step);
                 }
             }
-            (DreqSent, Body::Drep(_) | Body::Rej(_)) => {
+            (DreqSent, Body::Drep(_)) => {
                 self.enter_timewait(step);
                 step.events.push(Event::Disconnected { timed_out: false });
             }

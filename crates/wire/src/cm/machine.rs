@@ -71,10 +71,8 @@ impl<P: Copy + Ord> Machine<P> {
         self.connections.values().map(|&(peer, _)| peer).collect()
     }
 
-    /// Whether the connection was accepted, and has not been reported to end.
-    pub fn is_connected(&self, id: CommId) -> bool {
-        let state = self.connections.get(&id).map(|(_, connection)| connection.state);
-        matches!(state, Some(State::RepSent | State::Established | State::DreqSent))
+    pub fn state(&self, id: CommId) -> State {
+        self.connections.get(&id).map_or(State::Closed, |(_, connection)| connection.state)
     }
 
     pub fn connect(&mut self, now: Instant, peer: P, req: Req, ece_options: u32) -> CommId {

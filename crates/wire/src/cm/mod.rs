@@ -5,7 +5,7 @@ mod ip;
 mod machine;
 mod message;
 
-pub use connection::{Event, WrongState};
+pub use connection::{Event, State, WrongState};
 pub use ip::{IP_HEADER_LEN, IpHeader};
 pub use machine::Machine;
 pub use message::*;

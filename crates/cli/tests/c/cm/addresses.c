@@ -19,7 +19,7 @@ CASE(port_is_taken_until_its_id_is_destroyed, EVERYWHERE)
 	AT(A) {
 		client = new_id(RDMA_PS_TCP);
 		CHECK_FAILS(rdma_bind_addr(client, ip(LOOPBACK, SERVICE)), -1, EADDRINUSE);
-		CHECK_FAILS(rdma_bind_addr(client, ip("0.0.0.0", SERVICE)), -1, EADDRINUSE);
+		CHECK_FAILS(rdma_bind_addr(client, ip("0.0.0.0", SERVICE)), -1, EADDRNOTAVAIL);
 		bound(RDMA_PS_UDP, LOOPBACK, SERVICE);
 		bound(RDMA_PS_IB, LOOPBACK, SERVICE);
 		bound(RDMA_PS_IPOIB, LOOPBACK, SERVICE);

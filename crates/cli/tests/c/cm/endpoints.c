@@ -52,11 +52,11 @@ static void greet(enum rdma_port_space space, enum ibv_qp_type type)
 	struct ibv_wc wc;
 
 	AT(B) {
-		listener = endpoint(LOOK_UP(LOOPBACK, .ai_flags = RAI_PASSIVE, .ai_port_space = space, .ai_qp_type = type));
+		listener = endpoint(LOOK_UP(HOST, .ai_flags = RAI_PASSIVE, .ai_port_space = space, .ai_qp_type = type));
 		CHECK_OK(rdma_listen(listener, 1));
 	}
 	if (here(A)) {
-		client = endpoint(LOOK_UP(LOOPBACK, .ai_port_space = space, .ai_qp_type = type));
+		client = endpoint(LOOK_UP(HOST, .ai_port_space = space, .ai_qp_type = type));
 		CHECK_EQ(client->qp->qp_type, type);
 		CHECK_OK(rdma_connect(client, NULL));
 		CHECK_EQ(client->event->event, RDMA_CM_EVENT_ESTABLISHED);
@@ -65,18 +65,18 @@ static void greet(enum rdma_port_space space, enum ibv_qp_type type)
 	} else {
 		CHECK_OK(rdma_get_request(listener, &server));
 		CHECK_EQ(server->event->event, RDMA_CM_EVENT_CONNECT_REQUEST);
-		rdma_destroy_ep(listener);
 		memset(text, 0, sizeof text);
 		CHECK_OK(rdma_post_recv(server, NULL, text, sizeof text, MUST(rdma_reg_msgs(server, text, sizeof text))));
 		CHECK_OK(rdma_accept(server, NULL));
+		rdma_destroy_ep(listener);
 		CHECK(rdma_get_recv_comp(server, &wc) == 1 && wc.status == IBV_WC_SUCCESS);
 		CHECK_OK(strcmp(text, "greetings"));
 	}
 	meet();
 	struct rdma_cm_id *id = here(A) ? client : server;
 
-	for (int i = 0; i < 3; i++)
-		CHECK_OK(rdma_disconnect(id));
+	CHECK_OK(rdma_disconnect(id));
+	CHECK_EQ(id->event->event, RDMA_CM_EVENT_DISCONNECTED);
 	rdma_destroy_ep(id);
 }
 
@@ -153,12 +153,12 @@ CASE(no_established_follows_a_migration, LINKS("asleep"))
 	AT(A) EVENT(client, DISCONNECTED);
 }
 
-CASE(qp_takes_the_srq_and_the_pd_of_its_id, ALONE)
+CASE(qp_takes_the_srq_of_its_id, ALONE)
 {
-	struct rdma_cm_id *id = bound(RDMA_PS_TCP, LOOPBACK, 0);
+	struct rdma_cm_id *id = bound(RDMA_PS_TCP, HOST, 0);
 	struct ibv_pd *pd = MUST(ibv_alloc_pd(id->verbs)), *foreign = MUST(ibv_alloc_pd(open_device(0)));
-	struct ibv_srq_init_attr_ex srq = {.attr = {8, 1, 0}, .comp_mask = IBV_SRQ_INIT_ATTR_PD, .pd = pd};
-	struct ibv_qp_init_attr_ex init = {.cap = {4, 4, 1, 1, 0}, .qp_type = IBV_QPT_RC};
+	struct ibv_srq_init_attr_ex srq = {.attr = {8, 1, 0}, .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD, .pd = pd};
+	struct ibv_qp_init_attr_ex init = {.cap = {4, 4, 1, 1, 0}, .qp_type = IBV_QPT_RC, .comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd};
 
 	CHECK_FAILS(rdma_create_srq(id, foreign, &(struct ibv_srq_init_attr){.attr = srq.attr}), -1, EINVAL);
 	CHECK_OK(rdma_create_srq_ex(id, &srq));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <rdma/rdma_cma.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "work.h"
@@ -14,6 +15,8 @@ enum { SERVICE = 7471, TIMEOUT_MS = 2000 };
 enum { NOBODY_LISTENS = 8, INVALID_LID = 13, CONSUMER_REJECT = 28 };
 
 #define LOOPBACK "127.0.0.1"
+/* B's address, also on the wire. RDMA_ADDR lets the cases run on other adapters, for comparison. */
+#define HOST (getenv("RDMA_ADDR") ?: getenv("SOFTVERBS_WIRE") ? "127.0.0.2" : LOOPBACK)
 
 /* These storages last for the next few calls. */
 struct sockaddr *ip(const char *host, uint16_t port);

@@ -111,9 +111,54 @@ CASE(rejecting_a_peer_that_has_given_up_is_no_mistake, ALONE)
 	struct rdma_cm_id *request = take(listener, RDMA_CM_EVENT_CONNECT_REQUEST)->id;
 
 	CHECK_OK(rdma_destroy_id(client));
-	EVENT(request, REJECTED);
+	WAIT_UNTIL(rdma_init_qp_attr(request, &(struct ibv_qp_attr){.qp_state = IBV_QPS_INIT}, &(int){0}));
+	CHECK_FAILS(rdma_accept(request, &param), -1, EINVAL);
 	CHECK_FAILS(rdma_reject(request, NULL, 0), -1, EINVAL);
 	SAID_LINES(0);
+}
+
+CASE(a_disconnect_that_came_too_early, ALONE)
+{
+	listen_in();
+	struct rdma_cm_id *listener = listening(), *client = connecting(RDMA_PS_TCP);
+	struct rdma_cm_id *request = take(listener, RDMA_CM_EVENT_CONNECT_REQUEST)->id;
+
+	CHECK_OK(rdma_accept(request, &(struct rdma_conn_param){.qp_num = 0x1235}));
+	CHECK_OK(rdma_disconnect(request));
+	EVENT(client, CONNECT_RESPONSE);
+	CHECK_OK(rdma_establish(client));
+	SAID("*is still up: rdma_disconnect came before RDMA_CM_EVENT_ESTABLISHED*");
+}
+
+static void *disconnect(void *id)
+{
+	fail(HERE, "rdma_disconnect returned %d", rdma_disconnect(id));
+}
+
+CASE(a_synchronous_disconnect_that_cannot_end, ALONE)
+{
+	pthread_t thread;
+
+	listen_in();
+	struct rdma_cm_id *id = connecting(RDMA_PS_TCP);
+
+	EVENT(id, REJECTED);
+	CHECK_OK(rdma_migrate_id(id, NULL));
+	CHECK_OK(pthread_create(&thread, NULL, disconnect, id));
+	SAID("*rdma_disconnect on an id without a channel will never return*");
+	CHECK_OK(pthread_cancel(thread));
+	CHECK_OK(pthread_join(thread, NULL));
+}
+
+CASE(an_id_that_has_outlived_its_channel, ALONE)
+{
+	listen_in();
+	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+
+	rdma_destroy_event_channel(id->channel);
+	CHECK_FAILS(rdma_listen(id, 0), -1, EBADF);
+	SAID("*rdma_listen failed with EBADF: the id's event channel has been destroyed*");
+	CHECK_OK(rdma_destroy_id(id));
 }
 
 static void *destroy(void *id)

@@ -130,7 +130,7 @@ CASE(a_port_has_one_owner, BOTH)
 
 	AT(B) listener = listening_socket("0.0.0.0", PORT);
 	AT(A) {
-		CHECK_FAILS(rbind(open_socket("127.0.0.1", SOCK_STREAM), TO(local)), -1, EADDRINUSE);
+		CHECK_FAILS(rbind(open_socket("127.0.0.1", SOCK_STREAM), TO(local)), -1, EADDRNOTAVAIL);
 		bound_socket("127.0.0.1", PORT, SOCK_DGRAM);
 	}
 	AT(B) CHECK_OK(rclose(listener));

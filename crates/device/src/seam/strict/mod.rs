@@ -16,7 +16,7 @@ use softverbs_shm::qp::Identity;
 use super::voice::Finding;
 use crate::node::Node;
 use crate::qp::Core;
-use crate::{Payload, SendRequest};
+use crate::{Context, Payload, SendRequest};
 pub use audit::Audit;
 use audit::Sent;
 use buffers::Buffers;
@@ -26,6 +26,16 @@ fn object(node: &Node, what: String, why: String) {
     if finding.record(Some(node)) {
         finding.say();
         let _ = run::report(&node.settings, STRICT_TOPIC, &finding.to_string());
+    }
+}
+
+impl Context {
+    /// For what the connection manager finds. It does nothing without `--strict`.
+    #[cold]
+    pub fn report_if_strict(&self, what: String, why: &str) {
+        if self.shared.node.settings.strict {
+            object(&self.shared.node, what, why.into());
+        }
     }
 }
 
