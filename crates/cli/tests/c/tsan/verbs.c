@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -237,4 +238,30 @@ CASE(the_programs_own_races_are_reported, ALONE NATIVE)
 	CHECK_EQ(status_of(write_after_posting), RACE_FOUND);
 	CHECK_EQ(status_of(free_after_posting), RACE_FOUND);
 	CHECK_EQ(status_of(write_before_posting_elsewhere), RACE_FOUND);
+}
+
+static _Atomic(int *) recycled;
+
+static void *use_a_mapping(__attribute__((unused)) void *argument)
+{
+	int *page = (int *)map_blank(KIB);
+
+	*page = 1;
+	CHECK_OK(munmap(page, KIB));
+	atomic_store_explicit(&recycled, page, memory_order_relaxed);
+	return NULL;
+}
+
+/* The library stands between the program and the sanitizer's `mmap`, which must still see it. */
+CASE(a_recycled_address_is_no_race, ALONE NATIVE)
+{
+	OPEN();
+	pthread_t thread = start(use_a_mapping);
+	int *page;
+
+	WAIT_UNTIL((page = atomic_load_explicit(&recycled, memory_order_relaxed)));
+	if (mmap(page, KIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != page)
+		skip("something else has taken the address");
+	*page = 2;
+	CHECK_OK(pthread_join(thread, NULL));
 }
