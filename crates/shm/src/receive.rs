@@ -117,14 +117,45 @@ impl<'a> ReceiveQueue<'a> {
         self.header[STRIDE].store(stride, Ordering::Release); // Pairs with `locate`.
     }
 
-    /// The extension that has the cell or the slot with this index, and its index there.
-    #[inline(never)]
-    fn locate(mut self, mut index: u32) -> Option<(Self, u32)> {
-        while let Some(rest) = index.checked_sub(self.cells()[1]).filter(|&rest| rest < index) {
-            let [_, next] = unpack(self.header[STRIDE].load(Ordering::Acquire), HALVES);
-            (self, index) = (self.segment?.receive_queue(Extent(next.checked_sub(1)?))?, rest);
+    /// The extension of the queue with this header that has the cell or the slot with this index,
+    /// and its index there.
+    fn locate(
+        mut header: &'a [AtomicU64; HEADER],
+        segment: Option<&'a Segment>,
+        mut index: u32,
+    ) -> Option<(Self, u32)> {
+        loop {
+            let [_, room] = unpack(header[CELLS].load(Ordering::Relaxed), HALVES);
+            let [_, next] = unpack(header[STRIDE].load(Ordering::Acquire), HALVES);
+            let extension = segment?.receive_queue(Extent(next.checked_sub(1)?))?;
+            (header, index) = (extension.header, index.checked_sub(room.max(1))?);
+            if index < extension.cells()[1] {
+                return Some((extension, index));
+            }
         }
-        Some((self, index))
+    }
+
+    // These two take and return what fits in registers, which keeps their callers' usual way short.
+
+    #[cold]
+    #[inline(never)]
+    fn extension_cell(
+        header: &'a [AtomicU64; HEADER],
+        segment: Option<&'a Segment>,
+        index: u32,
+    ) -> Option<&'a AtomicU64> {
+        Self::locate(header, segment, index).and_then(|(it, index)| it.body.get(index as usize))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn extension_slot(
+        header: &'a [AtomicU64; HEADER],
+        segment: Option<&'a Segment>,
+        number: u32,
+    ) -> Option<&'a [AtomicU64]> {
+        Self::locate(header, segment, number)
+            .and_then(|(it, index)| it.own_slot(index, it.cells()[1]))
     }
 
     /// Makes the queue empty, whatever its memory held.
@@ -152,24 +183,19 @@ impl<'a> ReceiveQueue<'a> {
 
     #[inline(always)]
     pub fn slot(&self, number: u32) -> Option<Receive<'a>> {
-        match self.cells() {
-            [_, room] if number < room => self.own_slot(number, room, number),
-            _ => self.extension_slot(number),
-        }
-    }
-
-    #[cold]
-    fn extension_slot(self, number: u32) -> Option<Receive<'a>> {
-        let (extension, index) = self.locate(number)?;
-        extension.own_slot(index, extension.cells()[1], number)
+        let words = match self.cells() {
+            [_, room] if number < room => self.own_slot(number, room),
+            _ => Self::extension_slot(self.header, self.segment, number),
+        };
+        let (fixed, sges) = words?.split_first_chunk()?;
+        Some(Receive { number, fixed, sges })
     }
 
     #[inline(always)]
-    fn own_slot(&self, index: u32, room: u32, number: u32) -> Option<Receive<'a>> {
+    fn own_slot(&self, index: u32, room: u32) -> Option<&'a [AtomicU64]> {
         let stride = self.field(STRIDE) as usize;
         let start = room as usize + index as usize * stride;
-        let (fixed, sges) = self.body.get(start..start + stride)?.split_first_chunk()?;
-        Some(Receive { number, fixed, sges })
+        self.body.get(start..start + stride)
     }
 
     #[inline]
@@ -181,7 +207,7 @@ impl<'a> ReceiveQueue<'a> {
     fn cell(&self, position: u64, [cells, room]: [u32; 2]) -> Option<&'a AtomicU64> {
         match position as u32 & cells.wrapping_sub(1) {
             index if index < room => self.body.get(index as usize),
-            index => self.locate(index).and_then(|(it, index)| it.body.get(index as usize)),
+            index => Self::extension_cell(self.header, self.segment, index),
         }
     }
 

@@ -148,7 +148,12 @@ pub unsafe extern "C" fn post_send(
 ) -> c_int {
     let refuse = |error| qp.refuse(Call("ibv_post_send"), error);
     sanitizer::before_send(|| qp.public().qp_base.qp_num);
-    match qp.check_open().and_then(|()| Ok(qp.pair.send_batch()?)) {
+    if let Err(error) = qp.check_open() {
+        let _ = store(bad, wr);
+        return refuse(error);
+    }
+    let transport = qp.pair.transport();
+    match qp.pair.send_batch() {
         // SAFETY: the caller's promise.
         Ok(mut batch) => unsafe {
             post_list(
@@ -159,13 +164,13 @@ pub unsafe extern "C" fn post_send(
                 #[inline(always)]
                 |wr| match try_send(&mut batch, wr) {
                     Some(()) => Ok(()),
-                    None => push(&mut batch, qp.pair.transport(), wr, Placement::empty()),
+                    None => push(&mut batch, transport, wr, Placement::empty()),
                 },
             )
         },
         Err(error) => {
             let _ = store(bad, wr);
-            refuse(error)
+            refuse(error.into())
         }
     }
 }

@@ -139,11 +139,10 @@ fn die_with(parent: Pid) -> rustix::io::Result<()> {
 
 /// Zero for the kernel.
 fn sender_of(info: &libc::siginfo_t) -> libc::pid_t {
-    // SAFETY: the kernel fills in the sender for these codes.
-    if matches!(info.si_code, libc::SI_USER | libc::SI_QUEUE) {
-        unsafe { info.si_pid() }
-    } else {
-        0
+    match info.si_code {
+        // SAFETY: the kernel fills in the sender for these codes.
+        libc::SI_USER | libc::SI_QUEUE => unsafe { info.si_pid() },
+        _ => 0,
     }
 }
 
