@@ -5,9 +5,10 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::io::{Errno, ReadWriteFlags, Result, ioctl_fionbio, preadv2};
-use rustix::pipe::{IoSliceRaw, PipeFlags, SpliceFlags, pipe_with, vmsplice};
+use rustix::pipe::{IoSliceRaw, PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, vmsplice};
 
 use crate::blocking;
+use crate::mapping::page_size;
 use crate::sync::Lock;
 
 /// A count of events, kept as one byte each in a pipe. The program sees the reading end, polls it,
@@ -29,6 +30,9 @@ impl Notifier {
     pub fn new() -> Result<Self> {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
         ioctl_fionbio(&writer, true)?;
+        // At the usual size, a thousand pipes use up their user's allowance, and Linux then shrinks
+        // every new pipe of that user.
+        let _ = fcntl_setpipe_size(&writer, 2 * page_size());
         Ok(Self { reader, writer, overflow: Lock::new(0), has_overflowed: AtomicBool::new(false) })
     }
 
@@ -92,12 +96,11 @@ mod tests {
 
     #[test]
     fn it_counts_more_events_than_the_pipe_holds() {
-        const EVENTS: usize = 10_000;
+        let events = 6 * page_size();
         let notifier = Notifier::new().unwrap();
-        rustix::pipe::fcntl_setpipe_size(&notifier, 1).unwrap();
         ioctl_fionbio(&notifier, true).unwrap();
-        (0..EVENTS).for_each(|_| notifier.post());
-        (0..EVENTS / 2).for_each(|_| notifier.retract());
-        assert_eq!(std::iter::from_fn(|| notifier.wait().ok()).count(), EVENTS / 2);
+        (0..events).for_each(|_| notifier.post());
+        (0..events / 2).for_each(|_| notifier.retract());
+        assert_eq!(std::iter::from_fn(|| notifier.wait().ok()).count(), events / 2);
     }
 }
