@@ -3,6 +3,7 @@
 //! System calls go through `rustix`, which libc's interposers and `pthread_cancel` do not see.
 //! The exceptions are in [`blocking`], where a program's thread waits.
 
+#[cfg(not(loom))]
 pub mod blocking;
 pub mod cancellation;
 pub mod capture;
@@ -19,11 +20,13 @@ pub mod interpose;
 pub mod loan;
 pub mod mapping;
 pub mod memory;
+#[cfg(not(loom))]
 pub mod notifier;
 #[cfg(not(loom))]
 pub mod pinned;
 pub mod poller;
 pub mod process;
+#[cfg(not(loom))]
 pub mod readiness;
 pub mod redirect;
 pub mod rules;
