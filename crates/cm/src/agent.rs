@@ -7,6 +7,7 @@ use std::time::Duration;
 use softverbs_device::{
     Ah, Buffer, Channel, Context, Cq, Datagram, Error, Payload, Pd, Qp, QpInit, SendRequest,
 };
+use softverbs_os::clock;
 use softverbs_os::poller::Poller;
 use softverbs_proto::grh::{GRH_LEN, Grh};
 use softverbs_proto::ids::{Gid, Qpn};
@@ -25,7 +26,8 @@ const RECEIVES: usize = 1024;
 const BATCH: usize = 64;
 /// This many calls of [`Agent::receive`] take all that had arrived before the first.
 pub const MOST_BATCHES: usize = 2 * RECEIVES / BATCH;
-/// A message that is passed on has its sender's GID after it.
+/// A message that is passed on has its sender's GID after it. Any other between two agents has the
+/// time of its sending there, which is shorter.
 const RELAYED_LEN: usize = MAD_LEN + size_of::<Gid>();
 const SLOT: usize = GRH_LEN + RELAYED_LEN;
 /// One send in this many asks for a completion, which frees the entries of all before it.
@@ -44,6 +46,8 @@ pub struct Arrival {
     pub message: Message,
     /// It was sent to QP1, and so may be for another agent.
     pub is_unsorted: bool,
+    /// By [`clock::now`], if the sender is of this host.
+    pub sent_at: Option<u64>,
 }
 
 pub struct Agent {
@@ -115,7 +119,9 @@ impl Agent {
     pub fn send(&self, peer: Peer, message: &Message, sent: &mut u64) {
         let (adapter, mad) = (self.context.adapter(), message.encode());
         match peer {
-            Peer::Agent(agent) => self.post(&self.ah, agent, &[&mad], sent),
+            Peer::Agent(agent) => {
+                self.post(&self.ah, agent, &[&mad, &clock::now().to_ne_bytes()], sent)
+            }
             Peer::Host(host) => {
                 if let Ok(ah) = Ah::new(&self.pd, &Route::to_host(adapter, host).vector(adapter)) {
                     self.post(&ah, QP1, &[&mad], sent);
@@ -163,14 +169,15 @@ impl Agent {
         let other_host = self.context.adapter().uplink.and_then(|uplink| {
             Grh::parse(header).map(|grh| grh.sgid).filter(|&source| source != uplink.address)
         });
+        let sent_at = rest.try_into().ok().map(u64::from_ne_bytes);
         let sender = match (other_host, rest) {
             (Some(host), []) => Peer::Host(host),
             (Some(_), _) => return None,
-            (None, []) => Peer::Agent(src_qpn),
+            (None, _) if sent_at.is_some() => Peer::Agent(src_qpn),
             (None, host) => Peer::Host(Gid(host.try_into().ok()?)),
         };
         let (message, is_unsorted) = (Message::parse(mad).ok()?, other_host.is_some());
-        Some(Arrival { sender, message, is_unsorted })
+        Some(Arrival { sender, message, is_unsorted, sent_at })
     }
 
     /// False if the peer has ended. The end of another host cannot be seen.

@@ -112,8 +112,8 @@ pub struct Endpoint {
     /// It was made by a request, and gets no event until that is accepted. So the thread that took
     /// the request has the id to itself.
     pub awaits_accept: bool,
-    /// The program disconnected between accepting and the RTU, which did nothing.
-    pub disconnected_early: bool,
+    /// When the program last disconnected between accepting and our taking the RTU.
+    pub early_disconnect: Option<u64>,
     pub is_disconnected: bool,
     /// By the peer, which on the passive side means that it has given up its request.
     pub is_rejected: bool,
@@ -139,7 +139,7 @@ impl Endpoint {
             agreement: None,
             serves_reads: false,
             awaits_accept: false,
-            disconnected_early: false,
+            early_disconnect: None,
             is_disconnected: false,
             is_rejected: false,
             is_removed: false,

@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use softverbs_os::Errno;
+use softverbs_os::{Errno, clock};
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::limits::DEFAULT_PKEY;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 use softverbs_wire::cm::{
-    IpHeader, Rej, Rep, Req, SidrRep, SidrReq, State, padded, reason, sidr_status,
+    Body, CommId, IpHeader, Message, Rej, Rep, Req, SidrRep, SidrReq, State, padded, reason,
+    sidr_status,
 };
 
 use super::Manager;
@@ -223,9 +224,23 @@ impl Manager {
             // The call is lost unless the RTU has come, and one that only waits for our thread has.
             self.catch_up();
         }
-        let is_early = self.machine.state(connection) == State::RepSent;
-        self.endpoint_even_if_removed(key)?.disconnected_early |= is_early;
+        if self.machine.state(connection) == State::RepSent {
+            self.endpoint_even_if_removed(key)?.early_disconnect = Some(clock::now());
+        }
         self.machine.disconnect(Instant::now(), connection);
         Ok(())
+    }
+
+    /// The connection to end after `message`, if that is an RTU that was sent before the program
+    /// disconnected. Then it is we who were late, and not the program that was early.
+    pub(super) fn overtaken_disconnect(
+        &mut self,
+        message: &Message,
+        sent_at: u64,
+    ) -> Option<CommId> {
+        let Body::Rtu(rtu) = message.body else { return None };
+        let endpoint = self.endpoints.get_mut(self.by_connection.get(&rtu.remote_id)?)?;
+        let is_first = self.machine.state(rtu.remote_id) == State::RepSent;
+        endpoint.early_disconnect.take_if(|at| is_first && sent_at <= *at).map(|_| rtu.remote_id)
     }
 }

@@ -34,7 +34,7 @@ impl Manager {
                 let why = "the peer destroyed its id, exited or timed out before it was accepted";
                 return finding("was given up", why.into()).hold();
             }
-            Event::Established if endpoint.disconnected_early => {
+            Event::Established if endpoint.early_disconnect.is_some() => {
                 let why = "rdma_disconnect came before RDMA_CM_EVENT_ESTABLISHED, and so told the \
                            peer nothing; call it after that event, or destroy the id";
                 ("is still up", why.into())

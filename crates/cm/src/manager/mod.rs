@@ -174,10 +174,14 @@ impl Manager {
     /// Handles some of the messages that have arrived, and says whether there may be more.
     fn take_messages(&mut self, now: Instant) -> bool {
         let Some(messages) = self.agent.receive() else { return false };
-        for &Arrival { sender, ref message, is_unsorted } in &messages {
+        for &Arrival { sender, ref message, is_unsorted, sent_at } in &messages {
+            let overtaken = sent_at.and_then(|at| self.overtaken_disconnect(message, at));
             match sender {
                 Peer::Host(host) if is_unsorted => self.sort(now, host, message),
                 _ => self.machine.handle_message(now, sender, message),
+            }
+            if let Some(connection) = overtaken {
+                self.machine.disconnect(now, connection);
             }
             self.flush();
             self.watch(sender);

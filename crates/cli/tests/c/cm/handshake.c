@@ -88,7 +88,7 @@ CASE(disconnect_before_established_tells_the_client_nothing, PAIRS)
 	AT(A) EVENT(client, DISCONNECTED);
 }
 
-/* The server's process is stopped as the RTU arrives, so its first call races with its own thread. */
+/* The server's call races with the thread that takes the RTU. */
 CASE(disconnect_counts_once_the_client_is_established, "local stopped")
 {
 	for (int round = 0; round < 20; round++) {
