@@ -78,6 +78,20 @@ fn thread_sanitizer_finds_nothing_in_our_library_however_it_is_set_up() -> io::R
 }
 
 #[test]
+fn a_region_keeps_its_pages_under_other_allocators() -> io::Result<()> {
+    let stage = Stage::new()?;
+    stage.add_program("plain", "loading/recycler.c", &["-libverbs"])?;
+    stage.add_program("address", "loading/recycler.c", &["-fsanitize=address", "-libverbs"])?;
+    stage.add_program("thread", "loading/recycler.c", &["-fsanitize=thread", "-libverbs"])?;
+    let script = "export SOFTVERBS_QUIET=1 MALLOC_CONF=dirty_decay_ms:0; address mmap; thread mmap
+        for order in $LD_PRELOAD libjemalloc.so.2:$LD_PRELOAD $LD_PRELOAD:libjemalloc.so.2; do
+            LD_PRELOAD=$order plain malloc
+        done";
+    assert_eq!(output(&stage, script)?, ["kept"; 5].join("\n"));
+    Ok(())
+}
+
+#[test]
 fn an_interposer_works_ahead_of_ours_and_behind() -> io::Result<()> {
     let check = "touch file; chown 123 file; stat -c %u file; ls /sys/class/infiniband";
     let behind = "LD_PRELOAD=${LD_PRELOAD#*:}:${LD_PRELOAD%%:*}";

@@ -8,7 +8,10 @@ pub const LIBRARY: Library = Library {
         // The first versions on x86_64 and on aarch64.
         node("GLIBC_2.2.5", &[OLD_GLOB, MAPPINGS]),
         node("GLIBC_2.17", &[OLD_GLOB, MAPPINGS]),
-        node("GLIBC_2.27", &[works("host::glob", "glob glob64")]),
+        node(
+            "GLIBC_2.27",
+            &[works("host::glob", "glob glob64"), works("host::mappings", "pkey_mprotect")],
+        ),
     ],
     private_nodes: &[],
     private: &[
@@ -38,5 +41,5 @@ const OLD_GLOB: Group =
 const MAPPINGS: Group = Group {
     body: Body::Works("host::mappings"),
     superseded: true,
-    names: "munmap mmap mmap64 mremap madvise mprotect brk sbrk shmat shmdt",
+    names: "munmap mmap mmap64 mremap madvise mprotect brk sbrk shmat shmdt syscall",
 };

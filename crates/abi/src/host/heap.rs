@@ -62,7 +62,7 @@ pub unsafe extern "C" fn free(pointer: *mut c_void) {
 #[inline(never)]
 unsafe extern "C" fn free_watched(pointer: *mut c_void) {
     // SAFETY: the caller's promise.
-    unsafe { Chunk::of(pointer).free(move || next_free(pointer)) }
+    unsafe { heap::free(Chunk::of(pointer), move || next_free(pointer)) }
 }
 
 /// A program that defines `free` itself passes the call on by this name.
@@ -75,7 +75,7 @@ pub unsafe extern "C" fn __libc_free(pointer: *mut c_void) {
     // SAFETY: the function has this type, and the caller answers for the argument.
     unsafe {
         let call = move || std::mem::transmute::<*mut c_void, Free>(next.as_ptr())(pointer);
-        watched(&NEXT, pointer).map_or_else(call, |chunk| chunk.free(call));
+        watched(&NEXT, pointer).map_or_else(call, |chunk| heap::free(chunk, call));
     }
 }
 
@@ -89,9 +89,9 @@ unsafe fn reallocate(next: &Next, pointer: *mut c_void, len: usize) -> *mut c_vo
         let call =
             move || std::mem::transmute::<*mut c_void, Realloc>(function.as_ptr())(pointer, len);
         match watched(next, pointer) {
-            Some(chunk) if len > 0 => chunk.resize(len as u64, call),
+            Some(chunk) if len > 0 => heap::resize(chunk, len as u64, call),
             Some(chunk) => {
-                chunk.free(|| _ = call());
+                heap::free(chunk, || _ = call());
                 std::ptr::null_mut()
             }
             None => call(),

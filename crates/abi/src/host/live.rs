@@ -26,13 +26,19 @@ pub unsafe fn substitute(fd: c_int, redirect: Redirect) -> Result {
         return Ok(());
     }
     let closes = fcntl_getfd(&*fd)?.contains(FdFlags::CLOEXEC);
-    // Without `.` and repeated slashes.
-    let plain: PathBuf = Path::new(&*path.to_string_lossy()).components().collect();
     let closing = if closes { DupFlags::CLOEXEC } else { DupFlags::empty() };
     if let Some(claim) = crate::umad::adapter::open_issm(path, !flags.contains(OFlags::NONBLOCK))? {
         dup3(claim, fd, closing)?;
-    } else if let Some(line) = sysfs::current_line(&plain.to_string_lossy(), is_ruled_down) {
+    } else if let Some(line) = current_line(&path.to_string_lossy()) {
         dup3(SharedFile::holding(format!("{line}\n").as_bytes())?.as_fd(), fd, closing)?;
     }
     Ok(())
+}
+
+/// Only a port's files cost an allocation, since an allocator may open the others.
+fn current_line(path: &str) -> Option<String> {
+    // This drops `.` and repeated slashes.
+    let plain: PathBuf =
+        path.contains("/ports/").then(|| Path::new(path).components().collect())?;
+    sysfs::current_line(&plain.to_string_lossy(), is_ruled_down)
 }

@@ -4,7 +4,7 @@
 //! A call that concerns no pinned page is passed on as the function's last act. So a sanitizer that
 //! follows us sees the program as its caller.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_int, c_long, c_void};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::slice;
@@ -12,7 +12,9 @@ use std::slice;
 use libc::{MAP_FAILED, off_t};
 use softverbs_os::memory::Release;
 use softverbs_os::pinned::heap::program_break;
-use softverbs_os::pinned::{Change, Fate, any_pinned, is_pinned, pages, shared_segment};
+use softverbs_os::pinned::{
+    Change, Fate, any_pinned, first_pinned, is_pinned, orphan_now, pages, shared_segment,
+};
 use softverbs_os::{Errno, last_errno};
 
 type Address = *mut c_void;
@@ -40,6 +42,8 @@ next! {
     mremap(from: Address, len: usize, new_len: usize, flags: c_int, to: Address) -> Address = MAP_FAILED;
     madvise(address: Address, len: usize, advice: c_int) -> c_int = -1;
     mprotect(address: Address, len: usize, rights: c_int) -> c_int = -1;
+    pkey_mprotect(address: Address, len: usize, rights: c_int, key: c_int) -> c_int = -1;
+    syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long = -1;
     brk(end: Address) -> c_int = -1;
     sbrk(increment: isize) -> Address = MAP_FAILED;
     shmat(id: c_int, address: Address, flags: c_int) -> Address = MAP_FAILED;
@@ -73,43 +77,27 @@ fn release<T: Copy>(
     outcome
 }
 
-/// # Safety
-/// As for the C library's function.
-pub unsafe extern "C" fn munmap(address: Address, len: usize) -> c_int {
-    let call = move || next::munmap(address, len);
-    let Some(range) = pinned(address, len) else { return call() };
-    release((Release::Munmap, Fate::Unmapped), range, call, |outcome| outcome == 0)
+#[inline(always)]
+fn unmap(address: Address, len: usize, call: impl FnOnce() -> c_int) -> c_int {
+    // SAFETY: the call is about to unmap the range.
+    pinned(address, len).inspect(|range| unsafe { orphan_now(Release::Munmap, range) });
+    call()
 }
 
-/// # Safety
-/// As for the C library's function.
-pub unsafe extern "C" fn mmap(
-    address: Address,
-    len: usize,
-    rights: c_int,
-    flags: c_int,
-    fd: c_int,
-    offset: off_t,
-) -> Address {
-    let call = move || next::mmap(address, len, rights, flags, fd, offset);
+#[inline(always)]
+fn map(address: Address, len: usize, flags: c_int, call: impl FnOnce() -> Address) -> Address {
     let replaces = flags & libc::MAP_FIXED != 0;
     let Some(range) = replaces.then(|| pinned(address, len)).flatten() else { return call() };
     release((Release::Mmap, Fate::MaybeUnmapped), range, call, |outcome| outcome == address)
 }
 
-pub use mmap as mmap64;
-
-/// # Safety
-/// As for the C library's function. On both architectures, its optional last argument is passed
-/// like any other.
-pub unsafe extern "C" fn mremap(
-    from: Address,
-    len: usize,
-    new_len: usize,
+#[inline(always)]
+fn remap(
+    (from, len): (Address, usize),
+    (to, new_len): (Address, usize),
     flags: c_int,
-    to: Address,
+    call: impl FnOnce() -> Address,
 ) -> Address {
-    let call = move || next::mremap(from, len, new_len, flags, to);
     let source = pinned(from, len).unwrap_or_default();
     let replaced = pinned(to, if flags & libc::MREMAP_FIXED == 0 { 0 } else { new_len });
     let ranges = [source.clone(), replaced.unwrap_or_default()];
@@ -126,26 +114,38 @@ pub unsafe extern "C" fn mremap(
     address
 }
 
-/// # Safety
-/// As for the C library's function.
-pub unsafe extern "C" fn madvise(address: Address, len: usize, advice: c_int) -> c_int {
-    let call = move || next::madvise(address, len, advice);
+/// `call` gives the advice for the range that it is passed.
+#[inline(always)]
+fn advise(
+    address: Address,
+    len: usize,
+    advice: c_int,
+    call: impl Fn(Address, usize) -> c_int,
+) -> c_int {
     let fate = match advice {
-        libc::MADV_DONTNEED | MADV_DONTNEED_LOCKED | MADV_GUARD_INSTALL => Fate::Discarded,
-        libc::MADV_REMOVE => Fate::Removed,
-        // This lets the kernel drop pages at any later time, which it never does to pinned ones.
-        libc::MADV_FREE if pinned(address, len).is_some() => return 0,
-        _ => return call(),
+        libc::MADV_DONTNEED | MADV_DONTNEED_LOCKED | MADV_GUARD_INSTALL => Some(Fate::Discarded),
+        libc::MADV_REMOVE => Some(Fate::Removed),
+        libc::MADV_FREE => None,
+        _ => return call(address, len),
     };
-    let Some(range) = pinned(address, len) else { return call() };
-    // A hole in the range is reported after the advice has been applied to the rest.
-    release((Release::Madvise, fate), range, call, |it| it == 0 || last_errno() == Errno::NOMEM)
+    let Some(mut range) = pinned(address, len) else { return call(address, len) };
+    if let Some(fate) = fate {
+        // A hole in the range is reported after the advice has been applied to the rest.
+        let succeeded = |outcome| outcome == 0 || last_errno() == Errno::NOMEM;
+        return release((Release::Madvise, fate), range, || call(address, len), succeeded);
+    }
+    // This advice lets the kernel drop pages at any later time, which it never does to pinned ones.
+    let mut outcome = 0;
+    while !range.is_empty() {
+        let spared = first_pinned(&range).unwrap_or(range.end..range.end);
+        outcome |= call(range.start as Address, (spared.start - range.start) as usize);
+        range.start = spared.end;
+    }
+    outcome
 }
 
-/// # Safety
-/// As for the C library's function.
-pub unsafe extern "C" fn mprotect(address: Address, len: usize, rights: c_int) -> c_int {
-    let call = move || next::mprotect(address, len, rights);
+#[inline(always)]
+fn protect(address: Address, len: usize, rights: c_int, call: impl FnOnce() -> c_int) -> c_int {
     let Some(range) = pinned(address, len) else { return call() };
     let Some(change) = Change::begin(None, slice::from_ref(&range)) else { return call() };
     let outcome = call();
@@ -153,6 +153,93 @@ pub unsafe extern "C" fn mprotect(address: Address, len: usize, rights: c_int) -
         change.protect(&range, rights);
     }
     outcome
+}
+
+/// # Safety
+/// As for the C library's function.
+pub unsafe extern "C" fn munmap(address: Address, len: usize) -> c_int {
+    unmap(address, len, move || next::munmap(address, len))
+}
+
+/// # Safety
+/// As for the C library's function.
+pub unsafe extern "C" fn mmap(
+    address: Address,
+    len: usize,
+    rights: c_int,
+    flags: c_int,
+    fd: c_int,
+    offset: off_t,
+) -> Address {
+    map(address, len, flags, move || next::mmap(address, len, rights, flags, fd, offset))
+}
+
+pub use mmap as mmap64;
+
+/// # Safety
+/// As for the C library's function. On both architectures, its optional last argument is passed
+/// like any other.
+pub unsafe extern "C" fn mremap(
+    from: Address,
+    len: usize,
+    new_len: usize,
+    flags: c_int,
+    to: Address,
+) -> Address {
+    remap((from, len), (to, new_len), flags, move || next::mremap(from, len, new_len, flags, to))
+}
+
+/// # Safety
+/// As for the C library's function.
+pub unsafe extern "C" fn madvise(address: Address, len: usize, advice: c_int) -> c_int {
+    advise(address, len, advice, move |address, len| next::madvise(address, len, advice))
+}
+
+/// # Safety
+/// As for the C library's function.
+pub unsafe extern "C" fn mprotect(address: Address, len: usize, rights: c_int) -> c_int {
+    protect(address, len, rights, move || next::mprotect(address, len, rights))
+}
+
+/// # Safety
+/// As for the C library's function.
+pub unsafe extern "C" fn pkey_mprotect(
+    address: Address,
+    len: usize,
+    rights: c_int,
+    key: c_int,
+) -> c_int {
+    protect(address, len, rights, move || next::pkey_mprotect(address, len, rights, key))
+}
+
+/// Allocators and memory hooks make the same calls by their numbers.
+///
+/// # Safety
+/// As for the C library's function, whose optional arguments are passed like any others.
+pub unsafe extern "C" fn syscall(
+    number: c_long,
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+) -> c_long {
+    let call = move |a, b| next::syscall(number, a, b, c, d, e, f);
+    let (address, status) = (a as Address, move || call(a, b) as c_int);
+    let mapped = move || call(a, b) as Address;
+    match number {
+        libc::SYS_munmap => unmap(address, b, status).into(),
+        libc::SYS_mmap => map(address, b, d as c_int, mapped) as c_long,
+        libc::SYS_mremap => remap((address, b), (e as Address, c), d as c_int, mapped) as c_long,
+        libc::SYS_madvise => {
+            advise(address, b, c as c_int, |at, len| call(at as usize, len) as c_int).into()
+        }
+        libc::SYS_mprotect | libc::SYS_pkey_mprotect => {
+            protect(address, b, c as c_int, status).into()
+        }
+        _ => call(a, b),
+    }
 }
 
 /// The pinned pages that go if the program break is set to `end`.

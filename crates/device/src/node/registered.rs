@@ -40,15 +40,14 @@ impl Node {
         stored.map(|release| self.note_use(key, release))
     }
 
-    /// Calls `atomic` with the word's present address, and returns what that does.
+    /// Calls `atomic` with the word's present address, and returns its result.
     pub fn modify(
         &self,
         key: Key,
         address: u64,
         atomic: impl Fn(u64) -> Result<u64, Fault>,
     ) -> Result<u64, Fault> {
-        let (map, mut old) = (self.segment.page_map(key), 0);
-        let release = pinned::modify(map, address, |at| atomic(at).map(|word| old = word))?;
+        let (old, release) = pinned::modify(self.segment.page_map(key), address, atomic)?;
         self.note_use(key, release);
         Ok(old)
     }

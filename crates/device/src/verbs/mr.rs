@@ -199,7 +199,8 @@ impl Mr {
         }
         self.withdraw();
         if !keeps_pages {
-            // The new pin takes the record of the old one, so this fails only if there was none.
+            // Dropping the old pin frees the memory that the new one needs. So this can fail only if
+            // the region was on demand, and then nothing has been lost.
             *old_pin = None;
             *old_pin = pin(&self.context.node, self.key, &new)
                 .inspect_err(|_| self.entry().publish(self.key, region))?;

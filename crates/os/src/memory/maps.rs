@@ -45,6 +45,11 @@ impl Maps {
         Some(Self { file, buffer: [0; _], unread: 0..0 })
     }
 
+    /// This process's, or none if `/proc` is not mounted.
+    pub fn own() -> impl Iterator<Item = Vma> {
+        Self::of("thread-self").into_iter().flatten()
+    }
+
     fn next_byte(&mut self) -> Option<u8> {
         if self.unread.is_empty() {
             self.unread = 0..self.file.read(&mut self.buffer).ok()?;

@@ -40,7 +40,7 @@ pub struct Placement {
     pub registered: Range<u64>,
     /// Where the first is now; `None` if there was no room to keep them.
     pub start: Option<u64>,
-    /// What the program has left of its own rights, if it has taken any away.
+    /// The protection that the program has set, if that forbids reading or writing.
     pub protection: Option<MprotectFlags>,
     /// Present if the pages are orphaned: only regions have them, and the program no longer does.
     pub released_by: Option<Release>,

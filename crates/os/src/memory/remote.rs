@@ -21,7 +21,8 @@ pub const ORDERS: usize = 16;
 const PARTS: usize = 4;
 /// A copier that takes longer than this may have been stopped.
 const USUAL_COPY: Duration = Duration::from_millis(1);
-/// When we cannot see whether it is stopped: by now, a copy that had entered the kernel has ended.
+/// A copy that has entered the kernel ends within this time. We wait as long for a copier that we
+/// cannot see.
 const LONGEST_COPY: Duration = Duration::from_secs(2);
 
 crate::shareable! {

@@ -3,6 +3,7 @@
 //! Each function takes the address at which the bytes were registered, and returns the call that
 //! orphaned them, if any did.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::AtomicU8;
 
@@ -13,8 +14,9 @@ use super::copying::{Copying, as_any_thread};
 use super::duplicate::{READ_WRITE, with_access};
 use super::pin::Pins;
 use super::span::Span;
+use crate::mapping::{Line, Shareable};
 use crate::memory::page_map::{Piece, walk};
-use crate::memory::{self, Fault, PageMap, Pages, Release};
+use crate::memory::{self, CopyError, CopyOrder, Fault, PageMap, Pages, ProcessMemory, Release};
 use crate::thread::Backoff;
 
 type Outcome = Result<Option<Release>, Fault>;
@@ -31,7 +33,14 @@ pub unsafe fn load(map: &PageMap, to: &[AtomicU8], address: u64) -> Outcome {
     }
     // SAFETY: each piece is where those bytes of the region are now.
     let load = &mut |at, bytes: Range<usize>| unsafe { memory::load(&to[bytes], at) };
-    each_piece(map, (address, to.len()), MprotectFlags::READ, load)
+    let forced = &mut |(memory, order): MemoryFile<'_>, at, bytes: Range<usize>| {
+        memory.read(order, &to[bytes], at)
+    };
+    each_piece(
+        map,
+        (address, to.len()),
+        Copier { needs: MprotectFlags::READ, direct: load, forced },
+    )
 }
 
 /// As [`memory::store`], or with `ends_message` as [`memory::store_last_byte_last`].
@@ -54,19 +63,33 @@ pub unsafe fn store(map: &PageMap, address: u64, from: &[AtomicU8], ends_message
     // SAFETY: each piece is where those bytes of the region are now.
     let store =
         &mut |at, bytes: Range<usize>| unsafe { memory::store_last_byte_last(at, &from[bytes]) };
-    each_piece(map, (address, from.len()), READ_WRITE, store)
+    let forced = &mut |(memory, order): MemoryFile<'_>, at, bytes: Range<usize>| {
+        memory.write(order, at, &from[bytes], true)
+    };
+    each_piece(map, (address, from.len()), Copier { needs: READ_WRITE, direct: store, forced })
 }
 
-/// Calls `atomic` with the present address of an aligned word.
+/// Calls `atomic` with the present address of an aligned word, and returns its result too.
 pub fn modify(
     map: &PageMap,
     address: u64,
-    mut atomic: impl FnMut(u64) -> Result<(), Fault>,
-) -> Outcome {
+    atomic: impl Fn(u64) -> Result<u64, Fault>,
+) -> Result<(u64, Option<Release>), Fault> {
     if let Some(_copying) = begin_in_place(map) {
-        return atomic(address).map(|()| None);
+        return atomic(address).map(|old| (old, None));
     }
-    each_piece(map, (address, size_of::<u64>()), READ_WRITE, &mut |at, _| atomic(at))
+    let old = Cell::new(0);
+    let direct = &mut |at, _| atomic(at).map(|word| old.set(word));
+    // The program cannot write such a word, so nothing changes it between the two copies.
+    let forced = &mut |(memory, order): MemoryFile<'_>, at, _| {
+        let word = Line::<[AtomicU8; 8]>::zeroed();
+        memory.read(order, &*word, at)?;
+        old.set(atomic(word.as_ptr() as u64).map_err(|Fault| CopyError::Unmapped)?);
+        memory.write(order, at, &*word, false)
+    };
+    let release =
+        each_piece(map, (address, size_of::<u64>()), Copier { needs: READ_WRITE, direct, forced })?;
+    Ok((old.get(), release))
 }
 
 #[inline(always)]
@@ -74,40 +97,68 @@ fn begin_in_place(map: &PageMap) -> Option<Copying> {
     Copying::begin().filter(|_| map.get() == Pages::InPlace)
 }
 
+/// This process's memory file, through which the kernel overrides the protection of private pages.
+type MemoryFile<'a> = (&'a ProcessMemory, &'a CopyOrder);
+type ForcedCopy<'a> = dyn FnMut(MemoryFile<'_>, u64, Range<usize>) -> Result<(), CopyError> + 'a;
+
+/// Two ways to copy some bytes of a range, given the address that they have now.
+struct Copier<'a> {
+    needs: MprotectFlags,
+    direct: &'a mut dyn FnMut(u64, Range<usize>) -> Result<(), Fault>,
+    forced: &'a mut ForcedCopy<'a>,
+}
+
 #[cold]
-fn each_piece(
-    map: &PageMap,
-    (address, len): (u64, usize),
-    needed: MprotectFlags,
-    copy: &mut dyn FnMut(u64, Range<usize>) -> Result<(), Fault>,
-) -> Outcome {
+fn each_piece(map: &PageMap, (address, len): (u64, usize), mut copier: Copier<'_>) -> Outcome {
     // SAFETY: a page map, and each entry of its list, holds the address of a span.
     let read = |at| unsafe { Span::at(at) }.map(|span| span.placement.with_next()).ok_or(Fault);
     let mut backoff = Backoff::default();
     loop {
+        let mut needs_file = false;
         let outcome = as_any_thread(|| match map.get() {
-            Pages::InPlace => Some(copy(address, 0..len).map(|()| None)),
+            Pages::InPlace => Some((copier.direct)(address, 0..len).map(|()| None)),
             Pages::Frozen => None,
             Pages::ListedAt(first) => {
-                Some(walk(first, read, (address, len), Fault, |it| copy_piece(it, needed, copy)))
+                needs_file = lacks_file(first, copier.needs);
+                (!needs_file)
+                    .then(|| walk(first, read, (address, len), Fault, |it| copier.copy(it)))
             }
         });
-        match outcome {
-            Some(outcome) => return outcome,
-            None => backoff.pause(),
+        match (outcome, Pins::get().filter(|_| needs_file)) {
+            (Some(outcome), _) => return outcome,
+            // Opening it allocates, which a marked copy must not.
+            (None, Some(pins)) => _ = pins.own_memory.get_or_init(ProcessMemory::open_own),
+            (None, None) => backoff.pause(),
         }
     }
 }
 
-/// An adapter does not go through the program's page tables, so `mprotect` does not bind it.
-fn copy_piece(
-    Piece { address, bytes, protection }: Piece,
-    needed: MprotectFlags,
-    copy: &mut dyn FnMut(u64, Range<usize>) -> Result<(), Fault>,
-) -> Result<(), Fault> {
-    let Some((protection, pins)) = protection.zip(Pins::get()) else { return copy(address, bytes) };
-    let (_unprotecting, pages) = (pins.unprotecting.lock(), pages(address, bytes.len() as u64));
-    // SAFETY: other copies wait for the lock, and the program's `mprotect` waits for this copy.
-    unsafe { with_access(&pages, protection, needed, || copy(address, bytes)) }
-        .unwrap_or(Err(Fault))
+/// Whether a copy to the region may need the memory file, which has not been opened yet.
+fn lacks_file(first: u64, needs: MprotectFlags) -> bool {
+    // SAFETY: a page map holds the address of a span.
+    let mut spans = unsafe { Span::at(first) }.into_iter().flat_map(Span::onwards);
+    Pins::get().is_some_and(|pins| pins.own_memory.get().is_none())
+        && spans.any(|span| span.placement.get().protection.is_some_and(|it| !it.contains(needs)))
+}
+
+impl Copier<'_> {
+    /// An adapter does not go through the program's page tables, so `mprotect` does not bind it.
+    fn copy(&mut self, Piece { address, bytes, protection }: Piece) -> Result<(), Fault> {
+        let protection = protection.filter(|protection| !protection.contains(self.needs));
+        let Some((protection, pins)) = protection.zip(Pins::get()) else {
+            return (self.direct)(address, bytes);
+        };
+        let _unprotecting = pins.unprotecting.lock();
+        if let Some(Some(memory)) = pins.own_memory.get()
+            && (self.forced)((memory, &CopyOrder::zeroed()), address, bytes.clone()).is_ok()
+        {
+            return Ok(());
+        }
+        // The pages are shared, or the process is not dumpable. For a moment, the program's own
+        // threads can get past the protection too.
+        let (pages, needs) = (pages(address, bytes.len() as u64), self.needs);
+        // SAFETY: other copies wait for the lock, and the program's `mprotect` waits for this copy.
+        unsafe { with_access(&pages, protection, needs, || (self.direct)(address, bytes)) }
+            .unwrap_or(Err(Fault))
+    }
 }

@@ -44,12 +44,24 @@ pub fn pages(address: u64, len: u64) -> Range<u64> {
 
 /// The addresses of the System V segment that is attached at `address`.
 pub fn shared_segment(address: u64) -> Range<u64> {
-    let mut maps =
-        Maps::of("thread-self").into_iter().flatten().skip_while(|vma| vma.range.start < address);
+    let mut maps = Maps::own().skip_while(|vma| vma.range.start < address);
     let is_part = |vma: &Vma| vma.is_shared && vma.range.start - address == vma.offset;
     let Some(first) = maps.find(is_part) else { return 0..0 };
     let rest = maps.take_while(|vma| is_part(vma) && vma.inode == first.inode);
     first.range.start..rest.last().map_or(first.range.end, |last| last.range.end)
+}
+
+/// Gives regions duplicates of their pages in `range`. A hook that the program's call then reaches
+/// finds no region frozen, and so may deregister one.
+///
+/// # Safety
+/// The program is about to unmap the range.
+pub unsafe fn orphan_now(call: Release, range: &Range<u64>) {
+    if let Some(mut change) = Change::begin(Some(call), std::slice::from_ref(range)) {
+        // SAFETY: the caller's promise.
+        unsafe { change.save(range, Fate::Unmapped) };
+        change.orphan(range);
+    }
 }
 
 /// While it lives, nobody copies to or from the regions that have pages in its ranges.
@@ -155,14 +167,17 @@ impl Change {
         self.update(range, |old| Placement { protection, ..old });
     }
 
-    /// Applies `change` to what frozen pins have of `range`, until it changes nothing there.
+    /// Applies `change` to the pages of frozen pins that are in `range`. Applying it again to pages
+    /// that stay in the range must change nothing.
     fn update(&self, range: &Range<u64>, change: impl Fn(Placement) -> Placement) {
         self.pins.with_table(|table| {
             let is_due = |span: &Span| {
                 let part = within(&span.placement.get(), range);
                 is_frozen(span) && change(part.clone()) != part
             };
-            while let Some(span) = table.index.find(range, is_due) {
+            let mut rest = range.clone();
+            while let Some(span) = table.index.find(&rest, is_due) {
+                rest.start = rest.start.max(span.range().start);
                 let cut = |span: &'static Span, at| self.cut(table, span, at);
                 let inside =
                     cut(span, range.start).filter(|&inside| cut(inside, range.end).is_some());

@@ -38,8 +38,11 @@ pub unsafe fn duplicate(pages: &Range<u64>, method: Method) -> Result<u64> {
     unsafe {
         let to =
             mmap_anonymous(remote_address(len), len, ProtFlags::READ | ProtFlags::WRITE, flags)?;
+        // Before it has pages, so that the kernel can merge it with the duplicate before.
+        let _ = madvise(to, len, Advice::LinuxDontFork);
         let remap = |old_len, flags| {
             mremap_fixed(from, old_len, len, MremapFlags::MAYMOVE | flags, to)?;
+            let _ = madvise(to, len, Advice::LinuxDontFork);
             let _ =
                 mprotect(to, len, READ_WRITE).or_else(|_| mprotect(to, len, MprotectFlags::READ));
             Ok(())
@@ -64,7 +67,6 @@ pub unsafe fn duplicate(pages: &Range<u64>, method: Method) -> Result<u64> {
                 _ => Err(errno),
             };
         }
-        let _ = madvise(to, len, Advice::LinuxDontFork);
         Ok(to as u64)
     }
 }

@@ -12,6 +12,7 @@ mod access;
 mod change;
 mod copying;
 mod duplicate;
+mod glibc;
 pub mod heap;
 mod index;
 mod lock;
@@ -19,5 +20,5 @@ mod pin;
 mod span;
 
 pub use access::{load, modify, store};
-pub use change::{Change, Fate, pages, shared_segment};
-pub use pin::{Pin, any_pinned, is_pinned};
+pub use change::{Change, Fate, orphan_now, pages, shared_segment};
+pub use pin::{Pin, any_pinned, first_pinned, is_pinned};

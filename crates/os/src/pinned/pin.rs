@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::ptr;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use rustix::io::Errno;
@@ -15,9 +16,9 @@ use super::span::{Link, Pool, Span};
 use crate::fork::{Generation, ProcessLocal};
 use crate::mapping::{Line, page_size};
 use crate::memory::page_map::Placement;
-use crate::memory::{CopyOrder, PageMap, Pages};
+use crate::memory::{CopyOrder, PageMap, Pages, ProcessMemory};
 
-/// The orders of all peers that may copy through a page map.
+/// The arguments of the copies that peers make to and from this process. A change cancels them.
 pub type Orders = [Line<CopyOrder>; crate::memory::ORDERS];
 
 /// The filter counts pins by zones of addresses of this size.
@@ -30,8 +31,10 @@ static ANY_PINNED: AtomicBool = AtomicBool::new(false);
 pub struct Pins {
     /// Held for a whole [`super::Change`], and taken before `lock`.
     pub changing: OwnedLock,
-    /// Held while a copy lifts the protection of pages.
+    /// Held during a copy to or from pages that the program has protected.
     pub unprotecting: OwnedLock,
+    /// Opened for the first copy to pages that the program has protected.
+    pub own_memory: OnceLock<Option<ProcessMemory>>,
     pub pid: Pid,
     lock: OwnedLock,
     table: Table,
@@ -60,12 +63,12 @@ impl Pins {
 
     fn new() -> Self {
         copying::forget_copies();
-        let (changing, unprotecting, lock, table) = Default::default();
+        let (changing, unprotecting, own_memory, lock, table) = Default::default();
         let filter = (0..ZONES).map(|_| AtomicU32::new(0)).collect();
-        Self { changing, unprotecting, pid: getpid(), lock, table, filter }
+        Self { changing, unprotecting, own_memory, pid: getpid(), lock, table, filter }
     }
 
-    /// `None` in a signal handler that has interrupted such a call.
+    /// `None` if this thread is inside another call of it, which a signal handler has interrupted.
     pub fn with_table<T>(&self, action: impl FnOnce(&Table) -> T) -> Option<T> {
         self.lock.lock().map(|_held| action(&self.table))
     }
@@ -121,7 +124,12 @@ pub fn is_pinned(range: &Range<u64>) -> bool {
     Pins::get().is_some_and(|pins| pins.covers_any_of(range))
 }
 
-/// The page map of the pin that `span` is of, and the orders of its users.
+/// The first run of pinned pages in the range.
+pub fn first_pinned(range: &Range<u64>) -> Option<Range<u64>> {
+    Pins::get()?.with_table(|table| table.index.first_covered(range))?
+}
+
+/// What was given to [`Pin::new`] for the pin that has this span.
 pub fn tables_of(span: &Span) -> Option<(&PageMap, &Orders)> {
     let [map, orders] = span.first.get()?.tables.get();
     // SAFETY: the maker of a pin keeps both alive for as long as its spans exist.

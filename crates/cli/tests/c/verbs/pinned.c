@@ -1,4 +1,5 @@
 /* A region is the pages that it had when it was registered, whatever becomes of their addresses. */
+#include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
@@ -7,6 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "work.h"
@@ -77,6 +79,12 @@ static void unmap_and_map(void)
 	CHECK(mmap(area, SIZE, RW, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == area);
 }
 
+static void unmap_and_map_by_number(void)
+{
+	CHECK_OK(syscall(SYS_munmap, area, SIZE));
+	map_over();
+}
+
 static void move_over(void) { CHECK(mremap(anonymous(), SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, area) == area); }
 
 static void discard(void)
@@ -93,6 +101,7 @@ static void protect_and_map_over(void)
 
 CASE(new_mapping_is_untouched, DATA WIRED NATIVE) { keep_apart(anonymous, map_over); }
 CASE(new_mapping_after_munmap_is_untouched, EVERYWHERE) { keep_apart(anonymous, unmap_and_map); }
+CASE(new_mapping_after_syscall_is_untouched, EVERYWHERE) { keep_apart(anonymous, unmap_and_map_by_number); }
 CASE(mapping_moved_over_it_is_untouched, EVERYWHERE) { keep_apart(anonymous, move_over); }
 CASE(discarded_pages_stay_with_the_region, EVERYWHERE) { keep_apart(anonymous, discard); }
 CASE(inaccessible_pages_stay_with_the_region, EVERYWHERE) { keep_apart(anonymous, protect_and_map_over); }
@@ -147,7 +156,15 @@ static void free_and_allocate(void)
 		CHECK_THAT(tries, <, 100);
 }
 
+/* `mremap` refuses a mapping of two parts, so the allocator copies the block. */
+static void split_and_grow(void)
+{
+	CHECK_OK(madvise((void *)((uintptr_t)(area + QUARTER) & -getpagesize()), QUARTER, MADV_DONTDUMP));
+	area = MUST(realloc(area, 4 * SIZE));
+}
+
 CASE(block_from_malloc_is_untouched, IN_B) { keep_apart(large_block, free_and_allocate); }
+CASE(block_that_realloc_copied_is_untouched, IN_B) { keep_apart(large_block, split_and_grow); }
 
 /* Leaves a hole before the block, so that what the library allocates does not land in or behind it. */
 static uint8_t *allocate_after_a_hole(size_t size)
@@ -283,6 +300,27 @@ CASE(protection_still_binds_the_program, "asleep polling" NATIVE)
 		CHECK_OK(mprotect(area + QUARTER, QUARTER, RW));
 		CHECK_PATTERN(area, SIZE, WRITTEN);
 	}
+}
+
+CASE(protection_binds_the_program_during_a_write, "asleep" NATIVE)
+{
+	_Atomic bool *done = shared(sizeof *done);
+	int zeros = open("/dev/zero", O_RDONLY);
+
+	CONNECT(.size = SIZE);
+	AT(B) {
+		expose(anonymous());
+		make_read_only();
+	}
+	for (int round = 0; here(A) && round < 100; round++) {
+		PERFORM(a, SUCCESS, WRITE, QUARTER);
+		PERFORM(a, SUCCESS, FETCH_ADD, 8, .offset = QUARTER, .remote_offset = 8, .compare_add = 1);
+	}
+	if (here(A))
+		*done = true;
+	while (!*done)
+		CHECK_FAILS(read(zeros, area, 1), -1, EFAULT);
+	AT(B) CHECK_EQ(((uint64_t *)area)[1], ((uint64_t *)area)[0] + 1);
 }
 
 CASE(rest_of_a_region_stays_with_the_program, EVERYWHERE)

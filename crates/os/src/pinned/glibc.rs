@@ -1,0 +1,143 @@
+//! The parts of glibc's allocator that tell which pages a chunk can take with it.
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustix::mm::{MsyncFlags, msync};
+
+use super::change::pages;
+use crate::guarded;
+
+/// A chunk starts with two words: the size of the chunk before it, and its own size. That has these
+/// flags in its low bits.
+const HEADER: u64 = 16;
+const PREV_INUSE: u64 = 1;
+const IS_MMAPPED: u64 = 2;
+const NON_MAIN_ARENA: u64 = 4;
+const FLAGS: u64 = 7;
+/// The heaps of other arenas than the main one start at multiples of their greatest size.
+const HEAP_MAX_SIZE: u64 = 64 << 20;
+
+unsafe extern "C" {
+    /// The program break, as the C library last set it.
+    static __curbrk: AtomicU64;
+}
+
+#[inline(always)]
+pub fn program_break() -> u64 {
+    // SAFETY: it is an aligned word of the C library's.
+    unsafe { __curbrk.load(Ordering::Relaxed) }
+}
+
+/// # Safety
+/// `address` is that of a word in the header of a chunk that is in use, or of the chunk after that.
+#[inline(always)]
+unsafe fn word(address: u64) -> u64 {
+    // SAFETY: the caller's promise. Other threads change flags and sizes there, so it is atomic.
+    unsafe { AtomicU64::from_ptr(address as _) }.load(Ordering::Relaxed)
+}
+
+/// A chunk that is in use.
+#[derive(Clone, Copy)]
+pub struct Chunk {
+    start: u64,
+    head: u64,
+}
+
+impl Chunk {
+    /// # Safety
+    /// glibc's allocator has returned `pointer`, which is not null. The chunk is not used after the
+    /// allocator has got it back.
+    #[inline(always)]
+    pub unsafe fn of(pointer: *mut c_void) -> Self {
+        let start = pointer as u64 - HEADER;
+        // SAFETY: the caller's promise.
+        Self { start, head: unsafe { word(start + 8) } }
+    }
+
+    #[inline(always)]
+    fn size(self) -> u64 {
+        self.head & !FLAGS
+    }
+
+    pub(super) fn data(self) -> Range<u64> {
+        self.start + HEADER..self.start + self.size()
+    }
+
+    /// Such a chunk is never merged with its neighbours when it is freed, so no page goes with it.
+    #[inline(always)]
+    pub fn is_tiny(self) -> bool {
+        self.head <= 128 | FLAGS
+    }
+
+    /// Such a chunk usually goes to a cache of its thread, and leaves the heap as it is.
+    #[inline(always)]
+    pub(super) fn is_small(self) -> bool {
+        self.head <= 1040 | FLAGS
+    }
+
+    #[inline(always)]
+    pub(super) fn is_in_main_heap(self) -> bool {
+        self.head & (IS_MMAPPED | NON_MAIN_ARENA) == 0
+    }
+
+    /// The bytes before it that are of the same mapping, or that are free.
+    fn lead(self) -> u64 {
+        // SAFETY: the chunk is in use.
+        if self.head & PREV_INUSE == 0 { unsafe { word(self.start) } } else { 0 }
+    }
+
+    /// `None` if it is in a heap.
+    pub(super) fn own_mapping(self) -> Option<Range<u64>> {
+        let mapping = || pages(self.start - self.lead(), self.lead() + self.size());
+        (self.head & IS_MMAPPED != 0).then(mapping)
+    }
+
+    /// For a chunk in a heap: the longest run of free bytes that freeing it can make.
+    pub(super) fn with_neighbours(self) -> Range<u64> {
+        let end = self.start + self.size();
+        // SAFETY: the chunk is in use, and so has another after it.
+        self.start - self.lead()..end + (unsafe { word(end + 8) } & !FLAGS)
+    }
+
+    /// For a chunk in a heap: that heap, and where it ends now. `None` if it is not as expected.
+    pub(super) fn heap(self) -> Option<(Heap, u64)> {
+        if self.is_in_main_heap() {
+            return Some((Heap::Main, program_break()));
+        }
+        let start = self.start / HEAP_MAX_SIZE * HEAP_MAX_SIZE;
+        let [_arena, previous, size] = heap_info(start)?;
+        let heap = Heap::Other { start, may_vanish: previous != 0 };
+        (self.start - start < size && size <= HEAP_MAX_SIZE).then_some((heap, start + size))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Heap {
+    Main,
+    /// Any but the first of its arena is unmapped when it is empty.
+    Other {
+        start: u64,
+        may_vanish: bool,
+    },
+}
+
+impl Heap {
+    /// A heap that is gone ends where it started.
+    #[inline(always)]
+    pub fn end(self) -> u64 {
+        let Self::Other { start, may_vanish } = self else { return program_break() };
+        // SAFETY: an asynchronous sync only checks that the page is mapped.
+        let exists = !may_vanish || unsafe { msync(start as _, 1, MsyncFlags::ASYNC) }.is_ok();
+        start + exists.then(|| heap_info(start)).flatten().map_or(0, |[.., size]| size)
+    }
+}
+
+/// The first three words of the heap at `start`.
+fn heap_info(start: u64) -> Option<[u64; 3]> {
+    let mut words = [0; 3];
+    // SAFETY: the words are ours, and a process that has pins catches a fault in the source.
+    unsafe { guarded::copy(words.as_mut_ptr().cast(), start as _, size_of_val(&words)) }
+        .then_some(words)
+}
