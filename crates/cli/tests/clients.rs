@@ -67,6 +67,16 @@ fn applications_on_ethernet() -> io::Result<()> {
 }
 
 #[test]
+fn middleware_keeps_its_registration_caches_right() -> io::Result<()> {
+    run_script(Conditions::default(), "CASE_SECONDS=60 clients caches", 5)
+}
+
+#[test]
+fn iser_logins() -> io::Result<()> {
+    run_script(Conditions::default(), "CASE_SECONDS=60 clients iser", 1)
+}
+
+#[test]
 fn with_paging_timestamps_and_device_memory() -> io::Result<()> {
     run_script(Conditions::default(), "clients features", 5)
 }

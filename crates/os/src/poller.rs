@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::event::{EventfdFlags, eventfd};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::Result;
 
 use crate::fork::PrivateFd;
@@ -48,8 +48,14 @@ impl Poller {
     }
 
     /// Calls `ready` with each token that is, and says whether it was anything but the timeout that
-    /// ended the wait. The timeout is rounded up to a millisecond.
-    pub fn wait(&self, timeout: Option<Duration>, mut ready: impl FnMut(u64)) -> bool {
+    /// ended the wait.
+    pub fn wait(&self, mut timeout: Option<Duration>, mut ready: impl FnMut(u64)) -> bool {
+        // `epoll_wait` counts in milliseconds.
+        if let Some(exact) = timeout.filter(|it| !it.subsec_nanos().is_multiple_of(1_000_000)) {
+            let epoll = &mut [PollFd::new(&self.epoll, PollFlags::IN)];
+            let _ = poll(epoll, Timespec::try_from(exact).ok().as_ref());
+            timeout = Some(Duration::ZERO);
+        }
         let mut space = [MaybeUninit::<epoll::Event>::uninit(); 32];
         match wait_on(&self.epoll, &mut space, timeout) {
             Ok(events) => {

@@ -43,6 +43,7 @@ pub mod limits;
 pub mod moderation;
 mod names;
 pub mod qp;
+pub mod read_depth;
 pub mod region;
 pub mod responder;
 pub mod retry;

@@ -40,7 +40,8 @@ pub struct Request {
     pub key: u32,
     /// The remote address of the message's first byte.
     pub va: u64,
-    /// The immediate data; or the key to invalidate; or the bytes to flush, zero for the region.
+    /// The immediate data; or the key to invalidate; or the bytes to flush, zero for the region;
+    /// or, for a read or an atomic, how many [others are being answered](crate::read_depth).
     pub imm: u32,
     /// Empty unless it is a flush.
     pub placement: Placement,
@@ -117,6 +118,7 @@ pub struct Responder {
     pub pd: PdId,
     /// Empty of read and atomic rights if the QP has no resources for them.
     pub access: Access,
+    pub max_dest_rd_atomic: u8,
     pub mtu: Mtu,
     pub qkey: u32,
     pub peer: Qpn,
@@ -217,6 +219,8 @@ fn check_operation(request: &Request, qp: &Responder) -> Result<(), Refusal> {
     let opcode = request.opcode;
     let exists = opcode.runs_on(request.transport) && !opcode.is_local();
     ensure(exists && qp.access.contains(request.remote_access()), Refusal::Forbidden)?;
+    let has_resources = !opcode.returns_data() || request.imm < qp.max_dest_rd_atomic.into();
+    ensure(has_resources, Refusal::TooManyReads)?;
     ensure(!opcode.is_one_word() || is_aligned(request.va), Refusal::Misaligned)
 }
 

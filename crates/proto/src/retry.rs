@@ -5,10 +5,6 @@ use std::time::Duration;
 use crate::qp::QpAttr;
 use crate::work::Status;
 
-/// Adapters have a floor too. Without one, a late scheduler would look like a dead peer.
-const SHORTEST_TIMEOUT: Duration = Duration::from_millis(4);
-/// Waiting longer for a peer that is known to be gone would only look like a hang.
-const LONGEST_TIMEOUT_WHEN_GONE: Duration = Duration::from_millis(250);
 const ENDLESS_RNR_RETRY: u8 = 7;
 
 /// Why a request was not carried out.
@@ -16,16 +12,16 @@ const ENDLESS_RNR_RETRY: u8 = 7;
 pub enum Setback {
     /// An RNR NAK, with the responder's timer code.
     NotReady { timer: u8 },
-    /// No answer, from a responder that may yet give one.
+    /// No answer.
     Silence,
-    /// No answer, and none will come.
-    Gone,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
     RetryAfter(Duration),
     FailAfter(Duration, Status),
+    /// The QP has no timeout, so only a NAK makes it try again.
+    Wait,
 }
 
 /// The tries that the oldest unacknowledged request has used.
@@ -37,14 +33,10 @@ pub struct Retries {
 
 impl Retries {
     pub fn after(&mut self, setback: Setback, attr: &QpAttr) -> Next {
-        let timeout = match (setback, ack_timeout(attr.timeout)) {
-            (Setback::NotReady { timer }, _) => return self.after_rnr_nak(timer, attr.rnr_retry),
-            (Setback::Silence, None) => return Next::RetryAfter(LONGEST_TIMEOUT_WHEN_GONE),
-            (Setback::Silence, Some(timeout)) => timeout,
-            (Setback::Gone, timeout) => {
-                timeout.unwrap_or(Duration::MAX).min(LONGEST_TIMEOUT_WHEN_GONE)
-            }
-        };
+        if let Setback::NotReady { timer } = setback {
+            return self.after_rnr_nak(timer, attr.rnr_retry);
+        }
+        let Some(timeout) = ack_timeout(attr.timeout) else { return Next::Wait };
         if self.silent >= attr.retry_cnt {
             return Next::FailAfter(timeout, Status::RetryExceeded);
         }
@@ -52,21 +44,16 @@ impl Retries {
         Next::RetryAfter(timeout)
     }
 
-    /// After the last RNR retry: how long to wait for one more, if the receiver is only late.
-    /// These waits add up to an eighth of a second, which is long for a scheduler.
-    pub fn grace(&self, attr: &QpAttr) -> Option<Duration> {
-        let extra = self.not_ready.checked_sub(attr.rnr_retry + 1)?;
-        (extra < 9).then(|| Duration::from_micros(250 << extra))
+    /// How many RNR NAKs the request has had, up to 255.
+    #[inline]
+    pub fn rnr_naks(&self) -> u8 {
+        self.not_ready
     }
 
     fn after_rnr_nak(&mut self, timer: u8, rnr_retry: u8) -> Next {
         let used = self.not_ready;
         *self = Self { silent: 0, not_ready: used.saturating_add(1) };
-        if rnr_retry == ENDLESS_RNR_RETRY {
-            // Tries are not counted, so their pace cannot be seen. Start fast, since on a busy host
-            // the receiver is usually just late, and slow down so that waiting costs no CPU.
-            Next::RetryAfter(Duration::from_micros(250 << used.min(7)))
-        } else if used >= rnr_retry {
+        if rnr_retry != ENDLESS_RNR_RETRY && used >= rnr_retry {
             Next::FailAfter(Duration::ZERO, Status::RnrRetryExceeded)
         } else {
             Next::RetryAfter(rnr_delay(timer))
@@ -81,7 +68,7 @@ pub fn patience(attr: &QpAttr) -> Option<Duration> {
 
 /// 4.096 µs × 2^code; code 0 is endless.
 pub fn ack_timeout(code: u8) -> Option<Duration> {
-    (code != 0).then(|| Duration::from_nanos(4096 << code.min(31)).max(SHORTEST_TIMEOUT))
+    (code != 0).then(|| Duration::from_nanos(4096 << code.min(31)))
 }
 
 /// IBA table 45: 10 µs, 20 µs, then doubling every second code; code 0 is the longest.
@@ -97,19 +84,6 @@ pub fn rnr_delay(code: u8) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn grace_begins_after_the_last_retry_and_ends() {
-        let (mut retries, attr) =
-            (Retries::default(), QpAttr { rnr_retry: 2, ..QpAttr::default() });
-        let next = |_| {
-            retries.after(Setback::NotReady { timer: 1 }, &attr);
-            retries.grace(&attr)
-        };
-        let waits: Vec<_> = (0..300).map(next).collect();
-        assert_eq!(waits[..3], [None, None, Some(Duration::from_micros(250))]);
-        assert_eq!(waits.into_iter().flatten().sum::<Duration>().as_millis(), 127);
-    }
 
     fn outcomes(setback: Setback, attr: QpAttr, count: usize) -> Vec<Next> {
         let mut retries = Retries::default();
@@ -132,11 +106,9 @@ mod tests {
     }
 
     #[test]
-    fn a_peer_that_is_gone_fails_even_an_endless_timeout() {
-        let attr = QpAttr::default();
-        assert!(matches!(outcomes(Setback::Silence, attr, 99)[98], Next::RetryAfter(_)));
-        let fail = Next::FailAfter(LONGEST_TIMEOUT_WHEN_GONE, Status::RetryExceeded);
-        assert_eq!(outcomes(Setback::Gone, attr, 1), [fail]);
+    fn timeout_zero_never_tries_again_and_timeout_one_is_eight_microseconds() {
+        assert_eq!(outcomes(Setback::Silence, QpAttr::default(), 2), [Next::Wait; 2]);
+        assert_eq!(ack_timeout(1), Some(Duration::from_nanos(8192)));
     }
 
     #[test]
@@ -147,6 +119,6 @@ mod tests {
         };
         assert_eq!(after(6, 6), Next::RetryAfter(Duration::from_micros(10)));
         assert_eq!(after(6, 7), Next::FailAfter(Duration::ZERO, Status::RnrRetryExceeded));
-        assert_eq!(after(7, 1000), Next::RetryAfter(Duration::from_millis(32)));
+        assert_eq!(after(7, 1000), Next::RetryAfter(Duration::from_micros(10)));
     }
 }

@@ -52,6 +52,7 @@ fn responder(transport: Transport) -> Responder {
         pkey: Pkey::DEFAULT,
         pd: PD,
         access: RIGHTS,
+        max_dest_rd_atomic: 16,
         mtu: Mtu::MAX,
         qkey: KEY.0,
         peer: Qpn::new(5),
@@ -165,8 +166,8 @@ proptest! {
 #[test]
 fn a_refusal_survives_its_code() {
     let refusals: Vec<_> = (0..=u8::MAX).filter_map(Refusal::from_code).collect();
-    // Fifteen plain ones, and three that each come with any of seven faults of a key.
-    assert_eq!(refusals.len(), 15 + 3 * 7);
+    // Sixteen plain ones, and three that each come with any of seven faults of a key.
+    assert_eq!(refusals.len(), 16 + 3 * 7);
     assert_eq!(Refusal::from_code(0), None);
     for refusal in refusals {
         assert_eq!(Refusal::from_code(refusal.code()), Some(refusal));

@@ -13,6 +13,9 @@ const EMPTY: u64 = 0;
 /// Ends the list like `EMPTY`, but says that the owner is still at work on what it took.
 const COLLECTING: u64 = u64::MAX;
 
+#[derive(Clone, Copy)]
+pub struct Deliveries(u64);
+
 shareable! {
     pub struct Mailbox<const WORDS: usize> {
         /// The latest finished receive, which links to the one before.
@@ -36,38 +39,49 @@ impl<const WORDS: usize> Mailbox<WORDS> {
         self.receives.load(Ordering::Acquire) != EMPTY // Pairs with the end of `collect`.
     }
 
+    /// Names the receives that have been delivered so far.
+    pub fn deliveries(&self) -> Deliveries {
+        Deliveries(self.receives.load(Ordering::Acquire))
+    }
+
     /// Hands the delivered receives to `complete`, oldest first. One thread at a time.
     pub fn collect<'a>(
         &self,
         find: impl Fn(Extent, u32) -> Option<Receive<'a>>,
         mut complete: impl FnMut(Extent, Receive<'a>),
     ) {
+        while !self.collect_only(self.deliveries(), &find, &mut complete) {}
+    }
+
+    /// As [`Self::collect`], but it takes none if more than `seen` have been delivered. Says whether
+    /// the mailbox is empty.
+    pub fn collect_only<'a>(
+        &self,
+        Deliveries(mut link): Deliveries,
+        find: impl Fn(Extent, u32) -> Option<Receive<'a>>,
+        mut complete: impl FnMut(Extent, Receive<'a>),
+    ) -> bool {
         let follow = |link: u64| {
             let [queue, number] = unpack(link, HALVES);
             let number = number.checked_sub(1).filter(|_| link != COLLECTING)?;
             Some((Extent(queue), find(Extent(queue), number)?))
         };
-        loop {
-            let mut newer = EMPTY;
-            // Acquire: pairs with `deliver`.
-            let mut link = self.receives.swap(COLLECTING, Ordering::Acquire);
-            while let Some((_, receive)) = follow(link) {
-                (newer, link) = (link, receive.link().swap(newer, Ordering::Relaxed));
-            }
-            while let Some((queue, receive)) = follow(newer) {
-                newer = receive.link().load(Ordering::Relaxed);
-                complete(queue, receive);
-            }
-            let done = self.receives.compare_exchange(
-                COLLECTING,
-                EMPTY,
-                Ordering::Release,
-                Ordering::Relaxed,
-            );
-            if done.is_ok() {
-                return;
-            }
+        let replace = |old, new, order| {
+            self.receives.compare_exchange(old, new, order, Ordering::Relaxed).is_ok()
+        };
+        // Acquire: pairs with `deliver`.
+        if !replace(link, COLLECTING, Ordering::Acquire) {
+            return false;
         }
+        let mut newer = EMPTY;
+        while let Some((_, receive)) = follow(link) {
+            (newer, link) = (link, receive.link().swap(newer, Ordering::Relaxed));
+        }
+        while let Some((queue, receive)) = follow(newer) {
+            newer = receive.link().load(Ordering::Relaxed);
+            complete(queue, receive);
+        }
+        replace(COLLECTING, EMPTY, Ordering::Release)
     }
 
     /// Asks the owner to look at the QP with this index.

@@ -30,6 +30,7 @@ shareable! {
         path: AtomicU64,
         access: AtomicU32,
         pkey: AtomicU32,
+        max_dest_rd_atomic: AtomicU32,
         /// The receive that the message in progress fills, if that is claimed by this QP.
         receive: AtomicU32,
         /// A bit for each kind of event that the owner has yet to raise.
@@ -117,6 +118,7 @@ impl QpRecord {
             access -= Access::REMOTE_READ | Access::REMOTE_ATOMIC;
         }
         self.access.store(access.bits(), Ordering::Relaxed);
+        self.max_dest_rd_atomic.store(attr.max_dest_rd_atomic.into(), Ordering::Relaxed);
         let path =
             [attr.dest_qpn.get(), attr.path_mtu as u32, attr.min_rnr_timer.into(), attr.qkey];
         self.path.store(pack(path, PATH), Ordering::Relaxed);
@@ -161,6 +163,7 @@ impl QpRecord {
             pkey: Pkey(self.pkey.load(Ordering::Relaxed) as u16),
             pd: identity.pd,
             access: Access::from_bits_retain(self.access.load(Ordering::Relaxed)),
+            max_dest_rd_atomic: self.max_dest_rd_atomic.load(Ordering::Relaxed) as u8,
             mtu: Mtu::from_raw(mtu).unwrap_or_default(),
             qkey,
             peer: Qpn::new(peer),

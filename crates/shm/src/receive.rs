@@ -324,14 +324,6 @@ impl<'a> ReceiveQueue<'a> {
         self.len() == 0
     }
 
-    /// Whether its program has yet to poll the receive that was taken last, or has posted it again.
-    pub fn is_behind(&self) -> bool {
-        let latest = self.header[CLAIMS].load(Ordering::Acquire).checked_sub(1);
-        let cell = latest.and_then(|position| self.cell(position, self.cells()));
-        let slot = cell.and_then(|cell| self.slot(cell.load(Ordering::Relaxed) as u32));
-        slot.is_some_and(|slot| slot.fixed[STATE].load(Ordering::Relaxed) != RELEASED)
-    }
-
     /// How many receives have ever been posted.
     pub fn posts(&self) -> u64 {
         self.header[POSTS].load(Ordering::Relaxed)

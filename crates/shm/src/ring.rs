@@ -161,6 +161,12 @@ impl Slot {
         }
     }
 
+    #[inline(always)]
+    pub fn consumes_receive(&self) -> bool {
+        let opcode = unpack(self.shape.load(Ordering::Relaxed), SHAPE)[2];
+        Opcode::from_raw(opcode).is_some_and(Opcode::consumes_receive)
+    }
+
     #[inline]
     pub fn is_streaming(&self) -> bool {
         self.shape.load(Ordering::Relaxed) & STREAMING != 0
@@ -278,7 +284,19 @@ impl<const SLOTS: usize> Ring<SLOTS> {
     /// Writes nothing, so it costs no more than a cache hit while the answer is no.
     #[inline]
     pub fn has_work(&self) -> bool {
-        self.filled(self.desk.position.load(Ordering::Relaxed)).is_some()
+        self.next_work().is_some()
+    }
+
+    #[inline]
+    pub fn next_work(&self) -> Option<&Slot> {
+        self.filled(self.desk.position.load(Ordering::Relaxed))
+    }
+
+    /// The position after the filled slots, counting at most `most` of those that wait.
+    pub fn end_of_work(&self, most: usize) -> u64 {
+        let start = self.desk.position.load(Ordering::Relaxed);
+        let end = start + most as u64;
+        (start..end).find(|&position| self.filled(position).is_none()).unwrap_or(end)
     }
 
     #[inline]
@@ -329,6 +347,11 @@ impl<'a, const SLOTS: usize> Executor<'a, SLOTS> {
     #[inline]
     pub fn peek(&self) -> Option<&'a Slot> {
         self.ring.filled(self.position)
+    }
+
+    #[inline]
+    pub fn position(&self) -> u64 {
+        self.position
     }
 
     #[inline]

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use softverbs_os::Errno;
 use softverbs_os::fabric::MemberId;
 use softverbs_os::fork::PrivateFd;
+use softverbs_os::mapping::Mapped;
 use softverbs_os::memory::ProcessMemory;
 use softverbs_os::socket::{Connection, Received};
 use softverbs_shm::segment::Segment;
@@ -26,6 +27,8 @@ pub enum Message {
     Link {
         lane: usize,
     },
+    /// Comes with a full link, from a process that is leaving. It is served after the others.
+    LastLink,
     Wake,
     /// From `softverbs status`, which is no peer; and back, with the report.
     Inquiry,
@@ -38,6 +41,7 @@ impl Message {
             Self::Link { lane } => (2, lane as u32),
             Self::Wake => (3, 0),
             Self::Inquiry => (4, 0),
+            Self::LastLink => (5, 0),
         };
         socket.send(kind << 32 | u64::from(value), fds)
     }
@@ -48,6 +52,7 @@ impl Message {
             (2, lane) => Some(Self::Link { lane: lane as usize }),
             (3, _) => Some(Self::Wake),
             (4, _) => Some(Self::Inquiry),
+            (5, _) => Some(Self::LastLink),
             _ => None,
         }
     }
@@ -140,6 +145,9 @@ impl Node {
                 // Its other connection may have closed first, but what it sent must still arrive.
                 self.peers.enlist(&mut self.peers.sockets.lock(), &peer);
                 peer.adopt_link(lane, &file?)?;
+            }
+            (Some(Message::LastLink), Some(peer)) => {
+                peer.last_links.lock().push(Mapped::new(&file?)?)
             }
             (Some(Message::Inquiry), None) => status::answer(self, &line.connection)?,
             _ => {}

@@ -1,24 +1,23 @@
-//! The sending end of a link: filling slots, reading their answers, and taking turns for room.
+//! The sending end of a link: filling slots, and taking turns for room.
+
+mod answers;
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
-use std::time::Duration;
 
-use softverbs_os::mapping::{Mapped, prefetch_for_writing};
-use softverbs_os::sync::BriefLock;
-use softverbs_proto::responder::{Refusal, Request};
+use softverbs_os::mapping::{Mapped, prefetch_for_writing, write_bytes};
+use softverbs_os::sync::{BriefLock, Lock};
+use softverbs_proto::responder::Request;
 use softverbs_proto::work::Status;
+use softverbs_shm::lock::Tenure;
 use softverbs_shm::ring::{DATA_ALIGN, SLOT_PAYLOAD};
 
 use super::link::{DATA, Link, SLOTS, payload_len};
-use super::patience::{Patience, STALL_LIMIT};
+use super::overflow::Overflow;
+use super::patience::Patience;
 use super::peer::Peer;
 use crate::node::Node;
-use crate::node::progress::TICK;
 use crate::qp::Ticket;
-
-/// The longest that the progress thread sleeps on a link that has work.
-const LONGEST_LOOK: Duration = Duration::from_millis(250);
 
 /// With this many requests in flight, the rate of short ones matters more than their latency.
 const STREAM: u64 = 16;
@@ -35,8 +34,10 @@ pub struct Outbound {
     retired: AtomicU64,
     data_retired: AtomicU64,
     has_waiters: AtomicBool,
-    /// Nothing has been executed for so long that unreliable traffic is dropped.
+    /// Nothing has been executed for so long that unreliable requests no longer wait.
     stalled: AtomicBool,
+    /// A hold of the link's lock that the peer has kept for too long. Nobody waits for it again.
+    stuck_tenure: Lock<Option<Tenure>>,
     sent: [Sent; SLOTS],
 }
 
@@ -47,6 +48,8 @@ struct Producer {
     /// No byte before this is in use, even if it was skipped and so is never retired.
     data_floor: u64,
     waiters: VecDeque<Ticket>,
+    /// These messages are sent before any waiter gets its turn.
+    overflow: Overflow,
 }
 
 /// What the sender remembers about a slot.
@@ -86,14 +89,20 @@ impl Outbound {
             data_retired: AtomicU64::new(0),
             has_waiters: AtomicBool::new(false),
             stalled: AtomicBool::new(false),
+            stuck_tenure: Lock::default(),
             sent: std::array::from_fn(|_| Sent::default()),
         }
     }
 
     #[inline]
     pub fn is_busy(&self) -> bool {
-        self.published.load(Ordering::Relaxed) != self.retired.load(Ordering::Relaxed)
-            || self.has_waiters.load(Ordering::Relaxed)
+        self.has_unanswered() || self.has_waiters.load(Ordering::Relaxed)
+    }
+
+    /// False once all that was sent has its completion.
+    #[inline]
+    pub fn has_unanswered(&self) -> bool {
+        self.published.load(Ordering::Relaxed) != self.retired.load(Ordering::Acquire)
     }
 
     /// Starts to take the next slot from the target, which watches it.
@@ -113,14 +122,29 @@ impl Outbound {
         peer: &Peer,
         sender: Sender,
         request: &Request,
-        fill: impl FnOnce(&[AtomicU8]) -> Result<(), Status>,
+        fill: impl Fn(&[AtomicU8]) -> Result<(), Status>,
     ) -> Result<(), NotSent> {
         let producer = &mut *self.producer.lock();
-        let outcome = self.publish(producer, peer, sender, request, fill);
-        if let Err(NotSent::Waiting) = outcome {
-            producer.waiters.push_back(sender.ticket);
-            self.has_waiters.store(true, Ordering::Relaxed);
+        let may_go =
+            producer.overflow.is_empty() && (sender.has_turn || producer.waiters.is_empty());
+        let outcome = if may_go {
+            self.publish(producer, peer, sender, request, &fill)
+        } else {
+            Err(NotSent::Waiting)
+        };
+        let Err(NotSent::Waiting) = outcome else { return outcome };
+        if peer.is_gone() {
+            return Err(NotSent::Gone);
         }
+        self.has_waiters.store(true, Ordering::Relaxed);
+        if !sender.awaits_answer && self.is_stalled() {
+            return producer
+                .overflow
+                .push(request, fill)
+                .ok_or(NotSent::Gone)?
+                .map_err(NotSent::Local);
+        }
+        producer.waiters.push_back(sender.ticket);
         outcome
     }
 
@@ -134,7 +158,9 @@ impl Outbound {
         fill: impl FnOnce(&[AtomicU8]) -> Result<(), Status>,
     ) -> Option<()> {
         let sender = Sender { ticket, awaits_answer: true, has_turn: false };
-        self.publish(&mut *self.producer.try_lock()?, peer, sender, request, fill).ok()
+        let mut producer =
+            self.producer.try_lock().filter(|_| !self.has_waiters.load(Ordering::Relaxed))?;
+        self.publish(&mut producer, peer, sender, request, fill).ok()
     }
 
     #[inline(always)]
@@ -151,9 +177,7 @@ impl Outbound {
         }
         self.prepare_to_send();
         let (position, len) = (self.published.load(Ordering::Relaxed), payload_len(request));
-        let may_go = sender.has_turn || producer.waiters.is_empty();
-        let room = self.find_room(producer, position, len).filter(|_| may_go);
-        let (start, end) = room.ok_or(NotSent::Waiting)?;
+        let (start, end) = self.find_room(producer, position, len).ok_or(NotSent::Waiting)?;
         let offset = start as usize % DATA;
         let payload = self.memory.payload(self.memory.ring.slot(position), offset, len);
         fill(payload.unwrap_or_default()).map_err(NotSent::Local)?;
@@ -199,67 +223,6 @@ impl Outbound {
         (start + len - floor <= SIZE).then_some((start, start + len))
     }
 
-    /// Reads answers, or hurries them along, and says whether that got anywhere.
-    #[inline]
-    pub fn tend(&self, node: &Node, peer: &Peer) -> bool {
-        let Some(mut patience) = self.retirer.try_lock() else { return false };
-        let mut executed = self.memory.ring.executed();
-        if executed == self.retired.load(Ordering::Relaxed) {
-            let backlog = self.published.load(Ordering::Relaxed) - executed;
-            if backlog == 0 {
-                return self.give_turns(node);
-            } else if !patience.wait(node, peer, &self.memory, backlog) {
-                return false;
-            }
-            executed = self.memory.ring.executed();
-        }
-        patience.note_progress(executed);
-        self.stalled.store(false, Ordering::Relaxed);
-        self.retire(node, executed, executed);
-        true
-    }
-
-    /// Hands the slots before `end` back to their QPs. Those from `executed` on were lost.
-    #[inline]
-    fn retire(&self, node: &Node, executed: u64, end: u64) {
-        let end = end.min(self.published.load(Ordering::Acquire));
-        let mut position = self.retired.load(Ordering::Relaxed);
-        let all_accepted = !self.memory.ring.may_have_refused(position);
-        while position < end {
-            // One QP's slots tend to follow each other, and share one taking of its lock.
-            let ticket = self.ticket(position);
-            let run =
-                position..(position..end).find(|&at| self.ticket(at) != ticket).unwrap_or(end);
-            position = run.end;
-            let data_end =
-                self.sent[(position - 1) as usize % SLOTS].data_end.load(Ordering::Relaxed);
-            let free = || {
-                self.data_retired.store(data_end, Ordering::Release);
-                self.retired.store(position, Ordering::Release);
-            };
-            let answered = node.with_ticket(ticket, |qp| {
-                for at in run {
-                    let slot = self.memory.ring.slot(at);
-                    let refusal = match at < executed {
-                        true if all_accepted => None,
-                        true => slot.refusal(),
-                        false => Some((Refusal::NoSuchQp, 0)),
-                    };
-                    if refusal.is_none() && qp.acknowledged(node, ticket).is_some() {
-                        continue;
-                    }
-                    let len = self.sent[at as usize % SLOTS].len.load(Ordering::Relaxed) as usize;
-                    let payload = self.memory.payload(slot, slot.data_offset(), len);
-                    qp.answered(node, ticket, payload.unwrap_or_default(), refusal);
-                }
-                free();
-                qp.transmit(node);
-            });
-            answered.unwrap_or_else(free);
-        }
-        self.give_turns(node);
-    }
-
     #[inline]
     fn ticket(&self, position: u64) -> Ticket {
         Ticket(self.sent[position as usize % SLOTS].ticket.load(Ordering::Relaxed))
@@ -267,13 +230,16 @@ impl Outbound {
 
     /// Lets waiting QPs send until one of them has to wait again.
     #[inline]
-    fn give_turns(&self, node: &Node) -> bool {
+    fn give_turns(&self, node: &Node, peer: &Peer) -> bool {
         let mut given = false;
         while self.has_waiters.load(Ordering::Relaxed) {
             let next = {
-                let waiters = &mut self.producer.lock().waiters;
-                self.has_waiters.store(waiters.len() > 1, Ordering::Relaxed);
-                waiters.pop_front()
+                let producer = &mut *self.producer.lock();
+                if !producer.overflow.is_empty() && !self.send_overflow(node, peer, producer) {
+                    break;
+                }
+                self.has_waiters.store(producer.waiters.len() > 1, Ordering::Relaxed);
+                producer.waiters.pop_front()
             };
             given = true;
             if next.and_then(|ticket| node.with_ticket(ticket, |qp| qp.take_turn(node)))
@@ -285,6 +251,39 @@ impl Outbound {
         given
     }
 
+    /// Says whether all of it has gone.
+    #[cold]
+    fn send_overflow(&self, node: &Node, peer: &Peer, producer: &mut Producer) -> bool {
+        let mut overflow = std::mem::take(&mut producer.overflow);
+        self.publish_overflow(peer, producer, &mut overflow);
+        peer.ring(node);
+        if !overflow.is_empty() {
+            producer.overflow = overflow;
+        }
+        producer.overflow.is_empty()
+    }
+
+    /// For a process that is leaving, perhaps from a signal handler: it waits for no lock.
+    pub fn take_overflow(&self) -> Overflow {
+        self.producer.try_lock().map(|mut it| std::mem::take(&mut it.overflow)).unwrap_or_default()
+    }
+
+    /// Puts as much of `overflow` on this new link as it holds.
+    pub fn fill_from(&self, peer: &Peer, overflow: &mut Overflow) {
+        self.publish_overflow(peer, &mut self.producer.lock(), overflow);
+    }
+
+    fn publish_overflow(&self, peer: &Peer, producer: &mut Producer, overflow: &mut Overflow) {
+        let sender = Sender { ticket: Ticket(0), awaits_answer: false, has_turn: true };
+        overflow.drain(|request, payload| {
+            let fill = |to: &[AtomicU8]| {
+                write_bytes(to, payload);
+                Ok(())
+            };
+            !matches!(self.publish(producer, peer, sender, request, fill), Err(NotSent::Waiting))
+        });
+    }
+
     /// Calls off what a QP has sent under `ticket`. Its lock is held, so those slots stay its own.
     pub fn cancel(&self, ticket: Ticket) {
         let pending = self.retired.load(Ordering::Acquire)..self.published.load(Ordering::Acquire);
@@ -293,53 +292,9 @@ impl Outbound {
         }
     }
 
-    /// The peer has ended: what it did not execute is lost.
-    pub fn abandon(&self, node: &Node) {
-        let _retiring = self.retirer.lock();
-        // A sender that missed the news has published once we have had the lock.
-        drop(self.producer.lock());
-        self.retire(node, self.memory.ring.executed(), u64::MAX);
-        while self.give_turns(node) {}
-    }
-
     /// Returns once no copy that began before the call is running on this link.
     pub fn wait_for_copies(&self) {
         drop(self.producer.lock());
         drop(self.retirer.lock());
-    }
-
-    /// How soon the progress thread should look at this link again.
-    pub fn next_look(&self) -> Duration {
-        let stalled_for =
-            self.retirer.try_lock().map_or(Duration::ZERO, |patience| patience.stalled_for);
-        (stalled_for / 8).clamp(TICK, LONGEST_LOOK)
-    }
-
-    /// Times out the requests that nobody can execute, because the peer is stopped and either keeps
-    /// us out of its memory or holds a lock.
-    pub fn watch_for_stall(&self, node: &Node, elapsed: Duration) {
-        if !self.is_busy() {
-            return;
-        }
-        let mut patience = self.retirer.lock();
-        let pending = self.memory.ring.executed()..self.published.load(Ordering::Acquire);
-        if pending.start != self.retired.load(Ordering::Relaxed) {
-            return;
-        }
-        // A longer gap means that this process was stopped too.
-        patience.stalled_for += elapsed.min(2 * LONGEST_LOOK);
-        let stalled_for = patience.stalled_for;
-        if stalled_for < STALL_LIMIT {
-            return;
-        }
-        self.stalled.store(true, Ordering::Relaxed);
-        let time_out =
-            |ticket| node.with_ticket(ticket, |qp| qp.time_out(node, stalled_for)) != Some(false);
-        for position in pending {
-            time_out(self.ticket(position));
-        }
-        let waiters = self.producer.lock().waiters.clone();
-        let ended: Vec<Ticket> = waiters.into_iter().filter(|&ticket| time_out(ticket)).collect();
-        self.producer.lock().waiters.retain(|ticket| !ended.contains(ticket));
     }
 }

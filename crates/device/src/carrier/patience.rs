@@ -15,6 +15,9 @@ use crate::node::Node;
 /// No request times out sooner against a live peer, which may just be short of a processor.
 pub const STALL_LIMIT: Duration = Duration::from_secs(3);
 
+/// Unreliable requests stop waiting for a link that has not moved for this long.
+pub const UNRELIABLE_STALL_LIMIT: Duration = Duration::from_millis(20);
+
 /// About what it takes a polling target to answer.
 const A_MOMENT: Duration = Duration::from_nanos(800);
 /// About what it takes a progress thread to wake.

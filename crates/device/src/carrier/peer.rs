@@ -72,6 +72,8 @@ pub struct Peer {
     memory: OnceLock<ProcessMemory>,
     inbound: Lanes<Mapped<Link>>,
     outbound: Lanes<Box<Outbound>>,
+    /// What it could not put on its links before it left, in order.
+    pub(super) last_links: Lock<Vec<Mapped<Link>>>,
     opening: Lock<()>,
     gone: AtomicBool,
 }
@@ -85,6 +87,7 @@ impl Peer {
             memory: OnceLock::new(),
             inbound: Lanes::new(),
             outbound: Lanes::new(),
+            last_links: Lock::default(),
             opening: Lock::default(),
             gone: AtomicBool::new(false),
         })
@@ -175,6 +178,19 @@ impl Peer {
         }
         self.outbound.affinities[lane].set_sender(lane);
         Ok(self.outbound.set(lane, link))
+    }
+
+    /// For a process that is leaving: passes on the unreliable messages that wait in its memory.
+    pub fn hand_over(&self) -> Result<(), Errno> {
+        let Some(socket) = &self.socket else { return Ok(()) };
+        for mut overflow in self.outbound().map(Outbound::take_overflow) {
+            while !overflow.is_empty() {
+                let file = SharedFile::create(size_of::<Link>())?;
+                Outbound::new(Mapped::new(&file)?).fill_from(self, &mut overflow);
+                Message::LastLink.send(socket, &[file.as_fd()])?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes sure that the peer sees what was just published. One that has not answered yet is rung

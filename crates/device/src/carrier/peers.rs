@@ -140,7 +140,7 @@ impl Node {
         if !ended && !self.peers.complained.swap(true, Ordering::Relaxed) {
             self.explain(format_args!(
                 "cannot exchange data with another process: {errno}; each peer takes up to four \
-                 descriptors and 64 MiB of address space, so check `ulimit -n` and `ulimit -v`"
+                 descriptors and 70 MiB of address space, so check `ulimit -n` and `ulimit -v`"
             ));
         }
     }

@@ -22,7 +22,7 @@ impl Node {
                 // It may have been done already, and an atomic must not be done twice.
                 ring.advance();
             }
-            // What it sent is on the wire, so to speak, and still arrives.
+            // What it sent is on its way, and so still arrives.
             let mut backoff = Backoff::default();
             for _ in (0..300).take_while(|_| link.ring.has_work()) {
                 if !self.serve(peer, link, SLOTS) {
@@ -32,7 +32,12 @@ impl Node {
             // Deregistration does not wait for the links of a peer that is struck off.
             link.ring.close(self.member, || backoff.pause());
         }
-        peer.outbound().for_each(|link| link.abandon(self));
+        for link in std::mem::take(&mut *peer.last_links.lock()) {
+            // Deregistration does not know this link, but it waits for every seat.
+            let seated = self.segment.seats.iter().find_map(|it| it.lock.try_enter(self.member));
+            seated.inspect(|_| _ = self.serve_up_to(peer, &link, SLOTS, u64::MAX));
+        }
+        peer.outbound().for_each(|link| link.abandon(self, peer));
         self.peers.strike_off(peer);
         self.fabric.forget(peer.member);
         self.mourners.lock().iter().for_each(|mourner| mourner());

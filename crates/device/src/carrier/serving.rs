@@ -36,13 +36,42 @@ fn gather(ring: &mut ring::Executor<'_, SLOTS>) {
 
 impl Node {
     /// Executes up to `budget` requests from `peer`, and says whether there were any.
-    #[inline(never)]
+    #[inline]
     pub fn serve(&self, peer: &Peer, link: &Link, budget: usize) -> bool {
-        let Some(mut ring) = link.ring.try_execute(self.member) else { return false };
+        self.collect_replies();
+        let mut done = 0;
+        if !link.ring.next_work().is_some_and(|slot| may_be_early_reply(peer, slot)) {
+            done = self.serve_up_to(peer, link, budget, 0);
+        }
+        if done < budget && link.ring.next_work().is_some_and(|slot| may_be_early_reply(peer, slot))
+        {
+            let end = link.ring.end_of_work(budget - done);
+            peer.take_answers(self);
+            done += self.serve_up_to(peer, link, budget - done, end);
+        }
+        if done > 0 {
+            peer.ring(self);
+        }
+        done > 0
+    }
+
+    /// Says how many requests it has executed. Slots before `answered` had arrived when our answers
+    /// were last read. It stops at a later slot that may be the reply to a request of ours.
+    #[inline(never)]
+    pub(super) fn serve_up_to(
+        &self,
+        peer: &Peer,
+        link: &Link,
+        budget: usize,
+        answered: u64,
+    ) -> usize {
+        let Some(mut ring) = link.ring.try_execute(self.member) else { return 0 };
         let executor = Executor { node: self, segment: &self.segment, role: Owner(self) };
         let mut done = 0;
         while let Some(slot) = ring.peek().filter(|_| done < budget) {
-            if !slot.is_streaming() {
+            if ring.position() >= answered && may_be_early_reply(peer, slot) {
+                break;
+            } else if !slot.is_streaming() {
                 // Either cache line would otherwise hold up this request's completion.
                 ring.prepare_to_acknowledge();
                 ring.prefetch(2);
@@ -60,12 +89,14 @@ impl Node {
                 ring.acknowledge();
             }
         }
-        drop(ring);
-        if done > 0 {
-            peer.ring(self);
-        }
-        done > 0
+        done
     }
+}
+
+/// Whether executing the slot now could show a reply before the completion of its request.
+#[inline(always)]
+fn may_be_early_reply(peer: &Peer, slot: &Slot) -> bool {
+    slot.consumes_receive() && peer.owes_answers()
 }
 
 /// Executes our own requests in `peer`, and says how far that got if anywhere. Unless the peer is

@@ -6,6 +6,7 @@ use softverbs_os::memory;
 use softverbs_proto::region::Access;
 use softverbs_proto::work::{Completion, CompletionOpcode, window};
 use softverbs_shm::receive::Receive;
+use softverbs_shm::segment::Extent;
 
 use super::Node;
 use super::completions::Credit;
@@ -19,7 +20,7 @@ impl Node {
     /// The caller holds no QP.
     #[cold]
     pub fn read_mail(&self) {
-        self.collect_receives();
+        self.collect_replies();
         if self.segment.mailbox.has_marks() {
             self.segment.mailbox.take_marks(|index| {
                 if let Some(slot) = self.qps.get(index) {
@@ -37,6 +38,27 @@ impl Node {
         }
     }
 
+    /// Completes the receives that peers have finished, and before them the requests that they may be
+    /// replies to. The caller holds no lock.
+    #[inline]
+    pub fn collect_replies(&self) {
+        while self.segment.mailbox.has_receives() && !self.collect_after_answers() {}
+    }
+
+    /// False if more has been delivered meanwhile.
+    #[cold]
+    fn collect_after_answers(&self) -> bool {
+        let seen = self.segment.mailbox.deliveries();
+        self.peers.roster().all.iter().for_each(|peer| peer.take_answers(self));
+        let _collecting = self.collecting.lock();
+        let find = |queue, slot| self.find_receive(queue, slot);
+        self.segment.mailbox.collect_only(seen, find, |queue, it| self.finish_receive(queue, it))
+    }
+
+    fn find_receive(&self, queue: Extent, slot: u32) -> Option<Receive<'_>> {
+        self.segment.receive_queue(queue)?.slot(slot)
+    }
+
     /// Tells Valgrind what a peer has put in a receive's buffers.
     fn note_arrival(&self, receive: &Receive<'_>, completion: &Completion) {
         let is_write = completion.opcode == CompletionOpcode::ReceiveWriteWithImm;
@@ -51,29 +73,31 @@ impl Node {
     #[cold]
     fn collect(&self) {
         let _collecting = self.collecting.lock();
-        let find = |queue, slot| self.segment.receive_queue(queue)?.slot(slot);
-        self.segment.mailbox.collect(find, |queue, receive| {
-            let outcome = receive.outcome();
-            let credit = Credit::Receive { queue, slot: receive.number };
-            let qp = (self.segment.qp(outcome.owner))
-                .and_then(|(_, record)| record.snapshot())
-                .filter(|qp| qp.progress.life == outcome.life);
-            self.note_arrival(&receive, &outcome.completion);
-            receive.clear();
-            if outcome.completion.status != Status::Success {
-                explain::responder::broken(self, outcome.completion.qpn);
+        let find = |queue, slot| self.find_receive(queue, slot);
+        self.segment.mailbox.collect(find, |queue, receive| self.finish_receive(queue, receive));
+    }
+
+    fn finish_receive(&self, queue: Extent, receive: Receive<'_>) {
+        let outcome = receive.outcome();
+        let credit = Credit::Receive { queue, slot: receive.number };
+        let qp = (self.segment.qp(outcome.owner))
+            .and_then(|(_, record)| record.snapshot())
+            .filter(|qp| qp.progress.life == outcome.life);
+        self.note_arrival(&receive, &outcome.completion);
+        receive.clear();
+        if outcome.completion.status != Status::Success {
+            explain::responder::broken(self, outcome.completion.qpn);
+        }
+        match qp {
+            Some(qp) => {
+                self.complete(
+                    qp.identity.receive_cq,
+                    &outcome.completion,
+                    outcome.solicited,
+                    credit,
+                );
             }
-            match qp {
-                Some(qp) => {
-                    self.complete(
-                        qp.identity.receive_cq,
-                        &outcome.completion,
-                        outcome.solicited,
-                        credit,
-                    );
-                }
-                None => self.repay(credit),
-            }
-        });
+            None => self.repay(credit),
+        }
     }
 }

@@ -16,8 +16,8 @@ use softverbs_proto::work::{Completion, Status};
 use softverbs_shm::segment::Extent;
 
 use super::Node;
-use super::progress::Timer;
 use super::tally::Tally;
+use super::timers::Timer;
 use crate::events::EventSource;
 use crate::seam::explain;
 use crate::seam::strict::Audit;

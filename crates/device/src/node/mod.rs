@@ -15,6 +15,7 @@ mod subnet;
 pub mod table;
 pub mod tags;
 pub mod tally;
+pub mod timers;
 mod windows;
 pub mod xrc;
 
@@ -128,6 +129,7 @@ impl Node {
     /// Leaves nothing of ours in the runtime directory.
     fn tidy_up(&self) {
         self.take_down_notice();
+        self.peers.roster().all.iter().for_each(|peer| _ = peer.hand_over());
         self.wire.iter().for_each(|wire| wire.settle_debts(self));
         self.count_traffic();
         self.fabric.forget(self.member);

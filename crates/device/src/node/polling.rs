@@ -164,6 +164,9 @@ impl Node {
             if is_fresh {
                 self.pace(habits);
                 self.progress.count_poll();
+                if self.progress.timers.is_imminent() {
+                    self.keep_time();
+                }
                 habits.passes.update(|passes| passes.wrapping_add(1));
                 let looks_around = habits.empty_polls.get() % PATIENCE == PATIENCE - 1
                     || habits.passes.get().is_multiple_of(BUSY_PATIENCE);
@@ -186,6 +189,15 @@ impl Node {
             habits.empty_polls.update(|polls| if is_idle { polls.wrapping_add(1) } else { 0 });
             count
         })
+    }
+
+    #[cold]
+    fn keep_time(&self) {
+        let now = Instant::now();
+        if self.progress.timers.is_due(now) {
+            self.wire.iter().for_each(|wire| _ = wire.receive(self, Reader::Thorough(4)));
+            self.run_timers(now);
+        }
     }
 
     /// A program whose last write has completed may go on to watch its memory for the answer, where

@@ -3,19 +3,17 @@
 //! While the program polls, the thread only naps, and peers send without a system call. Otherwise
 //! it sleeps until a peer rings. With nothing in flight it has no timeout, and so costs nothing.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use softverbs_os::mapping::Shareable;
 use softverbs_os::poller::Poller;
-use softverbs_os::sync::Lock;
 use softverbs_os::{Errno, thread};
+use softverbs_proto::retry::Retries;
 use softverbs_shm::doorbell::Doorbell;
 
 use super::Node;
-use crate::qp::Ticket;
+use super::timers::{Timer, Timers};
 
 /// The length of a nap, and so about how late the thread notices that polling has stopped.
 pub const TICK: Duration = Duration::from_millis(1);
@@ -27,24 +25,9 @@ const SPIN: Duration = Duration::from_micros(50);
 const LINGER: Duration = Duration::from_millis(20);
 /// How often ports count traffic that goes on. They count it within two ticks once it stops.
 const COUNTING: Duration = Duration::from_millis(50);
+const MANY_RNR_NAKS: u8 = 64;
 /// A yield that takes this long shows that another thread wants the processor.
 const CROWDED: Duration = Duration::from_micros(500);
-
-/// Who is told when a time has come.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Timer {
-    Qp(Ticket),
-    /// The index of a CQ that holds an event back.
-    Cq(u32),
-    /// The index of a QP that has packets in flight.
-    Wire(u32),
-}
-
-impl From<Ticket> for Timer {
-    fn from(ticket: Ticket) -> Self {
-        Self::Qp(ticket)
-    }
-}
 
 pub struct Progress {
     pub poller: Poller,
@@ -52,7 +35,7 @@ pub struct Progress {
     watch: Doorbell,
     /// Recent polls by the program, up to two ticks' worth, so that it is seldom written.
     polls: AtomicU32,
-    timers: Lock<BinaryHeap<Reverse<(Instant, Timer)>>>,
+    pub(super) timers: Timers,
     stopping: AtomicBool,
 }
 
@@ -62,7 +45,7 @@ impl Progress {
             poller: Poller::new()?,
             watch: Doorbell::zeroed(),
             polls: AtomicU32::new(0),
-            timers: Lock::default(),
+            timers: Timers::default(),
             stopping: AtomicBool::new(false),
         })
     }
@@ -86,14 +69,22 @@ impl Progress {
     }
 
     pub fn set_timer(&self, delay: Duration, timer: impl Into<Timer>) {
-        self.timers.lock().push(Reverse((Instant::now() + delay, timer.into())));
+        self.timers.add(delay, timer.into(), true);
+        // A thread that polls runs the timer itself. Otherwise a nap would make it late.
+        if delay < TICK && !self.program_polls() {
+            self.poller.wake();
+        }
         self.keep_watch();
     }
 
-    fn due_timer(&self, now: Instant) -> Option<Timer> {
-        let mut timers = self.timers.lock();
-        timers.peek().filter(|Reverse((due, _))| *due <= now)?;
-        timers.pop().map(|Reverse((_, timer))| timer)
+    /// Sets the timer for the next try of a request. One that is refused very often is no reason to
+    /// keep the thread busy: while nobody polls, it is tried once a tick.
+    pub fn set_retry_timer(&self, delay: Duration, timer: Timer, retries: Retries) {
+        if retries.rnr_naks() < MANY_RNR_NAKS {
+            return self.set_timer(delay, timer);
+        }
+        self.timers.add(delay, timer, false);
+        self.keep_watch();
     }
 
     pub fn stop(&self) {
@@ -143,6 +134,7 @@ pub fn run(node: &Node) {
         } else {
             thread.prepare_to_sleep()
         };
+        let timeout = timeout.into_iter().chain(progress.timers.time_to_next(TICK)).min();
         let timeout = node.wire.as_ref().map_or(timeout, |wire| wire.before_wait(node, timeout));
         woken = progress.poller.wait(timeout, |token| node.handle_socket(token))
             || timeout == Some(Duration::ZERO);
@@ -155,13 +147,7 @@ impl Thread<'_> {
         node.attend_to_outages();
         node.wire.iter().for_each(|wire| wire.look_in(node));
         node.attend_to_subnet();
-        while let Some(timer) = node.progress.due_timer(now) {
-            match timer {
-                Timer::Qp(ticket) => _ = node.with_ticket(ticket, |qp| qp.timer_expired(node)),
-                Timer::Wire(index) => _ = node.qps.at(index).with(|qp| qp.wire_timer_expired(node)),
-                Timer::Cq(index) => node.cqs.at(index).timer_expired(now),
-            }
-        }
+        node.run_timers(now);
         let elapsed = now - self.last_tick;
         if elapsed < TICK {
             return;
@@ -198,7 +184,9 @@ impl Thread<'_> {
         loop {
             let worked = node.work();
             let now = Instant::now();
-            if worked {
+            if node.progress.timers.is_urgent(now) {
+                return true;
+            } else if worked {
                 node.show_processor();
                 last_work = Some(now);
             } else if node.progress.program_polls()
@@ -237,11 +225,8 @@ impl Thread<'_> {
         let blocked = node.has_mail()
             || node.peers.is_behind()
             || roster.all.iter().flat_map(|peer| peer.inbound()).any(|link| link.ring.has_work());
-        let timer = node.progress.timers.lock().peek().map(|Reverse((due, _))| *due);
-        let timer = timer.map(|due| due.saturating_duration_since(Instant::now()));
         sending
             .chain(blocked.then_some(LINGER))
-            .chain(timer)
             .chain(node.has_uncounted_traffic().then_some(TICK))
             .chain(node.time_to_next_outage())
             .min()

@@ -78,8 +78,8 @@ impl Drop for Membership {
         if running[at].memberships == 0 {
             self.0.progress.stop();
             let _ = running.swap_remove(at).thread.join();
-            self.0.peers.hang_up();
             self.0.tidy_up();
+            self.0.peers.hang_up();
             self.0.wire.iter().for_each(|wire| wire.close());
         }
     }

@@ -92,6 +92,9 @@ impl Core {
         } else if !opcode.has_data() {
             wqe.placement = self.note(request)?;
         }
+        if !is_own {
+            self.note_post(&mut wqe);
+        }
         self.queue.push(wqe, request.payload, prefix);
         Ok(())
     }

@@ -11,12 +11,14 @@ mod wired;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
+use std::time::Instant;
 
 use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::grh::GRH_LEN;
 use softverbs_proto::ids::{Gid, Key, Psn, Qpn};
 use softverbs_proto::qp::{QpState, Transport};
+use softverbs_proto::read_depth::LONG_READ;
 use softverbs_proto::responder::Request;
 use softverbs_proto::work::{Opcode, SendFlags, Status};
 
@@ -25,6 +27,7 @@ use super::path::Label;
 use super::send_queue::Wqe;
 use crate::carrier::link::FRAGMENT;
 use crate::carrier::outbound::{NotSent, Sender};
+use crate::node::progress::TICK;
 use crate::node::{Node, polling};
 use crate::seam::capture;
 use crate::seam::explain::requester as explain;
@@ -58,6 +61,10 @@ impl Core {
             return self.flush_sends(node);
         }
         while let Some(&wqe) = self.next_to_send() {
+            if self.must_wait_for_socket(node) {
+                let _ = self.hold(node, TICK);
+                break;
+            }
             if is_watched && let Some(flow) = self.intercept(node, &wqe) {
                 if flow.is_break() { break } else { continue }
             }
@@ -69,11 +76,36 @@ impl Core {
                 Err(NotSent::Local(status)) => return self.fail(node, status),
                 Err(NotSent::Gone) => {
                     let why = self.paths.obstacle().unwrap_or(capture::UNANSWERED).to_owned();
-                    self.lose(node, &wqe, self.paths.setback(), &why)
+                    self.lose(node, &wqe, &why)
                 }
             }
         }
         self.check_drained();
+    }
+
+    /// The program has posted a request, which is not in the queue yet.
+    #[inline]
+    pub(super) fn note_post(&mut self, wqe: &mut Wqe) {
+        self.flight.pause.take_if(|pause| *pause == Pause::UntilNak);
+        if wqe.opcode.returns_data() && self.joins_read_series(wqe.len) {
+            let (flight, queued) = (&mut self.flight, self.queue.len());
+            // The requests of one call arrive together, however long this thread takes over them.
+            let is_same_call = flight.pause.is_none() && flight.next.wqe < queued;
+            let now = flight
+                .reads
+                .posted
+                .filter(|_| is_same_call && flight.reads.goes_on_with(self.queue.number(queued)));
+            let waits_for = if wqe.flags.contains(SendFlags::FENCE) { 0 } else { queued };
+            let (number, now) = (self.queue.number(queued), now.unwrap_or_else(Instant::now));
+            wqe.imm =
+                flight.reads.add(number, wqe.len, now, waits_for, self.attr.max_rd_atomic).into();
+        }
+    }
+
+    /// Whether a read or an atomic that is posted now counts towards the responder's depth.
+    #[inline(always)]
+    fn joins_read_series(&self, len: u64) -> bool {
+        len >= LONG_READ || self.flight.reads.goes_on_with(self.queue.number(self.queue.len()))
     }
 
     #[inline]
@@ -83,11 +115,13 @@ impl Core {
 
     #[inline]
     fn next_to_send(&self) -> Option<&Wqe> {
-        let Flight { next, begun, pieces, fetches, pause, .. } = self.flight;
+        let Flight { next, begun, pieces, fetches, pause, retries, .. } = self.flight;
         let wqe = self.queue.get(next.wqe).filter(|_| pause.is_none())?;
         // What is sent may be sent again, but a window must change only once.
         let fenced = wqe.opcode.is_local() && pieces > 0
-            || wqe.flags.contains(SendFlags::FENCE) && next.offset == 0 && fetches > 0;
+            || wqe.flags.contains(SendFlags::FENCE) && next.offset == 0 && fetches > 0
+            // Whatever followed a piece that is refused again would be sent in vain.
+            || pieces > 0 && retries.rnr_naks() > 0;
         (!fenced && (self.attr.state == QpState::Rts || next.wqe < begun)).then_some(wqe)
     }
 
@@ -108,10 +142,11 @@ impl Core {
             );
         }
         let request = self.next_piece(wqe);
+        let mut awaits_answer = false;
         match wqe.path.group {
             Some(group) => self.multicast(node, wqe, &request, group, has_turn)?,
             None => {
-                self.put(node, wqe, &request, has_turn)?;
+                awaits_answer = self.put(node, wqe, &request, has_turn)?;
                 self.paths.count(&request);
             }
         }
@@ -120,6 +155,9 @@ impl Core {
             self.complete_oldest(node, Status::Success);
         } else {
             self.flight.note_sent(&request);
+            if !awaits_answer {
+                self.pass_answered(node, wqe);
+            }
         }
         Ok(())
     }
@@ -138,7 +176,7 @@ impl Core {
         })
     }
 
-    /// Puts a piece on the link to its target.
+    /// Puts a piece on the link to its target, and says whether an answer will come.
     #[inline]
     fn put(
         &mut self,
@@ -146,10 +184,10 @@ impl Core {
         wqe: &Wqe,
         request: &Request,
         has_turn: bool,
-    ) -> Result<(), NotSent> {
+    ) -> Result<bool, NotSent> {
         let (is_datagram, lane) = (request.transport == Transport::Ud, self.choose_lane());
         if matches!(request.route, Route::Nowhere | Route::Wire) {
-            return self.put_on_wire(node, wqe, request);
+            return self.put_on_wire(node, wqe, request).map(|()| !is_datagram);
         }
         if request.transport == Transport::XrcSend {
             self.follow_srq(node, request.srqn)?;
@@ -158,8 +196,12 @@ impl Core {
         }
         let peer = self.peer.as_deref().ok_or(NotSent::Gone)?;
         let link = peer.link(lane).inspect_err(|&errno| node.report_trouble(errno));
-        let link = link.ok().filter(|link| request.transport.is_reliable() || !link.is_stalled());
-        let sender = Sender { ticket: self.flight.ticket, awaits_answer: !is_datagram, has_turn };
+        let link = link.map_err(|_| NotSent::Gone)?;
+        // A cable delivers within microseconds, and programs count on that. So a UC request completes
+        // when it has been executed, unless that would mean waiting for its receiver.
+        let awaits_answer = request.transport.is_reliable()
+            || !is_datagram && (self.flight.pieces > 0 || !link.is_stalled());
+        let sender = Sender { ticket: self.flight.ticket, awaits_answer, has_turn };
         let fill = |payload: &[AtomicU8]| {
             self.gather(node, wqe, request.offset, payload)?;
             if self.flight.is_watched {
@@ -167,10 +209,10 @@ impl Core {
             }
             Ok(())
         };
-        let sent = link.ok_or(NotSent::Gone)?.send(peer, sender, request, fill);
+        let sent = link.send(peer, sender, request, fill);
         peer.ring(node);
         node.progress.keep_watch();
-        sent
+        sent.map(|()| awaits_answer)
     }
 
     /// Turns to the process that has an XRC SRQ. If none has, our own responder finds what is wrong.
@@ -207,8 +249,8 @@ impl Core {
             let copy = Request { route, slid, pkey, dest_qpn, ..*request };
             match self.put(node, wqe, &copy, has_turn) {
                 // One packet reaches all members on an adapter.
-                Ok(()) if at == 0 || members[at - 1].0 != adapter => self.paths.count(&copy),
-                Ok(()) | Err(NotSent::Gone) => {}
+                Ok(_) if at == 0 || members[at - 1].0 != adapter => self.paths.count(&copy),
+                Ok(_) | Err(NotSent::Gone) => {}
                 Err(cause) => {
                     self.flight.copies = Some((members, at));
                     return Err(cause);
@@ -218,11 +260,11 @@ impl Core {
         Ok(())
     }
 
-    /// A connected QP follows the thread that uses it, whenever no order is at stake. Datagrams get
+    /// A reliable QP follows the thread that uses it, whenever no order is at stake. Others may get
     /// no answers, so there is no telling when that is.
     #[inline(always)]
     fn choose_lane(&mut self) -> usize {
-        if self.flight.begun == 0 && self.transport() != Transport::Ud {
+        if self.flight.begun == 0 && self.transport().is_reliable() {
             self.flight.lane = None;
         }
         *self.flight.lane.get_or_insert_with(polling::lane)

@@ -161,7 +161,7 @@ fn cause(attr: &QpAttr, status: Status) -> Option<String> {
         }
         Status::RemoteInvalidRequest => {
             "found the request invalid; check its qp_access_flags, its path_mtu, the size of its \
-             receive, and an atomic's alignment"
+             receive, its max_dest_rd_atomic, and an atomic's alignment"
         }
         Status::RemoteOperationError => "could not carry it out; check its receive's lkey",
         Status::BadResponse => "gave a response that is not of this request",
@@ -184,7 +184,7 @@ pub fn failed(qp: &mut Core, status: Status) {
 pub fn set_back(node: &Node, qp: &mut Core, setback: Setback) {
     let (status, delay) = match setback {
         Setback::NotReady { timer } => (Status::RnrRetryExceeded, rnr_delay(timer)),
-        _ => (Status::RetryExceeded, ack_timeout(qp.attr().timeout).unwrap_or(Duration::ZERO)),
+        _ => (Status::RetryExceeded, ack_timeout(qp.attr().timeout).unwrap_or(Duration::MAX)),
     };
     failed(qp, status);
     requester::set_back(node, qp, setback, delay);

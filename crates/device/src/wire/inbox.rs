@@ -50,6 +50,7 @@ impl Wire {
     /// Sends the responses that are owed, and deals with new packets. The caller holds no lock.
     #[inline(never)]
     pub fn receive(&self, node: &Node, reader: Reader) -> Haul {
+        self.unsent.flush();
         let mut haul = Haul { any: self.pay_debts(node), one_sided: false };
         let (batch, rounds) = match reader {
             Reader::Poller => (self.batch.try_lock(), 1),
@@ -57,7 +58,7 @@ impl Wire {
         };
         if let Some(mut batch) = batch {
             for _ in 0..rounds {
-                if !self.take_batch(node, &mut batch, reader, &mut haul) {
+                if !self.take_batch(node, &mut batch, &mut haul) {
                     break;
                 }
             }
@@ -74,6 +75,7 @@ impl Wire {
                 qp.iter_mut().for_each(|qp| qp.pay_debt(node));
             }
         }
+        self.unsent.finish();
     }
 
     /// Says whether there were any.
@@ -92,7 +94,7 @@ impl Wire {
     }
 
     /// False if the socket was empty.
-    fn take_batch(&self, node: &Node, batch: &mut Batch, reader: Reader, haul: &mut Haul) -> bool {
+    fn take_batch(&self, node: &Node, batch: &mut Batch, haul: &mut Haul) -> bool {
         let Some(port) = &*self.port.load() else { return false };
         let arrivals = batch.fill(&port.socket);
         if arrivals.len() == 0 {
@@ -107,7 +109,7 @@ impl Wire {
         while let Some(packet) = packets.next() {
             match packet.headers.service {
                 Service::Ud => self.deliver_datagram(node, packet),
-                _ => deliver_run(node, packet, packets, reader),
+                _ => deliver_run(node, packet, packets),
             }
         }
         true
@@ -186,7 +188,6 @@ fn deliver_run<'a>(
     node: &Node,
     first: Incoming<'a>,
     rest: &mut Peekable<impl Iterator<Item = Incoming<'a>>>,
-    reader: Reader,
 ) {
     let address = |packet: &Incoming<'_>| {
         (packet.headers.service, packet.headers.bth.dest_qpn, packet.source)
@@ -197,7 +198,7 @@ fn deliver_run<'a>(
     let slot = qp_index(node, qpn).and_then(|index| node.qps.get(index));
     let taken = slot.and_then(|slot| {
         slot.with(|qp| {
-            qp.check_sender(node, service, source).map(|()| qp.take_packets(node, &mut run, reader))
+            qp.check_sender(node, service, source).map(|()| qp.take_packets(node, &mut run))
         })
     });
     if let Err(why) = taken.unwrap_or(Err(Dropped::Misaddressed)) {

@@ -6,6 +6,7 @@
 mod inbox;
 pub mod outbox;
 pub mod target;
+mod unsent;
 mod watch;
 
 use std::collections::VecDeque;
@@ -27,6 +28,7 @@ use softverbs_wire::packet::UDP_PORT;
 use crate::Error;
 pub use inbox::{Incoming, Reader};
 use outbox::{Buffer, FLOWS};
+use unsent::Unsent;
 use watch::Watch;
 
 /// The tokens that the progress thread's poller gives for the door and for the UDP socket.
@@ -47,10 +49,9 @@ pub struct Wire {
     /// One of these is held for every copy to or from registered memory.
     buffers: [BriefLock<Buffer>; LANES],
     /// Opened on first use; empty if that failed.
-    flows: [OnceLock<Option<Socket>>; FLOWS],
+    flows: [OnceLock<Option<Arc<Socket>>>; FLOWS],
     segments: AtomicBool,
-    /// The last wait for room in a socket was in vain.
-    is_clogged: AtomicBool,
+    unsent: Unsent,
     /// The indices of QPs that have a response to send.
     debtors: Lock<VecDeque<u32>>,
     has_debtors: AtomicBool,
@@ -83,7 +84,7 @@ impl Wire {
             batch: Lock::default(),
             buffers: Default::default(),
             flows: Default::default(),
-            is_clogged: AtomicBool::new(false),
+            unsent: Unsent::default(),
             debtors: Lock::default(),
             has_debtors: AtomicBool::new(false),
             manager: AtomicU32::new(0),
@@ -101,6 +102,11 @@ impl Wire {
     pub fn largest_window(&self, mtu: Mtu) -> u32 {
         // A small packet takes as much of a socket's buffer as one of a kilobyte.
         (self.largest_window / mtu.bytes().max(1024) as usize) as u32
+    }
+
+    /// Whether datagrams wait for room in their socket.
+    pub fn is_congested(&self) -> bool {
+        !self.unsent.is_empty()
     }
 
     pub fn traffic(&self) -> u64 {

@@ -1,8 +1,8 @@
 //! Frames packets back to back, so that a run of them leaves in one system call.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use softverbs_os::Errno;
 use softverbs_os::fabric::BLOCK_BITS;
@@ -12,6 +12,7 @@ use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_wire::packet::{Envelope, Headers, UDP_PORT};
 
 use super::Wire;
+use super::unsent::Run;
 use crate::node::{Node, polling};
 use crate::seam::wire::Datagrams;
 
@@ -22,8 +23,6 @@ pub const FLOWS: usize = 17;
 /// What one call takes, on every kernel that segments.
 const MOST_BYTES: usize = 65_000;
 const MOST_PACKETS: u16 = 64;
-/// A full socket drains sooner than this, unless its packets wait for a neighbour that is not there.
-const PATIENCE: Duration = Duration::from_millis(20);
 
 /// Where packets go.
 #[derive(Clone, Copy)]
@@ -60,9 +59,10 @@ impl Wire {
     }
 
     /// `None` if there is no descriptor to spare: then the port's own socket serves.
-    fn flow(&self, qpn: Qpn) -> Option<&Socket> {
+    fn flow(&self, qpn: Qpn) -> Option<&Arc<Socket>> {
         let block = (qpn.get() >> BLOCK_BITS).checked_sub(1);
-        let open = || Socket::bind(self.source, false).ok().inspect(Socket::refuse_input);
+        let open =
+            || Socket::bind(self.source, false).ok().inspect(Socket::refuse_input).map(Arc::new);
         self.flows[block.map_or(0, |block| 1 + block as usize % (FLOWS - 1))]
             .get_or_init(open)
             .as_ref()
@@ -102,15 +102,23 @@ impl Outbox<'_> {
             return;
         }
         let Some(port) = &*self.wire.port.load() else { return };
-        let socket = self.wire.flow(self.to.qpn).unwrap_or(&port.socket);
+        let flow = self.wire.flow(self.to.qpn);
+        let socket = flow.map_or(&port.socket, |flow| flow);
         let envelope = Envelope {
             source: self.wire.address,
             destination: self.to.host,
             source_port: socket.address().port(),
         };
         let to = socket.neighbour(self.to.host.ip(), UDP_PORT);
-        let call =
-            Call { node: self.node, wire: self.wire, socket, envelope, to, marks: self.to.marks };
+        let call = Call {
+            node: self.node,
+            wire: self.wire,
+            flow,
+            socket,
+            envelope,
+            to,
+            marks: self.to.marks,
+        };
         let bytes = &mut self.buffer.0[..len];
         let at_once = packets > 1 && self.wire.segments.load(Ordering::Relaxed);
         // These say that the route's device cannot segment; or that a packet is too long for it.
@@ -136,6 +144,7 @@ impl Drop for Outbox<'_> {
 struct Call<'a> {
     node: &'a Node,
     wire: &'a Wire,
+    flow: Option<&'a Arc<Socket>>,
     socket: &'a Socket,
     envelope: Envelope,
     to: SocketAddr,
@@ -149,15 +158,13 @@ impl Call<'_> {
         }
         let datagrams = Datagrams { envelope: &self.envelope, marks: self.marks, bytes, segment };
         datagrams.capture(self.node);
-        let send = || self.socket.send(self.to, self.marks, bytes, segment);
-        let was_clogged = self.wire.is_clogged.load(Ordering::Relaxed);
-        let outcome = match send() {
-            // Waiting stands for the pause that a lossless link would impose.
-            Err(Errno::AGAIN) if !was_clogged && self.socket.wait_for_room(PATIENCE) => send(),
-            outcome => outcome,
+        let run = Run { to: self.to, marks: self.marks, bytes: &*bytes, segment };
+        let outcome = match self.flow {
+            Some(flow) => self.wire.unsent.send(flow, run),
+            None => run.send(self.socket),
         };
-        if was_clogged != (outcome == Err(Errno::AGAIN)) {
-            self.wire.is_clogged.store(!was_clogged, Ordering::Relaxed);
+        if self.wire.is_congested() {
+            self.node.progress.keep_watch();
         }
         datagrams.sent(self.node, outcome);
         outcome

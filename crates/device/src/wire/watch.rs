@@ -35,7 +35,8 @@ impl Wire {
             && timeout.is_some_and(|timeout| timeout <= TICK)
             && watch.needed_until.is_none_or(|until| until < Instant::now());
         self.set_watch(node, watch, !stands_by);
-        timeout.into_iter().chain(self.has_debtors.load(Ordering::Relaxed).then_some(TICK)).min()
+        let has_work = self.has_debtors.load(Ordering::Relaxed) || self.is_congested();
+        timeout.into_iter().chain(has_work.then_some(TICK)).min()
     }
 
     /// The program is about to sleep.

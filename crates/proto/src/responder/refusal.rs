@@ -30,6 +30,8 @@ pub enum Refusal {
     InvalidateKey(KeyFault),
     /// No SRQ of the XRC target's domain has the number.
     NoSuchSrq,
+    /// A read or an atomic came while `max_dest_rd_atomic` others were being answered.
+    TooManyReads,
 }
 
 /// What a reliable requester learns from a refusal.
@@ -54,14 +56,11 @@ impl Refusal {
     pub fn answer(self, rnr_timer: u8) -> Answer {
         use Refusal::*;
         match self {
-            NoSuchQp | InError => Answer::Retry(Setback::Gone),
-            NotReady | WrongTransport | WrongSource | WrongQkey | WrongPkey | OutOfSequence => {
-                Answer::Retry(Setback::Silence)
-            }
+            NoSuchQp | InError | NotReady | WrongTransport | WrongSource | WrongQkey
+            | WrongPkey | OutOfSequence => Answer::Retry(Setback::Silence),
             NoReceive => Answer::Retry(Setback::NotReady { timer: rnr_timer }),
-            WrongLength | WrongMtu | Forbidden | Misaligned | ReceiveTooSmall | NoSuchSrq => {
-                Answer::Nak(Status::RemoteInvalidRequest)
-            }
+            WrongLength | WrongMtu | Forbidden | Misaligned | ReceiveTooSmall | NoSuchSrq
+            | TooManyReads => Answer::Nak(Status::RemoteInvalidRequest),
             RemoteKey(_) | InvalidateKey(_) => Answer::Nak(Status::RemoteAccessError),
             ReceiveKey(_) => Answer::Nak(Status::RemoteOperationError),
         }
@@ -105,7 +104,7 @@ impl Refusal {
         }
     }
 
-    const PLAIN: [Self; 15] = [
+    const PLAIN: [Self; 16] = [
         Self::NoSuchQp,
         Self::NotReady,
         Self::InError,
@@ -121,5 +120,6 @@ impl Refusal {
         Self::NoReceive,
         Self::ReceiveTooSmall,
         Self::NoSuchSrq,
+        Self::TooManyReads,
     ];
 }

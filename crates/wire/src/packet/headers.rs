@@ -19,6 +19,9 @@ layouts! {
         becn: bool = (4, 1, 1),
         dest_qpn: Qpn = (5, 0, 24),
         ack_request: bool = (8, 0, 1),
+        /// Reserved, and so ignored by other responders. In a read or an atomic, ours say how many
+        /// earlier ones an adapter would still be answering.
+        reads_ahead: u8 = (8, 1, 7),
         psn: Psn = (9, 0, 24),
     }
 

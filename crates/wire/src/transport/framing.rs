@@ -68,6 +68,7 @@ impl Piece {
             ..Headers::default()
         };
         headers.bth.solicited = request.solicited && position.ends() && opcode.consumes_receive();
+        headers.bth.reads_ahead = if opcode.returns_data() && offset == 0 { imm as u8 } else { 0 };
         let [first, swap] = self.operands;
         headers.operation = match opcode {
             Opcode::Write | Opcode::WriteWithImm => {
@@ -153,6 +154,7 @@ pub(super) fn request(headers: &Headers, len: u32, src_qpn: Qpn, mtu: Mtu) -> Re
             Opcode::SendWithInvalidate => headers.ieth,
             Opcode::Flush if feth.selectivity == WHOLE_REGION => 0,
             Opcode::Flush => reth.len,
+            _ if opcode.returns_data() => headers.bth.reads_ahead.into(),
             _ => u32::from_ne_bytes(headers.immediate),
         },
         placement: Placement::from_bits_truncate(feth.placement),

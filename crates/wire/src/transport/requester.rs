@@ -1,11 +1,11 @@
 //! Sends a QP's packets, and sends them again until they are answered (IBA 9.7.6 and 9.7.8).
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use softverbs_proto::ids::Psn;
 use softverbs_proto::qp::QpAttr;
-use softverbs_proto::retry::{Next, Retries, Setback, ack_timeout, rnr_delay};
+use softverbs_proto::retry::{Next, Retries, Setback, ack_timeout};
 use softverbs_proto::work::{Opcode, Status};
 
 use super::Discard;
@@ -15,6 +15,11 @@ use crate::packet::{Headers, Nak, Operation, Syndrome};
 
 /// Within a long message, one packet in this many asks for an acknowledgement.
 const ASK_EVERY: u32 = 16;
+/// The responder may be software that waits for a processor, which cannot be seen from here. So there
+/// is a floor, as adapters have.
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(4);
+/// A QP without a timeout reports silence once, after this long.
+const LONG_SILENCE: Duration = Duration::from_secs(3);
 
 /// Where a requester's bytes are, and where its packets go. `tag` is that of a [`Piece`], and
 /// `offset` counts from the start of its message.
@@ -118,6 +123,10 @@ impl Requester {
         self.resume_at.or_else(|| self.timeout_at.into_iter().chain(self.probe.due).min())
     }
 
+    pub fn retries(&self) -> Retries {
+        self.retries
+    }
+
     /// How many packets it has sent again since the last call.
     pub fn take_resent(&mut self) -> u32 {
         std::mem::take(&mut self.resent)
@@ -213,11 +222,17 @@ impl Requester {
         }
         let is_timeout = self.timeout_at.is_some_and(|timeout| timeout <= now);
         if is_timeout {
-            if let Next::FailAfter(_, status) = self.retries.after(Setback::Silence, attr) {
-                self.fail(status);
-                return None;
+            match self.retries.after(Setback::Silence, attr) {
+                Next::RetryAfter(_) => self.timeout_at = timeout(now, attr),
+                Next::FailAfter(_, status) => {
+                    self.fail(status);
+                    return None;
+                }
+                Next::Wait => {
+                    self.timeout_at = None;
+                    return Some(Setback::Silence);
+                }
             }
-            self.timeout_at = timeout(now, attr);
         }
         self.probe.back_off();
         self.recovering = false;
@@ -298,12 +313,13 @@ impl Requester {
         }
         match self.retries.after(Setback::NotReady { timer }, attr) {
             Next::RetryAfter(delay) => {
-                (self.resume_at, self.rnr_timer) = (Some(now + delay.max(rnr_delay(timer))), timer);
+                (self.resume_at, self.rnr_timer) = (Some(now + delay), timer);
                 (self.timeout_at, self.probe.due) = (None, None);
                 self.window.halve();
                 self.rewind();
             }
             Next::FailAfter(_, status) => self.fail(status),
+            Next::Wait => {}
         }
     }
 
@@ -314,5 +330,5 @@ impl Requester {
 }
 
 fn timeout(now: Instant, attr: &QpAttr) -> Option<Instant> {
-    ack_timeout(attr.timeout).map(|timeout| now + timeout)
+    Some(now + ack_timeout(attr.timeout).map_or(LONG_SILENCE, |it| it.max(SHORTEST_TIMEOUT)))
 }

@@ -81,11 +81,6 @@ impl Responder {
         self.reply.is_some() || !self.responses.is_empty()
     }
 
-    /// Whether it owes a plain acknowledgement and nothing else.
-    pub fn owes_only_ack(&self) -> bool {
-        matches!(self.reply, Some((Syndrome::Ack, _))) && self.responses.is_empty()
-    }
-
     /// The packet is a request of this responder's service.
     pub fn handle_request(
         &mut self,
@@ -166,7 +161,7 @@ impl Responder {
         let has_room = !is_fetch(request.opcode) || self.responses.len() < MAX_RD_ATOMIC.into();
         match (adds_up && request.total <= MAX_MESSAGE, has_room) {
             (false, _) => Err(Refusal::WrongLength),
-            (_, false) => Err(Refusal::Forbidden),
+            (_, false) => Err(Refusal::TooManyReads),
             _ => Ok(()),
         }
     }

@@ -45,6 +45,7 @@ impl Target {
             pkey: Pkey::DEFAULT,
             pd: PdId(0),
             access: RIGHTS,
+            max_dest_rd_atomic: 16,
             mtu: self.attr.path_mtu,
             qkey: 0,
             peer: self.attr.dest_qpn,

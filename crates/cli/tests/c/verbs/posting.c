@@ -131,9 +131,9 @@ CASE(a_receiver_that_has_polled_gets_the_retries_of_the_qp, "local asleep")
 	run_out_of_receives(true, 2);
 }
 
-CASE(a_receiver_that_has_yet_to_poll_gets_a_few_more, "local asleep")
+CASE(a_receiver_that_has_yet_to_poll_gets_no_more, "local asleep")
 {
-	run_out_of_receives(false, 11);
+	run_out_of_receives(false, 2);
 }
 
 CASE(endless_retry_succeeds_while_the_sender_makes_no_call, PAIRED WIRED)

@@ -114,15 +114,14 @@ CASE(four_thousand_qps_in_1024_descriptors, "local asleep stopped asleep+seccomp
 			end_raise(ends[side], IBV_QPS_RTS);
 			RECEIVE(ends[side], i, i * SLOT, SLOT);
 		}
-	AT(A) {
-		fill(a->buffer, a->size, 1);
-		for (int i = 0; i < QPS; i++) {
-			a->qp = qps[A][i];
-			POST(a, SEND, SLOT, .id = i, .offset = i * SLOT);
-		}
-	}
+	AT(A) fill(a->buffer, a->size, 1);
 	for (enum side side = A; side <= B; side++)
 		AT(side) {
+			/* In this step, or B could be stopped in the midst of executing them. */
+			for (int i = 0; side == A && i < QPS; i++) {
+				a->qp = qps[A][i];
+				POST(a, SEND, SLOT, .id = i, .offset = i * SLOT);
+			}
 			for (int i = 0; i < QPS; i++) {
 				struct ibv_wc wc = NEXT_COMPLETION(ends[side]);
 

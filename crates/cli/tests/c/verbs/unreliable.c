@@ -101,3 +101,36 @@ CASE(sends_to_a_dead_process_succeed, APART WIRED)
 			PERFORM(a, SUCCESS, SEND, KIB);
 	}
 }
+
+/* B has posted more receives than a link holds messages, and A has never sent to it. */
+static void send_to_a_stopped_process(enum ibv_qp_type type, size_t length, bool leaves)
+{
+	enum { SENDS = 5000, RECEIVES = 1000 };
+	size_t header = type == IBV_QPT_UD ? GRH_SIZE : 0, slot = header + length;
+
+	CONNECT(.type = type, .depth = RECEIVES, .size = RECEIVES * slot);
+	AT(B) for (int i = 0; i < RECEIVES; i++)
+		RECEIVE(b, i, i * slot, slot);
+	AT(A) {
+		double start = now();
+
+		for (int i = 0; i < SENDS; i++) {
+			fill(a->buffer, length, i);
+			PERFORM(a, SUCCESS, SEND, length, .id = i);
+		}
+		/* Waiting for the receiver would take 3 seconds or more. */
+		CHECK(now() - start < 2.5);
+		if (leaves)
+			end_close(a);
+	}
+	AT(B) for (int i = 0; i < RECEIVES; i++) {
+		CHECK_EQ(EXPECT(b, i, SUCCESS).byte_len, slot);
+		CHECK_PATTERN(b->buffer + i * slot + header, length, i);
+	}
+}
+
+#define STOPPED "stopped+exclusive stopped+seccomp+undumpable+exclusive" NATIVE
+
+CASE(ud_sends_do_not_wait_for_a_stopped_process, STOPPED) { send_to_a_stopped_process(IBV_QPT_UD, KIB, false); }
+CASE(uc_sends_do_not_wait_for_a_stopped_process, STOPPED) { send_to_a_stopped_process(IBV_QPT_UC, 4 * KIB, false); }
+CASE(sends_to_a_stopped_process_outlive_their_sender, STOPPED) { send_to_a_stopped_process(IBV_QPT_UD, KIB, true); }

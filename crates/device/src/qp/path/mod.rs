@@ -10,7 +10,6 @@ use softverbs_management::Epoch;
 use softverbs_proto::adapter::{Adapter, Route};
 use softverbs_proto::ids::{Lid, Pkey};
 use softverbs_proto::responder::Request;
-use softverbs_proto::retry::Setback;
 use softverbs_subnet::Stop;
 
 pub use self::destination::{Destination, obstacle_between};
@@ -77,11 +76,6 @@ impl Paths {
     /// What stopped the last piece, if the subnet did.
     pub fn obstacle(&self) -> Option<&str> {
         Some(&self.known.get(self.at)?.obstacle.as_ref()?.text)
-    }
-
-    /// What it means that a reliable request could not be sent. A subnet may be mended.
-    pub fn setback(&self) -> Setback {
-        if self.obstacle().is_some() { Setback::Silence } else { Setback::Gone }
     }
 }
 

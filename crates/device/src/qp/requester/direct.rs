@@ -35,6 +35,7 @@ impl Core {
         };
         let is_clear = matches!(opcode, Write | WriteWithImm | Send | SendWithImm | Read)
             && (1..=FRAGMENT as usize).contains(&len)
+            && !(opcode == Read && self.joins_read_series(len as u64))
             && !request.flags.contains(SendFlags::FENCE)
             && (self.transport(), self.attr.state) == (Transport::Rc, QpState::Rts)
             && self.paths.is_current()

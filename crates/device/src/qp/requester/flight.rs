@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::Psn;
+use softverbs_proto::read_depth::ReadSeries;
 use softverbs_proto::responder::Request;
 use softverbs_proto::retry::Retries;
 use softverbs_proto::work::Status;
@@ -43,6 +44,8 @@ pub(super) enum Pause {
     ForRoom,
     /// Until a timer runs out. Then it fails with the status, or else tries again.
     ForTimer(Option<Status>),
+    /// The QP has no timeout. It tries again only when a later request draws a sequence NAK.
+    UntilNak,
 }
 
 /// The state of what has been sent.
@@ -57,6 +60,7 @@ pub struct Flight {
     pub begun: usize,
     pub(super) pause: Option<Pause>,
     pub(super) retries: Retries,
+    pub(super) reads: ReadSeries,
     pub(super) lane: Option<usize>,
     /// The members that a multicast goes to, and how many have their copy.
     pub(super) copies: Option<(Arc<Members>, usize)>,
@@ -82,6 +86,7 @@ impl Flight {
             begun: 0,
             pause: None,
             retries,
+            reads: ReadSeries::default(),
             lane: None,
             copies: None,
             is_watched: false,

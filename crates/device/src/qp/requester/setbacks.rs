@@ -6,6 +6,7 @@ use softverbs_proto::retry::{self, Next, Setback};
 use softverbs_proto::work::Status;
 
 use super::{Cursor, Pause};
+use crate::carrier::patience::STALL_LIMIT;
 use crate::node::Node;
 use crate::qp::send_queue::Wqe;
 use crate::qp::{Core, Ticket};
@@ -33,12 +34,12 @@ impl Core {
     /// The next piece, which is the oldest, does not arrive. If it is unreliable, its message has
     /// been sent all the same.
     #[cold]
-    pub(super) fn lose(&mut self, node: &Node, wqe: &Wqe, setback: Setback, why: &str) {
+    pub(super) fn lose(&mut self, node: &Node, wqe: &Wqe, why: &str) {
         if self.flight.is_watched {
             self.capture_loss(node, wqe, why);
         }
         if self.transport().is_reliable() {
-            return self.set_back(node, setback);
+            return self.set_back(node, Setback::Silence);
         }
         explain::lost(node, self);
         self.abandon_oldest(node);
@@ -51,24 +52,16 @@ impl Core {
         self.flight.begun = self.flight.begun.max(1);
         let (delay, failure) = match self.flight.retries.after(setback, &self.attr) {
             Next::RetryAfter(delay) => (delay, None),
-            Next::FailAfter(Duration::ZERO, status) => match self.grace(node) {
-                Some(delay) => (delay, None),
-                None => return self.fail(node, status),
-            },
+            Next::FailAfter(Duration::ZERO, status) => return self.fail(node, status),
             Next::FailAfter(delay, status) => (delay, Some(status)),
+            Next::Wait => {
+                self.flight.pause = Some(Pause::UntilNak);
+                return explain::set_back(node, self, setback, Duration::MAX);
+            }
         };
         explain::set_back(node, self, setback, delay);
         self.flight.pause = Some(Pause::ForTimer(failure));
-        node.progress.set_timer(delay, self.flight.ticket);
-    }
-
-    /// A receiver with completions to poll may just lack a processor, which it would have had on a
-    /// cluster. So it gets a little longer than the QP's RNR retries allow.
-    fn grace(&self, node: &Node) -> Option<Duration> {
-        let segment = self.peer.as_ref().filter(|_| !node.settings.strict)?.segment()?;
-        let (_, target) = segment.qp(self.unanswered_piece(self.queue.get(0)?).addressee())?;
-        let is_late = segment.receive_queue(target.identity()?.receive_queue)?.is_behind();
-        self.flight.retries.grace(&self.attr).filter(|_| is_late)
+        node.progress.set_retry_timer(delay, self.flight.ticket.into(), self.flight.retries);
     }
 
     pub fn timer_expired(&mut self, node: &Node) {
@@ -80,16 +73,26 @@ impl Core {
 
     /// The link has not moved for `stalled_for`. True if the QP has given up on what it has there.
     pub fn time_out(&mut self, node: &Node, stalled_for: Duration) -> bool {
-        explain::stalled(node, self, stalled_for);
         if !self.transport().is_reliable() {
-            // Sent again, it is dropped at the stalled link. Other members still get a multicast.
-            self.rewind(node);
-            self.transmit(node);
-        } else if retry::patience(&self.attr).is_some_and(|patience| stalled_for >= patience) {
-            self.fail(node, Status::RetryExceeded);
-        } else {
+            self.stop_waiting(node);
+            return true;
+        } else if stalled_for < STALL_LIMIT {
             return false;
         }
-        true
+        explain::stalled(node, self, stalled_for);
+        let is_over = retry::patience(&self.attr).is_some_and(|patience| stalled_for >= patience);
+        if is_over {
+            self.fail(node, Status::RetryExceeded);
+        }
+        is_over
+    }
+
+    /// Completes the unreliable requests that are on the link, where they stay, and sends the rest.
+    fn stop_waiting(&mut self, node: &Node) {
+        (self.flight.ticket, self.flight.pause) = (Ticket::new(node, self.setup.index), None);
+        while let Some(&wqe) = self.queue.get(0).filter(|_| self.flight.pieces > 0) {
+            self.pass_answered(node, &wqe);
+        }
+        self.transmit(node);
     }
 }

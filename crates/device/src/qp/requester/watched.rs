@@ -12,7 +12,6 @@ use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::responder::Answer;
-use softverbs_proto::retry::Setback;
 use softverbs_proto::work::Status;
 use softverbs_shm::segment::Segment;
 use softverbs_wire::mad::GSI_QKEY;
@@ -109,7 +108,7 @@ impl Core {
         if fates.has_unseen_gap
             && self.queue.len() > fates.list.len()
             && self.flight.pieces == 0
-            && self.flight.pause == Some(Pause::ForTimer(None))
+            && matches!(self.flight.pause, Some(Pause::ForTimer(None) | Pause::UntilNak))
         {
             fates.has_unseen_gap = false;
             self.capture_refusal(node, Syndrome::Nak(Nak::Sequence), capture::INJECTED);
@@ -146,7 +145,7 @@ impl Core {
             Obstacle::Loss { .. } => {
                 let why = if is_cut_off { capture::PORT_DOWN } else { capture::DROPPED };
                 blame(self, why);
-                self.lose(node, wqe, Setback::Silence, why);
+                self.lose(node, wqe, why);
                 self.forget_fates(|place, queued| place >= queued);
                 self.retry_if_gap_is_seen(node);
             }
@@ -164,7 +163,7 @@ impl Core {
         list.get_mut(at).map(|(_, fate)| fate)
     }
 
-    fn hold(&mut self, node: &Node, delay: Duration) -> ControlFlow<()> {
+    pub(super) fn hold(&mut self, node: &Node, delay: Duration) -> ControlFlow<()> {
         self.flight.pause = Some(Pause::ForTimer(None));
         node.progress.set_timer(delay, self.flight.ticket);
         Break(())

@@ -1,6 +1,7 @@
 //! A QP whose peer is on another host. Its pieces go to a packet requester in place of a link.
 
-use std::time::{Duration, Instant};
+use std::iter::Peekable;
+use std::time::Instant;
 
 use softverbs_os::mapping::as_atomic;
 use softverbs_os::udp::Marks;
@@ -18,18 +19,13 @@ use softverbs_wire::transport::{Outcome, Piece, Requester, RequesterHost, Respon
 use super::Pause;
 use crate::carrier::outbound::NotSent;
 use crate::node::Node;
-use crate::node::progress::Timer;
+use crate::node::timers::Timer;
 use crate::qp::Core;
 use crate::qp::send_queue::Wqe;
 use crate::seam::wire::{self as seam, Dropped};
+use crate::wire::Incoming;
 use crate::wire::outbox::{Destination, Outbox};
 use crate::wire::target::{self, Target};
-use crate::wire::{Incoming, Reader};
-
-/// A program that answers a message within this time, and has done so this often in a row, is
-/// expected to do so again.
-const PROMPT: Duration = Duration::from_micros(20);
-const HABIT: u8 = 32;
 
 pub struct Connection {
     pub(super) requester: Requester,
@@ -38,29 +34,6 @@ pub struct Connection {
     /// The earliest timer that is set.
     timer: Option<Instant>,
     is_debtor: bool,
-    /// When a message arrived that the program has yet to answer.
-    heard: Option<Instant>,
-    prompt_answers: u8,
-}
-
-impl Connection {
-    /// Whether the acknowledgement should wait for the program's answer, and leave with that. It
-    /// would otherwise hold the answer up for a system call.
-    fn hear_message(&mut self, now: Instant) -> bool {
-        if self.heard.replace(now).is_some() {
-            self.prompt_answers = 0;
-        }
-        self.prompt_answers >= HABIT && self.responder.owes_only_ack()
-    }
-
-    fn note_answer(&mut self, now: Instant) {
-        if let Some(heard) = self.heard.take() {
-            let is_prompt = now - heard < PROMPT;
-            // One slow answer is the scheduler's doing.
-            let habit = self.prompt_answers;
-            self.prompt_answers = if is_prompt { habit.saturating_add(1) } else { habit / 2 };
-        }
-    }
 }
 
 impl Core {
@@ -82,14 +55,12 @@ impl Core {
                 destination,
                 timer: None,
                 is_debtor: false,
-                heard: None,
-                prompt_answers: 0,
             })
         });
         connection.destination = destination;
     }
 
-    /// Takes a piece that no link does.
+    /// Sends a piece whose target is not on this host.
     #[inline(never)]
     pub(super) fn put_on_wire(
         &mut self,
@@ -151,27 +122,33 @@ impl Core {
         Some(outcome)
     }
 
+    /// Nothing else keeps an unreliable sender from outrunning the link that its socket is on.
+    #[inline]
+    pub(super) fn must_wait_for_socket(&self, node: &Node) -> bool {
+        !self.transport().is_reliable()
+            && node.wire.as_ref().is_some_and(|wire| wire.is_congested())
+    }
+
     /// As [`Self::transmit`]. What the responder owes goes along.
     #[inline(never)]
     pub(super) fn transmit_on_wire(&mut self, node: &Node) {
-        let now = Instant::now();
-        self.flight.connection.iter_mut().for_each(|connection| connection.note_answer(now));
-        self.drive(node, now, true);
+        self.drive(node, Instant::now());
     }
 
     /// Sends, and turns outcomes into completions, for as long as one makes room for the other.
-    fn drive(&mut self, node: &Node, now: Instant, responds: bool) {
+    fn drive(&mut self, node: &Node, now: Instant) {
         self.collect_outcomes(node);
         loop {
             self.flight.pause.take_if(|pause| *pause == Pause::ForRoom);
             self.transmit_with(node, false);
             self.with_connection(node, |connection, qp, outbox| {
-                connection.requester.transmit(now, &qp.attr, &mut Source { node, qp, outbox });
-                if responds && connection.responder.owes() {
+                // An acknowledgement goes ahead of the reply.
+                if connection.responder.owes() {
                     let record = qp.record(node);
                     connection.responder.respond(&qp.attr, &mut Target { node, record, outbox });
                     target::expect(record, connection.responder.expected_psn());
                 }
+                connection.requester.transmit(now, &qp.attr, &mut Source { node, qp, outbox });
             });
             if !self.collect_outcomes(node) {
                 break;
@@ -182,7 +159,8 @@ impl Core {
         let deadline = connection.requester.deadline();
         if let Some(due) = deadline.filter(|&due| connection.timer.is_none_or(|set| due < set)) {
             connection.timer = Some(due);
-            node.progress.set_timer(due - now, Timer::Wire(self.setup.index));
+            let (timer, retries) = (Timer::Wire(self.setup.index), connection.requester.retries());
+            node.progress.set_retry_timer(due - now, timer, retries);
         }
     }
 
@@ -212,7 +190,7 @@ impl Core {
             if let Some(setback) = connection.requester.handle_timeout(now, &self.attr) {
                 seam::set_back(node, self, setback);
             }
-            self.drive(node, now, true);
+            self.drive(node, now);
         }
     }
 
@@ -221,7 +199,7 @@ impl Core {
         if let Some(connection) = &mut self.flight.connection {
             connection.is_debtor = false;
             if connection.responder.owes() {
-                self.drive(node, Instant::now(), true);
+                self.drive(node, Instant::now());
             }
         }
     }
@@ -240,36 +218,41 @@ impl Core {
     }
 
     /// The packets have passed [`Self::check_sender`].
-    pub fn take_packets<'a>(
+    pub fn take_packets<'a>(&mut self, node: &Node, packets: impl Iterator<Item = Incoming<'a>>) {
+        let (now, mut packets) = (Instant::now(), packets.peekable());
+        // A request that follows a response may be the reply to what that completes.
+        while packets.peek().is_some() && self.take_until_request(node, now, &mut packets).is_some()
+        {
+            self.collect_outcomes(node);
+        }
+        self.drive(node, now);
+    }
+
+    /// Takes requests, and then the responses that follow them.
+    fn take_until_request<'a>(
         &mut self,
         node: &Node,
-        packets: impl Iterator<Item = Incoming<'a>>,
-        reader: Reader,
-    ) {
-        let now = Instant::now();
-        let holds_ack = self.with_connection(node, |connection, qp, outbox| {
-            let (Connection { requester, responder, .. }, mut messages) = (&mut *connection, 0);
-            let record = qp.record(node);
-            for Incoming { headers, payload, .. } in packets {
-                let taken = if headers.operation.is_response() {
-                    let source = &mut Source { node, qp, outbox };
-                    requester.handle_response(now, &qp.attr, &headers, payload, source)
-                } else {
-                    messages += usize::from(headers.operation.is_send());
-                    let target = &mut Target { node, record, outbox };
-                    responder.handle_request(&qp.attr, &headers, payload, target)
-                };
+        now: Instant,
+        packets: &mut Peekable<impl Iterator<Item = Incoming<'a>>>,
+    ) -> Option<()> {
+        let is_response = |packet: &Incoming<'_>| packet.headers.operation.is_response();
+        self.with_connection(node, |connection, qp, outbox| {
+            let (Connection { requester, responder, .. }, record) = (connection, qp.record(node));
+            let target = &mut Target { node, record, outbox };
+            while let Some(Incoming { headers, payload, .. }) =
+                packets.next_if(|it| !is_response(it))
+            {
+                let taken = responder.handle_request(&qp.attr, &headers, payload, target);
                 taken.unwrap_or_else(|why| seam::discarded(node, why));
             }
-            let holds_ack =
-                messages == 1 && reader == Reader::Poller && connection.hear_message(now);
-            if !holds_ack {
-                connection.responder.respond(&qp.attr, &mut Target { node, record, outbox });
+            responder.respond(&qp.attr, target);
+            target::expect(record, responder.expected_psn());
+            let source = &mut Source { node, qp, outbox };
+            while let Some(Incoming { headers, payload, .. }) = packets.next_if(is_response) {
+                let taken = requester.handle_response(now, &qp.attr, &headers, payload, source);
+                taken.unwrap_or_else(|why| seam::discarded(node, why));
             }
-            target::expect(record, connection.responder.expected_psn());
-            holds_ack
-        });
-        self.drive(node, now, holds_ack == Some(false));
+        })
     }
 }
 

@@ -246,6 +246,13 @@ impl Scene<'_> {
                 };
                 format!("{target} lacks {right}; add that to its qp_access_flags{resources}")
             }
+            Refusal::TooManyReads => format!(
+                "{target} has max_dest_rd_atomic {}, but this request came while it was answering \
+                 {} reads or atomics; make the sender's max_rd_atomic (rdma_cm's initiator_depth) \
+                 no greater than that",
+                qp.max_dest_rd_atomic,
+                request.imm.max(qp.max_dest_rd_atomic.into())
+            ),
             Refusal::Misaligned => format!(
                 "the word at {:#x} is not aligned to 8 bytes in the memory behind {target}; align \
                  what atomics work on",

@@ -77,6 +77,9 @@ pub fn set_back(node: &Node, qp: &mut Core, setback: Setback, delay: Duration) {
     let is_rnr = matches!(setback, Setback::NotReady { .. });
     if is_rnr { Counter::RnrRetries } else { Counter::Timeouts }.add_to(&node.segment);
     let waited = qp.trouble().since.get_or_insert_with(Instant::now).elapsed();
+    if setback == (Setback::NotReady { timer: 0 }) {
+        tell_of_longest_rnr_timer(node, qp, delay);
+    }
     if waited >= HANG || delay >= HANG {
         let attr = qp.attr();
         let how = match attr.timeout {
@@ -87,6 +90,18 @@ pub fn set_back(node: &Node, qp: &mut Core, setback: Setback, delay: Duration) {
         };
         hangs(node, qp, &how);
     }
+}
+
+fn tell_of_longest_rnr_timer(node: &Node, qp: &Core, delay: Duration) {
+    let (Some(oldest), Some(trouble)) = (qp.oldest(), qp.current_trouble()) else { return };
+    let attempt = Attempt { node, qp, oldest, trouble };
+    let what = format!("{} found no receive, and is retried after {delay:.0?}", attempt.name());
+    let why = format!(
+        "QP {} has min_rnr_timer 0, which means the longest wait, and which rdma_cm sets; post \
+         receives before the peer sends, or set min_rnr_timer to 12 (0.64 ms) with ibv_modify_qp",
+        attempt.oldest.request.dest_qpn
+    );
+    Finding { topic: "rnr timer", what, why }.tell(node);
 }
 
 /// The peer has executed nothing for `stalled_for`.
