@@ -1,5 +1,6 @@
 //! Memory that processes share, and typed views of it.
 
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU8;
@@ -243,6 +244,13 @@ impl<T: Shareable> std::ops::Deref for Mapped<T> {
         // SAFETY: `at` mapped a whole `T`, at the start of a page, and any bytes are a valid one.
         unsafe { self.mapping.base.cast().as_ref() }
     }
+}
+
+/// The whole pages that `len` bytes at `address` touch.
+pub fn pages(address: u64, len: u64) -> Range<u64> {
+    let page = page_size() as u64;
+    let end = address.saturating_add(len).checked_next_multiple_of(page).unwrap_or(u64::MAX);
+    address / page * page..end
 }
 
 /// Starts fetching a cache line that is about to be read.

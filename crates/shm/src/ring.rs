@@ -284,12 +284,7 @@ impl<const SLOTS: usize> Ring<SLOTS> {
     /// Writes nothing, so it costs no more than a cache hit while the answer is no.
     #[inline]
     pub fn has_work(&self) -> bool {
-        self.next_work().is_some()
-    }
-
-    #[inline]
-    pub fn next_work(&self) -> Option<&Slot> {
-        self.filled(self.desk.position.load(Ordering::Relaxed))
+        self.filled(self.desk.position.load(Ordering::Relaxed)).is_some()
     }
 
     /// The position after the filled slots, counting at most `most` of those that wait.

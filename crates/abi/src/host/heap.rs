@@ -7,30 +7,41 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use softverbs_os::interpose::{Next, Version};
-use softverbs_os::pinned::any_pinned;
 use softverbs_os::pinned::heap::{self, Chunk};
+use softverbs_os::pinned::{any_pinned, with_first_pin};
 
 type Free = unsafe extern "C" fn(*mut c_void);
 type Realloc = unsafe extern "C" fn(*mut c_void, usize) -> *mut c_void;
 
 static NEXT_FREE: Next = Next::new(c"free", Version::Current);
-/// The same without a check for null, since every instruction of `free` counts.
+/// Where `free` goes. Every instruction of that counts, so it decides nothing: until the process has
+/// a pin, it jumps straight to the next definition.
 static FREE: AtomicPtr<c_void> = AtomicPtr::new(first_free as _);
-
-unsafe extern "C" fn first_free(pointer: *mut c_void) {
-    if let Some(next) = NEXT_FREE.get() {
-        FREE.store(next.as_ptr(), Ordering::Relaxed);
-        // SAFETY: the argument is our caller's.
-        unsafe { next_free(pointer) };
-    }
-}
+/// The address of [`NEXT_FREE`], which needs no check for null once [`FREE`] leads to its user.
+static UNWATCHED_FREE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
 
 /// # Safety
-/// As for `free`.
+/// As for `free`, and `function` holds a function of its type.
 #[inline(always)]
-unsafe fn next_free(pointer: *mut c_void) {
-    // SAFETY: it holds a function of this type, and the caller answers for the argument.
-    unsafe { std::mem::transmute::<*mut c_void, Free>(FREE.load(Ordering::Relaxed))(pointer) }
+unsafe fn free_by(function: &AtomicPtr<c_void>, pointer: *mut c_void) {
+    // SAFETY: the caller's promise. Acquire: pairs with `watch_free`.
+    unsafe { std::mem::transmute::<*mut c_void, Free>(function.load(Ordering::Acquire))(pointer) }
+}
+
+unsafe extern "C" fn first_free(pointer: *mut c_void) {
+    let Some(next) = NEXT_FREE.get() else { return };
+    UNWATCHED_FREE.store(next.as_ptr(), Ordering::Relaxed);
+    let _ =
+        FREE.compare_exchange(first_free as _, next.as_ptr(), Ordering::Relaxed, Ordering::Relaxed);
+    with_first_pin(watch_free);
+    // SAFETY: the argument is our caller's.
+    unsafe { free_by(&FREE, pointer) };
+}
+
+fn watch_free() {
+    if NEXT_FREE.is_glibc() {
+        FREE.store(free_among_pins as _, Ordering::Release);
+    }
 }
 
 /// The chunk, if freeing it through `next` may take pinned pages away.
@@ -47,22 +58,28 @@ unsafe fn watched(next: &Next, pointer: *mut c_void) -> Option<Chunk> {
 /// As for the C library's function.
 pub unsafe extern "C" fn free(pointer: *mut c_void) {
     // SAFETY: the caller's promise.
+    unsafe { free_by(&FREE, pointer) }
+}
+
+unsafe extern "C" fn free_among_pins(pointer: *mut c_void) {
+    // SAFETY: the argument is that of `free`, and the allocator is glibc's.
     unsafe {
-        match watched(&NEXT_FREE, pointer) {
-            Some(chunk) if !chunk.is_tiny() => free_watched(pointer),
-            _ => next_free(pointer),
+        if pointer.is_null() || Chunk::of(pointer).is_harmless() {
+            free_by(&UNWATCHED_FREE, pointer);
+        } else {
+            free_watched(pointer);
         }
     }
 }
 
-/// This is a function of its own so that `free` needs no stack frame, and ends in a jump.
+/// This is a function of its own so that its caller needs no stack frame, and ends in a jump.
 ///
 /// # Safety
 /// As for [`free`], with a chunk of glibc's.
 #[inline(never)]
 unsafe extern "C" fn free_watched(pointer: *mut c_void) {
     // SAFETY: the caller's promise.
-    unsafe { heap::free(Chunk::of(pointer), move || next_free(pointer)) }
+    unsafe { heap::free(Chunk::of(pointer), move || free_by(&UNWATCHED_FREE, pointer)) }
 }
 
 /// A program that defines `free` itself passes the call on by this name.

@@ -10,10 +10,11 @@ use std::ops::Range;
 use std::slice;
 
 use libc::{MAP_FAILED, off_t};
+use softverbs_os::mapping::pages;
 use softverbs_os::memory::Release;
 use softverbs_os::pinned::heap::program_break;
 use softverbs_os::pinned::{
-    Change, Fate, any_pinned, first_pinned, is_pinned, orphan_now, pages, shared_segment,
+    Change, Fate, any_pinned, first_pinned, is_pinned, orphan_now, shared_segment,
 };
 use softverbs_os::{Errno, last_errno};
 

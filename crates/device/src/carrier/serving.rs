@@ -39,15 +39,11 @@ impl Node {
     #[inline]
     pub fn serve(&self, peer: &Peer, link: &Link, budget: usize) -> bool {
         self.collect_replies();
-        let mut done = 0;
-        if !link.ring.next_work().is_some_and(|slot| may_be_early_reply(peer, slot)) {
-            done = self.serve_up_to(peer, link, budget, 0);
-        }
-        if done < budget && link.ring.next_work().is_some_and(|slot| may_be_early_reply(peer, slot))
-        {
+        let (mut done, has_met_reply) = self.serve_up_to(peer, link, budget, 0);
+        if has_met_reply {
             let end = link.ring.end_of_work(budget - done);
             peer.take_answers(self);
-            done += self.serve_up_to(peer, link, budget - done, end);
+            done += self.serve_up_to(peer, link, budget - done, end).0;
         }
         if done > 0 {
             peer.ring(self);
@@ -56,7 +52,8 @@ impl Node {
     }
 
     /// Says how many requests it has executed. Slots before `answered` had arrived when our answers
-    /// were last read. It stops at a later slot that may be the reply to a request of ours.
+    /// were last read. It stops at a later slot that may be the reply to a request of ours, and
+    /// says so.
     #[inline(never)]
     pub(super) fn serve_up_to(
         &self,
@@ -64,13 +61,13 @@ impl Node {
         link: &Link,
         budget: usize,
         answered: u64,
-    ) -> usize {
-        let Some(mut ring) = link.ring.try_execute(self.member) else { return 0 };
+    ) -> (usize, bool) {
+        let Some(mut ring) = link.ring.try_execute(self.member) else { return (0, false) };
         let executor = Executor { node: self, segment: &self.segment, role: Owner(self) };
         let mut done = 0;
         while let Some(slot) = ring.peek().filter(|_| done < budget) {
-            if ring.position() >= answered && may_be_early_reply(peer, slot) {
-                break;
+            if ring.position() >= answered && slot.consumes_receive() && peer.owes_answers() {
+                return (done, true);
             } else if !slot.is_streaming() {
                 // Either cache line would otherwise hold up this request's completion.
                 ring.prepare_to_acknowledge();
@@ -89,14 +86,8 @@ impl Node {
                 ring.acknowledge();
             }
         }
-        done
+        (done, false)
     }
-}
-
-/// Whether executing the slot now could show a reply before the completion of its request.
-#[inline(always)]
-fn may_be_early_reply(peer: &Peer, slot: &Slot) -> bool {
-    slot.consumes_receive() && peer.owes_answers()
 }
 
 /// Executes our own requests in `peer`, and says how far that got if anywhere. Unless the peer is

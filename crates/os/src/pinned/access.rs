@@ -9,12 +9,11 @@ use std::sync::atomic::AtomicU8;
 
 use rustix::mm::MprotectFlags;
 
-use super::change::pages;
 use super::copying::{Copying, as_any_thread};
 use super::duplicate::{READ_WRITE, with_access};
 use super::pin::Pins;
 use super::span::Span;
-use crate::mapping::{Line, Shareable};
+use crate::mapping::{Line, Shareable, pages};
 use crate::memory::page_map::{Piece, walk};
 use crate::memory::{self, CopyError, CopyOrder, Fault, PageMap, Pages, ProcessMemory, Release};
 use crate::thread::Backoff;

@@ -11,7 +11,6 @@ use super::duplicate::{Method, READ_WRITE, duplicate};
 use super::lock::Held;
 use super::pin::{Pins, Table, tables_of};
 use super::span::Span;
-use crate::mapping::page_size;
 use crate::memory::maps::{Maps, Vma};
 use crate::memory::page_map::Placement;
 use crate::memory::{Pages, Release};
@@ -33,13 +32,6 @@ pub enum Fate {
     Removed,
     /// It has dropped them already.
     Lost,
-}
-
-/// The whole pages that `len` bytes at `address` touch.
-pub fn pages(address: u64, len: u64) -> Range<u64> {
-    let page = page_size() as u64;
-    let end = address.saturating_add(len).checked_next_multiple_of(page).unwrap_or(u64::MAX);
-    address / page * page..end
 }
 
 /// The addresses of the System V segment that is attached at `address`.

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::mm::{MsyncFlags, msync};
 
-use super::change::pages;
 use crate::guarded;
+use crate::mapping::pages;
 
 /// A chunk starts with two words: the size of the chunk before it, and its own size. That has these
 /// flags in its low bits.
@@ -18,6 +18,24 @@ const NON_MAIN_ARENA: u64 = 4;
 const FLAGS: u64 = 7;
 /// The heaps of other arenas than the main one start at multiples of their greatest size.
 const HEAP_MAX_SIZE: u64 = 64 << 20;
+
+/// A chunk up to this size is never merged with its neighbours when it is freed.
+const TINY: u64 = 128;
+/// A chunk up to this size usually goes to a cache of its thread, and leaves the heap as it is.
+pub const SMALL: u64 = 1040;
+
+/// No pinned page can go with a chunk whose size and flags come to no more than this.
+static HARMLESS: AtomicU64 = AtomicU64::new(SMALL | FLAGS);
+
+/// A heap gives back only free memory. So small chunks need watching only once pinned memory may be
+/// free: when such a chunk may be pinned itself, or a larger one that is pinned has been freed.
+pub fn watch_small_chunks() {
+    HARMLESS.store(TINY | FLAGS, Ordering::Relaxed);
+}
+
+pub fn watches_small_chunks() -> bool {
+    HARMLESS.load(Ordering::Relaxed) < SMALL
+}
 
 unsafe extern "C" {
     /// The program break, as the C library last set it.
@@ -65,16 +83,15 @@ impl Chunk {
         self.start + HEADER..self.start + self.size()
     }
 
-    /// Such a chunk is never merged with its neighbours when it is freed, so no page goes with it.
+    /// Whether it can be freed without a look at what that does.
     #[inline(always)]
-    pub fn is_tiny(self) -> bool {
-        self.head <= 128 | FLAGS
+    pub fn is_harmless(self) -> bool {
+        self.head <= HARMLESS.load(Ordering::Relaxed)
     }
 
-    /// Such a chunk usually goes to a cache of its thread, and leaves the heap as it is.
     #[inline(always)]
     pub(super) fn is_small(self) -> bool {
-        self.head <= 1040 | FLAGS
+        self.head <= SMALL | FLAGS
     }
 
     #[inline(always)]

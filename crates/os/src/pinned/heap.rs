@@ -9,11 +9,11 @@ use std::ops::Range;
 use std::slice;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::change::{Change, Fate, orphan_now, pages};
-use super::glibc::Heap;
+use super::change::{Change, Fate, orphan_now};
 pub use super::glibc::{Chunk, program_break};
+use super::glibc::{Heap, watch_small_chunks, watches_small_chunks};
 use super::pin::{first_pinned, is_pinned};
-use crate::mapping::page_size;
+use crate::mapping::{page_size, pages};
 use crate::memory::Release;
 use crate::memory::maps::Maps;
 
@@ -78,6 +78,9 @@ pub fn resize(chunk: Chunk, len: u64, realloc: impl FnOnce() -> *mut c_void) -> 
 
 /// Runs `call`, which may make the chunk's heap shrink.
 fn watch_heap<T>(name: Release, chunk: Chunk, call: impl FnOnce() -> T) -> T {
+    if !watches_small_chunks() && is_pinned(&chunk.data()) {
+        watch_small_chunks();
+    }
     let run = chunk.with_neighbours();
     let free_bytes = run.end - run.start;
     let Some((heap, before)) = (free_bytes >= TRIMMING).then(|| chunk.heap()).flatten() else {

@@ -20,5 +20,5 @@ mod pin;
 mod span;
 
 pub use access::{load, modify, store};
-pub use change::{Change, Fate, orphan_now, pages, shared_segment};
-pub use pin::{Pin, any_pinned, first_pinned, is_pinned};
+pub use change::{Change, Fate, orphan_now, shared_segment};
+pub use pin::{Pin, any_pinned, first_pinned, is_pinned, with_first_pin};

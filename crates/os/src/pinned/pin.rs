@@ -3,18 +3,18 @@
 use std::ops::Range;
 use std::ptr;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering, fence};
 
 use rustix::io::Errno;
 use rustix::mm::munmap;
 use rustix::process::{Pid, getpid};
 
-use super::copying;
 use super::index::Index;
 use super::lock::OwnedLock;
 use super::span::{Link, Pool, Span};
+use super::{copying, glibc};
 use crate::fork::{Generation, ProcessLocal};
-use crate::mapping::{Line, page_size};
+use crate::mapping::{Line, pages};
 use crate::memory::page_map::Placement;
 use crate::memory::{CopyOrder, PageMap, Pages, ProcessMemory};
 
@@ -27,6 +27,7 @@ const ZONES: usize = 1 << 14;
 
 static PINS: ProcessLocal<Pins> = ProcessLocal::new();
 static ANY_PINNED: AtomicBool = AtomicBool::new(false);
+static FIRST_PIN_HOOK: OnceLock<fn()> = OnceLock::new();
 
 pub struct Pins {
     /// Held for a whole [`super::Change`], and taken before `lock`.
@@ -119,6 +120,15 @@ pub fn any_pinned() -> bool {
     ANY_PINNED.load(Ordering::Relaxed)
 }
 
+/// Has `hook` run when the process makes its first pin, or now if it has made one.
+pub fn with_first_pin(hook: fn()) {
+    let _ = FIRST_PIN_HOOK.set(hook);
+    fence(Ordering::SeqCst);
+    if any_pinned() {
+        hook();
+    }
+}
+
 /// Whether any page of the range is pinned.
 pub fn is_pinned(range: &Range<u64>) -> bool {
     Pins::get().is_some_and(|pins| pins.covers_any_of(range))
@@ -159,11 +169,17 @@ impl Pin {
         map: &PageMap,
         orders: &Orders,
     ) -> Result<Self, Errno> {
-        let (pins, page) = (PINS.get_or_init(Pins::new), page_size() as u64);
-        let registered = address / page * page..(address + len).next_multiple_of(page);
+        let (pins, registered) = (PINS.get_or_init(Pins::new), pages(address, len));
         let start = Some(registered.start);
         let placement = Placement { registered, start, protection: None, released_by: None };
-        ANY_PINNED.store(true, Ordering::Relaxed);
+        if !any_pinned() {
+            ANY_PINNED.store(true, Ordering::Relaxed);
+            fence(Ordering::SeqCst); // Pairs with `with_first_pin`.
+            FIRST_PIN_HOOK.get().inspect(|hook| hook());
+        }
+        if len <= glibc::SMALL {
+            glibc::watch_small_chunks();
+        }
         let add = |table: &Table| {
             let span = table.pool.take(&placement)?;
             let (map, orders) = (ptr::from_ref(map), ptr::from_ref(orders));
