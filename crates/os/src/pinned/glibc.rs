@@ -27,13 +27,13 @@ pub const SMALL: u64 = 1040;
 /// No pinned page can go with a chunk whose size and flags come to no more than this.
 static HARMLESS: AtomicU64 = AtomicU64::new(SMALL | FLAGS);
 
-/// A heap gives back only free memory. So small chunks need watching only once pinned memory may be
-/// free: when such a chunk may be pinned itself, or a larger one that is pinned has been freed.
-pub fn watch_small_chunks() {
+/// A heap gives back only free memory, so heaps need watching only once pinned memory may be free.
+/// That is when a chunk that is pinned has been freed, or a small one may be: those are not looked at.
+pub fn expect_freed_pins() {
     HARMLESS.store(TINY | FLAGS, Ordering::Relaxed);
 }
 
-pub fn watches_small_chunks() -> bool {
+pub fn may_have_freed_pins() -> bool {
     HARMLESS.load(Ordering::Relaxed) < SMALL
 }
 

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::change::{Change, Fate, orphan_now};
 pub use super::glibc::{Chunk, program_break};
-use super::glibc::{Heap, watch_small_chunks, watches_small_chunks};
+use super::glibc::{Heap, expect_freed_pins, may_have_freed_pins};
 use super::pin::{first_pinned, is_pinned};
 use crate::mapping::{page_size, pages};
 use crate::memory::Release;
@@ -78,8 +78,11 @@ pub fn resize(chunk: Chunk, len: u64, realloc: impl FnOnce() -> *mut c_void) -> 
 
 /// Runs `call`, which may make the chunk's heap shrink.
 fn watch_heap<T>(name: Release, chunk: Chunk, call: impl FnOnce() -> T) -> T {
-    if !watches_small_chunks() && is_pinned(&chunk.data()) {
-        watch_small_chunks();
+    if !may_have_freed_pins() {
+        if !is_pinned(&chunk.data()) {
+            return call();
+        }
+        expect_freed_pins();
     }
     let run = chunk.with_neighbours();
     let free_bytes = run.end - run.start;

@@ -178,7 +178,7 @@ impl Pin {
             FIRST_PIN_HOOK.get().inspect(|hook| hook());
         }
         if len <= glibc::SMALL {
-            glibc::watch_small_chunks();
+            glibc::expect_freed_pins();
         }
         let add = |table: &Table| {
             let span = table.pool.take(&placement)?;
