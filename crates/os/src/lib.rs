@@ -19,6 +19,8 @@ pub mod host;
 pub mod interpose;
 pub mod loan;
 pub mod mapping;
+// The models leave out `pinned`, whose statics loom cannot make, and which uses the rest of this.
+#[cfg_attr(loom, allow(dead_code))]
 pub mod memory;
 #[cfg(not(loom))]
 pub mod notifier;
