@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use softverbs_management::sysfs::{in_groups, port_files};
-use softverbs_management::{Host, PortView};
+use softverbs_management::{Host, PortView, kept};
 use softverbs_os::redirect::{ADAPTER_CLASS, BUS, NODES, VERBS_CLASS};
 use softverbs_os::settings::Settings;
 use softverbs_os::udp::Interface;
@@ -32,7 +32,7 @@ pub fn unpack(cache: &Path, settings: &Settings, host: &Host) -> io::Result<Path
     let count = host.adapters.len();
     let root = Dir(match host.site.as_ref().zip(host.adapters.first()) {
         Some((site, first)) => {
-            site.kept_dir().canonicalize()?.join(format!("hosts/{}-{count}", first.port.id))
+            kept::dir(site).canonicalize()?.join(format!("hosts/{}-{count}", first.port.id))
         }
         None => cache.join(format!("machines/{kind}-{count}")),
     });

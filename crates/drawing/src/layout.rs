@@ -5,9 +5,9 @@
 
 use std::collections::HashMap;
 
+use crate::snapshot::{Cable, Snapshot};
 use crate::text::{cells, label};
 use crate::tiers::Tiers;
-use crate::{Cable, Snapshot};
 
 /// The width of a character in the labels' font.
 pub const CELL: f32 = 7.3;

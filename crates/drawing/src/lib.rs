@@ -3,59 +3,13 @@
 #![forbid(unsafe_code)]
 
 mod layout;
+mod snapshot;
 mod svg;
 mod text;
 mod tiers;
 
-/// A subnet at one moment.
-#[derive(Clone, Debug, Default)]
-pub struct Snapshot {
-    pub title: String,
-    pub nodes: Vec<Node>,
-    pub cables: Vec<Cable>,
-}
+pub use snapshot::{Cable, End, Node, Snapshot};
 
-#[derive(Clone, Debug)]
-pub struct Node {
-    pub description: String,
-    pub guid: u64,
-    pub is_switch: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Cable {
-    pub ends: [End; 2],
-    /// Such as `4xEDR`.
-    pub rate: String,
-    pub is_up: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct End {
-    /// An index into [`Snapshot::nodes`].
-    pub node: usize,
-    pub port: u8,
-    pub bytes_sent: u64,
-}
-
-impl Snapshot {
-    pub fn to_svg(&self) -> String {
-        svg::Picture::of(self).to_string()
-    }
-}
-
-impl Node {
-    fn name(&self) -> String {
-        match self.description.trim() {
-            "" => format!("{:#018x}", self.guid),
-            _ => self.description.clone(),
-        }
-    }
-}
-
-impl Cable {
-    /// In both directions.
-    fn bytes(&self) -> u64 {
-        self.ends[0].bytes_sent.saturating_add(self.ends[1].bytes_sent)
-    }
+pub fn to_svg(snapshot: &Snapshot) -> String {
+    svg::Picture::of(snapshot).to_string()
 }

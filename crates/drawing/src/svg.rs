@@ -5,8 +5,8 @@
 use std::fmt::{self, Formatter};
 
 use crate::layout::{CELL, Layout, Route};
+use crate::snapshot::{Cable, Snapshot};
 use crate::text::{Escaped, cells, count, label, size};
-use crate::{Cable, Snapshot};
 
 const MARGIN: f32 = 20.0;
 /// Leaves room for the heading, the legend and the names of the tiers.

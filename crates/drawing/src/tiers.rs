@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use crate::Snapshot;
+use crate::snapshot::Snapshot;
 use crate::text::natural_key;
 
 const HOSTS_ON_A_SPINE: usize = 4;

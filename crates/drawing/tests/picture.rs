@@ -1,7 +1,7 @@
 //! The picture is well-formed, keeps text as text, and puts things where they belong.
 
 use roxmltree::Document;
-use softverbs_drawing::{Cable, End, Node, Snapshot};
+use softverbs_drawing::{Cable, End, Node, Snapshot, to_svg};
 
 #[derive(Clone, Copy, Debug)]
 struct Frame {
@@ -39,7 +39,7 @@ fn fat_tree(radix: usize) -> Snapshot {
 
 /// The size of the picture, and the label and box of each node.
 fn boxes(snapshot: &Snapshot) -> ((f32, f32), Vec<(String, Frame)>) {
-    let svg = snapshot.to_svg();
+    let svg = to_svg(snapshot);
     let document = Document::parse(&svg).unwrap();
     let number =
         |node: roxmltree::Node, name| node.attribute(name).unwrap().parse::<f32>().unwrap();
@@ -95,7 +95,7 @@ fn odd_subnets_are_drawn_whole() {
         let (_, boxes) = boxes(&snapshot);
         assert_eq!(boxes[2].0, "0x0000000000000003");
         assert_apart(&boxes);
-        assert!(!snapshot.to_svg().contains("NaN"));
+        assert!(!to_svg(&snapshot).contains("NaN"));
     }
 }
 
@@ -104,7 +104,7 @@ fn dead_and_busy_cables_stand_out() {
     let mut snapshot = fat_tree(4);
     snapshot.cables[0].is_up = false;
     snapshot.cables[1].ends[1].bytes_sent = 2_500_000;
-    let svg = snapshot.to_svg();
+    let svg = to_svg(&snapshot);
     let document = Document::parse(&svg).unwrap();
     let stroke = |title| {
         let title = document.descendants().find(|node| node.text() == Some(title)).unwrap();
@@ -123,5 +123,5 @@ fn descriptions_stay_text() {
     snapshot.cables[0].is_up = false;
     snapshot.nodes[0].description = "</text><script>x</script>&lt;]]>\"\x1b".into();
     assert_eq!(boxes(&snapshot).1[0].0, "</text><script>x</script>&lt;]]>\"\u{fffd}");
-    assert!(!snapshot.to_svg().contains("<script"));
+    assert!(!to_svg(&snapshot).contains("<script"));
 }

@@ -1,6 +1,6 @@
 //! What the core takes over from the C library and the sanitizers. No filter has these.
 
-use crate::{Body, Group, Library, node, works};
+use crate::library::{Body, Group, Library, node, works};
 
 pub const LIBRARY: Library = Library {
     soname: "libc.so.6",

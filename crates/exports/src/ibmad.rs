@@ -1,6 +1,6 @@
 //! libibmad, as of rdma-core 65.
 
-use crate::{Group, Library, node, variable, works};
+use crate::library::{Group, Library, node, variable, works};
 
 pub const LIBRARY: Library = Library {
     soname: "libibmad.so.5",

@@ -1,6 +1,6 @@
 //! libibumad, as of rdma-core 65.
 
-use crate::{Group, Library, node, works};
+use crate::library::{Group, Library, node, works};
 
 pub const LIBRARY: Library = Library {
     soname: "libibumad.so.3",

@@ -1,7 +1,7 @@
 //! libibverbs, as of rdma-core 65.
 
-use crate::Refusal::{Errno, MinusOne, Null, Silent};
-use crate::{Group, Library, node, refused, superseded, variable, works};
+use crate::library::Refusal::{Errno, MinusOne, Null, Silent};
+use crate::library::{Group, Library, node, refused, superseded, variable, works};
 
 pub const LIBRARY: Library = Library {
     soname: "libibverbs.so.1",

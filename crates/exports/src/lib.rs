@@ -10,8 +10,11 @@ mod ibmad;
 mod ibnetdisc;
 mod ibumad;
 mod ibverbs;
+mod library;
 pub mod link;
 mod rdmacm;
+
+pub use library::{Body, Export, Group, Library, Node, Refusal};
 
 /// The library that holds all code and state. The others are ELF filters over it.
 pub const CORE: &str = "libsoftverbs.so.0";
@@ -29,117 +32,3 @@ pub const MAD_CORE: &str = "libsoftverbs-mad.so.0";
 
 /// The filters over that.
 pub const IN_MAD_CORE: &[Library] = &[ibmad::LIBRARY, ibnetdisc::LIBRARY];
-
-pub struct Library {
-    pub soname: &'static str,
-    /// Version nodes, oldest first.
-    pub nodes: &'static [Node],
-    /// Nodes that vendor libraries ask for, one per rdma-core release. They are left empty: the
-    /// loader lets an unversioned definition satisfy them all.
-    pub private_nodes: &'static [&'static str],
-    /// Unversioned definitions, which serve `private_nodes` and any other version.
-    pub private: &'static [Group],
-}
-
-pub struct Node {
-    pub name: &'static str,
-    pub groups: &'static [Group],
-}
-
-/// Symbols that are served in the same way.
-pub struct Group {
-    body: Body,
-    superseded: bool,
-    /// Separated by white space.
-    names: &'static str,
-}
-
-/// What stands behind a symbol.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Body {
-    /// The function of the same name in this module of `softverbs-abi`.
-    Works(&'static str),
-    /// A function that does nothing but fail.
-    Refused(Refusal),
-    /// A variable of this many bytes, initially zero.
-    Variable(usize),
-}
-
-/// How a function reports `EOPNOTSUPP`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    /// Returns a null pointer and sets `errno`.
-    Null,
-    /// Returns the error number and sets `errno`.
-    Errno,
-    /// Returns -1, as an `int` or an `ssize_t`, and sets `errno`.
-    MinusOne,
-    /// Has no way to fail: returns zero or nothing, and leaves `errno` alone.
-    Silent,
-}
-
-/// One row of the table.
-#[derive(Clone, Copy, Debug)]
-pub struct Export {
-    pub name: &'static str,
-    pub node: Option<&'static str>,
-    /// Kept for programs linked long ago; new links bind another version, or none.
-    pub superseded: bool,
-    pub body: Body,
-}
-
-impl Library {
-    pub fn exports(&self) -> impl Iterator<Item = Export> {
-        let public = self.nodes.iter().flat_map(Node::exports);
-        public.chain(self.private.iter().flat_map(|group| group.exports(None)))
-    }
-
-    /// The name without a version, which `-l` and some callers of `dlopen` look for.
-    pub fn link_name(&self) -> &'static str {
-        self.soname.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
-    }
-}
-
-impl Node {
-    fn exports(&self) -> impl Iterator<Item = Export> {
-        self.groups.iter().flat_map(|group| group.exports(Some(self.name)))
-    }
-}
-
-impl Group {
-    fn exports(&self, node: Option<&'static str>) -> impl Iterator<Item = Export> {
-        let Group { body, superseded, names } = *self;
-        names.split_whitespace().map(move |name| Export { name, node, superseded, body })
-    }
-}
-
-impl Export {
-    /// The symbol as the assembler and `readelf` spell it: `name@@NODE`, `name@NODE` or `name`.
-    pub fn versioned_name(&self) -> String {
-        match self.node {
-            Some(node) if self.superseded => format!("{}@{node}", self.name),
-            Some(node) => format!("{}@@{node}", self.name),
-            None => self.name.to_owned(),
-        }
-    }
-}
-
-const fn node(name: &'static str, groups: &'static [Group]) -> Node {
-    Node { name, groups }
-}
-
-const fn works(module: &'static str, names: &'static str) -> Group {
-    Group { body: Body::Works(module), superseded: false, names }
-}
-
-const fn refused(refusal: Refusal, names: &'static str) -> Group {
-    Group { body: Body::Refused(refusal), superseded: false, names }
-}
-
-const fn superseded(refusal: Refusal, names: &'static str) -> Group {
-    Group { body: Body::Refused(refusal), superseded: true, names }
-}
-
-const fn variable(size: usize, names: &'static str) -> Group {
-    Group { body: Body::Variable(size), superseded: false, names }
-}

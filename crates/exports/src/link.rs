@@ -4,7 +4,7 @@ use std::error::Error;
 use std::path::Path;
 use std::{env, fs};
 
-use crate::{Body, Export, Library, Refusal};
+use crate::library::{Body, Export, Library, Refusal};
 
 /// Starts the name of every label that `.symver` renames.
 const LABEL: &str = "softverbs_export_";

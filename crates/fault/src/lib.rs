@@ -6,16 +6,20 @@
 #![forbid(unsafe_code)]
 
 mod calls;
-mod decide;
+mod dice;
+mod error;
+mod event;
+mod operations;
 mod parse;
 mod rule;
 mod values;
 mod words;
 
 pub use calls::{CALLS, Calls};
-pub use decide::{Dice, Event, Phase, Process, Subject};
-pub use parse::{MAX_RULE_LEN, RuleError};
-pub use rule::{Action, Rule};
+pub use dice::Dice;
+pub use error::{MAX_RULE_LEN, RuleError};
+pub use event::{Event, Process, Subject};
+pub use rule::{Action, Phase, Rule};
 pub use words::{errno_name, status_name};
 
 /// In one run, and on one fabric.

@@ -4,36 +4,11 @@ use std::str::FromStr;
 
 use softverbs_proto::work::Status;
 
-use crate::decide::needs_acknowledgement;
-use crate::rule::{Action, Choice, Operations, Rule, Scope, Window};
+use crate::error::{MAX_RULE_LEN, RuleError};
+use crate::operations::Operations;
+use crate::rule::{Action, Choice, Rule, Scope, Window, needs_acknowledgement};
 use crate::words::{OPERATIONS, STATUSES, TRANSPORTS, Words, find_errno, normal, unknown};
 use crate::{Calls, SEPARATOR, values};
-
-/// In bytes.
-pub const MAX_RULE_LEN: usize = 256;
-
-/// Why a text is no rule. The user's words are shown escaped.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum RuleError {
-    #[error("the rule is empty; write ACTION,key=value,... such as drop,rate=0.01")]
-    Empty,
-    #[error("the rule is longer than {MAX_RULE_LEN} bytes")]
-    TooLong,
-    #[error("a rule cannot contain {0:?}; separate keys with commas, and give each rule by itself")]
-    Character(char),
-    #[error("unknown {kind} {word:?}; did you mean {nearest}?")]
-    Unknown { kind: &'static str, word: String, nearest: &'static str },
-    #[error("{action} has no key {word:?}; its keys are {keys}")]
-    Misplaced { action: &'static str, word: String, keys: String },
-    #[error("{0} has no value; write {0}=VALUE")]
-    NoValue(&'static str),
-    #[error("{0} is given twice")]
-    Twice(&'static str),
-    #[error("{key} is {value:?}, which is not {expected}")]
-    Value { key: &'static str, value: String, expected: &'static str },
-    #[error("{0}")]
-    Senseless(&'static str),
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Verb {

@@ -1,4 +1,4 @@
-//! What a rule says.
+//! A rule, and whether it applies. Time, counts and the seed all come in as arguments.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -9,6 +9,9 @@ use softverbs_proto::qp::Transport;
 use softverbs_proto::work::Status;
 
 use crate::Calls;
+use crate::dice::Dice;
+use crate::event::{Event, Process, Subject};
+use crate::operations::Operations;
 
 /// Made by [`str::parse`], and displayed as it was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,28 +45,6 @@ impl Action {
     pub fn is_timed(&self) -> bool {
         matches!(self, Self::PortDown | Self::DeviceFatal)
     }
-}
-
-/// A value of `op`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Operations {
-    /// Whatever a send queue sends to a peer.
-    #[default]
-    Requests,
-    Send,
-    SendWithImm,
-    Write,
-    WriteWithImm,
-    Read,
-    Atomic,
-    CompareSwap,
-    FetchAdd,
-    SendWithInvalidate,
-    AtomicWrite,
-    Flush,
-    BindWindow,
-    LocalInvalidate,
-    Receive,
 }
 
 /// Whom a rule is about. `None` is everyone.
@@ -103,10 +84,99 @@ impl Rule {
     pub fn after(&self) -> Duration {
         self.window.after
     }
+
+    pub fn is_for(&self, process: &Process) -> bool {
+        let is_named = |program: &str| {
+            let mut names = process.names.iter().flat_map(|path| [Some(&**path), file_name(path)]);
+            names.any(|name| name.is_some_and(|name| name.eq_ignore_ascii_case(program)))
+        };
+        fits(self.scope.process, Some(process.id))
+            && self.scope.program.as_deref().is_none_or(is_named)
+    }
+
+    /// Whether the event counts towards `nth` and `every`, provided that it is in time.
+    pub fn matches(&self, event: Event, subject: Subject) -> bool {
+        let scope = &self.scope;
+        let is_of_kind = match (&self.action, event) {
+            (Action::Fail { calls, .. }, Event::Call(name)) => calls.cover(name),
+            (Action::Error(_), Event::Receive(transport)) => {
+                scope.operations == Operations::Receive && fits(scope.transport, transport)
+            }
+            (Action::Error(status), Event::Request(_, transport))
+                if !transport.is_reliable() && needs_acknowledgement(*status) =>
+            {
+                false
+            }
+            (Action::Error(_) | Action::Delay(_) | Action::Drop, Event::Request(opcode, kind)) => {
+                scope.operations.cover(opcode) && fits(scope.transport, Some(kind))
+            }
+            _ => false,
+        };
+        is_of_kind && fits(scope.device, subject.device) && fits(scope.qpn, subject.qpn)
+    }
+
+    /// Whether the match with this ordinal, from 1, is struck.
+    pub fn strikes(&self, dice: Dice, ordinal: u64) -> bool {
+        let Choice { nth, every, rate } = &self.choice;
+        nth.as_ref().is_none_or(|nth| nth.contains(&ordinal))
+            && every.is_none_or(|every| ordinal.is_multiple_of(every))
+            && rate.is_none_or(|rate| dice.throw(ordinal, 0) < rate)
+    }
+
+    /// Whether a message that was struck is again, when it is sent for the `attempt`th more time.
+    /// One that was picked by its count is struck once.
+    pub fn strikes_again(&self, dice: Dice, ordinal: u64, attempt: u32) -> bool {
+        let Choice { nth, every, rate } = &self.choice;
+        nth.as_ref().is_none_or(|nth| *nth.end() == u64::MAX)
+            && every.is_none()
+            && rate.is_none_or(|rate| dice.throw(ordinal, attempt) < rate)
+    }
+
+    /// `age` is the time since the rule's start.
+    pub fn phase(&self, age: Duration) -> Phase {
+        let phases = [Phase::Before, Phase::During].into_iter();
+        let mut unfinished = phases.filter(|&phase| self.end_of(phase).is_none_or(|end| age < end));
+        unfinished.next().unwrap_or(Phase::Past)
+    }
+
+    /// The age at which `phase` gives way to the next; `None` is never.
+    pub fn end_of(&self, phase: Phase) -> Option<Duration> {
+        let Window { after, length } = self.window;
+        match phase {
+            Phase::Before => Some(after),
+            Phase::During => length.map(|length| after + length),
+            Phase::Past => None,
+        }
+    }
 }
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.text)
     }
+}
+
+/// Whether `actual` passes a narrowing to `wanted`, if there is one.
+fn fits<T: PartialEq>(wanted: Option<T>, actual: Option<T>) -> bool {
+    wanted.is_none() || wanted == actual
+}
+
+fn file_name(path: &str) -> Option<&str> {
+    path.rsplit_once('/').map(|(_, name)| name)
+}
+
+/// Whether only an answer from the responder, or the lack of one, leads to `status`.
+pub(crate) fn needs_acknowledgement(status: Status) -> bool {
+    use Status::*;
+    matches!(status, RetryExceeded | RnrRetryExceeded | BadResponse | ResponseTimeout)
+        || matches!(status, RemoteAccessError | RemoteInvalidRequest)
+        || matches!(status, RemoteOperationError | RemoteAborted)
+}
+
+/// Where the clock stands to a rule's `after` and `for`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Before,
+    During,
+    Past,
 }

@@ -4,7 +4,7 @@ use softverbs_proto::qp::Transport;
 use softverbs_proto::work::Status;
 
 use crate::RuleError;
-use crate::rule::Operations;
+use crate::operations::Operations;
 
 /// The words that can stand in one place. Of several for one meaning, the first is the usual one.
 pub(crate) struct Words<T: 'static> {

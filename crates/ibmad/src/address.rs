@@ -3,8 +3,7 @@
 use std::fmt;
 use std::net::Ipv6Addr;
 
-use crate::packet::class;
-use crate::{Error, Result};
+use crate::{Error, Result, class};
 
 pub type Gid = [u8; 16];
 

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use crate::field::Field;
 use crate::field::performance::{ERROR_COUNTERS, EXTENDED_ERROR_COUNTERS, SELECT};
-use crate::packet::{MAD_BYTES, Mad, Rmpp, Rpc, class, method};
-use crate::{Error, PortId, Result, Transport, rpc};
+use crate::packet::{MAD_BYTES, Mad, Rmpp, Rpc, method};
+use crate::{Error, PortId, Result, Transport, class, rpc};
 
 pub const SMP_DATA: Range<usize> = 64..128;
 pub const PERFORMANCE_DATA: Range<usize> = 64..MAD_BYTES;

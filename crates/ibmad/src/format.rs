@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::speed::{self, EXTENDED, LEGACY, WIDTHS};
+use crate::speed_names::{self, EXTENDED, LEGACY, WIDTHS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -120,29 +120,34 @@ impl Format {
             (Self::Mtu, _) => named(MTUS),
             (Self::OperationalVls, 0) => "No change".into(),
             (Self::VlCap | Self::OperationalVls, _) => named(VLS),
-            (Self::Width, _) => speed::one_of(WIDTHS, value),
-            (Self::WidthEnabled, _) => speed::any_of(WIDTHS, value),
+            (Self::Width, _) => speed_names::one_of(WIDTHS, value),
+            (Self::WidthEnabled, _) => speed_names::any_of(WIDTHS, value),
             (Self::WidthSupported, _) => {
                 // The specification has 1X everywhere, and 4X beside any wider link.
                 let is_standard = matches!(value & 15, 1) || value & 3 == 3;
-                speed::any_of(WIDTHS, value) + extension(is_standard || !(0..32).contains(&value))
+                speed_names::any_of(WIDTHS, value)
+                    + extension(is_standard || !(0..32).contains(&value))
             }
             (Self::Speed, 0) => "Extended speed".into(),
-            (Self::Speed, _) => speed::one_of(LEGACY, value),
+            (Self::Speed, _) => speed_names::one_of(LEGACY, value),
             (Self::SpeedMask, _) => {
-                speed::any_of(LEGACY, value) + extension(!matches!(value, 0 | 2 | 4 | 6))
+                speed_names::any_of(LEGACY, value) + extension(!matches!(value, 0 | 2 | 4 | 6))
             }
-            (Self::ExtSpeed, 0) => speed::NONE.into(),
-            (Self::ExtSpeed, _) => speed::one_of(&EXTENDED[..4], value),
-            (Self::ExtSpeedEnabled, speed::DISABLED) => "Extended link speeds disabled".into(),
+            (Self::ExtSpeed, 0) => speed_names::NONE.into(),
+            (Self::ExtSpeed, _) => speed_names::one_of(&EXTENDED[..4], value),
+            (Self::ExtSpeedEnabled, speed_names::DISABLED) => {
+                "Extended link speeds disabled".into()
+            }
             (Self::ExtSpeedEnabled | Self::ExtSpeedSupported | Self::ExtSpeedMask2, 0) => {
                 "0".into()
             }
             (Self::ExtSpeedEnabled | Self::ExtSpeedSupported, _) => {
-                speed::any_of(&EXTENDED[..4], value)
+                speed_names::any_of(&EXTENDED[..4], value)
             }
-            (Self::ExtSpeed2, 0) => format!("{} 2", speed::NONE),
-            (Self::ExtSpeed2, _) | (Self::ExtSpeedMask2, 1) => speed::one_of(&EXTENDED[5..], value),
+            (Self::ExtSpeed2, 0) => format!("{} 2", speed_names::NONE),
+            (Self::ExtSpeed2, _) | (Self::ExtSpeedMask2, 1) => {
+                speed_names::one_of(&EXTENDED[5..], value)
+            }
             (Self::ExtSpeedMask2, _) => format!(" undefined ({value})"),
             _ => format!("{value:#x}"),
         }

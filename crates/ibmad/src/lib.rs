@@ -7,6 +7,7 @@
 
 mod address;
 pub mod calls;
+pub mod class;
 mod error;
 pub mod field;
 pub mod format;
@@ -14,6 +15,7 @@ pub mod packet;
 pub mod resolve;
 pub mod rpc;
 pub mod speed;
+mod speed_names;
 
 pub use address::{Address, DrPath, Gid, PortId};
 pub use error::{Error, Result};

@@ -2,8 +2,8 @@
 
 use crate::field::Field;
 use crate::field::headers::CLASS_PORT_INFO;
-use crate::packet::{self, MAD_BYTES, Mad, Rmpp, Rpc, class};
-use crate::{Address, Error, PortId, Result};
+use crate::packet::{self, MAD_BYTES, Mad, Rmpp, Rpc};
+use crate::{Address, Error, PortId, Result, class};
 
 /// libibumad reports a timeout itself. This covers a machine too busy for it to do so on time.
 pub const GRACE_MS: i32 = 5000;

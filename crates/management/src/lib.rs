@@ -4,9 +4,9 @@
 //! runs the agents on; MADs for another program go through a socket in that directory.
 
 mod error;
+mod files;
 mod host;
-mod kept;
-mod managers;
+pub mod kept;
 mod outages;
 pub mod port;
 mod post;

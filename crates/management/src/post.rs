@@ -6,13 +6,12 @@
 use std::os::fd::AsFd;
 
 use softverbs_os::Errno;
+use softverbs_os::fabric::Fabric;
 use softverbs_os::fork::PrivateFd;
 use softverbs_os::mapping::SharedFile;
 use softverbs_proto::ids::{Lid, Pkey};
-use softverbs_subnet::mad::{self, HEADER_LEN, TRANSACTION};
+use softverbs_subnet::mad::{self, HEADER_LEN};
 use softverbs_subnet::{Packet, Port};
-
-use crate::Site;
 
 pub const MAX_AGENTS: u32 = 32;
 
@@ -20,39 +19,23 @@ pub(crate) fn socket_name(agent: u32) -> String {
     format!("{:07x}.mad", agent / MAX_AGENTS)
 }
 
-impl Site {
-    /// The agent that a packet at this port is for.
-    pub(crate) fn addressee(&self, port: Port<'_>, packet: &Packet) -> Option<u32> {
-        match mad::is_response(&packet.mad) {
-            true => Some((TRANSACTION.get(&packet.mad) >> 32) as u32),
-            false => self.server_for(port.id()?, &packet.mad),
-        }
-    }
-
-    pub(crate) fn forward(&self, port: Port<'_>, packet: &Packet) {
-        if let Some(agent) = self.addressee(port, packet) {
-            self.post(agent, port, packet);
-        }
-    }
-
-    /// A packet that cannot be passed on is lost, as it is when a receive queue is empty.
-    pub(crate) fn post(&self, agent: u32, port: Port<'_>, packet: &Packet) {
-        let post = || {
-            let connection = self.fabric.call(&socket_name(agent))?;
-            let Packet { lid, path_bits, sl, pkey, .. } = *packet;
-            let head = [lid.0.to_le_bytes(), pkey.0.to_le_bytes(), [path_bits, sl]];
-            // In a file, since a table is longer than a socket's messages can be.
-            let file = SharedFile::holding(&[head.as_flattened(), &packet.mad].concat())?;
-            let word = u64::from(port.id().unwrap_or(0)) << 32 | u64::from(agent);
-            connection.send(word, &[file.as_fd()])
-        };
-        if post() == Err(Errno::CONNREFUSED) {
-            self.fabric.remove(&socket_name(agent));
-        }
+/// A packet that cannot be passed on is lost, as it is when a receive queue is empty.
+pub(crate) fn post(fabric: &Fabric, agent: u32, port: Port<'_>, packet: &Packet) {
+    let send = || {
+        let connection = fabric.call(&socket_name(agent))?;
+        let Packet { lid, path_bits, sl, pkey, .. } = *packet;
+        let head = [lid.0.to_le_bytes(), pkey.0.to_le_bytes(), [path_bits, sl]];
+        // In a file, since a table is longer than a socket's messages can be.
+        let file = SharedFile::holding(&[head.as_flattened(), &packet.mad].concat())?;
+        let word = u64::from(port.id().unwrap_or(0)) << 32 | u64::from(agent);
+        connection.send(word, &[file.as_fd()])
+    };
+    if send() == Err(Errno::CONNREFUSED) {
+        fabric.remove(&socket_name(agent));
     }
 }
 
-/// The end port, the agent and the packet of a message from [`Site::post`].
+/// The end port, the agent and the packet of a message from [`post`].
 pub(crate) fn unwrap(word: u64, fd: PrivateFd) -> Option<(u16, u32, Packet)> {
     let bytes = SharedFile::from(fd).contents().ok()?;
     let (&[a, b, c, d, path_bits, sl], mad) = bytes.split_first_chunk()?;

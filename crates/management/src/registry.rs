@@ -3,11 +3,12 @@
 //! The file is a list of records. One is taken while its first byte is locked, and counts while its
 //! second is too.
 
-use softverbs_os::Errno;
-use softverbs_os::fabric::{Hold, Table};
-use softverbs_subnet::mad::{self, CLASS, CLASS_VERSION, METHOD, class};
+use std::sync::{Arc, OnceLock};
 
-use crate::Site;
+use softverbs_os::Errno;
+use softverbs_os::fabric::{Fabric, Hold, Table};
+use softverbs_subnet::mad::{self, CLASS, CLASS_VERSION, METHOD, TRANSACTION, class};
+use softverbs_subnet::{Packet, Port};
 
 const RECORD: usize = 28;
 const MAX_RECORDS: usize = 4096;
@@ -65,7 +66,30 @@ pub(crate) struct Listing {
     _locks: Table,
 }
 
-impl Site {
+/// The file whose locks say which agents and subnet managers are alive.
+pub(crate) struct Registry {
+    fabric: Arc<Fabric>,
+    /// Holds no lock, so that it shows all that are held. Opened on first use.
+    observer: OnceLock<Table>,
+}
+
+impl Registry {
+    pub(crate) fn new(fabric: Arc<Fabric>) -> Self {
+        Self { fabric, observer: OnceLock::new() }
+    }
+
+    /// Opens the file anew. The locks that are taken through the result end with it.
+    pub(crate) fn locks(&self) -> Result<Table, Errno> {
+        self.fabric.table("agents")
+    }
+
+    pub(crate) fn observer(&self) -> Result<&Table, Errno> {
+        match self.observer.get() {
+            Some(table) => Ok(table),
+            None => self.locks().map(|table| self.observer.get_or_init(|| table)),
+        }
+    }
+
     /// The live agents at the end port that share a method with `wanted`.
     fn servers(&self, end: u16, wanted: Registration) -> Result<Vec<u32>, Errno> {
         let file = self.observer()?;
@@ -102,4 +126,17 @@ impl Site {
             _ => Err(Errno::ADDRINUSE),
         }
     }
+
+    /// The agent that a packet at this port is for.
+    pub(crate) fn addressee(&self, port: Port<'_>, packet: &Packet) -> Option<u32> {
+        match mad::is_response(&packet.mad) {
+            true => Some((TRANSACTION.get(&packet.mad) >> 32) as u32),
+            false => self.server_for(port.id()?, &packet.mad),
+        }
+    }
+}
+
+/// The byte that a subnet manager locks while it runs on `port`. It lies far beyond the records.
+pub(crate) fn manager_lock(port: Port<'_>) -> u64 {
+    1 << 40 | u64::from(port.index())
 }

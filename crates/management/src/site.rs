@@ -1,29 +1,28 @@
 //! A fabric's subnet, mapped into this process.
 
+use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use softverbs_os::Errno;
-use softverbs_os::dirs::DirError;
-use softverbs_os::fabric::{self, Draft, Fabric, JoinError, Table};
+use softverbs_os::fabric::{self, Fabric, Hold};
 use softverbs_os::mapping::Mapping;
 use softverbs_os::settings::Settings;
+use softverbs_os::{Errno, thread};
 use softverbs_subnet::{Changes, Plan, Shape, Subnet};
 
 use crate::SiteError;
-use crate::kept::{DEFINITION, state_name};
-
-const ONE_SWITCH: &str = "subnet";
+use crate::files::{DEFINITION, ONE_SWITCH, draft, failed, state_name};
+use crate::post::post;
+use crate::registry::{Registry, manager_lock};
 
 pub struct Site {
     pub(crate) fabric: Arc<Fabric>,
     pub(crate) settings: Settings,
     mapping: Mapping,
     shape: Shape,
-    /// Holds no lock, so that it shows all that are held. Opened on first use.
-    observer: OnceLock<Table>,
+    pub(crate) registry: Registry,
 }
 
 impl Site {
@@ -87,7 +86,8 @@ impl Site {
         };
         let shape = mapping.slice(0, len / 8).and_then(Shape::of).ok_or_else(unreadable)?;
         let (fabric, settings) = (fabric.clone(), settings.clone());
-        Ok(Some(Self { fabric, settings, mapping, shape, observer: OnceLock::new() }))
+        let registry = Registry::new(fabric.clone());
+        Ok(Some(Self { fabric, settings, mapping, shape, registry }))
     }
 
     #[inline]
@@ -107,35 +107,45 @@ impl Site {
         changes.traps.dedup();
         for end in changes.traps.iter().map(|&id| subnet.end(id)) {
             for mut trap in end.traps() {
-                if let Ok(manager) = end.send(&mut trap, now(), &mut Changes::default()) {
-                    self.forward(manager, &trap);
+                if let Ok(manager) = end.send(&mut trap, now(), &mut Changes::default())
+                    && let Some(agent) = self.registry.addressee(manager, &trap)
+                {
+                    post(&self.fabric, agent, manager, &trap);
                 }
             }
         }
         outcome
     }
 
-    /// The file whose locks say which managers and agents live.
-    pub(crate) fn locks(&self) -> Result<Table, Errno> {
-        self.fabric.table("agents")
+    /// Sets the port's IsSM bit until the descriptor is closed, as opening Linux's `issm` does.
+    pub fn claim_manager(&self, id: u16, wait: bool) -> Result<OwnedFd, Errno> {
+        let (port, file) = (self.subnet().end(id), self.registry.locks()?);
+        self.reap_managers();
+        while !file.try_hold(manager_lock(port), Hold::Exclusive)? {
+            if !wait {
+                return Err(Errno::AGAIN);
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+        if !self.change(|_, changes| port.claim(changes)) {
+            return Err(Errno::NOSPC);
+        }
+        file.as_fd().try_clone_to_owned().or(Err(Errno::MFILE))
     }
 
-    pub(crate) fn observer(&self) -> Result<&Table, Errno> {
-        match self.observer.get() {
-            Some(table) => Ok(table),
-            None => self.locks().map(|table| self.observer.get_or_init(|| table)),
+    /// Notices the managers that have ended. It costs nothing while there is none.
+    pub fn reap_managers(&self) {
+        let lives = |port| {
+            self.registry.observer().map_or(true, |it| it.is_held_by_another(manager_lock(port)))
+        };
+        for port in self.subnet().claims().filter(|&port| !lives(port)) {
+            self.change(|_, changes| {
+                port.release(changes);
+                // Its successor may have come in between.
+                lives(port).then(|| port.claim(changes));
+            });
         }
     }
-}
-
-pub(crate) fn draft<'a>(fabric: &'a Fabric, plan: &Plan) -> Result<Draft<'a>, SiteError> {
-    let (draft, mapping) = fabric.draft(8 * plan.words()).map_err(|errno| failed(fabric, errno))?;
-    plan.write(mapping.slice(0, plan.words()).ok_or_else(|| failed(fabric, Errno::INVAL))?);
-    Ok(draft)
-}
-
-pub(crate) fn failed(fabric: &Fabric, errno: Errno) -> SiteError {
-    JoinError::Dir(DirError::io(fabric.dir().path(), errno)).into()
 }
 
 /// Seconds, by a clock that all processes share.

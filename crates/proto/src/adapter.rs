@@ -3,9 +3,13 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::address::{AddressVector, LinkLayer, Mtu};
+use crate::attributes::{
+    ACTIVE, DATA_LANES, DeviceAttr, PORT_CAPABILITIES, PORT_CAPABILITIES_2, PortAttr,
+    SUBNET_TIMEOUT, SWITCH_LID, VENDOR_ID,
+};
 use crate::grh::Grh;
 use crate::ids::{Gid, Lid};
-use crate::limits::{GID_TABLE_LEN, MAX_ADAPTERS, PORT};
+use crate::limits::{GID_TABLE_LEN, MAX_ADAPTERS, MAX_MULTICAST_ATTACHMENTS, PORT};
 
 /// A locally administered EUI-64, so that no vendor's adapter has the same.
 const FIRST_GUID: u64 = 0x0273_76ff_fe00_0001;
@@ -248,6 +252,61 @@ impl Adapter {
         Self::id_of(gid)
             .filter(|&id| id < MAX_ADAPTERS.into())
             .map_or(Route::Nowhere, Route::Adapter)
+    }
+
+    pub fn attr(self) -> DeviceAttr {
+        const CURR_QP_STATE_MOD: u32 = 1 << 7;
+        const SYS_IMAGE_GUID: u32 = 1 << 11;
+        const RC_RNR_NAK_GEN: u32 = 1 << 12;
+        const SRQ_RESIZE: u32 = 1 << 13;
+        const MEM_WINDOW: u32 = 1 << 17;
+        const XRC: u32 = 1 << 20;
+        const MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
+        DeviceAttr {
+            firmware: env!("CARGO_PKG_VERSION"),
+            guid: self.port.node_guid,
+            system_guid: self.port.system_guid,
+            vendor_id: VENDOR_ID,
+            vendor_part_id: 1,
+            capabilities: CURR_QP_STATE_MOD
+                | SYS_IMAGE_GUID
+                | RC_RNR_NAK_GEN
+                | SRQ_RESIZE
+                | MEM_WINDOW
+                | if self.uplink.is_none() { XRC } else { 0 }
+                | MEM_WINDOW_TYPE_2B,
+            page_sizes: !0xfff,
+            // All vectors are the same here, but programs pick one by thread or by processor.
+            completion_vectors: 64,
+            multicast_attachments: self.uplink.map_or(MAX_MULTICAST_ATTACHMENTS, |_| 0),
+        }
+    }
+
+    /// On Ethernet, and on a one-switch fabric until someone changes something.
+    pub fn port_attr(self) -> PortAttr {
+        const LINK_UP: u8 = 5;
+        const WIDTH_4X: u8 = 2;
+        const SPEED_EDR: u16 = 32;
+        const IP_BASED_GIDS: u32 = 1 << 26;
+        let is_ethernet = self.link == LinkLayer::Ethernet;
+        PortAttr {
+            link: self.link,
+            state: ACTIVE,
+            phys_state: LINK_UP,
+            mtu: self.mtu(),
+            lid: self.lid(),
+            lmc: 0,
+            sm_lid: if is_ethernet { Lid(0) } else { SWITCH_LID },
+            sm_sl: 0,
+            capabilities: if is_ethernet { IP_BASED_GIDS } else { PORT_CAPABILITIES },
+            capabilities_2: if is_ethernet { 0 } else { PORT_CAPABILITIES_2 },
+            bad_pkeys: 0,
+            active_width: WIDTH_4X,
+            active_speed: SPEED_EDR,
+            max_vl_num: if is_ethernet { 1 } else { DATA_LANES },
+            subnet_timeout: if is_ethernet { 0 } else { SUBNET_TIMEOUT },
+            grh_required: is_ethernet,
+        }
     }
 }
 

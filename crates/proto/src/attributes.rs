@@ -1,9 +1,7 @@
 //! What an adapter says about itself, to the verbs queries and in sysfs alike.
 
-use crate::adapter::Adapter;
 use crate::address::{LinkLayer, Mtu};
 use crate::ids::Lid;
-use crate::limits::MAX_MULTICAST_ATTACHMENTS;
 
 /// The network interface that has the adapters' IP addresses, in every network namespace.
 pub const LOOPBACK_NAME: &str = "lo";
@@ -13,7 +11,7 @@ pub const LOOPBACK_INDEX: u32 = 1;
 pub const VENDOR_ID: u32 = 0x02_7376;
 
 /// The state of a port that carries traffic.
-const ACTIVE: u8 = 4;
+pub(crate) const ACTIVE: u8 = 4;
 /// On a one-switch fabric, where the subnet manager is.
 pub const SWITCH_LID: Lid = Lid(crate::limits::MAX_ADAPTERS as u16 + 1);
 /// Of an InfiniBand port: traps, SL mapping, LED info, a system image GUID, extended speeds, a
@@ -106,62 +104,5 @@ impl PortAttr {
         const DISABLED: u8 = 3;
         let phys_state = if self.link == LinkLayer::Ethernet { DISABLED } else { POLLING };
         Self { state: DOWN, phys_state, ..self }
-    }
-}
-
-impl Adapter {
-    pub fn attr(self) -> DeviceAttr {
-        const CURR_QP_STATE_MOD: u32 = 1 << 7;
-        const SYS_IMAGE_GUID: u32 = 1 << 11;
-        const RC_RNR_NAK_GEN: u32 = 1 << 12;
-        const SRQ_RESIZE: u32 = 1 << 13;
-        const MEM_WINDOW: u32 = 1 << 17;
-        const XRC: u32 = 1 << 20;
-        const MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
-        DeviceAttr {
-            firmware: env!("CARGO_PKG_VERSION"),
-            guid: self.port.node_guid,
-            system_guid: self.port.system_guid,
-            vendor_id: VENDOR_ID,
-            vendor_part_id: 1,
-            capabilities: CURR_QP_STATE_MOD
-                | SYS_IMAGE_GUID
-                | RC_RNR_NAK_GEN
-                | SRQ_RESIZE
-                | MEM_WINDOW
-                | if self.uplink.is_none() { XRC } else { 0 }
-                | MEM_WINDOW_TYPE_2B,
-            page_sizes: !0xfff,
-            // All vectors are the same here, but programs pick one by thread or by processor.
-            completion_vectors: 64,
-            multicast_attachments: self.uplink.map_or(MAX_MULTICAST_ATTACHMENTS, |_| 0),
-        }
-    }
-
-    /// On Ethernet, and on a one-switch fabric until someone changes something.
-    pub fn port_attr(self) -> PortAttr {
-        const LINK_UP: u8 = 5;
-        const WIDTH_4X: u8 = 2;
-        const SPEED_EDR: u16 = 32;
-        const IP_BASED_GIDS: u32 = 1 << 26;
-        let is_ethernet = self.link == LinkLayer::Ethernet;
-        PortAttr {
-            link: self.link,
-            state: ACTIVE,
-            phys_state: LINK_UP,
-            mtu: self.mtu(),
-            lid: self.lid(),
-            lmc: 0,
-            sm_lid: if is_ethernet { Lid(0) } else { SWITCH_LID },
-            sm_sl: 0,
-            capabilities: if is_ethernet { IP_BASED_GIDS } else { PORT_CAPABILITIES },
-            capabilities_2: if is_ethernet { 0 } else { PORT_CAPABILITIES_2 },
-            bad_pkeys: 0,
-            active_width: WIDTH_4X,
-            active_speed: SPEED_EDR,
-            max_vl_num: if is_ethernet { 1 } else { DATA_LANES },
-            subnet_timeout: if is_ethernet { 0 } else { SUBNET_TIMEOUT },
-            grh_required: is_ethernet,
-        }
     }
 }

@@ -11,23 +11,6 @@ numbered! {
     }
 }
 
-/// The bits of a window's key that change from one binding to the next.
-const CONSUMER_BITS: u32 = 0xff;
-
-impl Key {
-    /// This window's key, with the bits that a consumer may choose taken from `chosen`.
-    #[must_use]
-    pub const fn varied(self, chosen: Self) -> Self {
-        Self(self.0 & !CONSUMER_BITS | chosen.0 & CONSUMER_BITS)
-    }
-
-    /// As `ibv_inc_rkey`.
-    #[must_use]
-    pub const fn next(self) -> Self {
-        self.varied(Self(self.0.wrapping_add(1)))
-    }
-}
-
 /// What a bind request asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Binding {

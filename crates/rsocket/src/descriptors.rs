@@ -3,7 +3,7 @@
 //! Each is a real descriptor, so that no file can have the same.
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -12,7 +12,8 @@ use softverbs_os::Errno;
 use softverbs_os::fork::ProcessLocal;
 use softverbs_os::sync::{Guard, Lock};
 
-use crate::{Epoll, Error, Result, Socket};
+use crate::epoll::{Target, change_in_kernel};
+use crate::{Change, Epoll, Error, Result, Socket};
 
 enum Entry {
     Socket(Arc<Socket>),
@@ -77,6 +78,25 @@ pub fn epoll(fd: RawFd) -> Result<Arc<Epoll>> {
         _ if fd < 0 => Err(Error::Closed),
         _ => Err(Error::Invalid("the descriptor is not from repoll_create")),
     }
+}
+
+/// `epoll_ctl` on `set`, whose descriptor is `own`.
+pub fn change_epoll(
+    set: &Epoll,
+    own: BorrowedFd<'_>,
+    fd: BorrowedFd<'_>,
+    change: Change,
+) -> Result {
+    let target = match socket(fd.as_raw_fd()) {
+        Ok(socket) => Target::Socket(Arc::downgrade(&socket)),
+        Err(_) => {
+            // The kernel refuses a loop of sets, so their locks are always taken in one order.
+            change_in_kernel(own, fd, change)?;
+            let Ok(inner) = epoll(fd.as_raw_fd()) else { return Ok(()) };
+            Target::Set(Arc::downgrade(&inner))
+        }
+    };
+    set.change(target, change)
 }
 
 /// Closes whatever has this number here. The descriptor itself is for the caller to close.

@@ -15,7 +15,7 @@ use softverbs_os::sync::Lock;
 use softverbs_os::{Errno, poller};
 
 use crate::wait::{Sleeper, Sleepers, Wait};
-use crate::{Error, Result, Socket, descriptors};
+use crate::{Error, Result, Socket};
 
 /// The most events that one wait takes from the kernel.
 const BATCH: usize = 1024;
@@ -40,7 +40,7 @@ pub enum Change {
     Delete,
 }
 
-enum Target {
+pub(crate) enum Target {
     Socket(Weak<Socket>),
     Set(Weak<Epoll>),
 }
@@ -138,21 +138,12 @@ impl Set {
     }
 }
 
-/// Its calls take the descriptor that [`descriptors::add_epoll`] gave it.
+/// Its calls take the descriptor that [`crate::descriptors::add_epoll`] gave it.
 #[derive(Default)]
 pub struct Epoll(Lock<Set>);
 
 impl Epoll {
-    pub fn change(&self, own: BorrowedFd<'_>, fd: BorrowedFd<'_>, change: Change) -> Result {
-        let target = match descriptors::socket(fd.as_raw_fd()) {
-            Ok(socket) => Target::Socket(Arc::downgrade(&socket)),
-            Err(_) => {
-                // The kernel refuses a loop of sets, so their locks are always taken in one order.
-                change_in_kernel(own, fd, change)?;
-                let Ok(set) = descriptors::epoll(fd.as_raw_fd()) else { return Ok(()) };
-                Target::Set(Arc::downgrade(&set))
-            }
-        };
+    pub(crate) fn change(&self, target: Target, change: Change) -> Result {
         let set = &mut *self.0.lock();
         match (change, set.members.iter().position(|member| member.target.is(&target))) {
             (Change::Add(event), None) => set.members.push_back(Member::new(target, event)),
@@ -211,7 +202,7 @@ impl Epoll {
     }
 }
 
-fn change_in_kernel(own: BorrowedFd<'_>, fd: BorrowedFd<'_>, change: Change) -> Result {
+pub(crate) fn change_in_kernel(own: BorrowedFd<'_>, fd: BorrowedFd<'_>, change: Change) -> Result {
     Ok(match change {
         Change::Add(event) => epoll::add(own, fd, EventData::new_u64(event.data), event.flags()),
         Change::Modify(event) => {

@@ -34,4 +34,5 @@ pub use error::{Error, Result};
 pub use options::{Flag, Number, Options};
 pub use poll::poll;
 pub use select::{DescriptorSet, select};
-pub use socket::{ReceiveFlags, Socket, Style};
+pub use socket::{Socket, Style};
+pub use vectored::ReceiveFlags;

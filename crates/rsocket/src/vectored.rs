@@ -82,3 +82,10 @@ impl<'a, 'b> Sink<'a, 'b> {
         copied
     }
 }
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReceiveFlags {
+    pub dont_wait: bool,
+    pub peek: bool,
+    pub wait_all: bool,
+}

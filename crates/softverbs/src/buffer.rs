@@ -1,16 +1,13 @@
 //! Memory that the program and the adapter own in turn.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 use std::{fmt, slice};
 
-use softverbs_proto::limits::MAX_MESSAGE;
-use softverbs_proto::qp::within;
-use softverbs_proto::region::Access;
 use softverbs_proto::work::Sge;
 
-use crate::error::Attempt;
+use crate::domain::Domain;
 use crate::memory::Memory;
-use crate::{Device, Result};
 
 /// Registered bytes for one request at a time. It dereferences to `[u8]`; peers cannot reach it.
 ///
@@ -23,11 +20,9 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    pub(crate) fn new(device: &Device, len: usize) -> Result<Self> {
-        within("the length", len as u64, MAX_MESSAGE).trying_to("make a buffer")?;
-        // A message may be empty, but a registration may not.
-        let memory = Memory::new(device, len.max(1), Access::LOCAL_WRITE)?;
-        Ok(Self { memory, capacity: len, len })
+    /// `memory` has at least `len` bytes and no remote access.
+    pub(crate) fn new(memory: Memory, len: usize) -> Self {
+        Self { memory, capacity: len, len }
     }
 
     /// The length that it was made with.
@@ -44,8 +39,8 @@ impl Buffer {
         self.len = len;
     }
 
-    pub(crate) fn device(&self) -> &Device {
-        self.memory.device()
+    pub(crate) fn is_in(&self, domain: &Arc<Domain>) -> bool {
+        Arc::ptr_eq(self.memory.domain(), domain)
     }
 
     /// Names its first `len` bytes to the adapter. Whoever posts that must keep the buffer, and

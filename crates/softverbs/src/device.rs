@@ -3,33 +3,29 @@
 use std::fmt;
 use std::sync::Arc;
 
-use softverbs_device::seam::{Aim, Target};
+use softverbs_device::seam::Aim;
 use softverbs_device::{Context, Pd};
 
-use crate::error::Attempt;
-use crate::{Access, Buffer, Error, Options, QueuePair, Region, Result};
+use crate::domain::Domain;
+use crate::error::{Attempt, admit};
+use crate::{Access, Buffer, Options, QueuePair, Region, Result, allocate};
 
 /// An open adapter with one protection domain. A clone is the same device.
 ///
 /// Its buffers and regions serve its own queue pairs, and no others.
 #[derive(Clone)]
-pub struct Device(Arc<Open>);
-
-struct Open {
-    pd: Pd,
-    context: Context,
-}
+pub struct Device(Arc<Domain>);
 
 impl Device {
     pub(crate) fn new(context: Context) -> Result<Self> {
         admit(&context, "ibv_alloc_pd", context.target())?;
         let pd = Pd::new(&context).trying_to("make a protection domain")?;
-        Ok(Self(Arc::new(Open { pd, context })))
+        Ok(Self(Arc::new(Domain { pd, context })))
     }
 
     /// Makes a buffer of `len` zeros, up to 2 GiB. Registering is slow, so reuse buffers.
     pub fn buffer(&self, len: usize) -> Result<Buffer> {
-        Buffer::new(self, len)
+        allocate::buffer(&self.0, len)
     }
 
     /// Makes a buffer with a copy of `bytes`.
@@ -42,12 +38,12 @@ impl Device {
     /// Makes a region of `len` zeros, at least one, which the peers of this device's queue pairs
     /// may use as `access` says.
     pub fn region(&self, len: usize, access: Access) -> Result<Region> {
-        Region::new(self, len, access)
+        Region::new(&self.0, len, access)
     }
 
     /// Makes a queue pair. It takes receives at once, and other requests once it is connected.
     pub fn queue_pair(&self, options: Options) -> Result<QueuePair> {
-        QueuePair::new(self, options)
+        QueuePair::new(&self.0, options)
     }
 
     /// Makes two queue pairs that are connected to each other.
@@ -57,33 +53,10 @@ impl Device {
         other.connect(one.endpoint())?;
         Ok((one, other))
     }
-
-    pub(crate) fn context(&self) -> &Context {
-        &self.0.context
-    }
-
-    pub(crate) fn pd(&self) -> &Pd {
-        &self.0.pd
-    }
-
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-
-    pub(crate) fn admit(&self, call: &'static str) -> Result<()> {
-        admit(self.context(), call, self.context().target())
-    }
-}
-
-/// Lets fault rules refuse a step, which they know by the name of its C function.
-pub(crate) fn admit(context: &Context, call: &'static str, target: Target) -> Result<()> {
-    context.check_call(call, target).map_err(|errno| {
-        Error::refused(errno, format_args!("a fault rule makes {call} fail: {errno}"))
-    })
 }
 
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Device").field(&self.context().adapter().name()).finish()
+        f.debug_tuple("Device").field(&self.0.context.adapter().name()).finish()
     }
 }

@@ -8,8 +8,7 @@ use softverbs_fault::{MAX_RULES, Rule};
 use softverbs_os::fabric::Fabric as Hold;
 use softverbs_os::settings::{FabricName, Settings};
 
-use crate::device::admit;
-use crate::error::Attempt;
+use crate::error::{Attempt, admit};
 use crate::{Device, Error, Result};
 
 /// A simulated network. Queue pairs can connect only within one.

@@ -43,9 +43,11 @@
 
 #![warn(missing_docs, missing_debug_implementations)]
 
+mod allocate;
 mod buffer;
 mod completion;
 mod device;
+mod domain;
 mod endpoint;
 mod error;
 mod fabric;

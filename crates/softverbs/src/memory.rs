@@ -1,5 +1,6 @@
 //! Registered memory, under both buffers and regions.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use softverbs_device::Mr;
@@ -7,8 +8,7 @@ use softverbs_os::mapping::Mapping;
 use softverbs_proto::ids::Key;
 use softverbs_proto::region::Access;
 
-use crate::error::Attempt;
-use crate::{Device, Result};
+use crate::domain::Domain;
 
 pub const WORD: usize = size_of::<u64>();
 
@@ -17,20 +17,22 @@ pub struct Memory {
     mr: Mr,
     pages: Mapping,
     len: usize,
-    device: Device,
+    domain: Arc<Domain>,
 }
 
 impl Memory {
-    pub fn new(device: &Device, len: usize, access: Access) -> Result<Self> {
-        device.admit("ibv_reg_mr")?;
-        let pages = Mapping::private(len.max(1).div_ceil(WORD).saturating_mul(WORD))
-            .trying_to(&format!("allocate {len} bytes"))?;
+    /// Registers the first `len` bytes of `pages`, which hold a whole number of words.
+    pub fn register(
+        domain: &Arc<Domain>,
+        pages: Mapping,
+        len: usize,
+        access: Access,
+    ) -> Result<Self, softverbs_device::Error> {
         let address = words(&pages, len).as_ptr().expose_provenance() as u64;
         // SAFETY: the pages outlive the registration, and are seen as atomics. `Buffer` says why
         // it may see them otherwise.
-        let mr = unsafe { Mr::new(device.pd(), address, len as u64, address, access) }
-            .trying_to(&format!("register {len} bytes"))?;
-        Ok(Self { mr, pages, len, device: device.clone() })
+        let mr = unsafe { Mr::new(&domain.pd, address, len as u64, address, access) }?;
+        Ok(Self { mr, pages, len, domain: domain.clone() })
     }
 
     /// The last may reach beyond what is registered.
@@ -50,8 +52,8 @@ impl Memory {
         self.mr.key()
     }
 
-    pub fn device(&self) -> &Device {
-        &self.device
+    pub fn domain(&self) -> &Arc<Domain> {
+        &self.domain
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::ops::{BitOr, Range};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use softverbs_proto::region::Access as Flags;
 
+use crate::domain::Domain;
 use crate::memory::{Memory, WORD};
-use crate::{Device, Result};
+use crate::{Result, allocate};
 
 /// What peers may do to a [`Region`]. Combine rights with `|`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,8 +63,8 @@ impl Remote {
 pub struct Region(Memory);
 
 impl Region {
-    pub(crate) fn new(device: &Device, len: usize, access: Access) -> Result<Self> {
-        Memory::new(device, len, access.0 | Flags::LOCAL_WRITE).map(Self)
+    pub(crate) fn new(domain: &Arc<Domain>, len: usize, access: Access) -> Result<Self> {
+        allocate::memory(domain, len, access.0 | Flags::LOCAL_WRITE).map(Self)
     }
 
     /// How peers name its first byte.

@@ -11,7 +11,7 @@ impl fmt::Display for Topology {
         for node in &self.nodes {
             write_record(f, node)?;
             for (number, port) in (1..=node.port_count()).zip(node.ports.iter().skip(1)) {
-                self.write_port(f, node, number, port)?;
+                write_port(self, f, node, number, port)?;
             }
         }
         Ok(())
@@ -35,28 +35,25 @@ fn write_record(f: &mut Formatter<'_>, node: &Node) -> fmt::Result {
     }
 }
 
-impl Topology {
-    fn write_port(
-        &self,
-        f: &mut Formatter<'_>,
-        node: &Node,
-        number: u8,
-        &Port { guid, lid, lmc, link }: &Port,
-    ) -> fmt::Result {
-        let Some(Link { peer, width, speed }) = link else {
-            if !node.is_switch() {
-                let port = format!("\"{}\"[{number}]", name_of(node.kind, node.guid));
-                writeln!(f, "do Guid {port} {guid:#x}\ndo Baselid {port} {lid} {lmc}")?;
-            }
-            return Ok(());
-        };
-        let (far, far_number) = (name_of(self[peer.node].kind, self[peer.node].guid), peer.number);
-        match node.is_switch() {
-            true => write!(f, "[{number}] \"{far}\"[{far_number}] #")?,
-            false => {
-                write!(f, "[{number}]({guid:x}) \"{far}\"[{far_number}] # lid {lid} lmc {lmc}")?
-            }
+fn write_port(
+    topology: &Topology,
+    f: &mut Formatter<'_>,
+    node: &Node,
+    number: u8,
+    &Port { guid, lid, lmc, link }: &Port,
+) -> fmt::Result {
+    let Some(Link { peer, width, speed }) = link else {
+        if !node.is_switch() {
+            let port = format!("\"{}\"[{number}]", name_of(node.kind, node.guid));
+            writeln!(f, "do Guid {port} {guid:#x}\ndo Baselid {port} {lid} {lmc}")?;
         }
-        writeln!(f, " {width}{speed}")
+        return Ok(());
+    };
+    let (far, far_number) =
+        (name_of(topology[peer.node].kind, topology[peer.node].guid), peer.number);
+    match node.is_switch() {
+        true => write!(f, "[{number}] \"{far}\"[{far_number}] #")?,
+        false => write!(f, "[{number}]({guid:x}) \"{far}\"[{far_number}] # lid {lid} lmc {lmc}")?,
     }
+    writeln!(f, " {width}{speed}")
 }

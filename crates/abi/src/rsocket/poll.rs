@@ -71,7 +71,7 @@ pub extern "C" fn repoll_ctl(
             libc::EPOLL_CTL_DEL => Change::Delete,
             _ => return Err(INVALID),
         };
-        descriptors::epoll(set)?.change(borrow(set)?, borrow(fd)?, change)?;
+        descriptors::change_epoll(&*descriptors::epoll(set)?, borrow(set)?, borrow(fd)?, change)?;
         Ok(0)
     })
 }

@@ -11,7 +11,9 @@ use softverbs_proto::qp::{AttrMask as M, QpAttr, QpCap, QpState, Transport};
 use softverbs_proto::region::Access;
 use softverbs_proto::work::{Completion, CompletionOpcode, Opcode, Status};
 
-use super::{BenchError, Case, Control, Result};
+use super::case::Case;
+use super::control::Control;
+use super::error::{BenchError, Result};
 
 /// The largest message. The buffer holds two: the one that leaves, then the one that arrives.
 pub const CAPACITY: u32 = 1 << 20;

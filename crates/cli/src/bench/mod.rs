@@ -1,67 +1,33 @@
 //! `softverbs bench`: this process and a copy of it, on a fabric of their own.
 
+mod case;
+mod control;
 mod endpoint;
+mod error;
 mod report;
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufReader};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use softverbs_os::settings::{FabricName, Settings};
-use softverbs_proto::work::{Opcode, Status};
+use softverbs_proto::work::Opcode;
 
+use case::Case;
+use control::Control;
 use endpoint::Endpoint;
+pub use error::BenchError;
+use error::Result;
 use report::Row;
 
 const SIZES: [u32; 4] = [8, 4 << 10, 64 << 10, endpoint::CAPACITY];
 /// How long each figure is measured for.
 const PERIOD: Duration = Duration::from_millis(100);
 
-#[derive(Debug, thiserror::Error)]
-pub enum BenchError {
-    #[error(transparent)]
-    Device(#[from] softverbs_device::Error),
-    #[error("cannot reach the other process: {0}")]
-    Peer(#[from] io::Error),
-    #[error("the other process ended early")]
-    PeerEnded,
-    #[error("a request completed with {0:?}")]
-    Failed(Status),
-    #[error("nothing completed for {0:?}")]
-    Stalled(Duration),
-    #[error("the data did not arrive as it was sent")]
-    Corrupt,
-}
-
-type Result<T = ()> = std::result::Result<T, BenchError>;
-
-#[derive(Clone, Copy)]
-struct Case {
-    name: &'static str,
-    opcode: Opcode,
-    size: u32,
-}
-
 fn cases() -> impl Iterator<Item = Case> {
     [("send", Opcode::Send), ("write", Opcode::Write), ("read", Opcode::Read)]
         .into_iter()
         .flat_map(|(name, opcode)| SIZES.map(|size| Case { name, opcode, size }))
-}
-
-/// The pipes by which the two processes introduce themselves and keep in step.
-struct Control {
-    input: Box<dyn BufRead>,
-    output: Box<dyn Write>,
-}
-
-impl Control {
-    /// Gives the other process a number, and waits for its own.
-    fn exchange(&mut self, ours: u64) -> Result<u64> {
-        self.output.write_all(&ours.to_ne_bytes()).and_then(|()| self.output.flush())?;
-        let mut theirs = [0; 8];
-        self.input.read_exact(&mut theirs).map_err(|_| BenchError::PeerEnded)?;
-        Ok(u64::from_ne_bytes(theirs))
-    }
 }
 
 /// Measures every case, and returns the report.

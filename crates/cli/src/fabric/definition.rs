@@ -4,13 +4,13 @@
 
 use std::fs;
 
-use softverbs_management::{Site, SiteError};
+use softverbs_management::{Site, SiteError, kept};
 use softverbs_os::say;
 use softverbs_os::settings::Settings;
 use softverbs_subnet::Plan;
 use softverbs_topology::Topology;
 
-use super::FabricError;
+use super::error::FabricError;
 
 const FORMAT_LINE: &str = "# softverbs fabric, format ";
 const FORMAT: u32 = 1;
@@ -26,12 +26,12 @@ impl Definition {
     pub fn create(self, settings: &Settings) -> Result<(), SiteError> {
         let manager = if self.has_manager { WITH_MANAGER } else { WITHOUT_MANAGER };
         let text = format!("{FORMAT_LINE}{FORMAT}\n{manager}\n{}", self.topology);
-        Site::create(settings, &text, &self.plan()?)
+        kept::create(settings, &text, &self.plan()?)
     }
 
     fn load(settings: &Settings) -> Result<Self, FabricError> {
         let damaged = || SiteError::Unreadable(settings.fabric.clone());
-        let path = Site::definition_path(settings);
+        let path = kept::definition_path(settings);
         let text = fs::read_to_string(&path).map_err(|_| damaged())?;
         let mut lines = text.lines();
         let format = lines.next().and_then(|line| line.strip_prefix(FORMAT_LINE)?.parse().ok());
@@ -60,7 +60,7 @@ pub fn revived(
 ) -> Result<Option<Site>, FabricError> {
     match find(settings) {
         Err(SiteError::Dormant(name)) => {
-            Site::restart(settings, &Definition::load(settings)?.plan()?)?;
+            kept::restart(settings, &Definition::load(settings)?.plan()?)?;
             say(format_args!(
                 "fabric {name} was last used by another version of softverbs; its links, routes \
                  and counters are now as when it was created"

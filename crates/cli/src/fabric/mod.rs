@@ -2,20 +2,22 @@
 
 mod definition;
 mod draw;
+mod error;
 
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::{Subcommand, ValueEnum};
-use softverbs_management::{Site, SiteError};
+use softverbs_management::{Site, SiteError, kept};
 use softverbs_os::settings::{FabricName, Settings};
 use softverbs_os::{fabric, say};
 use softverbs_subnet::{Node, Port, PortState, Subnet};
-use softverbs_topology::{Cause, Kind, MAX_BYTES, Problem};
+use softverbs_topology::{Cause, Kind, MAX_BYTES};
 
 use self::definition::Definition;
 pub use self::definition::revived;
+pub use self::error::FabricError;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -68,29 +70,13 @@ pub enum Cable {
     Up,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum FabricError {
-    #[error(transparent)]
-    Site(#[from] SiteError),
-    #[error(transparent)]
-    Topology(#[from] Problem),
-    #[error("{node} has no port {port}; its ports are 1 to {count}")]
-    NoSuchPort { node: String, port: u8, count: u8 },
-    #[error("{0} has no cable; iblinkinfo shows the ports that have")]
-    NoCable(String),
-    #[error("fabric {0} is stored in format {1}, which needs a later version of softverbs")]
-    TooNew(FabricName, u32),
-    #[error("cannot write {0:?}: {1}")]
-    Unwritable(PathBuf, io::Error),
-}
-
 /// Gives what is to be printed.
 pub fn execute(action: Action, outer: Settings) -> Result<String, FabricError> {
     let on = |fabric| Settings { fabric, ..outer.clone() };
     match action {
         Action::Create { name, topology, no_sm } => create(&on(name), &topology, !no_sm)?,
         Action::List => return Ok(list(&outer)),
-        Action::Destroy { name } => Site::destroy(&on(name))?,
+        Action::Destroy { name } => kept::destroy(&on(name))?,
         Action::Link { name, node, port, state } => link(&on(name), &node, port, state)?,
         Action::Draw { name, output } => draw(&on(name), output)?,
     }
@@ -139,7 +125,8 @@ fn link(settings: &Settings, node: &str, port: u8, state: Cable) -> Result<(), F
 }
 
 fn draw(settings: &Settings, file: PathBuf) -> Result<(), FabricError> {
-    let picture = draw::snapshot(settings.fabric.to_string(), open(settings)?.subnet()).to_svg();
+    let snapshot = draw::snapshot(settings.fabric.to_string(), open(settings)?.subnet());
+    let picture = softverbs_drawing::to_svg(&snapshot);
     fs::write(&file, picture).map_err(|error| FabricError::Unwritable(file, error))
 }
 

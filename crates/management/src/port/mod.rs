@@ -5,48 +5,31 @@
 
 mod exchange;
 mod rmpp;
+mod shared;
 mod thread;
 
 use std::os::fd::RawFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
 
 use softverbs_os::Errno;
-use softverbs_os::fabric::Hold;
 use softverbs_os::poller::Poller;
 use softverbs_os::readiness::Readiness;
 use softverbs_os::sync::Lock;
-use softverbs_proto::ids::Lid;
 pub use softverbs_subnet::Packet;
-use softverbs_subnet::mad::{self, ATTRIBUTE, CLASS, METHOD, Status, class, method};
-use softverbs_subnet::{Cause, Port};
+use softverbs_subnet::Port;
+use softverbs_subnet::mad::{self, CLASS, class};
 
 use self::exchange::{Agent, Exchange};
 pub use self::exchange::{Message, Patience};
+use self::shared::Shared;
 use crate::post::{MAX_AGENTS, socket_name};
-use crate::site::now;
 use crate::{Outages, Registration, Site};
-
-/// Locked by whoever is changing the administrator's tables.
-const ADMINISTRATOR: u64 = 1 << 41;
 
 pub struct MadPort {
     shared: Arc<Shared>,
     thread: Lock<Option<JoinHandle<()>>>,
-}
-
-struct Shared {
-    site: Arc<Site>,
-    end: u16,
-    outages: Outages,
-    /// The number of its agent 0.
-    first_agent: u32,
-    exchange: Lock<Exchange>,
-    readiness: Readiness,
-    poller: Poller,
-    closing: AtomicBool,
 }
 
 impl MadPort {
@@ -89,7 +72,7 @@ impl MadPort {
         let shared = &self.shared;
         let exchange = &mut shared.exchange.lock();
         let index = exchange.vacancy().ok_or(Errno::NOMEM)?;
-        let list = || shared.site.list(shared.end, shared.first_agent + index, what);
+        let list = || shared.site.registry.list(shared.end, shared.first_agent + index, what);
         let listing = (what.methods != 0).then(list).transpose()?;
         exchange.add(index, Agent { what, _listing: listing });
         // It may have traps to repeat now.
@@ -155,98 +138,4 @@ impl Drop for MadPort {
     fn drop(&mut self) {
         self.close();
     }
-}
-
-impl Shared {
-    fn port(&self) -> Port<'_> {
-        self.site.subnet().end(self.end)
-    }
-
-    /// Keeps the descriptor in step with the queue.
-    fn with_exchange<T>(&self, action: impl FnOnce(&mut Exchange) -> T) -> T {
-        let exchange = &mut self.exchange.lock();
-        let was_empty = exchange.messages.is_empty();
-        let outcome = action(exchange);
-        if exchange.messages.is_empty() != was_empty {
-            self.readiness.set(was_empty);
-        }
-        outcome
-    }
-
-    fn transmit(&self, mut packet: Packet) {
-        let (site, transaction) = (&self.site, mad::TRANSACTION.get(&packet.mad));
-        if depends_on_managers(&packet.mad) {
-            site.reap_managers();
-        }
-        let is_query =
-            matches!(packet.mad[METHOD], method::GET | method::GET_TABLE | method::GET_MULTI);
-        let is_update = packet.mad[CLASS] == class::ADMINISTRATION && !is_query;
-        let _turn = match is_update && site.subnet().built_in_manager().is_some() {
-            // Without its turn the request is lost, and its sender tries again.
-            true => match self.take_turn() {
-                None => return,
-                turn => turn,
-            },
-            false => None,
-        };
-        let outages = self.outages.ports();
-        let mut from = site.subnet().with_outages(&outages).end(self.end);
-        loop {
-            let to = match site.change(|_, changes| from.send(&mut packet, now(), changes)) {
-                Ok(to) => to,
-                Err(stop) if stop.cause == Cause::Malformed => return,
-                Err(stop) => return self.exchange.lock().blame(transaction, stop.to_string()),
-            };
-            if mad::BASE_VERSION.get(&packet.mad) != 1 && !mad::is_response(&packet.mad) {
-                let reason = "Linux drops a MAD whose base version is not 1".into();
-                return self.exchange.lock().blame(transaction, reason);
-            }
-            match site.addressee(to, &packet) {
-                Some(agent) if agent / MAX_AGENTS == self.first_agent / MAX_AGENTS => {
-                    return self.accept(to.id().unwrap_or(0), agent, packet);
-                }
-                Some(agent) => return site.post(agent, to, &packet),
-                // As the kernel there would, say that nobody serves it.
-                None if matches!(packet.mad[METHOD], method::GET | method::SET) => {
-                    packet.turn_around(to);
-                    Status::UNSUPPORTED.write(&mut packet.mad);
-                    from = to;
-                }
-                None => return,
-            }
-        }
-    }
-
-    /// Only a process that is stopped in mid-call keeps the turn for long.
-    fn take_turn(&self) -> Option<impl Sized> {
-        let (file, start) = (self.site.locks().ok()?, Instant::now());
-        while !file.try_hold(ADMINISTRATOR, Hold::Exclusive).ok()? {
-            if start.elapsed() > Duration::from_millis(100) {
-                return None;
-            }
-            softverbs_os::thread::sleep(Duration::from_micros(100));
-        }
-        Some(file)
-    }
-
-    fn accept(&self, end: u16, agent: u32, packet: Packet) {
-        if end == self.end {
-            self.with_exchange(|exchange| exchange.accept(agent % MAX_AGENTS, packet));
-        }
-    }
-
-    fn explain(&self, Lid(lid): Lid, reason: &str) {
-        let whom =
-            if lid == u16::MAX { "by directed route".into() } else { format!("to LID {lid}") };
-        if !self.site.settings.quiet {
-            softverbs_os::say(format_args!("a MAD {whom} got no answer: {reason}"));
-        }
-    }
-}
-
-/// Whether the outcome could differ if a manager has ended. Finding out costs a system call.
-fn depends_on_managers(mad: &[u8]) -> bool {
-    const PORT_INFO: u64 = 0x15;
-    const SM_INFO: u64 = 0x20;
-    mad[CLASS] == class::ADMINISTRATION || matches!(ATTRIBUTE.get(mad), PORT_INFO | SM_INFO)
 }

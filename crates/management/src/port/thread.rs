@@ -9,8 +9,8 @@ use softverbs_os::Errno;
 use softverbs_os::socket::{Connection, Listener, Received};
 use softverbs_subnet::Subnet;
 
-use super::Shared;
 use super::exchange::Overdue;
+use super::shared::Shared;
 use crate::post;
 
 /// Nodes have no thread of their own, so the manager's repeats their traps.

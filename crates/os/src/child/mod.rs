@@ -2,19 +2,20 @@
 //!
 //! Everything here assumes a process with one thread.
 
+mod signals;
 mod witness;
 
-use std::ffi::c_int;
+use std::io;
 use std::mem::zeroed;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{io, ptr};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use libc::{SIG_DFL, SIG_IGN, sighandler_t, sigset_t};
-use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, getpid, getppid, set_parent_process_death_signal, waitid,
-};
+use libc::{SIG_DFL, SIG_IGN};
+use rustix::process::{Pid, WaitId, WaitIdOptions, getpid, waitid};
+
+use signals::{change_mask, die_with, every_signal, sender_of, set_action, take, take_pending};
 use witness::Witness;
 
 static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
@@ -131,30 +132,6 @@ impl Watched {
     }
 }
 
-/// Has the kernel kill this process when `parent` ends.
-fn die_with(parent: Pid) -> rustix::io::Result<()> {
-    set_parent_process_death_signal(Some(Signal::KILL))?;
-    if getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH) }
-}
-
-/// Zero for the kernel.
-fn sender_of(info: &libc::siginfo_t) -> libc::pid_t {
-    match info.si_code {
-        // SAFETY: the kernel fills in the sender for these codes.
-        libc::SI_USER | libc::SI_QUEUE => unsafe { info.si_pid() },
-        _ => 0,
-    }
-}
-
-/// Takes a blocked signal, if it is pending.
-fn take_pending(signal: c_int) -> Option<libc::siginfo_t> {
-    // SAFETY: all three are plain data, and the pointers are valid for the call.
-    unsafe {
-        let mut info = zeroed();
-        (libc::sigtimedwait(&only(signal), &mut info, &zeroed()) == signal).then_some(info)
-    }
-}
-
 /// Ends this process as the child ended: with its exit code, or killed by the same signal.
 pub fn exit_like(status: ExitStatus) -> ! {
     let Some(signal) = status.signal() else { std::process::exit(status.code().unwrap_or(1)) };
@@ -166,49 +143,7 @@ pub fn exit_like(status: ExitStatus) -> ! {
     std::process::exit(128 + signal)
 }
 
-/// Lets a blocked signal have its effect on this process, once.
-fn take(signal: c_int) {
-    // SAFETY: no memory is involved.
-    unsafe { libc::raise(signal) };
-    change_mask(libc::SIG_UNBLOCK, &only(signal));
-    change_mask(libc::SIG_BLOCK, &only(signal));
-}
-
-fn only(signal: c_int) -> sigset_t {
-    // SAFETY: a zeroed `sigset_t` is the empty set, and the pointer is valid for the call.
-    unsafe {
-        let mut set = zeroed();
-        libc::sigaddset(&mut set, signal);
-        set
-    }
-}
-
 fn restore_sigpipe() -> io::Result<()> {
     set_action(libc::SIGPIPE, if SIGPIPE_WAS_IGNORED.load(Relaxed) { SIG_IGN } else { SIG_DFL });
     Ok(())
-}
-
-/// Sets a signal's action and returns the previous one.
-fn set_action(signal: c_int, action: sighandler_t) -> sighandler_t {
-    // SAFETY: callers pass `SIG_DFL`, `SIG_IGN` or an action that this function returned.
-    unsafe { libc::signal(signal, action) }
-}
-
-/// Changes the signal mask and returns the previous one.
-fn change_mask(how: c_int, set: &sigset_t) -> sigset_t {
-    // SAFETY: `sigset_t` is plain data, and both pointers are valid for the call.
-    unsafe {
-        let mut previous = zeroed();
-        libc::sigprocmask(how, set, ptr::from_mut(&mut previous));
-        previous
-    }
-}
-
-fn every_signal() -> sigset_t {
-    // SAFETY: `sigset_t` is plain data, and the pointer is valid for the call.
-    unsafe {
-        let mut set = zeroed();
-        libc::sigfillset(&mut set);
-        set
-    }
 }

@@ -20,7 +20,7 @@ use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, kill_process, waitid, waitpid,
 };
 
-use super::{die_with, sender_of, take_pending};
+use super::signals::{die_with, sender_of, take_pending};
 
 /// How often the witness looks whether the launcher is stopped, and the other way round.
 const INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };

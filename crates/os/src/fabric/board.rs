@@ -2,15 +2,13 @@
 //!
 //! One word tells whether anything is on it, and that is all that the data path reads otherwise.
 
-use std::path::PathBuf;
 use std::sync::atomic::AtomicU8;
 
-use rustix::fs::{AtFlags, readlinkat, symlinkat, unlinkat};
 use rustix::io::Errno;
 use softverbs_fault::Rule;
 
-use super::table::{IN_USE, Table, owner_of};
-use super::{BLOCKS, DIR_SUFFIX, Fabric, LAYOUT_VERSION, MemberId};
+use super::layout::{BLOCKS, DIR_SUFFIX, LAYOUT_VERSION, MemberId};
+use super::table::{Table, owner_of};
 use crate::dirs::PrivateDir;
 use crate::mapping::{Line, Mapped};
 use crate::rules::Rules;
@@ -18,8 +16,6 @@ use crate::settings::Settings;
 use crate::shareable;
 use crate::sync::{AtomicU32, Ordering};
 
-/// While this file is there, the fabric stays although nobody is on it.
-pub(super) const AWAITED: &str = "awaited";
 const HAS_RULES: u32 = 1 << 31;
 
 shareable! {
@@ -37,7 +33,7 @@ bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Notice: u8 {
         const OWN_RULES = 1;
-        /// See [`Fabric::capture_of`].
+        /// See [`super::Fabric::capture_of`].
         const CAPTURES = 1 << 1;
         const PORT_DOWN = 1 << 2;
         const STRICT = 1 << 3;
@@ -49,7 +45,7 @@ fn file_name() -> String {
     format!("board.{LAYOUT_VERSION}")
 }
 
-fn capture_link(member: MemberId) -> String {
+pub(super) fn capture_link(member: MemberId) -> String {
     format!("{:03x}.capture", member.first_block())
 }
 
@@ -61,7 +57,13 @@ impl Board {
         Self::find(&PrivateDir::open(&path).ok()?)
     }
 
-    fn find(dir: &PrivateDir) -> Option<Mapped<Self>> {
+    pub(super) fn open(dir: &PrivateDir) -> Result<Mapped<Self>, Errno> {
+        let file = Table::open_named(dir, &file_name())?.into_shared();
+        file.grow(size_of::<Self>()).and_then(|()| file.reserve(0, size_of::<Self>()))?;
+        Mapped::new(&file)
+    }
+
+    pub(super) fn find(dir: &PrivateDir) -> Option<Mapped<Self>> {
         Mapped::new(&Table::find_named(dir, &file_name()).ok()?.into_shared()).ok()
     }
 
@@ -86,70 +88,26 @@ impl Board {
         let old = self.notices[block as usize].swap(notice.bits(), Ordering::Release);
         self.attention.fetch_sub(u32::from(old != 0), Ordering::Relaxed);
     }
-}
 
-impl Fabric {
-    pub fn board(&self) -> Result<Mapped<Board>, Errno> {
-        let file = Table::open_named(&self.dir, &file_name())?.into_shared();
-        file.grow(size_of::<Board>()).and_then(|()| file.reserve(0, size_of::<Board>()))?;
-        Mapped::new(&file)
+    pub(super) fn add_rule(&self, rule: &Rule) -> bool {
+        let is_added = self.rules.add(rule);
+        self.attention.fetch_or(HAS_RULES, Ordering::SeqCst);
+        is_added
     }
 
-    /// Whether anyone else has a hold on it.
-    pub fn is_running(&self) -> bool {
-        self.table.is_held_by_another(IN_USE)
+    pub(super) fn clear_rules(&self) {
+        self.attention.fetch_and(!HAS_RULES, Ordering::SeqCst);
+        self.rules.clear();
     }
 
-    /// False if the fabric has all the rules that it can. One that is not running is kept for its
-    /// programs to come, until the rules are cleared.
-    pub fn add_rule(&self, rule: &Rule) -> Result<bool, Errno> {
-        let board = self.board()?;
-        if !self.is_running() {
-            Table::open_named(&self.dir, AWAITED)?;
-        }
-        let is_added = board.rules.add(rule);
-        board.attention.fetch_or(HAS_RULES, Ordering::SeqCst);
-        self.wake_members();
-        Ok(is_added)
-    }
-
-    pub fn clear_rules(&self) -> Result<(), Errno> {
-        let board = self.board()?;
-        board.attention.fetch_and(!HAS_RULES, Ordering::SeqCst);
-        board.rules.clear();
-        let _ = unlinkat(&self.dir, AWAITED, AtFlags::empty());
-        self.wake_members();
-        Ok(())
-    }
-
-    /// A connection wakes the thread that accepts it.
-    pub fn wake_members(&self) {
-        self.members().for_each(|member| drop(self.connect(member)));
-    }
-
-    /// Asks peers to record what they send to `member` in this file, too.
-    pub fn offer_capture(&self, member: MemberId, file: &std::path::Path) -> Result<(), Errno> {
-        let _ = unlinkat(&self.dir, capture_link(member), AtFlags::empty());
-        symlinkat(file, &self.dir, capture_link(member))
-    }
-
-    /// Valid if the member's notice says so.
-    pub fn capture_of(&self, member: MemberId) -> Option<PathBuf> {
-        use std::os::unix::ffi::OsStringExt;
-        let target = readlinkat(&self.dir, capture_link(member), Vec::new()).ok()?;
-        Some(std::ffi::OsString::from_vec(target.into_bytes()).into())
-    }
-
-    /// Takes down the notices of members that were killed.
-    pub(super) fn tidy_board(&self) {
-        let Some(board) = Board::find(&self.dir).filter(|board| board.wants_attention()) else {
+    /// Clears the notices of members that were killed. `table` says which members are alive.
+    pub(super) fn clear_stale_notices(&self, table: &Table) {
+        if !self.wants_attention() {
             return;
-        };
-        for (block, notice) in (0..).zip(&board.notices) {
-            if notice.load(Ordering::Relaxed) != 0
-                && !self.table.is_held_by_another(owner_of(block))
-            {
-                board.replace(block, Notice::empty());
+        }
+        for (block, notice) in (0..).zip(&self.notices) {
+            if notice.load(Ordering::Relaxed) != 0 && !table.is_held_by_another(owner_of(block)) {
+                self.replace(block, Notice::empty());
             }
         }
     }
@@ -158,7 +116,7 @@ impl Fabric {
 #[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
-    use crate::fabric::sweep;
+    use crate::fabric::{Fabric, sweep};
 
     #[test]
     fn attention_ends_with_its_reasons() {

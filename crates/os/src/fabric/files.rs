@@ -1,18 +1,17 @@
-//! What the subnet keeps in its fabric's directory: files with locks, mapped files and sockets.
+//! Paths in a fabric's directory, and files that appear there only once they are complete.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::PathBuf;
 
 use rustix::fs::{AtFlags, FallocateFlags, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
-use super::table::{Hold, IN_USE, Table};
-use super::{DIR_SUFFIX, Fabric};
+use super::layout::DIR_SUFFIX;
+use super::table::Table;
 use crate::dirs::PrivateDir;
 use crate::fork::PrivateFd;
 use crate::mapping::{Mapping, SharedFile};
 use crate::settings::Settings;
-use crate::socket::{Connection, Listener};
 
 /// The fabric's directory, whether or not that exists.
 pub fn path_of(settings: &Settings) -> PathBuf {
@@ -21,39 +20,15 @@ pub fn path_of(settings: &Settings) -> PathBuf {
 
 /// A file that is filled before it gets its name, so that nobody sees half of it.
 pub struct Draft<'a> {
-    fabric: &'a Fabric,
+    dir: &'a PrivateDir,
     name: String,
 }
 
-impl Fabric {
-    /// Files in it end with the fabric's last user. Directories stay, and so keep it alive.
-    pub fn dir(&self) -> &PrivateDir {
-        &self.dir
-    }
-
-    /// Opens a file whose bytes can be locked, and makes it if it is missing.
-    pub fn table(&self, name: &str) -> Result<Table> {
-        Table::open_named(&self.dir, name)
-    }
-
-    /// The file in which a process locks the byte at a port's id while a rule has that port down.
-    pub fn outages(&self) -> Result<Table> {
-        self.table("outages")
-    }
-
-    /// Maps the whole of a file, and gives its length.
-    pub fn map(&self, name: &str) -> Result<(Mapping, usize)> {
-        let flags = OFlags::RDWR | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let fd = PrivateFd::open(|| rustix::fs::openat(&self.dir, name, flags, Mode::empty()))?;
-        let file = SharedFile::from(fd);
-        let len = file.size()?;
-        Ok((file.map(0, len)?, len))
-    }
-
+impl<'a> Draft<'a> {
     /// `len` zero bytes, with their space taken now: a full file system would be a SIGBUS later.
-    pub fn draft(&self, len: usize) -> Result<(Draft<'_>, Mapping)> {
-        let draft = Draft { fabric: self, name: format!("{:016x}.draft", crate::random()) };
-        let file = self.table(&draft.name)?.into_shared();
+    pub(super) fn new(dir: &'a PrivateDir, len: usize) -> Result<(Self, Mapping)> {
+        let draft = Self { dir, name: format!("{:016x}.draft", crate::random()) };
+        let file = Table::open_named(dir, &draft.name)?.into_shared();
         file.grow(len)?;
         match rustix::fs::fallocate(file.as_fd(), FallocateFlags::empty(), 0, len as u64) {
             Ok(()) | Err(Errno::OPNOTSUPP | Errno::INTR) => Ok((draft, file.map(0, len)?)),
@@ -61,29 +36,9 @@ impl Fabric {
         }
     }
 
-    /// If nobody else is on the fabric, keeps them off until this hold ends.
-    pub fn monopolise(&self) -> bool {
-        self.table.try_hold(IN_USE, Hold::Exclusive) == Ok(true)
-    }
-
-    /// Fails with `EADDRINUSE` if the name is taken.
-    pub fn listen(&self, name: &str) -> Result<Listener> {
-        Listener::bind(&self.socket_path(name))
-    }
-
-    pub fn call(&self, name: &str) -> Result<Connection> {
-        Connection::connect(&self.socket_path(name))
-    }
-
-    pub fn remove(&self, name: &str) {
-        let _ = rustix::fs::unlinkat(&self.dir, name, AtFlags::empty());
-    }
-}
-
-impl Draft<'_> {
     /// Fails with `EEXIST` if another has been quicker.
     pub fn publish(self, name: &str) -> Result<()> {
-        let dir = &self.fabric.dir;
+        let dir = self.dir;
         match rustix::fs::renameat_with(dir, &self.name, dir, name, RenameFlags::NOREPLACE) {
             // Some file systems cannot.
             Err(Errno::INVAL | Errno::NOSYS) => {
@@ -96,6 +51,25 @@ impl Draft<'_> {
 
 impl Drop for Draft<'_> {
     fn drop(&mut self) {
-        self.fabric.remove(&self.name);
+        let _ = rustix::fs::unlinkat(self.dir, &self.name, AtFlags::empty());
     }
+}
+
+/// A path to the fabric's socket with this name that fits in a socket address.
+pub(super) fn socket_path(dir: &PrivateDir, name: &str) -> PathBuf {
+    const LONGEST: usize = 107;
+    let path = dir.path().join(name);
+    if path.as_os_str().len() <= LONGEST {
+        return path;
+    }
+    format!("/proc/self/fd/{}/{name}", dir.as_fd().as_raw_fd()).into()
+}
+
+/// Maps the whole of a file, and gives its length.
+pub(super) fn map(dir: &PrivateDir, name: &str) -> Result<(Mapping, usize)> {
+    let flags = OFlags::RDWR | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let fd = PrivateFd::open(|| rustix::fs::openat(dir, name, flags, Mode::empty()))?;
+    let file = SharedFile::from(fd);
+    let len = file.size()?;
+    Ok((file.map(0, len)?, len))
 }

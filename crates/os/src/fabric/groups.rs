@@ -7,8 +7,8 @@ use rustix::io::Errno;
 use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_proto::limits::MAX_MULTICAST_ATTACHMENTS;
 
-use super::Fabric;
 use super::table::{Hold, Table};
+use crate::dirs::PrivateDir;
 use crate::mapping::Mapped;
 use crate::sync::{AtomicU32, Ordering};
 
@@ -26,18 +26,16 @@ pub struct Groups {
     ours: crate::sync::Lock<Vec<(usize, Gid, Qpn, u16)>>,
 }
 
-impl Fabric {
-    pub fn groups(&self) -> Result<Groups, Errno> {
-        let file = Table::open_named(&self.dir, "groups")?;
+impl Groups {
+    pub(super) fn open(dir: &PrivateDir) -> Result<Self, Errno> {
+        let file = Table::open_named(dir, "groups")?;
         // Gives the count its page, without touching it.
         file.set(4, 0)?;
         // Opened anew, since a mapping would keep the locks alive.
-        let epoch = Mapped::new(&Table::open_named(&self.dir, "groups")?.into_shared())?;
-        Ok(Groups { file, epoch, ours: Default::default() })
+        let epoch = Mapped::new(&Table::open_named(dir, "groups")?.into_shared())?;
+        Ok(Self { file, epoch, ours: Default::default() })
     }
-}
 
-impl Groups {
     /// Differs after any attachment or detachment.
     #[inline]
     pub fn epoch(&self) -> u32 {
@@ -105,6 +103,7 @@ impl Groups {
 #[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
+    use crate::fabric::Fabric;
     use crate::settings::Settings;
 
     #[test]

@@ -9,8 +9,8 @@ use std::time::Duration;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::Fabric;
 use super::table::{Hold, Table};
+use crate::dirs::PrivateDir;
 use crate::mapping::SharedFile;
 use crate::sync::Lock;
 
@@ -28,16 +28,13 @@ pub enum Want {
     Either,
 }
 
-impl Fabric {
-    /// Also gives the file, whose contents are the caller's to lay out.
-    pub fn holds(&self, name: &str) -> Result<(Holds, SharedFile), Errno> {
-        let holds = Holds { file: Table::open_named(&self.dir, name)?, counts: Lock::default() };
-        // Opened anew, since a mapping would keep the locks alive.
-        Ok((holds, Table::open_named(&self.dir, name)?.into_shared()))
-    }
-}
-
 impl Holds {
+    pub(super) fn open(dir: &PrivateDir, name: &str) -> Result<(Self, SharedFile), Errno> {
+        let holds = Self { file: Table::open_named(dir, name)?, counts: Lock::default() };
+        // Opened anew, since a mapping would keep the locks alive.
+        Ok((holds, Table::open_named(dir, name)?.into_shared()))
+    }
+
     /// False if the thing is not as wanted. `make` runs for a new one, before anyone can join it.
     pub fn take(
         &self,
@@ -125,6 +122,7 @@ impl Inode {
 #[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
+    use crate::fabric::Fabric;
     use crate::settings::Settings;
 
     #[test]

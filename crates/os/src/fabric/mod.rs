@@ -7,71 +7,42 @@ mod board;
 mod files;
 mod groups;
 mod holds;
+mod layout;
 mod ports;
 mod shared_port;
 mod table;
 
-use std::os::fd::{AsFd, AsRawFd};
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::net::{IpAddr, SocketAddr};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{AtFlags, unlinkat};
+use rustix::fs::{AtFlags, readlinkat, symlinkat, unlinkat};
 use rustix::io::Errno;
+use softverbs_fault::Rule;
+use softverbs_proto::ids::Qpn;
 
 use crate::dirs::{DirError, PrivateDir};
 use crate::fork::Generation;
+use crate::mapping::{Mapped, Mapping, SharedFile};
 use crate::settings::{FabricName, Settings};
 use crate::socket::{Connection, Listener};
+use board::capture_link;
 pub use board::{Board, Notice};
+use files::socket_path;
 pub use files::{Draft, path_of};
 pub use groups::Groups;
 pub use holds::{Holds, Inode, Want};
+pub use layout::{BLOCK_BITS, BLOCKS, FIRST_SHARED_BLOCK, LAYOUT_VERSION, MemberId, SHARED_BLOCKS};
+use layout::{DIR_SUFFIX, USABLE_BLOCKS};
 pub use ports::{Place, Ports, Terms};
 pub use shared_port::{PortError, SharedPort};
 pub use table::{Hold, Table};
 use table::{IN_USE, NEXT_BLOCK, owner_of, pid_at};
 
-/// Raise this with any change to what processes share: files, messages or memory.
-pub const LAYOUT_VERSION: u32 = 4;
-
-/// QP numbers are dealt out in blocks, so that the high bits of one name its process.
-pub const BLOCK_BITS: u32 = 12;
-pub const BLOCKS: u32 = 1 << (24 - BLOCK_BITS);
-/// The first block holds QP0 and QP1, and the last the multicast QP number.
-const USABLE_BLOCKS: u32 = BLOCKS - 2 - SHARED_BLOCKS;
-/// The blocks before the last belong to no process. They number XRC target QPs.
-pub const SHARED_BLOCKS: u32 = 8;
-pub const FIRST_SHARED_BLOCK: u32 = USABLE_BLOCKS + 1;
-
-const DIR_SUFFIX: &str = ".fabric";
-const SOCKET_SUFFIX: &str = ".sock";
-
-/// A process on a fabric: its first block, and random bits that its successor there will not have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct MemberId(u32);
-
-impl MemberId {
-    pub fn from_raw(raw: u32) -> Option<Self> {
-        (1..=USABLE_BLOCKS).contains(&(raw % BLOCKS)).then_some(Self(raw))
-    }
-
-    /// Never zero or all ones.
-    pub fn raw(self) -> u32 {
-        self.0
-    }
-
-    pub fn first_block(self) -> u32 {
-        self.0 % BLOCKS
-    }
-
-    fn socket_name(self) -> String {
-        format!("{:08x}{SOCKET_SUFFIX}", self.0)
-    }
-
-    fn from_socket_name(name: &str) -> Option<Self> {
-        Self::from_raw(u32::from_str_radix(name.strip_suffix(SOCKET_SUFFIX)?, 16).ok()?)
-    }
-}
+/// While this file is there, the fabric stays although nobody is on it.
+const AWAITED: &str = "awaited";
 
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
@@ -210,16 +181,6 @@ impl Fabric {
         self.call(&member.socket_name())
     }
 
-    /// A path to the fabric's socket with this name that fits in a socket address.
-    fn socket_path(&self, name: &str) -> PathBuf {
-        const LONGEST: usize = 107;
-        let path = self.dir.path().join(name);
-        if path.as_os_str().len() <= LONGEST {
-            return path;
-        }
-        format!("/proc/self/fd/{}/{name}", self.dir.as_fd().as_raw_fd()).into()
-    }
-
     /// Removes the socket of a member that has ended, or is about to.
     pub fn forget(&self, member: MemberId) {
         self.remove(&member.socket_name());
@@ -234,7 +195,7 @@ impl Fabric {
         let _ = self.table.try_hold(IN_USE, Hold::Nothing);
         if self.table.try_hold(IN_USE, Hold::Exclusive) == Ok(true) && !self.table.is_removed() {
             let mut names = self.dir.names();
-            if names.iter().any(|name| name == board::AWAITED) {
+            if names.iter().any(|name| name == AWAITED) {
                 let _ = self.table.try_hold(IN_USE, Hold::Nothing);
                 return;
             }
@@ -263,6 +224,125 @@ impl Fabric {
     }
 }
 
+/// The files in the fabric's directory.
+impl Fabric {
+    /// Files in it end with the fabric's last user. Directories stay, and so keep it alive.
+    pub fn dir(&self) -> &PrivateDir {
+        &self.dir
+    }
+
+    /// Opens a file whose bytes can be locked, and makes it if it is missing.
+    pub fn table(&self, name: &str) -> Result<Table, Errno> {
+        Table::open_named(&self.dir, name)
+    }
+
+    /// The file in which a process locks the byte at a port's id while a rule has that port down.
+    pub fn outages(&self) -> Result<Table, Errno> {
+        self.table("outages")
+    }
+
+    /// If nobody else is on the fabric, keeps them off until this hold ends.
+    pub fn monopolise(&self) -> bool {
+        self.table.try_hold(IN_USE, Hold::Exclusive) == Ok(true)
+    }
+
+    /// Fails with `EADDRINUSE` if the name is taken.
+    pub fn listen(&self, name: &str) -> Result<Listener, Errno> {
+        Listener::bind(&socket_path(&self.dir, name))
+    }
+
+    pub fn call(&self, name: &str) -> Result<Connection, Errno> {
+        Connection::connect(&socket_path(&self.dir, name))
+    }
+
+    pub fn remove(&self, name: &str) {
+        let _ = unlinkat(&self.dir, name, AtFlags::empty());
+    }
+
+    /// Maps the whole of a file, and gives its length.
+    pub fn map(&self, name: &str) -> Result<(Mapping, usize), Errno> {
+        files::map(&self.dir, name)
+    }
+
+    /// Starts a file of `len` zero bytes.
+    pub fn draft(&self, len: usize) -> Result<(Draft<'_>, Mapping), Errno> {
+        Draft::new(&self.dir, len)
+    }
+
+    pub fn groups(&self) -> Result<Groups, Errno> {
+        Groups::open(&self.dir)
+    }
+
+    /// Also gives the file, whose contents are the caller's to lay out.
+    pub fn holds(&self, name: &str) -> Result<(Holds, SharedFile), Errno> {
+        Holds::open(&self.dir, name)
+    }
+
+    /// `agent` takes the requests for the ports that are held through the result. Each `wire`
+    /// address is a host with ports of its own.
+    pub fn ports(&self, agent: Qpn, wire: Option<IpAddr>) -> Result<Ports, Errno> {
+        Ports::open(&self.dir, agent, wire)
+    }
+
+    /// Fails as [`Self::share_port`] would because of the address or the port, but takes neither.
+    pub fn check_port(&self, address: SocketAddr) -> Result<(), PortError> {
+        SharedPort::check(&self.dir, address)
+    }
+
+    /// Call [`SharedPort::welcome`] from now on, whenever [`SharedPort::door`] is readable.
+    pub fn share_port(&self, address: SocketAddr) -> Result<SharedPort, PortError> {
+        SharedPort::join(&self.dir, address)
+    }
+}
+
+/// Fault rules and captures.
+impl Fabric {
+    pub fn board(&self) -> Result<Mapped<Board>, Errno> {
+        Board::open(&self.dir)
+    }
+
+    /// Whether anyone else has a hold on it.
+    pub fn is_running(&self) -> bool {
+        self.table.is_held_by_another(IN_USE)
+    }
+
+    /// False if the fabric has all the rules that it can. One that is not running is kept for its
+    /// programs to come, until the rules are cleared.
+    pub fn add_rule(&self, rule: &Rule) -> Result<bool, Errno> {
+        let board = self.board()?;
+        if !self.is_running() {
+            self.table(AWAITED)?;
+        }
+        let is_added = board.add_rule(rule);
+        self.wake_members();
+        Ok(is_added)
+    }
+
+    pub fn clear_rules(&self) -> Result<(), Errno> {
+        self.board()?.clear_rules();
+        self.remove(AWAITED);
+        self.wake_members();
+        Ok(())
+    }
+
+    /// A connection wakes the thread that accepts it.
+    pub fn wake_members(&self) {
+        self.members().for_each(|member| drop(self.connect(member)));
+    }
+
+    /// Asks peers to record what they send to `member` in this file, too.
+    pub fn offer_capture(&self, member: MemberId, file: &Path) -> Result<(), Errno> {
+        self.remove(&capture_link(member));
+        symlinkat(file, &self.dir, capture_link(member))
+    }
+
+    /// Valid if the member's notice says so.
+    pub fn capture_of(&self, member: MemberId) -> Option<PathBuf> {
+        let target = readlinkat(&self.dir, capture_link(member), Vec::new()).ok()?;
+        Some(OsString::from_vec(target.into_bytes()).into())
+    }
+}
+
 impl Drop for Fabric {
     fn drop(&mut self) {
         self.leave();
@@ -288,7 +368,9 @@ pub fn sweep(settings: &Settings) {
             && fabric.table.version() == Some(LAYOUT_VERSION)
         {
             fabric.forget_the_dead();
-            fabric.tidy_board();
+            if let Some(board) = Board::find(&fabric.dir) {
+                board.clear_stale_notices(&fabric.table);
+            }
         }
     }
 }

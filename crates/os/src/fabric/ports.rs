@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use rustix::io::{Errno, Result};
 use softverbs_proto::ids::Qpn;
 
-use super::Fabric;
 use super::table::{Hold, Table};
+use crate::dirs::PrivateDir;
 
 /// The ports of all port spaces together.
 const PORTS: u64 = 4 << 16;
@@ -35,19 +35,14 @@ pub struct Ports {
     agent: Qpn,
 }
 
-impl Fabric {
-    /// `agent` takes the requests for the ports that are held through the result. Each `wire`
-    /// address is a host with ports of its own.
-    pub fn ports(&self, agent: Qpn, wire: Option<IpAddr>) -> Result<Ports> {
-        let name = wire.map_or("ports".into(), |address| format!("ports-{address}"));
-        let (file, owner) =
-            (Table::open_named(&self.dir, &name)?, FIRST_OWNER | crate::random() >> 3);
-        file.try_hold(owner, Hold::Shared)?;
-        Ok(Ports { file, owner, agent })
-    }
-}
-
 impl Ports {
+    pub(super) fn open(dir: &PrivateDir, agent: Qpn, wire: Option<IpAddr>) -> Result<Self> {
+        let name = wire.map_or("ports".into(), |address| format!("ports-{address}"));
+        let (file, owner) = (Table::open_named(dir, &name)?, FIRST_OWNER | crate::random() >> 3);
+        file.try_hold(owner, Hold::Shared)?;
+        Ok(Self { file, owner, agent })
+    }
+
     /// Takes a port, or changes the terms of the record `held`. Fails with `EADDRINUSE` if another
     /// holder's terms are in `conflict`.
     pub fn take(
@@ -119,6 +114,7 @@ fn place(port: u32, plane: u64) -> Place {
 #[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
+    use crate::fabric::Fabric;
     use crate::settings::Settings;
 
     #[test]

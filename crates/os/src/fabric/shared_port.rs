@@ -19,8 +19,10 @@ use rustix::fs::{AtFlags, unlinkat};
 use rustix::io::Errno;
 use rustix::net::sockopt;
 
+use super::files::socket_path;
+use super::layout::{BLOCK_BITS, BLOCKS};
 use super::table::{Hold, Table};
-use super::{BLOCK_BITS, BLOCKS, Fabric};
+use crate::dirs::PrivateDir;
 use crate::socket::{Connection, Listener, Received};
 use crate::sync::Lock;
 use crate::udp::Socket;
@@ -80,9 +82,9 @@ struct Seats {
 
 impl Seats {
     /// Containers that share a fabric may each have the address.
-    fn open(fabric: &Fabric, address: SocketAddr) -> Result<Self, Errno> {
+    fn open(dir: &PrivateDir, address: SocketAddr) -> Result<Self, Errno> {
         let name = format!("wire-{}-{:x}", address.ip(), host::network_namespace());
-        Ok(Self { file: Table::open_named(&fabric.dir, &name)?, name })
+        Ok(Self { file: Table::open_named(dir, &name)?, name })
     }
 
     fn door(&self, seat: usize) -> String {
@@ -143,69 +145,48 @@ pub struct SharedPort {
     blocks: Lock<Vec<u16>>,
 }
 
-impl Fabric {
-    /// Fails as [`Self::share_port`] would because of the address or the port, but takes neither.
-    pub fn check_port(&self, address: SocketAddr) -> Result<(), PortError> {
-        let check = |seats: Seats| {
-            seats.in_turn(|| {
-                if seats.taken().is_empty() { bind_first(address).map(drop) } else { Ok(()) }
-            })
-        };
-        Seats::open(self, address).and_then(check).map_err(|errno| PortError::new(address, errno))
-    }
+fn take_seat(
+    dir: &PrivateDir,
+    seats: &Seats,
+    address: SocketAddr,
+) -> Result<(usize, Socket, Vault, Listener), Errno> {
+    let vault = match ask_for_vault(dir, seats)? {
+        Some(vault) => vault,
+        None => new_vault(address)?,
+    };
+    let taken = seats.taken();
+    let is_free = |seat: &usize| taken.iter().all(|(theirs, _)| theirs != seat);
+    let seat = (0..MAX_SEATS).find(is_free).ok_or(Errno::USERS)?;
+    let socket = match vault[1].peek(seat)? {
+        Some(fd) => Socket::adopt(fd)?,
+        None => deposit(&vault, Socket::bind(address, true)?)?,
+    };
+    let _ = unlinkat(dir, seats.door(seat), AtFlags::empty());
+    let door = Listener::bind(&socket_path(dir, &seats.door(seat)))?;
+    seats.file.write(place(seat), &[0; RECORD])?;
+    seats.file.try_hold(place(seat), Hold::Exclusive)?;
+    Ok((seat, socket, vault, door))
+}
 
-    /// Call [`SharedPort::welcome`] from now on, whenever [`SharedPort::door`] is readable.
-    pub fn share_port(&self, address: SocketAddr) -> Result<SharedPort, PortError> {
-        let join = |seats: Seats| {
-            let (seat, socket, vault, door) = seats.in_turn(|| self.take_seat(&seats, address))?;
-            Ok(SharedPort { socket, seat, seats, vault, door, blocks: Lock::default() })
-        };
-        Seats::open(self, address).and_then(join).map_err(|errno| PortError::new(address, errno))
-    }
-
-    fn take_seat(
-        &self,
-        seats: &Seats,
-        address: SocketAddr,
-    ) -> Result<(usize, Socket, Vault, Listener), Errno> {
-        let vault = match self.ask_for_vault(seats)? {
-            Some(vault) => vault,
-            None => new_vault(address)?,
-        };
-        let taken = seats.taken();
-        let is_free = |seat: &usize| taken.iter().all(|(theirs, _)| theirs != seat);
-        let seat = (0..MAX_SEATS).find(is_free).ok_or(Errno::USERS)?;
-        let socket = match vault[1].peek(seat)? {
-            Some(fd) => Socket::adopt(fd)?,
-            None => deposit(&vault, Socket::bind(address, true)?)?,
-        };
-        let _ = unlinkat(&self.dir, seats.door(seat), AtFlags::empty());
-        let door = Listener::bind(&self.socket_path(&seats.door(seat)))?;
-        seats.file.write(place(seat), &[0; RECORD])?;
-        seats.file.try_hold(place(seat), Hold::Exclusive)?;
-        Ok((seat, socket, vault, door))
-    }
-
-    /// Asks one more process at each try, in case the first is stopped. `None` if none lives.
-    fn ask_for_vault(&self, seats: &Seats) -> Result<Option<Vault>, Errno> {
-        let mut calls: Vec<(usize, Connection)> = Vec::new();
-        retry(PATIENCE, || {
-            for (_, call) in &calls {
-                if let Received::Message(_, [first, second]) = call.receive() {
-                    let ends = first.zip(second).ok_or(Errno::MFILE)?;
-                    return Ok(Some(Some([ends.0.into(), ends.1.into()])));
-                }
+/// Asks one more process at each try, in case the first is stopped. `None` if none lives.
+fn ask_for_vault(dir: &PrivateDir, seats: &Seats) -> Result<Option<Vault>, Errno> {
+    let mut calls: Vec<(usize, Connection)> = Vec::new();
+    retry(PATIENCE, || {
+        for (_, call) in &calls {
+            if let Received::Message(_, [first, second]) = call.receive() {
+                let ends = first.zip(second).ok_or(Errno::MFILE)?;
+                return Ok(Some(Some([ends.0.into(), ends.1.into()])));
             }
-            let taken = seats.taken();
-            let mut others = taken.iter().filter(|(seat, _)| calls.iter().all(|it| it.0 != *seat));
-            let call = |&(seat, _): &(usize, _)| {
-                Some((seat, Connection::connect(&self.socket_path(&seats.door(seat))).ok()?))
-            };
-            let call = others.find_map(call);
-            calls.extend(call);
-            Ok(taken.is_empty().then_some(None))
-        })
-    }
+        }
+        let taken = seats.taken();
+        let mut others = taken.iter().filter(|(seat, _)| calls.iter().all(|it| it.0 != *seat));
+        let call = |&(seat, _): &(usize, _)| {
+            Some((seat, Connection::connect(&socket_path(dir, &seats.door(seat))).ok()?))
+        };
+        let call = others.find_map(call);
+        calls.extend(call);
+        Ok(taken.is_empty().then_some(None))
+    })
 }
 
 fn new_vault(address: SocketAddr) -> Result<Vault, Errno> {
@@ -242,6 +223,23 @@ fn attach(socket: &Socket, routes: &[(u16, usize)], fallback: u32) -> Result<(),
 }
 
 impl SharedPort {
+    pub(super) fn check(dir: &PrivateDir, address: SocketAddr) -> Result<(), PortError> {
+        let check = |seats: Seats| {
+            seats.in_turn(|| {
+                if seats.taken().is_empty() { bind_first(address).map(drop) } else { Ok(()) }
+            })
+        };
+        Seats::open(dir, address).and_then(check).map_err(|errno| PortError::new(address, errno))
+    }
+
+    pub(super) fn join(dir: &PrivateDir, address: SocketAddr) -> Result<Self, PortError> {
+        let join = |seats: Seats| {
+            let (seat, socket, vault, door) = seats.in_turn(|| take_seat(dir, &seats, address))?;
+            Ok(Self { socket, seat, seats, vault, door, blocks: Lock::default() })
+        };
+        Seats::open(dir, address).and_then(join).map_err(|errno| PortError::new(address, errno))
+    }
+
     pub fn door(&self) -> BorrowedFd<'_> {
         self.door.as_fd()
     }

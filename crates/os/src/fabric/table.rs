@@ -14,7 +14,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result, pread, pwrite};
 
-use super::{BLOCKS, LAYOUT_VERSION};
+use super::layout::{BLOCKS, LAYOUT_VERSION};
 use crate::dirs::PrivateDir;
 use crate::fork::PrivateFd;
 use crate::mapping::SharedFile;

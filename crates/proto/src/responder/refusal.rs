@@ -1,6 +1,6 @@
 //! Why a responder turns a request down, and what follows from that at both ends (IBA 9.9.3).
 
-use super::Request;
+use super::request::Request;
 use crate::event::EventKind;
 use crate::region::KeyFault;
 use crate::retry::Setback;

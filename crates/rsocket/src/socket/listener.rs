@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use softverbs_cm::Id;
 
-use super::Socket;
+use crate::Result;
 use crate::base::Base;
 use crate::protocol::Hello;
 use crate::service::Notice;
@@ -13,15 +13,24 @@ use crate::service::Notice;
 /// As Linux's `somaxconn`. It also limits the requests that wait beyond the backlog.
 const MAX_BACKLOG: usize = 4096;
 
-#[derive(Default)]
-pub struct Listener {
+/// The type of socket that a listener makes.
+pub trait Accept {
+    /// Accepts a connection request, and gives the socket for it.
+    fn answer(base: Base, peer: Hello) -> Result<Arc<Self>>;
+}
+
+pub struct Listener<S> {
     backlog: usize,
     /// As with TCP, these peers are connected already, and may send.
-    accepted: VecDeque<Arc<Socket>>,
+    accepted: VecDeque<Arc<S>>,
     unanswered: VecDeque<(Id, Hello)>,
 }
 
-impl Listener {
+impl<S: Accept> Listener<S> {
+    pub fn new() -> Self {
+        Self { backlog: 0, accepted: VecDeque::new(), unanswered: VecDeque::new() }
+    }
+
     pub fn set_backlog(&mut self, base: &Base, backlog: usize) {
         self.backlog = backlog.min(MAX_BACKLOG);
         self.answer(base);
@@ -43,7 +52,7 @@ impl Listener {
             && let Some((id, hello)) = self.unanswered.pop_front()
         {
             // It fails if the peer has given up, or else the peer is refused.
-            self.accepted.extend(Socket::answer(base.offspring(id), hello));
+            self.accepted.extend(S::answer(base.offspring(id), hello));
         }
     }
 
@@ -51,7 +60,7 @@ impl Listener {
         !self.accepted.is_empty()
     }
 
-    pub fn pop(&mut self, base: &Base) -> Option<Arc<Socket>> {
+    pub fn pop(&mut self, base: &Base) -> Option<Arc<S>> {
         let socket = self.accepted.pop_front()?;
         self.answer(base);
         Some(socket)

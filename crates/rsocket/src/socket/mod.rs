@@ -1,8 +1,7 @@
-//! Sockets as programs see them: their life, from creation to closing.
+//! Sockets as programs see them.
 
 mod listener;
 mod state;
-mod transfer;
 
 use std::ffi::c_short;
 use std::net::{Shutdown, SocketAddr};
@@ -11,19 +10,22 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use softverbs_cm::PortSpace;
+use softverbs_device::Mr;
 use softverbs_os::sync::Lock;
 use softverbs_os::{Errno, cancellation};
+use softverbs_proto::region::Access;
 
 use crate::base::Base;
 use crate::datagram::Datagrams;
 use crate::protocol::Hello;
 use crate::service::{Client, Notice, Service};
 use crate::stream::Stream;
+use crate::stream::connection::Region;
+use crate::vectored::{ReceiveFlags, Sink, Source};
 use crate::wait::{Sleeper, Wait};
-use crate::{Error, Family, Options, Result};
-use listener::Listener;
+use crate::{Error, Family, Options, Received, Result};
+use listener::{Accept, Listener};
 use state::{Kind, State};
-pub use transfer::ReceiveFlags;
 
 /// How long closing waits for data to reach the peer's adapter, unless `SO_LINGER` says. The peer's
 /// program need not read it.
@@ -39,7 +41,7 @@ pub enum Style {
 
 /// Any number of threads may call it at once. None holds its lock while it waits.
 pub struct Socket {
-    state: Lock<State>,
+    state: Lock<State<Self>>,
     style: Style,
     nonblocking: AtomicBool,
 }
@@ -57,23 +59,14 @@ impl Socket {
         })
     }
 
-    fn enrol(state: State, style: Style) -> Arc<Self> {
+    fn enrol(state: State<Self>, style: Style) -> Arc<Self> {
         let (service, token) = (state.base.service, state.base.token);
         let socket = Arc::new(Self { state: Lock::new(state), style, nonblocking: false.into() });
         service.enrol(token, Arc::<Self>::downgrade(&socket));
         socket
     }
 
-    /// The socket for a connection request. It is enrolled before the answer can cause an event.
-    fn answer(base: Base, peer: Hello) -> Result<Arc<Self>> {
-        let socket = Self::enrol(State::new(base, Kind::Closed), Style::Stream);
-        let mut state = socket.state.lock();
-        state.kind = Kind::Stream(Stream::accept(&state.base, peer)?);
-        drop(state);
-        Ok(socket)
-    }
-
-    fn visit<T>(&self, call: impl FnOnce(&mut State) -> T) -> T {
+    fn visit<T>(&self, call: impl FnOnce(&mut State<Self>) -> T) -> T {
         self.state.lock().visit(None, call)
     }
 
@@ -81,7 +74,7 @@ impl Socket {
     fn retry<T>(
         &self,
         timeout: Option<Duration>,
-        mut call: impl FnMut(&mut State) -> Result<T>,
+        mut call: impl FnMut(&mut State<Self>) -> Result<T>,
     ) -> Result<T> {
         Wait::for_one(timeout).until(|sleeper| self.state.lock().visit(sleeper, &mut call))
     }
@@ -111,7 +104,7 @@ impl Socket {
         self.visit(|State { kind, base, .. }| {
             if let Kind::Stream(Stream::Idle) = kind {
                 base.ensure_bound()?.listen(0)?;
-                *kind = Kind::Listener(Listener::default());
+                *kind = Kind::Listener(Listener::new());
             }
             match kind {
                 Kind::Listener(listener) => listener.set_backlog(base, backlog),
@@ -139,10 +132,11 @@ impl Socket {
     }
 
     /// Waits for `is_done`, for no longer than `patience`, whatever signals arrive.
-    fn settle(&self, patience: Duration, is_done: fn(&mut Kind) -> bool) {
+    fn settle(&self, patience: Duration, is_done: fn(&mut Kind<Self>) -> bool) {
         let start = Instant::now();
-        let check =
-            |state: &mut State| is_done(&mut state.kind).then_some(()).ok_or(Error::WouldBlock);
+        let check = |state: &mut State<Self>| {
+            is_done(&mut state.kind).then_some(()).ok_or(Error::WouldBlock)
+        };
         while self.retry(Some(patience.saturating_sub(start.elapsed())), check)
             == Err(Error::System(Errno::INTR))
         {}
@@ -258,6 +252,88 @@ impl Socket {
     pub fn set_nonblocking(&self, nonblocking: bool) {
         self.nonblocking.store(nonblocking, Ordering::Relaxed);
     }
+
+    /// A stream ignores `to`. Failing after some bytes have gone gives their count instead.
+    pub fn send(&self, parts: &[&[u8]], to: Option<SocketAddr>, dont_wait: bool) -> Result<usize> {
+        self.transmit(parts, dont_wait, |state, source| match &mut state.kind {
+            Kind::Datagrams(datagrams) => datagrams.send(&mut state.base, source, to),
+            _ => send_to_stream(state, source, None),
+        })
+    }
+
+    /// Writes to the memory that the peer mapped at `offset`, in order with the stream.
+    pub fn write_mapped(&self, bytes: &[u8], offset: u64, dont_wait: bool) -> Result<usize> {
+        offset.checked_add(bytes.len() as u64).ok_or(Error::Invalid("the offset is too large"))?;
+        self.transmit(&[bytes], dont_wait, |state, source| {
+            send_to_stream(state, source, Some(offset))
+        })
+    }
+
+    fn transmit(
+        &self,
+        parts: &[&[u8]],
+        dont_wait: bool,
+        step: impl Fn(&mut State<Self>, &mut Source<'_>) -> Result,
+    ) -> Result<usize> {
+        let mut source = Source::new(parts);
+        let timeout = self.timeout(dont_wait, |options| options.send_timeout);
+        match self.retry(timeout, |state| step(state, &mut source)) {
+            Err(error) if source.done() == 0 => Err(error),
+            _ => Ok(source.done()),
+        }
+    }
+
+    pub fn receive(&self, parts: &mut [&mut [u8]], flags: ReceiveFlags) -> Result<Received> {
+        let mut sink = Sink::new(parts);
+        let timeout = self.timeout(flags.dont_wait, |options| options.receive_timeout);
+        let outcome = self.retry(timeout, |State { kind, base, .. }| {
+            if let Kind::Datagrams(datagrams) = kind {
+                return datagrams.receive(base, &mut sink, flags.peek).map(Some);
+            }
+            let outcome = kind.connection().and_then(|it| it.receive(&mut sink, flags));
+            // Data that arrived before a failure is delivered first.
+            if sink.done() == 0 {
+                base.take_error()?;
+            }
+            outcome.map(|()| None)
+        });
+        match outcome {
+            Ok(Some(datagram)) => Ok(datagram),
+            Err(error) if sink.done() == 0 => Err(error),
+            _ => Ok(Received { copied: sink.done(), len: sink.done(), source: None }),
+        }
+    }
+
+    /// Registers `len` bytes at `address`. With an offset, the peer may write them there.
+    ///
+    /// # Safety
+    /// With an offset, those bytes may change at any time until they are unmapped or the socket is
+    /// closed.
+    #[allow(unsafe_code)]
+    pub unsafe fn map(&self, address: u64, len: u64, offset: Option<u64>) -> Result {
+        let access = offset.map_or(Access::empty(), |_| Access::LOCAL_WRITE | Access::REMOTE_WRITE);
+        self.visit(|state| {
+            let connection = state.kind.connection()?;
+            // SAFETY: the caller's promise. No request of ours reads the region.
+            let mr = unsafe { Mr::new(&connection.queues().pd, address, len, address, access) }?;
+            connection.map(Region { mr, address, len, offset })
+        })
+    }
+
+    pub fn unmap(&self, address: u64, len: u64) -> Result {
+        self.visit(|state| state.kind.connection()?.unmap(address, len))
+    }
+}
+
+impl Accept for Socket {
+    /// The socket is enrolled before the answer can cause an event.
+    fn answer(base: Base, peer: Hello) -> Result<Arc<Self>> {
+        let socket = Self::enrol(State::new(base, Kind::Closed), Style::Stream);
+        let mut state = socket.state.lock();
+        state.kind = Kind::Stream(Stream::accept(&state.base, peer)?);
+        drop(state);
+        Ok(socket)
+    }
 }
 
 impl Client for Socket {
@@ -285,4 +361,16 @@ impl Drop for Socket {
         let base = &self.state.lock().base;
         base.service.forget(base.token);
     }
+}
+
+fn send_to_stream(
+    state: &mut State<Socket>,
+    source: &mut Source<'_>,
+    offset: Option<u64>,
+) -> Result {
+    // After some bytes, the call returns their count, and the error is for the next.
+    if source.done() == 0 {
+        state.base.take_error()?;
+    }
+    state.kind.connection()?.send(source, offset)
 }

@@ -8,7 +8,7 @@ use libc::{POLLERR, POLLIN, POLLNVAL, POLLOUT, POLLRDNORM, POLLWRNORM};
 use softverbs_cm::EventKind;
 use softverbs_os::cancellation;
 
-use super::listener::Listener;
+use super::listener::{Accept, Listener};
 use crate::base::Base;
 use crate::datagram::Datagrams;
 use crate::queues::Queues;
@@ -18,14 +18,14 @@ use crate::stream::connection::Connection;
 use crate::wait::{Sleeper, Sleepers};
 use crate::{Error, Result};
 
-pub enum Kind {
+pub enum Kind<S> {
     Stream(Stream),
-    Listener(Listener),
+    Listener(Listener<S>),
     Datagrams(Box<Datagrams>),
     Closed,
 }
 
-impl Kind {
+impl<S> Kind<S> {
     pub fn connection(&mut self) -> Result<&mut Connection> {
         match self {
             Self::Stream(stream) => stream.connection(),
@@ -60,17 +60,18 @@ impl Kind {
     }
 }
 
-pub struct State {
+/// `S` is the type of the sockets that it holds while it listens.
+pub struct State<S> {
     /// Dropped before the id, so that the peer hears of the end once our QP is gone.
-    pub kind: Kind,
+    pub kind: Kind<S>,
     pub base: Base,
     /// Counts what may have changed the socket's readiness.
     pub changes: u64,
     sleepers: Sleepers,
 }
 
-impl State {
-    pub fn new(base: Base, kind: Kind) -> Self {
+impl<S: Accept> State<S> {
+    pub fn new(base: Base, kind: Kind<S>) -> Self {
         Self { kind, base, changes: 0, sleepers: Sleepers::default() }
     }
 

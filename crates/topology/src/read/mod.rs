@@ -6,6 +6,7 @@
 mod addresses;
 mod cabling;
 mod draft;
+mod limits;
 mod listing;
 mod problem;
 mod records;
@@ -16,17 +17,14 @@ use std::path::{Path, PathBuf};
 
 use self::draft::Draft;
 pub(crate) use self::draft::name_of;
+pub use self::limits::MAX_BYTES;
+use self::limits::{MAX_DEPTH, MAX_FILES};
 use self::listing::Listing;
 pub use self::problem::{Cause, Problem};
 use self::problem::{Fault, Place, excerpt};
 use self::records::Records;
 use self::scan::Scanner;
 use crate::Topology;
-
-/// The most that a file and those that it includes may hold together.
-pub const MAX_BYTES: u64 = 256 << 20;
-const MAX_FILES: usize = 4096;
-const MAX_DEPTH: usize = 16;
 
 /// Starts of the lines that ibnetdiscover prints beside the topology: headings and progress.
 const HEADINGS: [&str; 5] = ["#", "Non-Chassis Nodes", "Chassis ", "Hostname:", "DR path "];

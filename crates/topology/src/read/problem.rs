@@ -3,8 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use super::records::MAX_STATEMENTS;
-use super::{MAX_BYTES, MAX_FILES};
+use super::limits::{MAX_BYTES, MAX_FILES, MAX_STATEMENTS};
 use crate::{MAX_PORTS, MAX_UNICAST_LID};
 
 const MAX_WARNINGS: usize = 50;

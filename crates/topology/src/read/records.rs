@@ -1,14 +1,13 @@
 //! Node records and their port lines, as ibnetdiscover prints them and as ibsim extends them.
 
 use super::draft::{Action, Cable, Command, Draft, Record, Reference, Target, guid_in};
+use super::limits::MAX_STATEMENTS;
 use super::problem::{Cause, Place, excerpt};
 use super::scan::{Masks, Rate, Scanner, around_quotes, number_after};
 use crate::{Kind, NodeId};
 
 /// Bounds the copies that are made of a module's name.
 const MAX_NAME_BYTES: usize = 255;
-/// Bounds the memory for lines that wait until every record has been read.
-pub(super) const MAX_STATEMENTS: u32 = 4_000_000;
 
 /// What earlier lines have set for the ones to come.
 #[derive(Default)]

@@ -1,0 +1,24 @@
+//! Why `softverbs fabric` fails.
+
+use std::io;
+use std::path::PathBuf;
+
+use softverbs_management::{Site, SiteError};
+use softverbs_os::settings::FabricName;
+use softverbs_topology::Problem;
+
+#[derive(Debug, thiserror::Error)]
+pub enum FabricError {
+    #[error(transparent)]
+    Site(#[from] SiteError),
+    #[error(transparent)]
+    Topology(#[from] Problem),
+    #[error("{node} has no port {port}; its ports are 1 to {count}")]
+    NoSuchPort { node: String, port: u8, count: u8 },
+    #[error("{0} has no cable; iblinkinfo shows the ports that have")]
+    NoCable(String),
+    #[error("fabric {0} is stored in format {1}, which needs a later version of softverbs")]
+    TooNew(FabricName, u32),
+    #[error("cannot write {0:?}: {1}")]
+    Unwritable(PathBuf, io::Error),
+}
