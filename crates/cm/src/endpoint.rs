@@ -13,10 +13,12 @@ use softverbs_proto::region::Access;
 use softverbs_wire::cm::CommId;
 
 use crate::agent::datagram_attr;
-use crate::channel::Ledger;
 use crate::claim::Claim;
+use crate::event::Event;
+use crate::ledger::Ledger;
+use crate::queue::EventQueue;
 use crate::route::gid_for;
-use crate::{Address, Channel, ConnParam, Error, Event, EventKind, PortSpace, Route};
+use crate::{Address, ConnParam, Error, EventKind, PortSpace, Route};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IdOption {
@@ -95,7 +97,7 @@ pub struct Membership {
 
 pub struct Endpoint {
     pub ledger: Arc<Ledger>,
-    pub channel: Channel,
+    pub channel: EventQueue,
     pub space: PortSpace,
     pub transport: Transport,
     pub options: Options,
@@ -123,7 +125,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(channel: Channel, space: PortSpace, transport: Transport) -> Self {
+    pub fn new(channel: EventQueue, space: PortSpace, transport: Transport) -> Self {
         Self {
             ledger: Ledger::new(),
             channel,

@@ -7,8 +7,8 @@ use softverbs_proto::address::AddressVector;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::limits::MAX_RD_ATOMIC;
 
-use crate::channel::{Ledger, Receipt};
-use crate::{Error, Id};
+use crate::Error;
+use crate::ledger::{Ledger, Receipt};
 
 softverbs_proto::numbered! {
     pub enum EventKind {
@@ -75,7 +75,10 @@ pub struct DatagramPeer {
 }
 
 /// Dropping it acknowledges it.
-pub struct Event {
+///
+/// `R` stands for the new id of a connection request. It is that id's ledger while the event is
+/// queued, and an [`Id`](crate::Id) once the event has been read.
+pub struct Event<R = Arc<Ledger>> {
     pub kind: EventKind,
     /// That of the id; in a connection request, the listener's.
     pub token: usize,
@@ -91,14 +94,14 @@ pub struct Event {
     /// What the caller gave with a join, or with an event of its own.
     pub argument: u64,
     /// The new id of a connection request. Dropping that rejects the request.
-    pub request: Option<Id>,
+    pub request: Option<R>,
     /// The account of the join that it reports. Leaving the group waits for that to be settled.
     pub(crate) membership: Option<Arc<Ledger>>,
-    #[expect(dead_code, reason = "dropping them is what acknowledges the event")]
+    /// Dropping them acknowledges the event.
     pub(crate) receipts: Vec<Receipt>,
 }
 
-impl Event {
+impl<R> Event<R> {
     pub fn new(kind: EventKind) -> Self {
         Self {
             kind,
@@ -117,5 +120,21 @@ impl Event {
 
     pub(crate) fn failure(kind: EventKind, errno: Errno) -> Self {
         Self { status: -errno.raw_os_error(), ..Self::new(kind) }
+    }
+
+    pub(crate) fn map_request<S>(self, convert: impl FnOnce(R) -> S) -> Event<S> {
+        Event {
+            kind: self.kind,
+            token: self.token,
+            status: self.status,
+            param: self.param,
+            private_data: self.private_data,
+            datagram: self.datagram,
+            send_only: self.send_only,
+            argument: self.argument,
+            request: self.request.map(convert),
+            membership: self.membership,
+            receipts: self.receipts,
+        }
     }
 }

@@ -12,7 +12,7 @@
 //!
 //! Nothing survives `fork`: in the child, calls on the parent's objects fail.
 //!
-//! - `id` and `channel` have the objects that callers hold.
+//! - `handles` has the objects that callers hold.
 //! - `manager` has the process's ids and its state machine, under one lock.
 //! - `agent` carries the messages, in place of QP1.
 
@@ -20,21 +20,21 @@
 
 mod address;
 mod agent;
-mod channel;
 mod claim;
 mod endpoint;
 mod error;
 mod event;
-mod id;
+mod handles;
+mod ledger;
 mod manager;
 mod multicast;
+mod queue;
 mod route;
 
 pub use address::{Address, IbAddress, PortSpace, UDP_QKEY};
-pub use channel::Channel;
 pub use endpoint::{Addresses, IdOption};
 pub use error::Error;
-pub use event::{ConnParam, DatagramPeer, Ece, Event, EventKind, check_reads};
-pub use id::Id;
+pub use event::{ConnParam, DatagramPeer, Ece, EventKind, check_reads};
+pub use handles::{Channel, Event, Id};
 pub use route::Route;
 pub use softverbs_wire::cm::{Path, reason};

@@ -2,7 +2,7 @@
 
 use softverbs_os::Errno;
 use softverbs_os::dirs::DirError;
-use softverbs_os::fabric::{self, Draft, Fabric, JoinError, LAYOUT_VERSION};
+use softverbs_os::fabric::{Draft, Fabric, JoinError, LAYOUT_VERSION};
 use softverbs_subnet::Plan;
 
 use crate::SiteError;

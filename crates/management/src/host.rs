@@ -8,7 +8,7 @@ use softverbs_proto::address::LinkLayer;
 use softverbs_proto::attributes::PortAttr;
 use softverbs_proto::ids::{Gid, Pkey};
 use softverbs_proto::limits::MAX_ADAPTERS;
-use softverbs_subnet::Port;
+use softverbs_subnet::{Port, find_host};
 
 use crate::{Site, SiteError};
 
@@ -32,7 +32,7 @@ fn adapters_on(site: Option<&Site>, settings: &Settings) -> Result<Vec<Adapter>,
     if !is_infiniband(settings) {
         return Err(SiteError::NotEthernet(name));
     }
-    let ports = subnet.find_host(settings.host.as_deref());
+    let ports = find_host(subnet, settings.host.as_deref());
     let ports = ports.map_err(|error| SiteError::Name(name, error))?;
     if ports.len() < settings.devices.into() {
         return Err(SiteError::TooFewPorts { wanted: settings.devices, cabled: ports.len() });

@@ -12,7 +12,7 @@ use softverbs_os::fabric::{self, Draft, Fabric, JoinError};
 use softverbs_os::mapping::write_bytes;
 use softverbs_os::settings::Settings;
 use softverbs_os::{Errno, thread};
-use softverbs_subnet::{Plan, Subnet};
+use softverbs_subnet::{Plan, link};
 
 use crate::files::{DEFINITION, KEPT, STATE_PREFIX, draft, failed, state_name};
 use crate::{Site, SiteError};
@@ -61,7 +61,7 @@ pub fn destroy(settings: &Settings) -> Result<(), SiteError> {
     let dir = fabric::path_of(settings);
     match Site::created(settings) {
         Ok(None) => return Err(SiteError::NotCreated(settings.fabric.clone())),
-        Ok(Some(site)) if !site.fabric.monopolise() => site.change(Subnet::switch_off),
+        Ok(Some(site)) if !site.fabric.monopolise() => site.change(link::switch_off),
         // Its directory is checked before anything in it is removed.
         Err(error @ SiteError::Join(JoinError::Dir(_))) => return Err(error),
         Ok(Some(_)) | Err(_) => {}

@@ -10,7 +10,7 @@ use softverbs_os::fabric::Fabric;
 use softverbs_os::fork::PrivateFd;
 use softverbs_os::mapping::SharedFile;
 use softverbs_proto::ids::{Lid, Pkey};
-use softverbs_subnet::mad::{self, HEADER_LEN};
+use softverbs_subnet::mad::HEADER_LEN;
 use softverbs_subnet::{Packet, Port};
 
 pub const MAX_AGENTS: u32 = 32;

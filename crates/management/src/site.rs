@@ -10,7 +10,7 @@ use softverbs_os::fabric::{self, Fabric, Hold};
 use softverbs_os::mapping::Mapping;
 use softverbs_os::settings::Settings;
 use softverbs_os::{Errno, thread};
-use softverbs_subnet::{Changes, Plan, Shape, Subnet};
+use softverbs_subnet::{Changes, Plan, Shape, Subnet, link, manager, transit, traps};
 
 use crate::SiteError;
 use crate::files::{DEFINITION, ONE_SWITCH, draft, failed, state_name};
@@ -40,7 +40,7 @@ impl Site {
         };
         site.change(|subnet, changes| {
             if subnet.is_one_switch() {
-                subnet.install(settings.devices, changes);
+                link::install(subnet, settings.devices, changes);
             }
         });
         Ok(site)
@@ -99,18 +99,18 @@ impl Site {
     pub fn change<'a, T>(&'a self, action: impl FnOnce(Subnet<'a>, &mut Changes) -> T) -> T {
         let (subnet, changes) = (self.subnet(), &mut Changes::default());
         let outcome = action(subnet, changes);
-        subnet.settle(changes);
+        manager::settle(subnet, changes);
         if !changes.ports.is_empty() {
             self.fabric.wake_members();
         }
         changes.traps.sort_unstable();
         changes.traps.dedup();
         for end in changes.traps.iter().map(|&id| subnet.end(id)) {
-            for mut trap in end.traps() {
-                if let Ok(manager) = end.send(&mut trap, now(), &mut Changes::default())
-                    && let Some(agent) = self.registry.addressee(manager, &trap)
+            for mut trap in traps(end) {
+                if let Ok(to) = transit::send(end, &mut trap, now(), &mut Changes::default())
+                    && let Some(agent) = self.registry.addressee(to, &trap)
                 {
-                    post(&self.fabric, agent, manager, &trap);
+                    post(&self.fabric, agent, to, &trap);
                 }
             }
         }
@@ -127,7 +127,7 @@ impl Site {
             }
             thread::sleep(Duration::from_millis(20));
         }
-        if !self.change(|_, changes| port.claim(changes)) {
+        if !self.change(|_, changes| manager::claim(port, changes)) {
             return Err(Errno::NOSPC);
         }
         file.as_fd().try_clone_to_owned().or(Err(Errno::MFILE))
@@ -140,9 +140,9 @@ impl Site {
         };
         for port in self.subnet().claims().filter(|&port| !lives(port)) {
             self.change(|_, changes| {
-                port.release(changes);
+                manager::release(port, changes);
                 // Its successor may have come in between.
-                lives(port).then(|| port.claim(changes));
+                lives(port).then(|| manager::claim(port, changes));
             });
         }
     }
@@ -177,7 +177,7 @@ impl Epoch {
     #[inline]
     pub fn get(&self) -> u64 {
         // SAFETY: the word is static, or in the mapping that we keep alive.
-        // Acquire: pairs with `Subnet::settle`, so that the tables are seen as it left them.
+        // Acquire: pairs with `manager::settle`, so that the tables are seen as it left them.
         unsafe { self.word.as_ref() }.load(Ordering::Acquire)
     }
 }

@@ -8,9 +8,13 @@ use softverbs_proto::attributes::{SWITCH_LID, VENDOR_ID};
 use softverbs_proto::limits::{DEFAULT_PKEY, MAX_ADAPTERS, PORT};
 use softverbs_topology::{self as topology, Kind, MAX_UNICAST_LID, Speed, Topology, Width};
 
-use crate::agent::{port_info, switch_info};
+use crate::agent::port_info::reset_info;
 use crate::bits::{bits, store_bytes};
-use crate::state::{Changes, Node, Port, Shape, Subnet, end, header, node, port};
+use crate::groups::create_broadcast_group;
+use crate::layout::{Shape, end, header, node, port, port_info, switch_info};
+use crate::link::lay_cable;
+use crate::manager::settle;
+use crate::state::{Changes, Node, Port, Subnet};
 
 const MAX_BYTES: usize = 1 << 30;
 /// Forwarding tables have room for every LID while together they take no more than this.
@@ -73,7 +77,7 @@ impl Plan {
     }
 
     /// A switch with a port for each adapter that a host can have. They are absent until
-    /// [`Subnet::install`] brings them in.
+    /// [`crate::link::install`] brings them in.
     pub fn one_switch() -> Result<Self, TooLarge> {
         let describe = |kind, index, description: &str, ports| {
             let guid = Adapter::new(index, LinkLayer::InfiniBand).guid();
@@ -130,11 +134,11 @@ impl Plan {
             let (near, far) = (find(near), find(link.peer));
             port::PEER.store(near.words, far.index() + 1);
             port::PEER.store(far.words, near.index() + 1);
-            near.lay_cable(self.is_one_switch);
+            lay_cable(near, self.is_one_switch);
         }
-        subnet.create_broadcast_group();
+        create_broadcast_group(subnet);
         subnet.want_sweep();
-        subnet.settle(&mut Changes::default());
+        settle(subnet, &mut Changes::default());
     }
 }
 
@@ -172,5 +176,5 @@ fn write_port(port: Port<'_>, given: &topology::Port) {
     bits(0, 0, 16).store(&port.words[port::PKEYS], DEFAULT_PKEY);
     port_info::LID.store(port.info(), given.lid);
     port_info::LMC.store(port.info(), given.lmc);
-    port.reset_info();
+    reset_info(port);
 }

@@ -4,11 +4,11 @@
 //! them runs the agents of whichever nodes its packets reach, and none takes a lock: a change is one
 //! word, or is made of words that are each valid alone, so a process may stop or die at any point.
 //!
-//! - `state` and `create` lay the words out; `link`, `speeds` and `names` read nodes and ports.
-//! - `forward` and `flood` follow the unicast and the multicast forwarding tables, and `transit`
-//!   takes a MAD to whoever answers it.
-//! - `agent` has what every node runs. `manager`, `routing` and `admin` are the built-in subnet
-//!   manager and administrator.
+//! - `layout` says where everything is among the words, and `state` has the views that read them
+//!   and follow the forwarding tables.
+//! - `link` and `speeds` train links. `agent` has what every node runs.
+//! - `manager`, `routing`, `groups` and `admin` are the built-in subnet manager and administrator.
+//! - `transit` takes a MAD to whoever answers it, and `create` writes a new subnet.
 
 #![forbid(unsafe_code)]
 
@@ -17,21 +17,25 @@ mod agent;
 mod bits;
 mod counters;
 mod create;
-mod flood;
 mod forward;
-mod link;
+mod groups;
+mod layout;
+pub mod link;
 pub mod mad;
-mod manager;
+pub mod manager;
 mod names;
+mod packet;
 mod routing;
 mod speeds;
 mod state;
-mod transit;
+pub mod transit;
 
+pub use agent::trap::{repeat_traps, traps};
 pub use counters::{Counter, Traffic};
 pub use create::{Plan, TooLarge};
-pub use forward::{Cause, Heading, Stop};
-pub use link::{PhysicalState, PortState};
-pub use names::NameError;
-pub use state::{Changes, Node, Port, Shape, Subnet};
-pub use transit::Packet;
+pub use forward::{Cause, Heading};
+pub use layout::Shape;
+pub use layout::link::{PhysicalState, PortState};
+pub use names::{NameError, find_host, find_node};
+pub use packet::Packet;
+pub use state::{Changes, Node, Port, Stop, Subnet};

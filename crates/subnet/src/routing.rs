@@ -7,10 +7,11 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::agent::switch_info;
 use crate::bits::store_bytes;
-use crate::link::PortState;
-use crate::state::{NO_ROUTES, Node, Port, Subnet};
+use crate::forward::Heading;
+use crate::layout::link::PortState;
+use crate::layout::{NO_ROUTES, switch_info};
+use crate::state::{Node, Port, Subnet};
 
 const UNREACHABLE: u8 = u8::MAX;
 const NO_PORT: u8 = u8::MAX;
@@ -23,56 +24,53 @@ struct Switch<'a> {
     ends: Vec<(u8, Range<usize>)>,
 }
 
-impl<'a> Subnet<'a> {
-    fn switches(self) -> Vec<Switch<'a>> {
-        let nodes: Vec<_> = self.nodes().filter(|node| node.is_switch()).collect();
-        let describe = |&node: &Node<'a>| {
-            let mut switch =
-                Switch { node, links: Vec::new(), ends: vec![(0, node.port_unchecked(0).lids())] };
-            for port in node.ports().filter(|port| port.state() != PortState::Down) {
-                let Some(peer) = Port::peer(port) else { continue };
-                match nodes.binary_search_by_key(&peer.node().index, |node| node.index) {
-                    Ok(other) => switch.links.push((port.number(), other)),
-                    Err(_) => switch.ends.push((port.number(), peer.lids())),
-                }
+fn list_switches<'a>(subnet: Subnet<'a>) -> Vec<Switch<'a>> {
+    let nodes: Vec<_> = subnet.nodes().filter(|node| node.is_switch()).collect();
+    let describe = |&node: &Node<'a>| {
+        let mut switch =
+            Switch { node, links: Vec::new(), ends: vec![(0, node.port_unchecked(0).lids())] };
+        for port in node.ports().filter(|port| port.state() != PortState::Down) {
+            let Some(peer) = Port::peer(port) else { continue };
+            match nodes.binary_search_by_key(&peer.node().index, |node| node.index) {
+                Ok(other) => switch.links.push((port.number(), other)),
+                Err(_) => switch.ends.push((port.number(), peer.lids())),
             }
-            switch
-        };
-        nodes.iter().map(describe).collect()
-    }
-
-    pub(crate) fn route(self) {
-        let switches = self.switches();
-        let top = self.ends().filter(|end| end.is_installed()).map(|end| end.lids().end).max();
-        let top = top.unwrap_or(0).clamp(1, self.shape.lids.max(1)) - 1;
-        let distances: Vec<_> = (0..switches.len()).map(|at| distances(&switches, [at])).collect();
-        let (mut table, mut ways) = (Vec::new(), Vec::new());
-        for ((at, switch), stride) in switches.iter().enumerate().zip(strides(&switches)) {
-            table.clear();
-            table.resize((top + 1).next_multiple_of(8), NO_PORT);
-            // Hosts are numbered apart from switches, so that those do not disturb their spread.
-            let mut ordinals = [0u32; 2];
-            for (target, distance) in switches.iter().zip(&distances) {
-                let nearer = switch.links.iter().filter(|(_, to)| distance[*to] < distance[at]);
-                ways.clear();
-                ways.extend(nearer.map(|&(port, _)| port));
-                for (last_port, lids) in &target.ends {
-                    let ordinal = &mut ordinals[usize::from(*last_port == 0)];
-                    for (path, entry) in (0..).zip(table.get_mut(lids.clone()).unwrap_or_default())
-                    {
-                        *entry = match ways[..] {
-                            [] if distance[at] == 0 => *last_port,
-                            [] => NO_PORT,
-                            [only] => only,
-                            _ => ways[((*ordinal / stride + path) % ways.len() as u32) as usize],
-                        };
-                    }
-                    *ordinal += 1;
-                }
-            }
-            store_bytes(switch.node.linear_table(), &table, NO_ROUTES);
-            switch_info::TOP.store(switch.node.switch_info(), top as u64);
         }
+        switch
+    };
+    nodes.iter().map(describe).collect()
+}
+
+pub(crate) fn route_unicast(subnet: Subnet<'_>) {
+    let switches = list_switches(subnet);
+    let top = subnet.ends().filter(|end| end.is_installed()).map(|end| end.lids().end).max();
+    let top = top.unwrap_or(0).clamp(1, subnet.shape.lids.max(1)) - 1;
+    let distances: Vec<_> = (0..switches.len()).map(|at| distances(&switches, [at])).collect();
+    let (mut table, mut ways) = (Vec::new(), Vec::new());
+    for ((at, switch), stride) in switches.iter().enumerate().zip(strides(&switches)) {
+        table.clear();
+        table.resize((top + 1).next_multiple_of(8), NO_PORT);
+        // Hosts are numbered apart from switches, so that those do not disturb their spread.
+        let mut ordinals = [0u32; 2];
+        for (target, distance) in switches.iter().zip(&distances) {
+            let nearer = switch.links.iter().filter(|(_, to)| distance[*to] < distance[at]);
+            ways.clear();
+            ways.extend(nearer.map(|&(port, _)| port));
+            for (last_port, lids) in &target.ends {
+                let ordinal = &mut ordinals[usize::from(*last_port == 0)];
+                for (path, entry) in (0..).zip(table.get_mut(lids.clone()).unwrap_or_default()) {
+                    *entry = match ways[..] {
+                        [] if distance[at] == 0 => *last_port,
+                        [] => NO_PORT,
+                        [only] => only,
+                        _ => ways[((*ordinal / stride + path) % ways.len() as u32) as usize],
+                    };
+                }
+                *ordinal += 1;
+            }
+        }
+        store_bytes(switch.node.linear_table(), &table, NO_ROUTES);
+        switch_info::TOP.store(switch.node.switch_info(), top as u64);
     }
 }
 
@@ -104,4 +102,10 @@ fn strides(switches: &[Switch<'_>]) -> Vec<u32> {
         above.for_each(|&(_, next)| strides[next] = strides[next].max(stride));
     }
     strides
+}
+
+/// Whether the built-in manager can reach this end port.
+pub(crate) fn is_in_service(end: Port<'_>) -> bool {
+    let heading = Heading { dlid: end.lid(), sl: 0, pkey: None };
+    end.subnet.built_in_manager().is_some_and(|it| it.follow(heading, drop).is_ok())
 }

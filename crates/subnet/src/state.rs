@@ -1,178 +1,33 @@
-//! Where everything is among the words, and views of a node and a port.
+//! Views of the subnet, a node and a port.
 //!
 //! Other processes write the words, so an index that is read from them is clamped before use.
-//! Any change to this layout needs a new `LAYOUT_VERSION` in `softverbs_os::fabric`.
 
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use softverbs_proto::ids::{Lid, Pkey};
-use softverbs_topology::Kind;
+use softverbs_proto::adapter::EndPort;
+use softverbs_proto::address::{LinkLayer, Mtu};
+use softverbs_proto::attributes::{DATA_LANES, PORT_CAPABILITIES, PORT_CAPABILITIES_2, PortAttr};
+use softverbs_proto::ids::{Gid, Lid, Pkey};
+use softverbs_topology::{Kind, Speed, Width};
 
-use crate::agent::port_info;
 use crate::bits::{Bits, bits, load_bytes};
-use crate::counters::Counter;
+use crate::counters::{Counter, Direction, Traffic};
+use crate::forward::{Cause, Heading};
+use crate::layout::link::{
+    ABSENT, DISABLED, FAILURES, PhysicalState, PortState, SPEED, STATE, WIDTH, decode,
+};
+use crate::layout::port_info::{self, PKEY_VIOLATIONS};
+use crate::layout::trap::{OFFENDER_LID, OFFENDER_PKEY, Trap};
+use crate::layout::{
+    DEFAULT_LANES, FIRST_MLID, MULTICAST_LIDS, Shape, end, header, level_data, node, port,
+    switch_info,
+};
 
-const MAGIC: u64 = u64::from_be_bytes(*b"subnet\0\0");
-
-pub(crate) mod header {
-    use super::*;
-
-    pub const NODES: Bits = bits(8, 0, 32);
-    pub const PORTS: Bits = bits(12, 0, 32);
-    pub const ENDS: Bits = bits(16, 0, 16);
-    pub const LIDS: Bits = bits(18, 0, 16);
-    pub const TABLE_WORDS: Bits = bits(20, 0, 32);
-    pub const PKEYS: Bits = bits(24, 0, 8);
-    pub const ONE_SWITCH: Bits = bits(25, 0, 1);
-    pub const HAS_MANAGER: Bits = bits(25, 1, 1);
-    /// A trap may be waiting for its repression.
-    pub const TRAPS: Bits = bits(25, 2, 1);
-    /// The end port at which the built-in manager answers.
-    pub const MANAGER: Bits = bits(26, 0, 16);
-    /// Counts of changes that call for a sweep, and of those that have had one.
-    pub const WANTED: usize = 4;
-    pub const SWEPT: usize = 5;
-    /// End ports that a program's subnet manager runs on, each plus one.
-    pub const CLAIMS: Range<usize> = 8..24;
-    /// In cache lines of its own, since every send reads it.
-    pub const EPOCH: usize = 32;
-    pub const WORDS: usize = 48;
-}
-
-pub(crate) mod node {
-    use super::*;
-
-    pub const GUID: Bits = bits(0, 0, 64);
-    pub const SYSTEM_GUID: Bits = bits(8, 0, 64);
-    pub const KIND: Bits = bits(16, 0, 8);
-    pub const PORT_COUNT: Bits = bits(17, 0, 8);
-    pub const DEVICE: Bits = bits(18, 0, 16);
-    pub const VENDOR: Bits = bits(20, 0, 24);
-    pub const LED: Bits = bits(23, 0, 1);
-    pub const FIRST_PORT: Bits = bits(24, 0, 32);
-    pub const TABLES: Bits = bits(28, 0, 32);
-    pub const SWITCH_INFO: Range<usize> = 4..7;
-    pub const DESCRIPTION: Range<usize> = 7..15;
-    pub const WORDS: usize = 15;
-}
-
-pub(crate) mod port {
-    use super::*;
-
-    pub const NODE: Bits = bits(0, 0, 16);
-    pub const NUMBER: Bits = bits(2, 0, 8);
-    /// The most that the port can do, as indices into `Width::ALL` and `Speed::ALL`.
-    pub const WIDTH: Bits = bits(3, 0, 4);
-    pub const SPEED: Bits = bits(3, 4, 4);
-    /// Plus one, as is `END`.
-    pub const PEER: Bits = bits(4, 0, 32);
-    pub const END: Bits = bits(8, 0, 16);
-    pub const WATCHED: Bits = bits(10, 0, 1);
-    pub const FDR10_ENABLED: Bits = bits(10, 1, 1);
-    /// A fault rule has taken it down at some time.
-    pub const HAD_OUTAGE: Bits = bits(10, 2, 1);
-    pub const TRAPS: Bits = bits(10, 4, 4);
-    pub const REREGISTRATIONS: Bits = bits(11, 0, 8);
-    /// When the M_Key's lease began to run, in seconds; zero if it does not.
-    pub const LEASE_START: Bits = bits(12, 0, 32);
-    pub const LINK: usize = 2;
-    pub const GUID: Bits = bits(24, 0, 64);
-    pub const OFFENDER: usize = 4;
-    pub const INFO: Range<usize> = 5..13;
-    pub const COUNTERS: Range<usize> = 13..13 + Counter::COUNT;
-    pub const PKEYS: Range<usize> = COUNTERS.end..COUNTERS.end + 8;
-    pub const ARBITRATION: Range<usize> = PKEYS.end..PKEYS.end + 4;
-    /// For each direction and service level, 32 bits that count data.
-    pub const LEVELS: Range<usize> = ARBITRATION.end..ARBITRATION.end + 16;
-    pub const WORDS: usize = LEVELS.end;
-}
-
-pub(crate) mod end {
-    use super::*;
-
-    pub const PORT: Bits = bits(0, 0, 32);
-    /// The end port that has this place in the order of GUIDs.
-    pub const BY_GUID: Bits = bits(4, 0, 16);
-}
-
-pub(crate) const MULTICAST_LIDS: usize = 512;
-pub(crate) const GROUP_WORDS: usize = 8;
-pub(crate) const SERVICE_WORDS: usize = 23;
-const SERVICES: usize = 64;
-/// Service level n travels on lane n modulo 8.
-pub(crate) const DEFAULT_LANES: u64 = 0x0123_4567_0123_4567;
-/// No port, for eight LIDs.
-pub(crate) const NO_ROUTES: u64 = u64::MAX;
-
-/// The sizes of a subnet's parts, which never change.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Shape {
-    nodes: Range<usize>,
-    ports: Range<usize>,
-    ends: Range<usize>,
-    pub(crate) groups: Range<usize>,
-    pub(crate) members: Range<usize>,
-    pub(crate) services: Range<usize>,
-    tables: Range<usize>,
-    /// The entries of a linear forwarding table: a multiple of 64.
-    pub(crate) lids: usize,
-}
-
-impl Shape {
-    pub(crate) fn new(nodes: usize, ports: usize, ends: usize, lids: usize, tables: usize) -> Self {
-        let mut next = header::WORDS;
-        let mut take = |len| {
-            next += len;
-            next - len..next
-        };
-        Self {
-            nodes: take(nodes * node::WORDS),
-            ports: take(ports * port::WORDS),
-            ends: take(ends),
-            groups: take(MULTICAST_LIDS * GROUP_WORDS),
-            members: take(1024 + 4 * ends),
-            services: take(SERVICES * SERVICE_WORDS),
-            tables: take(tables),
-            lids,
-        }
-    }
-
-    /// `None` unless the words hold a whole subnet.
-    pub fn of(words: &[AtomicU64]) -> Option<Self> {
-        let head =
-            words.get(..header::WORDS).filter(|it| it[0].load(Ordering::Acquire) == MAGIC)?;
-        let [nodes, ports, ends, lids, tables] = Self::SIZES.map(|field| field.load(head) as usize);
-        let shape = Self::new(nodes, ports, ends, lids, tables);
-        (nodes * ports * ends > 0 && shape.words() == words.len()).then_some(shape)
-    }
-
-    const SIZES: [Bits; 5] =
-        [header::NODES, header::PORTS, header::ENDS, header::LIDS, header::TABLE_WORDS];
-
-    pub(crate) fn write(&self, words: &[AtomicU64]) {
-        let (nodes, ports) = (self.nodes.len() / node::WORDS, self.ports.len() / port::WORDS);
-        let sizes = [nodes, ports, self.ends.len(), self.lids, self.tables.len()];
-        for (field, size) in Self::SIZES.into_iter().zip(sizes) {
-            field.store(words, size as u64);
-        }
-        words[0].store(MAGIC, Ordering::Release);
-    }
-
-    pub fn words(&self) -> usize {
-        self.tables.end
-    }
-
-    /// The words of a node's lane, multicast and linear tables.
-    pub(crate) fn table_words(is_switch: bool, ports: usize, lids: usize) -> [usize; 3] {
-        match is_switch {
-            true => [ports * ports, ports.div_ceil(16) * MULTICAST_LIDS / 4, lids / 8],
-            false => [ports, 0, 0],
-        }
-    }
-}
-
-/// What a call has done that others must hear of. [`Subnet::settle`] publishes it.
+/// What a call has done that others must hear of. [`crate::manager::settle`] publishes it.
 #[derive(Debug, Default)]
 pub struct Changes {
     /// Traffic may go another way now, or not at all.
@@ -270,6 +125,50 @@ impl<'a> Subnet<'a> {
     pub fn ends(self) -> impl Iterator<Item = Port<'a>> + Clone {
         (0..self.end_count()).map(move |id| self.end(id))
     }
+
+    pub(crate) fn claim_slots(self) -> &'a [AtomicU64] {
+        &self.words[header::CLAIMS]
+    }
+
+    /// The end ports on which programs have said that they are subnet managers.
+    pub fn claims(self) -> impl Iterator<Item = Port<'a>> {
+        let ids = self.claim_slots().iter().filter_map(|slot| slot.load(SeqCst).checked_sub(1));
+        ids.map(move |id| self.end(id as u16))
+    }
+
+    /// Where it answers. It stands back while a program's manager runs.
+    pub fn built_in_manager(self) -> Option<Port<'a>> {
+        (header::HAS_MANAGER.is_set(self.words) && self.claims().next().is_none())
+            .then(|| self.end(header::MANAGER.load(self.words) as u16))
+    }
+
+    pub(crate) fn want_sweep(self) {
+        self.words[header::WANTED].fetch_add(1, SeqCst);
+    }
+
+    pub fn end_with_guid(self, guid: u64) -> Option<Port<'a>> {
+        let sorted = |rank| self.end(end::BY_GUID.load(self.end_words(rank)) as u16);
+        let mut ranks = 0..self.end_count();
+        while !ranks.is_empty() {
+            let middle = ranks.start + (ranks.end - ranks.start) / 2;
+            match sorted(middle).guid().cmp(&guid) {
+                std::cmp::Ordering::Less => ranks.start = middle + 1,
+                std::cmp::Ordering::Equal => return Some(sorted(middle)),
+                std::cmp::Ordering::Greater => ranks.end = middle,
+            }
+        }
+        None
+    }
+
+    /// A port also answers to its GUID under the link-local prefix.
+    pub fn end_with_gid(self, gid: Gid) -> Option<Port<'a>> {
+        let guid = u128::from_be_bytes(gid.0) as u64;
+        self.end_with_guid(guid).filter(|port| gid == port.gid() || gid == Gid::link_local(guid))
+    }
+
+    pub fn end_with_lid(self, lid: Lid) -> Option<Port<'a>> {
+        self.ends().find(|port| port.has_lid(lid) && port.is_installed())
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -356,6 +255,34 @@ impl<'a> Node<'a> {
     #[inline]
     pub(crate) fn switch_info(self) -> &'a [AtomicU64] {
         &self.words[node::SWITCH_INFO]
+    }
+
+    pub fn system_guid(self) -> u64 {
+        node::SYSTEM_GUID.load(self.words)
+    }
+
+    /// Where its table has the mask that covers a port, for the group at this place.
+    pub(crate) fn group_mask(self, group: usize, port: u8) -> Option<Bits> {
+        let at = 2 * (usize::from(port / 16) * MULTICAST_LIDS + group);
+        (group < MULTICAST_LIDS && at / 8 < self.multicast_table().len()).then(|| bits(at, 0, 16))
+    }
+
+    /// The external port that the linear forwarding table names.
+    #[inline]
+    pub(crate) fn forward(self, Lid(lid): Lid) -> Option<Port<'a>> {
+        let (table, at) = (self.linear_table(), usize::from(lid));
+        let known =
+            at / 8 < table.len() && u64::from(lid) <= switch_info::TOP.load(self.switch_info());
+        let number = known.then(|| !bits(at, 0, 8).load(table) as u8);
+        self.port(number.filter(|&number| number != 0)?)
+    }
+
+    fn group_ports(self, Lid(mlid): Lid) -> impl Iterator<Item = Port<'a>> {
+        let group = usize::from(mlid.wrapping_sub(FIRST_MLID));
+        self.ports().filter(move |port| {
+            let mask = self.group_mask(group, port.number());
+            mask.is_some_and(|it| it.load(self.multicast_table()) >> (port.number() % 16) & 1 != 0)
+        })
     }
 }
 
@@ -466,4 +393,375 @@ impl<'a> Port<'a> {
     pub fn watch(self) {
         port::WATCHED.store(self.words, true);
     }
+
+    #[inline]
+    fn counter_word(self, counter: Counter) -> &'a AtomicU64 {
+        &self.words[port::COUNTERS][counter as usize]
+    }
+
+    pub fn counter(self, counter: Counter) -> u64 {
+        self.counter_word(counter).load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn add(self, counter: Counter, amount: u64) {
+        self.counter_word(counter).fetch_add(amount, Relaxed);
+    }
+
+    pub(crate) fn clear(self, counter: Counter) {
+        self.counter_word(counter).store(0, Relaxed);
+    }
+
+    /// Counts traffic from this port to `receiver`.
+    #[inline]
+    pub fn count(self, traffic: Traffic, receiver: Self) {
+        use Counter::*;
+        let (sent, received) = match traffic.is_multicast {
+            true => (MulticastXmitPackets, MulticastRcvPackets),
+            false => (UnicastXmitPackets, UnicastRcvPackets),
+        };
+        let words = traffic.bytes.div_ceil(4);
+        if let Some(sl) = traffic.sl {
+            level_data(Direction::Xmit, sl).add(self.words, words);
+            level_data(Direction::Rcv, sl).add(receiver.words, words);
+        }
+        for (port, [data, all, kind]) in
+            [(self, [XmitData, XmitPackets, sent]), (receiver, [RcvData, RcvPackets, received])]
+        {
+            port.add(data, words);
+            port.add(all, traffic.packets);
+            port.add(kind, traffic.packets);
+        }
+    }
+
+    /// The link's word, and which end of it this is.
+    #[inline]
+    pub(crate) fn link(self) -> (&'a AtomicU64, usize) {
+        match self.peer() {
+            Some(peer) if peer.index() < self.index() => (&peer.words[port::LINK], 1),
+            _ => (&self.words[port::LINK], 0),
+        }
+    }
+
+    fn link_field(self, field: Bits) -> u64 {
+        field.of(self.link().0.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn state(self) -> PortState {
+        if self.number() == 0 {
+            return PortState::Active;
+        }
+        if !self.subnet.outages.is_empty() && self.has_outage() {
+            return PortState::Down;
+        }
+        let (word, side) = self.link();
+        PortState::from_raw(STATE[side].of(word.load(Relaxed)) as u32).unwrap_or(PortState::Down)
+    }
+
+    #[cold]
+    fn has_outage(self) -> bool {
+        let mut ends = [Some(self), self.peer()].into_iter().flatten().filter_map(Self::id);
+        ends.any(|id| self.subnet.outages.contains(&id))
+    }
+
+    pub fn physical_state(self) -> PhysicalState {
+        match self.state() {
+            PortState::Down if self.link_field(DISABLED[self.link().1]) != 0 => {
+                PhysicalState::Disabled
+            }
+            PortState::Down => PhysicalState::Polling,
+            _ => PhysicalState::LinkUp,
+        }
+    }
+
+    /// Whether it has no cable that the subnet could know of.
+    pub fn is_vacant(self) -> bool {
+        self.peer().is_none() || self.link_field(ABSENT) != 0
+    }
+
+    /// How often the link has gone down. It wraps around, and unlike a counter cannot be reset.
+    pub fn failures(self) -> u32 {
+        self.link_field(FAILURES) as u32
+    }
+
+    /// What the link last trained to.
+    pub fn rate(self) -> (Width, Speed) {
+        match self.peer() {
+            Some(_) => decode(self.link_field(WIDTH), self.link_field(SPEED)),
+            None => self.ability(),
+        }
+    }
+
+    /// Counts traffic that leaves by this port, at both ends of the link.
+    #[inline]
+    pub fn carry(self, traffic: Traffic) {
+        self.count(traffic, self.peer().unwrap_or(self));
+    }
+
+    /// The most that it can do, which is what the topology says of its cable.
+    pub(crate) fn ability(self) -> (Width, Speed) {
+        decode(port::WIDTH.load(self.words), port::SPEED.load(self.words))
+    }
+
+    /// The link's nominal rate in Mb/s.
+    pub fn megabits(self) -> u32 {
+        let (width, speed) = self.rate();
+        u32::from(width.lanes()) * speed.megabits()
+    }
+
+    pub(crate) fn has_manager(self) -> bool {
+        self.subnet.claims().chain(self.subnet.built_in_manager()).any(|port| port == self)
+    }
+
+    pub fn gid(self) -> Gid {
+        let prefix = port_info::GID_PREFIX.load(self.end().info());
+        Gid((u128::from(prefix) << 64 | u128::from(self.guid())).to_be_bytes())
+    }
+
+    /// False for an adapter of a one-switch fabric that no program has asked for.
+    pub fn is_installed(self) -> bool {
+        self.peer().is_none() || !self.is_vacant()
+    }
+
+    pub(crate) fn capabilities(self) -> u32 {
+        PORT_CAPABILITIES | if self.has_manager() { port_info::IS_SM } else { 0 }
+    }
+
+    pub(crate) fn capabilities_2(self) -> u16 {
+        const FROM: [(Speed, u16); 3] =
+            [(Speed::Hdr, 1 << 5), (Speed::Ndr, 1 << 10), (Speed::Xdr, 3 << 11)];
+        // A switch's port 0 speaks for all, and is as fast as the fastest.
+        let speeds = FROM.iter().filter(|(speed, _)| *speed <= self.ability().1);
+        speeds.fold(PORT_CAPABILITIES_2, |mask, (_, bits)| mask | bits)
+    }
+
+    /// How often a manager has asked its clients to register again. It wraps around.
+    pub fn reregistrations(self) -> u8 {
+        port::REREGISTRATIONS.load(self.words) as u8
+    }
+
+    pub fn sm_lid(self) -> Lid {
+        Lid(port_info::SM_LID.load(self.info()) as u16)
+    }
+
+    pub fn identity(self) -> EndPort {
+        EndPort {
+            id: self.id().unwrap_or(0),
+            guid: self.guid(),
+            node_guid: self.node().guid(),
+            system_guid: self.node().system_guid(),
+            lid: self.lid(),
+            pkey_table_len: self.pkey_table_len(),
+        }
+    }
+
+    /// As the verbs and sysfs show an end port.
+    pub fn attr(self) -> PortAttr {
+        let (width, speed) = self.rate();
+        PortAttr {
+            link: LinkLayer::InfiniBand,
+            state: self.state() as u8,
+            phys_state: self.physical_state() as u8,
+            mtu: Mtu::from_raw(port_info::NEIGHBOUR_MTU.load(self.info()) as u32)
+                .unwrap_or(Mtu::MAX),
+            lid: self.lid(),
+            lmc: self.lmc(),
+            sm_lid: self.sm_lid(),
+            sm_sl: port_info::SM_SL.load(self.info()) as u8,
+            capabilities: self.capabilities(),
+            capabilities_2: self.capabilities_2(),
+            bad_pkeys: port_info::PKEY_VIOLATIONS.load(self.info()) as u16,
+            active_width: width.bit(),
+            active_speed: 1 << speed as u8,
+            max_vl_num: DATA_LANES,
+            subnet_timeout: port_info::SUBNET_TIMEOUT.load(self.info()) as u8,
+            grh_required: false,
+        }
+    }
+
+    /// Only a program's manager needs to be told: the built-in one sees everything.
+    pub(crate) fn raise(self, trap: Trap, changes: &mut Changes) {
+        if self.sm_lid() != Lid(0) && self.subnet.claims().next().is_some() {
+            let is_new = port::TRAPS.update(self.words, |pending| pending | trap.bit());
+            header::TRAPS.store(self.subnet.words, true);
+            // A flood of violations is not to become one of traps.
+            changes.traps.extend(self.id().filter(|_| is_new || trap == Trap::LinkState));
+        }
+    }
+
+    pub(crate) fn violate_partition(self, source: Lid, pkey: Pkey, changes: &mut Changes) {
+        PKEY_VIOLATIONS.add(self.info(), 1);
+        let details = OFFENDER_PKEY.with(OFFENDER_LID.with(0, source.0.into()), pkey.0.into());
+        self.words[port::OFFENDER].store(details, Relaxed);
+        self.raise(Trap::BadPkey, changes);
+    }
 }
+
+/// Where a packet is dropped, and why.
+#[derive(Clone, Copy)]
+pub struct Stop<'a> {
+    pub at: Port<'a>,
+    pub cause: Cause,
+}
+
+impl Stop<'_> {
+    /// Counts a packet from `source` that was dropped here.
+    pub fn count(self, source: Lid, changes: &mut Changes) {
+        let counter = match self.cause {
+            Cause::Link | Cause::NoLane(_) => Counter::XmitDiscards,
+            Cause::NoRoute(_) | Cause::Loop(_) => Counter::SwitchRelayErrors,
+            Cause::PartitionOut(_) => Counter::XmitConstraintErrors,
+            Cause::PartitionIn(pkey) if self.at.id().is_some() => {
+                return self.at.violate_partition(source, pkey, changes);
+            }
+            Cause::PartitionIn(_) => Counter::RcvConstraintErrors,
+            Cause::Misdelivered(_) | Cause::OutsideGroup(_) => return,
+            Cause::ManagementKey | Cause::Malformed => return,
+        };
+        self.at.add(counter, 1);
+    }
+}
+
+/// No sane route is longer.
+pub(crate) const MAX_HOPS: usize = 255;
+pub(crate) const MANAGEMENT_LANE: u64 = 15;
+
+/// The way of a packet through the forwarding tables (IBA 18.2.4).
+impl<'a> Port<'a> {
+    pub(crate) fn stop<T>(self, cause: Cause) -> Result<T, Stop<'a>> {
+        Err(Stop { at: self, cause })
+    }
+
+    /// The entry of its table that admits a packet with this key, and goes into the answer.
+    pub fn key_for(self, pkey: Pkey) -> Option<Pkey> {
+        self.pkeys().find(|own| own.admits(pkey))
+    }
+
+    fn admits(self, pkey: Pkey) -> bool {
+        self.key_for(pkey).is_some()
+    }
+
+    /// A switch port has its neighbour's table. That may send with its own keys, and as a limited
+    /// member where it is a full one.
+    fn lets_in(self, pkey: Pkey) -> bool {
+        pkey.partition() != 0 && self.pkeys().any(|own| own == pkey || own.partition() == pkey.0)
+    }
+
+    /// The far end, if the link is at least in the state `needed`.
+    #[inline]
+    pub(crate) fn cross(self, needed: PortState) -> Result<Self, Stop<'a>> {
+        match self.peer().filter(|_| self.state() >= needed) {
+            // An armed port receives, though it does not send.
+            Some(peer) if peer.state() >= needed.min(PortState::Armed) => Ok(peer),
+            Some(peer) => peer.stop(Cause::Link),
+            None => self.stop(Cause::Link),
+        }
+    }
+
+    /// Follows a packet from this end port, and gives the port by which it enters its destination.
+    /// `visit` gets each port that it leaves by.
+    pub fn follow(self, heading: Heading, visit: impl FnMut(Self)) -> Result<Self, Stop<'a>> {
+        self.travel(heading, |switch| switch.forward(heading.dlid), visit)
+    }
+
+    /// `choose` gives the port by which a switch passes the packet on.
+    #[inline]
+    pub(crate) fn travel(
+        self,
+        heading: Heading,
+        choose: impl Fn(Node<'a>) -> Option<Self>,
+        mut visit: impl FnMut(Self),
+    ) -> Result<Self, Stop<'a>> {
+        let Heading { dlid, pkey, .. } = heading;
+        let needed = if pkey.is_some() { PortState::Active } else { PortState::Init };
+        if self.state() < needed {
+            return self.stop(Cause::Link);
+        }
+        let mut input = self;
+        for hop in 0..MAX_HOPS {
+            let (node, end) = (input.node(), input.end());
+            if end.has_lid(dlid) {
+                return match pkey.filter(|&pkey| !end.admits(pkey)) {
+                    Some(pkey) => end.stop(Cause::PartitionIn(pkey)),
+                    None => Ok(input),
+                };
+            }
+            let output = match node.is_switch() {
+                true => choose(node).map_or(input.stop(Cause::NoRoute(dlid)), Ok)?,
+                false if hop == 0 => self,
+                false => return input.stop(Cause::Misdelivered(dlid)),
+            };
+            if let Some(pkey) = pkey {
+                input.check_passage(output, pkey, heading.sl)?;
+            }
+            input = output.cross(needed)?;
+            visit(output);
+        }
+        input.stop(Cause::Loop(dlid))
+    }
+
+    fn check_passage(self, output: Self, pkey: Pkey, sl: u8) -> Result<(), Stop<'a>> {
+        if port_info::ENFORCE_INBOUND.is_set(self.info()) && !self.lets_in(pkey) {
+            return self.stop(Cause::PartitionIn(pkey));
+        }
+        if port_info::ENFORCE_OUTBOUND.is_set(output.info()) && !output.admits(pkey) {
+            return output.stop(Cause::PartitionOut(pkey));
+        }
+        let (lanes, lane) = (
+            self.node().lanes(self.number(), output.number()),
+            bits(0, 4 * usize::from(sl & 15), 4),
+        );
+        match lanes.is_empty() || lane.load(lanes) ^ lane.of(DEFAULT_LANES) == MANAGEMENT_LANE {
+            true => output.stop(Cause::NoLane(sl)),
+            false => Ok(()),
+        }
+    }
+}
+
+/// The ways of a multicast through the multicast forwarding tables (IBA 18.2.4.3.4).
+impl<'a> Port<'a> {
+    /// Like [`Self::follow`], for the copy of a multicast that `member` is to get.
+    ///
+    /// If the first switch has no entry for the LID, no manager knows of the group. The copy then
+    /// goes as a unicast would, so that programs need not join.
+    pub fn follow_copy(
+        self,
+        heading: Heading,
+        member: Self,
+        visit: impl FnMut(Self),
+    ) -> Result<Self, Stop<'a>> {
+        let (mlid, to_member) = (heading.dlid, Heading { dlid: member.lid(), ..heading });
+        let entry = self.peer().unwrap_or(self);
+        if member == self || entry.node().group_ports(mlid).next().is_none() {
+            return self.follow(to_member, visit);
+        }
+        match entry.branch_to(member, mlid) {
+            Some(branch) => self.travel(to_member, |node| branch.get(&node.index).copied(), visit),
+            None => member.stop(Cause::OutsideGroup(mlid)),
+        }
+    }
+
+    /// The shortest way from this port's switch that the tables allow, whether or not its links work.
+    fn branch_to(self, member: Self, mlid: Lid) -> Option<Branch<'a>> {
+        let mut reached_by = BTreeMap::from([(self.node().index, None)]);
+        let mut switches = VecDeque::from([self.node()]);
+        while let Some(switch) = switches.pop_front() {
+            for output in switch.group_ports(mlid) {
+                let next = output.peer().unwrap_or(output);
+                if next == member {
+                    let earlier = |port: &Self| *reached_by.get(&port.node().index)?;
+                    let outputs = std::iter::successors(Some(output), earlier);
+                    return Some(outputs.map(|port| (port.node().index, port)).collect());
+                } else if let Entry::Vacant(unreached) = reached_by.entry(next.node().index) {
+                    unreached.insert(Some(output));
+                    switches.push_back(next.node());
+                }
+            }
+        }
+        None
+    }
+}
+
+/// The port by which a packet leaves each switch, by the switch's index.
+type Branch<'a> = BTreeMap<u32, Port<'a>>;

@@ -12,7 +12,7 @@ use clap::{Subcommand, ValueEnum};
 use softverbs_management::{Site, SiteError, kept};
 use softverbs_os::settings::{FabricName, Settings};
 use softverbs_os::{fabric, say};
-use softverbs_subnet::{Node, Port, PortState, Subnet};
+use softverbs_subnet::{Node, Port, PortState, Subnet, find_node};
 use softverbs_topology::{Cause, Kind, MAX_BYTES};
 
 use self::definition::Definition;
@@ -108,7 +108,7 @@ fn create(settings: &Settings, file: &Path, has_manager: bool) -> Result<(), Fab
 fn link(settings: &Settings, node: &str, port: u8, state: Cable) -> Result<(), FabricError> {
     open(settings)?.change(|subnet, changes| {
         let node =
-            subnet.find_node(node).map_err(|it| SiteError::Name(settings.fabric.clone(), it))?;
+            find_node(subnet, node).map_err(|it| SiteError::Name(settings.fabric.clone(), it))?;
         let Some(port) = node.port(port).filter(|_| port > 0) else {
             return Err(FabricError::NoSuchPort {
                 node: node.to_string(),
@@ -119,7 +119,7 @@ fn link(settings: &Settings, node: &str, port: u8, state: Cable) -> Result<(), F
         if port.is_vacant() {
             return Err(FabricError::NoCable(port.to_string()));
         }
-        port.set_plugged(state == Cable::Up, changes);
+        softverbs_subnet::link::set_plugged(port, state == Cable::Up, changes);
         Ok(())
     })
 }

@@ -7,75 +7,78 @@ use softverbs_os::{Errno, host};
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::Gid;
 
-use super::Manager;
+use super::state::Manager;
 use crate::claim::{Claim, Target};
 use crate::endpoint::Endpoint;
 use crate::{Address, Error, Route};
 
-impl Manager {
-    /// One of this host's, by its port's id.
-    fn adapter(&self, id: u16) -> Option<Adapter> {
-        self.devices.iter().map(|(device, _)| device.adapter()).find(|it| it.port.id == id)
-    }
+/// One of this host's, by its port's id.
+fn adapter_with_id(manager: &Manager, id: u16) -> Option<Adapter> {
+    manager.devices.iter().map(|(device, _)| device.adapter()).find(|it| it.port.id == id)
+}
 
-    /// The adapter that serves an address of this host; `None` if it is not one.
-    pub(super) fn adapter_for(&self, address: Address) -> Result<Option<Adapter>, Error> {
-        if let Some(id) = self.agent.context.id_of(address.host()) {
-            return Ok(self.adapter(id));
-        }
-        let is_local = match address {
-            _ if self.gateway.as_ref().is_some_and(|it| !it.is_remote(address.host())) => true,
-            Address::Ip(address) => host::is_local(address)?,
-            Address::Ib(address) => address.gid.ip().is_loopback(),
+/// The adapter that serves an address of this host; `None` if it is not one.
+pub(super) fn adapter_for(manager: &Manager, address: Address) -> Result<Option<Adapter>, Error> {
+    if let Some(id) = manager.agent.context.id_of(address.host()) {
+        return Ok(adapter_with_id(manager, id));
+    }
+    let is_local = match address {
+        _ if manager.gateway.as_ref().is_some_and(|it| !it.is_remote(address.host())) => true,
+        Address::Ip(address) => host::is_local(address)?,
+        Address::Ib(address) => address.gid.ip().is_loopback(),
+    };
+    Ok(is_local.then(|| manager.agent.context.adapter()))
+}
+
+/// The adapter on which a listener takes a request for this IP address or GID.
+pub(super) fn serving_adapter(manager: &Manager, claim: &Claim, target: Target) -> Option<Adapter> {
+    let named = target.gid.or(target.ip.map(Gid::from));
+    let id_of = |host| manager.agent.context.id_of(host);
+    adapter_with_id(manager, id_of(claim.host).or_else(|| id_of(named?)).unwrap_or(claim.adapter))
+}
+
+/// The id of the adapter that alone has the address, or else of this host's first.
+pub(super) fn id_for(manager: &Manager, host: Gid) -> u16 {
+    manager.agent.context.id_of(host).unwrap_or(manager.agent.context.adapter().port.id)
+}
+
+/// With the LIDs that the two adapters have now.
+pub(super) fn current_route(
+    manager: &Manager,
+    adapter: Adapter,
+    source: Gid,
+    destination: Gid,
+) -> Route {
+    let [own, remote] = [adapter.port.id, id_for(manager, destination)]
+        .map(|id| manager.agent.context.adapter_with_id(id));
+    Route::new(Adapter { port: own.port, ..adapter }, source, destination, remote)
+}
+
+/// A working one. It must be open before an id gets the adapter, or a failure would go unseen.
+pub fn open_context(manager: &mut Manager, adapter: Adapter) -> Result<Arc<Context>, Error> {
+    follow_failures(manager);
+    match manager.devices.get_mut(usize::from(adapter.index)).ok_or(Errno::NODEV)? {
+        (_, Some(context)) => Ok(context.clone()),
+        (device, vacant) => Ok(vacant.insert(Arc::new(device.open()?)).clone()),
+    }
+}
+
+/// Removes the ids of each adapter that has failed. Their peers hear nothing, as on hardware,
+/// until the ids are disconnected or dropped.
+pub(super) fn follow_failures(manager: &mut Manager) {
+    while let Some(failed) =
+        manager.devices.iter_mut().find_map(|(_, context)| context.take_if(|it| it.has_failed()))
+    {
+        let index = failed.adapter().index;
+        let is_on_it = |it: &&Endpoint| {
+            !it.is_removed && it.addresses.adapter.is_some_and(|its| its.index == index)
         };
-        Ok(is_local.then(|| self.agent.context.adapter()))
-    }
-
-    /// The adapter on which a listener takes a request for this IP address or GID.
-    pub(super) fn serving_adapter(&self, claim: &Claim, target: Target) -> Option<Adapter> {
-        let named = target.gid.or(target.ip.map(Gid::from));
-        let id_of = |host| self.agent.context.id_of(host);
-        self.adapter(id_of(claim.host).or_else(|| id_of(named?)).unwrap_or(claim.adapter))
-    }
-
-    /// The id of the adapter that alone has the address, or else of this host's first.
-    pub(super) fn id_for(&self, host: Gid) -> u16 {
-        self.agent.context.id_of(host).unwrap_or(self.agent.context.adapter().port.id)
-    }
-
-    /// With the LIDs that the two adapters have now.
-    pub(super) fn route(&self, adapter: Adapter, source: Gid, destination: Gid) -> Route {
-        let [own, remote] = [adapter.port.id, self.id_for(destination)]
-            .map(|id| self.agent.context.adapter_with_id(id));
-        Route::new(Adapter { port: own.port, ..adapter }, source, destination, remote)
-    }
-
-    /// A working one. It must be open before an id gets the adapter, or a failure would go unseen.
-    pub fn context(&mut self, adapter: Adapter) -> Result<Arc<Context>, Error> {
-        self.follow_failures();
-        match self.devices.get_mut(usize::from(adapter.index)).ok_or(Errno::NODEV)? {
-            (_, Some(context)) => Ok(context.clone()),
-            (device, vacant) => Ok(vacant.insert(Arc::new(device.open()?)).clone()),
-        }
-    }
-
-    /// Removes the ids of each adapter that has failed. Their peers hear nothing, as on hardware,
-    /// until the ids are disconnected or dropped.
-    pub(super) fn follow_failures(&mut self) {
-        while let Some(failed) =
-            self.devices.iter_mut().find_map(|(_, context)| context.take_if(|it| it.has_failed()))
-        {
-            let index = failed.adapter().index;
-            let is_on_it = |it: &&Endpoint| {
-                !it.is_removed && it.addresses.adapter.is_some_and(|its| its.index == index)
-            };
-            // The oldest hears first, as with Linux.
-            let keys: Vec<_> =
-                self.endpoints.values().filter(is_on_it).map(|it| it.ledger.key).collect();
-            for key in keys {
-                self.stand_down(key);
-                self.endpoints.entry(key).and_modify(Endpoint::lose_adapter);
-            }
+        // The oldest hears first, as with Linux.
+        let keys: Vec<_> =
+            manager.endpoints.values().filter(is_on_it).map(|it| it.ledger.key).collect();
+        for key in keys {
+            manager.release_port(key);
+            manager.endpoints.entry(key).and_modify(Endpoint::lose_adapter);
         }
     }
 }

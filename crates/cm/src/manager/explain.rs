@@ -5,9 +5,10 @@ use std::time::Instant;
 use softverbs_device::Context;
 use softverbs_device::seam::{Finding, HANG};
 use softverbs_os::Errno;
+use softverbs_os::fabric::Ports;
 use softverbs_wire::cm::{Event, Rej, SidrRep, reason, sidr_status};
 
-use super::Manager;
+use super::gateway::Gateway;
 use crate::address::table_index;
 use crate::claim::Claim;
 use crate::endpoint::Endpoint;
@@ -15,81 +16,83 @@ use crate::{Address, Error, PortSpace};
 
 const TOPIC: &str = "rdma_cm";
 
-impl Manager {
-    pub(super) fn explain(&self, endpoint: &Endpoint, event: &Event) {
-        let Some(peer) = endpoint.addresses.peer else { return };
-        let finding = |outcome: &str, why| {
-            let what =
-                format!("the connection to {} port {} {outcome}", peer.host().ip(), peer.port());
-            Finding { topic: TOPIC, what, why }
-        };
-        let (outcome, why) = match event {
-            // Programs turn peers away on purpose, so that is told only if this one then fails.
-            Event::Rejected(Rej { reason: reason::CONSUMER, .. })
-            | Event::SidrReply(SidrRep { status: sidr_status::REJECTED, .. }) => {
-                let why = "the peer called rdma_reject, destroyed its id, or exited";
-                return finding("was refused", why.into()).hold();
-            }
-            Event::Rejected(Rej { reason: reason::TIMEOUT, .. }) => {
-                let why = "the peer destroyed its id, exited or timed out before it was accepted";
-                return finding("was given up", why.into()).hold();
-            }
-            Event::Established if endpoint.early_disconnect.is_some() => {
-                let why = "rdma_disconnect came before RDMA_CM_EVENT_ESTABLISHED, and so told the \
-                           peer nothing; call it after that event, or destroy the id";
-                ("is still up", why.into())
-            }
-            Event::Rejected(Rej { reason: reason::INVALID_LID, .. }) => {
-                ("was refused", "the listener has another link layer; give both one --link".into())
-            }
-            Event::Rejected(Rej { reason: reason::INVALID_SERVICE_ID, .. })
-            | Event::SidrReply(SidrRep { status: sidr_status::UNSUPPORTED, .. }) => {
-                let host = endpoint.addresses.route.map(|route| route.path.remote_gid);
-                match self.gateway.as_ref().zip(host) {
-                    Some((gateway, host)) if gateway.is_remote(host) => {
-                        ("was refused", "nobody listens there; start the server first".into())
-                    }
-                    _ => ("was refused", self.absence(endpoint.space, peer)),
-                }
-            }
-            Event::Rejected(Rej { reason: reason::INVALID_MTU, .. }) => {
-                ("was refused", "that host's interface has a smaller MTU; give both one".into())
-            }
-            Event::Rejected(Rej { reason: reason::INVALID_TRANSPORT, .. }) => {
-                ("was refused", "the listener takes another type of QP".into())
-            }
-            Event::Rejected(Rej { reason: reason::STALE_CONNECTION, .. }) => {
-                ("was refused", "another connection has the same QP number; give each a QP".into())
-            }
-            Event::Unreachable => {
-                let why = "the peer is stopped or cut off, or it does not take its events with \
-                           rdma_get_cm_event and answer them";
-                ("timed out", why.into())
-            }
-            _ => return,
-        };
-        finding(outcome, why).tell_anywhere();
-    }
-
-    /// Why nobody takes requests for the address.
-    fn absence(&self, space: PortSpace, peer: Address) -> String {
-        let claims = |service_id| {
-            let holders = table_index(service_id).into_iter().flat_map(|it| self.ports.holders(it));
-            holders.map(|(_, terms)| Claim::decode(&terms))
-        };
-        let service_id = peer.service_id(space);
-        let listens_in =
-            |other: &PortSpace| claims(other.service_id(peer.port())).any(|claim| claim.listening);
-        if let Some(claim) = claims(service_id).find(|claim| claim.listening) {
-            format!("the listener on that port is bound to {}; connect to that", claim.host.ip())
-        } else if claims(service_id).next().is_some() {
-            "the port is bound, but rdma_listen has not been called on it".into()
-        } else if let Some(other) = PortSpace::ALL.into_iter().find(listens_in) {
-            let name = format!("{other:?}").to_uppercase();
-            format!("the listener on that port is in the port space RDMA_PS_{name}")
-        } else {
-            "nobody listens there; start the server first, and on the same fabric".into()
+pub(super) fn connection_event(
+    ports: &Ports,
+    gateway: Option<&Gateway>,
+    endpoint: &Endpoint,
+    event: &Event,
+) {
+    let Some(peer) = endpoint.addresses.peer else { return };
+    let finding = |outcome: &str, why| {
+        let what = format!("the connection to {} port {} {outcome}", peer.host().ip(), peer.port());
+        Finding { topic: TOPIC, what, why }
+    };
+    let (outcome, why) = match event {
+        // Programs turn peers away on purpose, so that is told only if this one then fails.
+        Event::Rejected(Rej { reason: reason::CONSUMER, .. })
+        | Event::SidrReply(SidrRep { status: sidr_status::REJECTED, .. }) => {
+            let why = "the peer called rdma_reject, destroyed its id, or exited";
+            return finding("was refused", why.into()).hold();
         }
+        Event::Rejected(Rej { reason: reason::TIMEOUT, .. }) => {
+            let why = "the peer destroyed its id, exited or timed out before it was accepted";
+            return finding("was given up", why.into()).hold();
+        }
+        Event::Established if endpoint.early_disconnect.is_some() => {
+            let why = "rdma_disconnect came before RDMA_CM_EVENT_ESTABLISHED, and so told the \
+                           peer nothing; call it after that event, or destroy the id";
+            ("is still up", why.into())
+        }
+        Event::Rejected(Rej { reason: reason::INVALID_LID, .. }) => {
+            ("was refused", "the listener has another link layer; give both one --link".into())
+        }
+        Event::Rejected(Rej { reason: reason::INVALID_SERVICE_ID, .. })
+        | Event::SidrReply(SidrRep { status: sidr_status::UNSUPPORTED, .. }) => {
+            let host = endpoint.addresses.route.map(|route| route.path.remote_gid);
+            match gateway.zip(host) {
+                Some((gateway, host)) if gateway.is_remote(host) => {
+                    ("was refused", "nobody listens there; start the server first".into())
+                }
+                _ => ("was refused", absence(ports, endpoint.space, peer)),
+            }
+        }
+        Event::Rejected(Rej { reason: reason::INVALID_MTU, .. }) => {
+            ("was refused", "that host's interface has a smaller MTU; give both one".into())
+        }
+        Event::Rejected(Rej { reason: reason::INVALID_TRANSPORT, .. }) => {
+            ("was refused", "the listener takes another type of QP".into())
+        }
+        Event::Rejected(Rej { reason: reason::STALE_CONNECTION, .. }) => {
+            ("was refused", "another connection has the same QP number; give each a QP".into())
+        }
+        Event::Unreachable => {
+            let why = "the peer is stopped or cut off, or it does not take its events with \
+                           rdma_get_cm_event and answer them";
+            ("timed out", why.into())
+        }
+        _ => return,
+    };
+    finding(outcome, why).tell_anywhere();
+}
+
+/// Why nobody takes requests for the address.
+fn absence(ports: &Ports, space: PortSpace, peer: Address) -> String {
+    let claims = |service_id| {
+        let holders = table_index(service_id).into_iter().flat_map(|it| ports.holders(it));
+        holders.map(|(_, terms)| Claim::decode(&terms))
+    };
+    let service_id = peer.service_id(space);
+    let listens_in =
+        |other: &PortSpace| claims(other.service_id(peer.port())).any(|claim| claim.listening);
+    if let Some(claim) = claims(service_id).find(|claim| claim.listening) {
+        format!("the listener on that port is bound to {}; connect to that", claim.host.ip())
+    } else if claims(service_id).next().is_some() {
+        "the port is bound, but rdma_listen has not been called on it".into()
+    } else if let Some(other) = PortSpace::ALL.into_iter().find(listens_in) {
+        let name = format!("{other:?}").to_uppercase();
+        format!("the listener on that port is in the port space RDMA_PS_{name}")
+    } else {
+        "nobody listens there; start the server first, and on the same fabric".into()
     }
 }
 

@@ -11,30 +11,23 @@ use softverbs_os::udp::{self, Interface};
 use softverbs_os::{Errno, host};
 use softverbs_proto::adapter::Uplink;
 use softverbs_proto::ids::{Gid, Qpn};
-use softverbs_wire::cm::{Body, CommId, IpHeader, Message, PERMISSIVE_LID, Req, SidrReq, reason};
+use softverbs_wire::cm::{CommId, Message, PERMISSIVE_LID, reason};
 use softverbs_wire::packet::UDP_PORT;
 
-use super::resolution::Unresolved;
-use super::{Manager, explain};
-use crate::agent::Peer;
-use crate::claim::Target;
 use crate::{Address, Error, Route};
 
 /// Records in the table of ports, at two spaces' port zero, which nobody can bind.
-const EVERY_AGENT: u32 = 0;
-const QP1_AGENT: u32 = 1 << 16;
-const NO_TERMS: Terms = [0; _];
+pub(super) const EVERY_AGENT: u32 = 0;
+pub(super) const NO_TERMS: Terms = [0; _];
 /// Above these bits, a communication ID has the block of its agent's QP number.
 pub const ID_BITS: u32 = CommId::BITS - (24 - BLOCK_BITS);
-/// Requests that wait for a listener. Further ones are rejected at once.
-const MOST_HELD: usize = 256;
 const INTERVAL: Duration = Duration::from_millis(1);
 
 pub struct Gateway {
-    uplink: Uplink,
+    pub uplink: Uplink,
     /// The agent that receives as QP1, once that is known.
-    qp1: Option<Qpn>,
-    held: Vec<(Instant, Gid, Message)>,
+    pub qp1: Option<Qpn>,
+    pub held: Vec<(Instant, Gid, Message)>,
 }
 
 /// What all communication IDs of this agent have in common.
@@ -102,90 +95,5 @@ impl Gateway {
     }
 }
 
-impl Manager {
-    /// Takes QP1 over if no live agent has it, and otherwise sees to it that its end is noticed.
-    pub(super) fn mind_qp1(&mut self) {
-        let (own, context) = (self.agent.number(), &self.agent.context);
-        let Some(gateway) = &mut self.gateway else { return };
-        if gateway.qp1.is_some_and(|agent| agent == own || context.watch(agent)) {
-            return;
-        }
-        gateway.qp1 = match self.ports.take(QP1_AGENT, &NO_TERMS, None, |_| true) {
-            Ok(_) if context.receive_as_qp1().is_ok() => Some(own),
-            Ok(place) => {
-                self.ports.give_back(place);
-                None
-            }
-            Err(_) => self.ports.holders(QP1_AGENT).map(|it| it.0).find(|&it| context.watch(it)),
-        };
-    }
-
-    /// A message has come from the wire, and may be for any agent.
-    pub(super) fn sort(&mut self, now: Instant, host: Gid, message: &Message) {
-        let grace = service(&message.body).map(|(id, _)| self.outbox.grace(id)).unwrap_or_default();
-        self.pass_on(now, now + grace, host, message);
-    }
-
-    pub(super) fn sort_held(&mut self, now: Instant) {
-        let held = self.gateway.as_mut().map(|gateway| std::mem::take(&mut gateway.held));
-        for (deadline, host, message) in held.unwrap_or_default() {
-            let taken = self.pass_on(now, deadline, host, &message);
-            taken.into_iter().for_each(|it| explain::late_listener(&self.agent.context, it));
-        }
-    }
-
-    /// Returns the service, if the message is a request and has gone to a listener.
-    fn pass_on(
-        &mut self,
-        now: Instant,
-        deadline: Instant,
-        host: Gid,
-        message: &Message,
-    ) -> Option<u64> {
-        let (gateway, mut served) = (self.gateway.as_ref()?, None);
-        let mut agents: Vec<_> = if let Some((service_id, ip)) = service(&message.body) {
-            let target = Target { ip, gid: Some(gateway.uplink.address) };
-            let listener = self.listeners_for(service_id, target).max_by_key(|&(fit, ..)| fit);
-            let waits = listener.is_none() && now < deadline && gateway.held.len() < MOST_HELD;
-            if let Some(gateway) = self.gateway.as_mut().filter(|_| waits) {
-                gateway.held.push((deadline, host, *message));
-                return None;
-            }
-            served = listener.map(|_| service_id);
-            self.outbox.last_served = served;
-            listener.map(|(_, agent, _)| agent).into_iter().collect()
-        } else {
-            // A REJ that has overtaken our answer does not know our ID, and goes to all.
-            let (_, id) = message.body.ids();
-            let has_it = |&agent: &Qpn| id == 0 || id_prefix(agent) == id >> ID_BITS << ID_BITS;
-            self.ports.holders(EVERY_AGENT).map(|(agent, _)| agent).filter(has_it).collect()
-        };
-        // What is nobody's, we answer as a kernel would.
-        agents.extend(agents.is_empty().then(|| self.agent.number()));
-        for agent in agents {
-            if agent == self.agent.number() {
-                self.machine.handle_message(now, Peer::Host(host), message);
-                self.flush();
-            } else {
-                self.agent.relay(agent, host, message, &mut self.sent);
-            }
-        }
-        served
-    }
-
-    /// The process is ending, and no kernel will tell other hosts, or repeat what they did not get.
-    pub(super) fn take_leave(&mut self) {
-        self.machine.abandon(Instant::now(), |peer| matches!(peer, Peer::Host(_)));
-        self.flush();
-    }
-}
-
-/// What a request asks for, and at which address; `None` for any other message.
-fn service(body: &Body) -> Option<(u64, Option<IpAddr>)> {
-    let (service_id, data) = match body {
-        Body::Req(Req { service_id, private_data, .. }) => (service_id, &private_data[..]),
-        Body::SidrReq(SidrReq { service_id, private_data, .. }) => (service_id, &private_data[..]),
-        _ => return None,
-    };
-    Some((*service_id, IpHeader::parse(data).map(|header| header.destination)))
-}
+/// The status of an `AddressError`, and its explanation.
+pub type Unresolved = (Errno, String);

@@ -12,14 +12,17 @@ use softverbs_wire::cm::{
     self, CommId, IP_HEADER_LEN, IpHeader, Rej, Rep, Req, SidrRep, SidrReq, reason, sidr_status,
 };
 
-use super::Manager;
+use super::adapters::{current_route, open_context, serving_adapter};
+use super::explain;
+use super::state::Manager;
 use crate::address::{Family, table_index};
 use crate::agent::Peer;
-use crate::channel::Key;
 use crate::claim::{Claim, Target};
 use crate::endpoint::{Addresses, Agreement, Endpoint, Phase};
+use crate::event::Event;
+use crate::ledger::Key;
 use crate::route::gid_for;
-use crate::{Address, ConnParam, DatagramPeer, Ece, Event, EventKind, Id, Route};
+use crate::{Address, ConnParam, DatagramPeer, Ece, EventKind, Route};
 
 /// What a REQ and a SIDR request have in common.
 struct Request<'a> {
@@ -40,218 +43,216 @@ enum Refusal {
 /// A request's new id and its event, with the listener that gets them.
 type Admission = (Key, Endpoint, Event);
 
-impl Manager {
-    pub(super) fn report(&mut self, connection: CommId, event: cm::Event) {
-        let host = match self.machine.peer(connection) {
-            Some(Peer::Host(host)) => Some(host),
-            _ => None,
-        };
-        let admission = match event {
-            cm::Event::Request { req, ece_options } => self.admit_req(host, &req, ece_options),
-            cm::Event::SidrRequest(SidrReq { service_id, ref private_data, .. }) => {
-                let transport = Transport::Ud;
-                self.admit(&Request { host, service_id, transport, route: None, private_data })
+pub(super) fn report(manager: &mut Manager, connection: CommId, event: cm::Event) {
+    let host = match manager.machine.peer(connection) {
+        Some(Peer::Host(host)) => Some(host),
+        _ => None,
+    };
+    let admission = match event {
+        cm::Event::Request { req, ece_options } => admit_req(manager, host, &req, ece_options),
+        cm::Event::SidrRequest(SidrReq { service_id, ref private_data, .. }) => {
+            let transport = Transport::Ud;
+            admit(manager, &Request { host, service_id, transport, route: None, private_data })
+        }
+        _ => {
+            manager.silence.end();
+            let key = manager.by_connection.get(&connection);
+            let endpoint = key.and_then(|key| manager.endpoints.get(key));
+            if let Some(endpoint) = endpoint.filter(|it| !it.is_removed) {
+                explain::connection_event(
+                    &manager.ports,
+                    manager.gateway.as_ref(),
+                    endpoint,
+                    &event,
+                );
             }
-            _ => {
-                self.silence.end();
-                let key = self.by_connection.get(&connection);
-                let endpoint = key.and_then(|key| self.endpoints.get(key));
-                if let Some(endpoint) = endpoint.filter(|it| !it.is_removed) {
-                    self.explain(endpoint, &event);
+            if let Some(endpoint) = key.and_then(|key| manager.endpoints.get_mut(key))
+                && let Some(event) = apply_event(endpoint, event)
+            {
+                endpoint.raise(event);
+            }
+            return;
+        }
+    };
+    let now = Instant::now();
+    match admission {
+        Ok((listener, mut endpoint, event)) => {
+            let request = Some(endpoint.ledger.clone());
+            endpoint.phase = Phase::Engaged(connection);
+            manager.by_connection.insert(connection, endpoint.ledger.key);
+            manager.add(endpoint);
+            manager.endpoints[&listener].raise(Event { request, ..event });
+        }
+        Err(Refusal::Reject(reason)) => {
+            let _ = match event {
+                cm::Event::SidrRequest(SidrReq { service_id, .. }) => {
+                    let status = sidr_status::UNSUPPORTED;
+                    let rep = SidrRep { status, service_id, ..SidrRep::default() };
+                    manager.machine.answer(now, connection, rep)
                 }
-                if let Some(endpoint) = key.and_then(|key| self.endpoints.get_mut(key))
-                    && let Some(event) = endpoint.digest(event)
-                {
-                    endpoint.raise(event);
-                }
-                return;
-            }
-        };
-        let now = Instant::now();
-        match admission {
-            Ok((listener, mut endpoint, event)) => {
-                let request = Some(Id { ledger: endpoint.ledger.clone() });
-                endpoint.phase = Phase::Engaged(connection);
-                self.by_connection.insert(connection, endpoint.ledger.key);
-                self.add(endpoint);
-                self.endpoints[&listener].raise(Event { request, ..event });
-            }
-            Err(Refusal::Reject(reason)) => {
-                let _ = match event {
-                    cm::Event::SidrRequest(SidrReq { service_id, .. }) => {
-                        let status = sidr_status::UNSUPPORTED;
-                        let rep = SidrRep { status, service_id, ..SidrRep::default() };
-                        self.machine.answer(now, connection, rep)
-                    }
-                    _ => self.machine.reject(now, connection, Rej { reason, ..Rej::default() }),
-                };
-                self.machine.release(now, connection);
-            }
-            Err(Refusal::Later) => self.machine.forget(now, connection),
+                _ => manager.machine.reject(now, connection, Rej { reason, ..Rej::default() }),
+            };
+            manager.machine.release(now, connection);
         }
-    }
-
-    fn admit_req(
-        &mut self,
-        host: Option<Gid>,
-        req: &Req,
-        ece_options: u32,
-    ) -> Result<Admission, Refusal> {
-        let service = req.service().ok_or(Refusal::Reject(reason::INVALID_TRANSPORT))?;
-        let transport = service.counterpart();
-        let mtu = Mtu::from_raw(req.mtu.into()).ok_or(Refusal::Reject(reason::INVALID_MTU))?;
-        let route = Some(Route { path: req.path.reversed(), mtu });
-        let (service_id, private_data) = (req.service_id, &req.private_data);
-        let (listener, mut endpoint, event) =
-            self.admit(&Request { host, service_id, transport, route, private_data })?;
-        let param = ConnParam {
-            qpn: req.qpn,
-            responder_resources: req.initiator_depth,
-            initiator_depth: req.responder_resources,
-            flow_control: req.flow_control,
-            retry_count: req.retry_count,
-            rnr_retry_count: req.rnr_retry_count,
-            srq: req.srq,
-            ece: Ece { vendor_id: req.vendor_id, options: ece_options },
-        };
-        endpoint.agreement = Some(Agreement { param, remote_psn: req.starting_psn });
-        endpoint.retry_count = req.retry_count;
-        Ok((listener, endpoint, Event { param, ..event }))
-    }
-
-    /// This process's listener that suits a request best.
-    fn best_listener(&self, service_id: u64, target: Target) -> Option<(Key, Claim)> {
-        let suits = |&key| {
-            let claim = self.endpoints.get(&key)?.binding?.claim;
-            Some((claim.fit(target)?, key, claim))
-        };
-        let keys = self.listeners.get(&table_index(service_id)?)?;
-        keys.iter()
-            .filter_map(suits)
-            .max_by_key(|&(fit, ..)| fit)
-            .map(|(_, key, claim)| (key, claim))
-    }
-
-    /// The way back to the request's sender, if it has said or is another host.
-    fn vet_route(
-        &self,
-        request: &Request<'_>,
-        target: Target,
-        adapter: Adapter,
-    ) -> Result<Option<Route>, Refusal> {
-        let mut route = request.route;
-        if let Some((gateway, host)) = self.gateway.as_ref().zip(request.host) {
-            let route = route.get_or_insert_with(|| Route::to_host(adapter, host));
-            let vetted = gateway.vet(host, target.ip, route);
-            if vetted == Err(reason::INVALID_MTU) {
-                self.agent.context.explain(format_args!(
-                    "rejected a connection from {}, whose packets are too large for this host's \
-                     interface; give both interfaces one MTU",
-                    host.ip()
-                ));
-            }
-            vetted.map_err(Refusal::Reject)?;
-        }
-        if route.is_some_and(|it| it.is_ethernet() != (adapter.link == LinkLayer::Ethernet)) {
-            self.agent.context.explain(format_args!(
-                "rejected a connection from the other link layer; give both programs one --link"
-            ));
-            return Err(Refusal::Reject(reason::INVALID_LID));
-        }
-        Ok(route)
-    }
-
-    fn admit(&mut self, request: &Request<'_>) -> Result<Admission, Refusal> {
-        const NOBODY: Refusal = Refusal::Reject(reason::INVALID_SERVICE_ID);
-        let header = IpHeader::parse(request.private_data);
-        let target = Target {
-            ip: header.map(|header| header.destination),
-            gid: request.route.map(|route| route.path.local_gid),
-        };
-        let (key, claim) = self.best_listener(request.service_id, target).ok_or(NOBODY)?;
-        let adapter = self.serving_adapter(&claim, target).ok_or(NOBODY)?;
-        self.context(adapter).or(Err(Refusal::Later))?;
-        let route = self.vet_route(request, target, adapter)?;
-        let listener = self.endpoints.get(&key).filter(|it| !it.is_removed).ok_or(NOBODY)?;
-        let bound = listener.addresses.local.ok_or(NOBODY)?;
-        if listener.transport != request.transport {
-            return Err(Refusal::Reject(reason::INVALID_TRANSPORT));
-        }
-        let unread = listener.ledger.unread.load(Ordering::Relaxed);
-        if matches!(listener.phase, Phase::Listening { backlog } if unread >= backlog) {
-            return Err(Refusal::Later);
-        }
-
-        let (local, peer, private_data) = match header.filter(|_| claim.family != Family::Ib) {
-            Some(IpHeader { source, destination }) => (
-                Address::Ip((destination, bound.port()).into()),
-                Address::Ip(source),
-                &request.private_data[IP_HEADER_LEN..],
-            ),
-            None => {
-                let own = gid_for(adapter, claim.host);
-                let theirs = request.route.map_or(own, |route| route.path.remote_gid);
-                let local = bound.with_host(target.gid.unwrap_or(own));
-                (local, bound.with_host(theirs), request.private_data)
-            }
-        };
-        let addresses = Addresses {
-            local: Some(local),
-            peer: Some(peer),
-            adapter: Some(adapter),
-            route: route.or_else(|| Some(self.route(adapter, local.host(), peer.host()))),
-            is_routed: request.route.is_some(),
-        };
-        let endpoint = Endpoint {
-            awaits_accept: true,
-            addresses,
-            ..Endpoint::new(listener.channel.clone(), listener.space, request.transport)
-        };
-        let event =
-            Event { private_data: private_data.into(), ..Event::new(EventKind::ConnectRequest) };
-        Ok((key, endpoint, event))
+        Err(Refusal::Later) => manager.machine.forget(now, connection),
     }
 }
 
-impl Endpoint {
-    /// Notes what has become of the connection, and says what its user is told.
-    fn digest(&mut self, event: cm::Event) -> Option<Event> {
-        let carrying = |kind, status: u16, data: &[u8]| Event {
-            status: status.into(),
-            private_data: data.into(),
-            ..Event::new(kind)
-        };
-        Some(match event {
-            cm::Event::Reply { rep, ece_options } => {
-                let param = reply_param(&rep, ece_options);
-                self.agreement = Some(Agreement { param, remote_psn: rep.starting_psn });
-                Event { param, ..carrying(EventKind::ConnectResponse, 0, &rep.private_data) }
-            }
-            cm::Event::Established => Event::new(EventKind::Established),
-            cm::Event::Rejected(rej) => {
-                self.is_rejected = true;
-                carrying(EventKind::Rejected, rej.reason, &rej.private_data)
-            }
-            cm::Event::Unreachable => Event::failure(EventKind::Unreachable, Errno::TIMEDOUT),
-            cm::Event::Disconnected { timed_out } => {
-                self.is_disconnected = true;
-                match timed_out {
-                    true => Event::failure(EventKind::Disconnected, Errno::TIMEDOUT),
-                    false => Event::new(EventKind::Disconnected),
-                }
-            }
-            cm::Event::TimewaitExit if self.is_disconnected => Event::new(EventKind::TimewaitExit),
-            cm::Event::SidrReply(rep) if rep.status == sidr_status::VALID => {
-                let address = self.addresses.route?.vector(self.addresses.adapter?);
-                let datagram = Some(DatagramPeer { address, qpn: rep.qpn, qkey: rep.qkey });
-                Event { datagram, ..carrying(EventKind::Established, 0, &rep.private_data) }
-            }
-            cm::Event::SidrReply(rep) => {
-                carrying(EventKind::Unreachable, rep.status.into(), &rep.private_data)
-            }
-            _ => return None,
-        })
+fn admit_req(
+    manager: &mut Manager,
+    host: Option<Gid>,
+    req: &Req,
+    ece_options: u32,
+) -> Result<Admission, Refusal> {
+    let service = req.service().ok_or(Refusal::Reject(reason::INVALID_TRANSPORT))?;
+    let transport = service.counterpart();
+    let mtu = Mtu::from_raw(req.mtu.into()).ok_or(Refusal::Reject(reason::INVALID_MTU))?;
+    let route = Some(Route { path: req.path.reversed(), mtu });
+    let (service_id, private_data) = (req.service_id, &req.private_data);
+    let (listener, mut endpoint, event) =
+        admit(manager, &Request { host, service_id, transport, route, private_data })?;
+    let param = ConnParam {
+        qpn: req.qpn,
+        responder_resources: req.initiator_depth,
+        initiator_depth: req.responder_resources,
+        flow_control: req.flow_control,
+        retry_count: req.retry_count,
+        rnr_retry_count: req.rnr_retry_count,
+        srq: req.srq,
+        ece: Ece { vendor_id: req.vendor_id, options: ece_options },
+    };
+    endpoint.agreement = Some(Agreement { param, remote_psn: req.starting_psn });
+    endpoint.retry_count = req.retry_count;
+    Ok((listener, endpoint, Event { param, ..event }))
+}
+
+/// This process's listener that suits a request best.
+fn best_listener(manager: &Manager, service_id: u64, target: Target) -> Option<(Key, Claim)> {
+    let suits = |&key| {
+        let claim = manager.endpoints.get(&key)?.binding?.claim;
+        Some((claim.fit(target)?, key, claim))
+    };
+    let keys = manager.listeners.get(&table_index(service_id)?)?;
+    keys.iter().filter_map(suits).max_by_key(|&(fit, ..)| fit).map(|(_, key, claim)| (key, claim))
+}
+
+/// The way back to the request's sender, if it has said or is another host.
+fn vet_route(
+    manager: &Manager,
+    request: &Request<'_>,
+    target: Target,
+    adapter: Adapter,
+) -> Result<Option<Route>, Refusal> {
+    let mut route = request.route;
+    if let Some((gateway, host)) = manager.gateway.as_ref().zip(request.host) {
+        let route = route.get_or_insert_with(|| Route::to_host(adapter, host));
+        let vetted = gateway.vet(host, target.ip, route);
+        if vetted == Err(reason::INVALID_MTU) {
+            manager.agent.context.explain(format_args!(
+                "rejected a connection from {}, whose packets are too large for this host's \
+                 interface; give both interfaces one MTU",
+                host.ip()
+            ));
+        }
+        vetted.map_err(Refusal::Reject)?;
     }
+    if route.is_some_and(|it| it.is_ethernet() != (adapter.link == LinkLayer::Ethernet)) {
+        manager.agent.context.explain(format_args!(
+            "rejected a connection from the other link layer; give both programs one --link"
+        ));
+        return Err(Refusal::Reject(reason::INVALID_LID));
+    }
+    Ok(route)
+}
+
+fn admit(manager: &mut Manager, request: &Request<'_>) -> Result<Admission, Refusal> {
+    const NOBODY: Refusal = Refusal::Reject(reason::INVALID_SERVICE_ID);
+    let header = IpHeader::parse(request.private_data);
+    let target = Target {
+        ip: header.map(|header| header.destination),
+        gid: request.route.map(|route| route.path.local_gid),
+    };
+    let (key, claim) = best_listener(manager, request.service_id, target).ok_or(NOBODY)?;
+    let adapter = serving_adapter(manager, &claim, target).ok_or(NOBODY)?;
+    open_context(manager, adapter).or(Err(Refusal::Later))?;
+    let route = vet_route(manager, request, target, adapter)?;
+    let listener = manager.endpoints.get(&key).filter(|it| !it.is_removed).ok_or(NOBODY)?;
+    let bound = listener.addresses.local.ok_or(NOBODY)?;
+    if listener.transport != request.transport {
+        return Err(Refusal::Reject(reason::INVALID_TRANSPORT));
+    }
+    let unread = listener.ledger.unread.load(Ordering::Relaxed);
+    if matches!(listener.phase, Phase::Listening { backlog } if unread >= backlog) {
+        return Err(Refusal::Later);
+    }
+
+    let (local, peer, private_data) = match header.filter(|_| claim.family != Family::Ib) {
+        Some(IpHeader { source, destination }) => (
+            Address::Ip((destination, bound.port()).into()),
+            Address::Ip(source),
+            &request.private_data[IP_HEADER_LEN..],
+        ),
+        None => {
+            let own = gid_for(adapter, claim.host);
+            let theirs = request.route.map_or(own, |route| route.path.remote_gid);
+            let local = bound.with_host(target.gid.unwrap_or(own));
+            (local, bound.with_host(theirs), request.private_data)
+        }
+    };
+    let addresses = Addresses {
+        local: Some(local),
+        peer: Some(peer),
+        adapter: Some(adapter),
+        route: route.or_else(|| Some(current_route(manager, adapter, local.host(), peer.host()))),
+        is_routed: request.route.is_some(),
+    };
+    let endpoint = Endpoint {
+        awaits_accept: true,
+        addresses,
+        ..Endpoint::new(listener.channel.clone(), listener.space, request.transport)
+    };
+    let event =
+        Event { private_data: private_data.into(), ..Event::new(EventKind::ConnectRequest) };
+    Ok((key, endpoint, event))
+}
+
+/// Notes what has become of the connection, and says what its user is told.
+fn apply_event(endpoint: &mut Endpoint, event: cm::Event) -> Option<Event> {
+    let carrying = |kind, status: u16, data: &[u8]| Event {
+        status: status.into(),
+        private_data: data.into(),
+        ..Event::new(kind)
+    };
+    Some(match event {
+        cm::Event::Reply { rep, ece_options } => {
+            let param = reply_param(&rep, ece_options);
+            endpoint.agreement = Some(Agreement { param, remote_psn: rep.starting_psn });
+            Event { param, ..carrying(EventKind::ConnectResponse, 0, &rep.private_data) }
+        }
+        cm::Event::Established => Event::new(EventKind::Established),
+        cm::Event::Rejected(rej) => {
+            endpoint.is_rejected = true;
+            carrying(EventKind::Rejected, rej.reason, &rej.private_data)
+        }
+        cm::Event::Unreachable => Event::failure(EventKind::Unreachable, Errno::TIMEDOUT),
+        cm::Event::Disconnected { timed_out } => {
+            endpoint.is_disconnected = true;
+            match timed_out {
+                true => Event::failure(EventKind::Disconnected, Errno::TIMEDOUT),
+                false => Event::new(EventKind::Disconnected),
+            }
+        }
+        cm::Event::TimewaitExit if endpoint.is_disconnected => Event::new(EventKind::TimewaitExit),
+        cm::Event::SidrReply(rep) if rep.status == sidr_status::VALID => {
+            let address = endpoint.addresses.route?.vector(endpoint.addresses.adapter?);
+            let datagram = Some(DatagramPeer { address, qpn: rep.qpn, qkey: rep.qkey });
+            Event { datagram, ..carrying(EventKind::Established, 0, &rep.private_data) }
+        }
+        cm::Event::SidrReply(rep) => {
+            carrying(EventKind::Unreachable, rep.status.into(), &rep.private_data)
+        }
+        _ => return None,
+    })
 }
 
 fn reply_param(rep: &Rep, ece_options: u32) -> ConnParam {

@@ -10,7 +10,7 @@ use softverbs_os::readiness::Readiness;
 use softverbs_os::sync::Lock;
 use softverbs_proto::ids::Lid;
 use softverbs_subnet::mad::{self, ATTRIBUTE, CLASS, METHOD, Status, class, method};
-use softverbs_subnet::{Cause, Packet, Port};
+use softverbs_subnet::{Cause, Packet, Port, transit};
 
 use super::exchange::Exchange;
 use crate::post::{MAX_AGENTS, post};
@@ -67,11 +67,12 @@ impl Shared {
         let outages = self.outages.ports();
         let mut from = site.subnet().with_outages(&outages).end(self.end);
         loop {
-            let to = match site.change(|_, changes| from.send(&mut packet, now(), changes)) {
-                Ok(to) => to,
-                Err(stop) if stop.cause == Cause::Malformed => return,
-                Err(stop) => return self.exchange.lock().blame(transaction, stop.to_string()),
-            };
+            let to =
+                match site.change(|_, changes| transit::send(from, &mut packet, now(), changes)) {
+                    Ok(to) => to,
+                    Err(stop) if stop.cause == Cause::Malformed => return,
+                    Err(stop) => return self.exchange.lock().blame(transaction, stop.to_string()),
+                };
             if mad::BASE_VERSION.get(&packet.mad) != 1 && !mad::is_response(&packet.mad) {
                 let reason = "Linux drops a MAD whose base version is not 1".into();
                 return self.exchange.lock().blame(transaction, reason);

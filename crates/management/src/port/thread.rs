@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use softverbs_os::Errno;
 use softverbs_os::socket::{Connection, Listener, Received};
-use softverbs_subnet::Subnet;
+use softverbs_subnet::repeat_traps;
 
 use super::exchange::Overdue;
 use super::shared::Shared;
@@ -85,7 +85,7 @@ impl Thread {
         let takes_traps = port.exchange.lock().takes_traps();
         if takes_traps && self.traps_due <= now {
             self.traps_due = now + TRAP_INTERVAL;
-            port.site.change(Subnet::repeat_traps);
+            port.site.change(repeat_traps);
         }
         port.exchange
             .lock()

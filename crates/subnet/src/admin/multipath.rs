@@ -1,7 +1,7 @@
 //! MultiPathRecord (IBA 15.2.5.20): the paths from each of some ports to each of some others.
 
-use super::path::{DESTINATION, SOURCE};
-use super::{INSUFFICIENT_COMPONENTS, INVALID_REQUEST, Query};
+use super::path::{DESTINATION, SOURCE, find_paths};
+use super::query::{INSUFFICIENT_COMPONENTS, INVALID_REQUEST, Query};
 use crate::mad::Status;
 
 /// What it shares with a PathRecord: its first component and theirs, and how many follow.
@@ -14,35 +14,33 @@ const PATH_COUNT: (u32, usize) = (6, 5);
 const GID_COUNTS: [(u32, usize); 2] = [(19, 15), (20, 16)];
 const GIDS: usize = 24;
 
-impl Query<'_> {
-    pub(super) fn find_paths_among(&mut self) -> Result<(), Status> {
-        if !GID_COUNTS.iter().all(|&(component, _)| self.names(component)) {
-            return Err(INSUFFICIENT_COMPONENTS);
-        }
-        let (request, named) = (self.template, self.mask);
-        let [sources, destinations] = GID_COUNTS.map(|(_, at)| usize::from(request[at]));
-        let gids = request[GIDS..].as_chunks::<16>().0.get(..sources + destinations);
-        let (sources, destinations) = gids.ok_or(INVALID_REQUEST)?.split_at(sources);
-        let most = self.names(PATH_COUNT.0).then(|| usize::from(request[PATH_COUNT.1] & 0x7f));
-
-        self.template.fill(0);
-        for (from, to, len) in BYTES {
-            self.template[to..][..len].copy_from_slice(&request[from..][..len]);
-        }
-        let moved = COMPONENTS.map(|(from, to, count)| (named >> from & ((1 << count) - 1)) << to);
-        for source in sources {
-            for destination in destinations {
-                self.mask = moved.iter().sum();
-                for (side, gid) in [(SOURCE, source), (DESTINATION, destination)] {
-                    self.mask |= 1 << side.gid.0;
-                    self.template[side.gid.1..][..gid.len()].copy_from_slice(gid);
-                }
-                self.find_paths()?;
-            }
-        }
-        if let Some(most) = most.filter(|&most| most > 0) {
-            self.records.truncate(most * self.record_len);
-        }
-        Ok(())
+pub(super) fn find_paths_among(query: &mut Query<'_>) -> Result<(), Status> {
+    if !GID_COUNTS.iter().all(|&(component, _)| query.names(component)) {
+        return Err(INSUFFICIENT_COMPONENTS);
     }
+    let (request, named) = (query.template, query.mask);
+    let [sources, destinations] = GID_COUNTS.map(|(_, at)| usize::from(request[at]));
+    let gids = request[GIDS..].as_chunks::<16>().0.get(..sources + destinations);
+    let (sources, destinations) = gids.ok_or(INVALID_REQUEST)?.split_at(sources);
+    let most = query.names(PATH_COUNT.0).then(|| usize::from(request[PATH_COUNT.1] & 0x7f));
+
+    query.template.fill(0);
+    for (from, to, len) in BYTES {
+        query.template[to..][..len].copy_from_slice(&request[from..][..len]);
+    }
+    let moved = COMPONENTS.map(|(from, to, count)| (named >> from & ((1 << count) - 1)) << to);
+    for source in sources {
+        for destination in destinations {
+            query.mask = moved.iter().sum();
+            for (side, gid) in [(SOURCE, source), (DESTINATION, destination)] {
+                query.mask |= 1 << side.gid.0;
+                query.template[side.gid.1..][..gid.len()].copy_from_slice(gid);
+            }
+            find_paths(query)?;
+        }
+    }
+    if let Some(most) = most.filter(|&most| most > 0) {
+        query.records.truncate(most * query.record_len);
+    }
+    Ok(())
 }

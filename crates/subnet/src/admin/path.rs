@@ -5,12 +5,15 @@ use softverbs_proto::attributes::SUBNET_TIMEOUT;
 use softverbs_proto::ids::{Gid, Lid, Pkey};
 use softverbs_wire::layout::Field;
 
-use super::selector::rates_within;
-use super::{Form, INSUFFICIENT_COMPONENTS, INVALID_GID, LONGEST_TABLE, NO_RESOURCES, Query};
-use crate::agent::port_info::NEIGHBOUR_MTU;
+use super::query::{
+    Form, INSUFFICIENT_COMPONENTS, INVALID_GID, LONGEST_TABLE, NO_RESOURCES, Query,
+};
+use super::selector::{bound, rates_within};
 use crate::bits::{Bits, bits};
 use crate::forward::Heading;
+use crate::layout::port_info::NEIGHBOUR_MTU;
 use crate::mad::Status;
+use crate::routing::is_in_service;
 use crate::state::Port;
 
 /// Every component is either looked at here, or copied from the query.
@@ -45,71 +48,65 @@ struct Capacity {
     megabits: u32,
 }
 
-impl<'a> Query<'a> {
-    /// The ports that the query allows at one end, each with its LIDs there.
-    fn candidates(&self, side: &Side) -> Result<Vec<(Port<'a>, Vec<Lid>)>, Status> {
-        let lid = self.names(side.lid.0).then(|| Lid(side.lid.1.get(&self.template) as u16));
-        let ports: Vec<_> = match self.names(side.gid.0) {
-            true => {
-                let gid = Gid::read(&self.template, 8 * side.gid.1, 128);
-                vec![self.subnet.end_with_gid(gid).ok_or(INVALID_GID)?]
-            }
-            false => self.subnet.ends().collect(),
-        };
-        let with_lids = |port: Port<'a>| {
-            let own = port.lids().map(|lid| Lid(lid as u16));
-            (port, own.filter(|&own| lid.is_none_or(|lid| lid == own)).collect::<Vec<_>>())
-        };
-        let named = ports.into_iter().filter(|port| lid.is_none_or(|lid| port.has_lid(lid)));
-        Ok(named.filter(|port| port.is_in_service()).map(with_lids).collect())
-    }
+/// The ports that the query allows at one end, each with its LIDs there.
+fn candidates<'a>(query: &Query<'a>, side: &Side) -> Result<Vec<(Port<'a>, Vec<Lid>)>, Status> {
+    let lid = query.names(side.lid.0).then(|| Lid(side.lid.1.get(&query.template) as u16));
+    let ports: Vec<_> = match query.names(side.gid.0) {
+        true => {
+            let gid = Gid::read(&query.template, 8 * side.gid.1, 128);
+            vec![query.subnet.end_with_gid(gid).ok_or(INVALID_GID)?]
+        }
+        false => query.subnet.ends().collect(),
+    };
+    let with_lids = |port: Port<'a>| {
+        let own = port.lids().map(|lid| Lid(lid as u16));
+        (port, own.filter(|&own| lid.is_none_or(|lid| lid == own)).collect::<Vec<_>>())
+    };
+    let named = ports.into_iter().filter(|port| lid.is_none_or(|lid| port.has_lid(lid)));
+    Ok(named.filter(|&port| is_in_service(port)).map(with_lids).collect())
+}
 
-    pub(super) fn find_paths(&mut self) -> Result<(), Status> {
-        let is_named = |side: &Side| self.names(side.gid.0) || self.names(side.lid.0);
-        if !(self.is_table || is_named(&SOURCE) && is_named(&DESTINATION)) {
-            return Err(INSUFFICIENT_COMPONENTS);
-        }
-        let (sources, destinations) = (self.candidates(&SOURCE)?, self.candidates(&DESTINATION)?);
-        if sources.len() * destinations.len() * FORM.len > LONGEST_TABLE {
-            return Err(NO_RESOURCES);
-        }
-        let given =
-            |component, field: Bits| self.names(component).then(|| field.get(&self.template));
-        let (pkey, sl) = (given(13, PKEY).map(|key| Pkey(key as u16)), given(15, SL).unwrap_or(0));
-        let most = if self.is_table { given(12, PATH_COUNT).filter(|&it| it > 0) } else { Some(1) };
-        let mut common = [0; FORM.len];
-        COPIED
-            .iter()
-            .for_each(|&(it, field)| field.set(&mut common, given(it, field).unwrap_or(0)));
-        REVERSIBLE.set(&mut common, true);
-        SL.set(&mut common, sl);
-        let bounds =
-            [self.bound(16, 54, false), self.bound(18, 55, true), self.bound(20, 56, false)];
-        let pattern = self.pattern(&FORM);
-
-        for ((from, slids), (to, dlids)) in pairs(&sources, &destinations) {
-            let Some(pkey) = shared_partition(*from, *to, pkey) else { continue };
-            let describe = |(&slid, &dlid)| {
-                let can = capacity([(*from, dlid), (*to, slid)], pkey, sl as u8)?;
-                let mut record = common;
-                for (side, port, Lid(lid)) in [(SOURCE, from, slid), (DESTINATION, to, dlid)] {
-                    record[side.gid.1..][..16].copy_from_slice(&port.gid().0);
-                    side.lid.1.set(&mut record, lid);
-                }
-                PKEY.set(&mut record, pkey.0);
-                record[54] = bounds[0].choose((1..=can.mtu).rev())?;
-                record[55] = bounds[1].choose(rates_within(can.megabits))?;
-                record[56] = bounds[2].choose([if from == to { 0 } else { SUBNET_TIMEOUT }])?;
-                Some(record)
-            };
-            for path in
-                pairs(slids, dlids).filter_map(describe).take(most.unwrap_or(u64::MAX) as usize)
-            {
-                self.offer(&pattern, |record| record.copy_from_slice(&path))?;
-            }
-        }
-        Ok(())
+pub(super) fn find_paths(query: &mut Query<'_>) -> Result<(), Status> {
+    let is_named = |side: &Side| query.names(side.gid.0) || query.names(side.lid.0);
+    if !(query.is_table || is_named(&SOURCE) && is_named(&DESTINATION)) {
+        return Err(INSUFFICIENT_COMPONENTS);
     }
+    let (sources, destinations) = (candidates(query, &SOURCE)?, candidates(query, &DESTINATION)?);
+    if sources.len() * destinations.len() * FORM.len > LONGEST_TABLE {
+        return Err(NO_RESOURCES);
+    }
+    let given = |component, field: Bits| query.names(component).then(|| field.get(&query.template));
+    let (pkey, sl) = (given(13, PKEY).map(|key| Pkey(key as u16)), given(15, SL).unwrap_or(0));
+    let most = if query.is_table { given(12, PATH_COUNT).filter(|&it| it > 0) } else { Some(1) };
+    let mut common = [0; FORM.len];
+    COPIED.iter().for_each(|&(it, field)| field.set(&mut common, given(it, field).unwrap_or(0)));
+    REVERSIBLE.set(&mut common, true);
+    SL.set(&mut common, sl);
+    let bounds =
+        [bound(query, 16, 54, false), bound(query, 18, 55, true), bound(query, 20, 56, false)];
+    let pattern = query.pattern(&FORM);
+
+    for ((from, slids), (to, dlids)) in pairs(&sources, &destinations) {
+        let Some(pkey) = shared_partition(*from, *to, pkey) else { continue };
+        let describe = |(&slid, &dlid)| {
+            let can = capacity([(*from, dlid), (*to, slid)], pkey, sl as u8)?;
+            let mut record = common;
+            for (side, port, Lid(lid)) in [(SOURCE, from, slid), (DESTINATION, to, dlid)] {
+                record[side.gid.1..][..16].copy_from_slice(&port.gid().0);
+                side.lid.1.set(&mut record, lid);
+            }
+            PKEY.set(&mut record, pkey.0);
+            record[54] = bounds[0].choose((1..=can.mtu).rev())?;
+            record[55] = bounds[1].choose(rates_within(can.megabits))?;
+            record[56] = bounds[2].choose([if from == to { 0 } else { SUBNET_TIMEOUT }])?;
+            Some(record)
+        };
+        for path in pairs(slids, dlids).filter_map(describe).take(most.unwrap_or(u64::MAX) as usize)
+        {
+            query.offer(&pattern, |record| record.copy_from_slice(&path))?;
+        }
+    }
+    Ok(())
 }
 
 fn pairs<'t, T>(left: &'t [T], right: &'t [T]) -> impl Iterator<Item = (&'t T, &'t T)> {

@@ -2,12 +2,19 @@
 
 use softverbs_proto::ids::Lid;
 
-use super::{Form, Pattern, Query};
-use crate::agent::tables::{ARBITRATION_BLOCKS, MULTICAST_BLOCKS};
-use crate::agent::{port_info, switch_info};
+use super::query::{Form, Pattern, Query};
+use crate::agent::node_info::{write_description, write_manager_info, write_node_info};
+use crate::agent::port_info::write_info;
+use crate::agent::switch_info::write_switch_info;
+use crate::agent::tables::{
+    ARBITRATION_BLOCKS, MULTICAST_BLOCKS, arbitration_block, lane_block, linear_block,
+    multicast_block, pkey_block,
+};
 use crate::bits::{Bits, bits};
-use crate::link::PortState;
+use crate::layout::link::PortState;
+use crate::layout::{port_info, switch_info};
 use crate::mad::Status;
+use crate::routing::is_in_service;
 use crate::state::Port;
 
 const LID: Bits = bits(0, 0, 16);
@@ -45,33 +52,31 @@ struct Listing<'q, 'a> {
 
 type Lister = fn(&mut Listing<'_, '_>) -> Result<(), Status>;
 
-impl Query<'_> {
-    pub(super) fn find_records(&mut self, attribute: u16, now: u32) -> Result<(), Status> {
-        let (form, list): (_, Lister) = match attribute {
-            0x11 => (NODE, |it| it.node()),
-            0x12 => (PORT_INFO, |it| it.ports()),
-            0x13 => (LANES, |it| it.lanes()),
-            0x14 => (SWITCH_INFO, |it| it.switch()),
-            0x15 => (LINEAR, |it| it.linear()),
-            0x17 => (MULTICAST, |it| it.multicast()),
-            0x18 => (MANAGER, |it| it.manager()),
-            0x20 => (LINK, |it| it.links()),
-            0x30 => (GUID_INFO, |it| it.guids()),
-            0x33 => (PKEYS, |it| it.pkeys()),
-            0x36 => (ARBITRATION, |it| it.arbitration()),
-            // It takes no subscriptions, so there are none.
-            0xf3 => (SUBSCRIPTION, |_| Ok(())),
-            _ => return Err(Status::UNSUPPORTED),
-        };
-        let lid = self.take(0).then(|| Lid(LID.get(&self.template) as u16));
-        let by_capability = attribute == 0x12 && self.take(CAPABILITY_COMPONENT);
-        let pattern = &self.pattern(&form);
-        let named = self.subnet.ends().filter(|end| lid.is_none_or(|lid| end.has_lid(lid)));
-        for end in named.filter(|end| end.is_in_service()) {
-            list(&mut Listing { query: self, pattern, end, by_capability, now })?;
-        }
-        Ok(())
+pub(super) fn find_records(query: &mut Query<'_>, attribute: u16, now: u32) -> Result<(), Status> {
+    let (form, list): (_, Lister) = match attribute {
+        0x11 => (NODE, |it| it.node()),
+        0x12 => (PORT_INFO, |it| it.ports()),
+        0x13 => (LANES, |it| it.lanes()),
+        0x14 => (SWITCH_INFO, |it| it.switch()),
+        0x15 => (LINEAR, |it| it.linear()),
+        0x17 => (MULTICAST, |it| it.multicast()),
+        0x18 => (MANAGER, |it| it.manager()),
+        0x20 => (LINK, |it| it.links()),
+        0x30 => (GUID_INFO, |it| it.guids()),
+        0x33 => (PKEYS, |it| it.pkeys()),
+        0x36 => (ARBITRATION, |it| it.arbitration()),
+        // It takes no subscriptions, so there are none.
+        0xf3 => (SUBSCRIPTION, |_| Ok(())),
+        _ => return Err(Status::UNSUPPORTED),
+    };
+    let lid = query.take(0).then(|| Lid(LID.get(&query.template) as u16));
+    let by_capability = attribute == 0x12 && query.take(CAPABILITY_COMPONENT);
+    let pattern = &query.pattern(&form);
+    let named = query.subnet.ends().filter(|end| lid.is_none_or(|lid| end.has_lid(lid)));
+    for end in named.filter(|&end| is_in_service(end)) {
+        list(&mut Listing { query, pattern, end, by_capability, now })?;
     }
+    Ok(())
 }
 
 impl<'a> Listing<'_, 'a> {
@@ -95,8 +100,8 @@ impl<'a> Listing<'_, 'a> {
     fn node(&mut self) -> Result<(), Status> {
         let end = self.end;
         self.offer(|record| {
-            end.write_node_info(&mut record[4..]);
-            end.node().write_description(&mut record[44..]);
+            write_node_info(end, &mut record[4..]);
+            write_description(end.node(), &mut record[44..]);
         })
     }
 
@@ -110,7 +115,7 @@ impl<'a> Listing<'_, 'a> {
             if !self.by_capability || capable && port == self.end {
                 self.offer(|record| {
                     record[2] = port.number();
-                    port.write_info(&mut record[4..], port.number(), None);
+                    write_info(port, &mut record[4..], port.number(), None);
                 })?;
             }
         }
@@ -125,7 +130,7 @@ impl<'a> Listing<'_, 'a> {
             {
                 self.offer(|record| {
                     record[2..4].copy_from_slice(&[input, output]);
-                    node.lane_block(input, output).read(&mut record[8..]);
+                    lane_block(node, input, output).read(&mut record[8..]);
                 })?;
             }
         }
@@ -137,14 +142,14 @@ impl<'a> Listing<'_, 'a> {
         if !node.is_switch() {
             return Ok(());
         }
-        node.write_switch_info(&mut info);
+        write_switch_info(node, &mut info);
         self.offer(|record| record[4..].copy_from_slice(&info[..20]))
     }
 
     fn linear(&mut self) -> Result<(), Status> {
         let node = self.end.node();
         for number in 0..=switch_info::TOP.load(node.switch_info()) / 64 {
-            let Some(block) = node.linear_block(number as usize) else { break };
+            let Some(block) = linear_block(node, number as usize) else { break };
             self.offer(|record| {
                 BLOCK.set(record, number);
                 block.read(&mut record[8..]);
@@ -157,7 +162,7 @@ impl<'a> Listing<'_, 'a> {
     fn multicast(&mut self) -> Result<(), Status> {
         for (position, number) in (0..16).flat_map(|it| (0..MULTICAST_BLOCKS).map(move |n| (it, n)))
         {
-            let Some(block) = self.end.node().multicast_block(position, number) else { break };
+            let Some(block) = multicast_block(self.end.node(), position, number) else { break };
             let mut masks = [0; 64];
             block.read(&mut masks);
             if number == 0 || masks != [0; 64] {
@@ -173,7 +178,7 @@ impl<'a> Listing<'_, 'a> {
     fn manager(&mut self) -> Result<(), Status> {
         let (subnet, now) = (self.query.subnet, self.now);
         match self.end.has_manager() {
-            true => self.offer(|record| subnet.write_manager_info(&mut record[4..], now)),
+            true => self.offer(|record| write_manager_info(subnet, &mut record[4..], now)),
             false => Ok(()),
         }
     }
@@ -194,7 +199,7 @@ impl<'a> Listing<'_, 'a> {
     }
 
     fn pkeys(&mut self) -> Result<(), Status> {
-        for (port, block) in self.live_ports().filter_map(|port| Some((port, port.pkey_block(0)?)))
+        for (port, block) in self.live_ports().filter_map(|port| Some((port, pkey_block(port, 0)?)))
         {
             self.offer(|record| {
                 record[4] = port.number();
@@ -208,17 +213,9 @@ impl<'a> Listing<'_, 'a> {
         for (port, number) in self.live_ports().flat_map(|it| ARBITRATION_BLOCKS.map(|n| (it, n))) {
             self.offer(|record| {
                 record[2..4].copy_from_slice(&[port.number(), number]);
-                port.arbitration_block(number).inspect(|block| block.read(&mut record[8..]));
+                arbitration_block(port, number).inspect(|block| block.read(&mut record[8..]));
             })?;
         }
         Ok(())
-    }
-}
-
-impl Port<'_> {
-    /// Whether the built-in manager can reach this end port.
-    pub(super) fn is_in_service(self) -> bool {
-        let heading = crate::Heading { dlid: self.lid(), sl: 0, pkey: None };
-        self.subnet.built_in_manager().is_some_and(|it| it.follow(heading, drop).is_ok())
     }
 }

@@ -1,6 +1,6 @@
 //! MTUs, rates and lifetimes, which a query bounds with a selector (IBA 15.2.5.16).
 
-use super::Query;
+use super::query::Query;
 
 const EXACTLY: u8 = 2;
 
@@ -25,13 +25,11 @@ pub(super) struct Bound {
     is_rate: bool,
 }
 
-impl Query<'_> {
-    /// `component` is the selector's, which the value's follows.
-    pub(super) fn bound(&mut self, component: u32, at: usize, is_rate: bool) -> Bound {
-        let (has_selector, byte) = (self.take(component), self.template[at]);
-        let byte = if has_selector { byte } else { EXACTLY << 6 | byte & 0x3f };
-        Bound { byte: self.take(component + 1).then_some(byte), is_rate }
-    }
+/// `component` is the selector's, which the value's follows.
+pub(super) fn bound(query: &mut Query<'_>, component: u32, at: usize, is_rate: bool) -> Bound {
+    let (has_selector, byte) = (query.take(component), query.template[at]);
+    let byte = if has_selector { byte } else { EXACTLY << 6 | byte & 0x3f };
+    Bound { byte: query.take(component + 1).then_some(byte), is_rate }
 }
 
 impl Bound {

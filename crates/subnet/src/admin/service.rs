@@ -3,10 +3,10 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Form, INSUFFICIENT_COMPONENTS, NO_RECORDS, NO_RESOURCES, Query};
+use super::query::{Form, INSUFFICIENT_COMPONENTS, NO_RECORDS, NO_RESOURCES, Query};
 use crate::bits::{Bits, bits, load_bytes, store_bytes};
+use crate::layout::SERVICE_WORDS;
 use crate::mad::Status;
-use crate::state::SERVICE_WORDS;
 
 type Slot = [AtomicU64; SERVICE_WORDS];
 type Record = [u8; 8 * (SERVICE_WORDS - 1)];
@@ -32,55 +32,50 @@ fn read([words @ .., expiry]: &Slot, now: u32) -> Option<Record> {
     Some(record)
 }
 
-impl<'a> Query<'a> {
-    fn service_slots(&self) -> &'a [Slot] {
-        self.subnet.part(&self.subnet.shape.services).as_chunks().0
-    }
+fn service_slots<'a>(query: &Query<'a>) -> &'a [Slot] {
+    query.subnet.part(&query.subnet.shape.services).as_chunks().0
+}
 
-    pub(super) fn find_services(&mut self, now: u32) -> Result<(), Status> {
-        let pattern = self.pattern(&FORM);
-        for mut service in self.service_slots().iter().filter_map(|slot| read(slot, now)) {
-            service[KEY].fill(0);
-            self.offer(&pattern, |record| record.copy_from_slice(&service))?;
-        }
-        Ok(())
+pub(super) fn find_services(query: &mut Query<'_>, now: u32) -> Result<(), Status> {
+    let pattern = query.pattern(&FORM);
+    for mut service in service_slots(query).iter().filter_map(|slot| read(slot, now)) {
+        service[KEY].fill(0);
+        query.offer(&pattern, |record| record.copy_from_slice(&service))?;
     }
+    Ok(())
+}
 
-    pub(super) fn register_service(&mut self, now: u32) -> Result<(), Status> {
-        if !(self.names(0) && self.names(1)) {
-            return Err(INSUFFICIENT_COMPONENTS);
-        }
-        let mut record: Record = std::array::from_fn(|at| self.template[at]);
-        if !self.names(LEASE_COMPONENT) {
-            LEASE.set(&mut record, ENDLESS);
-        }
-        let slots = self.service_slots().iter();
-        let same = |old: Record| old[..IDENTITY_LEN] == record[..IDENTITY_LEN];
-        let known = slots.clone().find(|slot| read(slot, now).is_some_and(same));
-        let vacant = || slots.clone().find(|slot| read(slot, now).is_none());
-        let [words @ .., expiry] = known.or_else(vacant).ok_or(NO_RESOURCES)?;
-        store_bytes(words, &record, 0);
-        let lease = LEASE.get(&record);
-        expiry.store(
-            if lease == ENDLESS { u64::MAX } else { u64::from(now) + lease },
-            Ordering::Release,
-        );
-        self.answer(&record);
-        Ok(())
+pub(super) fn register_service(query: &mut Query<'_>, now: u32) -> Result<(), Status> {
+    if !(query.names(0) && query.names(1)) {
+        return Err(INSUFFICIENT_COMPONENTS);
     }
+    let mut record: Record = std::array::from_fn(|at| query.template[at]);
+    if !query.names(LEASE_COMPONENT) {
+        LEASE.set(&mut record, ENDLESS);
+    }
+    let slots = service_slots(query).iter();
+    let same = |old: Record| old[..IDENTITY_LEN] == record[..IDENTITY_LEN];
+    let known = slots.clone().find(|slot| read(slot, now).is_some_and(same));
+    let vacant = || slots.clone().find(|slot| read(slot, now).is_none());
+    let [words @ .., expiry] = known.or_else(vacant).ok_or(NO_RESOURCES)?;
+    store_bytes(words, &record, 0);
+    let lease = LEASE.get(&record);
+    expiry
+        .store(if lease == ENDLESS { u64::MAX } else { u64::from(now) + lease }, Ordering::Release);
+    query.answer(&record);
+    Ok(())
+}
 
-    pub(super) fn delete_service(&mut self, now: u32) -> Result<(), Status> {
-        self.mask &= 0b111;
-        if self.mask == 0 {
-            return Err(INSUFFICIENT_COMPONENTS);
-        }
-        let pattern = self.pattern(&FORM);
-        let mut live =
-            self.service_slots().iter().filter_map(|slot| Some((slot, read(slot, now)?)));
-        let ([.., expiry], record) =
-            live.find(|(_, record)| self.fits(&pattern, record)).ok_or(NO_RECORDS)?;
-        expiry.store(0, Ordering::Relaxed);
-        self.answer(&record);
-        Ok(())
+pub(super) fn delete_service(query: &mut Query<'_>, now: u32) -> Result<(), Status> {
+    query.mask &= 0b111;
+    if query.mask == 0 {
+        return Err(INSUFFICIENT_COMPONENTS);
     }
+    let pattern = query.pattern(&FORM);
+    let mut live = service_slots(query).iter().filter_map(|slot| Some((slot, read(slot, now)?)));
+    let ([.., expiry], record) =
+        live.find(|(_, record)| query.fits(&pattern, record)).ok_or(NO_RECORDS)?;
+    expiry.store(0, Ordering::Relaxed);
+    query.answer(&record);
+    Ok(())
 }

@@ -1,9 +1,10 @@
 //! The performance agent (IBA 16.1.3 and 16.1.4).
 
-use super::Visit;
+use super::request::Request;
 use crate::bits::{Bits, bits};
 use crate::counters::Counter::{self, *};
-use crate::counters::{Direction, level_data};
+use crate::counters::Direction;
+use crate::layout::level_data;
 use crate::mad::{self, ATTRIBUTE, CLASS_PORT_INFO, DATA, Status, method};
 use crate::state::Port;
 
@@ -62,71 +63,73 @@ const XMIT_DISCARD_DETAILS: &[Entry] = &[(XmitDiscards, 0, bits(4, 0, 16))];
 /// For every opcode, which is what PortSamplesControl's OpCode selects.
 const OP_RCV_COUNTERS: &[Entry] = &[(RcvPackets, 0, bits(4, 0, 32)), (RcvData, 1, bits(8, 0, 32))];
 
-impl<'a> Visit<'a, '_> {
-    /// Turns a performance MAD's attribute into that of its response.
-    pub fn measure(&mut self, mad: &mut [u8]) -> Result<(), Status> {
-        use attribute::*;
-        let (is_set, attribute) = (self.is_set()?, ATTRIBUTE.get(mad) as u16);
-        let data = &mut mad[DATA..];
-        let entries = match attribute {
-            CLASS_PORT_INFO if !is_set => {
-                data.fill(0);
-                mad::class_port_info(data, 1, CAPABILITIES, 0);
-                return Ok(());
-            }
-            // No sample is ever taken, so it offers no counters to sample, and is idle.
-            SAMPLES_CONTROL if !is_set => {
-                data[0] = EVERY_OPCODE;
-                data[2..].fill(0);
-                return self.selected_ports(data).map(drop);
-            }
-            XMIT_DATA_SL => return self.measure_levels(Direction::Xmit, data),
-            RCV_DATA_SL => return self.measure_levels(Direction::Rcv, data),
-            COUNTERS => PORT_COUNTERS,
-            RCV_ERRORS => RCV_ERROR_DETAILS,
-            XMIT_DISCARDS => XMIT_DISCARD_DETAILS,
-            OP_RCV => OP_RCV_COUNTERS,
-            COUNTERS_EXTENDED => EXTENDED,
-            _ if ALWAYS_ZERO.contains(&attribute) => &[],
-            _ => return Err(Status::UNSUPPORTED),
-        };
-        let ports = self.selected_ports(data)?;
-        data[4..].fill(0);
-        for &(counter, bit, place) in entries {
-            if self.resets(data, bit) {
-                ports.iter().for_each(|port| port.clear(counter));
-            }
-            let counts = ports.iter().map(|port| port.counter(counter));
-            place.set_saturating(data, counts.fold(0, u64::saturating_add));
+/// Turns a performance MAD's attribute into that of its response.
+pub fn answer_performance_mad(request: &mut Request<'_, '_>, mad: &mut [u8]) -> Result<(), Status> {
+    use attribute::*;
+    let (is_set, attribute) = (request.is_set()?, ATTRIBUTE.get(mad) as u16);
+    let data = &mut mad[DATA..];
+    let entries = match attribute {
+        CLASS_PORT_INFO if !is_set => {
+            data.fill(0);
+            mad::class_port_info(data, 1, CAPABILITIES, 0);
+            return Ok(());
         }
-        Ok(())
-    }
-
-    fn measure_levels(&self, direction: Direction, data: &mut [u8]) -> Result<(), Status> {
-        let ports = self.selected_ports(data)?;
-        data[4..].fill(0);
-        for sl in 0..16 {
-            let counter = level_data(direction, sl);
-            if self.resets(data, sl) {
-                ports.iter().for_each(|port| _ = counter.store(port.words, 0u8));
-            }
-            let sum = ports.iter().map(|port| counter.load(port.words)).sum();
-            bits(4 + 4 * usize::from(sl), 0, 32).set_saturating(data, sum);
+        // No sample is ever taken, so it offers no counters to sample, and is idle.
+        SAMPLES_CONTROL if !is_set => {
+            data[0] = EVERY_OPCODE;
+            data[2..].fill(0);
+            return selected_ports(request, data).map(drop);
         }
-        Ok(())
+        XMIT_DATA_SL => return read_level_counters(request, Direction::Xmit, data),
+        RCV_DATA_SL => return read_level_counters(request, Direction::Rcv, data),
+        COUNTERS => PORT_COUNTERS,
+        RCV_ERRORS => RCV_ERROR_DETAILS,
+        XMIT_DISCARDS => XMIT_DISCARD_DETAILS,
+        OP_RCV => OP_RCV_COUNTERS,
+        COUNTERS_EXTENDED => EXTENDED,
+        _ if ALWAYS_ZERO.contains(&attribute) => &[],
+        _ => return Err(Status::UNSUPPORTED),
+    };
+    let ports = selected_ports(request, data)?;
+    data[4..].fill(0);
+    for &(counter, bit, place) in entries {
+        if resets(request, data, bit) {
+            ports.iter().for_each(|port| port.clear(counter));
+        }
+        let counts = ports.iter().map(|port| port.counter(counter));
+        place.set_saturating(data, counts.fold(0, u64::saturating_add));
     }
+    Ok(())
+}
 
-    fn selected_ports(&self, data: &[u8]) -> Result<Vec<Port<'a>>, Status> {
-        let node = self.input.node();
-        Ok(match data[PORT_SELECT] {
-            ALL_PORTS => node.ports().filter(|port| port.number() != 0).collect(),
-            // Programs know each port of a host as port 1 of an adapter.
-            1 if !node.is_switch() => vec![self.input],
-            number => vec![self.port(number.into())?],
-        })
+fn read_level_counters(
+    request: &Request<'_, '_>,
+    direction: Direction,
+    data: &mut [u8],
+) -> Result<(), Status> {
+    let ports = selected_ports(request, data)?;
+    data[4..].fill(0);
+    for sl in 0..16 {
+        let counter = level_data(direction, sl);
+        if resets(request, data, sl) {
+            ports.iter().for_each(|port| _ = counter.store(port.words, 0u8));
+        }
+        let sum = ports.iter().map(|port| counter.load(port.words)).sum();
+        bits(4 + 4 * usize::from(sl), 0, 32).set_saturating(data, sum);
     }
+    Ok(())
+}
 
-    fn resets(&self, data: &[u8], bit: u8) -> bool {
-        self.method == method::SET && COUNTER_SELECT.get(data) >> bit & 1 != 0
-    }
+fn selected_ports<'a>(request: &Request<'a, '_>, data: &[u8]) -> Result<Vec<Port<'a>>, Status> {
+    let node = request.input.node();
+    Ok(match data[PORT_SELECT] {
+        ALL_PORTS => node.ports().filter(|port| port.number() != 0).collect(),
+        // Programs know each port of a host as port 1 of an adapter.
+        1 if !node.is_switch() => vec![request.input],
+        number => vec![request.port(number.into())?],
+    })
+}
+
+fn resets(request: &Request<'_, '_>, data: &[u8], bit: u8) -> bool {
+    request.method == method::SET && COUNTER_SELECT.get(data) >> bit & 1 != 0
 }

@@ -1,9 +1,9 @@
 //! The built-in administrator.
 
 use softverbs_proto::ids::{Gid, Lid, Pkey};
-use softverbs_subnet::Heading;
 use softverbs_subnet::mad::method::{DELETE, GET, GET_MULTI, GET_TABLE, SET};
 use softverbs_subnet::mad::{STATUS, bits, class};
+use softverbs_subnet::{Heading, link};
 
 use crate::{Rig, request};
 
@@ -58,7 +58,7 @@ fn tables_are_whole_and_leave_out_what_is_cut_off() {
         [NODES, 0x14, 0x20, PATHS].map(|it| query(&rig, GET_TABLE, it, (&[], &[])).unwrap().len())
     };
     assert_eq!(sizes(), [36, 20, 96, 36 * 36]);
-    rig.change(|changes| rig.port("host3", 1).set_plugged(false, changes));
+    rig.change(|changes| link::set_plugged(rig.port("host3", 1), false, changes));
     assert_eq!(sizes(), [35, 20, 94, 35 * 35]);
 
     let named = query(&rig, GET, NODES, (&[14], &[(44, b"host9")])).unwrap();
@@ -124,7 +124,7 @@ fn a_group_has_a_tree_while_it_has_members() {
     );
     let uplink = rig.port("leaf0", 3);
     rig.change(|changes| {
-        uplink.set_plugged(false, changes);
+        link::set_plugged(uplink, false, changes);
         assert!(hops("host0", "host3").unwrap_err().contains(r#""leaf0" port 3 to "spine0""#));
     });
     assert_eq!(hops("host0", "host3"), Ok(4));

@@ -5,7 +5,9 @@ use proptest::test_runner::RngSeed;
 use softverbs_proto::ids::Lid;
 use softverbs_subnet::mad::method::{GET, SET, TRAP_REPRESS};
 use softverbs_subnet::mad::{METHOD, STATUS, Status, bits, class};
-use softverbs_subnet::{Counter, Packet, PhysicalState, PortState};
+use softverbs_subnet::{
+    Counter, Packet, PhysicalState, PortState, link, manager, repeat_traps, transit, traps,
+};
 use softverbs_topology::{Speed, Width};
 
 use crate::{Rig, request};
@@ -96,14 +98,18 @@ fn an_m_key_protects_until_its_lease_runs_out() {
 fn a_trap_is_repeated_until_it_is_repressed() {
     let rig = Rig::tree(true);
     let (subnet, leaf) = (rig.subnet(), rig.port("leaf0", 0));
-    assert!(rig.change(|changes| subnet.end(0).claim(changes)).0);
+    assert!(rig.change(|changes| manager::claim(subnet.end(0), changes)).0);
     set_leaf_port(&rig, 0, &[(17, leaf.lid().0 as u8), (19, 1)]);
-    let (_, changes) = rig.change(|changes| rig.port("host1", 1).set_plugged(false, changes));
-    let repeated = || rig.change(|changes| subnet.repeat_traps(changes)).1.traps;
+    let (_, changes) =
+        rig.change(|changes| link::set_plugged(rig.port("host1", 1), false, changes));
+    let repeated = || rig.change(|changes| repeat_traps(subnet, changes)).1.traps;
     assert_eq!([changes.traps, repeated()], [[leaf.id().unwrap()]; 2]);
 
-    let mut trap = leaf.traps().next().unwrap();
-    assert!(rig.change(|changes| leaf.send(&mut trap, 1, changes)).0.unwrap() == subnet.end(0));
+    let mut trap = traps(leaf).next().unwrap();
+    assert!(
+        rig.change(|changes| transit::send(leaf, &mut trap, 1, changes)).0.unwrap()
+            == subnet.end(0)
+    );
     assert_eq!((bits(DATA + 4, 0, 16).get(&trap.mad), trap.lid), (128, leaf.lid()));
     trap.mad[METHOD] = TRAP_REPRESS;
     assert_eq!((rig.ask_at(1, trap), repeated()), (None, vec![]));

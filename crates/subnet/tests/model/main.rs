@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 
 use softverbs_proto::ids::{Lid, Pkey};
 use softverbs_subnet::mad::{ATTRIBUTE, MAD_LEN, MODIFIER, class};
-use softverbs_subnet::{Changes, Packet, Plan, Port, Shape, Subnet};
+use softverbs_subnet::{Changes, Packet, Plan, Port, Shape, Subnet, find_node, manager, transit};
 use softverbs_topology::{Kind, Node, NodeId, Speed, Topology, Width};
 
 struct Rig {
@@ -53,20 +53,20 @@ impl Rig {
     }
 
     fn port(&self, node: &str, number: u8) -> Port<'_> {
-        self.subnet().find_node(node).unwrap().port(number).unwrap()
+        find_node(self.subnet(), node).unwrap().port(number).unwrap()
     }
 
     fn change<T>(&self, action: impl FnOnce(&mut Changes) -> T) -> (T, Changes) {
         let mut changes = Changes::default();
         let outcome = action(&mut changes);
-        self.subnet().settle(&mut changes);
+        manager::settle(self.subnet(), &mut changes);
         (outcome, changes)
     }
 
     /// The answer that the first host gets at the time `now`, if any.
     fn ask_at(&self, now: u32, mut packet: Packet) -> Option<Vec<u8>> {
         let host = self.subnet().end(0);
-        let (arrival, _) = self.change(|changes| host.send(&mut packet, now, changes));
+        let (arrival, _) = self.change(|changes| transit::send(host, &mut packet, now, changes));
         arrival.is_ok_and(|port| port == host).then_some(packet.mad)
     }
 

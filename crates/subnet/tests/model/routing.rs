@@ -7,7 +7,9 @@ use proptest::test_runner::RngSeed;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::LinkLayer;
 use softverbs_proto::ids::{Lid, Pkey};
-use softverbs_subnet::{Changes, Heading, NameError, Node, Plan, Port, PortState, Stop, TooLarge};
+use softverbs_subnet::{
+    Changes, Heading, NameError, Node, Plan, Port, PortState, Stop, TooLarge, find_host, link,
+};
 use softverbs_topology::{Kind, Topology};
 
 use crate::Rig;
@@ -64,7 +66,7 @@ proptest! {
         let rig = Rig::tree(true);
         let ports: Vec<_> = rig.subnet().nodes().flat_map(Node::ports).filter(|it| !it.is_vacant()).collect();
         for (port, plugged) in pulls {
-            rig.change(|changes| ports[port].set_plugged(plugged, changes));
+            rig.change(|changes| link::set_plugged(ports[port], plugged, changes));
         }
         for from in rig.subnet().ends().filter(|end| end.state() == PortState::Active) {
             let shortest = distances(from);
@@ -80,7 +82,7 @@ fn the_next_process_finishes_what_a_killed_one_began() {
     let rig = Rig::tree(true);
     let (subnet, far) = (rig.subnet(), rig.port("host15", 1));
     let uplink = subnet.port(hops(subnet.end(0), far).unwrap()[1]);
-    uplink.set_plugged(false, &mut Changes::default());
+    link::set_plugged(uplink, false, &mut Changes::default());
     let stop = hops(subnet.end(0), far).unwrap_err();
     assert_eq!(stop.to_string(), r#"the link from "leaf0" port 4 to "spine1" port 1 is down"#);
 
@@ -101,7 +103,7 @@ fn without_a_manager_ports_wait() {
 #[test]
 fn the_one_switch_fabric_is_as_its_adapters_say() {
     let rig = Rig::new(&Plan::one_switch().unwrap());
-    rig.change(|changes| rig.subnet().install(3, changes));
+    rig.change(|changes| link::install(rig.subnet(), 3, changes));
     let (adapter, port) = (Adapter::new(2, LinkLayer::InfiniBand), rig.subnet().end(2));
     assert_eq!(port.identity(), adapter.port);
     assert_eq!(port.attr(), adapter.port_attr());
@@ -118,7 +120,7 @@ fn a_host_is_found_by_description_guid_or_name() {
         topology.add(softverbs_topology::Node::new(Kind::Ca, guid, description, 1));
     }
     let rig = Rig::new(&Plan::new(topology, true).unwrap());
-    let find = |name| Ok(rig.subnet().find_host(Some(name))?.iter().map(|it| it.guid()).collect());
+    let find = |name| Ok(find_host(rig.subnet(), Some(name))?.iter().map(|it| it.guid()).collect());
     for name in ["a mlx5_2", "0x20", "0x21", "H-0000000000000020", "0000:0000:0000:0021"] {
         assert_eq!(find(name), Ok(vec![0x21]), "{name}");
     }

@@ -1,5 +1,8 @@
-//! Communication identifiers: what a socket is to TCP.
+//! The objects that callers hold: communication identifiers, and their event channels.
+//!
+//! Each refers to the other: an id is made on a channel, and a channel's events can carry new ids.
 
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -10,17 +13,69 @@ use softverbs_proto::address::{AddressVector, LinkLayer, Mtu};
 use softverbs_proto::ids::{Gid, Lid, Qpn};
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 
-use crate::channel::{Key, Ledger};
 use crate::endpoint::{Endpoint, Membership, Phase};
+use crate::ledger::{Key, Ledger};
 use crate::manager::{self, Manager};
+use crate::queue::EventQueue;
 use crate::{
-    Address, Addresses, Channel, ConnParam, DatagramPeer, Error, Event, EventKind, IdOption,
-    PortSpace, Route, multicast, reason,
+    Address, Addresses, ConnParam, DatagramPeer, Error, EventKind, IdOption, PortSpace, Route,
+    event, multicast, reason,
 };
 
+/// An event that has been read from a [`Channel`].
+pub type Event = event::Event<Id>;
+
+/// A queue of events behind a descriptor. A clone is the same channel.
+#[derive(Clone)]
+pub struct Channel(EventQueue);
+
+impl Channel {
+    pub fn new() -> Result<Self, Error> {
+        EventQueue::new().map(Self)
+    }
+
+    /// Readable while an event waits.
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.0.fd()
+    }
+
+    /// Blocks unless the descriptor is non-blocking. A signal ends the wait, and the thread may be
+    /// cancelled in it, so the caller should hold nothing that must be dropped.
+    pub fn next_event(&self) -> Result<Event, Error> {
+        self.0.next_event().map(with_id)
+    }
+
+    /// Never blocks.
+    pub fn try_next_event(&self) -> Option<Event> {
+        self.0.try_next_event().map(with_id)
+    }
+
+    /// For a caller that has just read the descriptor itself. The event may have been withdrawn.
+    pub fn collect_event(&self) -> Option<Event> {
+        self.0.collect_event().map(with_id)
+    }
+
+    /// Ends the ids that are still on it, as dropping them would. Calls on them then fail.
+    pub fn close(&self) {
+        if self.0.is_shared() && self.0.check_ours().is_ok() {
+            let _ = manager::with(|manager| {
+                manager.remove_all_on(&self.0);
+                Ok(())
+            });
+        }
+    }
+}
+
+/// Makes the reader of a connection request the owner of its new id.
+fn with_id(event: event::Event) -> Event {
+    event.map_request(|ledger| Id { ledger })
+}
+
+/// A communication identifier, which is to a connection what a socket is in TCP.
+///
 /// Dropping it frees its port, rejects or ends its connection, and withdraws its unread events.
 pub struct Id {
-    pub(crate) ledger: Arc<Ledger>,
+    ledger: Arc<Ledger>,
 }
 
 impl Id {
@@ -34,9 +89,9 @@ impl Id {
         space: PortSpace,
         transport: Transport,
     ) -> Result<Self, Error> {
-        channel.check_ours()?;
+        channel.0.check_ours()?;
         let transport = if space == PortSpace::Ib { transport } else { space.transport() };
-        let endpoint = Endpoint::new(channel.clone(), space, transport);
+        let endpoint = Endpoint::new(channel.0.clone(), space, transport);
         let ledger = endpoint.ledger.clone();
         manager::with(|manager| {
             manager.add(endpoint);
@@ -67,13 +122,13 @@ impl Id {
 
     /// Port zero picks one from 32768 up. A wildcard leaves the adapter open.
     pub fn bind(&self, address: Address) -> Result<(), Error> {
-        self.call(|manager, key| manager.bind(key, address))
+        self.call(|manager, key| manager::bind(manager, key, address))
     }
 
     /// While `backlog` requests are unread, further ones are dropped and their senders try again.
     /// Zero stands for the most, which is 1024.
     pub fn listen(&self, backlog: u32) -> Result<(), Error> {
-        self.call(|manager, key| manager.listen(key, backlog))
+        self.call(|manager, key| manager::listen(manager, key, backlog))
     }
 
     /// Binds first, if need be. `AddressResolved` or `AddressError` is queued before it returns.
@@ -82,7 +137,7 @@ impl Id {
         source: Option<Address>,
         destination: Address,
     ) -> Result<(), Error> {
-        self.call(|manager, key| manager.resolve_address(key, source, destination))
+        self.call(|manager, key| manager::resolve_address(manager, key, source, destination))
     }
 
     /// `RouteResolved` is queued before it returns.
@@ -103,25 +158,25 @@ impl Id {
             route.path.ack_timeout = timeout.unwrap_or(route.path.ack_timeout);
             route.mtu = mtu.min(route.mtu);
             *is_routed = true;
-            endpoint.raise(Event::new(EventKind::RouteResolved));
+            endpoint.raise(event::Event::new(EventKind::RouteResolved));
             Ok(())
         })
     }
 
     /// Takes up to 56 bytes of private data, or 180 for datagram service; 36 more with `AF_IB`.
     pub fn connect(&self, param: &ConnParam, private_data: &[u8]) -> Result<(), Error> {
-        self.call(|manager, key| manager.connect(key, param, private_data))
+        self.call(|manager, key| manager::connect(manager, key, param, private_data))
     }
 
     /// Completes the connection after `ConnectResponse`. No event follows on this side.
     pub fn establish(&self) -> Result<(), Error> {
-        self.call(Manager::establish)
+        self.call(manager::establish)
     }
 
     /// Takes up to 196 bytes of private data, or 136 for datagram service. The id of a request has
     /// no event before this has succeeded. It fails if the peer has given up.
     pub fn accept(&self, param: &ConnParam, private_data: &[u8]) -> Result<(), Error> {
-        self.call(|manager, key| manager.accept(key, param, private_data))
+        self.call(|manager, key| manager::accept(manager, key, param, private_data))
     }
 
     /// Takes up to 148 bytes of private data, or 136 for datagram service.
@@ -130,26 +185,26 @@ impl Id {
     }
 
     pub fn reject_for(&self, reason: u16, private_data: &[u8]) -> Result<(), Error> {
-        self.call(|manager, key| manager.reject(key, reason, private_data))
+        self.call(|manager, key| manager::reject(manager, key, reason, private_data))
     }
 
     /// Data has arrived on the accepted QP, so `Established` need not wait for the peer's word.
     pub fn notify_established(&self) -> Result<(), Error> {
-        self.call(Manager::notify_established)
+        self.call(manager::notify_established)
     }
 
     /// Starts a disconnection, or answers the peer's. Before `Established` it does nothing. The QP
     /// is the caller's to stop.
     pub fn disconnect(&self) -> Result<(), Error> {
-        self.call(Manager::disconnect)
+        self.call(manager::disconnect)
     }
 
     /// Like [`Self::disconnect`], for a caller that then waits for an event. Says whether it should:
     /// it must not if the adapter has failed. A wait that cannot end is explained.
     pub fn disconnect_to_wait(&self) -> Result<bool, Error> {
         self.call(|manager, key| {
-            manager.disconnect(key)?;
-            match manager.expects_event(key) {
+            manager::disconnect(manager, key)?;
+            match manager::expects_event(manager, key) {
                 Ok(true) => {}
                 Ok(false) => manager::endless_disconnect(),
                 Err(_) => return Ok(self.ledger.unread.load(Ordering::Relaxed) > 0),
@@ -160,14 +215,14 @@ impl Id {
 
     /// Moves the id and its unread events, and waits until those that were read are acknowledged.
     pub fn migrate(&self, channel: &Channel) -> Result<(), Error> {
-        channel.check_ours()?;
-        self.call(|manager, key| manager.migrate(key, channel)).map(|()| self.ledger.settle())
+        channel.0.check_ours()?;
+        self.call(|manager, key| manager.migrate(key, &channel.0)).map(|()| self.ledger.settle())
     }
 
     /// Queues an event of the caller's own making.
     pub fn raise(&self, kind: EventKind, status: i32, argument: u64) -> Result<(), Error> {
         self.with(|endpoint| {
-            endpoint.raise(Event { status, argument, ..Event::new(kind) });
+            endpoint.raise(event::Event { status, argument, ..event::Event::new(kind) });
             Ok(())
         })
     }
@@ -199,8 +254,8 @@ impl Id {
             let ledger = Ledger::new();
             let membership = Some(ledger.clone());
             endpoint.groups.push(Membership { address: group, gid, lid, ledger });
-            let event = Event::new(EventKind::MulticastJoin);
-            endpoint.raise(Event { datagram, send_only, argument, membership, ..event });
+            let event = event::Event::new(EventKind::MulticastJoin);
+            endpoint.raise(event::Event { datagram, send_only, argument, membership, ..event });
             Ok(())
         })
     }
@@ -211,7 +266,7 @@ impl Id {
         let Membership { gid, lid, ledger, .. } = self.with(|endpoint| {
             let at = endpoint.groups.iter().rposition(|joined| joined.address == group);
             let left = endpoint.groups.remove(at.ok_or(Errno::ADDRNOTAVAIL)?);
-            let is_its_join = |event: &Event| {
+            let is_its_join = |event: &event::Event| {
                 event.membership.as_ref().is_some_and(|it| it.key == left.ledger.key)
             };
             endpoint.channel.withdraw(endpoint.ledger.key, is_its_join);
@@ -243,7 +298,7 @@ impl Id {
     pub fn context(&self) -> Result<Arc<Context>, Error> {
         self.call(|manager, key| {
             let adapter = manager.endpoint(key)?.addresses.adapter.ok_or(Error::WrongState)?;
-            manager.context(adapter)
+            manager::open_context(manager, adapter)
         })
     }
 
@@ -256,7 +311,7 @@ impl Id {
     /// What takes a QP to `Init`, `Rtr` or `Rts`. A connected one gets past `Init`, and its access
     /// rights, once the peer's request or response is here.
     pub fn transition(&self, state: QpState) -> Result<(QpAttr, AttrMask), Error> {
-        self.call(|manager, key| manager.transition(key, state))
+        self.call(|manager, key| manager::transition(manager, key, state))
     }
 
     /// What Linux tells a program that asks for [`Self::transition`]. For datagrams, and before a
@@ -266,7 +321,7 @@ impl Id {
             let endpoint = manager.endpoint(key)?;
             let is_known = endpoint.has_request() && endpoint.transport != Transport::Ud;
             let (attr, mask) =
-                manager.transition(key, if is_known { state } else { QpState::Init })?;
+                manager::transition(manager, key, if is_known { state } else { QpState::Init })?;
             Ok((QpAttr { state, ..attr }, mask))
         })
     }
@@ -288,7 +343,10 @@ impl Id {
     }
 
     fn close(&self) -> Result<(), Error> {
-        self.call(|manager, key| Ok(manager.remove(key))).map(drop)
+        self.call(|manager, key| {
+            manager.remove(key);
+            Ok(())
+        })
     }
 }
 
