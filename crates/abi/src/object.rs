@@ -1,7 +1,7 @@
 //! Objects that a program holds by a pointer to their public C structure.
 
 use std::cell::UnsafeCell;
-use std::ffi::c_int;
+use std::ffi::{c_char, c_int};
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Deref;
 use std::ptr;
@@ -274,4 +274,11 @@ pub fn allocate<T: Copy>(items: &[T]) -> Result<*mut T> {
     // SAFETY: there is room for them all.
     unsafe { copy.copy_from_nonoverlapping(items.as_ptr(), items.len()) };
     Ok(copy)
+}
+
+/// `text` in a C array, cut short if need be.
+pub fn c_string<const N: usize>(text: &str) -> [c_char; N] {
+    let mut array = [0; N];
+    array[..N - 1].iter_mut().zip(text.bytes()).for_each(|(to, byte)| *to = byte as c_char);
+    array
 }

@@ -32,6 +32,8 @@ struct Module {
     /// The name that a `use` binds, and its path.
     imports: Vec<(String, Segments)>,
     globs: Vec<Segments>,
+    /// The modules of this crate that `globs` lead to.
+    glob_sources: Vec<Segments>,
     /// Every path in code or in a private `use`.
     named: BTreeSet<Segments>,
     /// The types that have an inherent `impl` block here.
@@ -165,6 +167,12 @@ impl Crate {
     fn read(root: &Path) -> Self {
         let mut this = Self(BTreeMap::new());
         this.add_file(root.parent().unwrap(), root.file_name().unwrap().to_str().unwrap(), &[]);
+        for at in Vec::from_iter(this.0.keys().cloned()) {
+            let targets =
+                this.0[&at].globs.iter().flat_map(|it| this.resolve(&at, it, &mut vec![]));
+            let sources = targets.filter(|(_, item)| item.is_none()).map(|it| it.0).collect();
+            this.0.get_mut(&at).unwrap().glob_sources = sources;
+        }
         this
     }
 
@@ -232,12 +240,8 @@ impl Crate {
         open.push(here);
         let imports = Vec::from_iter(module.imports.iter().filter(|(bound, _)| bound == name));
         found.extend(imports.iter().flat_map(|(_, path)| self.resolve(at, path, open)));
-        if found.is_empty() && imports.is_empty() {
-            for glob in module.globs.iter().filter(|glob| glob[0] != *name) {
-                for (source, _) in self.resolve(at, glob, open).iter().filter(|it| it.1.is_none()) {
-                    found.extend(self.look_up(source, name, open));
-                }
-            }
+        if !module.defined.contains(name) && imports.is_empty() {
+            found.extend(module.glob_sources.iter().flat_map(|it| self.look_up(it, name, open)));
         }
         open.pop();
         found
@@ -390,11 +394,11 @@ fn example(files: &[(&str, &str)]) -> Crate {
 fn the_checker_follows_re_exports_globs_and_macros() {
     let example = example(&[
         ("lib.rs", "mod a; mod b; mod c; pub use a::A as Renamed; pub use b::*;"),
-        ("a.rs", "pub struct A; fn f() { assert!(crate::g()); }"),
-        ("b.rs", "pub fn g() -> bool { super::c::C }"),
+        ("a.rs", "pub struct A; fn f() { assert!(crate::b()); }"),
+        ("b.rs", "pub fn b() -> bool { super::c::C }"),
         ("c.rs", "use crate::Renamed; pub const C: bool = true; impl Renamed {}"),
     ]);
-    let cycle = "cycle\n  a.rs -> b.rs: g\n  b.rs -> c.rs: C\n  c.rs -> a.rs: A";
+    let cycle = "cycle\n  a.rs -> b.rs: b\n  b.rs -> c.rs: C\n  c.rs -> a.rs: A";
     assert_eq!(example.file_cycles(), [cycle]);
     assert_eq!(example.distant_impls(), ["c.rs has an impl of A, from a.rs"]);
 }

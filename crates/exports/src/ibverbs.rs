@@ -95,9 +95,10 @@ const V1_0: &[Group] = &[
 
 const V1_1: &[Group] = &[
     works("verbs::ah", "ibv_create_ah ibv_create_ah_from_wc ibv_destroy_ah ibv_init_ah_from_wc"),
-    works("verbs::channel", "ibv_ack_cq_events ibv_get_cq_event"),
-    works("verbs::context", "ibv_close_device ibv_open_device"),
-    works("verbs::cq", "ibv_create_cq ibv_destroy_cq ibv_resize_cq"),
+    works("verbs::channel", "ibv_get_cq_event"),
+    works("verbs::open", "ibv_close_device ibv_open_device"),
+    works("verbs::create_cq", "ibv_create_cq"),
+    works("verbs::cq", "ibv_ack_cq_events ibv_destroy_cq ibv_resize_cq"),
     works(
         "verbs::device",
         "ibv_free_device_list ibv_get_device_guid ibv_get_device_list ibv_get_device_name",
@@ -110,7 +111,8 @@ const V1_1: &[Group] = &[
         "verbs::names",
         "ibv_event_type_str ibv_node_type_str ibv_port_state_str ibv_wc_status_str",
     ),
-    works("verbs::qp", "ibv_create_qp ibv_destroy_qp ibv_modify_qp ibv_query_qp"),
+    works("verbs::create_qp", "ibv_create_qp"),
+    works("verbs::qp", "ibv_destroy_qp ibv_modify_qp ibv_query_qp"),
     works("verbs::query", "ibv_query_device ibv_query_gid ibv_query_pkey ibv_query_port"),
     works("verbs::rate", "ibv_rate_to_mbps mbps_to_ibv_rate"),
     works("verbs::srq", "ibv_create_srq ibv_destroy_srq ibv_modify_srq ibv_query_srq"),

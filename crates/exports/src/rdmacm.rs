@@ -29,10 +29,8 @@ const V1_0: &[Group] = &[
     works("cm::addrinfo", "rdma_freeaddrinfo rdma_getaddrinfo"),
     works("cm::connect", "rdma_accept rdma_connect rdma_disconnect rdma_notify rdma_reject"),
     works("cm::endpoint", "rdma_create_ep rdma_destroy_ep rdma_get_request"),
-    works(
-        "cm::event",
-        "rdma_ack_cm_event rdma_create_event_channel rdma_destroy_event_channel rdma_get_cm_event",
-    ),
+    works("cm::channel", "rdma_create_event_channel rdma_destroy_event_channel"),
+    works("cm::event", "rdma_ack_cm_event rdma_get_cm_event"),
     works("cm::id", "rdma_create_id rdma_destroy_id rdma_migrate_id"),
     works("cm::multicast", "rdma_join_multicast rdma_leave_multicast"),
     works(

@@ -13,9 +13,10 @@ use super::made;
 use crate::errno::{Call, Result};
 use crate::object::{Out, allocate, store};
 use crate::sys::*;
-use crate::verbs::context::{Context, ibv_open_device};
+use crate::verbs::context::Context;
 use crate::verbs::device::{Device, ibv_free_device_list, ibv_get_device_list};
 use crate::verbs::memory::ibv_alloc_pd;
+use crate::verbs::open::ibv_open_device;
 use crate::verbs::xrc::open_xrcd;
 
 struct Adapter {

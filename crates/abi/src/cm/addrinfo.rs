@@ -11,7 +11,7 @@ use softverbs_proto::qp::Transport;
 use super::address::{self, AF_IB};
 use crate::errno::{Call, Error, INVALID, Result};
 use crate::object::{Out, allocate, array};
-use crate::sys::cm::*;
+use crate::sys::cm::{RAI_DNS, RAI_SA, rdma_addrinfo, *};
 
 /// An `rdma_addrinfo` that owns what it holds.
 #[derive(Clone, Default)]
@@ -207,4 +207,13 @@ pub unsafe extern "C" fn rdma_freeaddrinfo(mut list: *mut rdma_addrinfo) {
             list = c.ai_next;
         }
     }
+}
+
+/// The state of an id's `rdma_resolve_addrinfo`.
+#[derive(Default)]
+pub(super) enum Lookup {
+    #[default]
+    Idle,
+    Running,
+    Found(Info),
 }

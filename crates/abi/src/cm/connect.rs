@@ -3,19 +3,21 @@
 use std::ffi::{c_int, c_void};
 
 use rustix::io::Errno;
-use softverbs_cm::{self as cm, ConnParam, Ece, EventKind, PortSpace, reason};
+use softverbs_cm::{self as cm, ConnParam, Ece, PortSpace, reason};
 use softverbs_proto::event::EventKind as AsyncEvent;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::limits::MAX_RD_ATOMIC;
-use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState};
+use softverbs_proto::qp::{QpCap, QpState};
 
-use super::done;
+use super::event::{complete, perform};
 use super::id::Id;
+use super::qp::{start_qp, stop_qp};
 use crate::errno::{Call, Error, INVALID, Result};
 use crate::object::{Out, array, store};
 use crate::sys::cm::{RDMA_MAX_INIT_DEPTH, RDMA_MAX_RESP_RES, rdma_conn_param};
 use crate::sys::{ibv_ece, ibv_qp_attr};
-use crate::verbs::qp::{Qp, ibv_modify_qp};
+use crate::verbs::convert::qp_attr_to_c;
+use crate::verbs::qp::Qp;
 
 /// What a null `conn_param` stands for.
 const DEFAULTS: rdma_conn_param = rdma_conn_param {
@@ -33,89 +35,40 @@ const DEFAULTS: rdma_conn_param = rdma_conn_param {
 const NO_QP: Error =
     Error::mistake(Errno::INVAL, "the id has no QP, and there is no conn_param to name one");
 
-fn modify(qp: &Qp, attr: &QpAttr, mask: AttrMask) -> Result {
-    done(ibv_modify_qp(Some(qp), Some(&ibv_qp_attr::new(attr, QpCap::default())), mask.bits()))
-}
-
-impl Id {
-    pub(super) fn qp(&self) -> Option<&Qp> {
-        // SAFETY: the field is null, or names a QP that the program has not destroyed.
-        unsafe { Qp::from_c(self.public().qp) }
-    }
-
-    /// Takes a QP through the states. `accepted` has this side's last word on reads and atomics.
-    pub(super) fn step(&self, qp: &Qp, states: &[QpState], accepted: Option<&ConnParam>) -> Result {
-        states.iter().try_for_each(|&state| {
-            let (mut attr, mask) = self.manager.transition(state)?;
-            if let Some(param) = accepted {
-                attr.max_dest_rd_atomic = param.responder_resources;
-                attr.max_rd_atomic = param.initiator_depth;
-            }
-            modify(qp, &attr, mask)
-        })
-    }
-
-    /// `Init` comes again, since the access rights depend on what the peer has said.
-    fn start_qp(&self, accepted: Option<&ConnParam>) -> Result {
-        let states = [QpState::Init, QpState::Rtr, QpState::Rts];
-        self.qp().map_or(Ok(()), |qp| self.step(qp, &states, accepted))
-    }
-
-    pub(super) fn stop_qp(&self) {
-        if let Some(qp) = self.qp() {
-            let attr = QpAttr { state: QpState::Error, ..QpAttr::default() };
-            let _ = modify(qp, &attr, AttrMask::STATE);
-        }
-    }
-
-    /// Completes the connection, unless the program steps its QP itself.
-    pub(super) fn take_response(&self, event: &mut cm::Event) -> Result {
-        self.offer.set(event.param);
-        self.publish()?;
-        if self.qp().is_some() {
-            let started = self.start_qp(None).and_then(|()| Ok(self.manager.establish()?));
-            self.has_failed_to_connect.set(started.is_err());
-            started.inspect_err(|_| self.stop_qp())?;
-            event.kind = EventKind::Established;
-        }
-        Ok(())
-    }
-
-    /// What this side says, with its private data. `most` has what "the maximum" comes to.
-    ///
-    /// # Safety
-    /// The private data in `given` is as long as that says.
-    unsafe fn terms<'a>(
-        &self,
-        given: Option<&'a rdma_conn_param>,
-        most: [u8; 2],
-    ) -> Result<(ConnParam, &'a [u8])> {
-        let (qpn, srq) = match (self.qp(), given) {
-            (Some(qp), _) => (qp.pair.number(), !qp.public().qp_base.srq.is_null()),
-            (None, Some(given)) => (Qpn::new(given.qp_num), given.srq != 0),
-            (None, None) if self.public().ps == PortSpace::Tcp as u32 => return Err(NO_QP),
-            (None, None) => (Qpn::default(), false),
-        };
-        let c = given.unwrap_or(&DEFAULTS);
-        let reads = |asked, most: u8| match asked {
-            _ if self.is_datagram() => Ok(0),
-            u8::MAX => Ok(most.min(MAX_RD_ATOMIC)),
-            asked => cm::check_reads(asked),
-        };
-        let own_ece = |qp: &Qp| Ece { vendor_id: qp.pair.vendor_id(), options: 0 };
-        let param = ConnParam {
-            qpn,
-            responder_resources: reads(c.responder_resources, most[0])?,
-            initiator_depth: reads(c.initiator_depth, most[1])?,
-            flow_control: c.flow_control != 0,
-            retry_count: c.retry_count,
-            rnr_retry_count: c.rnr_retry_count,
-            srq,
-            ece: self.qp().map_or(self.local_ece.get(), own_ece),
-        };
-        // SAFETY: the caller's promise.
-        Ok((param, unsafe { private_data(c.private_data, c.private_data_len) }))
-    }
+/// What this side says, with its private data. `most` has what "the maximum" comes to.
+///
+/// # Safety
+/// The private data in `given` is as long as that says.
+unsafe fn conn_param<'a>(
+    id: &Id,
+    given: Option<&'a rdma_conn_param>,
+    most: [u8; 2],
+) -> Result<(ConnParam, &'a [u8])> {
+    let (qpn, srq) = match (id.qp(), given) {
+        (Some(qp), _) => (qp.pair.number(), !qp.public().qp_base.srq.is_null()),
+        (None, Some(given)) => (Qpn::new(given.qp_num), given.srq != 0),
+        (None, None) if id.public().ps == PortSpace::Tcp as u32 => return Err(NO_QP),
+        (None, None) => (Qpn::default(), false),
+    };
+    let c = given.unwrap_or(&DEFAULTS);
+    let reads = |asked, most: u8| match asked {
+        _ if id.is_datagram() => Ok(0),
+        u8::MAX => Ok(most.min(MAX_RD_ATOMIC)),
+        asked => cm::check_reads(asked),
+    };
+    let own_ece = |qp: &Qp| Ece { vendor_id: qp.pair.vendor_id(), options: 0 };
+    let param = ConnParam {
+        qpn,
+        responder_resources: reads(c.responder_resources, most[0])?,
+        initiator_depth: reads(c.initiator_depth, most[1])?,
+        flow_control: c.flow_control != 0,
+        retry_count: c.retry_count,
+        rnr_retry_count: c.rnr_retry_count,
+        srq,
+        ece: id.qp().map_or(id.local_ece.get(), own_ece),
+    };
+    // SAFETY: the caller's promise.
+    Ok((param, unsafe { private_data(c.private_data, c.private_data_len) }))
 }
 
 /// # Safety
@@ -131,9 +84,9 @@ pub unsafe extern "C" fn rdma_connect(id: Option<&Id>, given: Option<&rdma_conn_
     Call("rdma_connect").on(id).or_status(|| {
         let id = id.ok_or(INVALID)?;
         // SAFETY: the caller's promise.
-        let (param, data) = unsafe { id.terms(given, [MAX_RD_ATOMIC; 2]) }?;
+        let (param, data) = unsafe { conn_param(id, given, [MAX_RD_ATOMIC; 2]) }?;
         let preamble = id.preamble.get().map_or(&[][..], |preamble| preamble);
-        id.perform(|id| id.connect(&param, &[preamble, data].concat()))
+        perform(id, |id| id.connect(&param, &[preamble, data].concat()))
     })
 }
 
@@ -147,16 +100,17 @@ pub unsafe extern "C" fn rdma_accept(id: Option<&Id>, given: Option<&rdma_conn_p
         }
         let ConnParam { responder_resources, initiator_depth, .. } = id.offer.get();
         // SAFETY: the caller's promise.
-        let (param, data) = unsafe { id.terms(given, [responder_resources, initiator_depth]) }?;
+        let (param, data) =
+            unsafe { conn_param(id, given, [responder_resources, initiator_depth]) }?;
         if id.is_datagram() {
-            id.manager.accept(&param, data).inspect_err(|_| id.stop_qp())?;
+            id.manager.accept(&param, data).inspect_err(|_| stop_qp(id))?;
             if id.is_synchronous.get() {
                 id.keep_event(std::ptr::null_mut());
             }
             return Ok(());
         }
-        id.start_qp(Some(&param))?;
-        id.perform(|manager| manager.accept(&param, data).inspect_err(|_| id.stop_qp()))
+        start_qp(id, Some(&param))?;
+        perform(id, |manager| manager.accept(&param, data).inspect_err(|_| stop_qp(id)))
     })
 }
 
@@ -200,11 +154,11 @@ pub extern "C" fn rdma_notify(id: Option<&Id>, event: u32) -> c_int {
 pub extern "C" fn rdma_disconnect(id: Option<&Id>) -> c_int {
     Call("rdma_disconnect").on(id).or_status(|| {
         let id = id.ok_or(INVALID)?;
-        id.stop_qp();
+        stop_qp(id);
         if !id.is_synchronous.get() {
             Ok(id.manager.disconnect()?)
         } else if id.manager.disconnect_to_wait()? {
-            id.complete()
+            complete(id)
         } else {
             Ok(())
         }
@@ -220,7 +174,7 @@ pub extern "C" fn rdma_init_qp_attr(
         let (id, attr) = id.zip(attr).ok_or(INVALID)?;
         let state = QpState::from_raw(attr.qp_state).ok_or(INVALID)?;
         let (wanted, wanted_mask) = id.manager.init_qp_attr(state)?;
-        *attr = ibv_qp_attr::new(&wanted, QpCap::default());
+        *attr = qp_attr_to_c(&wanted, QpCap::default());
         store(mask, wanted_mask.bits())
     })
 }

@@ -5,9 +5,10 @@ use std::ffi::c_int;
 use softverbs_cm::EventKind;
 
 use super::address;
-use super::event::{outcome, rdma_ack_cm_event};
+use super::event::{await_event, outcome, perform, rdma_ack_cm_event};
 use super::id::{Id, rdma_destroy_id};
-use super::queues::{rdma_destroy_qp, rdma_destroy_srq};
+use super::queues::{create_qp, rdma_destroy_qp, rdma_destroy_srq};
+use super::resolve::{bind, read_path, resolve};
 use crate::errno::{Call, INVALID, Result};
 use crate::object::{Out, array};
 use crate::sys::cm::{RAI_PASSIVE, rdma_addrinfo, rdma_cm_id};
@@ -27,21 +28,25 @@ unsafe fn prepare(
     if info.ai_flags & RAI_PASSIVE != 0 {
         id.update(|c| c.pd = pd);
         id.request_qp.set(init.map(|init| ibv_qp_init_attr { qp_type, ..*init }));
-        return id.bind(local.ok_or(INVALID)?);
+        return bind(id, local.ok_or(INVALID)?);
     }
     // SAFETY: the caller's promise.
     unsafe {
-        id.resolve(local, address::read_sized(info.ai_dst_addr, info.ai_dst_len)?.ok_or(INVALID)?)?;
+        resolve(
+            id,
+            local,
+            address::read_sized(info.ai_dst_addr, info.ai_dst_len)?.ok_or(INVALID)?,
+        )?;
         if info.ai_route_len == 0 {
-            id.perform(|id| id.resolve_route())?;
+            perform(id, |id| id.resolve_route())?;
         } else {
-            let (mtu, sl) = Id::read_path(info.ai_route, info.ai_route_len)?;
-            id.perform(|id| id.set_route(mtu, sl))?;
+            let (mtu, sl) = read_path(info.ai_route, info.ai_route_len)?;
+            perform(id, |id| id.set_route(mtu, sl))?;
         }
         let _ = id.preamble.set(array(info.ai_connect.cast(), info.ai_connect_len)?.into());
         init.map_or(Ok(()), |init| {
             init.qp_type = qp_type;
-            id.create_qp(pd, init)
+            create_qp(id, pd, init)
         })
     }
 }
@@ -83,7 +88,7 @@ pub extern "C" fn rdma_get_request(listener: Option<&Id>, id: Out<*mut Id>) -> c
     Call("rdma_get_request").on(listener).or_status(|| {
         let listener = listener.filter(|listener| listener.is_synchronous.get());
         let (listener, id) = listener.zip(id).ok_or(INVALID)?;
-        let event = listener.await_event()?;
+        let event = await_event(listener)?;
         // SAFETY: the event is ours, as is the new id in a request; and the program promised the
         // PD and the queues when it made the listener.
         unsafe {
@@ -96,7 +101,7 @@ pub extern "C" fn rdma_get_request(listener: Option<&Id>, id: Out<*mut Id>) -> c
             (*new).keep_event(event);
             if let Some(mut init) = listener.request_qp.get() {
                 let pd = listener.public().pd;
-                (*new).create_qp(pd, &mut init).inspect_err(|_| Id::discard(new))?;
+                create_qp(&*new, pd, &mut init).inspect_err(|_| Id::discard(new))?;
             }
             id.write(new);
         }

@@ -1,81 +1,58 @@
-//! Event channels, and what taking an event does to the id's C objects.
+//! Taking an event, and what that does to the id's C objects.
 
 use std::ffi::c_int;
-use std::os::fd::AsRawFd;
 use std::ptr;
 
 use rustix::io::Errno;
 use softverbs_cm::{self as cm, EventKind};
-use softverbs_os::{cancellation, set_errno};
+use softverbs_os::set_errno;
 
+use super::channel::{Channel, Event};
 use super::id::Id;
+use super::qp::{attach, stop_qp, take_response};
 use crate::errno::{Call, INVALID, Result, or_minus_one};
-use crate::object::{Object, Out};
+use crate::object::Out;
 use crate::sanitizer;
 use crate::sys::cm::*;
 
-pub type Channel = Object<rdma_event_channel, cm::Channel>;
-pub type Event = Object<rdma_cm_event, cm::Event>;
-
-pub(super) fn create_channel() -> Result<*mut Channel> {
-    let channel = cm::Channel::new()?;
-    Ok(Channel::create(rdma_event_channel { fd: channel.fd().as_raw_fd() }, channel))
-}
-
-pub extern "C" fn rdma_create_event_channel() -> *mut Channel {
-    Call("rdma_create_event_channel").or_null(create_channel)
-}
-
-/// Ends the ids that are still on it. Their structures and QPs stay the program's to destroy.
-///
-/// # Safety
-/// As for [`Object::destroy`].
-pub unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut Channel) {
-    if !channel.is_null() {
-        // SAFETY: the caller's promise.
-        let channel = unsafe { Box::from_raw(channel) };
-        cancellation::postponed(move || {
-            channel.close();
-            drop(channel);
-        });
-    }
-}
-
-impl Channel {
-    /// A cancellation point, so nothing may need dropping while it waits.
-    fn take(&self) -> Result<*mut Event> {
-        loop {
-            let mut event = self.next_event()?;
-            // SAFETY: the token is the id's address, and it lives until the event is acknowledged.
-            let owner = unsafe { &*ptr::with_exposed_provenance::<Id>(event.token) };
-            let is_end = matches!(event.kind, EventKind::Rejected | EventKind::Disconnected);
-            if is_end && owner.has_failed_to_connect.get() {
-                continue;
-            }
-            let (id, listen_id) = match event.request.take() {
-                None => (owner.digest(&mut event), ptr::null_mut()),
-                Some(request) => match self.admit(owner, request, &event) {
-                    Ok(id) => (id, owner.as_c()),
-                    // The peer is rejected, and the listener never hears of it.
-                    Err(_) => continue,
-                },
-            };
-            let (kind, status, param) = (event.kind as u32, event.status, param(&event));
-            let c = rdma_cm_event { id, listen_id, event: kind, status, param };
-            return Ok(Event::create(c, event));
+/// A cancellation point, so nothing may need dropping while it waits.
+fn take_event(channel: &Channel) -> Result<*mut Event> {
+    loop {
+        let mut event = channel.next_event()?;
+        // SAFETY: the token is the id's address, and it lives until the event is acknowledged.
+        let owner = unsafe { &*ptr::with_exposed_provenance::<Id>(event.token) };
+        let is_end = matches!(event.kind, EventKind::Rejected | EventKind::Disconnected);
+        if is_end && owner.has_failed_to_connect.get() {
+            continue;
         }
+        let (id, listen_id) = match event.request.take() {
+            None => (apply_event(owner, &mut event), ptr::null_mut()),
+            Some(request) => match admit(channel, owner, request, &event) {
+                Ok(id) => (id, owner.as_c()),
+                // The peer is rejected, and the listener never hears of it.
+                Err(_) => continue,
+            },
+        };
+        let (kind, status, param) = (event.kind as u32, event.status, param(&event));
+        let c = rdma_cm_event { id, listen_id, event: kind, status, param };
+        return Ok(Event::create(c, event));
     }
+}
 
-    fn admit(&self, listener: &Id, request: cm::Id, event: &cm::Event) -> Result<*mut rdma_cm_id> {
-        let new = Id::adopt(request, self, &listener.public());
-        // SAFETY: it was just made.
-        let id = unsafe { &*new };
-        id.offer.set(event.param);
-        let leave = || if listener.is_synchronous.get() { id.migrate(None) } else { Ok(()) };
-        // SAFETY: nobody else has it yet.
-        id.publish().and_then(|()| leave()).inspect_err(|_| unsafe { Id::discard(new) })?;
-        Ok(new.cast())
-    }
+fn admit(
+    channel: &Channel,
+    listener: &Id,
+    request: cm::Id,
+    event: &cm::Event,
+) -> Result<*mut rdma_cm_id> {
+    let new = Id::adopt(request, channel, &listener.public());
+    // SAFETY: it was just made.
+    let id = unsafe { &*new };
+    id.offer.set(event.param);
+    let leave = || if listener.is_synchronous.get() { id.migrate(None) } else { Ok(()) };
+    // SAFETY: nobody else has it yet.
+    id.publish().and_then(|()| leave()).inspect_err(|_| unsafe { Id::discard(new) })?;
+    Ok(new.cast())
 }
 
 /// The pointers in it last as long as the event.
@@ -108,60 +85,49 @@ fn param(event: &cm::Event) -> rdma_event_param {
     param
 }
 
-impl Id {
-    /// Does the library's part of an event, which may turn it into another.
-    fn digest(&self, event: &mut cm::Event) -> *mut rdma_cm_id {
-        use EventKind::*;
-        let outcome = match event.kind {
-            AddressResolved => self.publish().map_err(|error| (AddressError, error)),
-            RouteResolved => self.publish().map_err(|error| (RouteError, error)),
-            ConnectResponse => self.take_response(event).map_err(|error| (ConnectError, error)),
-            MulticastJoin => self.attach(event).map_err(|error| (MulticastError, error)),
-            Rejected => {
-                self.stop_qp();
-                Ok(())
-            }
-            _ => Ok(()),
-        };
-        if let Err((kind, error)) = outcome {
-            // librdmacm puts what its own call returned in the status.
-            (event.kind, event.status) = (kind, -1);
-            set_errno(error.errno());
+/// Does the library's part of an event, which may turn it into another.
+fn apply_event(id: &Id, event: &mut cm::Event) -> *mut rdma_cm_id {
+    use EventKind::*;
+    let outcome = match event.kind {
+        AddressResolved => id.publish().map_err(|error| (AddressError, error)),
+        RouteResolved => id.publish().map_err(|error| (RouteError, error)),
+        ConnectResponse => take_response(id, event).map_err(|error| (ConnectError, error)),
+        MulticastJoin => attach(id, event).map_err(|error| (MulticastError, error)),
+        Rejected => {
+            stop_qp(id);
+            Ok(())
         }
-        self.as_c()
+        _ => Ok(()),
+    };
+    if let Err((kind, error)) = outcome {
+        // librdmacm puts what its own call returned in the status.
+        (event.kind, event.status) = (kind, -1);
+        set_errno(error.errno());
     }
+    id.as_c()
+}
 
-    /// Puts `event` in the id's `event` field, and frees the one that was there.
-    pub(super) fn keep_event(&self, event: *mut Event) {
-        let old = self.update(|c| std::mem::replace(&mut c.event, event.cast()));
-        if !old.is_null() {
-            // SAFETY: the field holds only events that `take` made, and which nobody else frees.
-            drop(unsafe { Box::from_raw(old.cast::<Event>()) });
-        }
-    }
+/// Waits for a synchronous id's next event, having acknowledged the one before.
+pub(super) fn await_event(id: &Id) -> Result<*mut Event> {
+    id.keep_event(ptr::null_mut());
+    // SAFETY: the channel is the id's own.
+    unsafe { Channel::from_c(id.public().channel) }.ok_or(INVALID).and_then(take_event)
+}
 
-    /// Waits for a synchronous id's next event, having acknowledged the one before.
-    pub(super) fn await_event(&self) -> Result<*mut Event> {
-        self.keep_event(ptr::null_mut());
-        // SAFETY: the channel is the id's own.
-        unsafe { Channel::from_c(self.public().channel) }.ok_or(INVALID)?.take()
-    }
+/// Makes a call that leads to an event, and on a synchronous id waits for that. On another, the
+/// thread that takes the event may destroy the id before the call has returned.
+pub(super) fn perform(id: &Id, call: impl FnOnce(&cm::Id) -> Result<(), cm::Error>) -> Result {
+    let is_synchronous = id.is_synchronous.get();
+    call(&id.manager)?;
+    if is_synchronous { complete(id) } else { Ok(()) }
+}
 
-    /// Makes a call that leads to an event, and on a synchronous id waits for that. On another, the
-    /// thread that takes the event may destroy the id before the call has returned.
-    pub(super) fn perform(&self, call: impl FnOnce(&cm::Id) -> Result<(), cm::Error>) -> Result {
-        let is_synchronous = self.is_synchronous.get();
-        call(&self.manager)?;
-        if is_synchronous { self.complete() } else { Ok(()) }
-    }
-
-    /// Waits for the event that a synchronous id's call leads to, and keeps it.
-    pub(super) fn complete(&self) -> Result {
-        let event = self.await_event()?;
-        self.keep_event(event);
-        // SAFETY: the id keeps it.
-        outcome(unsafe { &*event })
-    }
+/// Waits for the event that a synchronous id's call leads to, and keeps it.
+pub(super) fn complete(id: &Id) -> Result {
+    let event = await_event(id)?;
+    id.keep_event(event);
+    // SAFETY: the id keeps it.
+    outcome(unsafe { &*event })
 }
 
 /// How a synchronous call reports its event.
@@ -182,7 +148,7 @@ pub(super) fn outcome(event: &cm::Event) -> Result {
 pub extern "C" fn rdma_get_cm_event(channel: Option<&Channel>, event: Out<*mut Event>) -> c_int {
     or_minus_one(|| {
         let (channel, event) = channel.zip(event).ok_or(INVALID)?;
-        event.write(channel.take()?);
+        event.write(take_event(channel)?);
         sanitizer::after_input();
         Ok(0)
     })

@@ -11,14 +11,15 @@ use softverbs_os::sync::Lock;
 use softverbs_proto::limits::{DEFAULT_PKEY, PORT};
 use softverbs_proto::qp::Transport;
 
-use super::event::{Channel, create_channel, rdma_destroy_event_channel};
-use super::lookup::Lookup;
+use super::addrinfo::Lookup;
+use super::channel::{Channel, Event, create_channel, rdma_destroy_event_channel};
 use super::{adapters, address};
 use crate::errno::{Call, INVALID, Result};
 use crate::object::{Object, Out, store};
 use crate::sys::cm::*;
 use crate::sys::{ibv_qp_init_attr, ibv_sa_path_rec};
 use crate::verbs::context::Context;
+use crate::verbs::qp::Qp;
 
 pub type Id = Object<rdma_cm_id, Hidden>;
 
@@ -154,6 +155,20 @@ impl Id {
             (*id).release();
             drop(Box::from_raw(id));
         }
+    }
+
+    /// Puts `event` in the id's `event` field, and frees the one that was there.
+    pub(super) fn keep_event(&self, event: *mut Event) {
+        let old = self.update(|c| std::mem::replace(&mut c.event, event.cast()));
+        if !old.is_null() {
+            // SAFETY: the field holds only events that `take_event` made, and which nobody else frees.
+            drop(unsafe { Box::from_raw(old.cast::<Event>()) });
+        }
+    }
+
+    pub(super) fn qp(&self) -> Option<&Qp> {
+        // SAFETY: the field is null, or names a QP that the program has not destroyed.
+        unsafe { Qp::from_c(self.public().qp) }
     }
 }
 

@@ -6,19 +6,12 @@ use rustix::io::Errno;
 use softverbs_cm::EventKind;
 use softverbs_proto::address::LinkLayer;
 
-use super::addrinfo::{Info, Query};
+use super::addrinfo::{Lookup, Query};
+use super::event::perform;
 use super::id::Id;
 use crate::errno::{Call, Error, INVALID};
 use crate::object::Out;
 use crate::sys::cm::{RAI_DNS, RAI_SA, rdma_addrinfo};
-
-#[derive(Default)]
-pub(super) enum Lookup {
-    #[default]
-    Idle,
-    Running,
-    Found(Info),
-}
 
 /// # Safety
 /// The strings, and the addresses in `hints`, are null or valid.
@@ -54,7 +47,7 @@ pub unsafe extern "C" fn rdma_resolve_addrinfo(
             *lookup.lock() = outcome;
             let _ = manager.raise(kind, status, 0);
         };
-        id.perform(|_| {
+        perform(id, |_| {
             softverbs_os::thread::spawn("softverbs-names", look_up).map(drop).map_err(|_| {
                 *id.lookup.lock() = Lookup::Idle;
                 Errno::AGAIN.into()

@@ -3,6 +3,7 @@
 pub mod adapters;
 pub mod address;
 pub mod addrinfo;
+pub mod channel;
 pub mod connect;
 pub mod endpoint;
 pub mod event;
@@ -10,6 +11,7 @@ pub mod id;
 pub mod lookup;
 pub mod multicast;
 pub mod names;
+mod qp;
 pub mod queues;
 pub mod resolve;
 

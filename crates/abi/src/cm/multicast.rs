@@ -3,31 +3,19 @@
 use std::ffi::{c_int, c_void};
 
 use libc::sockaddr;
-use softverbs_cm as cm;
 
+use super::address;
+use super::event::perform;
 use super::id::Id;
-use super::{address, done};
 use crate::errno::{Call, INVALID, Result, UNSUPPORTED};
 use crate::sys::cm::*;
-use crate::verbs::multicast::ibv_attach_mcast;
 
-impl Id {
-    /// # Safety
-    /// `group` is null, or as long as its family says.
-    unsafe fn join(&self, group: *const sockaddr, send_only: bool, context: *mut c_void) -> Result {
-        // SAFETY: the caller's promise.
-        let group = unsafe { address::read(group) }?;
-        self.perform(|id| id.join(group, send_only, context.expose_provenance() as u64))
-    }
-
-    /// Attaches the id's QP to the group that `joined` reports, if it is to receive.
-    pub(super) fn attach(&self, joined: &cm::Event) -> Result {
-        let group = joined.datagram.and_then(|peer| Some((peer.address.grh?, peer.address.dlid)));
-        match self.qp().zip(group).filter(|_| !joined.send_only) {
-            Some((qp, (grh, lid))) => done(ibv_attach_mcast(Some(qp), Some(&grh.dgid.0), lid.0)),
-            None => Ok(()),
-        }
-    }
+/// # Safety
+/// `group` is null, or as long as its family says.
+unsafe fn join(id: &Id, group: *const sockaddr, send_only: bool, context: *mut c_void) -> Result {
+    // SAFETY: the caller's promise.
+    let group = unsafe { address::read(group) }?;
+    perform(id, |manager| manager.join(group, send_only, context.expose_provenance() as u64))
 }
 
 /// # Safety
@@ -40,7 +28,7 @@ pub unsafe extern "C" fn rdma_join_multicast(
     // SAFETY: the caller's promise.
     Call("rdma_join_multicast")
         .on(id)
-        .or_status(|| unsafe { id.ok_or(INVALID)?.join(group, false, context) })
+        .or_status(|| unsafe { join(id.ok_or(INVALID)?, group, false, context) })
 }
 
 /// # Safety
@@ -60,7 +48,7 @@ pub unsafe extern "C" fn rdma_join_multicast_ex(
             _ => return Err(INVALID),
         };
         // SAFETY: the caller's promise.
-        unsafe { id.join(attr.addr, send_only, context) }
+        unsafe { join(id, attr.addr, send_only, context) }
     })
 }
 

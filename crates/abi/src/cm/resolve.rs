@@ -9,39 +9,38 @@ use softverbs_cm::{Address, IdOption};
 use softverbs_proto::address::Mtu;
 
 use super::address;
+use super::event::perform;
 use super::id::Id;
 use crate::errno::{Call, Error, INVALID, Result};
 use crate::sys::cm::*;
 
-impl Id {
-    pub(super) fn bind(&self, local: Address) -> Result {
-        self.manager.bind(local)?;
-        self.publish()
-    }
+pub(super) fn bind(id: &Id, local: Address) -> Result {
+    id.manager.bind(local)?;
+    id.publish()
+}
 
-    pub(super) fn resolve(&self, local: Option<Address>, peer: Address) -> Result {
-        // Shown first, since another thread may have the event before the call has returned.
-        let show = |peer| self.update(|c| mem::replace(&mut c.route.addr.dst_storage, peer));
-        let before = show(address::encode(Some(peer)).0);
-        self.perform(|id| id.resolve_address(local, peer).inspect_err(|_| _ = show(before)))
-    }
+pub(super) fn resolve(id: &Id, local: Option<Address>, peer: Address) -> Result {
+    // Shown first, since another thread may have the event before the call has returned.
+    let show = |peer| id.update(|c| mem::replace(&mut c.route.addr.dst_storage, peer));
+    let before = show(address::encode(Some(peer)).0);
+    perform(id, |manager| manager.resolve_address(local, peer).inspect_err(|_| _ = show(before)))
+}
 
-    /// # Safety
-    /// `paths` is null, or has `len` bytes.
-    pub(super) unsafe fn read_path(paths: *const c_void, len: usize) -> Result<(Mtu, u8)> {
-        const USABLE: u32 = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL;
-        if paths.is_null() || !len.is_multiple_of(size_of::<ibv_path_data>()) {
-            return Err(INVALID);
-        }
-        let path = (0..len / size_of::<ibv_path_data>())
-            // SAFETY: the caller's promise.
-            .map(|at| unsafe { paths.cast::<ibv_path_data>().add(at).read_unaligned() })
-            .find(|data| data.flags == USABLE)
-            .ok_or(Error::mistake(Errno::INVAL, "no path is primary, for GMPs and bidirectional"))?
-            .path;
-        let mtu = Mtu::from_raw(u32::from(path.mtu) & 0x3f).ok_or(INVALID)?;
-        Ok((mtu, u16::from_be(path.qosclass_sl) as u8 & 0xf))
+/// # Safety
+/// `paths` is null, or has `len` bytes.
+pub(super) unsafe fn read_path(paths: *const c_void, len: usize) -> Result<(Mtu, u8)> {
+    const USABLE: u32 = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL;
+    if paths.is_null() || !len.is_multiple_of(size_of::<ibv_path_data>()) {
+        return Err(INVALID);
     }
+    let path = (0..len / size_of::<ibv_path_data>())
+        // SAFETY: the caller's promise.
+        .map(|at| unsafe { paths.cast::<ibv_path_data>().add(at).read_unaligned() })
+        .find(|data| data.flags == USABLE)
+        .ok_or(Error::mistake(Errno::INVAL, "no path is primary, for GMPs and bidirectional"))?
+        .path;
+    let mtu = Mtu::from_raw(u32::from(path.mtu) & 0x3f).ok_or(INVALID)?;
+    Ok((mtu, u16::from_be(path.qosclass_sl) as u8 & 0xf))
 }
 
 /// # Safety
@@ -50,7 +49,7 @@ pub unsafe extern "C" fn rdma_bind_addr(id: Option<&Id>, local: *const sockaddr)
     // SAFETY: the caller's promise.
     Call("rdma_bind_addr")
         .on(id)
-        .or_status(|| id.ok_or(INVALID)?.bind(unsafe { address::read(local) }?))
+        .or_status(|| bind(id.ok_or(INVALID)?, unsafe { address::read(local) }?))
 }
 
 pub extern "C" fn rdma_listen(id: Option<&Id>, backlog: c_int) -> c_int {
@@ -75,7 +74,7 @@ pub unsafe extern "C" fn rdma_resolve_addr(
         // SAFETY: the caller's promise.
         let read = |address| unsafe { address::read(address) };
         let local = (!local.is_null()).then(|| read(local)).transpose()?;
-        id.ok_or(INVALID)?.resolve(local, read(peer)?)
+        resolve(id.ok_or(INVALID)?, local, read(peer)?)
     })
 }
 
@@ -85,7 +84,7 @@ pub extern "C" fn rdma_resolve_route(id: Option<&Id>, timeout_ms: c_int) -> c_in
             Errno::INVAL,
             "timeout_ms is 0; give the time to wait, such as 2000",
         )),
-        _ => id.ok_or(INVALID)?.perform(|id| id.resolve_route()),
+        _ => perform(id.ok_or(INVALID)?, |id| id.resolve_route()),
     })
 }
 
@@ -118,7 +117,7 @@ pub unsafe extern "C" fn rdma_set_option(
         // SAFETY: the caller's promise.
         let (byte, flag, path) = unsafe {
             let flag = || read::<c_int>(value, len).map(|flag| flag != 0);
-            (|| read::<u8>(value, len), flag, || Id::read_path(value, len))
+            (|| read::<u8>(value, len), flag, || read_path(value, len))
         };
         Ok(match (level, name) {
             (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS) => id.set_option(IdOption::Tos(byte()?)),

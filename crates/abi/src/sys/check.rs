@@ -24,6 +24,7 @@ const TYPES: &[&[Layout]] = &[
     context::LAYOUTS,
     cq::LAYOUTS,
     device::LAYOUTS,
+    event::LAYOUTS,
     kernel::LAYOUTS,
     memory::LAYOUTS,
     qp::LAYOUTS,

@@ -1,4 +1,4 @@
-//! Device contexts, their tables of operations, and asynchronous events.
+//! Device contexts and their tables of operations.
 
 #![allow(non_snake_case)]
 
@@ -103,18 +103,5 @@ c_types! {
         _ABI_placeholder3: u64,
         sz: usize,
         context: ibv_context,
-    }
-
-    union ibv_async_event_element in ibv_async_event.element {
-        cq: *mut ibv_cq,
-        qp: *mut ibv_qp,
-        srq: *mut ibv_srq,
-        wq: *mut c_void,
-        port_num: c_int,
-    }
-
-    struct ibv_async_event {
-        element: ibv_async_event_element,
-        event_type: u32,
     }
 }

@@ -14,9 +14,8 @@ use softverbs_proto::limits::PORT;
 
 use super::{absence, choose, host, or_negative};
 use crate::errno::{INVALID, Result};
-use crate::object::{Out, store};
+use crate::object::{Out, c_string, store};
 use crate::sys::*;
-use crate::verbs::device::c_string;
 
 fn describe_port(host: &Host, adapter: Adapter) -> umad_port {
     let port = host.port(adapter);

@@ -9,9 +9,8 @@ use softverbs_proto::limits::PORT;
 
 use super::{choose, host, or_negative};
 use crate::errno::{INVALID, Result, or_errno, or_minus_one, or_null};
-use crate::object::{Out, store};
+use crate::object::{Out, c_string, store};
 use crate::sys::*;
-use crate::verbs::device::c_string;
 
 /// Describes up to `max` adapters, and says how many that were.
 ///

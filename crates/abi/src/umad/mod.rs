@@ -4,6 +4,7 @@ pub mod adapter;
 pub mod buffer;
 pub mod list;
 pub mod names;
+mod open_ports;
 pub mod port;
 
 use std::ffi::{CStr, c_char, c_int};
@@ -51,7 +52,7 @@ fn host() -> Result<&'static Host> {
 extern "C" fn tidy_up() {
     if let Some(Ok(host)) = HOST.get() {
         cancellation::postponed(|| {
-            port::unlink_all();
+            open_ports::unlink_all();
             host.leave();
         });
     }

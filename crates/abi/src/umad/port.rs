@@ -6,16 +6,16 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use softverbs_device::seam::is_ruled_down;
-use softverbs_management::Outages;
-use softverbs_management::Registration;
 use softverbs_management::mad::{CLASS, MAD_LEN, class};
 use softverbs_management::port::{MadPort, Message, Packet, Patience};
-use softverbs_os::fork::{Generation, ProcessLocal};
-use softverbs_os::sync::Lock;
+use softverbs_management::{Outages, Registration};
+use softverbs_os::fork::Generation;
 use softverbs_os::{Errno, cancellation, readiness, say};
 use softverbs_proto::ids::Lid;
+pub use umad_open_port as umad_open_smi_port;
 
 use super::buffer::{Buffer, umad_dump, umad_get_mad};
+use super::open_ports::ports;
 use super::{absence, choose, negative, or_negative, umad_debug};
 use crate::errno::{Error, INVALID, Result, or_errno, or_minus_one};
 use crate::object::{Out, array, store};
@@ -27,11 +27,6 @@ const NOT_A_PORT: Error = Error::plain(Errno::BADF);
 /// The process that first opened a port, which may be an ancestor of this one.
 static FIRST_OPENER: OnceLock<Generation> = OnceLock::new();
 
-fn ports() -> &'static Lock<Vec<Arc<MadPort>>> {
-    static PORTS: ProcessLocal<Lock<Vec<Arc<MadPort>>>> = ProcessLocal::new();
-    PORTS.get_or_init(Lock::default)
-}
-
 fn find(id: c_int) -> Result<Arc<MadPort>> {
     let port = ports().lock().iter().find(|port| port.descriptor() == id).cloned();
     if port.is_none() && FIRST_OPENER.get().is_some_and(|it| !it.is_current()) {
@@ -41,12 +36,6 @@ fn find(id: c_int) -> Result<Arc<MadPort>> {
         }
     }
     port.ok_or(NOT_A_PORT)
-}
-
-pub(super) fn unlink_all() {
-    if let Some(ports) = ports().try_lock() {
-        ports.iter().for_each(|port| port.unlink());
-    }
 }
 
 /// # Safety
@@ -66,8 +55,6 @@ pub unsafe extern "C" fn umad_open_port(name: *const c_char, port: c_int) -> c_i
         Ok(port.descriptor())
     })
 }
-
-pub use umad_open_port as umad_open_smi_port;
 
 pub extern "C" fn umad_close_port(id: c_int) -> c_int {
     or_negative(|| {

@@ -3,22 +3,11 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use softverbs_device::{Allocation, Handle};
-use softverbs_proto::region::Access;
+use softverbs_device::Allocation;
 
-use super::memory::{Mr, Pd};
+use super::memory::{Buf, Mr, Pd, register_buffer};
 use crate::errno::{Call, INVALID};
-use crate::object::{Object, Out, Survivor};
-
-/// An `ibv_buf` has no public fields.
-pub type Buf = Object<(), Allocation>;
-
-/// The memory is the program's until it calls `ibv_free_buf`.
-impl Survivor for Allocation {
-    fn context_closed(&self) {
-        self.leave_domain();
-    }
-}
+use crate::object::Out;
 
 pub extern "C" fn ibv_alloc_buf(pd: Option<&Pd>, size: usize, buf: Out<*mut Buf>) -> *mut c_void {
     Call("ibv_alloc_buf").on(pd).or_null(|| {
@@ -37,21 +26,6 @@ pub unsafe extern "C" fn ibv_free_buf(buf: *mut Buf) {
     unsafe { Buf::free(buf) }
 }
 
-pub(super) fn register(
-    pd: Option<&Pd>,
-    buf: Option<&Buf>,
-    addr: *mut c_void,
-    length: usize,
-    iova: u64,
-    access: u32,
-) -> *mut Mr {
-    Call("ibv_reg_buf_mr").on(pd).or_null(|| {
-        let ((pd, buf), access) = (pd.zip(buf).ok_or(INVALID)?, Access::from_bits_retain(access));
-        let mr = buf.register(pd, addr as u64, length as u64, iova, access)?;
-        Ok(Mr::new(pd, Handle::new(mr), addr, length))
-    })
-}
-
 pub extern "C" fn ibv_reg_buf_mr(
     pd: Option<&Pd>,
     buf: Option<&Buf>,
@@ -59,5 +33,5 @@ pub extern "C" fn ibv_reg_buf_mr(
     length: usize,
     access: u32,
 ) -> *mut Mr {
-    register(pd, buf, addr, length, addr as u64, access)
+    register_buffer(pd, buf, addr, length, addr as u64, access)
 }

@@ -9,7 +9,6 @@ use rustix::io::Errno;
 use softverbs_device as device;
 
 use super::context::Context;
-use super::cq::Cq;
 use crate::errno::{Call, INVALID, or_minus_one};
 use crate::object::{Object, Out, Survivor};
 use crate::sanitizer;
@@ -93,10 +92,4 @@ pub extern "C" fn ibv_get_cq_event(
         cq_context.write(unsafe { (*source).cq_context });
         Ok(0)
     })
-}
-
-pub extern "C" fn ibv_ack_cq_events(cq: Option<&Cq>, count: u32) {
-    if let Some(cq) = cq.filter(|cq| cq.check_open().is_ok()) {
-        cq.acknowledging().queue.acknowledge_completion_events(count);
-    }
 }

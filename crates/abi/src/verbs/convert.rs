@@ -68,79 +68,77 @@ impl From<QpCap> for ibv_qp_cap {
     }
 }
 
-impl ibv_qp_attr {
-    /// The attributes that `mask` names. The others may be uninitialised, and are not read.
-    pub fn select(&self, mask: AttrMask) -> Result<QpAttr> {
-        let mut attr = QpAttr::default();
-        macro_rules! take {
-            ($($flag:ident => $field:ident = $value:expr,)+) => {$(
-                if mask.contains(AttrMask::$flag) {
-                    attr.$field = $value;
-                }
-            )+};
-        }
-        take! {
-            STATE => state =
-                QpState::from_raw(self.qp_state).ok_or(invalid("qp_state is not a state"))?,
-            CUR_STATE => cur_state =
-                QpState::from_raw(self.cur_qp_state).ok_or(invalid("cur_qp_state is not a state"))?,
-            EN_SQD_ASYNC_NOTIFY => en_sqd_async_notify = self.en_sqd_async_notify != 0,
-            ACCESS_FLAGS => access = Access::from_bits_retain(self.qp_access_flags),
-            PKEY_INDEX => pkey_index = self.pkey_index,
-            PORT => port_num = self.port_num,
-            QKEY => qkey = self.qkey,
-            AV => address = (&self.ah_attr).into(),
-            PATH_MTU => path_mtu = Mtu::from_raw(self.path_mtu).ok_or(BAD_MTU)?,
-            TIMEOUT => timeout = self.timeout,
-            RETRY_CNT => retry_cnt = self.retry_cnt,
-            RNR_RETRY => rnr_retry = self.rnr_retry,
-            RQ_PSN => rq_psn = Psn::new(self.rq_psn),
-            MAX_QP_RD_ATOMIC => max_rd_atomic = self.max_rd_atomic,
-            ALT_PATH => alternate = AlternatePath {
-                address: (&self.alt_ah_attr).into(),
-                pkey_index: self.alt_pkey_index,
-                port_num: self.alt_port_num,
-                timeout: self.alt_timeout,
-            },
-            MIN_RNR_TIMER => min_rnr_timer = self.min_rnr_timer,
-            SQ_PSN => sq_psn = Psn::new(self.sq_psn),
-            MAX_DEST_RD_ATOMIC => max_dest_rd_atomic = self.max_dest_rd_atomic,
-            PATH_MIG_STATE => path_mig_state =
-                MigrationState::from_raw(self.path_mig_state).ok_or(INVALID)?,
-            DEST_QPN => dest_qpn = Qpn::new(self.dest_qp_num),
-        }
-        Ok(attr)
+/// The attributes that `mask` names. The others may be uninitialised, and are not read.
+pub fn qp_attr_from_c(c: &ibv_qp_attr, mask: AttrMask) -> Result<QpAttr> {
+    let mut attr = QpAttr::default();
+    macro_rules! take {
+        ($($flag:ident => $field:ident = $value:expr,)+) => {$(
+            if mask.contains(AttrMask::$flag) {
+                attr.$field = $value;
+            }
+        )+};
     }
+    take! {
+        STATE => state =
+            QpState::from_raw(c.qp_state).ok_or(invalid("qp_state is not a state"))?,
+        CUR_STATE => cur_state =
+            QpState::from_raw(c.cur_qp_state).ok_or(invalid("cur_qp_state is not a state"))?,
+        EN_SQD_ASYNC_NOTIFY => en_sqd_async_notify = c.en_sqd_async_notify != 0,
+        ACCESS_FLAGS => access = Access::from_bits_retain(c.qp_access_flags),
+        PKEY_INDEX => pkey_index = c.pkey_index,
+        PORT => port_num = c.port_num,
+        QKEY => qkey = c.qkey,
+        AV => address = (&c.ah_attr).into(),
+        PATH_MTU => path_mtu = Mtu::from_raw(c.path_mtu).ok_or(BAD_MTU)?,
+        TIMEOUT => timeout = c.timeout,
+        RETRY_CNT => retry_cnt = c.retry_cnt,
+        RNR_RETRY => rnr_retry = c.rnr_retry,
+        RQ_PSN => rq_psn = Psn::new(c.rq_psn),
+        MAX_QP_RD_ATOMIC => max_rd_atomic = c.max_rd_atomic,
+        ALT_PATH => alternate = AlternatePath {
+            address: (&c.alt_ah_attr).into(),
+            pkey_index: c.alt_pkey_index,
+            port_num: c.alt_port_num,
+            timeout: c.alt_timeout,
+        },
+        MIN_RNR_TIMER => min_rnr_timer = c.min_rnr_timer,
+        SQ_PSN => sq_psn = Psn::new(c.sq_psn),
+        MAX_DEST_RD_ATOMIC => max_dest_rd_atomic = c.max_dest_rd_atomic,
+        PATH_MIG_STATE => path_mig_state =
+            MigrationState::from_raw(c.path_mig_state).ok_or(INVALID)?,
+        DEST_QPN => dest_qpn = Qpn::new(c.dest_qp_num),
+    }
+    Ok(attr)
+}
 
-    pub fn new(attr: &QpAttr, cap: QpCap) -> Self {
-        Self {
-            qp_state: attr.state as u32,
-            cur_qp_state: attr.state as u32,
-            path_mtu: attr.path_mtu as u32,
-            path_mig_state: attr.path_mig_state as u32,
-            qkey: attr.qkey,
-            rq_psn: attr.rq_psn.get(),
-            sq_psn: attr.sq_psn.get(),
-            dest_qp_num: attr.dest_qpn.get(),
-            qp_access_flags: attr.access.bits(),
-            cap: cap.into(),
-            ah_attr: attr.address.into(),
-            alt_ah_attr: attr.alternate.address.into(),
-            pkey_index: attr.pkey_index,
-            alt_pkey_index: attr.alternate.pkey_index,
-            en_sqd_async_notify: attr.en_sqd_async_notify.into(),
-            sq_draining: attr.sq_draining.into(),
-            max_rd_atomic: attr.max_rd_atomic,
-            max_dest_rd_atomic: attr.max_dest_rd_atomic,
-            min_rnr_timer: attr.min_rnr_timer,
-            port_num: attr.port_num,
-            timeout: attr.timeout,
-            retry_cnt: attr.retry_cnt,
-            rnr_retry: attr.rnr_retry,
-            alt_port_num: attr.alternate.port_num,
-            alt_timeout: attr.alternate.timeout,
-            rate_limit: 0,
-        }
+pub fn qp_attr_to_c(attr: &QpAttr, cap: QpCap) -> ibv_qp_attr {
+    ibv_qp_attr {
+        qp_state: attr.state as u32,
+        cur_qp_state: attr.state as u32,
+        path_mtu: attr.path_mtu as u32,
+        path_mig_state: attr.path_mig_state as u32,
+        qkey: attr.qkey,
+        rq_psn: attr.rq_psn.get(),
+        sq_psn: attr.sq_psn.get(),
+        dest_qp_num: attr.dest_qpn.get(),
+        qp_access_flags: attr.access.bits(),
+        cap: cap.into(),
+        ah_attr: attr.address.into(),
+        alt_ah_attr: attr.alternate.address.into(),
+        pkey_index: attr.pkey_index,
+        alt_pkey_index: attr.alternate.pkey_index,
+        en_sqd_async_notify: attr.en_sqd_async_notify.into(),
+        sq_draining: attr.sq_draining.into(),
+        max_rd_atomic: attr.max_rd_atomic,
+        max_dest_rd_atomic: attr.max_dest_rd_atomic,
+        min_rnr_timer: attr.min_rnr_timer,
+        port_num: attr.port_num,
+        timeout: attr.timeout,
+        retry_cnt: attr.retry_cnt,
+        rnr_retry: attr.rnr_retry,
+        alt_port_num: attr.alternate.port_num,
+        alt_timeout: attr.alternate.timeout,
+        rate_limit: 0,
     }
 }
 

@@ -10,7 +10,7 @@ use softverbs_os::fork::ProcessLocal;
 use softverbs_os::redirect::{ADAPTER_CLASS, VERBS_CLASS};
 
 use crate::errno::{Call, INVALID, or_null};
-use crate::object::{Object, Out, store};
+use crate::object::{Object, Out, c_string, store};
 use crate::sys::*;
 
 pub type Device = Object<ibv_device, Hidden>;
@@ -32,13 +32,6 @@ unsafe impl Sync for Devices {}
 unsafe impl Send for Devices {}
 
 static DEVICES: ProcessLocal<Result<Devices, Errno>> = ProcessLocal::new();
-
-/// `text` in a C array, cut short if need be.
-pub fn c_string<const N: usize>(text: &str) -> [c_char; N] {
-    let mut array = [0; N];
-    array[..N - 1].iter_mut().zip(text.bytes()).for_each(|(to, byte)| *to = byte as c_char);
-    array
-}
 
 fn describe(device: device::Device) -> *mut Device {
     let adapter = device.adapter();

@@ -1,44 +1,18 @@
 //! A second way to a context and its objects, in the process that made them.
 
-use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
-use std::sync::{Arc, Weak};
 
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fstat, memfd_create};
 use rustix::io::Errno;
 use softverbs_device::Handle;
-use softverbs_os::fork::ProcessLocal;
-use softverbs_os::sync::Lock;
 
-use super::context::{self, Context, Opened};
-use super::device::Device;
+use super::command_file::{contexts, identity};
+use super::context::Context;
 use super::dm::Dm;
 use super::memory::{Mr, Pd};
-use crate::errno::{Call, Error, INVALID, Result};
-
-/// The open contexts and their devices' addresses, by the identity of their command files.
-type Contexts = BTreeMap<(u64, u64), (Weak<Opened>, usize)>;
-
-fn contexts() -> &'static Lock<Contexts> {
-    static CONTEXTS: ProcessLocal<Lock<Contexts>> = ProcessLocal::new();
-    CONTEXTS.get_or_init(Lock::default)
-}
-
-fn identity(fd: impl std::os::fd::AsFd) -> Result<(u64, u64)> {
-    Ok(fstat(fd).map(|stat| (stat.st_dev, stat.st_ino))?)
-}
-
-/// A file that stands for `context`, and like the kernel's refuses what is written to it at random.
-pub(super) fn command_file(device: &Device, context: &Arc<Opened>) -> Result<OwnedFd> {
-    let file = memfd_create(c"softverbs-context", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-    fcntl_add_seals(&file, SealFlags::GROW)?;
-    let contexts = &mut *contexts().lock();
-    contexts.retain(|_, (context, _)| context.strong_count() > 0);
-    contexts.insert(identity(&file)?, (Arc::downgrade(context), device.as_c().expose_provenance()));
-    Ok(file)
-}
+use super::open;
+use crate::errno::{Call, Error, INVALID};
 
 /// # Safety
 /// On success the descriptor is the new context's, and the program does not close it.
@@ -58,7 +32,7 @@ pub unsafe extern "C" fn ibv_import_device(cmd_fd: c_int) -> *mut Context {
         // SAFETY: devices are never freed; and the caller's promise.
         let (device, file) =
             unsafe { (&*ptr::with_exposed_provenance(device), OwnedFd::from_raw_fd(cmd_fd)) };
-        Ok(context::create(device, file, context))
+        Ok(open::create(device, file, context))
     })
 }
 

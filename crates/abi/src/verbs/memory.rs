@@ -2,14 +2,14 @@
 
 use std::ffi::{c_int, c_void};
 
+pub use ibv_reg_mr_iova2 as ibv_reg_mr_iova;
 use softverbs_device::seam::Subject;
-use softverbs_device::{self as device, Advice, Handle, MrChange};
+use softverbs_device::{self as device, Advice, Allocation, Handle, MrChange};
 use softverbs_proto::region::Access;
 
-use super::buffer::{self, Buf};
 use super::context::Context;
 use crate::errno::{Call, Error, INVALID, Result, UNSUPPORTED, invalid, or_null};
-use crate::object::{Object, array, link};
+use crate::object::{Object, Survivor, array, link};
 use crate::sys::*;
 
 pub type Pd = Object<ibv_pd, Handle<device::Pd>>;
@@ -77,8 +77,6 @@ pub extern "C" fn alloc_null_mr(pd: Option<&Pd>) -> *mut Mr {
     })
 }
 
-pub use ibv_reg_mr_iova2 as ibv_reg_mr_iova;
-
 /// # Safety
 /// As for [`ibv_reg_mr_iova2`].
 pub unsafe extern "C" fn ibv_reg_mr(
@@ -112,7 +110,7 @@ pub unsafe extern "C" fn ibv_reg_mr_ex(
         Ok(unsafe {
             match attr.comp_mask & BUF {
                 0 => ibv_reg_mr_iova2(pd, addr, length, iova, access),
-                _ => buffer::register(pd, Buf::from_c(attr.buf), addr, length, iova, access),
+                _ => register_buffer(pd, Buf::from_c(attr.buf), addr, length, iova, access),
             }
         })
     })
@@ -198,4 +196,29 @@ pub unsafe extern "C" fn ibv_dereg_mr(mr: *mut Mr) -> c_int {
     };
     // SAFETY: the caller's promise.
     unsafe { Mr::destroy(Call("ibv_dereg_mr").on(mr.as_ref()), mr, release) }
+}
+
+/// An `ibv_buf` has no public fields.
+pub type Buf = Object<(), Allocation>;
+
+/// The memory is the program's until it calls `ibv_free_buf`.
+impl Survivor for Allocation {
+    fn context_closed(&self) {
+        self.leave_domain();
+    }
+}
+
+pub(super) fn register_buffer(
+    pd: Option<&Pd>,
+    buf: Option<&Buf>,
+    addr: *mut c_void,
+    length: usize,
+    iova: u64,
+    access: u32,
+) -> *mut Mr {
+    Call("ibv_reg_buf_mr").on(pd).or_null(|| {
+        let ((pd, buf), access) = (pd.zip(buf).ok_or(INVALID)?, Access::from_bits_retain(access));
+        let mr = buf.register(pd, addr as u64, length as u64, iova, access)?;
+        Ok(Mr::new(pd, Handle::new(mr), addr, length))
+    })
 }

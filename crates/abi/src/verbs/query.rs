@@ -12,9 +12,8 @@ use softverbs_proto::limits::*;
 use softverbs_proto::tags::MAX_RENDEZVOUS_LEN;
 
 use super::context::Context;
-use super::device::c_string;
 use crate::errno::{Call, INVALID, Result};
-use crate::object::{Out, store, store_sized};
+use crate::object::{Out, c_string, store, store_sized};
 use crate::sys::*;
 
 /// The exported `ibv_query_port` serves programs whose structure ended here.

@@ -1,0 +1,38 @@
+//! Making and destroying event channels.
+
+use std::os::fd::AsRawFd;
+
+use softverbs_cm::{self as cm};
+use softverbs_os::cancellation;
+
+use crate::errno::{Call, Result};
+use crate::object::Object;
+use crate::sys::cm::*;
+
+pub type Channel = Object<rdma_event_channel, cm::Channel>;
+
+pub type Event = Object<rdma_cm_event, cm::Event>;
+
+pub(super) fn create_channel() -> Result<*mut Channel> {
+    let channel = cm::Channel::new()?;
+    Ok(Channel::create(rdma_event_channel { fd: channel.fd().as_raw_fd() }, channel))
+}
+
+pub extern "C" fn rdma_create_event_channel() -> *mut Channel {
+    Call("rdma_create_event_channel").or_null(create_channel)
+}
+
+/// Ends the ids that are still on it. Their structures and QPs stay the program's to destroy.
+///
+/// # Safety
+/// As for [`Object::destroy`].
+pub unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut Channel) {
+    if !channel.is_null() {
+        // SAFETY: the caller's promise.
+        let channel = unsafe { Box::from_raw(channel) };
+        cancellation::postponed(move || {
+            channel.close();
+            drop(channel);
+        });
+    }
+}
