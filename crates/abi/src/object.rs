@@ -31,7 +31,7 @@ pub struct Object<C, T> {
 }
 
 /// The hidden part of an object that the program can still use after it has closed the context.
-pub trait Survivor {
+pub trait OutlivesContext {
     /// Lets go of the context.
     fn context_closed(&self);
 }
@@ -58,9 +58,9 @@ impl<C, T> Object<C, T> {
     }
 
     /// Like `create_in`, for an object that is only told when the context ends.
-    pub fn create_survivor<D, U>(owner: &Object<D, U>, c: C, hidden: T) -> *mut Self
+    pub fn create_outliving<D, U>(owner: &Object<D, U>, c: C, hidden: T) -> *mut Self
     where
-        T: Survivor,
+        T: OutlivesContext,
     {
         // SAFETY: `create_listed` passes the object's address while the object lives.
         Self::create_listed(owner, c, hidden, |_| {}, |at| unsafe { Self::at(at) }.context_closed())

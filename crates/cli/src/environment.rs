@@ -13,7 +13,7 @@ use softverbs_os::udp::Interface;
 use softverbs_wire::packet::UDP_PORT;
 
 use crate::cache::Unpacked;
-use crate::fabric::revived;
+use crate::fabric::find_or_restart;
 use crate::{Error, cache, faults, libraries};
 
 /// Our thread makes a process multi-threaded, which would forbid its children to open a device.
@@ -26,7 +26,7 @@ impl Environment {
     /// and not later, by the program, as an error number.
     pub fn prepare(settings: &Settings) -> Result<Self, Error> {
         let interface = settings.interface()?;
-        let host = Host::new(revived(settings, Site::created)?, settings)?;
+        let host = Host::new(find_or_restart(settings, Site::created)?, settings)?;
         let Unpacked { libraries: dir, machine } = cache::unpack(settings, &host)?;
         fabric::sweep(settings);
         faults::warn_of_fabric_rules(settings);

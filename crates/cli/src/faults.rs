@@ -104,14 +104,14 @@ impl Tally {
 fn outcome(listed: &Listed, run: Option<&Settings>) -> String {
     let Listed { rule, fired, .. } = listed;
     match (*fired, run) {
-        (0, Some(run)) => format!("{rule} never fired: {}", excuse(listed, run)),
+        (0, Some(run)) => format!("{rule} never fired: {}", why_unfired(listed, run)),
         (0, None) => format!("{rule} has not fired"),
         (2.., _) if rule.action.is_timed() => format!("{rule} fired 1 time, in {fired} processes"),
         (fired, _) => format!("{rule} fired {}", counted(fired, "time")),
     }
 }
 
-fn excuse(Listed { rule, start, matched, .. }: &Listed, run: &Settings) -> String {
+fn why_unfired(Listed { rule, start, matched, .. }: &Listed, run: &Settings) -> String {
     let age = clock::uptime().saturating_sub(*start);
     let noun = if matches!(rule.action, Action::Fail { .. }) { "call" } else { "work request" };
     match rule.device() {

@@ -15,7 +15,7 @@ use softverbs_wire::cm::CommId;
 use crate::agent::datagram_attr;
 use crate::claim::Claim;
 use crate::event::Event;
-use crate::ledger::Ledger;
+use crate::event_counts::EventCounts;
 use crate::queue::EventQueue;
 use crate::route::gid_for;
 use crate::{Address, ConnParam, Error, EventKind, PortSpace, Route};
@@ -70,7 +70,7 @@ pub enum Phase {
     /// Its request waits for a listener.
     Waiting,
     /// A request was made or received. The state machine knows the rest.
-    Engaged(CommId),
+    HasConnection(CommId),
 }
 
 #[derive(Clone, Copy)]
@@ -82,7 +82,7 @@ pub struct Binding {
 
 /// What the two sides have agreed on, from this side's view.
 #[derive(Clone, Copy)]
-pub struct Agreement {
+pub struct Negotiated {
     pub param: ConnParam,
     pub remote_psn: Psn,
 }
@@ -92,11 +92,11 @@ pub struct Membership {
     pub address: Address,
     pub gid: Gid,
     pub lid: Lid,
-    pub ledger: Arc<Ledger>,
+    pub counts: Arc<EventCounts>,
 }
 
 pub struct Endpoint {
-    pub ledger: Arc<Ledger>,
+    pub counts: Arc<EventCounts>,
     pub channel: EventQueue,
     pub space: PortSpace,
     pub transport: Transport,
@@ -108,7 +108,7 @@ pub struct Endpoint {
     /// The first that this side expects to receive.
     pub psn: Psn,
     pub retry_count: u8,
-    pub agreement: Option<Agreement>,
+    pub negotiated: Option<Negotiated>,
     /// Its own request offered responder resources.
     pub serves_reads: bool,
     /// It was made by a request, and gets no event until that is accepted. So the thread that took
@@ -127,7 +127,7 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn new(channel: EventQueue, space: PortSpace, transport: Transport) -> Self {
         Self {
-            ledger: Ledger::new(),
+            counts: EventCounts::new(),
             channel,
             space,
             transport,
@@ -138,7 +138,7 @@ impl Endpoint {
             listing: None,
             psn: Psn::new(softverbs_os::random() as u32),
             retry_count: 0,
-            agreement: None,
+            negotiated: None,
             serves_reads: false,
             awaits_accept: false,
             early_disconnect: None,
@@ -151,11 +151,11 @@ impl Endpoint {
 
     pub fn raise(&self, event: Event) {
         if !self.is_removed && !self.awaits_accept {
-            self.channel.raise(&self.ledger, event);
+            self.channel.raise(&self.counts, event);
         }
     }
 
-    pub fn lose_adapter(&mut self) {
+    pub fn handle_device_removal(&mut self) {
         self.raise(Event::new(EventKind::DeviceRemoval));
         self.is_removed = true;
     }
@@ -169,15 +169,15 @@ impl Endpoint {
     }
 
     /// Whether it has made a request that is not answered yet.
-    pub fn is_asking(&self) -> bool {
-        self.agreement.is_none() && self.has_request()
+    pub fn awaits_reply(&self) -> bool {
+        self.negotiated.is_none() && self.has_request()
     }
 
     pub fn connection(&self) -> Result<CommId, Error> {
         match self.phase {
             // The peer was faster. No program can prevent that, so it is not told as a mistake.
-            Phase::Engaged(_) if self.is_rejected => Err(Errno::INVAL.into()),
-            Phase::Engaged(id) => Ok(id),
+            Phase::HasConnection(_) if self.is_rejected => Err(Errno::INVAL.into()),
+            Phase::HasConnection(id) => Ok(id),
             _ => Err(Error::WrongState),
         }
     }
@@ -206,12 +206,12 @@ impl Endpoint {
 
     /// Whether a request has been made or received.
     pub fn has_request(&self) -> bool {
-        matches!(self.phase, Phase::Waiting | Phase::Engaged(_))
+        matches!(self.phase, Phase::Waiting | Phase::HasConnection(_))
     }
 
     /// What the peer may do.
     fn access(&self) -> Access {
-        match self.agreement.map_or(self.serves_reads, |it| it.param.responder_resources > 0) {
+        match self.negotiated.map_or(self.serves_reads, |it| it.param.responder_resources > 0) {
             _ if !self.has_request() => Access::empty(),
             true => Access::REMOTE,
             false => Access::REMOTE_WRITE,
@@ -230,8 +230,8 @@ impl Endpoint {
             (attr.port_num, attr.access) = (PORT, self.access());
         }
         let initial = M::STATE | M::PKEY_INDEX | M::PORT | M::ACCESS_FLAGS;
-        let Some((Agreement { param, remote_psn }, route)) =
-            self.agreement.zip(self.addresses.route)
+        let Some((Negotiated { param, remote_psn }, route)) =
+            self.negotiated.zip(self.addresses.route)
         else {
             return (state == QpState::Init).then_some((attr, initial)).ok_or(Error::WrongState);
         };

@@ -8,7 +8,7 @@ use softverbs_proto::ids::Qpn;
 use softverbs_proto::limits::MAX_RD_ATOMIC;
 
 use crate::Error;
-use crate::ledger::{Ledger, Receipt};
+use crate::event_counts::{EventCounts, PendingAck};
 
 softverbs_proto::numbered! {
     pub enum EventKind {
@@ -76,9 +76,9 @@ pub struct DatagramPeer {
 
 /// Dropping it acknowledges it.
 ///
-/// `R` stands for the new id of a connection request. It is that id's ledger while the event is
-/// queued, and an [`Id`](crate::Id) once the event has been read.
-pub struct Event<R = Arc<Ledger>> {
+/// `R` stands for the new id of a connection request. While the event is queued it is that id's
+/// event counts. It becomes an [`Id`](crate::Id) once the event has been read.
+pub struct Event<R = Arc<EventCounts>> {
     pub kind: EventKind,
     /// That of the id; in a connection request, the listener's.
     pub token: usize,
@@ -95,10 +95,10 @@ pub struct Event<R = Arc<Ledger>> {
     pub argument: u64,
     /// The new id of a connection request. Dropping that rejects the request.
     pub request: Option<R>,
-    /// The account of the join that it reports. Leaving the group waits for that to be settled.
-    pub(crate) membership: Option<Arc<Ledger>>,
+    /// The counts of the join that it reports. Leaving the group waits for the acknowledgement.
+    pub(crate) membership: Option<Arc<EventCounts>>,
     /// Dropping them acknowledges the event.
-    pub(crate) receipts: Vec<Receipt>,
+    pub(crate) pending_acks: Vec<PendingAck>,
 }
 
 impl<R> Event<R> {
@@ -114,7 +114,7 @@ impl<R> Event<R> {
             argument: 0,
             request: None,
             membership: None,
-            receipts: Vec::new(),
+            pending_acks: Vec::new(),
         }
     }
 
@@ -134,7 +134,7 @@ impl<R> Event<R> {
             argument: self.argument,
             request: self.request.map(convert),
             membership: self.membership,
-            receipts: self.receipts,
+            pending_acks: self.pending_acks,
         }
     }
 }

@@ -14,7 +14,7 @@ use softverbs_proto::ids::{Gid, Lid, Qpn};
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 
 use crate::endpoint::{Endpoint, Membership, Phase};
-use crate::ledger::{Key, Ledger};
+use crate::event_counts::{EventCounts, Key};
 use crate::manager::{self, Manager};
 use crate::queue::EventQueue;
 use crate::{
@@ -68,14 +68,14 @@ impl Channel {
 
 /// Makes the reader of a connection request the owner of its new id.
 fn with_id(event: event::Event) -> Event {
-    event.map_request(|ledger| Id { ledger })
+    event.map_request(|counts| Id { counts })
 }
 
 /// A communication identifier, which is to a connection what a socket is in TCP.
 ///
 /// Dropping it frees its port, rejects or ends its connection, and withdraws its unread events.
 pub struct Id {
-    ledger: Arc<Ledger>,
+    counts: Arc<EventCounts>,
 }
 
 impl Id {
@@ -92,10 +92,10 @@ impl Id {
         channel.0.check_ours()?;
         let transport = if space == PortSpace::Ib { transport } else { space.transport() };
         let endpoint = Endpoint::new(channel.0.clone(), space, transport);
-        let ledger = endpoint.ledger.clone();
+        let counts = endpoint.counts.clone();
         manager::with(|manager| {
             manager.add(endpoint);
-            Ok(Self { ledger })
+            Ok(Self { counts })
         })
     }
 
@@ -103,8 +103,8 @@ impl Id {
         &self,
         call: impl FnOnce(&mut Manager, Key) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        self.ledger.check_ours()?;
-        manager::with(|manager| call(manager, self.ledger.key))
+        self.counts.check_ours()?;
+        manager::with(|manager| call(manager, self.counts.key))
     }
 
     fn with<T>(&self, call: impl FnOnce(&mut Endpoint) -> Result<T, Error>) -> Result<T, Error> {
@@ -113,7 +113,7 @@ impl Id {
 
     /// The token comes back with each of the id's events, and means nothing here.
     pub fn set_token(&self, token: usize) {
-        self.ledger.token.store(token, Ordering::Relaxed);
+        self.counts.token.store(token, Ordering::Relaxed);
     }
 
     pub fn set_option(&self, option: IdOption) -> Result<(), Error> {
@@ -206,8 +206,8 @@ impl Id {
             manager::disconnect(manager, key)?;
             match manager::expects_event(manager, key) {
                 Ok(true) => {}
-                Ok(false) => manager::endless_disconnect(),
-                Err(_) => return Ok(self.ledger.unread.load(Ordering::Relaxed) > 0),
+                Ok(false) => manager::report_endless_disconnect(),
+                Err(_) => return Ok(self.counts.unread.load(Ordering::Relaxed) > 0),
             }
             Ok(true)
         })
@@ -216,7 +216,8 @@ impl Id {
     /// Moves the id and its unread events, and waits until those that were read are acknowledged.
     pub fn migrate(&self, channel: &Channel) -> Result<(), Error> {
         channel.0.check_ours()?;
-        self.call(|manager, key| manager.migrate(key, &channel.0)).map(|()| self.ledger.settle())
+        self.call(|manager, key| manager.migrate(key, &channel.0))
+            .map(|()| self.counts.wait_for_acks())
     }
 
     /// Queues an event of the caller's own making.
@@ -251,9 +252,9 @@ impl Id {
                 if adapter.link == LinkLayer::Ethernet { 0 } else { endpoint.options.tos };
             let (address, qkey) = (route.vector(adapter), endpoint.space.qkey());
             let datagram = Some(DatagramPeer { address, qpn: Qpn::MULTICAST, qkey });
-            let ledger = Ledger::new();
-            let membership = Some(ledger.clone());
-            endpoint.groups.push(Membership { address: group, gid, lid, ledger });
+            let counts = EventCounts::new();
+            let membership = Some(counts.clone());
+            endpoint.groups.push(Membership { address: group, gid, lid, counts });
             let event = event::Event::new(EventKind::MulticastJoin);
             endpoint.raise(event::Event { datagram, send_only, argument, membership, ..event });
             Ok(())
@@ -263,16 +264,16 @@ impl Id {
     /// Undoes the latest join of this very address, and waits until its event, if that was read, is
     /// acknowledged. Returns the group's addresses, for detaching the QP.
     pub fn leave(&self, group: Address) -> Result<(Gid, Lid), Error> {
-        let Membership { gid, lid, ledger, .. } = self.with(|endpoint| {
+        let Membership { gid, lid, counts, .. } = self.with(|endpoint| {
             let at = endpoint.groups.iter().rposition(|joined| joined.address == group);
             let left = endpoint.groups.remove(at.ok_or(Errno::ADDRNOTAVAIL)?);
             let is_its_join = |event: &event::Event| {
-                event.membership.as_ref().is_some_and(|it| it.key == left.ledger.key)
+                event.membership.as_ref().is_some_and(|it| it.key == left.counts.key)
             };
-            endpoint.channel.withdraw(endpoint.ledger.key, is_its_join);
+            endpoint.channel.withdraw(endpoint.counts.key, is_its_join);
             Ok(left)
         })?;
-        ledger.settle();
+        counts.wait_for_acks();
         Ok((gid, lid))
     }
 
@@ -338,7 +339,7 @@ impl Id {
     /// Does what dropping does, and then waits until every event that was read is acknowledged.
     pub fn retire(&self) {
         if self.close().is_ok() {
-            self.ledger.settle();
+            self.counts.wait_for_acks();
         }
     }
 

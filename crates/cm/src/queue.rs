@@ -11,7 +11,7 @@ use softverbs_os::sync::Lock;
 
 use crate::Error;
 use crate::event::Event;
-use crate::ledger::{Key, Ledger, Receipt, check_ours};
+use crate::event_counts::{EventCounts, Key, PendingAck, check_ours};
 
 /// A queue of events behind a descriptor. A clone is the same queue.
 #[derive(Clone)]
@@ -26,17 +26,17 @@ struct Inner {
 #[derive(Default)]
 struct Events {
     serial: u64,
-    events: BTreeMap<u64, (Arc<Ledger>, Event)>,
+    events: BTreeMap<u64, (Arc<EventCounts>, Event)>,
     /// So that destroying an id does not scan the events of all others.
     by_id: BTreeSet<(Key, u64)>,
 }
 
 impl Events {
-    fn remove(&mut self, serial: u64) -> Option<(Arc<Ledger>, Event)> {
-        let (ledger, event) = self.events.remove(&serial)?;
-        self.by_id.remove(&(ledger.key, serial));
-        ledger.unread.fetch_sub(1, Ordering::Relaxed);
-        Some((ledger, event))
+    fn remove(&mut self, serial: u64) -> Option<(Arc<EventCounts>, Event)> {
+        let (counts, event) = self.events.remove(&serial)?;
+        self.by_id.remove(&(counts.key, serial));
+        counts.unread.fetch_sub(1, Ordering::Relaxed);
+        Some((counts, event))
     }
 }
 
@@ -68,11 +68,11 @@ impl EventQueue {
         self.check_ours().ok()?;
         let mut queue = self.0.unread.lock();
         let first = *queue.events.keys().next()?;
-        let (ledger, event) = queue.remove(first)?;
+        let (counts, event) = queue.remove(first)?;
         // Under the queue's lock, so that an event is always either withdrawn or waited for.
-        let token = ledger.token.load(Ordering::Relaxed);
-        let ledgers = [ledger].into_iter().chain(event.membership.clone());
-        Some(Event { token, receipts: ledgers.map(Receipt::new).collect(), ..event })
+        let token = counts.token.load(Ordering::Relaxed);
+        let all_counts = [counts].into_iter().chain(event.membership.clone());
+        Some(Event { token, pending_acks: all_counts.map(PendingAck::new).collect(), ..event })
     }
 
     /// Whether anything else has a clone of it, as each of its ids does.
@@ -88,12 +88,12 @@ impl EventQueue {
         check_ours(self.0.generation)
     }
 
-    pub fn raise(&self, ledger: &Arc<Ledger>, event: Event) {
+    pub fn raise(&self, counts: &Arc<EventCounts>, event: Event) {
         let queue = &mut *self.0.unread.lock();
         queue.serial += 1;
-        queue.by_id.insert((ledger.key, queue.serial));
-        queue.events.insert(queue.serial, (ledger.clone(), event));
-        ledger.unread.fetch_add(1, Ordering::Relaxed);
+        queue.by_id.insert((counts.key, queue.serial));
+        queue.events.insert(queue.serial, (counts.clone(), event));
+        counts.unread.fetch_add(1, Ordering::Relaxed);
         self.0.notifier.post();
     }
 

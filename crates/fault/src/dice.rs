@@ -1,6 +1,6 @@
 //! Seeded random numbers, for rules with a `rate`.
 
-/// One rule's source of chance. It has no state, so a throw depends on no other.
+/// One rule's random numbers. It has no state, so each sample is independent of the others.
 #[derive(Clone, Copy, Debug)]
 pub struct Dice(u64);
 
@@ -10,8 +10,8 @@ impl Dice {
         Self(mix(mix(seed) ^ place as u64))
     }
 
-    /// 32 even bits.
-    pub(crate) fn throw(self, ordinal: u64, attempt: u32) -> u64 {
+    /// 32 uniformly distributed bits.
+    pub(crate) fn sample(self, ordinal: u64, attempt: u32) -> u64 {
         mix(mix(self.0 ^ mix(ordinal)) ^ u64::from(attempt)) >> 32
     }
 }

@@ -1,4 +1,4 @@
-//! Fault rules: `ACTION,key=value,...`, and which calls and operations each one strikes.
+//! Fault rules: `ACTION,key=value,...`, and which calls and operations each one applies to.
 //!
 //! Nothing here does I/O or reads a clock. `docs/faults.md` is the language's reference; a rule
 //! that is accepted once keeps its meaning.

@@ -65,7 +65,7 @@ pub(crate) struct Window {
     pub length: Option<Duration>,
 }
 
-/// Which of the matching calls or operations are struck: those that pass all three tests.
+/// Which of the matching calls or operations get the fault: those that pass all three tests.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Choice {
     pub nth: Option<RangeInclusive<u64>>,
@@ -115,21 +115,21 @@ impl Rule {
         is_of_kind && fits(scope.device, subject.device) && fits(scope.qpn, subject.qpn)
     }
 
-    /// Whether the match with this ordinal, from 1, is struck.
+    /// Whether the match with this ordinal, from 1, gets the fault.
     pub fn strikes(&self, dice: Dice, ordinal: u64) -> bool {
         let Choice { nth, every, rate } = &self.choice;
         nth.as_ref().is_none_or(|nth| nth.contains(&ordinal))
             && every.is_none_or(|every| ordinal.is_multiple_of(every))
-            && rate.is_none_or(|rate| dice.throw(ordinal, 0) < rate)
+            && rate.is_none_or(|rate| dice.sample(ordinal, 0) < rate)
     }
 
-    /// Whether a message that was struck is again, when it is sent for the `attempt`th more time.
-    /// One that was picked by its count is struck once.
+    /// Whether a message that got the fault gets it again on its `attempt`th retransmission.
+    /// A message that was picked by its count gets the fault only once.
     pub fn strikes_again(&self, dice: Dice, ordinal: u64, attempt: u32) -> bool {
         let Choice { nth, every, rate } = &self.choice;
         nth.as_ref().is_none_or(|nth| *nth.end() == u64::MAX)
             && every.is_none()
-            && rate.is_none_or(|rate| dice.throw(ordinal, attempt) < rate)
+            && rate.is_none_or(|rate| dice.sample(ordinal, attempt) < rate)
     }
 
     /// `age` is the time since the rule's start.

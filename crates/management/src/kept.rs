@@ -67,7 +67,7 @@ pub fn destroy(settings: &Settings) -> Result<(), SiteError> {
         Ok(Some(_)) | Err(_) => {}
     }
     match fs::remove_file(dir.join(DEFINITION)).and_then(|()| fs::remove_dir_all(&dir)) {
-        // The fabric's last user has been tidying up too.
+        // The fabric's last user may have removed the files at the same time.
         Err(error) if error.kind() != io::ErrorKind::NotFound && dir.join(KEPT).exists() => {
             Err(JoinError::Dir(DirError::io(&dir, error)).into())
         }

@@ -128,7 +128,7 @@ impl Registry {
     }
 
     /// The agent that a packet at this port is for.
-    pub(crate) fn addressee(&self, port: Port<'_>, packet: &Packet) -> Option<u32> {
+    pub(crate) fn agent_for(&self, port: Port<'_>, packet: &Packet) -> Option<u32> {
         match mad::is_response(&packet.mad) {
             true => Some((TRANSACTION.get(&packet.mad) >> 32) as u32),
             false => self.server_for(port.id()?, &packet.mad),

@@ -108,7 +108,7 @@ impl Site {
         for end in changes.traps.iter().map(|&id| subnet.end(id)) {
             for mut trap in traps(end) {
                 if let Ok(to) = transit::send(end, &mut trap, now(), &mut Changes::default())
-                    && let Some(agent) = self.registry.addressee(to, &trap)
+                    && let Some(agent) = self.registry.agent_for(to, &trap)
                 {
                     post(&self.fabric, agent, to, &trap);
                 }
@@ -168,8 +168,8 @@ unsafe impl Sync for Epoch {}
 impl Epoch {
     /// Without a subnet, it never changes.
     pub fn of(site: Option<&Arc<Site>>) -> Self {
-        static TIMELESS: AtomicU64 = AtomicU64::new(0);
-        let word = site.map_or(&TIMELESS, |site| site.subnet().epoch()).into();
+        static CONSTANT: AtomicU64 = AtomicU64::new(0);
+        let word = site.map_or(&CONSTANT, |site| site.subnet().epoch()).into();
         Self { word, _site: site.cloned() }
     }
 

@@ -60,7 +60,7 @@ impl Base {
     }
 
     /// For the socket that a request to this listener becomes.
-    pub fn offspring(&self, id: Id) -> Self {
+    pub fn for_accepted(&self, id: Id) -> Self {
         let token = Token::unique();
         id.set_token(token.0);
         Self { token, error: None, id: Some(id), bound: None, ..*self }

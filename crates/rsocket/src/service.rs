@@ -122,7 +122,7 @@ impl Service {
         Ok(Self { poller, events, channels, clients, is_running })
     }
 
-    pub fn enrol(&self, token: Token, client: Weak<dyn Client>) {
+    pub fn register(&self, token: Token, client: Weak<dyn Client>) {
         self.clients.lock().insert(token, client);
     }
 

@@ -25,7 +25,7 @@ pub struct Fabric {
 impl Fabric {
     /// Makes a fabric that nobody else is on, so that tests can run side by side.
     ///
-    /// Of the environment it heeds only `SOFTVERBS_DIR`, and it prints no explanations: errors
+    /// It reads no environment variable but `SOFTVERBS_DIR`, and it prints no explanations: errors
     /// carry them.
     pub fn private() -> Result<Self> {
         Self::private_with_seed(0)

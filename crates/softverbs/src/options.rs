@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// The depth and the patience of a queue pair. Start from [`Options::default`].
+/// The depth, timeout and retry counts of a queue pair. Start from [`Options::default`].
 ///
 /// A value that is out of range is refused when the queue pair is made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -138,9 +138,9 @@ impl QueuePair {
         let path = AttrMask::AV | AttrMask::PATH_MTU | AttrMask::DEST_QPN;
         let responder = AttrMask::RQ_PSN | AttrMask::MAX_DEST_RD_ATOMIC | AttrMask::MIN_RNR_TIMER;
         self.change(&QpAttr { state: QpState::Rtr, ..attr }, path | responder)?;
-        let patience = AttrMask::TIMEOUT | AttrMask::RETRY_CNT | AttrMask::RNR_RETRY;
+        let retries = AttrMask::TIMEOUT | AttrMask::RETRY_CNT | AttrMask::RNR_RETRY;
         let requester = AttrMask::SQ_PSN | AttrMask::MAX_QP_RD_ATOMIC;
-        self.change(&QpAttr { state: QpState::Rts, ..attr }, patience | requester)?;
+        self.change(&QpAttr { state: QpState::Rts, ..attr }, retries | requester)?;
         self.is_connected = true;
         Ok(())
     }
@@ -166,18 +166,18 @@ impl QueuePair {
 
     /// Sends the buffer's bytes to the peer's oldest receive.
     pub fn send(&mut self, buffer: Buffer) -> Result<RequestId> {
-        self.request(Operation::Send, buffer, blank(Opcode::Send))
+        self.request(Operation::Send, buffer, empty_request(Opcode::Send))
     }
 
     /// Like [`Self::send`], with a value for the peer's completion.
     pub fn send_with_immediate(&mut self, buffer: Buffer, immediate: u32) -> Result<RequestId> {
-        let request = SendRequest { imm: immediate.to_be(), ..blank(Opcode::SendWithImm) };
+        let request = SendRequest { imm: immediate.to_be(), ..empty_request(Opcode::SendWithImm) };
         self.request(Operation::Send, buffer, request)
     }
 
     /// Copies the buffer's bytes into a region of the peer, which is not told.
     pub fn write(&mut self, buffer: Buffer, to: Remote) -> Result<RequestId> {
-        self.request(Operation::Write, buffer, aimed(Opcode::Write, to))
+        self.request(Operation::Write, buffer, remote_request(Opcode::Write, to))
     }
 
     /// Like [`Self::write`], and then completes the peer's oldest receive with the value.
@@ -187,25 +187,29 @@ impl QueuePair {
         to: Remote,
         immediate: u32,
     ) -> Result<RequestId> {
-        let request = SendRequest { imm: immediate.to_be(), ..aimed(Opcode::WriteWithImm, to) };
+        let request =
+            SendRequest { imm: immediate.to_be(), ..remote_request(Opcode::WriteWithImm, to) };
         self.request(Operation::Write, buffer, request)
     }
 
     /// Replaces the buffer's bytes with as many from a region of the peer.
     pub fn read(&mut self, buffer: Buffer, from: Remote) -> Result<RequestId> {
-        self.request(Operation::Read, buffer, aimed(Opcode::Read, from))
+        self.request(Operation::Read, buffer, remote_request(Opcode::Read, from))
     }
 
     /// Adds to an aligned `u64` in a region of the peer, wrapping around.
     pub fn fetch_add(&mut self, word: Remote, addend: u64) -> Result<RequestId> {
-        let request = SendRequest { compare_add: addend, ..aimed(Opcode::FetchAdd, word) };
+        let request = SendRequest { compare_add: addend, ..remote_request(Opcode::FetchAdd, word) };
         self.atomic(Operation::FetchAdd, request)
     }
 
     /// Sets an aligned `u64` in a region of the peer to `new`, if it is `expected`.
     pub fn compare_swap(&mut self, word: Remote, expected: u64, new: u64) -> Result<RequestId> {
-        let request =
-            SendRequest { compare_add: expected, swap: new, ..aimed(Opcode::CompareSwap, word) };
+        let request = SendRequest {
+            compare_add: expected,
+            swap: new,
+            ..remote_request(Opcode::CompareSwap, word)
+        };
         self.atomic(Operation::CompareSwap, request)
     }
 
@@ -375,10 +379,10 @@ impl fmt::Debug for QueuePair {
     }
 }
 
-fn blank(opcode: Opcode) -> SendRequest<'static> {
+fn empty_request(opcode: Opcode) -> SendRequest<'static> {
     SendRequest::new(opcode, Payload::Registered(&[]))
 }
 
-fn aimed(opcode: Opcode, at: Remote) -> SendRequest<'static> {
-    SendRequest { remote_addr: at.address, rkey: Key(at.key), ..blank(opcode) }
+fn remote_request(opcode: Opcode, at: Remote) -> SendRequest<'static> {
+    SendRequest { remote_addr: at.address, rkey: Key(at.key), ..empty_request(opcode) }
 }

@@ -27,7 +27,7 @@ use crate::layout::{
     switch_info,
 };
 
-/// What a call has done that others must hear of. [`crate::manager::settle`] publishes it.
+/// The changes that others must be told of. [`crate::manager::settle`] publishes it.
 #[derive(Debug, Default)]
 pub struct Changes {
     /// Traffic may go another way now, or not at all.
@@ -136,7 +136,7 @@ impl<'a> Subnet<'a> {
         ids.map(move |id| self.end(id as u16))
     }
 
-    /// Where it answers. It stands back while a program's manager runs.
+    /// The port of the built-in manager. There is none while a program's manager runs.
     pub fn built_in_manager(self) -> Option<Port<'a>> {
         (header::HAS_MANAGER.is_set(self.words) && self.claims().next().is_none())
             .then(|| self.end(header::MANAGER.load(self.words) as u16))

@@ -29,7 +29,7 @@ fn take_event(channel: &Channel) -> Result<*mut Event> {
             None => (apply_event(owner, &mut event), ptr::null_mut()),
             Some(request) => match admit(channel, owner, request, &event) {
                 Ok(id) => (id, owner.as_c()),
-                // The peer is rejected, and the listener never hears of it.
+                // The peer is rejected, and the listener gets no event.
                 Err(_) => continue,
             },
         };

@@ -28,7 +28,7 @@ pub struct Hidden {
     pub(super) manager: Arc<cm::Id>,
     /// It has a channel of its own, and its calls wait for their events.
     pub(super) is_synchronous: Cell<bool>,
-    /// It has reported `ConnectError`, after which the end of its connection is no news.
+    /// It has reported `ConnectError`, so the end of its connection is not reported as well.
     pub(super) has_failed_to_connect: Cell<bool>,
     /// What the peer's request or response said.
     pub(super) offer: Cell<ConnParam>,

@@ -81,7 +81,7 @@ pub unsafe extern "C" fn rsetsockopt(
         let (integer, lingering, time) =
             unsafe { (load::<c_int>(value, len), load::<linger>(value, len), load(value, len)) };
         let name = look_up(level, name)?;
-        if level == SOL_RDMA && socket.is_engaged() {
+        if level == SOL_RDMA && socket.has_final_queues() {
             return Err(INVALID);
         }
         socket.configure(|options| {

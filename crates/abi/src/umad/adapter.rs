@@ -12,7 +12,7 @@ use softverbs_os::settings::Settings;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::limits::PORT;
 
-use super::{absence, choose, host, or_negative};
+use super::{choose, host, not_found_errno, or_negative};
 use crate::errno::{INVALID, Result};
 use crate::object::{Out, c_string, store};
 use crate::sys::*;
@@ -52,7 +52,7 @@ pub unsafe extern "C" fn umad_get_port(
     or_negative(|| {
         // SAFETY: the caller's promise.
         let ((host, adapter), out) =
-            (unsafe { choose(name, port, absence(port, Errno::IO)) }?, out.ok_or(INVALID)?);
+            (unsafe { choose(name, port, not_found_errno(port, Errno::IO)) }?, out.ok_or(INVALID)?);
         out.write(describe_port(host, adapter));
         Ok(0)
     })
@@ -143,7 +143,7 @@ pub unsafe extern "C" fn umad_get_issm_path(
 ) -> c_int {
     or_negative(|| {
         // SAFETY: the caller's promise.
-        let (_, adapter) = unsafe { choose(name, port, absence(port, Errno::INVAL)) }?;
+        let (_, adapter) = unsafe { choose(name, port, not_found_errno(port, Errno::INVAL)) }?;
         let mut text = format!("{NODES}/{}", adapter.issm_name()).into_bytes();
         if path.is_null() {
             return Err(INVALID);

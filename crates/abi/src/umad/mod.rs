@@ -39,7 +39,7 @@ fn host() -> Result<&'static Host> {
             say(format_args!("{error}"));
             Errno::INVAL
         })?;
-        fork::at_exit(tidy_up);
+        fork::at_exit(leave_at_exit);
         let tell = |error: SiteError| {
             say(format_args!("{error}"));
             error.errno()
@@ -49,7 +49,7 @@ fn host() -> Result<&'static Host> {
     cancellation::postponed(|| HOST.get_or_init(join)).as_ref().map_err(|&errno| errno.into())
 }
 
-extern "C" fn tidy_up() {
+extern "C" fn leave_at_exit() {
     if let Some(Ok(host)) = HOST.get() {
         cancellation::postponed(|| {
             open_ports::unlink_all();
@@ -80,7 +80,7 @@ unsafe fn choose(
 
 /// What a call fails with if nothing has the name and the port. rdma-core searches only when it is
 /// given no port, and otherwise fails as it goes on to use the one that it was given.
-fn absence(port: c_int, in_use: Errno) -> Errno {
+fn not_found_errno(port: c_int, in_use: Errno) -> Errno {
     if port == 0 { Errno::NODEV } else { in_use }
 }
 

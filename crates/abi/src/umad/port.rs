@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use softverbs_device::seam::is_ruled_down;
 use softverbs_management::mad::{CLASS, MAD_LEN, class};
-use softverbs_management::port::{MadPort, Message, Packet, Patience};
+use softverbs_management::port::{MadPort, Message, Packet, RetryPolicy};
 use softverbs_management::{Outages, Registration};
 use softverbs_os::fork::Generation;
 use softverbs_os::{Errno, cancellation, readiness, say};
@@ -16,7 +16,7 @@ pub use umad_open_port as umad_open_smi_port;
 
 use super::buffer::{Buffer, umad_dump, umad_get_mad};
 use super::open_ports::ports;
-use super::{absence, choose, negative, or_negative, umad_debug};
+use super::{choose, negative, not_found_errno, or_negative, umad_debug};
 use crate::errno::{Error, INVALID, Result, or_errno, or_minus_one};
 use crate::object::{Out, array, store};
 use crate::sys::*;
@@ -43,7 +43,7 @@ fn find(id: c_int) -> Result<Arc<MadPort>> {
 pub unsafe extern "C" fn umad_open_port(name: *const c_char, port: c_int) -> c_int {
     or_negative(|| {
         // SAFETY: the caller's promise.
-        let (host, adapter) = unsafe { choose(name, port, absence(port, Errno::INVAL)) }?;
+        let (host, adapter) = unsafe { choose(name, port, not_found_errno(port, Errno::INVAL)) }?;
         let Some(site) = host.site.clone() else {
             say(format_args!("an Ethernet port has no subnet to manage; use --link infiniband"));
             return Err(INVALID);
@@ -184,15 +184,15 @@ pub unsafe extern "C" fn umad_send(
         let timeout = Duration::from_millis(timeout_ms.into());
         // SAFETY: the header is 64 bytes of integers, with no padding.
         let header = unsafe { buffer.cast::<[u8; size_of::<Buffer>()]>().read() };
-        let patience = (timeout_ms != 0).then_some(Patience { timeout, retries, header });
-        port.send(agent_id, packet, u32::from_be(qpn), patience)?;
+        let retry_policy = (timeout_ms != 0).then_some(RetryPolicy { timeout, retries, header });
+        port.send(agent_id, packet, u32::from_be(qpn), retry_policy)?;
         Ok(0)
     });
     if outcome < 0 { -libc::EIO } else { 0 }
 }
 
 fn header_of(message: &Message, port: &MadPort) -> ib_user_mad {
-    if let Some(Patience { header, .. }) = message.timed_out {
+    if let Some(RetryPolicy { header, .. }) = message.timed_out {
         // SAFETY: any bytes are a header, and these were one.
         let sent = unsafe { header.as_ptr().cast::<ib_user_mad>().read_unaligned() };
         return ib_user_mad { status: libc::ETIMEDOUT as u32, ..sent };

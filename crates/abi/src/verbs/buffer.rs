@@ -14,7 +14,7 @@ pub extern "C" fn ibv_alloc_buf(pd: Option<&Pd>, size: usize, buf: Out<*mut Buf>
         let (pd, buf) = pd.zip(buf).ok_or(INVALID)?;
         let allocation = Allocation::new(pd, size)?;
         let start = ptr::with_exposed_provenance_mut(allocation.address() as usize);
-        buf.write(Buf::create_survivor(pd, (), allocation));
+        buf.write(Buf::create_outliving(pd, (), allocation));
         Ok(start)
     })
 }

@@ -10,14 +10,14 @@ use softverbs_device as device;
 
 use super::context::Context;
 use crate::errno::{Call, INVALID, or_minus_one};
-use crate::object::{Object, Out, Survivor};
+use crate::object::{Object, Out, OutlivesContext};
 use crate::sanitizer;
 use crate::sys::*;
 
 pub type Channel = Object<ibv_comp_channel, device::Channel>;
 
 /// The descriptor is the program's until it destroys the channel.
-impl Survivor for device::Channel {
+impl OutlivesContext for device::Channel {
     fn context_closed(&self) {
         self.close();
     }
@@ -54,7 +54,7 @@ pub extern "C" fn ibv_create_comp_channel(context: Option<&Context>) -> *mut Cha
         let channel = device::Channel::new(context)?;
         let c =
             ibv_comp_channel { context: context.as_c(), fd: channel.fd().as_raw_fd(), refcnt: 0 };
-        Ok(Channel::create_survivor(context, c, channel))
+        Ok(Channel::create_outliving(context, c, channel))
     })
 }
 

@@ -61,11 +61,16 @@ unsafe fn create(
         srq: init.srq,
         ..Default::default()
     };
-    Ok(hand_out(pd, pair, qp_base, send_ops.is_some()))
+    Ok(into_object(pd, pair, qp_base, send_ops.is_some()))
 }
 
 /// Fills in what `pair` itself knows of `base`.
-fn hand_out<C, T>(owner: &Object<C, T>, pair: device::Qp, base: ibv_qp, extended: bool) -> *mut Qp {
+fn into_object<C, T>(
+    owner: &Object<C, T>,
+    pair: device::Qp,
+    base: ibv_qp,
+    extended: bool,
+) -> *mut Qp {
     let (qp_num, qp_type) = (pair.number().get(), pair.transport() as u32);
     let qp_base = ibv_qp { handle: qp_num, qp_num, qp_type, ..base };
     let builder = extended.then(|| Box::new(Builder::new(pair.cap())));
@@ -128,7 +133,7 @@ unsafe fn xrc_target(
     let xrcd = unsafe { Xrcd::from_c(xrcd) }.ok_or(INVALID)?;
     let pair = xrcd.target(number)?;
     let (context, state) = (xrcd.public().context, pair.query()?.state as u32);
-    Ok(hand_out(xrcd, pair, ibv_qp { context, qp_context, state, ..Default::default() }, false))
+    Ok(into_object(xrcd, pair, ibv_qp { context, qp_context, state, ..Default::default() }, false))
 }
 
 /// # Safety

@@ -31,7 +31,7 @@ pub extern "C" fn ibv_copy_qp_attr_from_kern(
     from: Option<&ib_uverbs_qp_attr>,
 ) {
     let (Some(to), Some(from)) = (to, from) else { return };
-    // `qp_state` is the caller's question, not part of the answer.
+    // `qp_state` is the caller's input, so it is not copied.
     copy!(to, from; cur_qp_state path_mtu path_mig_state qkey rq_psn sq_psn dest_qp_num
         qp_access_flags pkey_index alt_pkey_index en_sqd_async_notify sq_draining max_rd_atomic
         max_dest_rd_atomic min_rnr_timer port_num timeout retry_cnt rnr_retry alt_port_num

@@ -9,7 +9,7 @@ use softverbs_proto::region::Access;
 
 use super::context::Context;
 use crate::errno::{Call, Error, INVALID, Result, UNSUPPORTED, invalid, or_null};
-use crate::object::{Object, Survivor, array, link};
+use crate::object::{Object, OutlivesContext, array, link};
 use crate::sys::*;
 
 pub type Pd = Object<ibv_pd, Handle<device::Pd>>;
@@ -202,7 +202,7 @@ pub unsafe extern "C" fn ibv_dereg_mr(mr: *mut Mr) -> c_int {
 pub type Buf = Object<(), Allocation>;
 
 /// The memory is the program's until it calls `ibv_free_buf`.
-impl Survivor for Allocation {
+impl OutlivesContext for Allocation {
     fn context_closed(&self) {
         self.leave_domain();
     }

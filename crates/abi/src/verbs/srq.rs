@@ -15,7 +15,7 @@ use crate::sys::*;
 pub type Srq = Object<ibv_srq, device::Srq>;
 
 /// Writes the sizes that were granted back to `attr`.
-fn hand_out(
+fn into_object(
     srq: device::Srq,
     pd: &Pd,
     attr: &mut ibv_srq_attr,
@@ -34,7 +34,7 @@ pub extern "C" fn ibv_create_srq(
     Call("ibv_create_srq").on(pd).or_null(|| {
         let (pd, init) = pd.zip(init).ok_or(INVALID)?;
         let srq = device::Srq::new(pd, init.attr.max_wr, init.attr.max_sge)?;
-        hand_out(srq, pd, &mut init.attr, init.srq_context)
+        into_object(srq, pd, &mut init.attr, init.srq_context)
     })
 }
 
@@ -71,7 +71,7 @@ pub unsafe extern "C" fn create_srq_ex(
             (IBV_SRQT_TM, ..) => return Err(invalid("tags need cq and tm_cap in comp_mask")),
             _ => return Err(invalid("srq_type is not a type of SRQ")),
         };
-        hand_out(srq, pd, &mut init.attr, init.srq_context)
+        into_object(srq, pd, &mut init.attr, init.srq_context)
     })
 }
 

@@ -54,7 +54,7 @@ impl Definition {
 }
 
 /// What `find` gives, once a fabric whose state is of another version has been restarted.
-pub fn revived(
+pub fn find_or_restart(
     settings: &Settings,
     find: fn(&Settings) -> Result<Option<Site>, SiteError>,
 ) -> Result<Option<Site>, FabricError> {

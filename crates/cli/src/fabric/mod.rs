@@ -16,7 +16,7 @@ use softverbs_subnet::{Node, Port, PortState, Subnet, find_node};
 use softverbs_topology::{Cause, Kind, MAX_BYTES};
 
 use self::definition::Definition;
-pub use self::definition::revived;
+pub use self::definition::find_or_restart;
 pub use self::error::FabricError;
 
 pub const EXAMPLES: &str = "\
@@ -85,7 +85,7 @@ pub fn execute(action: Action, outer: Settings) -> Result<String, FabricError> {
 
 /// The subnet of a fabric that was created or is in use.
 fn open(settings: &Settings) -> Result<Site, FabricError> {
-    let site = revived(settings, Site::existing)?;
+    let site = find_or_restart(settings, Site::existing)?;
     Ok(site.ok_or_else(|| SiteError::NotCreated(settings.fabric.clone()))?)
 }
 

@@ -12,7 +12,7 @@ use crate::claim::{Claim, Target};
 use crate::endpoint::Endpoint;
 use crate::{Address, Error, Route};
 
-/// One of this host's, by its port's id.
+/// The adapter of this host whose port has this id.
 fn adapter_with_id(manager: &Manager, id: u16) -> Option<Adapter> {
     manager.devices.iter().map(|(device, _)| device.adapter()).find(|it| it.port.id == id)
 }
@@ -42,7 +42,7 @@ pub(super) fn id_for(manager: &Manager, host: Gid) -> u16 {
     manager.agent.context.id_of(host).unwrap_or(manager.agent.context.adapter().port.id)
 }
 
-/// With the LIDs that the two adapters have now.
+/// The route between two adapters, with the LIDs that they have now.
 pub(super) fn current_route(
     manager: &Manager,
     adapter: Adapter,
@@ -54,18 +54,19 @@ pub(super) fn current_route(
     Route::new(Adapter { port: own.port, ..adapter }, source, destination, remote)
 }
 
-/// A working one. It must be open before an id gets the adapter, or a failure would go unseen.
+/// Gives a working context. It must be open before an id gets the adapter, or a failure would go
+/// unseen.
 pub fn open_context(manager: &mut Manager, adapter: Adapter) -> Result<Arc<Context>, Error> {
-    follow_failures(manager);
+    handle_adapter_failures(manager);
     match manager.devices.get_mut(usize::from(adapter.index)).ok_or(Errno::NODEV)? {
         (_, Some(context)) => Ok(context.clone()),
         (device, vacant) => Ok(vacant.insert(Arc::new(device.open()?)).clone()),
     }
 }
 
-/// Removes the ids of each adapter that has failed. Their peers hear nothing, as on hardware,
+/// Removes the ids of each adapter that has failed. As on hardware, their peers get no message
 /// until the ids are disconnected or dropped.
-pub(super) fn follow_failures(manager: &mut Manager) {
+pub(super) fn handle_adapter_failures(manager: &mut Manager) {
     while let Some(failed) =
         manager.devices.iter_mut().find_map(|(_, context)| context.take_if(|it| it.has_failed()))
     {
@@ -73,12 +74,12 @@ pub(super) fn follow_failures(manager: &mut Manager) {
         let is_on_it = |it: &&Endpoint| {
             !it.is_removed && it.addresses.adapter.is_some_and(|its| its.index == index)
         };
-        // The oldest hears first, as with Linux.
+        // The oldest id gets its event first, as with Linux.
         let keys: Vec<_> =
-            manager.endpoints.values().filter(is_on_it).map(|it| it.ledger.key).collect();
+            manager.endpoints.values().filter(is_on_it).map(|it| it.counts.key).collect();
         for key in keys {
             manager.release_port(key);
-            manager.endpoints.entry(key).and_modify(Endpoint::lose_adapter);
+            manager.endpoints.entry(key).and_modify(Endpoint::handle_device_removal);
         }
     }
 }

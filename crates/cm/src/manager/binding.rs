@@ -14,7 +14,7 @@ use super::state::Manager;
 use crate::address::{Family, table_index};
 use crate::claim::{Claim, Fit, Target};
 use crate::endpoint::{Binding, Phase};
-use crate::ledger::Key;
+use crate::event_counts::Key;
 use crate::{Address, Error, PortSpace};
 
 const EPHEMERAL: RangeInclusive<u16> = 32768..=u16::MAX;

@@ -12,14 +12,14 @@ use softverbs_wire::cm::{
     IpHeader, Rej, Rep, Req, SidrRep, SidrReq, State, padded, reason, sidr_status,
 };
 
-use super::outbox::Question;
+use super::outbox::RequestMessage;
 use super::outgoing::submit;
 use super::receive::catch_up;
 use super::state::Manager;
 use crate::claim::Target;
 use crate::endpoint::{Addresses, Phase};
 use crate::error::TOO_LONG;
-use crate::ledger::Key;
+use crate::event_counts::Key;
 use crate::{ConnParam, Error, check_reads};
 
 /// About 4.3 seconds. It and the retries are what Linux asks for.
@@ -68,10 +68,10 @@ pub fn connect(
     let target = Target { ip, gid: Some(route.path.remote_gid) };
 
     let retry_count = param.retry_count.min(MAX_RETRY_COUNT);
-    let question = if transport == Transport::Ud {
+    let message = if transport == Transport::Ud {
         let private_data = padded(&data).ok_or(TOO_LONG)?;
         let req = SidrReq { request_id: 0, pkey: DEFAULT_PKEY, service_id, private_data };
-        Question::Resolve(req)
+        RequestMessage::Resolve(req)
     } else {
         let req = Req {
             vendor_id: param.ece.vendor_id,
@@ -93,12 +93,12 @@ pub fn connect(
             private_data: padded(&data).ok_or(TOO_LONG)?,
             ..Req::for_service(transport).ok_or(ONLY_ACCEPTS)?
         };
-        Question::Connect { req, ece_options: param.ece.options }
+        RequestMessage::Connect { req, ece_options: param.ece.options }
     };
     let endpoint = manager.endpoint(key)?;
     (endpoint.retry_count, endpoint.serves_reads) = (retry_count, param.responder_resources > 0);
-    manager.silence.begin(peer);
-    submit(manager, key, service_id, target, question);
+    manager.watchdog.begin(peer);
+    submit(manager, key, service_id, target, message);
     Ok(())
 }
 
@@ -147,11 +147,11 @@ fn send_reply(
         (rep.xrc_qpn, rep.srq) = (std::mem::take(&mut rep.qpn), true);
     }
     // librdmacm gives up on a reply that names another vendor than its request did.
-    rep.set_vendor_id(endpoint.agreement.map_or(0, |it| it.param.ece.vendor_id));
+    rep.set_vendor_id(endpoint.negotiated.map_or(0, |it| it.param.ece.vendor_id));
     manager.machine.accept(Instant::now(), connection, rep, param.ece.options)?;
-    if let Some(agreement) = &mut manager.endpoint(key)?.agreement {
-        agreement.param.responder_resources = param.responder_resources;
-        agreement.param.initiator_depth = param.initiator_depth;
+    if let Some(negotiated) = &mut manager.endpoint(key)?.negotiated {
+        negotiated.param.responder_resources = param.responder_resources;
+        negotiated.param.initiator_depth = param.initiator_depth;
     }
     Ok(())
 }
@@ -199,7 +199,7 @@ pub fn transition(
     match endpoint.phase {
         _ if endpoint.transport == Transport::Ud => {}
         Phase::Listening { .. } => return Err(Error::Invalid(NO_QP_ON_LISTENER)),
-        Phase::Engaged(_) => {
+        Phase::HasConnection(_) => {
             use State::*;
             let connection = endpoint.connection()?;
             let state = manager.machine.state(connection);
@@ -216,10 +216,10 @@ pub fn transition(
 pub fn expects_event(manager: &mut Manager, key: Key) -> Result<bool, Error> {
     let endpoint = manager.endpoint(key)?;
     let is_disconnected = endpoint.is_disconnected;
-    let has_unread = endpoint.ledger.unread.load(Ordering::Relaxed) > 0;
+    let has_unread = endpoint.counts.unread.load(Ordering::Relaxed) > 0;
     Ok(match endpoint.phase {
         _ if has_unread => true,
-        Phase::Engaged(connection) => match manager.machine.state(connection) {
+        Phase::HasConnection(connection) => match manager.machine.state(connection) {
             State::Closed | State::ReqReceived | State::RepReceived => false,
             State::Timewait => is_disconnected,
             _ => true,
@@ -231,7 +231,7 @@ pub fn expects_event(manager: &mut Manager, key: Key) -> Result<bool, Error> {
 pub fn disconnect(manager: &mut Manager, key: Key) -> Result<(), Error> {
     let endpoint = manager.endpoint_even_if_removed(key)?;
     let connection = match endpoint.phase {
-        Phase::Engaged(connection) => connection,
+        Phase::HasConnection(connection) => connection,
         Phase::Listening { .. } | Phase::Waiting if endpoint.addresses.adapter.is_some() => {
             return Ok(());
         }

@@ -28,7 +28,7 @@ pub(super) fn connection_event(
         Finding { topic: TOPIC, what, why }
     };
     let (outcome, why) = match event {
-        // Programs turn peers away on purpose, so that is told only if this one then fails.
+        // Programs reject peers on purpose, so this is reported only if the program then fails.
         Event::Rejected(Rej { reason: reason::CONSUMER, .. })
         | Event::SidrReply(SidrRep { status: sidr_status::REJECTED, .. }) => {
             let why = "the peer called rdma_reject, destroyed its id, or exited";
@@ -53,7 +53,7 @@ pub(super) fn connection_event(
                 Some((gateway, host)) if gateway.is_remote(host) => {
                     ("was refused", "nobody listens there; start the server first".into())
                 }
-                _ => ("was refused", absence(ports, endpoint.space, peer)),
+                _ => ("was refused", why_no_listener(ports, endpoint.space, peer)),
             }
         }
         Event::Rejected(Rej { reason: reason::INVALID_MTU, .. }) => {
@@ -76,7 +76,7 @@ pub(super) fn connection_event(
 }
 
 /// Why nobody takes requests for the address.
-fn absence(ports: &Ports, space: PortSpace, peer: Address) -> String {
+fn why_no_listener(ports: &Ports, space: PortSpace, peer: Address) -> String {
     let claims = |service_id| {
         let holders = table_index(service_id).into_iter().flat_map(|it| ports.holders(it));
         holders.map(|(_, terms)| Claim::decode(&terms))
@@ -118,14 +118,14 @@ pub fn port_reserved(address: Address) -> Error {
 }
 
 /// A request has found a listener only because it waited for one.
-pub fn late_listener(context: &Context, service_id: u64) {
+pub fn report_late_listener(context: &Context, service_id: u64) {
     let what = format!("rdma_connect to port {} came before rdma_listen", service_id as u16);
     let why = "the request waited here, but hardware may reject it at once; listen before the \
                client is told to connect, or have it try again";
     context.report_if_strict(what, why);
 }
 
-pub fn endless_disconnect() {
+pub fn report_endless_disconnect() {
     let what = "rdma_disconnect on an id without a channel will never return".into();
     let why = "it waits for the id's next event, and none can come, since the id is not connected; \
                call it once, and only after rdma_connect or rdma_accept has succeeded on an RC id";
@@ -134,9 +134,9 @@ pub fn endless_disconnect() {
 
 /// The first request since any was answered, and when it will have waited too long.
 #[derive(Default)]
-pub struct Silence(Option<(Address, Instant)>);
+pub struct ConnectWatchdog(Option<(Address, Instant)>);
 
-impl Silence {
+impl ConnectWatchdog {
     pub fn begin(&mut self, peer: Address) {
         self.0.get_or_insert((peer, Instant::now() + HANG));
     }

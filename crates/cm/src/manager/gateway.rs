@@ -41,7 +41,7 @@ impl Gateway {
         Ok(Self { uplink, qp1: None, held: Vec::new() })
     }
 
-    pub fn next_look(&self) -> Option<Instant> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         (self.qp1.is_none() || !self.held.is_empty()).then(|| Instant::now() + INTERVAL)
     }
 
@@ -50,7 +50,7 @@ impl Gateway {
     }
 
     /// Whether the address is another host's. One of this machine is, if it has an adapter of its own.
-    pub fn leads_away(&self, to: Address) -> Result<bool, Errno> {
+    pub fn is_other_host(&self, to: Address) -> Result<bool, Errno> {
         let (own, ip) = (self.uplink.address.ip(), to.host().ip());
         if ip == own || ip.is_multicast() {
             return Ok(false);
@@ -74,7 +74,7 @@ impl Gateway {
     }
 
     /// The way back to the sender of a request for `destination`, or the reason to reject that.
-    pub fn vet(
+    pub fn check_request(
         &self,
         host: Gid,
         destination: Option<IpAddr>,

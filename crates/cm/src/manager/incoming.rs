@@ -18,9 +18,9 @@ use super::state::Manager;
 use crate::address::{Family, table_index};
 use crate::agent::Peer;
 use crate::claim::{Claim, Target};
-use crate::endpoint::{Addresses, Agreement, Endpoint, Phase};
+use crate::endpoint::{Addresses, Endpoint, Negotiated, Phase};
 use crate::event::Event;
-use crate::ledger::Key;
+use crate::event_counts::Key;
 use crate::route::gid_for;
 use crate::{Address, ConnParam, DatagramPeer, Ece, EventKind, Route};
 
@@ -55,7 +55,7 @@ pub(super) fn report(manager: &mut Manager, connection: CommId, event: cm::Event
             admit(manager, &Request { host, service_id, transport, route: None, private_data })
         }
         _ => {
-            manager.silence.end();
+            manager.watchdog.end();
             let key = manager.by_connection.get(&connection);
             let endpoint = key.and_then(|key| manager.endpoints.get(key));
             if let Some(endpoint) = endpoint.filter(|it| !it.is_removed) {
@@ -77,9 +77,9 @@ pub(super) fn report(manager: &mut Manager, connection: CommId, event: cm::Event
     let now = Instant::now();
     match admission {
         Ok((listener, mut endpoint, event)) => {
-            let request = Some(endpoint.ledger.clone());
-            endpoint.phase = Phase::Engaged(connection);
-            manager.by_connection.insert(connection, endpoint.ledger.key);
+            let request = Some(endpoint.counts.clone());
+            endpoint.phase = Phase::HasConnection(connection);
+            manager.by_connection.insert(connection, endpoint.counts.key);
             manager.add(endpoint);
             manager.endpoints[&listener].raise(Event { request, ..event });
         }
@@ -121,7 +121,7 @@ fn admit_req(
         srq: req.srq,
         ece: Ece { vendor_id: req.vendor_id, options: ece_options },
     };
-    endpoint.agreement = Some(Agreement { param, remote_psn: req.starting_psn });
+    endpoint.negotiated = Some(Negotiated { param, remote_psn: req.starting_psn });
     endpoint.retry_count = req.retry_count;
     Ok((listener, endpoint, Event { param, ..event }))
 }
@@ -137,7 +137,7 @@ fn best_listener(manager: &Manager, service_id: u64, target: Target) -> Option<(
 }
 
 /// The way back to the request's sender, if it has said or is another host.
-fn vet_route(
+fn check_return_route(
     manager: &Manager,
     request: &Request<'_>,
     target: Target,
@@ -146,15 +146,15 @@ fn vet_route(
     let mut route = request.route;
     if let Some((gateway, host)) = manager.gateway.as_ref().zip(request.host) {
         let route = route.get_or_insert_with(|| Route::to_host(adapter, host));
-        let vetted = gateway.vet(host, target.ip, route);
-        if vetted == Err(reason::INVALID_MTU) {
+        let checked = gateway.check_request(host, target.ip, route);
+        if checked == Err(reason::INVALID_MTU) {
             manager.agent.context.explain(format_args!(
                 "rejected a connection from {}, whose packets are too large for this host's \
                  interface; give both interfaces one MTU",
                 host.ip()
             ));
         }
-        vetted.map_err(Refusal::Reject)?;
+        checked.map_err(Refusal::Reject)?;
     }
     if route.is_some_and(|it| it.is_ethernet() != (adapter.link == LinkLayer::Ethernet)) {
         manager.agent.context.explain(format_args!(
@@ -175,13 +175,13 @@ fn admit(manager: &mut Manager, request: &Request<'_>) -> Result<Admission, Refu
     let (key, claim) = best_listener(manager, request.service_id, target).ok_or(NOBODY)?;
     let adapter = serving_adapter(manager, &claim, target).ok_or(NOBODY)?;
     open_context(manager, adapter).or(Err(Refusal::Later))?;
-    let route = vet_route(manager, request, target, adapter)?;
+    let route = check_return_route(manager, request, target, adapter)?;
     let listener = manager.endpoints.get(&key).filter(|it| !it.is_removed).ok_or(NOBODY)?;
     let bound = listener.addresses.local.ok_or(NOBODY)?;
     if listener.transport != request.transport {
         return Err(Refusal::Reject(reason::INVALID_TRANSPORT));
     }
-    let unread = listener.ledger.unread.load(Ordering::Relaxed);
+    let unread = listener.counts.unread.load(Ordering::Relaxed);
     if matches!(listener.phase, Phase::Listening { backlog } if unread >= backlog) {
         return Err(Refusal::Later);
     }
@@ -226,7 +226,7 @@ fn apply_event(endpoint: &mut Endpoint, event: cm::Event) -> Option<Event> {
     Some(match event {
         cm::Event::Reply { rep, ece_options } => {
             let param = reply_param(&rep, ece_options);
-            endpoint.agreement = Some(Agreement { param, remote_psn: rep.starting_psn });
+            endpoint.negotiated = Some(Negotiated { param, remote_psn: rep.starting_psn });
             Event { param, ..carrying(EventKind::ConnectResponse, 0, &rep.private_data) }
         }
         cm::Event::Established => Event::new(EventKind::Established),

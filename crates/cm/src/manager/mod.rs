@@ -27,14 +27,14 @@ use softverbs_wire::cm::{CommId, Machine};
 
 use crate::Error;
 use crate::agent::Agent;
-use adapters::follow_failures;
+use adapters::handle_adapter_failures;
 pub use adapters::open_context;
 pub use binding::{bind, listen};
 pub use calls::{
     accept, connect, disconnect, establish, expects_event, notify_established, reject, transition,
 };
-use explain::Silence;
-pub use explain::endless_disconnect;
+use explain::ConnectWatchdog;
+pub use explain::report_endless_disconnect;
 use gateway::{Gateway, ID_BITS, id_prefix};
 use outbox::Outbox;
 use outgoing::dispatch_waiting;
@@ -61,8 +61,8 @@ pub fn with<T>(call: impl FnOnce(&mut Manager) -> Result<T, Error>) -> Result<T,
         let outcome = call(manager);
         flush(manager);
         let due = manager.due();
-        if due.is_some_and(|due| manager.next_look.is_none_or(|look| due < look)) {
-            manager.next_look = due;
+        if due.is_some_and(|due| manager.next_deadline.is_none_or(|deadline| due < deadline)) {
+            manager.next_deadline = due;
             manager.agent.wake();
         }
         outcome
@@ -90,11 +90,11 @@ fn serve(agent: &Agent) {
         }
     };
     loop {
-        // Found before the messages are read, so that a process's last words count.
+        // Exited peers are listed first and handled last, so their final messages are still read.
         let mut departed = Vec::new();
         if agent.saw_departure() {
             locked(&mut |manager, _| {
-                follow_failures(manager);
+                handle_adapter_failures(manager);
                 departed.extend(manager.machine.peers());
             });
             departed.retain(|&peer| !agent.watch(peer));
@@ -103,7 +103,7 @@ fn serve(agent: &Agent) {
         while std::mem::take(&mut has_more) {
             locked(&mut |manager, now| has_more = take_messages(manager, now));
         }
-        let mut next_look = None;
+        let mut next_deadline = None;
         locked(&mut |manager, now| {
             departed.iter().for_each(|&peer| manager.machine.handle_departure(now, peer));
             manager.machine.handle_timeout(now);
@@ -111,12 +111,12 @@ fn serve(agent: &Agent) {
             ensure_qp1_owner(manager);
             relay_held(manager, now);
             flush(manager);
-            manager.silence.check(now);
+            manager.watchdog.check(now);
             manager.released.prune(&manager.machine);
-            next_look = manager.due();
-            manager.next_look = next_look;
+            next_deadline = manager.due();
+            manager.next_deadline = next_deadline;
         });
-        agent.sleep(next_look.map(|due| due.saturating_duration_since(Instant::now())));
+        agent.sleep(next_deadline.map(|due| due.saturating_duration_since(Instant::now())));
     }
 }
 
@@ -143,7 +143,7 @@ fn start() -> Result<Manager, Error> {
         gateway,
         ports,
         outbox: Outbox::default(),
-        silence: Silence::default(),
+        watchdog: ConnectWatchdog::default(),
         endpoints: BTreeMap::new(),
         by_connection: BTreeMap::new(),
         listeners: BTreeMap::new(),
@@ -151,7 +151,7 @@ fn start() -> Result<Manager, Error> {
         last_ephemeral: softverbs_os::random() as u16,
         sent: 0,
         released: Released::default(),
-        next_look: None,
+        next_deadline: None,
     };
     ensure_qp1_owner(&mut manager);
     Ok(manager)

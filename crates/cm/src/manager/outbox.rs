@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 use softverbs_wire::cm::{Req, SidrReq};
 
 use crate::claim::Target;
-use crate::ledger::Key;
+use crate::event_counts::Key;
 
-const GRACE: Duration = Duration::from_millis(5);
+const LISTENER_WAIT: Duration = Duration::from_millis(5);
 /// For a service that took our last request: its server may be between two listeners.
-const LONG_GRACE: Duration = Duration::from_millis(500);
+const LONG_LISTENER_WAIT: Duration = Duration::from_millis(500);
 /// How often a waiting request looks in the table of ports.
 const INTERVAL: Duration = Duration::from_millis(1);
 
-pub enum Question {
+pub enum RequestMessage {
     Connect { req: Req, ece_options: u32 },
     Resolve(SidrReq),
 }
@@ -22,7 +22,7 @@ pub(super) struct Outgoing {
     pub key: Key,
     pub service_id: u64,
     pub target: Target,
-    pub question: Question,
+    pub message: RequestMessage,
     pub deadline: Instant,
     /// Nobody listened when it was made.
     pub came_early: bool,
@@ -36,11 +36,11 @@ pub struct Outbox {
 
 impl Outbox {
     /// How long a request for the service waits for a listener.
-    pub fn grace(&self, service_id: u64) -> Duration {
-        if self.last_served == Some(service_id) { LONG_GRACE } else { GRACE }
+    pub fn listener_wait(&self, service_id: u64) -> Duration {
+        if self.last_served == Some(service_id) { LONG_LISTENER_WAIT } else { LISTENER_WAIT }
     }
 
-    pub fn next_look(&self) -> Option<Instant> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         (!self.waiting.is_empty()).then(|| Instant::now() + INTERVAL)
     }
 }

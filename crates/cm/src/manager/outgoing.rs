@@ -11,31 +11,31 @@ use softverbs_wire::cm::Req;
 
 use super::binding::listeners_for;
 use super::explain;
-use super::outbox::{Outgoing, Question};
+use super::outbox::{Outgoing, RequestMessage};
 use super::state::Manager;
 use crate::EventKind;
 use crate::agent::Peer;
 use crate::claim::Target;
 use crate::endpoint::{Addresses, Phase};
 use crate::event::Event;
-use crate::ledger::Key;
+use crate::event_counts::Key;
 
 /// How much longer a request waits for a subnet manager to give it a way to its listener.
-const MENDING: Duration = Duration::from_secs(2);
+const PATH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) fn submit(
     manager: &mut Manager,
     key: Key,
     service_id: u64,
     target: Target,
-    question: Question,
+    message: RequestMessage,
 ) {
     let now = Instant::now();
-    let deadline = now + manager.outbox.grace(service_id);
+    let deadline = now + manager.outbox.listener_wait(service_id);
     dispatch(
         manager,
         now,
-        Outgoing { key, service_id, target, question, deadline, came_early: false },
+        Outgoing { key, service_id, target, message, deadline, came_early: false },
     );
 }
 
@@ -67,19 +67,19 @@ fn dispatch(manager: &mut Manager, now: Instant, mut outgoing: Outgoing) {
     if let Some((.., claim)) = listener {
         let context = &manager.agent.context;
         if std::mem::take(&mut outgoing.came_early) {
-            explain::late_listener(context, service_id);
+            explain::report_late_listener(context, service_id);
         }
         let host = if context.id_of(claim.host).is_some() { claim.host } else { peer.host() };
         let remote = context.adapter_with_id(context.id_of(host).unwrap_or(claim.adapter));
         match context.obstacle(*adapter, remote.port.id) {
             None => route.aim(remote, host),
-            Some(_) if now < deadline + MENDING => {
+            Some(_) if now < deadline + PATH_TIMEOUT => {
                 endpoint.phase = Phase::Waiting;
                 return manager.outbox.waiting.push(outgoing);
             }
             Some(obstacle) => {
                 context.explain(format_args!("a connection request got no answer: {obstacle}"));
-                manager.silence.end();
+                manager.watchdog.end();
                 endpoint.phase = Phase::Resolved;
                 return endpoint.raise(Event::failure(EventKind::Unreachable, Errno::TIMEDOUT));
             }
@@ -88,16 +88,16 @@ fn dispatch(manager: &mut Manager, now: Instant, mut outgoing: Outgoing) {
     // With nobody listening the request comes back to us, and we answer as a kernel would.
     let agent = listener.map_or(manager.agent.number(), |(_, agent, _)| agent);
     let peer = host.map_or(Peer::Agent(agent), Peer::Host);
-    let connection = match outgoing.question {
-        Question::Connect { req, ece_options } => manager.machine.connect(
+    let connection = match outgoing.message {
+        RequestMessage::Connect { req, ece_options } => manager.machine.connect(
             now,
             peer,
             Req { path: route.requested_path(), ..req },
             ece_options,
         ),
-        Question::Resolve(req) => manager.machine.resolve(now, peer, req),
+        RequestMessage::Resolve(req) => manager.machine.resolve(now, peer, req),
     };
-    endpoint.phase = Phase::Engaged(connection);
+    endpoint.phase = Phase::HasConnection(connection);
     manager.by_connection.insert(connection, key);
     manager.watch(peer);
 }

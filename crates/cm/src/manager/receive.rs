@@ -35,7 +35,7 @@ pub(super) fn catch_up(manager: &mut Manager) {
 }
 
 /// The connection to end after `message`, if that is an RTU that was sent before the program
-/// disconnected. Then it is we who were late, and not the program that was early.
+/// disconnected. In that case this thread was late, so the call must take effect.
 fn overtaken_disconnect(manager: &mut Manager, message: &Message, sent_at: u64) -> Option<CommId> {
     let Body::Rtu(rtu) = message.body else { return None };
     let endpoint = manager.endpoints.get_mut(manager.by_connection.get(&rtu.remote_id)?)?;

@@ -14,7 +14,7 @@ use super::transmit::flush;
 use crate::agent::Peer;
 use crate::claim::Target;
 
-/// Takes QP1 over if no live agent has it, and otherwise sees to it that its end is noticed.
+/// Takes QP1 over if no live agent has it. Otherwise it watches that agent for its exit.
 pub(super) fn ensure_qp1_owner(manager: &mut Manager) {
     let (own, context) = (manager.agent.number(), &manager.agent.context);
     let Some(gateway) = &mut manager.gateway else { return };
@@ -33,15 +33,16 @@ pub(super) fn ensure_qp1_owner(manager: &mut Manager) {
 
 /// A message has come from the wire, and may be for any agent.
 pub(super) fn relay_message(manager: &mut Manager, now: Instant, host: Gid, message: &Message) {
-    let grace = service(&message.body).map(|(id, _)| manager.outbox.grace(id)).unwrap_or_default();
-    pass_on(manager, now, now + grace, host, message);
+    let listener_wait =
+        service(&message.body).map(|(id, _)| manager.outbox.listener_wait(id)).unwrap_or_default();
+    pass_on(manager, now, now + listener_wait, host, message);
 }
 
 pub(super) fn relay_held(manager: &mut Manager, now: Instant) {
     let held = manager.gateway.as_mut().map(|gateway| std::mem::take(&mut gateway.held));
     for (deadline, host, message) in held.unwrap_or_default() {
         let taken = pass_on(manager, now, deadline, host, &message);
-        taken.into_iter().for_each(|it| explain::late_listener(&manager.agent.context, it));
+        taken.into_iter().for_each(|it| explain::report_late_listener(&manager.agent.context, it));
     }
 }
 
@@ -71,7 +72,7 @@ fn pass_on(
         let has_it = |&agent: &Qpn| id == 0 || id_prefix(agent) == id >> ID_BITS << ID_BITS;
         manager.ports.holders(EVERY_AGENT).map(|(agent, _)| agent).filter(has_it).collect()
     };
-    // What is nobody's, we answer as a kernel would.
+    // This agent answers a message that no agent takes, as a kernel would.
     agents.extend(agents.is_empty().then(|| manager.agent.number()));
     for agent in agents {
         if agent == manager.agent.number() {

@@ -12,7 +12,7 @@ use crate::address::{Family, loopback_like};
 use crate::claim::Target;
 use crate::endpoint::Phase;
 use crate::event::Event;
-use crate::ledger::Key;
+use crate::event_counts::Key;
 use crate::route::gid_for;
 use crate::{Address, Error, EventKind, Route};
 
@@ -40,13 +40,13 @@ pub fn resolve_address(
     let way = if let Err(unresolved) = check_port(manager, adapter) {
         Err(unresolved)
     } else if let Some(gateway) = &manager.gateway
-        && gateway.leads_away(peer)?
+        && gateway.is_other_host(peer)?
     {
         let source = peer.with_host(gid_for(adapter, peer.host()));
         let way = (source.with_service(local.port().into()), Route::to_host(adapter, peer.host()));
         gateway.check_route(local, peer.host().ip()).map(|()| way)
     } else if nearest.is_some() || is_on_fabric(manager, peer.service_id(space), peer) {
-        way_on_fabric(manager, adapter, local, peer, nearest.is_some())
+        route_on_fabric(manager, adapter, local, peer, nearest.is_some())
     } else {
         Err((Errno::HOSTUNREACH, "it is not an address of this host, or of an adapter".into()))
     };
@@ -80,7 +80,7 @@ fn is_on_fabric(manager: &Manager, service_id: u64, address: Address) -> bool {
         || listeners.any(|(.., claim)| claim.namespace != manager.namespace)
 }
 
-fn way_on_fabric(
+fn route_on_fabric(
     manager: &Manager,
     adapter: Adapter,
     local: Address,

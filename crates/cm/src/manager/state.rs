@@ -9,14 +9,14 @@ use softverbs_os::Errno;
 use softverbs_os::fabric::Ports;
 use softverbs_wire::cm::{CommId, Machine};
 
-use super::explain::Silence;
+use super::explain::ConnectWatchdog;
 use super::gateway::Gateway;
 use super::outbox::Outbox;
 use super::released::Released;
 use crate::Error;
 use crate::agent::{Agent, Peer};
 use crate::endpoint::{Endpoint, Phase};
-use crate::ledger::Key;
+use crate::event_counts::Key;
 use crate::queue::EventQueue;
 
 pub struct Manager {
@@ -28,7 +28,7 @@ pub struct Manager {
     pub(super) gateway: Option<Gateway>,
     pub(super) ports: Ports,
     pub(super) outbox: Outbox,
-    pub(super) silence: Silence,
+    pub(super) watchdog: ConnectWatchdog,
     pub(super) endpoints: BTreeMap<Key, Endpoint>,
     pub(super) by_connection: BTreeMap<CommId, Key>,
     /// By their ports' index in the table.
@@ -37,20 +37,24 @@ pub struct Manager {
     pub(super) last_ephemeral: u16,
     pub(super) sent: u64,
     pub(super) released: Released,
-    /// When the thread will look in unasked.
-    pub(super) next_look: Option<Instant>,
+    /// When the thread will next run if nothing wakes it.
+    pub(super) next_deadline: Option<Instant>,
 }
 
 impl Manager {
-    /// When there is next something to do unasked.
+    /// The earliest time at which a timer expires.
     pub(super) fn due(&self) -> Option<Instant> {
-        let gateway = self.gateway.as_ref().and_then(Gateway::next_look);
-        let dues =
-            [self.machine.poll_timeout(), self.outbox.next_look(), self.silence.due(), gateway];
+        let gateway = self.gateway.as_ref().and_then(Gateway::next_deadline);
+        let dues = [
+            self.machine.poll_timeout(),
+            self.outbox.next_deadline(),
+            self.watchdog.due(),
+            gateway,
+        ];
         dues.into_iter().flatten().min()
     }
 
-    /// Makes sure that the peer's end is noticed, even if that is past.
+    /// Makes sure that the thread notices when the peer exits, or that it has exited already.
     pub(super) fn watch(&self, peer: Peer) {
         if !self.agent.watch(peer) {
             self.agent.note_departure();
@@ -58,7 +62,7 @@ impl Manager {
     }
 
     pub fn add(&mut self, endpoint: Endpoint) {
-        self.endpoints.insert(endpoint.ledger.key, endpoint);
+        self.endpoints.insert(endpoint.counts.key, endpoint);
     }
 
     pub fn endpoint(&mut self, key: Key) -> Result<&mut Endpoint, Error> {
@@ -74,7 +78,7 @@ impl Manager {
     pub fn remove(&mut self, key: Key) {
         self.release_port(key);
         let Some(endpoint) = self.endpoints.remove(&key) else { return };
-        if let Phase::Engaged(connection) = endpoint.phase {
+        if let Phase::HasConnection(connection) = endpoint.phase {
             self.by_connection.remove(&connection);
             self.released.add(connection, endpoint.addresses);
             self.machine.release(Instant::now(), connection);
@@ -95,8 +99,8 @@ impl Manager {
     /// Frees the id's port, and stops waiting for an answer to it.
     pub(super) fn release_port(&mut self, key: Key) {
         let Some(endpoint) = self.endpoints.get_mut(&key) else { return };
-        if endpoint.is_asking() {
-            self.silence.end();
+        if endpoint.awaits_reply() {
+            self.watchdog.end();
         }
         endpoint.listing = None;
         if let Some(binding) = endpoint.binding.take() {
@@ -113,8 +117,8 @@ impl Manager {
         let old = std::mem::replace(&mut endpoint.channel, channel.clone());
         let mut requests = Vec::new();
         for event in old.withdraw(key, |_| true) {
-            requests.extend(event.request.as_ref().map(|ledger| ledger.key));
-            channel.raise(&endpoint.ledger, event);
+            requests.extend(event.request.as_ref().map(|counts| counts.key));
+            channel.raise(&endpoint.counts, event);
         }
         requests.into_iter().try_for_each(|request| self.migrate(request, channel))
     }

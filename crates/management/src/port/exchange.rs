@@ -21,12 +21,12 @@ pub struct Message {
     pub agent: u32,
     pub packet: Packet,
     /// Present if the packet is the common header of the agent's own request, which got no response.
-    pub timed_out: Option<Patience>,
+    pub timed_out: Option<RetryPolicy>,
 }
 
 /// How long a request waits for its response.
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct RetryPolicy {
     pub timeout: Duration,
     pub retries: u32,
     /// What the program put before the request. A timeout gives that back.
@@ -40,7 +40,7 @@ pub(super) struct Agent {
 
 struct Outstanding {
     packet: Packet,
-    patience: Patience,
+    retry_policy: RetryPolicy,
     /// `None` while it is being sent, which includes the work of an agent that answers at once.
     due: Option<Instant>,
     /// What stopped its last try, if that is known.
@@ -67,7 +67,7 @@ fn agent_of(transaction: u64) -> u32 {
 }
 
 impl Exchange {
-    pub fn vacancy(&self) -> Option<u32> {
+    pub fn free_index(&self) -> Option<u32> {
         self.agents.iter().position(Option::is_none).map(|index| index as u32)
     }
 
@@ -96,7 +96,7 @@ impl Exchange {
         first_agent: u32,
         agent: u32,
         mut packet: Packet,
-        patience: Option<Patience>,
+        retry_policy: Option<RetryPolicy>,
     ) -> Result<Option<Packet>, Errno> {
         if packet.mad.len() < rmpp::HEADER_END || agent >= MAX_AGENTS {
             return Err(Errno::INVAL);
@@ -125,13 +125,13 @@ impl Exchange {
         let transaction =
             u64::from(first_agent + agent) << 32 | TRANSACTION.get(&packet.mad) & 0xffff_ffff;
         TRANSACTION.set(&mut packet.mad, transaction);
-        if let Some(patience) = patience {
+        if let Some(retry_policy) = retry_policy {
             if self.outstanding.contains_key(&transaction) {
                 return Err(Errno::INVAL);
             }
             let (packet, due) = (packet.clone(), None);
             self.outstanding
-                .insert(transaction, Outstanding { packet, patience, due, reason: None });
+                .insert(transaction, Outstanding { packet, retry_policy, due, reason: None });
         }
         Ok(Some(packet))
     }
@@ -139,10 +139,10 @@ impl Exchange {
     /// Starts a request's timeout, unless it has had its response already.
     pub fn start_timer(&mut self, transaction: u64) -> bool {
         let request = self.outstanding.get_mut(&transaction);
-        request.map(|it| it.due = Some(Instant::now() + it.patience.timeout)).is_some()
+        request.map(|it| it.due = Some(Instant::now() + it.retry_policy.timeout)).is_some()
     }
 
-    pub fn blame(&mut self, transaction: u64, reason: String) {
+    pub fn record_failure(&mut self, transaction: u64, reason: String) {
         if let Some(request) = self.outstanding.get_mut(&transaction) {
             request.reason = Some(reason);
         }
@@ -150,11 +150,11 @@ impl Exchange {
 
     /// For a request that no try can deliver. It times out when the last one would have.
     pub fn give_up_retries(&mut self, transaction: u64, reason: String) {
-        if let Some(Outstanding { patience, .. }) = self.outstanding.get_mut(&transaction) {
-            let tries = std::mem::take(&mut patience.retries).saturating_add(1);
-            patience.timeout = patience.timeout.saturating_mul(tries).min(LONGEST_WAIT);
+        if let Some(Outstanding { retry_policy, .. }) = self.outstanding.get_mut(&transaction) {
+            let tries = std::mem::take(&mut retry_policy.retries).saturating_add(1);
+            retry_policy.timeout = retry_policy.timeout.saturating_mul(tries).min(LONGEST_WAIT);
         }
-        self.blame(transaction, reason);
+        self.record_failure(transaction, reason);
     }
 
     /// A response that nobody waits for is dropped.
@@ -194,14 +194,14 @@ impl Exchange {
         due.sort_by_key(|(_, request)| request.due);
         let settle = |(transaction, mut request): (u64, Outstanding)| {
             let packet = request.packet.clone();
-            let Some(retries) = request.patience.retries.checked_sub(1) else {
+            let Some(retries) = request.retry_policy.retries.checked_sub(1) else {
                 request.packet.mad.truncate(HEADER_LEN);
-                let (agent, timed_out) = (agent_of(transaction), Some(request.patience));
+                let (agent, timed_out) = (agent_of(transaction), Some(request.retry_policy));
                 self.messages.push_back(Message { agent, packet: request.packet, timed_out });
                 return Overdue::Failed(packet, request.reason);
             };
-            (request.patience.retries, request.due) =
-                (retries, Some(now + request.patience.timeout));
+            (request.retry_policy.retries, request.due) =
+                (retries, Some(now + request.retry_policy.timeout));
             self.outstanding.insert(transaction, Outstanding { reason: None, ..request });
             Overdue::Retry(packet)
         };

@@ -1,7 +1,7 @@
 //! An open management port: what Linux's `umad` device does for a program.
 //!
 //! A request to one of the subnet's own agents is answered before [`MadPort::send`] returns. The
-//! port's thread takes what other programs send, and sees to timeouts.
+//! port's thread receives what other programs send, and handles timeouts.
 
 mod exchange;
 mod rmpp;
@@ -22,7 +22,7 @@ use softverbs_subnet::Port;
 use softverbs_subnet::mad::{self, CLASS, class};
 
 use self::exchange::{Agent, Exchange};
-pub use self::exchange::{Message, Patience};
+pub use self::exchange::{Message, RetryPolicy};
 use self::shared::Shared;
 use crate::post::{MAX_AGENTS, socket_name};
 use crate::{Outages, Registration, Site};
@@ -71,7 +71,7 @@ impl MadPort {
     pub fn register(&self, what: Registration) -> Result<u32, Errno> {
         let shared = &self.shared;
         let exchange = &mut shared.exchange.lock();
-        let index = exchange.vacancy().ok_or(Errno::NOMEM)?;
+        let index = exchange.free_index().ok_or(Errno::NOMEM)?;
         let list = || shared.site.registry.list(shared.end, shared.first_agent + index, what);
         let listing = (what.methods != 0).then(list).transpose()?;
         exchange.add(index, Agent { what, _listing: listing });
@@ -84,16 +84,17 @@ impl MadPort {
         self.shared.with_exchange(|exchange| exchange.remove(agent))
     }
 
-    /// With `patience`, a response or the timeout comes back as a message.
+    /// With `retry_policy`, a response or the timeout comes back as a message.
     pub fn send(
         &self,
         agent: u32,
         packet: Packet,
         dest_qpn: u32,
-        patience: Option<Patience>,
+        retry_policy: Option<RetryPolicy>,
     ) -> Result<(), Errno> {
         let shared = &self.shared;
-        let prepare = |it: &mut Exchange| it.prepare(shared.first_agent, agent, packet, patience);
+        let prepare =
+            |it: &mut Exchange| it.prepare(shared.first_agent, agent, packet, retry_policy);
         let Some(packet) = shared.with_exchange(prepare)? else { return Ok(()) };
         let transaction = mad::TRANSACTION.get(&packet.mad);
         if dest_qpn == 1 || class::is_subnet_management(packet.mad[CLASS]) {
@@ -102,7 +103,7 @@ impl MadPort {
             let reason = format!("it was sent to QP {dest_qpn}, but its class is served by QP 1");
             shared.exchange.lock().give_up_retries(transaction, reason);
         }
-        if patience.is_some() && shared.exchange.lock().start_timer(transaction) {
+        if retry_policy.is_some() && shared.exchange.lock().start_timer(transaction) {
             shared.poller.wake();
         }
         Ok(())

@@ -56,11 +56,11 @@ impl Shared {
         let is_query =
             matches!(packet.mad[METHOD], method::GET | method::GET_TABLE | method::GET_MULTI);
         let is_update = packet.mad[CLASS] == class::ADMINISTRATION && !is_query;
-        let _turn = match is_update && site.subnet().built_in_manager().is_some() {
-            // Without its turn the request is lost, and its sender tries again.
-            true => match self.take_turn() {
+        let _lock = match is_update && site.subnet().built_in_manager().is_some() {
+            // Without the lock the request is lost, and its sender tries again.
+            true => match self.lock_administrator() {
                 None => return,
-                turn => turn,
+                lock => lock,
             },
             false => None,
         };
@@ -71,13 +71,15 @@ impl Shared {
                 match site.change(|_, changes| transit::send(from, &mut packet, now(), changes)) {
                     Ok(to) => to,
                     Err(stop) if stop.cause == Cause::Malformed => return,
-                    Err(stop) => return self.exchange.lock().blame(transaction, stop.to_string()),
+                    Err(stop) => {
+                        return self.exchange.lock().record_failure(transaction, stop.to_string());
+                    }
                 };
             if mad::BASE_VERSION.get(&packet.mad) != 1 && !mad::is_response(&packet.mad) {
                 let reason = "Linux drops a MAD whose base version is not 1".into();
-                return self.exchange.lock().blame(transaction, reason);
+                return self.exchange.lock().record_failure(transaction, reason);
             }
-            match site.registry.addressee(to, &packet) {
+            match site.registry.agent_for(to, &packet) {
                 Some(agent) if agent / MAX_AGENTS == self.first_agent / MAX_AGENTS => {
                     return self.accept(to.id().unwrap_or(0), agent, packet);
                 }
@@ -93,8 +95,8 @@ impl Shared {
         }
     }
 
-    /// Only a process that is stopped in mid-call keeps the turn for long.
-    fn take_turn(&self) -> Option<impl Sized> {
+    /// Gives up after 100 ms. Only a process that is stopped in mid-call holds the lock so long.
+    fn lock_administrator(&self) -> Option<impl Sized> {
         let (file, start) = (self.site.registry.locks().ok()?, Instant::now());
         while !file.try_hold(ADMINISTRATOR, Hold::Exclusive).ok()? {
             if start.elapsed() > Duration::from_millis(100) {

@@ -20,15 +20,15 @@ struct Thread {
     port: Arc<Shared>,
     listener: Listener,
     /// Connections whose one message is yet to come.
-    callers: Vec<Connection>,
+    connections: Vec<Connection>,
     traps_due: Instant,
     last_reason: String,
 }
 
 pub(super) fn start(port: Arc<Shared>, listener: Listener) -> Result<JoinHandle<()>, Errno> {
     port.poller.watch(&listener, 0)?;
-    let (callers, last_reason) = Default::default();
-    let thread = Thread { port, listener, callers, traps_due: Instant::now(), last_reason };
+    let (connections, last_reason) = Default::default();
+    let thread = Thread { port, listener, connections, traps_due: Instant::now(), last_reason };
     softverbs_os::thread::spawn("softverbs-mad", move || thread.run())
         .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::AGAIN))
 }
@@ -36,17 +36,17 @@ pub(super) fn start(port: Arc<Shared>, listener: Listener) -> Result<JoinHandle<
 impl Thread {
     fn run(mut self) {
         while !self.port.closing.load(Ordering::Acquire) {
-            self.take_mail();
-            let due = self.keep_time();
+            self.receive_messages();
+            let due = self.handle_timeouts();
             self.port
                 .poller
                 .wait(due.map(|due| due.saturating_duration_since(Instant::now())), drop);
         }
     }
 
-    fn take_mail(&mut self) {
+    fn receive_messages(&mut self) {
         let port = &self.port;
-        let is_waiting = |caller: &Connection| match caller.receive() {
+        let is_waiting = |connection: &Connection| match connection.receive() {
             Received::Message(word, [fd, _]) => {
                 if let Some((end, agent, packet)) = fd.and_then(|fd| post::unwrap(word, fd)) {
                     port.accept(end, agent, packet);
@@ -56,19 +56,19 @@ impl Thread {
             Received::Nothing => true,
             Received::Closed => false,
         };
-        self.callers.retain(is_waiting);
-        while let Ok(Some(caller)) = self.listener.accept() {
-            if is_waiting(&caller) && port.poller.watch(&caller, 0).is_ok() {
-                self.callers.push(caller);
+        self.connections.retain(is_waiting);
+        while let Ok(Some(connection)) = self.listener.accept() {
+            if is_waiting(&connection) && port.poller.watch(&connection, 0).is_ok() {
+                self.connections.push(connection);
             }
         }
     }
 
-    /// Says when it is next needed.
-    fn keep_time(&mut self) -> Option<Instant> {
+    /// Returns the time of the next timeout.
+    fn handle_timeouts(&mut self) -> Option<Instant> {
         let (port, now) = (&self.port, Instant::now());
         let mut retries = Vec::new();
-        // Explained before the program hears of it, since that may exit at once.
+        // A timeout is explained before the program gets it, because the program may then exit.
         port.with_exchange(|exchange| {
             for overdue in exchange.overdue(now) {
                 match overdue {

@@ -199,7 +199,7 @@ impl Fabric {
                 let _ = self.table.try_hold(IN_USE, Hold::Nothing);
                 return;
             }
-            // The table last: once it is gone, a newcomer may fill the directory again.
+            // The table goes last: once it is gone, another process may fill the directory again.
             names.sort_by_key(|name| name == table::NAME);
             for name in names {
                 let _ = unlinkat(&self.dir, name, AtFlags::empty());
@@ -213,7 +213,7 @@ impl Fabric {
         self.dir.names().into_iter().filter_map(|name| MemberId::from_socket_name(&name))
     }
 
-    fn forget_the_dead(&self) {
+    fn remove_stale_sockets(&self) {
         for member in self.members() {
             let block = member.first_block();
             if self.owner(block) != Some(member) || !self.table.is_held_by_another(owner_of(block))
@@ -367,7 +367,7 @@ pub fn sweep(settings: &Settings) {
         if let Ok(fabric) = PrivateDir::open(&runtime.path().join(name)).and_then(Fabric::open)
             && fabric.table.version() == Some(LAYOUT_VERSION)
         {
-            fabric.forget_the_dead();
+            fabric.remove_stale_sockets();
             if let Some(board) = Board::find(&fabric.dir) {
                 board.clear_stale_notices(&fabric.table);
             }

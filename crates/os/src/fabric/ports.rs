@@ -52,10 +52,10 @@ impl Ports {
         held: Option<Place>,
         conflict: impl Fn(&Terms) -> bool,
     ) -> Result<Place> {
-        let Place(gate) = place(port, 0);
-        // Only a process that is stopped in mid-call keeps the gate shut for long.
+        let Place(lock_at) = place(port, 0);
+        // Only a process that is stopped in mid-call holds this lock for long.
         let deadline = Instant::now() + Duration::from_secs(1);
-        while !self.file.try_hold(gate, Hold::Exclusive)? {
+        while !self.file.try_hold(lock_at, Hold::Exclusive)? {
             if Instant::now() > deadline {
                 return Err(Errno::ADDRINUSE);
             }
@@ -78,7 +78,7 @@ impl Ports {
             self.file.write(at.0, &record.concat()).map(|()| at)
         };
         let outcome = take();
-        let _ = self.file.try_hold(gate, Hold::Nothing);
+        let _ = self.file.try_hold(lock_at, Hold::Nothing);
         outcome
     }
 

@@ -1,14 +1,14 @@
 //! One UDP port, shared by the fabric's processes that have the same address.
 //!
-//! Each process has a seat, and reads that seat's socket. A program in the kernel picks the socket by
+//! Each process has a slot, and reads that slot's socket. A BPF program picks the socket by
 //! the packet's QP number. It can only name a socket by its place in the group, and the kernel
 //! reorders the group when a socket closes; so none closes while any process lives. They all wait in
-//! the queue of a Unix socket, the vault, which every process holds and hands to newcomers.
+//! the queue of a Unix socket, the store, which every process holds and passes to those that join.
 //!
 //! | Bytes of the file | Hold | A lock on the first byte means |
 //! |---|---|---|
-//! | 0..4 | the seat that gets QP1's packets | a process is joining or steering |
-//! | 32 + 32n | the blocks of QP numbers of seat n, two bytes each | its process lives |
+//! | 0..4 | the slot that gets QP1's packets | a process is joining or steering |
+//! | 32 + 32n | the blocks of QP numbers of slot n, two bytes each | its process lives |
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -28,12 +28,12 @@ use crate::sync::Lock;
 use crate::udp::Socket;
 use crate::{host, thread};
 
-/// The vault's queue holds this many with the smallest of the usual limits on socket buffers.
-const MAX_SEATS: usize = 256;
-const GATE: u64 = 0;
+/// The store's queue holds this many with the smallest of the usual limits on socket buffers.
+const MAX_SLOTS: usize = 256;
+const SETUP_LOCK: u64 = 0;
 const RECORD: usize = 32;
 /// How long a process waits for others, which only a stopped one makes it do.
-const PATIENCE: Duration = Duration::from_secs(5);
+const PEER_TIMEOUT: Duration = Duration::from_secs(5);
 /// A process that has ended may take this long to let go of the port.
 const CLOSING: Duration = Duration::from_millis(200);
 
@@ -46,7 +46,7 @@ pub enum PortError {
     Taken(SocketAddr),
     #[error("UDP port {0} is held only by stopped processes; continue one of them")]
     Stopped(SocketAddr),
-    #[error("UDP port {0} is shared by {MAX_SEATS} processes, which is the most")]
+    #[error("UDP port {0} is shared by {MAX_SLOTS} processes, which is the most")]
     Full(SocketAddr),
     #[error("cannot use UDP port {0}: {1}")]
     System(SocketAddr, Errno),
@@ -72,50 +72,50 @@ impl PortError {
     }
 }
 
-/// What goes into one end comes out of the other.
-type Vault = [Connection; 2];
+/// A socket pair. Descriptors are sent on the first socket, and wait in the queue of the second.
+type SocketStore = [Connection; 2];
 
-struct Seats {
+struct Slots {
     name: String,
     file: Table,
 }
 
-impl Seats {
+impl Slots {
     /// Containers that share a fabric may each have the address.
     fn open(dir: &PrivateDir, address: SocketAddr) -> Result<Self, Errno> {
         let name = format!("wire-{}-{:x}", address.ip(), host::network_namespace());
         Ok(Self { file: Table::open_named(dir, &name)?, name })
     }
 
-    fn door(&self, seat: usize) -> String {
-        format!("{}-{seat}.door", self.name)
+    fn listener_name(&self, slot: usize) -> String {
+        format!("{}-{slot}.door", self.name)
     }
 
     /// Runs `work` while no other process does.
-    fn in_turn<T>(&self, work: impl FnOnce() -> Result<T, Errno>) -> Result<T, Errno> {
-        retry(PATIENCE, || Ok(self.file.try_hold(GATE, Hold::Exclusive)?.then_some(())))?;
+    fn with_setup_lock<T>(&self, work: impl FnOnce() -> Result<T, Errno>) -> Result<T, Errno> {
+        retry(PEER_TIMEOUT, || Ok(self.file.try_hold(SETUP_LOCK, Hold::Exclusive)?.then_some(())))?;
         let outcome = work();
-        let _ = self.file.try_hold(GATE, Hold::Nothing);
+        let _ = self.file.try_hold(SETUP_LOCK, Hold::Nothing);
         outcome
     }
 
-    /// The seats that other processes have, with their records.
+    /// The slots that other processes have, with their records.
     fn taken(&self) -> Vec<(usize, [u8; RECORD])> {
-        let records = self.file.read(place(0), MAX_SEATS * RECORD);
-        let seats = records.as_chunks().0.iter().copied().enumerate();
-        seats.filter(|&(seat, _)| self.file.is_held_by_another(place(seat))).collect()
+        let records = self.file.read(place(0), MAX_SLOTS * RECORD);
+        let slots = records.as_chunks().0.iter().copied().enumerate();
+        slots.filter(|&(slot, _)| self.file.is_held_by_another(place(slot))).collect()
     }
 }
 
-fn place(seat: usize) -> u64 {
-    (RECORD * (seat + 1)) as u64
+fn place(slot: usize) -> u64 {
+    (RECORD * (slot + 1)) as u64
 }
 
 fn retry<T>(
-    patience: Duration,
+    timeout: Duration,
     mut attempt: impl FnMut() -> Result<Option<T>, Errno>,
 ) -> Result<T, Errno> {
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + timeout;
     loop {
         match attempt()? {
             Some(done) => return Ok(done),
@@ -137,51 +137,51 @@ fn bind_first(address: SocketAddr) -> Result<Socket, Errno> {
 
 pub struct SharedPort {
     pub socket: Socket,
-    seat: usize,
-    seats: Seats,
-    vault: Vault,
+    slot: usize,
+    slots: Slots,
+    store: SocketStore,
     door: Listener,
-    /// This process's. The lock also keeps its threads apart at the gate.
+    /// This process's. The lock also serialises its threads, which share the file lock.
     blocks: Lock<Vec<u16>>,
 }
 
-fn take_seat(
+fn take_slot(
     dir: &PrivateDir,
-    seats: &Seats,
+    slots: &Slots,
     address: SocketAddr,
-) -> Result<(usize, Socket, Vault, Listener), Errno> {
-    let vault = match ask_for_vault(dir, seats)? {
-        Some(vault) => vault,
-        None => new_vault(address)?,
+) -> Result<(usize, Socket, SocketStore, Listener), Errno> {
+    let store = match request_store(dir, slots)? {
+        Some(store) => store,
+        None => new_store(address)?,
     };
-    let taken = seats.taken();
-    let is_free = |seat: &usize| taken.iter().all(|(theirs, _)| theirs != seat);
-    let seat = (0..MAX_SEATS).find(is_free).ok_or(Errno::USERS)?;
-    let socket = match vault[1].peek(seat)? {
+    let taken = slots.taken();
+    let is_free = |slot: &usize| taken.iter().all(|(theirs, _)| theirs != slot);
+    let slot = (0..MAX_SLOTS).find(is_free).ok_or(Errno::USERS)?;
+    let socket = match store[1].peek(slot)? {
         Some(fd) => Socket::adopt(fd)?,
-        None => deposit(&vault, Socket::bind(address, true)?)?,
+        None => add_to_store(&store, Socket::bind(address, true)?)?,
     };
-    let _ = unlinkat(dir, seats.door(seat), AtFlags::empty());
-    let door = Listener::bind(&socket_path(dir, &seats.door(seat)))?;
-    seats.file.write(place(seat), &[0; RECORD])?;
-    seats.file.try_hold(place(seat), Hold::Exclusive)?;
-    Ok((seat, socket, vault, door))
+    let _ = unlinkat(dir, slots.listener_name(slot), AtFlags::empty());
+    let door = Listener::bind(&socket_path(dir, &slots.listener_name(slot)))?;
+    slots.file.write(place(slot), &[0; RECORD])?;
+    slots.file.try_hold(place(slot), Hold::Exclusive)?;
+    Ok((slot, socket, store, door))
 }
 
 /// Asks one more process at each try, in case the first is stopped. `None` if none lives.
-fn ask_for_vault(dir: &PrivateDir, seats: &Seats) -> Result<Option<Vault>, Errno> {
+fn request_store(dir: &PrivateDir, slots: &Slots) -> Result<Option<SocketStore>, Errno> {
     let mut calls: Vec<(usize, Connection)> = Vec::new();
-    retry(PATIENCE, || {
+    retry(PEER_TIMEOUT, || {
         for (_, call) in &calls {
             if let Received::Message(_, [first, second]) = call.receive() {
                 let ends = first.zip(second).ok_or(Errno::MFILE)?;
                 return Ok(Some(Some([ends.0.into(), ends.1.into()])));
             }
         }
-        let taken = seats.taken();
-        let mut others = taken.iter().filter(|(seat, _)| calls.iter().all(|it| it.0 != *seat));
-        let call = |&(seat, _): &(usize, _)| {
-            Some((seat, Connection::connect(&socket_path(dir, &seats.door(seat))).ok()?))
+        let taken = slots.taken();
+        let mut others = taken.iter().filter(|(slot, _)| calls.iter().all(|it| it.0 != *slot));
+        let call = |&(slot, _): &(usize, _)| {
+            Some((slot, Connection::connect(&socket_path(dir, &slots.listener_name(slot))).ok()?))
         };
         let call = others.find_map(call);
         calls.extend(call);
@@ -189,22 +189,22 @@ fn ask_for_vault(dir: &PrivateDir, seats: &Seats) -> Result<Option<Vault>, Errno
     })
 }
 
-fn new_vault(address: SocketAddr) -> Result<Vault, Errno> {
-    let (socket, vault) = (bind_first(address)?, Connection::pair()?);
-    sockopt::set_socket_send_buffer_size(&vault[0], MAX_SEATS << 10)?;
-    // A program needs a group, and that starts with a second socket. With one in place, a newcomer's
-    // socket takes none of our packets. Where this fails, only sharing does.
+fn new_store(address: SocketAddr) -> Result<SocketStore, Errno> {
+    let (socket, store) = (bind_first(address)?, Connection::pair()?);
+    sockopt::set_socket_send_buffer_size(&store[0], MAX_SLOTS << 10)?;
+    // A program needs a group, and that starts with a second socket. With one in place, a joining
+    // process's socket takes none of our packets. Where this fails, only sharing does.
     let _ = sockopt::set_socket_reuseport(&socket, true)
         .and_then(|()| Socket::bind(address, true))
         .and_then(|_second| attach(&socket, &[], 0));
-    deposit(&vault, socket).map(|_| vault)
+    add_to_store(&store, socket).map(|_| store)
 }
 
-fn deposit(vault: &Vault, socket: Socket) -> Result<Socket, Errno> {
-    vault[0].send(0, &[socket.as_fd()]).map(|()| socket)
+fn add_to_store(store: &SocketStore, socket: Socket) -> Result<Socket, Errno> {
+    store[0].send(0, &[socket.as_fd()]).map(|()| socket)
 }
 
-/// Has the kernel give each block's packets to its seat, and all others to `fallback`.
+/// Has the kernel give each block's packets to its slot, and all others to `fallback`.
 fn attach(socket: &Socket, routes: &[(u16, usize)], fallback: u32) -> Result<(), Errno> {
     let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut steps = vec![
@@ -213,8 +213,8 @@ fn attach(socket: &Socket, routes: &[(u16, usize)], fallback: u32) -> Result<(),
         step(BPF_ALU | BPF_RSH, BLOCK_BITS, 0),
         step(BPF_ALU | BPF_AND, BLOCKS - 1, 0),
     ];
-    for &(block, seat) in routes {
-        steps.extend([step(BPF_JMP | BPF_JEQ, block.into(), 1), step(BPF_RET, seat as u32, 0)]);
+    for &(block, slot) in routes {
+        steps.extend([step(BPF_JMP | BPF_JEQ, block.into(), 1), step(BPF_RET, slot as u32, 0)]);
     }
     steps.push(step(BPF_RET, fallback, 0));
     // A little-endian `sock_fprog`. The struct itself has padding, which Valgrind would report.
@@ -224,30 +224,31 @@ fn attach(socket: &Socket, routes: &[(u16, usize)], fallback: u32) -> Result<(),
 
 impl SharedPort {
     pub(super) fn check(dir: &PrivateDir, address: SocketAddr) -> Result<(), PortError> {
-        let check = |seats: Seats| {
-            seats.in_turn(|| {
-                if seats.taken().is_empty() { bind_first(address).map(drop) } else { Ok(()) }
+        let check = |slots: Slots| {
+            slots.with_setup_lock(|| {
+                if slots.taken().is_empty() { bind_first(address).map(drop) } else { Ok(()) }
             })
         };
-        Seats::open(dir, address).and_then(check).map_err(|errno| PortError::new(address, errno))
+        Slots::open(dir, address).and_then(check).map_err(|errno| PortError::new(address, errno))
     }
 
     pub(super) fn join(dir: &PrivateDir, address: SocketAddr) -> Result<Self, PortError> {
-        let join = |seats: Seats| {
-            let (seat, socket, vault, door) = seats.in_turn(|| take_seat(dir, &seats, address))?;
-            Ok(Self { socket, seat, seats, vault, door, blocks: Lock::default() })
+        let join = |slots: Slots| {
+            let (slot, socket, store, door) =
+                slots.with_setup_lock(|| take_slot(dir, &slots, address))?;
+            Ok(Self { socket, slot, slots, store, door, blocks: Lock::default() })
         };
-        Seats::open(dir, address).and_then(join).map_err(|errno| PortError::new(address, errno))
+        Slots::open(dir, address).and_then(join).map_err(|errno| PortError::new(address, errno))
     }
 
     pub fn door(&self) -> BorrowedFd<'_> {
         self.door.as_fd()
     }
 
-    /// Hands the vault to the processes that are asking for it.
+    /// Hands the store to the processes that are asking for it.
     pub fn welcome(&self) {
-        while let Ok(Some(newcomer)) = self.door.accept() {
-            let _ = newcomer.send(0, &self.vault.each_ref().map(AsFd::as_fd));
+        while let Ok(Some(connection)) = self.door.accept() {
+            let _ = connection.send(0, &self.store.each_ref().map(AsFd::as_fd));
         }
     }
 
@@ -256,32 +257,34 @@ impl SharedPort {
         let blocks = &mut *self.blocks.lock();
         blocks.push(block as u16);
         let record: Vec<u8> = blocks.iter().flat_map(|block| block.to_le_bytes()).collect();
-        self.steer(blocks, place(self.seat), &record[..record.len().min(RECORD)])
+        self.steer(blocks, place(self.slot), &record[..record.len().min(RECORD)])
     }
 
     /// The same for QP1, and for numbers that no process has.
     pub fn attract_qp1(&self) -> Result<(), PortError> {
-        self.steer(&self.blocks.lock(), GATE, &(self.seat as u32).to_le_bytes())
+        self.steer(&self.blocks.lock(), SETUP_LOCK, &(self.slot as u32).to_le_bytes())
     }
 
     /// Writes `bytes` to the file, and makes the kernel's program agree with that.
     fn steer(&self, blocks: &[u16], at: u64, bytes: &[u8]) -> Result<(), PortError> {
-        let Seats { file, .. } = &self.seats;
+        let Slots { file, .. } = &self.slots;
         let steer = || {
             file.write(at, bytes)?;
-            let taken = self.seats.taken();
-            let mut routes: Vec<_> = blocks.iter().map(|&block| (block, self.seat)).collect();
-            for (seat, record) in &taken {
+            let taken = self.slots.taken();
+            let mut routes: Vec<_> = blocks.iter().map(|&block| (block, self.slot)).collect();
+            for (slot, record) in &taken {
                 let theirs = record.as_chunks().0.iter().map(|&block| u16::from_le_bytes(block));
-                routes.extend(theirs.take_while(|&block| block != 0).map(|block| (block, *seat)));
+                routes.extend(theirs.take_while(|&block| block != 0).map(|block| (block, *slot)));
             }
-            let wanted = file.get(GATE) as usize;
-            let lives = taken.iter().any(|&(seat, _)| seat == wanted);
-            let fallback = if lives { wanted } else { self.seat };
-            let is_alone = self.seat == 0 && taken.is_empty();
+            let wanted = file.get(SETUP_LOCK) as usize;
+            let lives = taken.iter().any(|&(slot, _)| slot == wanted);
+            let fallback = if lives { wanted } else { self.slot };
+            let is_alone = self.slot == 0 && taken.is_empty();
             attach(&self.socket, &routes, fallback as u32)
                 .or_else(|errno| is_alone.then_some(()).ok_or(errno))
         };
-        self.seats.in_turn(steer).map_err(|errno| PortError::new(self.socket.address(), errno))
+        self.slots
+            .with_setup_lock(steer)
+            .map_err(|errno| PortError::new(self.socket.address(), errno))
     }
 }

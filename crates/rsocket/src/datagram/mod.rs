@@ -146,7 +146,7 @@ impl Datagrams {
                     self.routes.retain(|_, route| route.found.elapsed() < ROUTE_LIFETIME);
                     self.routes.insert(destination, route);
                 }
-                // As with UDP, only a connected socket hears of it.
+                // As with UDP, only a connected socket gets the error.
                 Err(error) if self.peer == Some(destination) => base.error = Some(error),
                 Err(_) => {}
             }

@@ -52,7 +52,7 @@ impl<S: Accept> Listener<S> {
             && let Some((id, hello)) = self.unanswered.pop_front()
         {
             // It fails if the peer has given up, or else the peer is refused.
-            self.accepted.extend(S::answer(base.offspring(id), hello));
+            self.accepted.extend(S::answer(base.for_accepted(id), hello));
         }
     }
 

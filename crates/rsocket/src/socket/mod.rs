@@ -55,14 +55,14 @@ impl Socket {
                 Style::Stream => Kind::Stream(Stream::Idle),
                 Style::Datagram => Kind::Datagrams(Datagrams::new(&base)?),
             };
-            Ok(Self::enrol(State::new(base, kind), style))
+            Ok(Self::register(State::new(base, kind), style))
         })
     }
 
-    fn enrol(state: State<Self>, style: Style) -> Arc<Self> {
+    fn register(state: State<Self>, style: Style) -> Arc<Self> {
         let (service, token) = (state.base.service, state.base.token);
         let socket = Arc::new(Self { state: Lock::new(state), style, nonblocking: false.into() });
-        service.enrol(token, Arc::<Self>::downgrade(&socket));
+        service.register(token, Arc::<Self>::downgrade(&socket));
         socket
     }
 
@@ -127,17 +127,17 @@ impl Socket {
             Kind::Datagrams(_) => Err(Error::Unsupported),
             Kind::Closed => Err(Error::Closed),
         })?;
-        socket.settle(HANDSHAKE, |kind| !kind.connection().is_ok_and(|it| it.is_handshaking()));
+        socket.wait_until(HANDSHAKE, |kind| !kind.connection().is_ok_and(|it| it.is_handshaking()));
         Ok(socket)
     }
 
-    /// Waits for `is_done`, for no longer than `patience`, whatever signals arrive.
-    fn settle(&self, patience: Duration, is_done: fn(&mut Kind<Self>) -> bool) {
+    /// Waits for `is_done`, for no longer than `limit`, whatever signals arrive.
+    fn wait_until(&self, limit: Duration, is_done: fn(&mut Kind<Self>) -> bool) {
         let start = Instant::now();
         let check = |state: &mut State<Self>| {
             is_done(&mut state.kind).then_some(()).ok_or(Error::WouldBlock)
         };
-        while self.retry(Some(patience.saturating_sub(start.elapsed())), check)
+        while self.retry(Some(limit.saturating_sub(start.elapsed())), check)
             == Err(Error::System(Errno::INTR))
         {}
     }
@@ -199,7 +199,7 @@ impl Socket {
             let _ = self.visit(|state| {
                 state.kind.connection().map(|connection| connection.shut_down(Shutdown::Write))
             });
-            self.settle(linger, |kind| kind.is_flushed());
+            self.wait_until(linger, |kind| kind.is_flushed());
         }
         self.visit(|state| {
             (state.kind, state.base.id) = (Kind::Closed, None);
@@ -229,7 +229,7 @@ impl Socket {
     }
 
     /// Whether the queues of a stream have their final sizes.
-    pub fn is_engaged(&self) -> bool {
+    pub fn has_final_queues(&self) -> bool {
         matches!(&self.state.lock().kind, Kind::Stream(stream) if !matches!(stream, Stream::Idle))
     }
 
@@ -326,9 +326,9 @@ impl Socket {
 }
 
 impl Accept for Socket {
-    /// The socket is enrolled before the answer can cause an event.
+    /// The socket is registered before the answer can cause an event.
     fn answer(base: Base, peer: Hello) -> Result<Arc<Self>> {
-        let socket = Self::enrol(State::new(base, Kind::Closed), Style::Stream);
+        let socket = Self::register(State::new(base, Kind::Closed), Style::Stream);
         let mut state = socket.state.lock();
         state.kind = Kind::Stream(Stream::accept(&state.base, peer)?);
         drop(state);

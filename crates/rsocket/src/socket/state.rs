@@ -62,7 +62,7 @@ impl<S> Kind<S> {
 
 /// `S` is the type of the sockets that it holds while it listens.
 pub struct State<S> {
-    /// Dropped before the id, so that the peer hears of the end once our QP is gone.
+    /// Dropped before the id, so that our QP is gone before the peer gets its disconnection.
     pub kind: Kind<S>,
     pub base: Base,
     /// Counts what may have changed the socket's readiness.
@@ -103,7 +103,7 @@ impl<S: Accept> State<S> {
             self.sleepers.add(sleeper);
         }
         let result = call(self);
-        // The program may never call again, so the service thread has to see to what is left.
+        // The program may never call again, so the service thread has to finish the pending work.
         if self.kind.is_behind() {
             self.kind.for_each_queue(|queues| {
                 if !queues.is_watched() {

@@ -78,7 +78,7 @@ impl Connection {
 
     /// Fails the QP. Its receives are then flushed, after those that hold data, and the first of
     /// them ends the stream.
-    pub fn break_off(&mut self) {
+    pub fn abort_connection(&mut self) {
         if !self.is_broken() {
             let attr = QpAttr { state: QpState::Error, ..QpAttr::default() };
             let failed = self.endpoint.queues.qp.modify(&attr, AttrMask::STATE);
@@ -98,7 +98,7 @@ impl Connection {
                 Done::Receive { slot, completion } => {
                     let succeeded = completion.status == Status::Success;
                     if !succeeded || self.handle_message(slot, &completion).is_err() {
-                        self.break_off();
+                        self.abort_connection();
                         self.life = Life::Ended;
                         *error = (succeeded || !self.flow.may_end()).then_some(Error::Reset);
                     }
@@ -124,7 +124,7 @@ impl Connection {
             }
         }
         if self.endpoint.post_receive(slot).is_err() {
-            self.break_off();
+            self.abort_connection();
         }
         Ok(())
     }
@@ -136,7 +136,7 @@ impl Connection {
         {
             let Endpoint { outbox, queues, .. } = &mut *self.endpoint;
             if outbox.send(&queues.qp, control, stamp).is_err() {
-                self.break_off();
+                self.abort_connection();
             }
         }
     }

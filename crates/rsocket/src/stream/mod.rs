@@ -79,7 +79,7 @@ impl Stream {
             (Self::Idle, ..) => Ok(Self::Idle),
             (Self::Connected(mut connection), kind, failure) => {
                 if failure.is_some() {
-                    connection.break_off();
+                    connection.abort_connection();
                     // The peer's request to disconnect, if it was one, wants an answer.
                     let _ = base.id()?.disconnect();
                 } else if kind == EventKind::Established {

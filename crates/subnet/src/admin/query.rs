@@ -41,7 +41,7 @@ impl Query<'_> {
         self.mask >> component & 1 != 0
     }
 
-    /// Whether the component is given. The caller sees to it, so records are not compared in it.
+    /// Whether the component is given. The caller handles it, so records are not compared in it.
     pub(super) fn take(&mut self, component: u32) -> bool {
         let named = self.names(component);
         self.mask &= !(1 << component);

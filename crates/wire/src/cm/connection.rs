@@ -310,8 +310,8 @@ impl Connection {
             }
 
             // The peer repeats itself because our user is slow, or because our answer was lost.
-            (ReqReceived, Body::Req(_)) => self.ask_for_time(step, subject::REQ),
-            (RepReceived, Body::Rep(_)) => self.ask_for_time(step, subject::REP),
+            (ReqReceived, Body::Req(_)) => self.send_mra(step, subject::REQ),
+            (RepReceived, Body::Rep(_)) => self.send_mra(step, subject::REP),
             (RepSent | Timewait, Body::Req(_))
             | (Established | Timewait, Body::Rep(_))
             | (Timewait, Body::SidrReq(_)) => self.repeat(step),
@@ -341,7 +341,7 @@ impl Connection {
         }
     }
 
-    fn ask_for_time(&self, step: &mut Step, subject: u8) {
+    fn send_mra(&self, step: &mut Step, subject: u8) {
         let Confirmation { local_id, remote_id } = self.confirmation();
         let mra = Mra { local_id, remote_id, subject, service_timeout: SERVICE_TIMEOUT };
         step.messages.push(Message::new(self.transaction, Body::Mra(mra)));

@@ -158,7 +158,7 @@ impl<P: Copy + Ord> Machine<P> {
 
     pub fn handle_message(&mut self, now: Instant, peer: P, message: &Message) {
         let Some(id) = self.addressee(peer, &message.body) else {
-            return self.handle_stranger(now, peer, message);
+            return self.handle_unknown_connection(now, peer, message);
         };
         if let Body::Rep(rep) = message.body
             && self.connections[&id].1.state == State::ReqSent
@@ -185,7 +185,7 @@ impl<P: Copy + Ord> Machine<P> {
     }
 
     /// A message that belongs to no connection.
-    fn handle_stranger(&mut self, now: Instant, peer: P, message: &Message) {
+    fn handle_unknown_connection(&mut self, now: Instant, peer: P, message: &Message) {
         let Message { transaction, ece_options, body } = *message;
         let rej = |remote_id, subject, reason| {
             Body::Rej(Rej { remote_id, subject, reason, ..Rej::default() })

@@ -13,16 +13,16 @@ use crate::Error;
 pub type Key = u64;
 
 /// The event counts of an id, or of one of its multicast groups.
-pub struct Ledger {
+pub struct EventCounts {
     pub key: Key,
     pub token: AtomicUsize,
     pub unread: AtomicUsize,
     generation: Generation,
     unacknowledged: Lock<usize>,
-    settled: Condvar,
+    acknowledged: Condvar,
 }
 
-impl Ledger {
+impl EventCounts {
     pub fn new() -> Arc<Self> {
         static KEYS: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
@@ -31,7 +31,7 @@ impl Ledger {
             unread: AtomicUsize::new(0),
             generation: Generation::current(),
             unacknowledged: Lock::new(0),
-            settled: Condvar::new(),
+            acknowledged: Condvar::new(),
         })
     }
 
@@ -40,9 +40,9 @@ impl Ledger {
     }
 
     /// Waits until every event that was read is acknowledged.
-    pub fn settle(&self) {
+    pub fn wait_for_acks(&self) {
         let count = self.unacknowledged.lock();
-        await_acknowledgements(&self.settled, count, |&count| count, "rdma_ack_cm_event");
+        await_acknowledgements(&self.acknowledged, count, |&count| count, "rdma_ack_cm_event");
     }
 }
 
@@ -51,20 +51,20 @@ pub(crate) fn check_ours(generation: Generation) -> Result<(), Error> {
 }
 
 /// Stands for an event that was read and is not acknowledged yet.
-pub(crate) struct Receipt(Arc<Ledger>);
+pub(crate) struct PendingAck(Arc<EventCounts>);
 
-impl Receipt {
-    pub fn new(ledger: Arc<Ledger>) -> Self {
-        *ledger.unacknowledged.lock() += 1;
-        Self(ledger)
+impl PendingAck {
+    pub fn new(counts: Arc<EventCounts>) -> Self {
+        *counts.unacknowledged.lock() += 1;
+        Self(counts)
     }
 }
 
-impl Drop for Receipt {
+impl Drop for PendingAck {
     fn drop(&mut self) {
         if self.0.generation.is_current() {
             *self.0.unacknowledged.lock() -= 1;
-            self.0.settled.notify_all();
+            self.0.acknowledged.notify_all();
         }
     }
 }
