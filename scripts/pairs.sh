@@ -3,7 +3,7 @@
 # The caller sets `softverbs` to the launcher.
 
 export LC_ALL=C
-rounds=5 seconds=60 port=18600
+rounds=${ROUNDS:-5} seconds=60 port=18600
 
 # The first two cores that this process may use, as limits.c chooses them.
 mapfile -t cores < <(awk '/^Cpus_allowed_list/ {
@@ -46,12 +46,13 @@ record() { # PATTERN SERIES=AWK_EXPRESSION...
 declare -A perftest=([median]='$5' [p99]='$8' [rate]='$5' [bandwidth]='$4 * 1048576 / 1e9') \
   ucx=([median]='$3' [rate]='$9 / 1e6' [bandwidth]='$7 * 1048576 / 1e9')
 
+# Both sides have the fault rule in `rule`, if that is set.
 perftest() { # 'COMMAND' SERIES=AWK_EXPRESSION...
-  local command
+  local command options=(--fabric "bench-$$" ${rule:+--fault "$rule"})
   read -ra command <<<"$1"
   port=$((port + 1))
   # shellcheck disable=SC2016 # For awk.
-  pair "${softverbs:?}" run --fabric "bench-$$" -- "${command[@]}" -F | record '$1 ~ /^[0-9]+$/' "${@:2}"
+  pair "${softverbs:?}" run "${options[@]}" -- "${command[@]}" -F | record '$1 ~ /^[0-9]+$/' "${@:2}"
 }
 
 ucx() { # TEST SIZE ITERATIONS SERIES=AWK_EXPRESSION...
