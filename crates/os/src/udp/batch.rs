@@ -11,6 +11,9 @@ use super::{Control, Marks, Socket};
 const BUFFERS: usize = 8;
 /// Holds any datagram, and any run of them that the kernel has coalesced.
 const BUFFER_LEN: usize = 1 << 16;
+/// After a lull, a look for a further datagram would only delay the one that has come. An
+/// acknowledgement and then a reply are no stream yet.
+const STREAM: u8 = 2;
 
 /// Datagrams from one source, back to back.
 pub struct Arrival<'a> {
@@ -32,7 +35,8 @@ struct Calls {
 pub struct Batch {
     calls: Box<Calls>,
     bytes: Vec<u8>,
-    was_empty: bool,
+    /// How many of the latest looks have found something.
+    streak: u8,
 }
 
 // SAFETY: the pointers in `calls` lead into the batch itself, and are set anew before each use.
@@ -42,7 +46,7 @@ impl Default for Batch {
     fn default() -> Self {
         // SAFETY: zeros are a valid value of these plain C structures.
         let calls = Box::new(unsafe { MaybeUninit::zeroed().assume_init() });
-        Self { calls, bytes: vec![0; BUFFERS * BUFFER_LEN], was_empty: false }
+        Self { calls, bytes: vec![0; BUFFERS * BUFFER_LEN], streak: 0 }
     }
 }
 
@@ -50,8 +54,7 @@ impl Batch {
     /// Takes some of what waits in the socket.
     pub fn fill(&mut self, socket: &Socket) -> impl ExactSizeIterator<Item = Arrival<'_>> {
         let Calls { messages, vectors, names, controls } = &mut *self.calls;
-        // After a lull, a look for a second datagram would only delay the first.
-        let most = if self.was_empty { 1 } else { BUFFERS };
+        let most = if self.streak < STREAM { 1 } else { BUFFERS };
         let places = vectors.iter_mut().zip(&mut *names).zip(&mut *controls);
         let buffers = self.bytes.chunks_mut(BUFFER_LEN).zip(&mut messages[..most]);
         for (((vector, name), control), (buffer, message)) in places.zip(buffers) {
@@ -65,12 +68,19 @@ impl Batch {
         }
         let (fd, no_timeout) = (socket.as_fd().as_raw_fd(), std::ptr::null::<libc::timespec>());
         let flags = libc::MSG_DONTWAIT;
-        // SAFETY: each message points to buffers of ours, with their lengths. The call is a raw one
-        // because libc's is a cancellation point.
+        // SAFETY: each message points to buffers of ours, with their lengths. The calls are raw ones
+        // because libc's are cancellation points.
         let count = unsafe {
-            libc::syscall(libc::SYS_recvmmsg, fd, messages.as_mut_ptr(), most, flags, no_timeout)
+            if most == 1 {
+                let len = libc::syscall(libc::SYS_recvmsg, fd, &raw mut messages[0].msg_hdr, flags);
+                messages[0].msg_len = len as _;
+                (len >= 0).into()
+            } else {
+                let messages = messages.as_mut_ptr();
+                libc::syscall(libc::SYS_recvmmsg, fd, messages, most, flags, no_timeout)
+            }
         };
-        self.was_empty = count <= 0;
+        self.streak = if count > 0 { self.streak.saturating_add(1) } else { 0 };
         let filled = self.bytes.chunks_mut(BUFFER_LEN).zip(&messages[..count.max(0) as usize]);
         filled.zip(names.iter().zip(&*controls)).map(|((buffer, message), (name, control))| {
             let bytes = &mut buffer[..message.msg_len as usize];

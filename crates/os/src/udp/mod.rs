@@ -7,13 +7,14 @@ mod interface;
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_SOCKET, SOL_UDP, c_int};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result};
 use rustix::net::addr::SocketAddrArg;
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType, sockopt};
 use softverbs_proto::grh::Grh;
 use softverbs_proto::ids::Gid;
 
@@ -54,10 +55,20 @@ struct ControlMessage {
     value: [u8; 8],
 }
 
+/// The marks that a socket's options give to a datagram that names none.
+#[derive(Clone, Copy, Debug, Default)]
+struct Preset {
+    marks: Marks,
+    /// The kernel's own hop limit, if `marks` hides it.
+    hidden_hop_limit: u8,
+}
+
 #[derive(Debug)]
 pub struct Socket {
     fd: PrivateFd,
     address: SocketAddr,
+    /// From the first datagram. A socket that names its port may be shared, and keeps the kernel's.
+    preset: OnceLock<Preset>,
 }
 
 impl Socket {
@@ -74,7 +85,10 @@ impl Socket {
             0 => bind_source_port(&fd, address),
             _ => net::bind(&fd, &address),
         }?;
-        let socket = Self::adopt(fd)?;
+        let mut socket = Self::adopt(fd)?;
+        if address.port() == 0 {
+            socket.preset.take();
+        }
         match address {
             SocketAddr::V4(_) => {
                 socket.set(IPPROTO_IP, libc::IP_MTU_DISCOVER, &libc::IP_PMTUDISC_DO)
@@ -86,7 +100,8 @@ impl Socket {
     }
 
     pub(crate) fn adopt(fd: PrivateFd) -> Result<Self> {
-        Ok(Self { address: net::getsockname(&fd)?.try_into()?, fd })
+        let address = net::getsockname(&fd)?.try_into()?;
+        Ok(Self { fd, address, preset: Preset::default().into() })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -133,27 +148,62 @@ impl Socket {
         self.set(SOL_UDP, libc::UDP_SEGMENT, &0).is_ok()
     }
 
-    /// Sends `bytes` as datagrams of `segment` bytes, of which the last may be shorter.
-    pub fn send(&self, to: SocketAddr, marks: Marks, bytes: &[u8], segment: usize) -> Result<()> {
-        let (level, class, hops) = match to {
+    /// The level and the names of the traffic class and the hop limit, in a control message.
+    fn mark_names(&self) -> (c_int, c_int, c_int) {
+        match self.address {
             SocketAddr::V4(_) => (IPPROTO_IP, libc::IP_TOS, libc::IP_TTL),
             SocketAddr::V6(_) => (IPPROTO_IPV6, libc::IPV6_TCLASS, libc::IPV6_HOPLIMIT),
+        }
+    }
+
+    /// Makes `wanted` the socket's own, as far as the kernel allows.
+    #[cold]
+    fn make_preset(&self, wanted: Marks) -> Preset {
+        let (level, class, _) = self.mark_names();
+        let (hops, usual) = match self.address {
+            SocketAddr::V4(_) => (libc::IP_TTL, sockopt::ip_ttl(self).map(|ttl| ttl as u8)),
+            SocketAddr::V6(_) => (libc::IPV6_UNICAST_HOPS, sockopt::ipv6_unicast_hops(self)),
         };
+        let set = |name, value| value != 0 && self.set(level, name, &c_int::from(value)).is_ok();
+        let mut preset = Preset::default();
+        if set(class, wanted.traffic_class) {
+            preset.marks.traffic_class = wanted.traffic_class;
+        }
+        if let Ok(usual) = usual
+            && set(hops, wanted.hop_limit)
+        {
+            (preset.marks.hop_limit, preset.hidden_hop_limit) = (wanted.hop_limit, usual);
+        }
+        preset
+    }
+
+    /// Sends `bytes` as datagrams of `segment` bytes, of which the last may be shorter.
+    pub fn send(&self, to: SocketAddr, marks: Marks, bytes: &[u8], segment: usize) -> Result<()> {
+        let preset = self.preset.get_or_init(|| self.make_preset(marks));
+        if marks == preset.marks && bytes.len() <= segment {
+            // The kernel has no message header to fetch for this call.
+            return net::sendto(self, bytes, SendFlags::empty(), &to).map(drop);
+        }
         // SAFETY: zeros are a valid value of these plain C structures.
         let (mut control, mut message): ([ControlMessage; 3], libc::msghdr) =
             unsafe { MaybeUninit::zeroed().assume_init() };
         let mut count = 0;
         let mut add = |level, kind, value: &[u8]| {
-            if value.iter().any(|&byte| byte != 0) {
-                let ControlMessage { header, value: place } = &mut control[count];
-                (header.cmsg_level, header.cmsg_type) = (level, kind);
-                header.cmsg_len = (size_of::<libc::cmsghdr>() + value.len()) as _;
-                place[..value.len()].copy_from_slice(value);
-                count += 1;
-            }
+            let ControlMessage { header, value: place } = &mut control[count];
+            (header.cmsg_level, header.cmsg_type) = (level, kind);
+            header.cmsg_len = (size_of::<libc::cmsghdr>() + value.len()) as _;
+            place[..value.len()].copy_from_slice(value);
+            count += 1;
         };
-        add(level, class, &c_int::from(marks.traffic_class).to_ne_bytes());
-        add(level, hops, &c_int::from(marks.hop_limit).to_ne_bytes());
+        let (level, class, hops) = self.mark_names();
+        if marks.traffic_class != preset.marks.traffic_class {
+            add(level, class, &c_int::from(marks.traffic_class).to_ne_bytes());
+        }
+        if marks.hop_limit != preset.marks.hop_limit {
+            let limit =
+                if marks.hop_limit == 0 { preset.hidden_hop_limit } else { marks.hop_limit };
+            add(level, hops, &c_int::from(limit).to_ne_bytes());
+        }
         if bytes.len() > segment {
             add(SOL_UDP, libc::UDP_SEGMENT, &(segment as u16).to_ne_bytes());
         }
@@ -215,5 +265,41 @@ mod tests {
         let bind = |_| Socket::bind(([127, 0, 0, 1], 0).into(), false).unwrap();
         let sockets: Vec<_> = (0..200).map(bind).collect();
         assert!(sockets.iter().all(|socket| socket.address().port() >= 0xc000));
+    }
+
+    /// The marks with which each of `sent` arrives, all from one socket.
+    fn marks_on_arrival(ip: IpAddr, sent: &[Marks]) -> Option<Vec<Marks>> {
+        let bind = || Socket::bind((ip, 0).into(), false).ok();
+        let (sender, receiver, mut batch) = (bind()?, bind()?, Batch::default());
+        receiver.prepare_to_receive(true);
+        let pass = |&marks| {
+            sender.send(receiver.address(), marks, b"word", 4).unwrap();
+            let patience = Timespec { tv_sec: 10, tv_nsec: 0 };
+            poll(&mut [PollFd::new(&receiver, PollFlags::IN)], Some(&patience)).unwrap();
+            let arrival = batch.fill(&receiver).next().unwrap();
+            assert_eq!((arrival.source, &*arrival.bytes), (sender.address(), &b"word"[..]));
+            arrival.marks
+        };
+        Some(sent.iter().map(pass).collect())
+    }
+
+    #[test]
+    fn each_datagram_has_its_own_marks_whatever_the_first_had() {
+        let all = [(0, 0), (0x68, 0), (0, 7), (0x68, 7), (0x22, 255)]
+            .map(|(traffic_class, hop_limit)| Marks { traffic_class, hop_limit });
+        for ip in [IpAddr::from([127, 0, 0, 1]), std::net::Ipv6Addr::LOCALHOST.into()] {
+            let Some(usual) = marks_on_arrival(ip, &[Marks::default()]) else {
+                assert!(ip.is_ipv6());
+                continue;
+            };
+            let expect = |marks: &Marks| match marks.hop_limit {
+                0 => Marks { hop_limit: usual[0].hop_limit, ..*marks },
+                _ => *marks,
+            };
+            for first in all {
+                let sent = [&[first], &all[..]].concat();
+                assert_eq!(marks_on_arrival(ip, &sent), Some(sent.iter().map(expect).collect()));
+            }
+        }
     }
 }
