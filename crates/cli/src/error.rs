@@ -10,9 +10,9 @@ use softverbs_os::fabric::{JoinError, PortError};
 use softverbs_os::settings::SettingsError;
 use softverbs_os::udp::NotUsable;
 
-use crate::bench::error::BenchError;
+use crate::bench::BenchError;
 use crate::cache::CacheError;
-use crate::fabric::error::FabricError;
+use crate::fabric::FabricError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

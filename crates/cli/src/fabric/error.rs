@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use softverbs_management::{Site, SiteError};
+use softverbs_management::SiteError;
 use softverbs_os::settings::FabricName;
 use softverbs_topology::Problem;
 
