@@ -7,12 +7,13 @@ use softverbs_device::{self as device, QpInit};
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::Transport;
 
+use super::builder::Builder;
 use super::context::Context;
 use super::cq::Cq;
 use super::memory::Pd;
 use super::qp::{Hidden, Qp};
 use super::srq::Srq;
-use super::wr::{self, Builder};
+use super::wr;
 use super::xrc::Xrcd;
 use crate::errno::{Call, INVALID, Result, UNSUPPORTED, invalid};
 use crate::object::Object;

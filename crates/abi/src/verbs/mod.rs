@@ -2,6 +2,7 @@
 
 pub mod ah;
 pub mod buffer;
+mod builder;
 pub mod channel;
 mod command_file;
 pub mod context;

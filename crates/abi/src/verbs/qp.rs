@@ -7,8 +7,8 @@ use softverbs_device::{self as device};
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::{AttrMask, QpState};
 
+use super::builder::Builder;
 use super::convert::{qp_attr_from_c, qp_attr_to_c};
-use super::wr::Builder;
 use crate::errno::{Call, Error, INVALID};
 use crate::object::{Object, Out, store};
 use crate::sys::*;

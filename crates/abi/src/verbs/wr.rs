@@ -1,37 +1,16 @@
 //! The `ibv_wr_*` calls. They collect ordinary work requests, which `wr_complete` posts together.
 
-use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
 
-use rustix::io::Errno;
-use softverbs_proto::qp::{QpCap, Transport};
+use softverbs_proto::qp::Transport;
 use softverbs_proto::work::{ATOMIC_LEN, Opcode, Placement};
 
+use super::builder::{Batch, Builder};
 use super::post;
 use super::qp::Qp;
-use crate::errno::{Call, Error, INVALID, Result, UNSUPPORTED, invalid, or_null};
+use crate::errno::{Call, INVALID, Result, UNSUPPORTED, or_null};
 use crate::object::array;
-use crate::section::Section;
 use crate::sys::*;
-
-/// The state of a QP that was created with `send_ops_flags`.
-pub struct Builder {
-    /// Held from `wr_start` to `wr_complete` or `wr_abort`; it guards `batch`.
-    section: Section,
-    batch: RefCell<Batch>,
-}
-
-/// The vectors keep their capacity, so a steady flow of batches allocates nothing.
-#[derive(Default)]
-struct Batch {
-    cap: QpCap,
-    /// Their `sg_list` is set by `link`, once the vectors have stopped moving.
-    requests: Vec<(ibv_send_wr, Placement)>,
-    sges: Vec<ibv_sge>,
-    inline: Vec<u8>,
-    /// The first mistake, which only `wr_complete` can report.
-    error: Option<Error>,
-}
 
 /// Checks `send_ops_flags`, most of whose bit numbers are opcodes.
 pub fn check_operations(flags: u64, transport: Transport) -> Result {
@@ -45,89 +24,6 @@ pub fn check_operations(flags: u64, transport: Transport) -> Result {
         Ok(())
     } else {
         Err(UNSUPPORTED)
-    }
-}
-
-impl Builder {
-    pub fn new(cap: QpCap) -> Self {
-        Self { section: Section::new(), batch: RefCell::new(Batch { cap, ..Batch::default() }) }
-    }
-}
-
-impl Batch {
-    fn begin(&mut self, request: ibv_send_wr) -> Result {
-        if self.requests.len() >= self.cap.max_send_wr as usize {
-            return Err(Error::mistake(
-                Errno::NOMEM,
-                "the batch has more requests than max_send_wr",
-            ));
-        }
-        self.requests.push((request, Placement::empty()));
-        Ok(())
-    }
-
-    fn latest(&mut self) -> Result<&mut ibv_send_wr> {
-        Ok(&mut self.requests.last_mut().ok_or(INVALID)?.0)
-    }
-
-    /// The latest request, which must have no data yet.
-    fn bare_request(&mut self) -> Result<&mut ibv_send_wr> {
-        Some(self.latest()?)
-            .filter(|request| request.num_sge == 0)
-            .ok_or(invalid("data is set once for each request, after the call that begins it"))
-    }
-
-    fn set_sges(&mut self, sges: &[ibv_sge]) -> Result {
-        if sges.len() > self.cap.max_send_sge as usize {
-            return Err(invalid("a request has more SGEs than max_send_sge"));
-        }
-        self.bare_request()?.num_sge = sges.len() as c_int;
-        self.sges.extend_from_slice(sges);
-        Ok(())
-    }
-
-    /// Copies the data now, since the program may reuse its buffers before `wr_complete`.
-    ///
-    /// # Safety
-    /// Each buffer is readable.
-    unsafe fn set_inline(&mut self, buffers: &[ibv_data_buf]) -> Result {
-        let length = buffers.iter().fold(0, |sum, buffer| buffer.length.saturating_add(sum));
-        if length > self.cap.max_inline_data as usize {
-            return Err(Error::mistake(
-                Errno::NOMEM,
-                "a request has more inline data than max_inline_data",
-            ));
-        }
-        self.bare_request()?.send_flags |= IBV_SEND_INLINE;
-        self.set_sges(&[ibv_sge {
-            addr: self.inline.len() as u64,
-            length: length as u32,
-            lkey: 0,
-        }])?;
-        for buffer in buffers {
-            // SAFETY: the caller's promise.
-            self.inline.extend_from_slice(unsafe { array(buffer.addr.cast(), buffer.length)? });
-        }
-        Ok(())
-    }
-
-    /// Points each request at its SGEs, and each inline SGE at its bytes.
-    fn link(&mut self) {
-        let mut rest = &mut self.sges[..];
-        for (request, _) in &mut self.requests {
-            let own = rest.split_off_mut(..request.num_sge as usize).unwrap_or_default();
-            if request.send_flags & IBV_SEND_INLINE != 0 {
-                own.iter_mut().for_each(|sge| sge.addr += self.inline.as_ptr() as u64);
-            }
-            request.sg_list = own.as_mut_ptr();
-        }
-    }
-
-    fn clear(&mut self) {
-        self.requests.clear();
-        self.sges.clear();
-        self.inline.clear();
-        self.error = None;
     }
 }
 

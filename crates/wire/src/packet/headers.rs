@@ -8,6 +8,8 @@ use softverbs_proto::work::Status;
 
 use crate::layout::layouts;
 
+pub const BTH_LEN: usize = 12;
+
 layouts! {
     /// The base transport header, less the opcode and the pad count, which follow from the rest.
     pub struct Bth {

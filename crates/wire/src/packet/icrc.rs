@@ -7,8 +7,9 @@ use std::net::IpAddr;
 
 use softverbs_proto::ids::Gid;
 
-use super::{BTH_LEN, UDP_PORT};
+use super::headers::BTH_LEN;
 
+pub const UDP_PORT: u16 = 4791;
 pub const ICRC_LEN: usize = 4;
 
 const UDP: u8 = 17;

@@ -4,14 +4,12 @@ mod headers;
 mod icrc;
 mod opcode;
 
-pub use headers::{Aeth, AtomicEth, Bth, Deth, Feth, Nak, Reth, Syndrome, XrcEth};
-pub use icrc::{Envelope, ICRC_LEN};
+pub use headers::{Aeth, AtomicEth, BTH_LEN, Bth, Deth, Feth, Nak, Reth, Syndrome, XrcEth};
+pub use icrc::{Envelope, ICRC_LEN, UDP_PORT};
 pub use opcode::{Operation, Position, Service};
 
 use crate::layout::Field;
 
-pub const UDP_PORT: u16 = 4791;
-pub const BTH_LEN: usize = 12;
 /// BTH, XRCETH and AtomicETH.
 pub const MAX_HEADERS_LEN: usize = BTH_LEN + 4 + 28;
 
