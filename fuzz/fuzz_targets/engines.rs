@@ -1,17 +1,20 @@
-//! Any packets, among a connection's own, keep both engines within the memory that they were given.
-//! The hosts here index slices, so a byte out of range is a panic.
+//! Any packets, among a connection's own, keep the requester and the responder within the
+//! memory that they were given. The hosts here index slices, so a byte out of range is a panic.
 
 #![no_main]
 
+#[path = "../../crates/engine/tests/transport/initiator.rs"]
+mod initiator;
 #[allow(dead_code)]
-#[path = "../../crates/wire/tests/transport/rig.rs"]
+#[path = "../../crates/engine/tests/transport/rig.rs"]
 mod rig;
-#[path = "../../crates/wire/tests/transport/target.rs"]
+#[path = "../../crates/engine/tests/transport/target.rs"]
 mod target;
 
 use std::time::Duration;
 
-use rig::{Message, Rig, Weather};
+use initiator::Message;
+use rig::{Rig, Weather};
 use softverbs_proto::address::Mtu;
 use softverbs_proto::qp::Transport;
 use softverbs_proto::work::Opcode;

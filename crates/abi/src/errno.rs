@@ -3,12 +3,12 @@
 use std::ffi::c_int;
 
 use rustix::io::Errno;
-use softverbs_device::seam::{self, Aim, Site};
+use softverbs_observe::calls::{self, Scoped, Site};
 use softverbs_os::{cancellation, heap};
 
 use crate::sanitizer;
 
-pub type Error = seam::Failure;
+pub type Error = calls::Failure;
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 pub const INVALID: Error =
@@ -37,20 +37,20 @@ pub fn or_null<T>(call: impl FnOnce() -> Result<*mut T>) -> *mut T {
 }
 
 /// A set-up call, by the name that programs know. It reports as the functions above do, and passes
-/// through the seam, where it is explained or made to fail.
+/// through [`calls::call`], where it is explained or made to fail.
 #[derive(Clone, Copy)]
 pub struct Call<S = &'static str>(pub S);
 
 impl Call {
     /// Says what it acts on. Rules can be narrowed to that, and its adapter may have failed.
-    pub fn on(self, object: impl Aim) -> Call<Site> {
-        Call(Site { name: self.0, target: object.target() })
+    pub fn on(self, object: impl Scoped) -> Call<Site> {
+        Call(Site { name: self.0, scope: object.scope() })
     }
 
-    /// For the data path, where the seam sees only failures: as [`Error::report`].
+    /// For the data path, where only failures are observed: as [`Error::report`].
     #[cold]
     pub fn refuse(self, error: Error) -> c_int {
-        seam::refused(self.0, &error);
+        calls::refused(self.0, &error);
         error.report()
     }
 }
@@ -72,9 +72,9 @@ impl<S: Into<Site>> Call<S> {
         };
         sanitizer::before_output();
         match site.name.starts_with("ibv_") {
-            true => cancellation::postponed(|| seam::call(site, call)),
+            true => cancellation::postponed(|| calls::call(site, call)),
             false => {
-                let outcome = seam::call(site, call);
+                let outcome = calls::call(site, call);
                 sanitizer::after_input();
                 outcome
             }

@@ -8,7 +8,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::io::Errno;
-use softverbs_device::seam::{Aim, Site, Target};
+use softverbs_observe::calls::{CallScope, Scoped, Site};
 use softverbs_os::tsan;
 
 use crate::errno::{Call, Error, INVALID, Result};
@@ -178,9 +178,9 @@ impl<C, T> Object<C, T> {
     }
 }
 
-impl<C, T: Aim> Aim for Object<C, T> {
-    fn target(&self) -> Target {
-        self.check_open().map_or(Target::closed(), |()| T::target(self))
+impl<C, T: Scoped> Scoped for Object<C, T> {
+    fn scope(&self) -> CallScope {
+        self.check_open().map_or(CallScope::closed(), |()| T::scope(self))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Write;
 
 use serde_json::{Value, json};
-use softverbs_device::seam::status::{self, Condition, Process};
+use softverbs_device::status::{self, Condition, Process};
 use softverbs_os::fabric;
 use softverbs_os::settings::Settings;
 

@@ -143,9 +143,9 @@ fn rping_fails_waits_and_recovers() -> io::Result<()> {
         .map(drop)
 }
 
-/// The seam knows a call by the name that its entry point gives.
+/// A rule knows a call by the name that its entry point gives.
 #[test]
-fn rules_can_name_exactly_the_calls_that_pass_the_seam() -> io::Result<()> {
+fn rules_can_name_exactly_the_calls_that_are_observed() -> io::Result<()> {
     let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("../abi/src");
     let mut passing = BTreeSet::new();
     for file in fs::read_dir(sources.join("verbs"))?.chain(fs::read_dir(sources.join("cm"))?) {

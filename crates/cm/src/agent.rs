@@ -102,7 +102,7 @@ impl Agent {
         alarm.poller.watch(channel.fd(), 0)?;
         let agent = Self { context, pd, qp, cq, channel, buffer, ah, alarm: alarm.clone() };
         (0..RECEIVES).try_for_each(|slot| agent.post_receive(slot))?;
-        agent.context.on_departure(move || alarm.note_departure());
+        agent.context.fabric().on_peer_exit(move || alarm.note_departure());
         agent.cq.request_notification(false)?;
         Ok(agent)
     }
@@ -182,7 +182,7 @@ impl Agent {
 
     /// False if the peer has ended. The end of another host cannot be seen.
     pub fn watch(&self, peer: Peer) -> bool {
-        !matches!(peer, Peer::Agent(agent) if !self.context.watch(agent))
+        !matches!(peer, Peer::Agent(agent) if !self.context.fabric().watch(agent))
     }
 
     pub fn note_departure(&self) {

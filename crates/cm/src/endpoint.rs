@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use softverbs_device::seam::status::Listing;
+use softverbs_device::status::Listing;
 use softverbs_os::Errno;
 use softverbs_os::fabric::Place;
 use softverbs_proto::adapter::Adapter;

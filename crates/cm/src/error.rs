@@ -1,6 +1,6 @@
 //! Why a call is refused.
 
-use softverbs_device::seam::Failure;
+use softverbs_observe::calls::Failure;
 use softverbs_os::Errno;
 use softverbs_wire::cm::WrongState;
 

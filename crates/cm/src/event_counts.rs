@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar};
 
-use softverbs_device::seam::await_acknowledgements;
+use softverbs_observe::calls::await_acknowledgements;
 use softverbs_os::fork::Generation;
 use softverbs_os::sync::Lock;
 

@@ -5,19 +5,36 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar};
 
+use softverbs_observe::calls::await_acknowledgements;
 use softverbs_os::Errno;
 use softverbs_os::notifier::Notifier;
 use softverbs_os::sync::Lock;
 use softverbs_proto::event::EventKind;
 
-use crate::seam::explain::hangs::{ChannelWatch, await_acknowledgements};
-
 pub(crate) type AsyncQueue = EventQueue<EventKind>;
 
 pub(crate) struct EventQueue<T> {
     notifier: Notifier,
-    pending: Lock<VecDeque<(Arc<Ledger>, T)>>,
+    pending: Lock<VecDeque<(Arc<SourceState>, T)>>,
     pub watch: ChannelWatch,
+}
+
+/// Watches a completion channel for a wait that no event can end, since no CQ is armed.
+#[derive(Default)]
+pub(crate) struct ChannelWatch {
+    /// A CQ has been armed since a wait last began.
+    pub armed: AtomicBool,
+    /// A wait has ended since a look began.
+    pub woken: AtomicBool,
+    /// A look is under way, or none is needed any more.
+    pub busy: AtomicBool,
+}
+
+impl ChannelWatch {
+    #[inline]
+    pub fn note_arming(&self) {
+        self.armed.store(true, Ordering::Relaxed);
+    }
 }
 
 /// What a queue carries.
@@ -35,17 +52,17 @@ impl Event for EventKind {
 }
 
 #[derive(Default)]
-struct Ledger {
+struct SourceState {
     token: AtomicUsize,
     muted: AtomicBool,
-    account: Lock<Account>,
-    settled: Condvar,
+    acknowledgements: Lock<Acknowledgements>,
+    acknowledged: Condvar,
 }
 
 #[derive(Default)]
-struct Account {
+struct Acknowledgements {
     unacknowledged: u32,
-    /// Someone waits for it to be settled. Waking nobody would cost a system call all the same.
+    /// Someone waits for the count to reach zero. Waking nobody would cost a system call all the same.
     closing: bool,
 }
 
@@ -71,10 +88,10 @@ impl<T> EventQueue<T> {
         loop {
             self.notifier.wait()?;
             let mut pending = self.pending.lock();
-            if let Some((ledger, event)) = pending.pop_front() {
-                let mut account = ledger.account.lock();
-                account.unacknowledged = account.unacknowledged.saturating_add(1);
-                return Ok((ledger.token.load(Ordering::Relaxed), event));
+            if let Some((state, event)) = pending.pop_front() {
+                let mut acknowledgements = state.acknowledgements.lock();
+                acknowledgements.unacknowledged = acknowledgements.unacknowledged.saturating_add(1);
+                return Ok((state.token.load(Ordering::Relaxed), event));
             }
         }
     }
@@ -83,18 +100,18 @@ impl<T> EventQueue<T> {
 /// One object's way into an event queue.
 pub(crate) struct EventSource<T> {
     queue: Arc<EventQueue<T>>,
-    ledger: Arc<Ledger>,
+    state: Arc<SourceState>,
 }
 
 impl<T> Clone for EventSource<T> {
     fn clone(&self) -> Self {
-        Self { queue: self.queue.clone(), ledger: self.ledger.clone() }
+        Self { queue: self.queue.clone(), state: self.state.clone() }
     }
 }
 
 impl<T> EventSource<T> {
     pub fn new(queue: &Arc<EventQueue<T>>) -> Self {
-        Self { queue: queue.clone(), ledger: Arc::default() }
+        Self { queue: queue.clone(), state: Arc::default() }
     }
 
     pub fn queue(&self) -> &Arc<EventQueue<T>> {
@@ -102,38 +119,38 @@ impl<T> EventSource<T> {
     }
 
     pub fn set_token(&self, token: usize) {
-        self.ledger.token.store(token, Ordering::Relaxed);
+        self.state.token.store(token, Ordering::Relaxed);
     }
 
     /// For an object that the program does not know of.
     pub fn mute(&self) {
-        self.ledger.muted.store(true, Ordering::Relaxed);
+        self.state.muted.store(true, Ordering::Relaxed);
     }
 
     pub fn raise(&self, event: T) {
-        if self.ledger.muted.load(Ordering::Relaxed) {
+        if self.state.muted.load(Ordering::Relaxed) {
             return;
         }
-        self.queue.pending.lock().push_back((self.ledger.clone(), event));
+        self.queue.pending.lock().push_back((self.state.clone(), event));
         self.queue.notifier.post();
     }
 
     pub fn acknowledge(&self, count: u32) {
-        let mut account = self.ledger.account.lock();
-        account.unacknowledged = account.unacknowledged.saturating_sub(count);
-        if account.closing {
-            self.ledger.settled.notify_all();
+        let mut acknowledgements = self.state.acknowledgements.lock();
+        acknowledgements.unacknowledged = acknowledgements.unacknowledged.saturating_sub(count);
+        if acknowledgements.closing {
+            self.state.acknowledged.notify_all();
         }
     }
 
     pub fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.ledger, &other.ledger)
+        Arc::ptr_eq(&self.state, &other.state)
     }
 
     /// Takes back the events that nobody has read.
     pub fn withdraw(&self) {
-        self.queue.pending.lock().retain(|(ledger, _)| {
-            let ours = Arc::ptr_eq(ledger, &self.ledger);
+        self.queue.pending.lock().retain(|(state, _)| {
+            let ours = Arc::ptr_eq(state, &self.state);
             if ours {
                 self.queue.notifier.retract();
             }
@@ -147,9 +164,14 @@ impl<T> EventSource<T> {
         T: Event,
     {
         self.withdraw();
-        let mut account = self.ledger.account.lock();
-        account.closing = true;
-        let owed = |account: &Account| account.unacknowledged as usize;
-        await_acknowledgements(&self.ledger.settled, account, owed, T::ACKNOWLEDGEMENT);
+        let mut acknowledgements = self.state.acknowledgements.lock();
+        acknowledgements.closing = true;
+        let count = |acknowledgements: &Acknowledgements| acknowledgements.unacknowledged as usize;
+        await_acknowledgements(
+            &self.state.acknowledged,
+            acknowledgements,
+            count,
+            T::ACKNOWLEDGEMENT,
+        );
     }
 }

@@ -115,6 +115,16 @@ impl Rule {
         is_of_kind && fits(scope.device, subject.device) && fits(scope.qpn, subject.qpn)
     }
 
+    /// False if the posting of a receive never [matches](Self::matches), whatever its queue.
+    pub fn may_match_receives(&self) -> bool {
+        match &self.action {
+            Action::Fail { calls, .. } => {
+                calls.cover("ibv_post_recv") || calls.cover("ibv_post_srq_recv")
+            }
+            _ => self.scope.operations == Operations::Receive,
+        }
+    }
+
     /// Whether the match with this ordinal, from 1, gets the fault.
     pub fn strikes(&self, dice: Dice, ordinal: u64) -> bool {
         let Choice { nth, every, rate } = &self.choice;

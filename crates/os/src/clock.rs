@@ -22,6 +22,14 @@ pub fn uptime() -> Duration {
     Duration::from_nanos(now())
 }
 
+/// Whether [`now`] has reached `time`. While that is far off, a cheaper clock tells.
+#[inline]
+pub fn has_reached(time: u64) -> bool {
+    /// The coarse clock is a timer tick behind, or several if the processor that keeps it is held up.
+    const LAG: u64 = 200_000_000;
+    time != u64::MAX && read(ClockId::MonotonicCoarse) + LAG >= time && now() >= time
+}
+
 /// The nanoseconds since 1970 at which [`now`] gave `time`.
 pub fn to_wall_clock(time: u64) -> u64 {
     let age = now().saturating_sub(time);

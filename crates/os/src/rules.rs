@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use softverbs_fault::{MAX_RULE_LEN, MAX_RULES, Rule};
 
 use crate::fork::PrivateFd;
-use crate::mapping::{Mapped, SharedFile, read_bytes, write_bytes};
+use crate::mapping::{Line, Mapped, SharedFile, read_bytes, write_bytes};
 use crate::sync::{AtomicU32, AtomicU64, Ordering};
 use crate::{clock, shareable};
 
@@ -21,7 +21,7 @@ const BEING_WRITTEN: u64 = 1;
 
 shareable! {
     pub struct Rules {
-        epoch: AtomicU32,
+        epoch: Line<AtomicU32>,
         slots: [Slot; MAX_RULES],
     }
 
@@ -106,11 +106,15 @@ impl Rules {
     }
 
     /// Adds to the counts of the rule, if it is still there.
+    #[inline]
     pub fn count(&self, listed: &Listed, matched: u64, fired: u64) {
         let slot = self.slots.get(listed.place);
         if let Some(slot) = slot.filter(|slot| slot.id.load(Ordering::Relaxed) == listed.id) {
-            slot.matched.fetch_add(matched, Ordering::Relaxed);
-            slot.fired.fetch_add(fired, Ordering::Relaxed);
+            for (count, more) in [(&slot.matched, matched), (&slot.fired, fired)] {
+                if more > 0 {
+                    count.fetch_add(more, Ordering::Relaxed);
+                }
+            }
         }
     }
 }

@@ -10,6 +10,17 @@ pub use loom::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering, fence};
 #[cfg(not(loom))]
 pub use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering, fence};
 
+/// A `SeqCst` fence that directly follows a successful compare-and-exchange. On x86-64 that
+/// instruction is a full barrier already.
+#[inline(always)]
+pub fn fence_after_exchange() {
+    if cfg!(all(target_arch = "x86_64", not(loom))) {
+        std::sync::atomic::compiler_fence(Ordering::SeqCst);
+    } else {
+        fence(Ordering::SeqCst);
+    }
+}
+
 pub type Guard<'a, T> = MutexGuard<'a, T>;
 
 /// A mutex among the threads of one process. Panics abort, so none is ever poisoned.

@@ -9,11 +9,11 @@ const ENDLESS_RNR_RETRY: u8 = 7;
 
 /// Why a request was not carried out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Setback {
+pub enum RetryReason {
     /// An RNR NAK, with the responder's timer code.
-    NotReady { timer: u8 },
+    RnrNak { timer: u8 },
     /// No answer.
-    Silence,
+    Timeout,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,32 +27,32 @@ pub enum Next {
 /// The tries that the oldest unacknowledged request has used.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Retries {
-    silent: u8,
-    not_ready: u8,
+    timeouts: u8,
+    rnr_naks: u8,
 }
 
 impl Retries {
-    pub fn after(&mut self, setback: Setback, attr: &QpAttr) -> Next {
-        if let Setback::NotReady { timer } = setback {
+    pub fn after(&mut self, reason: RetryReason, attr: &QpAttr) -> Next {
+        if let RetryReason::RnrNak { timer } = reason {
             return self.after_rnr_nak(timer, attr.rnr_retry);
         }
         let Some(timeout) = ack_timeout(attr.timeout) else { return Next::Wait };
-        if self.silent >= attr.retry_cnt {
+        if self.timeouts >= attr.retry_cnt {
             return Next::FailAfter(timeout, Status::RetryExceeded);
         }
-        self.silent += 1;
+        self.timeouts += 1;
         Next::RetryAfter(timeout)
     }
 
     /// How many RNR NAKs the request has had, up to 255.
     #[inline]
     pub fn rnr_naks(&self) -> u8 {
-        self.not_ready
+        self.rnr_naks
     }
 
     fn after_rnr_nak(&mut self, timer: u8, rnr_retry: u8) -> Next {
-        let used = self.not_ready;
-        *self = Self { silent: 0, not_ready: used.saturating_add(1) };
+        let used = self.rnr_naks;
+        *self = Self { timeouts: 0, rnr_naks: used.saturating_add(1) };
         if rnr_retry != ENDLESS_RNR_RETRY && used >= rnr_retry {
             Next::FailAfter(Duration::ZERO, Status::RnrRetryExceeded)
         } else {
@@ -62,7 +62,7 @@ impl Retries {
 }
 
 /// How long a QP waits in all for a responder that never answers; `None` is for ever.
-pub fn patience(attr: &QpAttr) -> Option<Duration> {
+pub fn total_timeout(attr: &QpAttr) -> Option<Duration> {
     Some(ack_timeout(attr.timeout)? * (u32::from(attr.retry_cnt) + 1))
 }
 
@@ -85,9 +85,9 @@ pub fn rnr_delay(code: u8) -> Duration {
 mod tests {
     use super::*;
 
-    fn outcomes(setback: Setback, attr: QpAttr, count: usize) -> Vec<Next> {
+    fn outcomes(reason: RetryReason, attr: QpAttr, count: usize) -> Vec<Next> {
         let mut retries = Retries::default();
-        (0..count).map(|_| retries.after(setback, &attr)).collect()
+        (0..count).map(|_| retries.after(reason, &attr)).collect()
     }
 
     #[test]
@@ -101,13 +101,13 @@ mod tests {
         let attr = QpAttr { timeout: 14, retry_cnt: 2, ..Default::default() };
         let wait = Duration::from_nanos(67_108_864);
         let (retry, fail) = (Next::RetryAfter(wait), Next::FailAfter(wait, Status::RetryExceeded));
-        assert_eq!(outcomes(Setback::Silence, attr, 3), [retry, retry, fail]);
-        assert_eq!(patience(&attr), Some(wait * 3));
+        assert_eq!(outcomes(RetryReason::Timeout, attr, 3), [retry, retry, fail]);
+        assert_eq!(total_timeout(&attr), Some(wait * 3));
     }
 
     #[test]
     fn timeout_zero_never_tries_again_and_timeout_one_is_eight_microseconds() {
-        assert_eq!(outcomes(Setback::Silence, QpAttr::default(), 2), [Next::Wait; 2]);
+        assert_eq!(outcomes(RetryReason::Timeout, QpAttr::default(), 2), [Next::Wait; 2]);
         assert_eq!(ack_timeout(1), Some(Duration::from_nanos(8192)));
     }
 
@@ -115,7 +115,7 @@ mod tests {
     fn seven_rnr_retries_never_run_out() {
         let after = |rnr_retry, count| {
             let attr = QpAttr { rnr_retry, ..Default::default() };
-            outcomes(Setback::NotReady { timer: 1 }, attr, count).pop().unwrap()
+            outcomes(RetryReason::RnrNak { timer: 1 }, attr, count).pop().unwrap()
         };
         assert_eq!(after(6, 6), Next::RetryAfter(Duration::from_micros(10)));
         assert_eq!(after(6, 7), Next::FailAfter(Duration::ZERO, Status::RnrRetryExceeded));

@@ -67,6 +67,11 @@ impl Opcode {
         matches!(self, Self::Read) || self.is_atomic()
     }
 
+    /// Whether a response of its own completes it, which an acknowledgement cannot stand for.
+    pub const fn needs_response(self) -> bool {
+        self.returns_data() || matches!(self, Self::Flush | Self::AtomicWrite)
+    }
+
     pub const fn has_immediate(self) -> bool {
         matches!(self, Self::WriteWithImm | Self::SendWithImm)
     }
@@ -152,6 +157,14 @@ pub struct Sge {
     pub addr: u64,
     pub length: u32,
     pub lkey: Key,
+}
+
+/// A request's own bytes: what it sends, or where what it fetches goes.
+#[derive(Clone, Copy, Debug)]
+pub enum Payload<'a> {
+    Registered(&'a [Sge]),
+    /// Joined and copied during the post. Each piece counts as an SGE.
+    Inline(&'a [&'a [u8]]),
 }
 
 /// The parts of `list` that hold the `len` bytes from `offset` of its message, none of them empty.

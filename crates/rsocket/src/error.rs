@@ -1,6 +1,6 @@
 //! Why a call fails, and the one place where that becomes an `errno`.
 
-use softverbs_device::seam::Failure;
+use softverbs_observe::calls::Failure;
 use softverbs_os::Errno;
 
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;

@@ -56,6 +56,12 @@ impl Doorbell {
     #[inline]
     pub fn ring(&self, wake: impl FnOnce()) {
         fence(Ordering::SeqCst);
+        self.ring_after_fence(wake);
+    }
+
+    /// The same for a caller that has made the `SeqCst` fence itself.
+    #[inline(always)]
+    pub fn ring_after_fence(&self, wake: impl FnOnce()) {
         self.wake_if(|state| state == LISTENING, wake);
     }
 

@@ -62,7 +62,7 @@ impl KeyEntry {
         self.key.store(key.0, Ordering::Release);
     }
 
-    /// Those who have found the region may still be using it: wait out their locks' tenures.
+    /// Those who have found the region may still be using it: wait until they release their locks.
     pub fn withdraw(&self) {
         self.key.store(0, Ordering::Relaxed);
     }

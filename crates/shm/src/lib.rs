@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod chunks;
 pub mod doorbell;
 pub mod journal;
 pub mod keys;
@@ -14,6 +15,7 @@ pub mod lock;
 pub mod mailbox;
 mod packing;
 pub mod qp;
+pub mod ready;
 pub mod receive;
 pub mod ring;
 pub mod segment;

@@ -3,20 +3,20 @@
 
 use softverbs_os::fabric::MemberId;
 use softverbs_os::shareable;
-use softverbs_os::sync::{AtomicU64, Ordering, fence};
+use softverbs_os::sync::{AtomicU64, Ordering, fence, fence_after_exchange};
 
 shareable! {
     pub struct SharedLock {
-        /// The number of past tenures in the high half, and the holder or zero in the low.
+        /// The number of past holds in the high half, and the holder or zero in the low.
         word: AtomicU64,
     }
 }
 
 /// One holding of a lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Tenure(u64);
+pub struct LockHold(u64);
 
-impl Tenure {
+impl LockHold {
     pub fn holder(self) -> Option<MemberId> {
         MemberId::from_raw(self.0 as u32)
     }
@@ -28,7 +28,7 @@ impl Tenure {
 
 pub struct Held<'a> {
     lock: &'a SharedLock,
-    tenure: Tenure,
+    hold: LockHold,
 }
 
 impl SharedLock {
@@ -39,30 +39,30 @@ impl SharedLock {
     }
 
     /// Like [`Self::try_lock`], for a holder that goes on to look up keys: either it sees a key
-    /// withdrawn, or whoever withdrew that sees it in [`Self::tenure`].
+    /// withdrawn, or whoever withdrew that sees it in [`Self::current_hold`].
     #[inline]
     pub fn try_enter(&self, member: MemberId) -> Option<Held<'_>> {
-        self.try_lock(member).inspect(|_| fence(Ordering::SeqCst))
+        self.try_lock(member).inspect(|_| fence_after_exchange())
     }
 
     /// Takes the lock over if `dead` holds it.
     pub fn inherit(&self, dead: MemberId, member: MemberId) -> Option<Held<'_>> {
-        let tenure = self.tenure().filter(|tenure| tenure.holder() == Some(dead))?;
-        self.replace(tenure.0, member).inspect(|_| fence(Ordering::SeqCst))
+        let hold = self.current_hold().filter(|hold| hold.holder() == Some(dead))?;
+        self.replace(hold.0, member).inspect(|_| fence(Ordering::SeqCst))
     }
 
     #[inline]
     fn replace(&self, word: u64, member: MemberId) -> Option<Held<'_>> {
-        let tenure = Tenure(word >> 32 << 32 | u64::from(member.raw()));
+        let hold = LockHold(word >> 32 << 32 | u64::from(member.raw()));
         // Acquire: pairs with the last holder's release.
-        self.word.compare_exchange(word, tenure.0, Ordering::Acquire, Ordering::Relaxed).ok()?;
-        Some(Held { lock: self, tenure })
+        self.word.compare_exchange(word, hold.0, Ordering::Acquire, Ordering::Relaxed).ok()?;
+        Some(Held { lock: self, hold })
     }
 
-    /// The present tenure. Once this differs, all that its holder did is visible.
-    pub fn tenure(&self) -> Option<Tenure> {
+    /// The present hold. Once this differs, all that its holder did is visible.
+    pub fn current_hold(&self) -> Option<LockHold> {
         fence(Ordering::SeqCst); // Pairs with `try_enter`.
-        Some(Tenure(self.word.load(Ordering::Acquire))).filter(|tenure| tenure.0 as u32 != 0)
+        Some(LockHold(self.word.load(Ordering::Acquire))).filter(|hold| hold.0 as u32 != 0)
     }
 }
 
@@ -77,6 +77,6 @@ impl Held<'_> {
 impl Drop for Held<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.lock.word.store(self.tenure.ended(), Ordering::Release);
+        self.lock.word.store(self.hold.ended(), Ordering::Release);
     }
 }

@@ -5,9 +5,9 @@
 use softverbs_os::shareable;
 use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
 
+use crate::chunks::Extent;
 use crate::packing::{HALVES, pack, unpack};
 use crate::receive::Receive;
-use crate::segment::Extent;
 
 const EMPTY: u64 = 0;
 /// Ends the list like `EMPTY`, but says that the owner is still at work on what it took.

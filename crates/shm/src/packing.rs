@@ -4,11 +4,11 @@
 
 /// Packs values, given with their widths, from the low bits up.
 #[inline(always)]
-pub(crate) fn pack<const N: usize>(values: [u32; N], widths: [u32; N]) -> u64 {
+pub(crate) const fn pack<const N: usize>(values: [u32; N], widths: [u32; N]) -> u64 {
     let (mut word, mut at) = (0, N);
     while at > 0 {
         at -= 1;
-        word = word << widths[at] | u64::from(values[at]) & mask(widths[at]);
+        word = word << widths[at] | values[at] as u64 & mask(widths[at]);
     }
     word
 }

@@ -9,9 +9,9 @@ use softverbs_proto::qp::{QpAttr, QpState, Transport};
 use softverbs_proto::region::Access;
 use softverbs_proto::responder::Responder;
 
+use crate::chunks::Extent;
 use crate::lock::SharedLock;
 use crate::packing::{pack, unpack};
-use crate::segment::Extent;
 
 const PROGRESS: [u32; 4] = [4, 24, 1, 32];
 const IDENTITY: [u32; 4] = [24, 4, 16, 20];
@@ -178,6 +178,17 @@ impl QpRecord {
         let change = |word| change(Progress::unpack(word)).map(Progress::pack);
         let old = self.progress.fetch_update(Ordering::AcqRel, Ordering::Acquire, change);
         old.ok().map(Progress::unpack)
+    }
+
+    /// A request has been accepted, unless the QP has been reset since its executor saw this `life`.
+    #[inline(always)]
+    pub fn expect(&self, life: u32, expected_psn: Psn) {
+        const CHANGING: u64 = pack([0, u32::MAX, 1, 0], PROGRESS);
+        let change = |word: u64| {
+            let new = word & !CHANGING | pack([0, expected_psn.get(), 1, 0], PROGRESS);
+            (Progress::unpack(word).life == life).then_some(new)
+        };
+        let _ = self.progress.fetch_update(Ordering::AcqRel, Ordering::Acquire, change);
     }
 
     /// Moves to a working state, unless an executor has broken the QP meanwhile.

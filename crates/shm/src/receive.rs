@@ -11,8 +11,8 @@ use softverbs_os::sync::{AtomicU64, Ordering, fence};
 use softverbs_proto::ids::{Key, Lid, PdId, Qpn};
 use softverbs_proto::work::{Completion, CompletionFlags, CompletionOpcode, Sge, Status};
 
+use crate::chunks::{Chunks, Extent};
 use crate::packing::{HALVES, pack, unpack};
-use crate::segment::{Extent, Segment};
 
 // The words of a queue's header. The ring follows, and then the slots.
 const POSTS: usize = 0;
@@ -93,21 +93,20 @@ pub struct ReceiveQueue<'a> {
     header: &'a [AtomicU64; HEADER],
     body: &'a [AtomicU64],
     /// Where its extensions are.
-    segment: Option<&'a Segment>,
+    chunks: Option<&'a Chunks>,
 }
 
 impl<'a> ReceiveQueue<'a> {
     /// The queue at the start of `words`.
     #[inline]
     pub fn at(words: &'a [AtomicU64]) -> Option<Self> {
-        words.split_first_chunk().map(|(header, body)| Self { header, body, segment: None })
+        words.split_first_chunk().map(|(header, body)| Self { header, body, chunks: None })
     }
 
-    /// Lets it find its extensions.
-    #[inline]
-    #[must_use]
-    pub fn within(self, segment: &'a Segment) -> Self {
-        Self { segment: Some(segment), ..self }
+    /// The queue at `extent`, which can have extensions. `None` if its chunk cannot be mapped.
+    #[inline(always)]
+    pub(crate) fn in_chunks(chunks: &'a Chunks, extent: Extent) -> Option<Self> {
+        Some(Self { chunks: Some(chunks), ..Self::at(chunks.words(extent)?)? })
     }
 
     /// Appends the queue at `extension` to this one, which has no extension yet. Both have the same
@@ -121,13 +120,13 @@ impl<'a> ReceiveQueue<'a> {
     /// and its index there.
     fn locate(
         mut header: &'a [AtomicU64; HEADER],
-        segment: Option<&'a Segment>,
+        chunks: Option<&'a Chunks>,
         mut index: u32,
     ) -> Option<(Self, u32)> {
         loop {
             let [_, room] = unpack(header[CELLS].load(Ordering::Relaxed), HALVES);
             let [_, next] = unpack(header[STRIDE].load(Ordering::Acquire), HALVES);
-            let extension = segment?.receive_queue(Extent(next.checked_sub(1)?))?;
+            let extension = Self::in_chunks(chunks?, Extent(next.checked_sub(1)?))?;
             (header, index) = (extension.header, index.checked_sub(room.max(1))?);
             if index < extension.cells()[1] {
                 return Some((extension, index));
@@ -141,20 +140,20 @@ impl<'a> ReceiveQueue<'a> {
     #[inline(never)]
     fn extension_cell(
         header: &'a [AtomicU64; HEADER],
-        segment: Option<&'a Segment>,
+        chunks: Option<&'a Chunks>,
         index: u32,
     ) -> Option<&'a AtomicU64> {
-        Self::locate(header, segment, index).and_then(|(it, index)| it.body.get(index as usize))
+        Self::locate(header, chunks, index).and_then(|(it, index)| it.body.get(index as usize))
     }
 
     #[cold]
     #[inline(never)]
     fn extension_slot(
         header: &'a [AtomicU64; HEADER],
-        segment: Option<&'a Segment>,
+        chunks: Option<&'a Chunks>,
         number: u32,
     ) -> Option<&'a [AtomicU64]> {
-        Self::locate(header, segment, number)
+        Self::locate(header, chunks, number)
             .and_then(|(it, index)| it.own_slot(index, it.cells()[1]))
     }
 
@@ -185,7 +184,7 @@ impl<'a> ReceiveQueue<'a> {
     pub fn slot(&self, number: u32) -> Option<Receive<'a>> {
         let words = match self.cells() {
             [_, room] if number < room => self.own_slot(number, room),
-            _ => Self::extension_slot(self.header, self.segment, number),
+            _ => Self::extension_slot(self.header, self.chunks, number),
         };
         let (fixed, sges) = words?.split_first_chunk()?;
         Some(Receive { number, fixed, sges })
@@ -207,7 +206,7 @@ impl<'a> ReceiveQueue<'a> {
     fn cell(&self, position: u64, [cells, room]: [u32; 2]) -> Option<&'a AtomicU64> {
         match position as u32 & cells.wrapping_sub(1) {
             index if index < room => self.body.get(index as usize),
-            index => Self::extension_cell(self.header, self.segment, index),
+            index => Self::extension_cell(self.header, self.chunks, index),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Requests on their way from one process to another.
 //!
 //! The sender fills slots in order. Whoever holds the ring's lock, in either process, executes them
-//! in order. The sender then reads each slot's answer, and only after that fills it again.
+//! in order. The sender then reads each slot's response, and only after that fills it again.
 
 use std::sync::atomic::AtomicU8;
 
@@ -56,22 +56,22 @@ shareable! {
         srqn: AtomicU32,
     }
 
-    /// What executors alone touch, so that it stays in their cache while the sender watches `Answers`.
-    struct Desk {
+    /// What executors alone touch, so that it stays in their cache while the sender watches `Responses`.
+    struct Execution {
         lock: SharedLock,
-        /// The same as `Answers::executed`.
+        /// The same as `Responses::executed`.
         position: AtomicU64,
     }
 
-    struct Answers {
+    struct Responses {
         executed: AtomicU64,
         /// The stamp of the latest slot that was refused.
         refused: AtomicU32,
     }
 
     pub struct Ring<const SLOTS: usize> {
-        desk: Line<Desk>,
-        answers: Line<Answers>,
+        execution: Line<Execution>,
+        responses: Line<Responses>,
         slots: [Slot; SLOTS],
     }
 }
@@ -86,7 +86,7 @@ impl Slot {
     /// The request, if it is a whole RC message with this opcode in the default partition. With
     /// that much known, the compiler drops most of the decoding, and of the checks that follow.
     #[inline(always)]
-    pub fn plain_request(&self, opcode: Opcode) -> Option<Request> {
+    pub fn whole_rc_request(&self, opcode: Opcode) -> Option<Request> {
         const ALL: u32 = u32::MAX;
         let varying = pack([ALL, ALL, 0, 0, ALL, ALL, ALL, 0, 0], SHAPE) | STREAMING;
         let kind = pack([0, 0, opcode as u32, Transport::Rc as u32, 0, 0, 0, 0, 0], SHAPE);
@@ -180,9 +180,9 @@ impl Slot {
 
     /// Success writes nothing, so that the sender's copy of the cache line stays good.
     fn refuse(&self, refusal: Refusal, rnr_timer: u8) {
-        let answer = u32::from(refusal.code()) | u32::from(rnr_timer) << 8;
+        let response = u32::from(refusal.code()) | u32::from(rnr_timer) << 8;
         let pkey = self.pkey(self.shape.load(Ordering::Relaxed));
-        self.refusal.store(answer | u32::from(pkey.0) << 16, Ordering::Relaxed);
+        self.refusal.store(response | u32::from(pkey.0) << 16, Ordering::Relaxed);
         self.control.fetch_or(REFUSED, Ordering::Relaxed);
     }
 
@@ -209,7 +209,7 @@ impl<const SLOTS: usize> Ring<SLOTS> {
         &self.slots[(at ^ at << 5) % SLOTS]
     }
 
-    /// Fills the next slot, whose payload is in place and whose last answer has been read.
+    /// Fills the next slot, whose payload is in place and whose last response has been read.
     #[inline(always)]
     pub fn publish(
         &self,
@@ -256,73 +256,80 @@ impl<const SLOTS: usize> Ring<SLOTS> {
             .filter(|slot| slot.stamp.load(Ordering::Acquire) == stamp(position))
     }
 
-    /// How many slots have been executed. Their answers and payloads can be read.
+    /// How many slots have been executed. Their responses and payloads can be read.
     #[inline]
     pub fn executed(&self) -> u64 {
-        self.answers.executed.load(Ordering::Acquire) // Pairs with `Executor::acknowledge`.
+        self.responses.executed.load(Ordering::Acquire) // Pairs with `Executor::acknowledge`.
     }
 
     /// For the executor, before it moves past `slot`.
     pub fn refuse(&self, slot: &Slot, refusal: Refusal, rnr_timer: u8) {
         slot.refuse(refusal, rnr_timer);
-        self.answers.refused.store(slot.stamp.load(Ordering::Relaxed), Ordering::Relaxed);
+        self.responses.refused.store(slot.stamp.load(Ordering::Relaxed), Ordering::Relaxed);
     }
 
     /// False if all executed slots from `position` on were accepted. That spares the sender a look
     /// at their cache lines, which the executor's processor has by now.
     #[inline]
     pub fn may_have_refused(&self, position: u64) -> bool {
-        self.answers.refused.load(Ordering::Relaxed).wrapping_sub(stamp(position)) < SLOTS as u32
+        self.responses.refused.load(Ordering::Relaxed).wrapping_sub(stamp(position)) < SLOTS as u32
     }
 
     /// Starts to fetch what [`Self::has_work`] looks at.
     #[inline]
     pub fn expect_work(&self) {
-        prefetch(self.slot(self.desk.position.load(Ordering::Relaxed)));
+        prefetch(self.slot(self.execution.position.load(Ordering::Relaxed)));
     }
 
     /// Writes nothing, so it costs no more than a cache hit while the answer is no.
     #[inline]
     pub fn has_work(&self) -> bool {
-        self.filled(self.desk.position.load(Ordering::Relaxed)).is_some()
+        self.filled(self.execution.position.load(Ordering::Relaxed)).is_some()
     }
 
     /// The position after the filled slots, counting at most `most` of those that wait.
     pub fn end_of_work(&self, most: usize) -> u64 {
-        let start = self.desk.position.load(Ordering::Relaxed);
+        let start = self.execution.position.load(Ordering::Relaxed);
         let end = start + most as u64;
         (start..end).find(|&position| self.filled(position).is_none()).unwrap_or(end)
     }
 
     #[inline]
     pub fn try_execute(&self, member: MemberId) -> Option<Executor<'_, SLOTS>> {
-        self.desk.lock.try_enter(member).map(|held| self.executor(held))
+        self.execution.lock.try_enter(member).map(|held| self.executor(held))
     }
 
     /// Takes over from `dead` if it was executing. It may have done any part of the next slot.
     pub fn inherit(&self, dead: MemberId, member: MemberId) -> Option<Executor<'_, SLOTS>> {
-        self.desk.lock.inherit(dead, member).map(|held| self.executor(held))
+        self.execution.lock.inherit(dead, member).map(|held| self.executor(held))
     }
 
     #[inline]
     fn executor<'a>(&'a self, held: Held<'a>) -> Executor<'a, SLOTS> {
-        let position = self.desk.position.load(Ordering::Relaxed); // Ordered by the lock.
+        let position = self.execution.position.load(Ordering::Relaxed); // Ordered by the lock.
         Executor { ring: self, position, acknowledged: position, _held: held }
     }
 
     /// Takes the lock for good, calling `pause` while it has to wait.
     pub fn close(&self, member: MemberId, mut pause: impl FnMut()) {
         loop {
-            match self.desk.lock.try_lock(member) {
+            match self.execution.lock.try_lock(member) {
                 Some(held) => return held.seal(),
-                None if self.desk.lock.tenure().is_some_and(|it| it.holder().is_none()) => return,
+                None if self
+                    .execution
+                    .lock
+                    .current_hold()
+                    .is_some_and(|it| it.holder().is_none()) =>
+                {
+                    return;
+                }
                 None => pause(),
             }
         }
     }
 
     pub fn lock(&self) -> &SharedLock {
-        &self.desk.lock
+        &self.execution.lock
     }
 }
 
@@ -363,7 +370,7 @@ impl<'a, const SLOTS: usize> Executor<'a, SLOTS> {
     /// Starts to take the cache line that the sender watches, so that executing hides the wait.
     #[inline]
     pub fn prepare_to_acknowledge(&self) {
-        prefetch_for_writing(&self.ring.answers);
+        prefetch_for_writing(&self.ring.responses);
     }
 
     #[inline]
@@ -376,8 +383,8 @@ impl<'a, const SLOTS: usize> Executor<'a, SLOTS> {
     pub fn acknowledge(&mut self) {
         if self.acknowledged != self.position {
             self.acknowledged = self.position;
-            self.ring.desk.position.store(self.position, Ordering::Relaxed);
-            self.ring.answers.executed.store(self.position, Ordering::Release);
+            self.ring.execution.position.store(self.position, Ordering::Relaxed);
+            self.ring.responses.executed.store(self.position, Ordering::Release);
         }
     }
 }

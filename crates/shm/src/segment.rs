@@ -1,39 +1,37 @@
 //! Everything of a process that its peers may need: one sparse file, however many QPs it has.
 //!
-//! Fixed tables come first. Receive queues follow in chunks, which each process maps as it needs.
-
-use std::sync::OnceLock;
+//! Fixed tables come first. Receive queues follow in [`Chunks`].
 
 use softverbs_os::fabric::{BLOCK_BITS, BLOCKS};
 use softverbs_os::mapping::{Line, Mapped, SharedFile};
 use softverbs_os::memory::{CopyOrder, ORDERS, PageMap};
-use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
+use softverbs_os::sync::{AtomicU32, Ordering};
 use softverbs_os::{Errno, shareable};
 use softverbs_proto::adapter::Adapter;
+use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::{Key, Qpn};
 use softverbs_proto::limits::{MAX_ADAPTERS, MAX_MR, MAX_QP};
 use softverbs_proto::region::Region;
 
+use crate::chunks::{Chunks, Extent};
 use crate::doorbell::Doorbell;
 use crate::journal::Journal;
 use crate::keys::{self, KeyEntry};
 use crate::lock::SharedLock;
 use crate::mailbox::Mailbox;
 use crate::qp::QpRecord;
+use crate::ready::ReadySet;
 use crate::receive::ReceiveQueue;
 
 /// Threads are spread over this many lanes, so that they seldom share a cache line or a lock.
 pub const LANES: usize = 8;
-pub const SEATS: usize = ORDERS;
-/// Holds the largest receive queue.
-pub const CHUNK: usize = 32 << 20;
-pub const CHUNKS: usize = 1024;
+pub const ACCESS_SLOTS: usize = ORDERS;
 /// Chunks start on a page boundary, whatever the page size.
 const FIRST_CHUNK: usize = size_of::<Tables>().next_multiple_of(1 << 20);
 
 shareable! {
-    /// Where a peer sits while it executes requests for the segment's owner.
-    pub struct Seat {
+    /// A peer holds one of these while it executes requests for the segment's owner.
+    pub struct AccessSlot {
         pub lock: SharedLock,
         /// The QP that it works on, for the owner to repair should it die.
         pub qpn: AtomicU32,
@@ -41,13 +39,14 @@ shareable! {
 
     pub struct Tables {
         pub doorbell: Line<Doorbell>,
+        pub ready: ReadySet,
         /// Where a thread last waited by polling, plus one.
         pub processor: Line<AtomicU32>,
         /// For each lane, whether its last poll found nothing, so that another is likely to follow.
         pub polling: [Line<AtomicU32>; LANES],
-        pub seats: [Line<Seat>; SEATS],
-        /// The copies of the peer in each seat.
-        pub orders: [Line<CopyOrder>; SEATS],
+        pub access_slots: [Line<AccessSlot>; ACCESS_SLOTS],
+        /// The copies of the peer in each access slot.
+        pub orders: [Line<CopyOrder>; ACCESS_SLOTS],
         /// By address. A peer's atomic is a read and a write, so all executors take turns.
         pub atomics: [Line<SharedLock>; 64],
         pub mailbox: Line<Mailbox<{ MAX_QP as usize / 64 }>>,
@@ -61,28 +60,9 @@ shareable! {
     }
 }
 
-/// A place in the chunks, in units of [`Extent::UNIT`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Extent(pub u32);
-
-impl Extent {
-    pub const UNIT: usize = 64;
-
-    pub const fn at(offset: usize) -> Self {
-        Self((offset / Self::UNIT) as u32)
-    }
-
-    pub const fn offset(self) -> usize {
-        self.0 as usize * Self::UNIT
-    }
-}
-
-type Chunk = Mapped<[AtomicU64; CHUNK / size_of::<AtomicU64>()]>;
-
 pub struct Segment {
-    file: SharedFile,
     tables: Mapped<Tables>,
-    chunks: Box<[OnceLock<Chunk>]>,
+    pub chunks: Chunks,
 }
 
 impl std::ops::Deref for Segment {
@@ -100,12 +80,11 @@ impl Segment {
     }
 
     pub fn open(file: SharedFile) -> Result<Self, Errno> {
-        let chunks = (0..CHUNKS).map(|_| OnceLock::new()).collect();
-        Ok(Self { tables: Mapped::new(&file)?, file, chunks })
+        Ok(Self { tables: Mapped::new(&file)?, chunks: Chunks::new(file, FIRST_CHUNK) })
     }
 
     pub fn file(&self) -> &SharedFile {
-        &self.file
+        &self.chunks.file
     }
 
     pub fn set_unplugged(&self, adapter: Adapter, is_unplugged: bool) {
@@ -118,33 +97,10 @@ impl Segment {
         self.unplugged.iter().any(|known| known.load(Ordering::Relaxed) == u32::from(port) + 1)
     }
 
-    /// For the owner: makes room for `chunks` in all.
-    pub fn grow(&self, chunks: usize) -> Result<(), Errno> {
-        if chunks > CHUNKS {
-            Err(Errno::NOMEM)
-        } else {
-            self.file.grow(FIRST_CHUNK + chunks * CHUNK)
-        }
-    }
-
     /// `None` if its chunk cannot be mapped.
     #[inline(always)]
     pub fn receive_queue(&self, extent: Extent) -> Option<ReceiveQueue<'_>> {
-        let (number, offset) = (extent.offset() / CHUNK, extent.offset() % CHUNK);
-        let chunk = self.chunks.get(number)?;
-        let chunk = chunk.get().or_else(|| self.map_chunk(chunk, number))?;
-        ReceiveQueue::at(&chunk[offset / size_of::<AtomicU64>()..]).map(|queue| queue.within(self))
-    }
-
-    #[cold]
-    fn map_chunk<'a>(&self, chunk: &'a OnceLock<Chunk>, number: usize) -> Option<&'a Chunk> {
-        let mapping = Mapped::at(&self.file, FIRST_CHUNK + number * CHUNK).ok()?;
-        Some(chunk.get_or_init(|| mapping))
-    }
-
-    /// For the owner: gives the whole pages among these bytes back to the system.
-    pub fn discard(&self, extent: Extent, len: usize) {
-        self.file.discard(FIRST_CHUNK + extent.offset(), len);
+        ReceiveQueue::in_chunks(&self.chunks, extent)
     }
 }
 
@@ -189,6 +145,14 @@ impl Tables {
         &self.atomics[(address / 8) as usize % self.atomics.len()]
     }
 
+    /// Puts a working QP in the error state, and leaves the rest to the owner.
+    #[cold]
+    pub fn fail_qp(&self, qpn: Qpn, event: Option<EventKind>) {
+        if let Some((index, _)) = self.qp(qpn).filter(|(_, record)| record.fail(event)) {
+            self.mailbox.mark(index);
+        }
+    }
+
     pub fn is_polling(&self) -> bool {
         self.polling.iter().any(|lane| lane.load(Ordering::Relaxed) != 0)
     }
@@ -200,20 +164,21 @@ mod tests {
     use softverbs_proto::limits::{MAX_SGE, MAX_WR};
 
     use super::*;
+    use crate::chunks::CHUNK;
     use crate::receive::Shape;
     use crate::ring::Slot;
 
     #[test]
     fn a_new_layout_comes_with_a_new_version() {
         let sizes = [size_of::<Tables>(), size_of::<Slot>()];
-        assert_eq!((LAYOUT_VERSION, sizes), (4, [37_808_256, 128]));
+        assert_eq!((LAYOUT_VERSION, sizes), (5, [37_808_896, 128]));
     }
 
     #[test]
     fn a_chunk_exists_once_grown_and_holds_the_largest_queue() {
         let (segment, extent) = (Segment::create().unwrap(), Extent::at(CHUNK));
         assert!(segment.receive_queue(extent).is_none());
-        segment.grow(2).unwrap();
+        segment.chunks.grow(2).unwrap();
         let queue = segment.receive_queue(extent).unwrap();
         queue.initialise(Shape { depth: MAX_WR, max_sge: MAX_SGE }, Default::default());
         assert!(queue.slot(MAX_WR - 1).is_some());

@@ -5,8 +5,8 @@
 #![cfg(loom)]
 
 use loom::sync::Arc;
-use loom::sync::atomic::Ordering::{AcqRel, Relaxed};
-use loom::sync::atomic::{AtomicU32, AtomicU64};
+use loom::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
+use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
 use loom::thread::{self, JoinHandle};
 use softverbs_os::fabric::MemberId;
 use softverbs_os::mapping::Shareable;
@@ -17,13 +17,14 @@ use softverbs_proto::qp::Transport;
 use softverbs_proto::region::{Access, Region, RegionKind};
 use softverbs_proto::responder::{Refusal, Request};
 use softverbs_proto::work::{Opcode, Sge, Status};
+use softverbs_shm::chunks::Extent;
 use softverbs_shm::doorbell::Doorbell;
 use softverbs_shm::keys::KeyEntry;
 use softverbs_shm::lock::SharedLock;
 use softverbs_shm::mailbox::Mailbox;
+use softverbs_shm::ready::ReadySet;
 use softverbs_shm::receive::{Outcome, Poster, ReceiveQueue, Shape};
 use softverbs_shm::ring::Ring;
-use softverbs_shm::segment::Extent;
 
 fn model(body: impl Fn() + Send + Sync + 'static) {
     let mut model = loom::model::Builder::new();
@@ -69,7 +70,7 @@ fn request(number: u32) -> Request {
 }
 
 #[test]
-fn the_target_and_a_visitor_execute_each_slot_once_and_in_order() {
+fn the_target_and_the_sender_execute_each_slot_once_and_in_order() {
     model(|| {
         let shared = Arc::new((Ring::<2>::zeroed(), AtomicU32::new(0)));
         let execute = |id| {
@@ -138,6 +139,24 @@ fn a_sleeper_sees_the_work_or_is_woken() {
 }
 
 #[test]
+fn a_poller_that_drops_a_peer_sees_its_work_or_finds_it_ready_again() {
+    model(|| {
+        let shared = Arc::new((ReadySet::zeroed(), Ring::<1>::zeroed()));
+        let (ready, ring) = &*shared;
+        ready.insert(member(1));
+        let sender = spawn(&shared, |(ready, ring)| {
+            ring.publish(0, &request(0), 0, false);
+            fence(SeqCst);
+            ready.insert(member(1));
+        });
+        ready.remove(member(1));
+        let saw_work = ring.has_work();
+        sender.join().unwrap();
+        assert!(saw_work || ready.contains(member(1)));
+    });
+}
+
+#[test]
 fn neither_standing_by_nor_a_late_ringer_undoes_a_request_to_be_woken() {
     model(|| {
         let shared = Arc::new((Doorbell::zeroed(), AtomicU32::new(0)));
@@ -181,8 +200,8 @@ fn nothing_touches_a_region_after_its_deregistration() {
         });
         entry.publish(KEY, &REGION);
         entry.withdraw();
-        if let Some(tenure) = lock.tenure() {
-            while lock.tenure() == Some(tenure) {
+        if let Some(hold) = lock.current_hold() {
+            while lock.current_hold() == Some(hold) {
                 thread::yield_now();
             }
         }
@@ -257,7 +276,7 @@ fn an_srq_that_grows_under_a_taker_loses_no_receive() {
 }
 
 #[test]
-fn a_visitors_completions_reach_the_owner_whole_and_in_order() {
+fn a_senders_completions_reach_the_owner_whole_and_in_order() {
     model(|| {
         let (queue, mut poster) = (Queue::new(2), Poster::default());
         assert!(queue.post(&mut poster, 0) && queue.post(&mut poster, 1));
@@ -266,7 +285,7 @@ fn a_visitors_completions_reach_the_owner_whole_and_in_order() {
             completion.wr_id = number.into();
             Outcome { completion, solicited: true, owner: completion.qpn, life: 1 }
         };
-        let visitor = spawn(&queue, move |queue| {
+        let sender = spawn(&queue, move |queue| {
             for number in 0..2 {
                 let receive = queue.view().claim(request(number).dest_qpn, |_| {}).unwrap();
                 assert!(receive.finish(&outcome(number)));
@@ -279,7 +298,7 @@ fn a_visitors_completions_reach_the_owner_whole_and_in_order() {
             queue.mailbox.collect(find, |_, receive| collected.push(receive.outcome()));
         };
         collect();
-        visitor.join().unwrap();
+        sender.join().unwrap();
         collect();
         assert_eq!(collected, [outcome(0), outcome(1)]);
         assert!(!queue.mailbox.has_receives());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use softverbs_device::seam::Aim;
+use softverbs_observe::calls::Scoped;
 use softverbs_os::mapping::Mapping;
 use softverbs_proto::limits::MAX_MESSAGE;
 use softverbs_proto::qp::within;
@@ -14,7 +14,7 @@ use crate::memory::{Memory, WORD};
 use crate::{Buffer, Result};
 
 pub fn memory(domain: &Arc<Domain>, len: usize, access: Access) -> Result<Memory> {
-    admit(&domain.context, "ibv_reg_mr", domain.context.target())?;
+    admit(&domain.context, "ibv_reg_mr", domain.context.scope())?;
     let pages = Mapping::private(len.max(1).div_ceil(WORD).saturating_mul(WORD))
         .trying_to(&format!("allocate {len} bytes"))?;
     Memory::register(domain, pages, len, access).trying_to(&format!("register {len} bytes"))

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use softverbs_device::seam::Aim;
 use softverbs_device::{Context, Pd};
+use softverbs_observe::calls::Scoped;
 
 use crate::domain::Domain;
 use crate::error::{Attempt, admit};
@@ -18,7 +18,7 @@ pub struct Device(Arc<Domain>);
 
 impl Device {
     pub(crate) fn new(context: Context) -> Result<Self> {
-        admit(&context, "ibv_alloc_pd", context.target())?;
+        admit(&context, "ibv_alloc_pd", context.scope())?;
         let pd = Pd::new(&context).trying_to("make a protection domain")?;
         Ok(Self(Arc::new(Domain { pd, context })))
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use softverbs_device::Context;
-use softverbs_device::seam::Target;
+use softverbs_observe::calls::CallScope;
 use softverbs_os::Errno;
 
 use crate::{Buffer, RequestId, Status};
@@ -127,8 +127,8 @@ impl fmt::Debug for Error {
 impl std::error::Error for Error {}
 
 /// Lets fault rules refuse a step, which they know by the name of its C function.
-pub(crate) fn admit(context: &Context, call: &'static str, target: Target) -> Result<()> {
-    context.check_call(call, target).map_err(|errno| {
+pub(crate) fn admit(context: &Context, call: &'static str, scope: CallScope) -> Result<()> {
+    context.check_call(call, scope).map_err(|errno| {
         Error::refused(errno, format_args!("a fault rule makes {call} fail: {errno}"))
     })
 }

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use softverbs_device::Context;
-use softverbs_device::seam::Aim;
 use softverbs_fault::{MAX_RULES, Rule};
+use softverbs_observe::calls::Scoped;
 use softverbs_os::fabric::Fabric as Hold;
 use softverbs_os::settings::{FabricName, Settings};
 
@@ -66,7 +66,7 @@ impl Fabric {
 
     /// Opens the first adapter. Each call gives a device that shares nothing with the others.
     pub fn open(&self) -> Result<Device> {
-        admit(&self.context, "ibv_open_device", self.adapter.target())?;
+        admit(&self.context, "ibv_open_device", self.adapter.scope())?;
         Device::new(self.adapter.open().trying_to("open the device")?)
     }
 

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use softverbs_device::seam::{Aim, Inquest};
+use softverbs_device::FailureCause;
 use softverbs_device::{Channel, Cq, Payload, Qp, QpInit, SendRequest};
+use softverbs_observe::calls::Scoped;
 use softverbs_os::Errno;
 use softverbs_proto::ids::{Key, Psn};
 use softverbs_proto::limits::PORT;
@@ -42,7 +43,7 @@ pub struct QueuePair {
     next_request: u64,
     /// Buffers for the results of atomics, kept for the next ones.
     spare_words: Vec<Buffer>,
-    inquest: Inquest,
+    failure_cause: FailureCause,
     cq: Cq,
     channel: Channel,
     endpoint: Endpoint,
@@ -64,12 +65,12 @@ impl QueuePair {
         let cap = QpCap { max_send_wr: depth, max_recv_wr: depth, ..QpCap::default() };
         let cap = cap.grant(false).trying_to(ACTION)?;
 
-        admit(context, "ibv_create_comp_channel", context.target())?;
+        admit(context, "ibv_create_comp_channel", context.scope())?;
         let channel = Channel::new(context).trying_to(ACTION)?;
         rustix::io::ioctl_fionbio(channel.fd(), true).trying_to(ACTION)?;
-        admit(context, "ibv_create_cq", context.target())?;
+        admit(context, "ibv_create_cq", context.scope())?;
         let cq = Cq::new(context, 2 * depth, Some(&channel), 0).trying_to(ACTION)?;
-        admit(context, "ibv_create_qp", context.target())?;
+        admit(context, "ibv_create_qp", context.scope())?;
         let (transport, send_cq, recv_cq) = (Transport::Rc, &cq, &cq);
         let init = QpInit { transport, send_cq, recv_cq, srq: None, cap, signal_all: true };
         let qp = Qp::new(&domain.pd, &init).trying_to(ACTION)?;
@@ -81,7 +82,7 @@ impl QueuePair {
             gid: context.adapter().gid(0).unwrap_or_default(),
         };
         let this = Self {
-            inquest: qp.inquest(),
+            failure_cause: qp.failure_cause(),
             qp,
             in_flight: BTreeMap::new(),
             next_request: 0,
@@ -146,7 +147,7 @@ impl QueuePair {
     }
 
     fn admit_change(&self) -> Result<()> {
-        admit(&self.domain.context, "ibv_modify_qp", self.qp.target())
+        admit(&self.domain.context, "ibv_modify_qp", self.qp.scope())
     }
 
     fn change(&self, attr: &QpAttr, mask: AttrMask) -> Result<()> {
@@ -341,9 +342,9 @@ impl QueuePair {
     fn why_failed(&self, entry: &work::Completion) -> String {
         let work::Completion { wr_id, qpn, status, .. } = *entry;
         let what = format!("wr_id {wr_id} on QP {qpn} failed with {status}");
-        match (status, self.inquest.cause()) {
+        match (status, self.failure_cause.get()) {
             (work::Status::Flushed, Some(cause)) => format!("{what}, after {cause}"),
-            (_, None) if self.qp.target().has_failed => {
+            (_, None) if self.qp.scope().has_failed => {
                 format!("{what}: a fault rule has made the adapter fail")
             }
             (work::Status::Flushed, None) => format!("{what}: the QP is in the error state"),

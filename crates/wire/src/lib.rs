@@ -4,7 +4,7 @@
 
 pub mod capture;
 pub mod cm;
+pub mod framing;
 pub mod layout;
 pub mod mad;
 pub mod packet;
-pub mod transport;

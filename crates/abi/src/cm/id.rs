@@ -6,7 +6,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use softverbs_cm::{self as cm, ConnParam, Ece, PortSpace};
-use softverbs_device::seam::{Aim, Target};
+use softverbs_observe::calls::{CallScope, Scoped};
 use softverbs_os::sync::Lock;
 use softverbs_proto::limits::{DEFAULT_PKEY, PORT};
 use softverbs_proto::qp::Transport;
@@ -173,11 +173,11 @@ impl Id {
 }
 
 /// A connection can still be ended after its adapter has failed.
-impl Aim for Id {
-    fn target(&self) -> Target {
+impl Scoped for Id {
+    fn scope(&self) -> CallScope {
         // SAFETY: the library's contexts stay open.
         let context = unsafe { Context::from_c(self.public().verbs) };
-        context.map(|context| context.adapter().target()).unwrap_or_default()
+        context.map(|context| context.adapter().scope()).unwrap_or_default()
     }
 }
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::{DupFlags, FdFlags, dup3, fcntl_getfd};
-use softverbs_device::seam::is_ruled_down;
 use softverbs_management::sysfs;
+use softverbs_observe::faults::is_ruled_down;
 use softverbs_os::mapping::SharedFile;
 use softverbs_os::redirect::Redirect;
 

@@ -4,8 +4,8 @@ use std::ffi::{CStr, c_char, c_int};
 use std::os::fd::OwnedFd;
 use std::ptr;
 
-use softverbs_device::seam::is_ruled_down;
 use softverbs_management::Host;
+use softverbs_observe::faults::is_ruled_down;
 use softverbs_os::Errno;
 use softverbs_os::redirect::NODES;
 use softverbs_os::settings::Settings;

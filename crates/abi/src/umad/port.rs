@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use softverbs_device::seam::is_ruled_down;
 use softverbs_management::mad::{CLASS, MAD_LEN, class};
 use softverbs_management::port::{MadPort, Message, Packet, RetryPolicy};
 use softverbs_management::{Outages, Registration};
+use softverbs_observe::faults::is_ruled_down;
 use softverbs_os::fork::Generation;
 use softverbs_os::{Errno, cancellation, readiness, say};
 use softverbs_proto::ids::Lid;

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use softverbs_device as device;
-use softverbs_device::seam::{Aim, Target};
+use softverbs_observe::calls::{CallScope, Scoped};
 
 use crate::inventory::Inventory;
 use crate::object::Object;
@@ -45,8 +45,8 @@ impl Deref for Hidden {
     }
 }
 
-impl Aim for Hidden {
-    fn target(&self) -> Target {
-        self.context.context.target()
+impl Scoped for Hidden {
+    fn scope(&self) -> CallScope {
+        self.context.context.scope()
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::time::Duration;
 
 use softverbs_device as device;
-use softverbs_device::seam::{Aim, Target};
+use softverbs_observe::calls::{CallScope, Scoped};
 use softverbs_proto::work::Completion;
 
 use super::channel::CountedCq;
@@ -84,9 +84,9 @@ pub extern "C" fn req_notify_cq(cq: &Cq, solicited_only: c_int) -> c_int {
     })
 }
 
-impl Aim for Hidden {
-    fn target(&self) -> Target {
-        self.queue.target()
+impl Scoped for Hidden {
+    fn scope(&self) -> CallScope {
+        self.queue.scope()
     }
 }
 

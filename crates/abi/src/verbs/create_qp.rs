@@ -132,7 +132,7 @@ unsafe fn xrc_target(
 ) -> Result<*mut Qp> {
     // SAFETY: the caller's promise.
     let xrcd = unsafe { Xrcd::from_c(xrcd) }.ok_or(INVALID)?;
-    let pair = xrcd.target(number)?;
+    let pair = softverbs_device::Qp::xrc_target(xrcd, number)?;
     let (context, state) = (xrcd.public().context, pair.query()?.state as u32);
     Ok(into_object(xrcd, pair, ibv_qp { context, qp_context, state, ..Default::default() }, false))
 }

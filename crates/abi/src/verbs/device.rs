@@ -5,7 +5,7 @@ use std::ptr;
 
 use rustix::io::Errno;
 use softverbs_device as device;
-use softverbs_device::seam::{Aim, Target};
+use softverbs_observe::calls::{CallScope, Scoped};
 use softverbs_os::fork::ProcessLocal;
 use softverbs_os::redirect::{ADAPTER_CLASS, VERBS_CLASS};
 
@@ -90,8 +90,8 @@ pub extern "C" fn ibv_get_device_index(_device: Option<&Device>) -> c_int {
     -1
 }
 
-impl Aim for Hidden {
-    fn target(&self) -> Target {
-        self.device.target()
+impl Scoped for Hidden {
+    fn scope(&self) -> CallScope {
+        self.device.scope()
     }
 }

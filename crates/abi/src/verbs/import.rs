@@ -46,7 +46,7 @@ pub extern "C" fn ibv_import_pd(context: Option<&Context>, handle: u32) -> *mut 
 pub extern "C" fn ibv_import_mr(pd: Option<&Pd>, handle: u32) -> *mut Mr {
     Call("ibv_import_mr").on(pd).or_null(|| {
         let pd = pd.ok_or(INVALID)?;
-        let mr = pd.import_mr(handle)?;
+        let mr = Handle::import_into(pd, handle)?;
         let length = mr.region()?.len as usize;
         Ok(Mr::new(pd, mr, ptr::null_mut(), length))
     })

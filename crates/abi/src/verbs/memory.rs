@@ -3,8 +3,8 @@
 use std::ffi::{c_int, c_void};
 
 pub use ibv_reg_mr_iova2 as ibv_reg_mr_iova;
-use softverbs_device::seam::Subject;
 use softverbs_device::{self as device, Advice, Allocation, Handle, MrChange};
+use softverbs_observe::calls::Subject;
 use softverbs_proto::region::Access;
 
 use super::context::Context;
@@ -181,7 +181,9 @@ pub unsafe extern "C" fn advise_mr(
         let pd = pd.filter(|_| flags & !IBV_ADVISE_MR_FLAG_FLUSH == 0).ok_or(INVALID)?;
         let advice = Advice::from_raw(advice).ok_or(UNSUPPORTED)?;
         // SAFETY: the caller's promise. An `Sge` is laid out as an `ibv_sge` is.
-        Ok(pd.advise(advice, flags != 0, unsafe { array(parts.cast(), count) }?)?)
+        Ok(softverbs_device::advise(pd, advice, flags != 0, unsafe {
+            array(parts.cast(), count)
+        }?)?)
     })
 }
 

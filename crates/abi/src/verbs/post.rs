@@ -51,36 +51,9 @@ unsafe fn post_list<T>(
     0
 }
 
-/// Offers a request with one SGE to [`SendBatch::try_send`].
-///
-/// # Safety
-/// As for [`push`].
-#[inline(always)]
-unsafe fn try_send(batch: &mut SendBatch<'_>, wr: &ibv_send_wr) -> Option<()> {
-    let opcode = Opcode::from_raw(wr.opcode).filter(|_| wr.num_sge == 1)?;
-    // SAFETY: the caller's promise. Any bytes make a remote address, and a send ignores it.
-    let (sge, ibv_send_wr_rdma { remote_addr, rkey }) =
-        unsafe { (wr.sg_list.cast::<Sge>().as_ref()?, wr.wr.rdma) };
-    let request = SendRequest {
-        wr_id: wr.wr_id,
-        flags: SendFlags::from_bits_truncate(wr.send_flags as u8),
-        imm: wr.imm_data,
-        remote_addr,
-        rkey: Key(rkey),
-        ..SendRequest::new(opcode, Payload::Registered(std::slice::from_ref(sge)))
-    };
-    if wr.send_flags & IBV_SEND_INLINE == 0 || opcode.returns_data() {
-        return batch.try_send(&request).then_some(());
-    }
-    // SAFETY: the caller's promise.
-    let bytes =
-        unsafe { array(ptr::with_exposed_provenance(sge.addr as usize), sge.length) }.ok()?;
-    batch.try_send(&SendRequest { payload: Payload::Inline(&[bytes]), ..request }).then_some(())
-}
-
 /// # Safety
 /// The request's SGEs, its inline data, and the objects that it names are null or valid.
-#[inline(never)]
+#[inline(always)]
 unsafe fn push(
     batch: &mut SendBatch<'_>,
     transport: Transport,
@@ -162,10 +135,7 @@ pub unsafe extern "C" fn post_send(
                 bad,
                 |wr| wr.next,
                 #[inline(always)]
-                |wr| match try_send(&mut batch, wr) {
-                    Some(()) => Ok(()),
-                    None => push(&mut batch, transport, wr, Placement::empty()),
-                },
+                |wr| push(&mut batch, transport, wr, Placement::empty()),
             )
         },
         Err(error) => {
@@ -182,10 +152,6 @@ pub unsafe extern "C" fn post_send(
 pub unsafe fn send_all(qp: &Qp, requests: &[(ibv_send_wr, Placement)]) -> Result {
     sanitizer::before_send(|| qp.pair.number().get());
     let (mut batch, transport) = (qp.pair.send_batch()?, qp.pair.transport());
-    // SAFETY: the caller's promise.
-    if matches!(requests, [(only, _)] if unsafe { try_send(&mut batch, only) }.is_some()) {
-        return Ok(());
-    }
     // SAFETY: the caller's promise.
     let outcome = requests
         .iter()

@@ -2,8 +2,8 @@
 
 use std::ffi::c_int;
 
-use softverbs_device::seam::{Aim, Subject, Target};
 use softverbs_device::{self as device};
+use softverbs_observe::calls::{CallScope, Scoped, Subject};
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::{AttrMask, QpState};
 
@@ -80,8 +80,8 @@ pub unsafe extern "C" fn ibv_destroy_qp(qp: *mut Qp) -> c_int {
     }
 }
 
-impl Aim for Hidden {
-    fn target(&self) -> Target {
-        self.pair.target()
+impl Scoped for Hidden {
+    fn scope(&self) -> CallScope {
+        self.pair.scope()
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::mem::offset_of;
 
 use rustix::io::Errno;
-use softverbs_device::seam;
+use softverbs_observe::calls;
 use softverbs_os::clock;
 use softverbs_proto::adapter::GidType;
 use softverbs_proto::address::Mtu;
@@ -296,7 +296,7 @@ pub unsafe extern "C" fn _ibv_query_gid_table(
         Ok(count as isize)
     };
     let site = Call("ibv_query_gid_table").on(context).0;
-    seam::call(site, fill).unwrap_or_else(|error| -error.report() as isize)
+    calls::call(site, fill).unwrap_or_else(|error| -error.report() as isize)
 }
 
 pub extern "C" fn ibv_query_pkey(

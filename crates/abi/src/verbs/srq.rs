@@ -63,7 +63,7 @@ pub unsafe extern "C" fn create_srq_ex(
         let kind = if has(IBV_SRQ_INIT_ATTR_TYPE) { init.srq_type } else { IBV_SRQT_BASIC };
         let srq = match (kind, cq, xrcd) {
             (IBV_SRQT_BASIC, ..) => srq,
-            (IBV_SRQT_XRC, Some(cq), Some(xrcd)) => xrcd.adopt(srq, &cq.queue)?,
+            (IBV_SRQT_XRC, Some(cq), Some(xrcd)) => srq.in_domain(xrcd, &cq.queue)?,
             (IBV_SRQT_TM, Some(cq), _) if has(IBV_SRQ_INIT_ATTR_TM) => {
                 srq.matching(&cq.queue, init.tm_cap.max_num_tags, init.tm_cap.max_ops)?
             }

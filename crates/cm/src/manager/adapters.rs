@@ -19,7 +19,7 @@ fn adapter_with_id(manager: &Manager, id: u16) -> Option<Adapter> {
 
 /// The adapter that serves an address of this host; `None` if it is not one.
 pub(super) fn adapter_for(manager: &Manager, address: Address) -> Result<Option<Adapter>, Error> {
-    if let Some(id) = manager.agent.context.id_of(address.host()) {
+    if let Some(id) = manager.agent.context.fabric().id_of(address.host()) {
         return Ok(adapter_with_id(manager, id));
     }
     let is_local = match address {
@@ -33,13 +33,13 @@ pub(super) fn adapter_for(manager: &Manager, address: Address) -> Result<Option<
 /// The adapter on which a listener takes a request for this IP address or GID.
 pub(super) fn serving_adapter(manager: &Manager, claim: &Claim, target: Target) -> Option<Adapter> {
     let named = target.gid.or(target.ip.map(Gid::from));
-    let id_of = |host| manager.agent.context.id_of(host);
+    let id_of = |host| manager.agent.context.fabric().id_of(host);
     adapter_with_id(manager, id_of(claim.host).or_else(|| id_of(named?)).unwrap_or(claim.adapter))
 }
 
 /// The id of the adapter that alone has the address, or else of this host's first.
 pub(super) fn id_for(manager: &Manager, host: Gid) -> u16 {
-    manager.agent.context.id_of(host).unwrap_or(manager.agent.context.adapter().port.id)
+    manager.agent.context.fabric().id_of(host).unwrap_or(manager.agent.context.adapter().port.id)
 }
 
 /// The route between two adapters, with the LIDs that they have now.
@@ -50,7 +50,7 @@ pub(super) fn current_route(
     destination: Gid,
 ) -> Route {
     let [own, remote] = [adapter.port.id, id_for(manager, destination)]
-        .map(|id| manager.agent.context.adapter_with_id(id));
+        .map(|id| manager.agent.context.fabric().adapter_with_id(id));
     Route::new(Adapter { port: own.port, ..adapter }, source, destination, remote)
 }
 

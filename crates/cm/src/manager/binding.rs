@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 
-use softverbs_device::seam::status::Listing;
+use softverbs_device::status::Listing;
 use softverbs_os::{Errno, host};
 use softverbs_proto::ids::Qpn;
 

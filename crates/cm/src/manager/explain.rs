@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use softverbs_device::Context;
-use softverbs_device::seam::{Finding, HANG};
+use softverbs_observe::calls;
+use softverbs_observe::log::{Finding, HANG};
 use softverbs_os::Errno;
 use softverbs_os::fabric::Ports;
 use softverbs_wire::cm::{Event, Rej, SidrRep, reason, sidr_status};
@@ -32,11 +33,11 @@ pub(super) fn connection_event(
         Event::Rejected(Rej { reason: reason::CONSUMER, .. })
         | Event::SidrReply(SidrRep { status: sidr_status::REJECTED, .. }) => {
             let why = "the peer called rdma_reject, destroyed its id, or exited";
-            return finding("was refused", why.into()).hold();
+            return calls::hold(finding("was refused", why.into()));
         }
         Event::Rejected(Rej { reason: reason::TIMEOUT, .. }) => {
             let why = "the peer destroyed its id, exited or timed out before it was accepted";
-            return finding("was given up", why.into()).hold();
+            return calls::hold(finding("was given up", why.into()));
         }
         Event::Established if endpoint.early_disconnect.is_some() => {
             let why = "rdma_disconnect came before RDMA_CM_EVENT_ESTABLISHED, and so told the \
@@ -122,7 +123,7 @@ pub fn report_late_listener(context: &Context, service_id: u64) {
     let what = format!("rdma_connect to port {} came before rdma_listen", service_id as u16);
     let why = "the request waited here, but hardware may reject it at once; listen before the \
                client is told to connect, or have it try again";
-    context.report_if_strict(what, why);
+    context.fabric().report_if_strict(what, why);
 }
 
 pub fn report_endless_disconnect() {

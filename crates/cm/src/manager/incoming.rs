@@ -148,7 +148,7 @@ fn check_return_route(
         let route = route.get_or_insert_with(|| Route::to_host(adapter, host));
         let checked = gateway.check_request(host, target.ip, route);
         if checked == Err(reason::INVALID_MTU) {
-            manager.agent.context.explain(format_args!(
+            manager.agent.context.fabric().explain(format_args!(
                 "rejected a connection from {}, whose packets are too large for this host's \
                  interface; give both interfaces one MTU",
                 host.ip()
@@ -157,7 +157,7 @@ fn check_return_route(
         checked.map_err(Refusal::Reject)?;
     }
     if route.is_some_and(|it| it.is_ethernet() != (adapter.link == LinkLayer::Ethernet)) {
-        manager.agent.context.explain(format_args!(
+        manager.agent.context.fabric().explain(format_args!(
             "rejected a connection from the other link layer; give both programs one --link"
         ));
         return Err(Refusal::Reject(reason::INVALID_LID));

@@ -19,6 +19,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use adapters::handle_adapter_failures;
 use softverbs_device::Device;
 use softverbs_os::fork::{self, ProcessLocal};
 use softverbs_os::sync::Lock;
@@ -27,7 +28,6 @@ use softverbs_wire::cm::{CommId, Machine};
 
 use crate::Error;
 use crate::agent::Agent;
-use adapters::handle_adapter_failures;
 pub use adapters::open_context;
 pub use binding::{bind, listen};
 pub use calls::{
@@ -124,7 +124,7 @@ fn start() -> Result<Manager, Error> {
     let mut devices: Vec<_> = Device::list()?.into_iter().map(|it| (it, None)).collect();
     let (first, context) = devices.first_mut().ok_or(Errno::NODEV)?;
     let agent = Arc::new(Agent::new(Arc::clone(context.insert(Arc::new(first.open()?))))?);
-    let mut ports = agent.context.ports(agent.number())?;
+    let mut ports = agent.context.fabric().ports(agent.number())?;
     let uplink = agent.context.adapter().uplink;
     let gateway = uplink.map(|uplink| Gateway::new(uplink, &mut ports)).transpose()?;
     let seed =

@@ -69,16 +69,20 @@ fn dispatch(manager: &mut Manager, now: Instant, mut outgoing: Outgoing) {
         if std::mem::take(&mut outgoing.came_early) {
             explain::report_late_listener(context, service_id);
         }
-        let host = if context.id_of(claim.host).is_some() { claim.host } else { peer.host() };
-        let remote = context.adapter_with_id(context.id_of(host).unwrap_or(claim.adapter));
-        match context.obstacle(*adapter, remote.port.id) {
+        let host =
+            if context.fabric().id_of(claim.host).is_some() { claim.host } else { peer.host() };
+        let remote =
+            context.fabric().adapter_with_id(context.fabric().id_of(host).unwrap_or(claim.adapter));
+        match context.fabric().obstacle(*adapter, remote.port.id) {
             None => route.aim(remote, host),
             Some(_) if now < deadline + PATH_TIMEOUT => {
                 endpoint.phase = Phase::Waiting;
                 return manager.outbox.waiting.push(outgoing);
             }
             Some(obstacle) => {
-                context.explain(format_args!("a connection request got no answer: {obstacle}"));
+                context
+                    .fabric()
+                    .explain(format_args!("a connection request got no answer: {obstacle}"));
                 manager.watchdog.end();
                 endpoint.phase = Phase::Resolved;
                 return endpoint.raise(Event::failure(EventKind::Unreachable, Errno::TIMEDOUT));

@@ -18,16 +18,18 @@ use crate::claim::Target;
 pub(super) fn ensure_qp1_owner(manager: &mut Manager) {
     let (own, context) = (manager.agent.number(), &manager.agent.context);
     let Some(gateway) = &mut manager.gateway else { return };
-    if gateway.qp1.is_some_and(|agent| agent == own || context.watch(agent)) {
+    if gateway.qp1.is_some_and(|agent| agent == own || context.fabric().watch(agent)) {
         return;
     }
     gateway.qp1 = match manager.ports.take(QP1_AGENT, &NO_TERMS, None, |_| true) {
-        Ok(_) if context.receive_as_qp1().is_ok() => Some(own),
+        Ok(_) if context.fabric().receive_as_qp1().is_ok() => Some(own),
         Ok(place) => {
             manager.ports.give_back(place);
             None
         }
-        Err(_) => manager.ports.holders(QP1_AGENT).map(|it| it.0).find(|&it| context.watch(it)),
+        Err(_) => {
+            manager.ports.holders(QP1_AGENT).map(|it| it.0).find(|&it| context.fabric().watch(it))
+        }
     };
 }
 

@@ -55,7 +55,7 @@ pub fn resolve_address(
         Ok((local, route)) => manager.endpoint(key)?.resolve(local, peer, adapter, route),
         Err((errno, why)) => {
             let host = peer.host().ip();
-            manager.agent.context.explain(format_args!("cannot resolve {host}: {why}"));
+            manager.agent.context.fabric().explain(format_args!("cannot resolve {host}: {why}"));
             manager.endpoint(key)?.raise(Event::failure(EventKind::AddressError, errno));
         }
     }
@@ -76,7 +76,7 @@ fn is_on_fabric(manager: &Manager, service_id: u64, address: Address) -> bool {
     let target = Target { ip: address.ip().map(|it| it.ip().to_canonical()), gid: None };
     let mut listeners = listeners_for(manager, service_id, target);
     address.host().is_multicast()
-        || manager.agent.context.id_of(address.host()).is_some()
+        || manager.agent.context.fabric().id_of(address.host()).is_some()
         || listeners.any(|(.., claim)| claim.namespace != manager.namespace)
 }
 
@@ -89,7 +89,7 @@ fn route_on_fabric(
 ) -> Result<Way, Unresolved> {
     let (context, host) = (&manager.agent.context, peer.host());
     if let Some(obstacle) =
-        context.obstacle(adapter, context.id_of(host).unwrap_or(adapter.port.id))
+        context.fabric().obstacle(adapter, context.fabric().id_of(host).unwrap_or(adapter.port.id))
     {
         return Err((Errno::HOSTUNREACH, obstacle));
     }

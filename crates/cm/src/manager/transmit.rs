@@ -30,18 +30,20 @@ fn lets_pass(manager: &Manager, peer: Peer, message: &Message) -> bool {
     let context = &manager.agent.context;
     let Peer::Agent(peer) = peer else {
         // The wire records its packets itself.
-        return !context.is_watched()
+        return !context.fabric().is_watched()
             || context.query_port(PORT.into()).is_ok_and(|port| port.is_active());
     };
     let addresses = addresses_for(manager, message);
-    let rules_allow = !context.is_watched() || {
+    let rules_allow = !context.fabric().is_watched() || {
         let (adapter, route) = path_of(manager, addresses);
         let (way, psn) = ((adapter, &route.vector(adapter)), Psn::new(manager.sent as u32));
-        context.lets_pass(way, peer, &message.encode(), psn)
+        context.fabric().lets_pass(way, peer, &message.encode(), psn)
     };
     let obstacle = rules_allow.then(|| find_obstacle(manager, addresses)).flatten();
     if let Some(obstacle) = &obstacle {
-        context.explain(format_args!("a connection manager's message was lost: {obstacle}"));
+        context
+            .fabric()
+            .explain(format_args!("a connection manager's message was lost: {obstacle}"));
     }
     rules_allow && obstacle.is_none()
 }
@@ -66,5 +68,5 @@ fn path_of(manager: &Manager, Addresses { adapter, route, .. }: Addresses) -> (A
 fn find_obstacle(manager: &Manager, addresses: Addresses) -> Option<String> {
     let (context, route) =
         (&manager.agent.context, addresses.route.filter(|_| addresses.is_routed)?);
-    context.obstacle(addresses.adapter?, context.id_of(route.path.remote_gid)?)
+    context.fabric().obstacle(addresses.adapter?, context.fabric().id_of(route.path.remote_gid)?)
 }

@@ -1,21 +1,11 @@
-//! The shared-memory carrier.
+//! The carriers, which take requests to their responder and bring the responses back.
 //!
-//! A sender copies requests into a link to the target's process. They are executed by a thread of
-//! the target that polls, or by its progress thread, or, when neither turns up, by the sender
-//! itself, through the kernel.
+//! [`shm`] serves the processes of one host, and [`udp`] other hosts. Neither knows of QPs: the
+//! runtime takes what arrives to those.
 
-pub mod affinity;
-pub mod executor;
-pub mod handshake;
-pub mod link;
-pub mod outbound;
-mod overflow;
-pub mod patience;
-pub mod peer;
-pub mod peers;
-mod quiesce;
-mod recovery;
-mod replies;
-pub mod role;
-mod serving;
-mod tagged;
+mod endpoint;
+pub mod quiesce;
+pub mod shm;
+pub mod udp;
+
+pub use endpoint::Endpoint;

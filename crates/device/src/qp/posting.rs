@@ -1,150 +1,250 @@
-//! Checks a send request, and makes a work queue element of it.
+//! Checks a send request, and adds it to the send queue.
 
-use std::sync::atomic::Ordering;
+use std::time::Instant;
 
+use softverbs_fault::Subject;
+use softverbs_observe::Error;
+use softverbs_observe::faults::SendRules;
+use softverbs_observe::strict::PostedSend;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::{QpState, Transport, within};
-use softverbs_proto::work::{Opcode, Placement};
+use softverbs_proto::read_depth::LONG_READ;
+use softverbs_proto::work::{Opcode, Payload, Placement, SendFlags};
 
-use super::send_queue::{DatagramPath, Span, Wqe};
-use super::{Core, QpSlot};
-use crate::node::Node;
-use crate::{Datagram, Error, Payload, SendRequest};
+use super::context::QpContext;
+use super::pair::QueuePair;
+use super::request::{Datagram, SendRequest};
+use super::send_queue::{Buffers, DatagramPath, Wqe};
+use super::state;
+use crate::carrier::Endpoint;
+use crate::process::Process;
+use crate::process::lanes::lane;
 
-impl SendRequest<'_> {
-    /// Without its buffers, and without what only datagrams and flushes have.
-    #[inline(always)]
-    pub(super) fn to_wqe(self, len: u64) -> Wqe {
-        let Self { wr_id, opcode, flags, srqn, .. } = self;
-        let (va, key) = if opcode.is_send() { (0, 0) } else { (self.remote_addr, self.rkey.0) };
-        Wqe {
-            wr_id,
-            opcode,
-            flags,
-            len,
-            va,
-            key,
-            imm: if opcode.uses_imm() { self.imm } else { 0 },
-            srqn,
-            placement: Placement::empty(),
-            sges: Span::default(),
-            bytes: Span::default(),
-            path: DatagramPath::default(),
-            is_own: false,
+/// The request goes out with the next [`transmit`](super::sending::transmit).
+#[inline(always)]
+pub fn post(
+    endpoint: &Endpoint,
+    pair: &mut QueuePair,
+    request: &SendRequest<'_>,
+) -> Result<(), Error> {
+    let epoch = endpoint.process.board.rules.epoch();
+    let is_observed = pair.context.faults.unobserved_in != u64::from(epoch) + 1;
+    if is_observed {
+        before_post(endpoint, pair, epoch)?;
+    }
+    let (qp, opcode) = (&mut pair.context, request.opcode);
+    let len = admit(&endpoint.process, qp, request)?;
+    let (va, mut key) =
+        if opcode.is_send() { (0, 0) } else { (request.remote_addr, request.rkey.0) };
+    let mut placement = Placement::empty();
+    let buffers = if qp.transport() == Transport::Ud || opcode.is_atomic() || !opcode.has_data() {
+        keep_extras(qp, &{ *request }, len, (&mut key, &mut placement))?
+    } else {
+        qp.queue.keep_buffers(&[], request.payload)
+    };
+    // A reliable QP follows the thread that uses it, whenever no order is at stake. The others may
+    // get no responses, so there is no telling when that is.
+    if qp.queue.is_empty() && (qp.transport().is_reliable() || qp.lane.is_none()) {
+        qp.lane = Some(lane());
+    }
+    let flags =
+        if qp.setup.signal_all { request.flags | SendFlags::SIGNALED } else { request.flags };
+    let imm = match opcode.returns_data() {
+        true => reads_ahead(pair, len, flags),
+        false if opcode.uses_imm() => request.imm,
+        false => 0,
+    };
+    let (wr_id, srqn) = (request.wr_id, request.srqn);
+    pair.context.queue.push(Wqe {
+        wr_id,
+        opcode,
+        flags,
+        placement,
+        is_own: false,
+        len,
+        va,
+        key,
+        imm,
+        srqn,
+        buffers,
+    });
+    pair.requester.handle_post();
+    if is_observed {
+        after_post(&endpoint.process, &mut pair.context, request);
+    }
+    Ok(())
+}
+
+/// Takes back the latest `count` requests, none of which has been sent.
+pub fn withdraw(qp: &mut QpContext, count: usize) {
+    // A failure of the adapter may have flushed them already.
+    let len = qp.queue.len().saturating_sub(count);
+    qp.queue.truncate(len);
+    qp.faults.retain(qp.queue.number(0), len);
+}
+
+/// The checks that refuse a request at once. Returns its length.
+#[inline(always)]
+fn admit(process: &Process, qp: &QpContext, request: &SendRequest<'_>) -> Result<u32, Error> {
+    let (cap, transport) = (&qp.setup.cap, qp.transport());
+    if matches!(qp.attr.state, QpState::Reset | QpState::Init | QpState::Rtr) {
+        return Err(Error::WrongState(qp.attr.state));
+    } else if !request.opcode.runs_on(transport) {
+        return Err(Error::WrongTransport(request.opcode, transport));
+    } else if qp.send_slots_used() >= cap.max_send_wr {
+        return Err(why_full(process, qp));
+    }
+    let (count, len) = match request.payload {
+        Payload::Registered([sge]) => (1, sge.length),
+        Payload::Registered(list) => {
+            (list.len(), list.iter().fold(0, |sum, sge| sge.length.saturating_add(sum)))
         }
+        Payload::Inline(_) if request.opcode.returns_data() => {
+            return Err(Error::Invalid("a read or an atomic cannot be inline"));
+        }
+        Payload::Inline(pieces) => {
+            let len = pieces.iter().map(|piece| piece.len() as u64).sum();
+            (
+                pieces.len(),
+                within("the inline data", len, cap.max_inline_data)
+                    .map_err(Error::RequestTooLarge)?,
+            )
+        }
+    };
+    within("num_sge", count as u64, cap.max_send_sge).map_err(Error::RequestTooLarge)?;
+    Ok(len)
+}
+
+/// Tells a send queue that polling would relieve from one that nothing will.
+#[cold]
+fn why_full(process: &Process, qp: &QpContext) -> Error {
+    let depth = qp.setup.cap.max_send_wr;
+    let will_drain = depth == 0
+        || qp.setup.signal_all
+        || qp.queue.iter().any(|wqe| wqe.flags.contains(SendFlags::SIGNALED))
+        || process.cqs.queues.at(qp.setup.send_cq).state.lock().has_sends_of(qp.setup.index)
+        // Another thread has just polled.
+        || qp.send_slots_used() < depth;
+    if will_drain { Error::SendQueueFull(depth) } else { Error::NothingSignalled(depth) }
+}
+
+/// Checks and keeps what a datagram, an atomic, a bind or a flush has besides its buffers.
+#[inline(never)]
+fn keep_extras(
+    qp: &mut QpContext,
+    request: &SendRequest<'_>,
+    len: u32,
+    (key, placement): (&mut u32, &mut Placement),
+) -> Result<Buffers, Error> {
+    let SendRequest { opcode, payload, .. } = *request;
+    if qp.transport() == Transport::Ud {
+        let Datagram { ah, qpn, qkey } =
+            request.datagram.ok_or(Error::Invalid("a datagram needs an address handle"))?;
+        *key = if qkey >> 31 == 0 { qkey } else { qp.attr.qkey };
+        let header = ah.header(len.saturating_add(if opcode.has_immediate() { 4 } else { 0 }));
+        let (destination, group) = (ah.destination, ah.group.filter(|_| qpn == Qpn::MULTICAST));
+        qp.queue.datagrams.push_back(DatagramPath {
+            destination,
+            group,
+            qpn,
+            sl: ah.reported_sl,
+            has_grh: header.is_some(),
+        });
+        return Ok(qp.queue.keep_buffers(header.as_ref().map_or(&[], |header| header), payload));
+    } else if opcode.is_atomic() {
+        let operands = [request.compare_add, request.swap].map(u64::to_ne_bytes);
+        return Ok(qp.queue.keep_buffers(operands.as_flattened(), payload));
+    } else if !matches!(payload, Payload::Registered([]) | Payload::Inline([])) {
+        return Err(Error::Invalid("a bind, an invalidation or a flush has no buffers"));
+    }
+    match (opcode, request.binding) {
+        (Opcode::Flush, _) if request.placement.is_empty() => {
+            return Err(Error::Invalid("a flush needs a placement type"));
+        }
+        (Opcode::Flush, _) => *placement = request.placement,
+        (Opcode::BindWindow, None) => return Err(Error::Invalid("a bind needs a window")),
+        (Opcode::BindWindow, Some(binding)) => qp.queue.bindings.push_back(*binding),
+        _ => {}
+    }
+    Ok(qp.queue.keep_buffers(&[], payload))
+}
+
+/// How many earlier reads and atomics an adapter would still be answering when this one arrives.
+#[inline(never)]
+fn reads_ahead(pair: &mut QueuePair, len: u32, flags: SendFlags) -> u32 {
+    let qp = &mut pair.context;
+    let (place, number) = (qp.queue.len(), qp.queue.number(qp.queue.len()));
+    let goes_on = qp.reads.goes_on_with(number);
+    if !goes_on && u64::from(len) < LONG_READ {
+        return 0;
+    }
+    // The requests of one call arrive together, however long this thread takes over them.
+    let now = qp.reads.posted.filter(|_| goes_on && pair.requester.would_send_with_previous(place));
+    let waits_for = if flags.contains(SendFlags::FENCE) { 0 } else { place };
+    qp.reads
+        .add(number, len.into(), now.unwrap_or_else(Instant::now), waits_for, qp.attr.max_rd_atomic)
+        .into()
+}
+
+/// Lets the fault rules of this epoch refuse the call, or fail the adapter first.
+#[inline(never)]
+fn before_post(endpoint: &Endpoint, qp: &mut QueuePair, epoch: u32) -> Result<(), Error> {
+    endpoint.process.outages.follow();
+    state::follow_adapter(endpoint, qp);
+    match qp.context.faults.rules.as_deref() {
+        Some((known, rules)) if *known == epoch => rules.check_post(),
+        _ => find_rules(&endpoint.process, &mut qp.context, epoch),
     }
 }
 
-impl Core {
-    pub fn queued(&self) -> usize {
-        self.queue.len()
+#[cold]
+fn find_rules(process: &Process, qp: &mut QpContext, epoch: u32) -> Result<(), Error> {
+    let (all, subject) = (
+        process.rules.current(),
+        Subject { device: Some(qp.setup.adapter.index), qpn: Some(qp.setup.identity.qpn) },
+    );
+    let rules = if qp.is_manager() {
+        SendRules::default()
+    } else {
+        SendRules::new(&all, qp.transport(), subject)
+    };
+    if rules.is_empty() && !all.has_timed_rules() && !process.settings.strict {
+        qp.faults.unobserved_in = u64::from(epoch) + 1;
     }
+    qp.faults.rules.insert(Box::new((epoch, rules))).1.check_post()
+}
 
-    /// How many requests the program has posted since the QP was reset, modulo 2³².
-    #[inline]
-    pub fn posted(&self) -> u32 {
-        self.queue.posted()
+/// Has the fault rules and `--strict` judge the request that has just been queued.
+#[inline(always)]
+fn after_post(process: &Process, qp: &mut QpContext, request: &SendRequest<'_>) {
+    if process.settings.strict {
+        check_strictly(process, qp, &{ *request });
     }
+    if let Some((_, rules)) = qp.faults.rules.as_deref()
+        && !matches!(qp.attr.state, QpState::Error | QpState::Sqe)
+        && let Some(fault) = rules.judge(request.opcode)
+    {
+        qp.faults.selected.push_back((qp.queue.number(qp.queue.len() - 1), fault));
+    }
+}
 
-    /// A request keeps its place until its completion, or a later one, is polled.
-    #[inline]
-    pub fn send_slots_used(&self, slot: &QpSlot) -> u32 {
-        self.posted().wrapping_sub(slot.sends_polled.load(Ordering::Relaxed))
+#[cold]
+fn check_strictly(process: &Process, qp: &QpContext, request: &SendRequest<'_>) {
+    if qp.is_manager() {
+        return;
     }
-
-    pub fn withdraw_from(&mut self, queued: usize) {
-        self.queue.truncate(queued);
-    }
-
-    /// Adds a request to the send queue. It goes out with the next [`Self::transmit`].
-    #[inline]
-    pub fn enqueue(&mut self, node: &Node, request: &SendRequest<'_>) -> Result<(), Error> {
-        let len = self.admit(node, request)?;
-        self.push(request, len, false)
-    }
-
-    /// The same for a request of `len` bytes that the QP makes by itself.
-    pub(super) fn enqueue_own(&mut self, request: &SendRequest<'_>, len: u32) {
-        let _ = self.push(request, len.into(), true);
-    }
-
-    fn push(&mut self, request: &SendRequest<'_>, len: u64, is_own: bool) -> Result<(), Error> {
-        let (opcode, mut wqe) = (request.opcode, Wqe { is_own, ..request.to_wqe(len) });
-        let (header, operands);
-        let mut prefix: &[u8] = &[];
-        if self.setup.identity.transport == Transport::Ud {
-            let datagram =
-                request.datagram.ok_or(Error::Invalid("a datagram needs an address handle"))?;
-            let Datagram { ah, qpn, qkey } = datagram;
-            wqe.key = if qkey >> 31 == 0 { qkey } else { self.attr.qkey };
-            header = ah.header(len + if opcode.has_immediate() { 4 } else { 0 });
-            prefix = header.as_ref().map_or(prefix, |header| header);
-            wqe.path = DatagramPath {
-                destination: ah.destination,
-                group: ah.group.filter(|_| qpn == Qpn::MULTICAST),
-                qpn,
-                sl: ah.reported_sl,
-                has_grh: header.is_some(),
-            };
-        } else if opcode.is_atomic() {
-            operands = [request.compare_add, request.swap].map(u64::to_ne_bytes);
-            prefix = operands.as_flattened();
-        } else if !opcode.has_data() {
-            wqe.placement = self.note(request)?;
-        }
-        if !is_own {
-            self.note_post(&mut wqe);
-        }
-        self.queue.push(wqe, request.payload, prefix);
-        Ok(())
-    }
-
-    /// Checks and keeps what a request without data has instead.
-    #[cold]
-    fn note(&mut self, request: &SendRequest<'_>) -> Result<Placement, Error> {
-        if !matches!(request.payload, Payload::Registered([]) | Payload::Inline([])) {
-            return Err(Error::Invalid("a bind, an invalidation or a flush has no buffers"));
-        }
-        match (request.opcode, request.binding) {
-            (Opcode::Flush, _) if request.placement.is_empty() => {
-                return Err(Error::Invalid("a flush needs a placement type"));
-            }
-            (Opcode::Flush, _) => return Ok(request.placement),
-            (Opcode::BindWindow, None) => return Err(Error::Invalid("a bind needs a window")),
-            (Opcode::BindWindow, Some(binding)) => self.queue.push_binding(*binding),
-            _ => {}
-        }
-        Ok(Placement::empty())
-    }
-
-    /// The checks that refuse a request at once, and its length.
-    #[inline]
-    fn admit(&self, node: &Node, request: &SendRequest<'_>) -> Result<u64, Error> {
-        let (cap, transport) = (&self.setup.cap, self.setup.identity.transport);
-        if matches!(self.attr.state, QpState::Reset | QpState::Init | QpState::Rtr) {
-            return Err(Error::WrongState(self.attr.state));
-        }
-        if !request.opcode.runs_on(transport) {
-            return Err(Error::WrongTransport(request.opcode, transport));
-        }
-        if self.send_slots_used(node.qps.at(self.setup.index)) >= cap.max_send_wr {
-            return Err(self.why_full(node));
-        }
-        let (count, len) = match request.payload {
-            Payload::Registered(list) => {
-                (list.len(), list.iter().map(|sge| u64::from(sge.length)).sum())
-            }
-            Payload::Inline(_) if request.opcode.returns_data() => {
-                return Err(Error::Invalid("a read or an atomic cannot be inline"));
-            }
-            Payload::Inline(pieces) => {
-                let len = pieces.iter().map(|piece| piece.len() as u64).sum();
-                within("the inline data", len, cap.max_inline_data)
-                    .map_err(Error::RequestTooLarge)?;
-                (pieces.len(), len)
-            }
-        };
-        within("num_sge", count as u64, cap.max_send_sge).map_err(Error::RequestTooLarge)?;
-        Ok(len)
-    }
+    let qpn = qp.setup.identity.qpn;
+    let posted = PostedSend {
+        qpn,
+        attr: &qp.attr,
+        requested: qp.setup.requested,
+        number: qp.queue.posted().wrapping_sub(1),
+        wr_id: request.wr_id,
+        opcode: request.opcode,
+        is_signalled: qp.setup.signal_all || request.flags.contains(SendFlags::SIGNALED),
+        payload: request.payload,
+        dest_qpn: request.datagram.map_or(qp.attr.dest_qpn, |datagram| datagram.qpn),
+    };
+    let outstanding = posted.check(&process.log);
+    process.cqs.audit(qp.setup.send_cq, |audit| audit.send_posted(&process.log, qpn, outstanding));
 }

@@ -1,65 +1,58 @@
 //! The requests that a QP makes by itself for a tag-matching SRQ: a read of the data, then a FIN.
 
-use softverbs_proto::tags::TagInfo;
-use softverbs_proto::work::{
-    Completion, CompletionFlags, CompletionOpcode, Opcode, SendFlags, Sge, Status, window,
-};
+use softverbs_proto::ids::Qpn;
+use softverbs_proto::work::{Opcode, Payload, Placement, SendFlags, Sge, Status, window};
 
-use super::Core;
-use crate::node::Node;
-use crate::node::completions::Credit;
-use crate::{Payload, SendRequest};
+use super::completion::complete_tagged;
+use super::context::QpContext;
+use super::send_queue::Wqe;
+use crate::process::Process;
+use crate::process::lanes::lane;
 
-impl Core {
-    /// Queues what executors have left for this QP, and says whether there was any.
-    pub(super) fn queue_rendezvous(&mut self) -> bool {
-        let qpn = self.setup.identity.qpn;
-        let tags = self.setup.tags.as_ref();
-        let Some(matches) = tags.and_then(|it| it.matching.lock().rendezvous.remove(&qpn)) else {
-            return false;
+/// Queues what the responder has left for this QP, and returns whether there was any.
+pub fn queue_requests(qp: &mut QpContext) -> bool {
+    let (qpn, tags) = (qp.setup.identity.qpn, qp.setup.tags.as_ref());
+    let Some(matches) = tags.and_then(|tags| tags.matching.lock().rendezvous.remove(&qpn)) else {
+        return false;
+    };
+    qp.lane.get_or_insert_with(lane);
+    for (buffer, request) in matches {
+        let sges: Vec<Sge> = window(buffer.sges.iter().copied(), 0, request.len).collect();
+        let read = Wqe {
+            wr_id: buffer.wr_id,
+            opcode: Opcode::Read,
+            flags: SendFlags::empty(),
+            placement: Placement::empty(),
+            is_own: true,
+            len: request.len,
+            va: request.va,
+            key: request.rkey.0,
+            imm: 0,
+            srqn: Qpn::new(0),
+            buffers: qp.queue.keep_buffers(&[], Payload::Registered(&sges)),
         };
-        for (buffer, request) in matches {
-            let sges: Vec<Sge> = window(buffer.sges.iter().copied(), 0, request.len).collect();
-            let read = SendRequest {
-                wr_id: buffer.wr_id,
-                remote_addr: request.va,
-                rkey: request.rkey,
-                ..SendRequest::new(Opcode::Read, Payload::Registered(&sges))
-            };
-            self.enqueue_own(&read, request.len);
-            let pieces = [&request.fin[..]];
-            let fin = SendRequest::new(Opcode::Send, Payload::Inline(&pieces));
-            self.enqueue_own(
-                &SendRequest { flags: SendFlags::FENCE, ..fin },
-                request.fin.len() as u32,
-            );
-        }
-        true
+        qp.queue.push(read);
+        let (len, buffers) =
+            (request.fin.len() as u32, qp.queue.keep_buffers(&request.fin, Payload::Inline(&[])));
+        qp.queue.push(Wqe {
+            wr_id: 0,
+            opcode: Opcode::Send,
+            flags: SendFlags::FENCE,
+            len,
+            va: 0,
+            key: 0,
+            buffers,
+            ..read
+        });
     }
+    true
+}
 
-    /// The second completion of a tagged buffer, whose match has had the first.
-    #[cold]
-    pub(super) fn complete_tagged(&self, node: &Node, wr_id: u64, status: Status, byte_len: u32) {
-        let mut flags = CompletionFlags::empty();
-        flags.set(CompletionFlags::TM_DATA_VALID, status == Status::Success);
-        let (opcode, qp) = (CompletionOpcode::TaggedReceive, &self.setup.identity);
-        let completion = Completion {
-            wr_id,
-            status,
-            opcode,
-            flags,
-            byte_len,
-            qpn: qp.qpn,
-            ..Default::default()
-        };
-        node.complete(qp.receive_cq, &completion, false, Credit::Tag(TagInfo::default()));
-    }
-
-    /// Ends the tagged message that was arriving. No executor is in the QP.
-    pub(super) fn flush_tagged(&self, node: &Node) {
-        let tags = self.setup.tags.as_ref();
-        if let Some(buffer) = tags.and_then(|tags| tags.interrupt(self.setup.identity.qpn)) {
-            self.complete_tagged(node, buffer.wr_id, Status::Flushed, 0);
-        }
+/// Ends the tagged message that was arriving. No request is being executed on the QP.
+pub fn flush(process: &Process, qp: &QpContext) {
+    if let Some(buffer) =
+        qp.setup.tags.as_ref().and_then(|tags| tags.interrupt(qp.setup.identity.qpn))
+    {
+        complete_tagged(process, qp, buffer.wr_id, Status::Flushed, 0);
     }
 }

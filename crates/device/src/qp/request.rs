@@ -2,22 +2,14 @@
 
 use softverbs_proto::ids::{Key, Qpn};
 use softverbs_proto::window::Binding;
-use softverbs_proto::work::{Opcode, Placement, SendFlags, Sge};
+use softverbs_proto::work::{Opcode, Payload, Placement, SendFlags};
 
-use crate::Ah;
-
-/// A request's own bytes: what it sends, or where what it fetches goes.
-#[derive(Clone, Copy, Debug)]
-pub enum Payload<'a> {
-    Registered(&'a [Sge]),
-    /// Joined and copied during the post. Each piece counts as an SGE.
-    Inline(&'a [&'a [u8]]),
-}
+use super::address::Address;
 
 /// Where a datagram goes.
 #[derive(Clone, Copy)]
 pub struct Datagram<'a> {
-    pub ah: &'a Ah,
+    pub ah: &'a Address,
     pub qpn: Qpn,
     /// With the high bit set, the QP's own is sent instead.
     pub qkey: u32,

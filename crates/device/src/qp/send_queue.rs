@@ -1,30 +1,16 @@
 //! Send requests, from their posting to their completion.
 
-use std::sync::atomic::AtomicU8;
+use std::collections::VecDeque;
+use std::sync::Arc;
 
+use softverbs_os::Errno;
 use softverbs_os::fifo::Fifo;
-use softverbs_os::loan::Purpose;
-use softverbs_os::mapping::write_bytes;
+use softverbs_os::loan::{Lender, Purpose};
 use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_proto::window::Binding;
-use softverbs_proto::work::{Opcode, Placement, SendFlags, Sge};
+use softverbs_proto::work::{Opcode, Payload, Placement, SendFlags, Sge};
 
-use super::path::Destination;
-use crate::{Error, Payload, Pd};
-
-/// A run of one of the send queue's side queues, by its count since the beginning.
-#[derive(Clone, Copy, Default)]
-pub struct Span {
-    start: u32,
-    pub len: u32,
-}
-
-impl Span {
-    /// What is left after the first `count`.
-    pub fn skip(self, count: u32) -> Self {
-        Self { start: self.start.wrapping_add(count), len: self.len - count }
-    }
-}
+use super::routing::Destination;
 
 /// A work queue element.
 #[derive(Clone, Copy)]
@@ -32,22 +18,30 @@ pub struct Wqe {
     pub wr_id: u64,
     pub opcode: Opcode,
     pub flags: SendFlags,
-    /// The bytes of the program's message.
-    pub len: u64,
+    pub placement: Placement,
+    /// The QP has made it, so it does not count against the depth of the queue.
+    pub is_own: bool,
+    /// The bytes of the program's message, or `u32::MAX` if there are more.
+    pub len: u32,
     pub va: u64,
     pub key: u32,
     pub imm: u32,
     pub srqn: Qpn,
-    pub placement: Placement,
-    pub sges: Span,
-    /// Goes before what the SGEs hold: a datagram's header, inline data, or an atomic's operands.
-    pub bytes: Span,
-    pub path: DatagramPath,
-    /// The QP has made it, so it does not count against the depth of the queue.
-    pub is_own: bool,
+    pub buffers: Buffers,
 }
 
-#[derive(Clone, Copy, Default)]
+/// Where a request's data is.
+#[derive(Clone, Copy)]
+pub enum Buffers {
+    /// Most requests have one SGE, which is not empty.
+    One(Sge),
+    /// The message is `bytes`, and then what the SGEs hold. The bytes are a datagram's header, inline
+    /// data, or an atomic's operands.
+    List { bytes: Span, sges: Span },
+}
+
+/// What only a datagram has.
+#[derive(Clone, Copy)]
 pub struct DatagramPath {
     pub destination: Destination,
     pub group: Option<Gid>,
@@ -56,178 +50,235 @@ pub struct DatagramPath {
     pub has_grh: bool,
 }
 
-/// A queue that remembers how much has left it.
-struct Side<T> {
-    items: Fifo<T>,
-    removed: u32,
+/// A run of items in a [`Store`], which counts them from the first that it ever had.
+#[derive(Clone, Copy)]
+pub struct Span {
+    start: u32,
+    len: u32,
 }
 
-impl<T> Default for Side<T> {
+/// A queue whose runs of items stay contiguous.
+struct Store<T> {
+    items: Vec<T>,
+    /// The count of the first item in the vector.
+    base: u32,
+}
+
+impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self { items: Fifo::default(), removed: 0 }
+        Self { items: Vec::new(), base: 0 }
     }
 }
 
-impl<T: Copy> Side<T> {
-    #[inline]
-    fn end(&self) -> Span {
-        Span { start: self.removed.wrapping_add(self.items.len() as u32), len: 0 }
+impl<T> Store<T> {
+    #[inline(always)]
+    fn offset(&self, count: u32) -> usize {
+        count.wrapping_sub(self.base) as usize
     }
 
-    #[inline]
-    fn offset(&self, span: Span) -> usize {
-        span.start.wrapping_sub(self.removed) as usize
+    #[inline(always)]
+    fn get(&self, span: Span) -> &[T] {
+        &self.items[self.offset(span.start)..][..span.len as usize]
     }
 
-    #[inline]
-    fn remove_first(&mut self, len: u32) {
-        self.items.skip(len as usize);
-        self.removed = self.removed.wrapping_add(len);
+    /// Returns the span of all that `add` appends.
+    #[inline(always)]
+    fn append(&mut self, add: impl FnOnce(&mut Vec<T>)) -> Span {
+        let before = self.items.len();
+        add(&mut self.items);
+        Span {
+            start: self.base.wrapping_add(before as u32),
+            len: (self.items.len() - before) as u32,
+        }
     }
 
-    fn clear(&mut self) {
-        self.items.clear();
-        self.removed = 0;
+    /// Frees the oldest span. Items move only when half are free, so each moves once on average.
+    #[inline(always)]
+    fn release(&mut self, span: Span) {
+        let free = self.offset(span.start) + span.len as usize;
+        if free == self.items.len() {
+            self.items.clear();
+        } else if 2 * free >= self.items.len() {
+            self.items.drain(..free);
+        } else {
+            return;
+        }
+        self.base = self.base.wrapping_add(free as u32);
     }
 }
 
-/// It grows to what is used of it, so that an idle QP is small whatever its depth.
+/// It grows to what is used of it, so that an idle QP is small whatever its depth. A request's
+/// *place* is counted from the oldest that has not completed.
 #[derive(Default)]
 pub struct SendQueue {
-    wqes: Side<Wqe>,
-    sges: Side<Sge>,
-    bytes: Side<u8>,
+    wqes: Fifo<Wqe>,
+    sges: Store<Sge>,
+    bytes: Store<u8>,
+    /// On a UD QP, one for each request.
+    pub datagrams: VecDeque<DatagramPath>,
     /// One for each request that binds a window.
-    bindings: Fifo<Binding>,
-    /// How many of the requests are the QP's own.
-    own: u32,
-    /// And how many of those have left it.
-    own_removed: u32,
+    pub bindings: VecDeque<Binding>,
+    /// These count the program's requests since the QP was reset, modulo 2³².
+    posted: u32,
+    completed: u32,
+    /// This counts the QP's own that have completed.
+    own_completed: u32,
 }
 
 impl SendQueue {
     /// The allocator of a parent domain supplies room for all `depth` WQEs at once.
-    pub fn new(pd: &Pd, depth: u32) -> Result<Self, Error> {
-        let items = Fifo::lent_by(pd.lender(), depth, Purpose::SendQueue)?;
-        Ok(Self { wqes: Side { items, removed: 0 }, ..Self::default() })
+    pub fn new(lender: Option<&Arc<dyn Lender>>, depth: u32) -> Result<Self, Errno> {
+        Ok(Self { wqes: Fifo::lent_by(lender, depth, Purpose::SendQueue)?, ..Self::default() })
     }
 
     pub fn clear(&mut self) {
         self.wqes.clear();
-        self.sges.clear();
-        self.bytes.clear();
-        self.bindings.clear();
-        self.own = 0;
+        *self = Self { wqes: std::mem::take(&mut self.wqes), ..Self::default() };
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.wqes.items.len()
+        self.wqes.len()
     }
 
-    /// How many requests came before the one at this place, with wrapping.
-    pub fn number(&self, at: usize) -> u32 {
-        self.wqes.removed.wrapping_add(self.own_removed).wrapping_add(at as u32)
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.wqes.is_empty()
     }
 
-    /// How many requests have been removed in all.
+    /// How many requests came before the one at this place, the QP's own too, modulo 2³².
+    pub fn number(&self, place: usize) -> u32 {
+        self.completed.wrapping_add(self.own_completed).wrapping_add(place as u32)
+    }
+
     #[inline]
     pub fn completed(&self) -> u32 {
-        self.wqes.removed
+        self.completed
     }
 
-    /// How many requests the program has posted in all, modulo 2³².
     #[inline]
     pub fn posted(&self) -> u32 {
-        self.completed().wrapping_add(self.len() as u32 - self.own)
+        self.posted
     }
 
-    /// Counted from the oldest that has not completed.
-    #[inline]
-    pub fn get(&self, at: usize) -> Option<&Wqe> {
-        self.wqes.items.get(at)
-    }
-
-    #[inline]
-    pub fn sges(&self, wqe: &Wqe) -> impl Iterator<Item = Sge> {
-        let start = self.sges.offset(wqe.sges);
-        (start..start + wqe.sges.len as usize).map_while(|at| self.sges.items.get(at).copied())
-    }
-
-    #[inline]
-    pub fn copy_bytes(&self, wqe: &Wqe, to: &[AtomicU8]) {
-        let (start, (front, back)) = (self.bytes.offset(wqe.bytes), self.bytes.items.as_slices());
-        let first = front.get(start..).unwrap_or_default();
-        write_bytes(to, first);
-        if let Some(rest) = to.get(first.len()..) {
-            write_bytes(rest, &back[start.saturating_sub(front.len())..]);
-        }
-    }
-
-    /// `prefix` goes before the payload in the message.
     #[inline(always)]
-    pub(super) fn push(&mut self, wqe: Wqe, payload: Payload<'_>, prefix: &[u8]) {
-        let (mut sges, mut bytes) = (self.sges.end(), self.bytes.end());
-        self.bytes.items.extend(prefix);
-        match payload {
-            // Adapters skip an empty element without a look at its key.
-            Payload::Registered(list) => {
-                for sge in list {
-                    if sge.length > 0 {
-                        self.sges.items.push_back(*sge);
-                    }
-                }
-            }
-            Payload::Inline(pieces) => {
-                for piece in pieces {
-                    self.bytes.items.extend(piece);
-                }
-            }
-        }
-        sges.len = self.sges.end().start.wrapping_sub(sges.start);
-        bytes.len = self.bytes.end().start.wrapping_sub(bytes.start);
-        self.own += u32::from(wqe.is_own);
-        self.wqes.items.push_back(Wqe { sges, bytes, ..wqe });
+    pub fn get(&self, place: usize) -> Option<&Wqe> {
+        self.wqes.get(place)
     }
 
-    /// For the request that is pushed next.
-    pub(super) fn push_binding(&mut self, binding: Binding) {
-        self.bindings.push_back(binding);
+    pub fn iter(&self) -> impl Iterator<Item = &Wqe> {
+        self.wqes.iter()
     }
 
-    /// That of the oldest request that has one.
-    pub fn next_binding(&self) -> Option<&Binding> {
-        self.bindings.get(0)
-    }
-
-    /// Removes the oldest, and says how many of the program's requests have been removed in all.
+    /// The request's own bytes, and the SGEs that follow them.
     #[inline(always)]
-    pub fn pop(&mut self) -> u32 {
-        if let Some(&Wqe { opcode, sges, bytes, is_own, .. }) = self.get(0) {
-            if opcode == Opcode::BindWindow {
-                self.bindings.skip(1);
-            }
-            self.wqes.items.skip(1);
-            if is_own {
-                (self.own, self.own_removed) = (self.own - 1, self.own_removed.wrapping_add(1));
-            } else {
-                self.wqes.removed = self.wqes.removed.wrapping_add(1);
-            }
-            self.sges.remove_first(sges.len);
-            self.bytes.remove_first(bytes.len);
+    pub fn data<'a>(&'a self, wqe: &'a Wqe) -> (&'a [u8], &'a [Sge]) {
+        match &wqe.buffers {
+            Buffers::One(sge) => (&[], std::slice::from_ref(sge)),
+            Buffers::List { bytes, sges } => (self.bytes.get(*bytes), self.sges.get(*sges)),
         }
-        self.wqes.removed
     }
 
-    /// Takes back all but the oldest `len`.
+    /// Keeps `prefix` and then `payload`, for the request that is pushed next.
+    #[inline(always)]
+    pub fn keep_buffers(&mut self, prefix: &[u8], payload: Payload<'_>) -> Buffers {
+        match (prefix, payload) {
+            ([], Payload::Registered(&[sge])) if sge.length > 0 => Buffers::One(sge),
+            (_, Payload::Registered(sges)) => self.keep_list(prefix, &[], sges),
+            (_, Payload::Inline(pieces)) => self.keep_list(prefix, pieces, &[]),
+        }
+    }
+
+    #[inline(always)]
+    fn keep_list(&mut self, prefix: &[u8], pieces: &[&[u8]], sges: &[Sge]) -> Buffers {
+        let bytes = self.bytes.append(|items| {
+            if !prefix.is_empty() {
+                items.extend_from_slice(prefix);
+            }
+            pieces.iter().for_each(|piece| items.extend_from_slice(piece));
+        });
+        // Adapters skip an empty element without a look at its key.
+        let sges = self.sges.append(|items| items.extend(sges.iter().filter(|sge| sge.length > 0)));
+        Buffers::List { bytes, sges }
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, wqe: Wqe) {
+        self.posted = self.posted.wrapping_add(u32::from(!wqe.is_own));
+        self.wqes.push_back(wqe);
+    }
+
+    /// Removes the oldest request.
+    #[inline(always)]
+    pub fn pop(&mut self) {
+        let Some(&Wqe { opcode, is_own, buffers, .. }) = self.get(0) else { return };
+        self.wqes.skip(1);
+        let count = if is_own { &mut self.own_completed } else { &mut self.completed };
+        *count = count.wrapping_add(1);
+        self.datagrams.pop_front();
+        if let Buffers::List { bytes, sges } = buffers {
+            self.bytes.release(bytes);
+            self.sges.release(sges);
+            self.bindings.pop_front_if(|_| opcode == Opcode::BindWindow);
+        }
+    }
+
+    /// Takes back all but the oldest `len` requests. Those are the program's.
     pub fn truncate(&mut self, len: usize) {
-        if let Some(&first) = self.get(len) {
-            self.sges.items.truncate(self.sges.offset(first.sges));
-            self.bytes.items.truncate(self.bytes.offset(first.bytes));
-            let binds =
-                (0..len).filter_map(|at| self.get(at)).filter(|it| it.opcode == Opcode::BindWindow);
-            self.bindings.truncate(binds.count());
-            self.wqes.items.truncate(len);
+        for wqe in self.wqes.iter().skip(len) {
+            self.posted = self.posted.wrapping_sub(1);
+            self.bindings.pop_back_if(|_| wqe.opcode == Opcode::BindWindow);
+            if let Buffers::List { bytes, sges } = wqe.buffers {
+                self.bytes.items.truncate(self.bytes.offset(bytes.start));
+                self.sges.items.truncate(self.sges.offset(sges.start));
+            }
+        }
+        self.datagrams.truncate(len);
+        self.wqes.truncate(len);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use softverbs_proto::ids::Key;
+
+    use super::*;
+
+    #[test]
+    fn each_request_keeps_its_data_while_others_come_and_go() {
+        let (mut queue, mut model, mut seed) = (SendQueue::default(), VecDeque::new(), 1u64);
+        for step in 0..20_000u64 {
+            seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            let count = (seed >> 40) as usize % 4;
+            match seed >> 61 {
+                0..4 => {
+                    let prefix = vec![step as u8; (seed >> 50) as usize % 3];
+                    let sges = vec![Sge { addr: step, length: 1, lkey: Key(1) }; count];
+                    let buffers = queue.keep_buffers(&prefix, Payload::Registered(&sges));
+                    let (opcode, flags, placement) =
+                        (Opcode::Send, SendFlags::empty(), Placement::empty());
+                    let (len, va, key, imm, srqn, is_own) = Default::default();
+                    queue.push(Wqe {
+                        wr_id: step,
+                        opcode,
+                        flags,
+                        placement,
+                        is_own,
+                        len,
+                        va,
+                        key,
+                        imm,
+                        srqn,
+                        buffers,
+                    });
+                    model.push_back((prefix, sges));
+                }
+                4..7 => _ = (queue.pop(), model.pop_front()),
+                _ => _ = (queue.truncate(4 * count), model.truncate(4 * count)),
+            }
+            let kept = queue.iter().map(|wqe| queue.data(wqe));
+            assert!(kept.eq(model.iter().map(|(bytes, sges)| (&bytes[..], &sges[..]))));
+            assert_eq!(queue.posted().wrapping_sub(queue.completed()) as usize, model.len());
         }
     }
 }

@@ -1,263 +1,204 @@
-//! A QP's changes of state, and what each does to its queues (IBA 10.3.1).
+//! Changes to a QP's state and attributes: by the program, by a responder, and by the fabric.
 
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
 
+use softverbs_engine::packets::Sequencer;
+use softverbs_engine::requester::Carrier;
+use softverbs_observe::{Error, explain, strict};
+use softverbs_os::Errno;
+use softverbs_os::udp::Marks;
 use softverbs_proto::adapter::Route;
-use softverbs_proto::event::EventKind;
-use softverbs_proto::ids::Qpn;
+use softverbs_proto::address::Mtu;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 use softverbs_proto::transition;
-use softverbs_proto::work::{Completion, CompletionOpcode, Status};
-use softverbs_shm::qp::{Identity, Progress, QpRecord};
+use softverbs_wire::framing::service_of;
 
-use super::path::Destination;
-use super::requester::Flight;
-use super::{Core, Ticket};
-use crate::Error;
-use crate::node::Node;
-use crate::node::completions::Credit;
-use crate::seam::{explain, strict};
+use super::context::QpContext;
+use super::pair::QueuePair;
+use super::routing::Destination;
+use super::{errors, rendezvous, sending};
+use crate::carrier::shm::FRAGMENT;
+use crate::carrier::{Endpoint, udp};
+use crate::process::Process;
+use crate::process::counters::{Counted, Counts};
 
-impl Core {
-    pub(super) fn record<'a>(&self, node: &'a Node) -> &'a QpRecord {
-        &node.segment.qps[self.setup.index as usize]
+pub fn query(endpoint: &Endpoint, qp: &mut QueuePair) -> QpAttr {
+    follow_record(endpoint, qp);
+    let attr = qp.context.attr;
+    if qp.context.setup.target.is_some() {
+        return attr;
     }
-
-    pub fn is_moving(&self) -> bool {
-        self.flight.is_moving()
+    QpAttr {
+        cur_state: attr.state,
+        rq_psn: qp.context.record(&endpoint.process).progress().expected_psn,
+        sq_psn: qp.requester.next_psn(),
+        sq_draining: attr.state == QpState::Sqd && !qp.requester.is_drained(),
+        ..attr
     }
+}
 
-    pub fn query(&mut self, node: &Node) -> QpAttr {
-        self.attend(node);
-        if self.setup.target.is_some() {
-            return self.attr;
+pub fn modify(
+    endpoint: &Endpoint,
+    qp: &mut QueuePair,
+    new: &QpAttr,
+    mask: AttrMask,
+) -> Result<QpState, Error> {
+    follow_record(endpoint, qp);
+    let (process, adapter) = (&endpoint.process, qp.context.setup.adapter);
+    let next = transition::modify(adapter, qp.context.transport(), &qp.context.attr, new, mask)?;
+    if let Some(target) = &qp.context.setup.target {
+        target.apply(&next, mask);
+        qp.context.attr = next;
+        if mask.contains(AttrMask::PKEY_INDEX) {
+            follow_pkey(process, &qp.context);
         }
-        QpAttr {
-            cur_state: self.attr.state,
-            rq_psn: self.record(node).progress().expected_psn,
-            sq_psn: self.flight.psn(),
-            sq_draining: self.attr.state == QpState::Sqd && self.flight.begun > 0,
-            ..self.attr
-        }
+        return Ok(next.state);
     }
+    match next.state {
+        QpState::Reset => _ = errors::reset(process, qp),
+        QpState::Error => errors::enter_error(endpoint, qp),
+        _ => apply(endpoint, qp, next, mask)?,
+    }
+    if process.settings.strict {
+        strict::modified(&process.log, adapter, qp.context.setup.identity.qpn, new, mask);
+    }
+    Ok(next.state)
+}
 
-    pub fn modify(&mut self, node: &Node, new: &QpAttr, mask: AttrMask) -> Result<QpState, Error> {
-        self.attend(node);
-        let (adapter, transport) = (self.setup.adapter, self.setup.identity.transport);
-        let next = transition::modify(adapter, transport, &self.attr, new, mask)?;
-        if let Some(target) = &self.setup.target {
-            target.apply(&next, mask);
-            self.attr = next;
-            if mask.contains(AttrMask::PKEY_INDEX) {
-                self.follow_pkey(node);
-            }
-            return Ok(next.state);
-        }
-        match next.state {
-            QpState::Reset => drop(self.reset(node)),
-            QpState::Error => self.enter_error(node),
-            _ => self.apply(node, next, mask)?,
-        }
-        if node.settings.strict {
-            strict::modified(node, adapter, self.setup.identity.qpn, new, mask);
-        }
-        Ok(next.state)
+fn apply(
+    endpoint: &Endpoint,
+    pair: &mut QueuePair,
+    next: QpAttr,
+    mask: AttrMask,
+) -> Result<(), Error> {
+    let (process, qp) = (&endpoint.process, &mut pair.context);
+    if mask.contains(AttrMask::AV) {
+        qp.destination = Destination::of(process, qp.setup.adapter, &next.address)?;
     }
+    qp.attr = next;
+    qp.faults.forget_rules();
+    if mask.contains(AttrMask::DEST_QPN) && qp.destination.route != Route::Wire {
+        // Now, so that the peer has our descriptors even if we are stopped when it first sends.
+        qp.peer = endpoint.owner_of(next.dest_qpn);
+    }
+    if mask.intersects(AttrMask::AV | AttrMask::PKEY_INDEX) {
+        follow_pkey(process, qp);
+        qp.paths.reset(process, &qp.setup, next.pkey_index);
+    }
+    if mask.contains(AttrMask::AV) {
+        qp.paths.find(process, &qp.setup, qp.destination, false);
+    }
+    let record = qp.record(process);
+    record.configure(&next);
+    // A responder that breaks the QP meanwhile leaves a mark, so we shall hear of it.
+    record.advance(next.state, mask.contains(AttrMask::RQ_PSN).then_some(next.rq_psn));
+    if mask.contains(AttrMask::SQ_PSN) {
+        pair.requester.start_at(next.sq_psn);
+    }
+    if mask.intersects(AttrMask::AV | AttrMask::PATH_MTU | AttrMask::SQ_PSN) {
+        choose_carrier(endpoint, pair);
+    }
+    sending::transmit(endpoint, pair, false);
+    Ok(())
+}
 
-    fn apply(&mut self, node: &Node, next: QpAttr, mask: AttrMask) -> Result<(), Error> {
-        if mask.contains(AttrMask::AV) {
-            self.destination = Destination::of(node, self.setup.adapter, &next.address)?;
-            self.aim_wire(node, &next);
+/// Tells the requester how the QP's destination is reached.
+fn choose_carrier(endpoint: &Endpoint, pair: &mut QueuePair) {
+    let (attr, qp) = (pair.context.attr, &mut pair.context);
+    let udp = endpoint.udp.as_deref().filter(|_| qp.destination.route == Route::Wire);
+    qp.remote = udp.and(attr.address.grh).map(|grh| {
+        let marks = Marks { traffic_class: grh.traffic_class, hop_limit: grh.hop_limit };
+        udp::Destination { host: grh.dgid, qpn: attr.dest_qpn, marks }
+    });
+    let new_sequencer = || Box::new(Sequencer::new(service_of(qp.transport())));
+    pair.sequencer = qp.remote.map(|_| pair.sequencer.take().unwrap_or_else(new_sequencer));
+    let carrier = match udp {
+        Some(udp) => {
+            Carrier::Lossy { read_len: FRAGMENT, largest_window: udp.largest_window(attr.path_mtu) }
         }
-        if mask.contains(AttrMask::DEST_QPN) && self.destination.route != Route::Wire {
-            // Now, so that the peer has our descriptors even if we are stopped when it first sends.
-            self.peer = node.owner_of(next.dest_qpn);
-        }
-        if mask.contains(AttrMask::SQ_PSN) {
-            self.flight.start_at(next.sq_psn);
-        }
-        self.attr.pkey_index = next.pkey_index;
-        if mask.intersects(AttrMask::AV | AttrMask::PKEY_INDEX) {
-            self.follow_pkey(node);
-            self.forget_paths(node);
-        }
-        if mask.contains(AttrMask::AV) {
-            self.find_path(node, self.destination, false);
-        }
-        let record = self.record(node);
-        record.configure(&next);
-        // An executor that breaks the QP meanwhile leaves a mark, so we shall hear of it.
-        record.advance(next.state, mask.contains(AttrMask::RQ_PSN).then_some(next.rq_psn));
-        self.attr = next;
-        self.transmit(node);
-        Ok(())
+        None => Carrier::Lossless { fragment_len: FRAGMENT },
+    };
+    // A program must drain the send queue before it changes the path.
+    if pair.requester.is_drained() {
+        pair.requester.set_path(
+            carrier,
+            if qp.transport() == Transport::Ud { Mtu::MAX } else { attr.path_mtu },
+        );
     }
+}
 
-    #[inline]
-    pub(super) fn check_drained(&mut self) {
-        if self.attr.en_sqd_async_notify
-            && self.attr.state == QpState::Sqd
-            && self.flight.begun == 0
-        {
-            self.attr.en_sqd_async_notify = false;
-            self.setup.events.raise(EventKind::SendQueueDrained);
-        }
+/// Acts on what responders have done to the QP's record.
+pub fn follow_record(endpoint: &Endpoint, pair: &mut QueuePair) {
+    let (process, qp) = (&endpoint.process, &mut pair.context);
+    if let Some(target) = &qp.setup.target {
+        target.shared().inspect(|shared| shared.refresh(&mut qp.attr));
+        return target.take_events().for_each(|event| qp.setup.events.raise(event));
     }
+    if qp.transport() == Transport::XrcRecv {
+        errors::flush_abandoned_receives(process, qp);
+    }
+    if qp.record(process).progress().state == QpState::Error {
+        explain::responder::broken(&process.explainer, qp.setup.identity.qpn);
+        errors::enter_error(endpoint, pair);
+    } else if rendezvous::queue_requests(qp) {
+        sending::transmit(endpoint, pair, false);
+    }
+    errors::raise_events(process, &pair.context);
+}
 
-    /// Acts on what executors have done to the QP.
-    pub fn attend(&mut self, node: &Node) {
-        if let Some(target) = &self.setup.target {
-            target.shared().inspect(|shared| shared.refresh(&mut self.attr));
-            return target.take_events().for_each(|event| self.setup.events.raise(event));
-        }
-        if self.setup.identity.transport == Transport::XrcRecv {
-            self.flush_abandoned_receives(node);
-        }
-        if self.record(node).progress().state == QpState::Error {
-            explain::responder::broken(node, self.setup.identity.qpn);
-            self.enter_error(node);
-        } else if self.queue_rendezvous() {
-            self.transmit(node);
-        }
-        self.raise_events(node);
+/// Enters the error state if the adapter has failed.
+#[inline]
+pub fn follow_adapter(endpoint: &Endpoint, qp: &mut QueuePair) {
+    let (process, setup) = (&endpoint.process, &qp.context.setup);
+    if process.outages.has_failed(setup.context) && !qp.context.is_manager() {
+        process.segment.fail_qp(setup.identity.qpn, None);
+        setup.target.iter().for_each(|target| process.xrc.fail_target(target.qpn, None));
+        follow_record(endpoint, qp);
     }
+}
 
-    fn raise_events(&self, node: &Node) {
-        for event in self.record(node).take_events() {
-            match (event, &self.setup.srq_events) {
-                (EventKind::SrqLimitReached, Some(srq)) => srq.raise(event),
-                _ => self.setup.events.raise(event),
-            }
-        }
+/// Shows responders the key that the port's table has at the QP's index.
+pub fn follow_pkey(process: &Process, qp: &QpContext) {
+    let pkey = process.subnet.port(qp.setup.adapter).pkey(qp.attr.pkey_index);
+    match qp.setup.target.as_ref().and_then(|target| target.shared()) {
+        Some(target) => target.record.set_pkey(pkey),
+        None => qp.record(process).set_pkey(pkey),
     }
+}
 
-    /// The oldest request has failed.
-    #[cold]
-    pub(super) fn fail(&mut self, node: &Node, status: Status) {
-        explain::requester::failed(node, self, status);
-        // Without acknowledgements the two directions are independent, so receiving goes on.
-        let state =
-            if self.setup.identity.transport.is_reliable() { QpState::Error } else { QpState::Sqe };
-        self.record(node)
-            .update(|old| (old.state != QpState::Error).then_some(Progress { state, ..old }));
-        self.abandon_oldest(node);
-        self.complete_oldest(node, status);
-        if state == QpState::Error {
-            self.enter_error(node);
-        } else {
-            self.attr.state = state;
-            self.flush_sends(node);
-        }
+pub fn attach_counter(
+    process: &Process,
+    qp: &mut QpContext,
+    kinds: Counted,
+    counts: &Arc<Counts>,
+) -> Result<(), Error> {
+    if !Counted::all().contains(kinds) {
+        return Err(Error::Unsupported("counters of a peer's operations"));
+    } else if kinds.is_empty() {
+        return Err(Error::Invalid("op_mask names no operation"));
+    } else if !matches!(qp.attr.state, QpState::Reset | QpState::Init) {
+        return Err(Error::Invalid("a counter is attached while its QP is in RESET or INIT"));
     }
+    let attachments = qp.counters.get_or_insert_default();
+    if attachments.covers(kinds) {
+        return Err(Error::Mistake(Errno::BUSY, "the QP has a counter for that operation"));
+    }
+    attachments.0.push((kinds, counts.clone()));
+    if kinds.contains(Counted::RECEIVE) {
+        process.cqs.count_receives(&qp.setup.identity, Some(counts.clone()));
+    }
+    Ok(())
+}
 
-    /// Also flushes what has been posted since the last call.
-    fn enter_error(&mut self, node: &Node) {
-        self.record(node).update(|old| Some(Progress { state: QpState::Error, ..old }));
-        let is_news = std::mem::replace(&mut self.attr.state, QpState::Error) != QpState::Error;
-        self.abandon_oldest(node);
-        self.peer = None;
-        // First, since it waits for the completion that tells why the QP broke.
-        let _responder = node.lock_responder(self.record(node));
-        node.collect_receives();
-        self.raise_events(node);
-        self.queue_rendezvous();
-        self.flush_sends(node);
-        self.flush_tagged(node);
-        let qpn = self.setup.identity.qpn;
-        self.drain_receives(node, |wr_id, credit| self.flush_receive(node, qpn, wr_id, credit));
-        if is_news && self.setup.srq_events.is_some() {
-            self.setup.events.raise(EventKind::LastWqeReached);
-        }
+/// Makes sure that nothing more arrives. False if a peer is stopped in the middle of a request.
+pub fn shut_down(process: &Process, pair: &mut QueuePair) -> bool {
+    let qp = &mut pair.context;
+    qp.setup.target = None;
+    if let Some(groups) = process.multicast.opened() {
+        groups.detach(None, qp.setup.identity.qpn);
     }
-
-    fn flush_receive(&self, node: &Node, qpn: Qpn, wr_id: u64, credit: Credit) {
-        let (status, opcode) = (Status::Flushed, CompletionOpcode::Receive);
-        let completion = Completion { wr_id, status, opcode, qpn, ..Completion::default() };
-        node.complete(self.setup.identity.receive_cq, &completion, false, credit);
+    if qp.counters.take().is_some_and(|attachments| attachments.covers(Counted::RECEIVE)) {
+        process.cqs.count_receives(&qp.setup.identity, None);
     }
-
-    /// For an XRC SRQ: flushes the receives that target QPs had begun to fill, and will not finish.
-    fn flush_abandoned_receives(&self, node: &Node) {
-        let receives = &self.setup.receives;
-        let Ok(queue) = receives.shared() else { return };
-        let abandoned = |slot| {
-            let receive = queue.slot(slot)?;
-            let qpn = receive.claimant()?;
-            let target = node.xrc_target(qpn)?;
-            (!target.is_working() || target.record.receive() != Some(slot))
-                .then_some((receive, qpn))
-        };
-        for slot in (0..receives.slots_used()).filter(|&slot| abandoned(slot).is_some()) {
-            // A request that is being executed may yet end it, and those that have ended come first.
-            let _responder = node.lock_responder(self.record(node));
-            node.collect_receives();
-            if let Some((receive, qpn)) = abandoned(slot)
-                && let Some(wr_id) = receive.take_back(qpn)
-            {
-                self.flush_receive(
-                    node,
-                    qpn,
-                    wr_id,
-                    Credit::Receive { queue: receives.extent, slot },
-                );
-            }
-        }
-    }
-
-    #[cold]
-    pub(super) fn flush_sends(&mut self, node: &Node) {
-        while self.queue.len() > 0 {
-            self.complete_oldest(node, Status::Flushed);
-        }
-    }
-
-    /// Ends the receive that a message had begun to fill, and all others that are this QP's alone.
-    fn drain_receives(&self, node: &Node, end: impl Fn(u64, Credit)) {
-        let (receives, qpn) = (&self.setup.receives, self.setup.identity.qpn);
-        let Ok(queue) = receives.shared() else { return };
-        receives.synchronise();
-        let begun = self.record(node).receive().and_then(|slot| queue.slot(slot));
-        let is_own = self.setup.srq_events.is_none();
-        let waiting = std::iter::from_fn(|| is_own.then(|| queue.claim(qpn, |_| {})).flatten());
-        for receive in begun.into_iter().chain(waiting) {
-            if let Some(wr_id) = receive.take_back(qpn) {
-                end(wr_id, Credit::Receive { queue: receives.extent, slot: receive.number });
-            }
-        }
-    }
-
-    /// Makes sure that nothing more arrives. The result is that of [`Self::reset`].
-    pub fn shut_down(&mut self, node: &Node) -> bool {
-        self.setup.target = None;
-        if let Some(groups) = node.multicast.opened() {
-            groups.detach(None, self.setup.identity.qpn);
-        }
-        self.detach_counters(node);
-        self.reset(node)
-    }
-
-    /// Empties the queues without completions. False if a stopped visitor is still in the QP.
-    fn reset(&mut self, node: &Node) -> bool {
-        let record = self.record(node);
-        record.reset();
-        let responder = node.lock_responder(record);
-        node.collect_receives();
-        self.drain_receives(node, |_, credit| node.repay(credit));
-        // What these leave goes with the rest, below.
-        self.queue_rendezvous();
-        self.flush_tagged(node);
-        let Identity { qpn, transport, receive_queue, receive_cq, .. } = self.setup.identity;
-        // The completions of an XRC SRQ bear the numbers of target QPs.
-        let whole_queue = (transport == Transport::XrcRecv).then_some(receive_queue);
-        for cq in [self.setup.send_cq, receive_cq] {
-            node.cqs.at(cq).purge(node, qpn, whole_queue);
-        }
-        self.raise_events(node);
-        node.qps.at(self.setup.index).sends_polled.store(0, Ordering::Relaxed);
-        self.flight = Flight::new(Ticket::new(node, self.setup.index));
-        (self.attr, self.peer) = (QpAttr::default(), None);
-        self.queue.clear();
-        self.forget_paths(node);
-        responder.is_some()
-    }
+    errors::reset(process, pair)
 }

@@ -4,6 +4,7 @@ use std::alloc::Layout;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 
+use softverbs_observe::Error;
 use softverbs_os::Errno;
 use softverbs_os::loan::{Loan, Purpose};
 use softverbs_os::mapping::{Mapping, page_size};
@@ -12,7 +13,6 @@ use softverbs_proto::region::{Access, Region};
 
 use super::mr::Mr;
 use super::pd::{NOTHING_LENT, Pd};
-use crate::Error;
 
 /// Zeroed memory that starts a page. It lasts until this and its regions are dropped.
 pub struct Allocation(Arc<Inner>);
@@ -31,7 +31,7 @@ enum Memory {
 
 impl Allocation {
     pub fn new(pd: &Pd, len: usize) -> Result<Self, Error> {
-        pd.node()?;
+        pd.process()?;
         if len == 0 {
             return Err(Error::Invalid("the buffer's size is zero"));
         }
@@ -67,7 +67,7 @@ impl Allocation {
         iova: u64,
         access: Access,
     ) -> Result<Mr, Error> {
-        pd.node()?;
+        pd.process()?;
         if !self.0.pd.lock().as_ref().is_some_and(|own| own.is(pd)) {
             return Err(Error::Invalid("the buffer was allocated from another PD"));
         }

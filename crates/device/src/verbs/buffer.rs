@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicU8;
 
+use softverbs_observe::Error;
 use softverbs_os::mapping::{Mapping, read_bytes, write_bytes};
 use softverbs_proto::ids::Key;
 use softverbs_proto::region::Access;
@@ -9,7 +10,6 @@ use softverbs_proto::work::Sge;
 
 use super::mr::Mr;
 use super::pd::Pd;
-use crate::Error;
 
 /// Zeroed memory that is registered for as long as it exists.
 pub struct Buffer {

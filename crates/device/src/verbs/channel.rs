@@ -5,16 +5,17 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use softverbs_observe::calls::{CallScope, Scoped};
+use softverbs_observe::{Error, Object};
 use softverbs_os::Errno;
 use softverbs_os::fork::Generation;
 use softverbs_os::thread::Backoff;
 
-use super::context::{Context, Shared};
-use crate::error::{Error, Object};
+use super::channel_watch::watched;
+use super::context::Context;
+use super::shared::Shared;
 use crate::events::{EventQueue, EventSource};
-use crate::node::Node;
-use crate::seam::explain::hangs;
-use crate::seam::{Aim, Target};
+use crate::runtime::Runtime;
 
 /// How long [`Channel::retire`] waits for the threads that closing has woken.
 const WAKING_TIME: Duration = Duration::from_millis(250);
@@ -22,7 +23,7 @@ const WAKING_TIME: Duration = Duration::from_millis(250);
 /// It keeps nothing of its context alive, since a thread may still wait in it when that is closed.
 pub struct Channel {
     context: Weak<Shared>,
-    node: Weak<Node>,
+    runtime: Weak<Runtime>,
     generation: Generation,
     pub(super) queue: Arc<EventQueue<()>>,
     is_closed: AtomicBool,
@@ -32,12 +33,12 @@ pub struct Channel {
 
 impl Channel {
     pub fn new(context: &Context) -> Result<Self, Error> {
-        let node = &context.shared.node;
-        node.check_ours()?;
+        let process = context.shared.process();
+        process.check_ours()?;
         Ok(Self {
             context: Arc::downgrade(&context.shared),
-            node: Arc::downgrade(node),
-            generation: node.generation,
+            runtime: Arc::downgrade(&context.shared.runtime),
+            generation: process.generation,
             queue: EventQueue::new()?,
             is_closed: AtomicBool::new(false),
             waiters: AtomicU32::new(0),
@@ -55,7 +56,7 @@ impl Channel {
             return Err(Error::Inherited);
         }
         self.waiters.fetch_add(1, Ordering::Relaxed);
-        let mut event = hangs::watched(&self.node, &self.queue, || self.queue.next());
+        let mut event = watched(&self.runtime, &self.queue, || self.queue.next());
         // The queue's lock orders this after `close`.
         if event.is_ok() && self.is_closed.load(Ordering::Relaxed) {
             self.wake_one();
@@ -89,15 +90,15 @@ impl Channel {
     pub fn check_unused(&self) -> Result<(), Error> {
         // In a forked child, destroyed CQs leave their references behind. A closed channel has no CQ.
         if self.generation.is_current() && !self.is_closed.load(Ordering::Relaxed) {
-            super::check_unused(&self.queue, Object::Channel)
+            super::shared::check_unused(&self.queue, Object::Channel)
         } else {
             Ok(())
         }
     }
 }
 
-impl Aim for Channel {
-    fn target(&self) -> Target {
-        self.context.upgrade().as_deref().target()
+impl Scoped for Channel {
+    fn scope(&self) -> CallScope {
+        self.context.upgrade().as_deref().scope()
     }
 }

@@ -3,6 +3,9 @@
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
+use softverbs_observe::Error;
+use softverbs_observe::calls::{self, CallScope, Scoped};
+use softverbs_observe::scoped_by;
 use softverbs_os::Errno;
 use softverbs_os::settings::Settings;
 use softverbs_proto::adapter::{Adapter, AddressError, GidType};
@@ -13,13 +16,11 @@ use softverbs_proto::ids::Gid;
 use softverbs_proto::limits::{GID_TABLE_LEN, PORT};
 use softverbs_proto::qp::within;
 
-use super::handles::Handles;
-use crate::Error;
+use super::fabric::FabricView;
+use super::shared::Shared;
 use crate::events::AsyncQueue;
-use crate::node::adapters::Opening;
-use crate::node::{Membership, Node};
-use crate::seam;
-use crate::seam::faults::aims_at;
+use crate::qp::state;
+use crate::runtime::{self, Membership};
 
 /// An adapter that can be opened. Having one costs nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +32,7 @@ pub struct Device {
 /// Says why there is no device to list.
 fn told(error: impl Into<Error>) -> Error {
     let error = error.into();
-    seam::unusable(String::new(), &error);
+    calls::unusable(String::new(), &error);
     error
 }
 
@@ -61,43 +62,22 @@ impl Device {
     }
 
     pub fn open(&self) -> Result<Context, Error> {
-        let attach = |it: Membership| it.node().attach(self.adapter, &self.settings).map(|()| it);
+        let attach = |it: Membership| {
+            it.runtime().process().subnet.attach(self.adapter, &self.settings).map(|()| it)
+        };
         let membership = Membership::new(&self.settings).and_then(attach).inspect_err(|error| {
-            seam::unusable(format!("cannot open {}", self.adapter.name()), error);
+            calls::unusable(format!("cannot open {}", self.adapter.name()), error);
         })?;
-        let node = membership.node().clone();
-        let (serial, events) = (node.numbers.serial(), AsyncQueue::new()?);
-        node.follow_outages();
-        let opening = node.adapters.open(self.adapter, serial, &events);
-        if !node.may_open(&opening) {
+        let (runtime, process) = (membership.runtime().clone(), membership.runtime().process());
+        let events = AsyncQueue::new()?;
+        process.outages.follow();
+        let open = process.contexts.open(self.adapter, process.numbers.serial(), &events);
+        if !process.outages.may_open(&open) {
             return Err(Error::Injected(Errno::IO));
         }
-        let handles = Handles::default();
-        let shared = Shared { node, adapter: self.adapter, serial, events, opening, handles };
+        let shared =
+            Shared { runtime, adapter: self.adapter, events, open, handles: Default::default() };
         Ok(Context { shared: Arc::new(shared), _membership: membership })
-    }
-}
-
-/// What a context's objects need of it. They may outlive it.
-pub(crate) struct Shared {
-    pub node: Arc<Node>,
-    pub adapter: Adapter,
-    pub serial: u64,
-    pub events: Arc<AsyncQueue>,
-    pub opening: Arc<Opening>,
-    pub handles: Handles,
-}
-
-impl Shared {
-    /// For what only shared memory carries.
-    pub fn check_unwired(&self, what: &'static str) -> Result<(), Error> {
-        self.adapter.uplink.map_or(Ok(()), |_| Err(Error::Unsupported(what)))
-    }
-
-    /// Checks the context of an object that is to be used with this one's.
-    pub fn check_owns(&self, theirs: &Self) -> Result<(), Error> {
-        let owns = std::ptr::eq(self, theirs);
-        if owns { Ok(()) } else { Err(Error::Invalid("the objects belong to different contexts")) }
     }
 }
 
@@ -127,18 +107,33 @@ impl Context {
         self.shared.adapter
     }
 
+    pub fn fabric(&self) -> FabricView<'_> {
+        FabricView(&self.shared)
+    }
+
+    /// Whether the adapter has failed under this context. That is for good.
+    pub fn has_failed(&self) -> bool {
+        self.scope().has_failed
+    }
+
+    /// Decides whether the set-up call `name` is made, by the rules of this context's fabric.
+    pub fn check_call(&self, name: &'static str, scope: CallScope) -> Result<(), Errno> {
+        // In a forked child, the call itself says what is wrong.
+        scope.check_by(self.shared.own_process().ok().map(|process| &*process.rules), name)
+    }
+
     pub fn query_device(&self) -> DeviceAttr {
         self.adapter().attr()
     }
 
     pub fn query_port(&self, port: u32) -> Result<PortAttr, Error> {
-        let (adapter, node) = (self.adapter_with(port)?, &self.shared.node);
-        let is_down = node.is_ours() && {
-            node.follow_outages();
-            node.port_is_down(adapter.index)
+        let (adapter, process) = (self.adapter_with(port)?, self.shared.process());
+        let is_down = process.is_ours() && {
+            process.outages.follow();
+            process.outages.port_is_down(adapter.index)
         };
-        node.site(adapter).inspect(|site| site.reap_managers());
-        let attr = node.port(adapter).attr();
+        process.subnet.site(adapter).inspect(|site| site.reap_managers());
+        let attr = process.subnet.port(adapter).attr();
         Ok(if is_down { attr.unplugged() } else { attr })
     }
 
@@ -146,7 +141,7 @@ impl Context {
     pub fn query_gid(&self, port: u32, index: u32) -> Result<Option<GidEntry>, Error> {
         let adapter = self.adapter_with(port)?;
         let index = within("the GID index", index.into(), GID_TABLE_LEN - 1)?;
-        let gid = self.shared.node.port(adapter).gid(index);
+        let gid = self.shared.process().subnet.port(adapter).gid(index);
         let ifindex = if adapter.link == LinkLayer::Ethernet { LOOPBACK_INDEX } else { 0 };
         let ifindex = adapter.uplink.map_or(ifindex, |uplink| uplink.ifindex);
         Ok(gid.map(|gid| GidEntry { gid, kind: adapter.gid_type(), ifindex }))
@@ -155,7 +150,7 @@ impl Context {
     pub fn query_pkey(&self, port: u32, index: u32) -> Result<u16, Error> {
         let adapter = self.adapter_with(port)?;
         within("the P_Key index", index.into(), u32::from(adapter.port.pkey_table_len) - 1)?;
-        Ok(self.shared.node.port(adapter).pkey(index as u16).0)
+        Ok(self.shared.process().subnet.port(adapter).pkey(index as u16).0)
     }
 
     fn adapter_with(&self, port: u32) -> Result<Adapter, AddressError> {
@@ -171,9 +166,8 @@ impl Context {
     /// Blocks unless the descriptor is non-blocking. A signal ends the wait, and the thread may be
     /// cancelled in it, so the caller should hold nothing that must be dropped.
     pub fn next_event(&self) -> Result<AsyncEvent, Error> {
-        self.shared.node.check_ours()?;
-        self.shared.node.catch_up();
-        self.shared.node.follow_subnet();
+        runtime::catch_up(self.shared.own_runtime()?);
+        self.shared.process().subnet.follow();
         let (token, kind) = self.shared.events.next()?;
         Ok(AsyncEvent { kind, token })
     }
@@ -181,19 +175,17 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        self.shared.forget_handles();
-        let Shared { node, serial, .. } = &*self.shared;
-        if node.is_ours() && Arc::strong_count(&self.shared) > 1 {
-            for slot in node.qps.iter() {
-                if slot.with(|qp| qp.setup.context == *serial) == Some(true) {
-                    super::qp::settle(node, slot);
-                    slot.with(|qp| qp.shut_down(node));
-                }
+        drop(self.shared.handles().map(|mut handles| std::mem::take(&mut *handles)));
+        let Ok(runtime) = self.shared.own_runtime() else { return };
+        for slot in runtime.qps.0.iter().take_while(|_| Arc::strong_count(&self.shared) > 1) {
+            if slot.with(|qp| qp.context.setup.context == self.shared.open.serial) == Some(true) {
+                runtime::settle(runtime, slot);
+                slot.with(|qp| state::shut_down(runtime.process(), qp));
             }
         }
     }
 }
 
-aims_at!(Context, shared);
+scoped_by!(Context, shared);
 
-aims_at!(Device, adapter);
+scoped_by!(Device, adapter);

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::context::{Context, Shared};
-use crate::error::{Error, Object};
-use crate::node::completions::CompletionQueue;
-use crate::node::tally::Tally;
-use crate::seam::faults::aims_at;
+use softverbs_observe::scoped_by;
+use softverbs_observe::{Error, Object};
+
+use super::context::Context;
+use super::shared::Shared;
+use crate::process::counters::Counts;
+use crate::process::cq::CompletionQueue;
+use crate::runtime;
 
 /// One of a counter's two values. Both wrap around.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +22,7 @@ pub enum Count {
 /// Counts the requests of the QPs that it is attached to, or their bytes.
 pub struct Counter {
     pub(super) context: Arc<Shared>,
-    pub(super) tally: Arc<Tally>,
+    pub(super) counts: Arc<Counts>,
     number: u32,
     /// Stays empty. A program waits by reading the counter, which therefore polls this.
     idle: CompletionQueue,
@@ -28,10 +31,10 @@ pub struct Counter {
 impl Counter {
     pub fn new(context: &Context, counts_bytes: bool) -> Result<Self, Error> {
         let context = context.shared.clone();
-        context.node.check_ours()?;
-        let number = context.node.numbers.counters.take(Ok)?;
-        let tally = Arc::new(Tally { counts_bytes, ..Tally::default() });
-        Ok(Self { context, tally, number, idle: CompletionQueue::default() })
+        context.process().check_ours()?;
+        let number = context.process().numbers.counters.take(Ok)?;
+        let counts = Arc::new(Counts { counts_bytes, ..Counts::default() });
+        Ok(Self { context, counts, number, idle: CompletionQueue::default() })
     }
 
     /// Unique in the process.
@@ -40,16 +43,16 @@ impl Counter {
     }
 
     fn value(&self, which: Count) -> Result<&AtomicU64, Error> {
-        self.context.node.check_ours().map(|()| match which {
-            Count::Successes => &self.tally.successes,
-            Count::Errors => &self.tally.errors,
+        self.context.process().check_ours().map(|()| match which {
+            Count::Successes => &self.counts.successes,
+            Count::Errors => &self.counts.errors,
         })
     }
 
     pub fn read(&self, which: Count) -> Result<u64, Error> {
         let value = self.value(which)?;
-        self.context.node.poll(&self.idle, 0, |_| {});
-        Ok(value.load(Ordering::Acquire)) // Pairs with `Tally::add`.
+        runtime::poll(&self.context.runtime, &self.idle, 0, |_| {});
+        Ok(value.load(Ordering::Acquire)) // Pairs with `Counts::add`.
     }
 
     pub fn set(&self, which: Count, to: u64) -> Result<(), Error> {
@@ -62,17 +65,17 @@ impl Counter {
 
     pub fn check_unused(&self) -> Result<(), Error> {
         // In a forked child, destroyed QPs leave their references behind.
-        let is_ours = self.context.node.is_ours();
-        if is_ours { super::check_unused(&self.tally, Object::Counter) } else { Ok(()) }
+        let is_ours = self.context.process().is_ours();
+        if is_ours { super::shared::check_unused(&self.counts, Object::Counter) } else { Ok(()) }
     }
 }
 
 impl Drop for Counter {
     fn drop(&mut self) {
-        if self.context.node.is_ours() {
-            self.context.node.numbers.counters.give_back(self.number);
+        if self.context.process().is_ours() {
+            self.context.process().numbers.counters.give_back(self.number);
         }
     }
 }
 
-aims_at!(Counter, context);
+scoped_by!(Counter, context);

@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use softverbs_observe::scoped_by;
+use softverbs_observe::strict::Audit;
+use softverbs_observe::{Error, Object};
 use softverbs_os::loan::Purpose;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::limits::MAX_CQE;
@@ -11,15 +14,13 @@ use softverbs_proto::tags::TagInfo;
 use softverbs_proto::work::Completion;
 
 use super::channel::Channel;
-use super::context::{Context, Shared};
+use super::context::Context;
 use super::pd::{NOTHING_LENT, Pd};
-use crate::error::{Error, Object};
+use super::shared::Shared;
 use crate::events::EventSource;
-use crate::node::Node;
-use crate::node::completions::{Armed, CompletionQueue, Entries, Watch};
-use crate::node::table::Entry;
-use crate::seam::faults::aims_at;
-use crate::seam::strict::Audit;
+use crate::process::cq::{Armed, CompletionQueue, Entries, Extras};
+use crate::process::table::Entry;
+use crate::runtime::{self, Runtime};
 
 /// A clone is a user of the queue, like a QP.
 #[derive(Clone)]
@@ -75,8 +76,8 @@ impl Cq {
         vector: u32,
         CqOptions { keeps_time, ignores_overrun, domain }: CqOptions<'_>,
     ) -> Result<Self, Error> {
-        let node = &context.shared.node;
-        node.check_ours()?;
+        let process = context.shared.process();
+        process.check_ours()?;
         let capacity = grant(entries)?;
         within("comp_vector", vector.into(), context.query_device().completion_vectors - 1)?;
         if let Some(domain) = domain {
@@ -86,28 +87,28 @@ impl Cq {
             }
         }
         let memory = room(domain, capacity)?;
-        let index = node.numbers.cqs.take(Ok)?;
+        let index = process.numbers.cqs.take(Ok)?;
         let inner = Inner {
             context: context.shared.clone(),
             index,
-            queue: node.cqs.entry(index),
+            queue: process.cqs.queues.entry(index),
             channel: channel.map(|channel| EventSource::new(&channel.queue)),
             events: EventSource::new(&context.shared.events),
             domain: domain.cloned(),
         };
-        let state = &mut *node.cqs.at(index).state.lock();
+        let state = &mut *process.cqs.queues.at(index).state.lock();
         (state.capacity, state.channel, state.events) =
             (capacity, inner.channel.clone(), Some(inner.events.clone()));
         (state.entries, state.ignores_overrun) = (memory, ignores_overrun);
-        state.watch = keeps_time.then(|| Box::new(Watch { keeps_time, ..Watch::default() }));
-        state.audit = Audit::new(node, inner.index, entries).filter(|_| !ignores_overrun);
+        state.extras = keeps_time.then(|| Box::new(Extras { keeps_time, ..Extras::default() }));
+        state.audit = (process.settings.strict && !ignores_overrun)
+            .then(|| Box::new(Audit::new(index, entries)));
         Ok(Self(Arc::new(inner)))
     }
 
     #[inline]
-    fn parts(&self) -> Result<(&Node, &CompletionQueue), Error> {
-        let node = &*self.0.context.node;
-        node.check_ours().map(|()| (node, &*self.0.queue))
+    fn parts(&self) -> Result<(&Runtime, &CompletionQueue), Error> {
+        Ok((self.0.context.own_runtime()?, &*self.0.queue))
     }
 
     /// Unique in the process.
@@ -151,8 +152,8 @@ impl Cq {
     /// Passes up to `most` completions to `take`, which must not call the adapter.
     #[inline]
     pub fn poll(&self, most: usize, take: impl FnMut(&Completion)) -> Result<usize, Error> {
-        let (node, queue) = self.parts()?;
-        Ok(node.poll(queue, most, take))
+        let (runtime, queue) = self.parts()?;
+        Ok(runtime::poll(runtime, queue, most, take))
     }
 
     /// What the latest polled completion with `TM_MATCH` found in its message.
@@ -162,13 +163,13 @@ impl Cq {
 
     /// Asks for one event on the channel, for the next completion that is added.
     pub fn request_notification(&self, solicited_only: bool) -> Result<(), Error> {
-        let (node, queue) = self.parts()?;
+        let (runtime, queue) = self.parts()?;
         {
             let armed = &mut queue.state.lock().armed;
             *armed = (*armed).max(if solicited_only { Armed::Solicited } else { Armed::Any });
         }
         self.0.channel.iter().for_each(|channel| channel.queue().watch.note_arming());
-        node.expect_sleep();
+        runtime::expect_sleep(runtime);
         Ok(())
     }
 
@@ -185,7 +186,7 @@ impl Cq {
     }
 
     pub fn check_unused(&self) -> Result<(), Error> {
-        super::check_unused(&self.0, Object::Cq)
+        super::shared::check_unused(&self.0, Object::Cq)
     }
 
     /// Blocks until every event that was read is acknowledged, and withdraws the others. Call it
@@ -200,14 +201,14 @@ impl Cq {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        let node = &self.context.node;
-        if node.is_ours() {
+        let process = self.context.process();
+        if process.is_ours() {
             let _state = std::mem::take(&mut *self.queue.state.lock());
             self.channel.iter().for_each(EventSource::withdraw);
             self.events.withdraw();
-            node.numbers.cqs.give_back(self.index);
+            process.numbers.cqs.give_back(self.index);
         }
     }
 }
 
-aims_at!(Cq, 0.context);
+scoped_by!(Cq, 0.context);

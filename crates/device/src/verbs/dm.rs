@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 
+use softverbs_observe::scoped_by;
+use softverbs_observe::{Error, Object};
 use softverbs_os::Errno;
 use softverbs_os::mapping::{Mapping, read_bytes, write_bytes};
 use softverbs_proto::limits::{MAX_ADAPTERS, MAX_DEVICE_MEMORY};
 use softverbs_proto::qp::within;
 use softverbs_proto::region::{Access, Region};
 
-use super::context::{Context, Shared};
+use super::context::Context;
 use super::mr::Mr;
 use super::pd::Pd;
-use crate::error::{Error, Object};
-use crate::seam::faults::aims_at;
+use super::shared::Shared;
 
 /// The store is handed out in units of this many bytes.
 const UNIT: u32 = 64;
@@ -23,7 +24,7 @@ const MAX_LOG_ALIGNMENT: u32 = 12;
 /// The bytes of each adapter's store that this process holds.
 static TAKEN: [AtomicU32; MAX_ADAPTERS as usize] = [const { AtomicU32::new(0) }; _];
 
-/// It needs nothing of the node, so a forked child can allocate and copy too.
+/// It needs nothing of the process, so a forked child can allocate and copy too.
 pub struct Dm(Arc<Inner>);
 
 struct Inner {
@@ -52,7 +53,7 @@ impl Dm {
                 add(taken).filter(|&sum| sum <= MAX_DEVICE_MEMORY)
             })
             .map_err(|_| Error::Exhausted("bytes of device memory", MAX_DEVICE_MEMORY))?;
-        let number = context.node.numbers.serial() as u32;
+        let number = context.process().numbers.serial() as u32;
         Ok(Self(Arc::new(Inner { context, number, memory, len })))
     }
 
@@ -100,7 +101,7 @@ impl Dm {
     }
 
     pub fn check_unused(&self) -> Result<(), Error> {
-        super::check_unused(&self.0, Object::Dm)
+        super::shared::check_unused(&self.0, Object::Dm)
     }
 }
 
@@ -110,4 +111,4 @@ impl Drop for Inner {
     }
 }
 
-aims_at!(Dm, 0.context);
+scoped_by!(Dm, 0.context);

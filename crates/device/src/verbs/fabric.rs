@@ -2,56 +2,55 @@
 
 use std::fmt;
 
+use softverbs_observe::capture::PORT_DOWN;
+use softverbs_observe::{Error, strict};
 use softverbs_os::fabric::Ports;
 use softverbs_proto::adapter::Adapter;
-use softverbs_proto::ids::{Gid, Qpn};
+use softverbs_proto::address::AddressVector;
+use softverbs_proto::ids::{Gid, Psn, Qpn};
 use softverbs_proto::limits::MAX_ADAPTERS;
+use softverbs_wire::capture::exchange;
+use softverbs_wire::mad::{Mad, QP1};
 
-use super::context::Context;
-use crate::Error;
-use crate::qp::path::obstacle_between;
+use super::shared::Shared;
+use crate::qp::link_path;
+use crate::qp::routing::{Destination, obstacle_between};
 
-impl Context {
+/// The fabric, as one context sees it.
+#[derive(Clone, Copy)]
+pub struct FabricView<'a>(pub(super) &'a Shared);
+
+impl FabricView<'_> {
     /// The fabric's table of ports, for the manager whose QP is `agent`.
-    pub fn ports(&self, agent: Qpn) -> Result<Ports, Error> {
-        let node = &self.shared.node;
-        node.check_ours()?;
-        node.wire.iter().for_each(|wire| wire.set_manager(agent));
-        Ok(node.fabric.ports(agent, node.settings.wire)?)
+    pub fn ports(self, agent: Qpn) -> Result<Ports, Error> {
+        let (endpoint, process) = (&self.0.own_runtime()?.endpoint, self.0.process());
+        endpoint.udp.iter().for_each(|udp| udp.set_manager(agent));
+        Ok(process.fabric.ports(agent, process.settings.wire)?)
     }
 
     /// From now on, that manager gets what other hosts send to QP1. It sends as QP1 in any case.
-    pub fn receive_as_qp1(&self) -> Result<(), Error> {
-        self.shared.node.check_ours()?;
-        self.shared.node.wire.iter().try_for_each(|wire| wire.attract_qp1())
+    pub fn receive_as_qp1(self) -> Result<(), Error> {
+        self.0.own_runtime()?.endpoint.udp.iter().try_for_each(|udp| udp.attract_qp1())
     }
 
     /// Whether the process that has the QP number lives. If so, its end will be noticed.
-    pub fn watch(&self, qpn: Qpn) -> bool {
-        self.shared.node.is_ours() && self.shared.node.owner_of(qpn).is_some()
+    pub fn watch(self, qpn: Qpn) -> bool {
+        self.0.own_runtime().is_ok_and(|runtime| runtime.endpoint.owner_of(qpn).is_some())
     }
 
-    /// Whether the adapter has failed under this context. That is for good.
-    pub fn has_failed(&self) -> bool {
-        if self.shared.node.is_ours() {
-            self.shared.node.follow_outages();
-        }
-        self.shared.opening.has_failed()
-    }
-
-    /// Has `notice` called whenever another process has ended and all that it sent has arrived, and
-    /// whenever an adapter has failed. That is on the adapter's thread, so it must neither block nor
+    /// Has `callback` called whenever another process has ended and all that it sent has arrived, and
+    /// whenever an adapter has failed. That is on the progress thread, so it must neither block nor
     /// call the adapter.
-    pub fn on_departure(&self, notice: impl Fn() + Send + 'static) {
-        if self.shared.node.is_ours() {
-            self.shared.node.mourners.lock().push(Box::new(notice));
+    pub fn on_peer_exit(self, callback: impl Fn() + Send + 'static) {
+        if let Ok(runtime) = self.0.own_runtime() {
+            runtime.peer_exit_callbacks.lock().push(Box::new(callback));
         }
     }
 
     /// Any adapter of the fabric, by its port's id, with the LID that it has now.
-    pub fn adapter_with_id(&self, id: u16) -> Adapter {
-        let own = self.adapter();
-        let port = match self.shared.node.site(own) {
+    pub fn adapter_with_id(self, id: u16) -> Adapter {
+        let own = self.0.adapter;
+        let port = match self.0.process().subnet.site(own) {
             Some(site) => site.subnet().end(id).identity(),
             None => Adapter::new(id as u8, own.link).port,
         };
@@ -59,8 +58,8 @@ impl Context {
     }
 
     /// The id of the adapter that alone has this GID, or the IP address that it stands for.
-    pub fn id_of(&self, gid: Gid) -> Option<u16> {
-        let Some(site) = self.shared.node.site(self.adapter()) else {
+    pub fn id_of(self, gid: Gid) -> Option<u16> {
+        let Some(site) = self.0.process().subnet.site(self.0.adapter) else {
             return Adapter::id_of(gid).filter(|&id| id < MAX_ADAPTERS.into());
         };
         let by_ip =
@@ -69,12 +68,52 @@ impl Context {
     }
 
     /// What keeps two adapters from talking to each other, if the subnet does.
-    pub fn obstacle(&self, from: Adapter, to: u16) -> Option<String> {
-        obstacle_between(self.shared.node.site(from)?, from, to)
+    pub fn obstacle(self, from: Adapter, to: u16) -> Option<String> {
+        obstacle_between(self.0.process().subnet.site(from)?, from, to)
+    }
+
+    /// Whether a capture or a port that is down may apply, so that [`Self::lets_pass`] has to be asked.
+    pub fn is_watched(self) -> bool {
+        self.0.own_process().is_ok_and(|process| {
+            process.outages.follow();
+            process.board.has_notices()
+        })
+    }
+
+    /// Records a message to the manager `peer` as if `adapter` sent it by `address`, and returns
+    /// whether the ports on that path are up. The message itself travels out of band.
+    pub fn lets_pass(
+        self,
+        (adapter, address): (Adapter, &AddressVector),
+        peer: Qpn,
+        mad: &Mad,
+        psn: Psn,
+    ) -> bool {
+        let (endpoint, process) = (&self.0.runtime.endpoint, self.0.process());
+        let far_port = Destination::of(process, adapter, address)
+            .ok()
+            .and_then(|it| it.port(process, adapter));
+        let passes =
+            !process.outages.port_is_down(adapter.index) && !endpoint.is_unplugged(peer, far_port);
+        if let Some(files) = process.captures.files(process.member_with(peer)) {
+            let (path, comment) = (
+                link_path(process, adapter, address, [QP1; 2]),
+                if passes { "" } else { PORT_DOWN },
+            );
+            files.record(|file| file.add_noted(&path, &exchange::management(mad, psn), comment));
+        }
+        passes
     }
 
     /// Tells the user why something failed, unless they asked for quiet.
-    pub fn explain(&self, message: fmt::Arguments<'_>) {
-        self.shared.node.explain(message);
+    pub fn explain(self, message: fmt::Arguments<'_>) {
+        self.0.process().log.say(message);
+    }
+
+    /// Under `--strict`, reports something that works here but not on all hardware.
+    pub fn report_if_strict(self, what: String, why: &str) {
+        if self.0.process().settings.strict {
+            strict::report(&self.0.process().log, what, why.into());
+        }
     }
 }

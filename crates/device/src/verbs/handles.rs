@@ -1,33 +1,18 @@
 //! Finding a context's objects again by their numbers, as `ibv_import_pd` and its kin do.
 
 use std::any::{Any, TypeId};
-use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use softverbs_observe::Error;
+use softverbs_observe::calls::{CallScope, Scoped};
 use softverbs_os::Errno;
-use softverbs_os::sync::{Guard, Lock};
 
-use super::context::{Context, Shared};
-use crate::seam::{Aim, Target};
-use crate::{Dm, Error, Mr, Pd};
-
-type Objects = BTreeMap<(TypeId, u32), Arc<dyn Any + Send + Sync>>;
-
-/// Holds each object until it is withdrawn, or the context is closed.
-#[derive(Default)]
-pub(crate) struct Handles(Lock<Objects>);
-
-impl Shared {
-    /// `None` in a forked child.
-    fn objects(&self) -> Option<Guard<'_, Objects>> {
-        self.node.is_ours().then(|| self.handles.0.lock())
-    }
-
-    pub(super) fn forget_handles(&self) {
-        drop(self.objects().map(|mut objects| std::mem::take(&mut *objects)));
-    }
-}
+use super::context::Context;
+use super::dm::Dm;
+use super::mr::Mr;
+use super::pd::Pd;
+use super::shared::Shared;
 
 /// Where an object is listed.
 pub struct Listing<'a>(&'a Shared, u32);
@@ -62,7 +47,7 @@ impl<T: Importable> Handle<T> {
     pub fn new(object: T) -> Self {
         let object = Arc::new(object);
         let Listing(context, number) = object.listing();
-        if let Some(mut objects) = context.objects() {
+        if let Some(mut objects) = context.handles() {
             objects.entry((TypeId::of::<T>(), number)).or_insert_with(|| object.clone());
         }
         Self(object)
@@ -73,7 +58,7 @@ impl<T: Importable> Handle<T> {
     }
 
     fn find(context: &Shared, number: u32) -> Result<Self, Error> {
-        let objects = context.objects().ok_or(Error::Inherited)?;
+        let objects = context.handles().ok_or(Error::Inherited)?;
         let found = objects.get(&(TypeId::of::<T>(), number)).cloned();
         let found = found.and_then(|object| object.downcast().ok()).map(Self);
         found.ok_or(Error::Mistake(Errno::NOENT, "the context has no object with that handle"))
@@ -88,17 +73,17 @@ impl<T: Importable> Handle<T> {
         let Listing(context, number) = self.0.listing();
         let key = (TypeId::of::<T>(), number);
         let is_ours = |listed: &Arc<_>| std::ptr::addr_eq(Arc::as_ptr(listed), &*self.0);
-        if let Some(mut objects) = context.objects().filter(|it| it.get(&key).is_some_and(is_ours))
+        if let Some(mut objects) = context.handles().filter(|it| it.get(&key).is_some_and(is_ours))
         {
             objects.remove(&key);
         }
     }
 }
 
-impl Pd {
-    pub fn import_mr(&self, number: u32) -> Result<Handle<Mr>, Error> {
-        let mr = Handle::<Mr>::find(self.context(), number)?;
-        let is_ours = mr.region()?.pd == self.id();
+impl Handle<Mr> {
+    pub fn import_into(pd: &Pd, number: u32) -> Result<Self, Error> {
+        let mr = Self::find(pd.context(), number)?;
+        let is_ours = mr.region()?.pd == pd.id();
         if is_ours { Ok(mr) } else { Err(Error::Invalid("the region belongs to another PD")) }
     }
 }
@@ -112,8 +97,8 @@ impl<T> Deref for Handle<T> {
     }
 }
 
-impl<T: Aim> Aim for Handle<T> {
-    fn target(&self) -> Target {
-        self.0.target()
+impl<T: Scoped> Scoped for Handle<T> {
+    fn scope(&self) -> CallScope {
+        self.0.scope()
     }
 }

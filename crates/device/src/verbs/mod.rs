@@ -6,27 +6,23 @@ pub mod ah;
 pub mod allocation;
 pub mod buffer;
 pub mod channel;
+mod channel_watch;
 pub mod context;
 pub mod counter;
 pub mod cq;
 pub mod dm;
-mod fabric;
+pub mod fabric;
+pub mod failure_cause;
 pub mod handles;
 pub mod mr;
 mod multicast;
 pub mod mw;
+mod open_qp;
 pub mod paging;
 pub mod pd;
 pub mod qp;
+pub mod send_batch;
+mod shared;
 pub mod srq;
 pub mod tags;
 pub mod xrc;
-
-use std::sync::Arc;
-
-use crate::error::{Error, Object};
-
-/// Whatever uses an object holds a reference to it.
-fn check_unused<T>(object: &Arc<T>, what: Object) -> Result<(), Error> {
-    if Arc::strong_count(object) == 1 { Ok(()) } else { Err(Error::InUse(what)) }
-}

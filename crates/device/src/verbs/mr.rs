@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use softverbs_observe::scoped_by;
+use softverbs_observe::strict;
+use softverbs_observe::{Error, Object};
 use softverbs_os::mapping::page_size;
 use softverbs_os::memory;
 use softverbs_os::pinned::Pin;
@@ -10,12 +13,11 @@ use softverbs_proto::ids::{Key, PdId};
 use softverbs_proto::region::{Access, Region, RegionKind, RegisterError};
 use softverbs_shm::keys::{KeyEntry, index_of};
 
-use super::context::Shared;
 use super::pd::Pd;
-use crate::error::{Error, Object};
-use crate::node::Node;
-use crate::seam::faults::aims_at;
-use crate::seam::strict;
+use super::shared::Shared;
+use crate::carrier::quiesce;
+use crate::process::Process;
+use crate::runtime;
 
 /// Once it has been dropped, nothing touches the memory through it.
 pub struct Mr {
@@ -71,9 +73,9 @@ fn is_pinned(region: &Region) -> bool {
 }
 
 /// Makes the region keep the pages that it has now. No other pin may have its key.
-fn pin(node: &Node, key: Key, region: &Region) -> Result<Option<Pin>, Error> {
-    let (map, orders) = (&node.segment.keys[index_of(key)].pages, &node.segment.orders);
-    // SAFETY: a region drops its pin before it gives up its key, and it keeps the node alive.
+fn pin(process: &Process, key: Key, region: &Region) -> Result<Option<Pin>, Error> {
+    let (map, orders) = (&process.segment.keys[index_of(key)].pages, &process.segment.orders);
+    // SAFETY: a region drops its pin before it gives up its key, and it keeps the segment alive.
     let pin = || unsafe { Pin::new(region.address, region.len, map, orders) };
     Ok(is_pinned(region).then(pin).transpose()?)
 }
@@ -108,21 +110,21 @@ impl Mr {
         access: Access,
     ) -> Result<Self, Error> {
         let mr = Self::publish(pd, host_region(pd.id(), address, len, iova, access)?, None)?;
-        if mr.context.node.settings.strict {
-            strict::registered(&mr.context.node, address, iova);
+        if mr.context.process().settings.strict {
+            strict::registered(&mr.context.process().log, address, iova);
         }
         Ok(mr)
     }
 
     /// A region for local buffers that read as zeros and forget what is written, at any address.
     pub fn null(pd: &Pd) -> Result<Self, Error> {
-        Self::publish(pd, pd.node()?.null_region(pd.id())?, None)
+        Self::publish(pd, pd.process()?.null.region(pd.id())?, None)
     }
 
     /// A region is in use while a window is bound to it.
     pub fn check_unused(&self) -> Result<(), Error> {
-        let node = &self.context.node;
-        if node.is_ours() && node.has_windows_on(self.key) {
+        let process = self.context.process();
+        if process.is_ours() && process.windows.any_bound_to(self.key) {
             Err(Error::InUse(Object::Mr))
         } else {
             Ok(())
@@ -135,13 +137,13 @@ impl Mr {
         region: Region,
         backing: Option<Backing>,
     ) -> Result<Self, Error> {
-        let node = pd.node()?;
+        let process = pd.process()?;
         if region.kind == RegionKind::Memory {
             prepare(&region)?;
         }
-        let (key, is_lent) = (node.numbers.take_key()?, backing.is_none());
-        let pin = if is_lent { pin(node, key, &region) } else { Ok(None) };
-        let pin = pin.inspect_err(|_| node.numbers.give_back_key(key))?;
+        let (key, is_lent) = (process.numbers.take_key()?, backing.is_none());
+        let pin = if is_lent { pin(process, key, &region) } else { Ok(None) };
+        let pin = pin.inspect_err(|_| process.numbers.give_back_key(key))?;
         let registration = Lock::new(Some(Registration { pd: pd.clone(), region, backing, pin }));
         let mr = Self { context: pd.context().clone(), key, registration };
         mr.entry().publish(key, &region);
@@ -158,12 +160,12 @@ impl Mr {
     }
 
     fn entry(&self) -> &KeyEntry {
-        &self.context.node.segment.keys[index_of(self.key)]
+        &self.context.process().segment.keys[index_of(self.key)]
     }
 
     /// What is registered now.
     pub fn region(&self) -> Result<Region, Error> {
-        self.context.node.check_ours()?;
+        self.context.process().check_ours()?;
         self.registration.lock().as_ref().map(|it| it.region).ok_or_else(deregistered)
     }
 
@@ -172,7 +174,7 @@ impl Mr {
     /// # Safety
     /// As for [`Self::new`], for the range and the access that result.
     pub unsafe fn reregister(&self, change: &MrChange<'_>) -> Result<(), Error> {
-        self.context.node.check_ours()?;
+        self.context.process().check_ours()?;
         let mut registration = self.registration.lock();
         let Registration { pd, region, backing, pin: old_pin } =
             registration.as_mut().ok_or_else(deregistered)?;
@@ -202,7 +204,7 @@ impl Mr {
             // Dropping the old pin frees the memory that the new one needs. So this can fail only if
             // the region was on demand, and then nothing has been lost.
             *old_pin = None;
-            *old_pin = pin(&self.context.node, self.key, &new)
+            *old_pin = pin(self.context.process(), self.key, &new)
                 .inspect_err(|_| self.entry().publish(self.key, region))?;
         }
         self.entry().publish(self.key, &new);
@@ -212,8 +214,8 @@ impl Mr {
 
     /// Does what dropping does, for a region that others still hold.
     pub fn deregister(&self) {
-        let node = &self.context.node;
-        if !node.is_ours() {
+        let process = self.context.process();
+        if !process.is_ours() {
             // Only so that the PD can be freed.
             drop(self.registration.try_lock().and_then(|mut held| held.take()));
             return;
@@ -222,16 +224,16 @@ impl Mr {
         if let Some(registration) = registration {
             self.withdraw();
             drop(registration);
-            node.numbers.give_back_key(self.key);
+            process.numbers.give_back_key(self.key);
         }
     }
 
     /// Returns once nothing uses the key.
     fn withdraw(&self) {
-        self.context.node.catch_up();
+        runtime::catch_up(&self.context.runtime);
         self.entry().withdraw();
-        self.context.node.unbind_windows_on(self.key);
-        self.context.node.wait_for_copies();
+        self.context.process().windows.unbind_from(self.key);
+        quiesce::wait_for_copies(&self.context.runtime.endpoint);
     }
 }
 
@@ -241,4 +243,4 @@ impl Drop for Mr {
     }
 }
 
-aims_at!(Mr, context);
+scoped_by!(Mr, context);

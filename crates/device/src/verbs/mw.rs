@@ -1,13 +1,15 @@
 //! Memory windows. A request on a send queue binds one.
 
+use softverbs_observe::Error;
+use softverbs_observe::scoped_by;
 use softverbs_proto::ids::Key;
 use softverbs_proto::region::Access;
 use softverbs_proto::window::{Binding, WindowType};
 
 use super::mr::Mr;
 use super::pd::Pd;
-use crate::Error;
-use crate::seam::faults::aims_at;
+use crate::carrier::quiesce;
+use crate::runtime;
 
 /// Once it has been dropped, nothing touches memory through it.
 pub struct Mw {
@@ -18,7 +20,12 @@ pub struct Mw {
 
 impl Mw {
     pub fn new(pd: &Pd, kind: WindowType) -> Result<Self, Error> {
-        Ok(Self { first_key: pd.node()?.add_window(kind, pd.id())?, pd: pd.clone(), kind })
+        let process = pd.process()?;
+        Ok(Self {
+            first_key: process.windows.add(process.numbers.take_key()?, kind, pd.id()),
+            pd: pd.clone(),
+            kind,
+        })
     }
 
     pub fn kind(&self) -> WindowType {
@@ -53,11 +60,15 @@ impl Mw {
 
 impl Drop for Mw {
     fn drop(&mut self) {
-        if let Ok(node) = self.pd.node() {
-            node.catch_up();
-            node.remove_window(self.first_key);
+        if let Ok(runtime) = self.pd.runtime() {
+            runtime::catch_up(runtime);
+            runtime
+                .process()
+                .windows
+                .remove(self.first_key, || quiesce::wait_for_responders(&runtime.endpoint));
+            runtime.process().numbers.give_back_key(self.first_key);
         }
     }
 }
 
-aims_at!(Mw, pd);
+scoped_by!(Mw, pd);

@@ -3,12 +3,12 @@
 //! The adapter copies by address, so it sees each new mapping at once, and the kernel serves its
 //! page faults. Where there is no memory, the request fails as for any unmapped region.
 
+use softverbs_observe::Error;
 use softverbs_os::{Errno, memory};
 use softverbs_proto::region::{Access, KeyFault, Region};
 use softverbs_proto::work::Sge;
 
 use super::pd::Pd;
-use crate::Error;
 
 softverbs_proto::numbered! {
     pub enum Advice {
@@ -39,28 +39,26 @@ fn bad_advice(fault: KeyFault) -> Error {
     }
 }
 
-impl Pd {
-    /// Brings parts of on-demand regions into memory. Only a caller that `waits` hears of pages
-    /// that are not there, as on adapters that fetch in the background for the others.
-    pub fn advise(&self, advice: Advice, waits: bool, parts: &[Sge]) -> Result<(), Error> {
-        let (node, writes) = (self.node()?, advice == Advice::PrefetchForWriting);
-        if parts.is_empty() {
-            return Err(Error::Invalid("the advice names no memory"));
-        }
-        for part in parts {
-            let region = (node.segment.region(part.lkey))
-                .ok_or(Error::Mistake(Errno::NOENT, "the lkey names no memory region"))?;
-            if !region.access.contains(Access::ON_DEMAND) {
-                return Err(Error::Invalid("the region lacks IBV_ACCESS_ON_DEMAND"));
-            }
-            let needs = if writes { Access::LOCAL_WRITE } else { Access::empty() };
-            let address =
-                region.translate(self.id(), needs, part.addr, part.length).map_err(bad_advice)?;
-            if advice != Advice::PrefetchWithoutFaults && part.length > 0 {
-                let fetched = memory::fault_in(address, part.length.into(), writes);
-                fetched.or_else(|errno| if waits { Err(errno) } else { Ok(()) })?;
-            }
-        }
-        Ok(())
+/// Brings parts of on-demand regions into memory. Only a caller that `waits` hears of pages
+/// that are not there, as on adapters that fetch in the background for the others.
+pub fn advise(pd: &Pd, advice: Advice, waits: bool, parts: &[Sge]) -> Result<(), Error> {
+    let (process, writes) = (pd.process()?, advice == Advice::PrefetchForWriting);
+    if parts.is_empty() {
+        return Err(Error::Invalid("the advice names no memory"));
     }
+    for part in parts {
+        let region = (process.segment.region(part.lkey))
+            .ok_or(Error::Mistake(Errno::NOENT, "the lkey names no memory region"))?;
+        if !region.access.contains(Access::ON_DEMAND) {
+            return Err(Error::Invalid("the region lacks IBV_ACCESS_ON_DEMAND"));
+        }
+        let needs = if writes { Access::LOCAL_WRITE } else { Access::empty() };
+        let address =
+            region.translate(pd.id(), needs, part.addr, part.length).map_err(bad_advice)?;
+        if advice != Advice::PrefetchWithoutFaults && part.length > 0 {
+            let fetched = memory::fault_in(address, part.length.into(), writes);
+            fetched.or_else(|errno| if waits { Err(errno) } else { Ok(()) })?;
+        }
+    }
+    Ok(())
 }

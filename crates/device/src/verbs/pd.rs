@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use softverbs_observe::scoped_by;
+use softverbs_observe::{Error, Object};
 use softverbs_os::Errno;
 use softverbs_os::loan::Lender;
 use softverbs_proto::ids::PdId;
 
-use super::context::{Context, Shared};
-use crate::error::{Error, Object};
-use crate::node::Node;
-use crate::seam::faults::aims_at;
+use super::context::Context;
+use super::shared::Shared;
+use crate::process::Process;
+use crate::runtime::Runtime;
 
 pub(super) const NOTHING_LENT: Error =
     Error::Mistake(Errno::NOMEM, "the allocator of the parent domain returned null");
@@ -34,8 +36,8 @@ struct Parent {
 impl Pd {
     pub fn new(context: &Context) -> Result<Self, Error> {
         let context = context.shared.clone();
-        context.node.check_ours()?;
-        let id = PdId(context.node.numbers.pds.take(Ok)?);
+        context.process().check_ours()?;
+        let id = PdId(context.process().numbers.pds.take(Ok)?);
         Ok(Self(Arc::new(Inner { context, id, parent: None })))
     }
 
@@ -47,7 +49,7 @@ impl Pd {
         threads: Option<&Td>,
         lender: Option<Arc<dyn Lender>>,
     ) -> Result<Self, Error> {
-        base.node()?;
+        base.process()?;
         context.shared.check_owns(base.context())?;
         threads.map_or(Ok(()), |threads| context.shared.check_owns(&threads.0.context))?;
         if base.is_parent() {
@@ -79,29 +81,45 @@ impl Pd {
     }
 
     pub fn check_unused(&self) -> Result<(), Error> {
-        super::check_unused(&self.0, Object::Pd)
+        super::shared::check_unused(&self.0, Object::Pd)
     }
 
     pub(crate) fn context(&self) -> &Arc<Shared> {
         &self.0.context
     }
 
-    /// The node, unless it is that of the process that forked this one.
-    #[inline]
-    pub(crate) fn node(&self) -> Result<&Arc<Node>, Error> {
-        self.0.context.node.check_ours().map(|()| &self.0.context.node)
+    /// Checks the contexts of the objects that a QP of this domain is to use.
+    pub(crate) fn check_context_of<'a>(
+        &self,
+        others: impl IntoIterator<Item = &'a Arc<Shared>>,
+    ) -> Result<(), Error> {
+        let are_ours = others.into_iter().all(|theirs| Arc::ptr_eq(theirs, self.context()));
+        are_ours
+            .then_some(())
+            .ok_or(Error::Invalid("the PD, the CQs and the SRQ belong to different contexts"))
+    }
+
+    /// It fails in a forked child.
+    #[inline(always)]
+    pub(crate) fn runtime(&self) -> Result<&Runtime, Error> {
+        self.0.context.own_runtime()
+    }
+
+    #[inline(always)]
+    pub(crate) fn process(&self) -> Result<&Process, Error> {
+        self.0.context.own_process()
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        if self.parent.is_none() && self.context.node.is_ours() {
-            self.context.node.numbers.pds.give_back(self.id.0);
+        if self.parent.is_none() && self.context.process().is_ours() {
+            self.context.process().numbers.pds.give_back(self.id.0);
         }
     }
 }
 
-aims_at!(Pd, 0.context);
+scoped_by!(Pd, 0.context);
 
 /// A thread domain. A clone is a user of it, like a parent domain.
 #[derive(Clone)]
@@ -113,13 +131,13 @@ struct Threads {
 
 impl Td {
     pub fn new(context: &Context) -> Result<Self, Error> {
-        context.shared.node.check_ours()?;
+        context.shared.process().check_ours()?;
         Ok(Self(Arc::new(Threads { context: context.shared.clone() })))
     }
 
     pub fn check_unused(&self) -> Result<(), Error> {
-        super::check_unused(&self.0, Object::Td)
+        super::shared::check_unused(&self.0, Object::Td)
     }
 }
 
-aims_at!(Td, 0.context);
+scoped_by!(Td, 0.context);

@@ -1,22 +1,28 @@
 //! Shared receive queues.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
+use softverbs_observe::calls::Scoped;
+use softverbs_observe::scoped_by;
+use softverbs_observe::{Error, Object};
+use softverbs_observe::{faults, strict};
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::limits::{MAX_SGE, MAX_WR};
-use softverbs_proto::qp::within;
+use softverbs_proto::qp::{QpCap, QpState, Transport, within};
 use softverbs_proto::work::Sge;
 use softverbs_shm::receive::Shape;
 
+use super::cq::Cq;
+use super::open_qp::{OpenQp, SharedReceives};
 use super::pd::Pd;
-use super::qp::Qp;
-use super::tags::Matcher;
-use crate::error::{Error, Object};
+use super::shared::Shared;
+use super::tags::{Matcher, TagRequest};
+use super::xrc::Xrcd;
 use crate::events::EventSource;
-use crate::node::receive_queues::OwnedQueue;
-use crate::seam::faults::aims_at;
-use crate::seam::{Aim, strict};
+use crate::process::receive_queue::OwnedQueue;
+use crate::xrc::XrcListener;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SrqAttr {
@@ -29,18 +35,25 @@ pub struct SrqAttr {
 /// A clone is a user of the queue, like a QP.
 #[derive(Clone)]
 pub struct Srq {
-    /// In an XRC domain: the QP whose number and record stand for this queue. It goes first.
-    pub(super) entrance: Option<Arc<Qp>>,
-    pub(super) inner: Arc<Inner>,
+    /// Present in an XRC domain. It ends before the queue.
+    stand_in: Option<Arc<StandIn>>,
+    inner: Arc<Inner>,
 }
 
-pub(super) struct Inner {
+/// The QP whose number and record stand for an SRQ, towards the target QPs of its XRC domain.
+struct StandIn {
+    qp: OpenQp,
+    _listener: XrcListener,
+    _xrcd: Xrcd,
+}
+
+struct Inner {
     /// Goes before the queue, whose place names it.
-    pub matcher: OnceLock<Matcher>,
-    pub pd: Pd,
+    matcher: OnceLock<Matcher>,
+    pd: Pd,
     number: u32,
-    pub queue: Arc<OwnedQueue>,
-    pub events: EventSource<EventKind>,
+    queue: Arc<OwnedQueue>,
+    events: EventSource<EventKind>,
 }
 
 fn depth(max_wr: u32) -> Result<u32, Error> {
@@ -52,14 +65,14 @@ fn depth(max_wr: u32) -> Result<u32, Error> {
 
 impl Srq {
     pub fn new(pd: &Pd, max_wr: u32, max_sge: u32) -> Result<Self, Error> {
-        let node = pd.node()?;
+        let process = pd.process()?;
         let depth = depth(max_wr)?;
         let max_sge = within("max_sge", max_sge.max(1).into(), MAX_SGE)?;
-        let queue = OwnedQueue::resizable(node, Shape { depth, max_sge }, pd.id())?;
+        let queue = OwnedQueue::resizable(&process.arena, Shape { depth, max_sge }, pd.id())?;
         let (number, events) =
-            (node.numbers.srqs.take(Ok)?, EventSource::new(&pd.context().events));
+            (process.numbers.srqs.take(Ok)?, EventSource::new(&pd.context().events));
         Ok(Self {
-            entrance: None,
+            stand_in: None,
             inner: Arc::new(Inner {
                 matcher: OnceLock::new(),
                 pd: pd.clone(),
@@ -70,6 +83,43 @@ impl Srq {
         })
     }
 
+    /// Makes a new SRQ one that matches tags.
+    pub fn matching(self, cq: &Cq, max_tags: u32, max_ops: u32) -> Result<Self, Error> {
+        let Inner { matcher, pd, queue, .. } = &*self.inner;
+        let _ = matcher.set(Matcher::new(pd, queue.extent, cq, max_tags, max_ops)?);
+        Ok(self)
+    }
+
+    /// Lets the target QPs of an XRC domain fill a new SRQ, whose completions go to `cq`.
+    pub fn in_domain(mut self, xrcd: &Xrcd, cq: &Cq) -> Result<Self, Error> {
+        let pd = &self.inner.pd;
+        pd.check_context_of([xrcd.pd().context()])?;
+        let qp = OpenQp::new(
+            pd,
+            Transport::XrcRecv,
+            [cq; 2],
+            Some(self.receives()),
+            QpCap::default(),
+            false,
+        )?;
+        let _listener = xrcd.domain().listen(qp.identity.qpn)?;
+        let record = &pd.process()?.segment.qps[qp.index as usize];
+        qp.events.mute();
+        record.domain.store(xrcd.domain().id, Ordering::Relaxed);
+        record.advance(QpState::Rtr, None);
+        self.stand_in = Some(Arc::new(StandIn { qp, _listener, _xrcd: xrcd.clone() }));
+        Ok(self)
+    }
+
+    pub(super) fn context(&self) -> &Arc<Shared> {
+        self.inner.pd.context()
+    }
+
+    pub(super) fn receives(&self) -> SharedReceives<'_> {
+        let Inner { queue, events, matcher, .. } = &*self.inner;
+        SharedReceives { queue, events, matcher: matcher.get() }
+    }
+
     /// Unique in the process.
     pub fn number(&self) -> u32 {
         self.inner.number
@@ -77,7 +127,7 @@ impl Srq {
 
     /// The number by which XRC initiators name it, if it is in a domain.
     pub fn xrc_number(&self) -> Option<Qpn> {
-        self.entrance.as_deref().map(Qp::number)
+        self.stand_in.as_ref().map(|stand_in| stand_in.qp.identity.qpn)
     }
 
     pub fn set_token(&self, token: usize) {
@@ -100,33 +150,47 @@ impl Srq {
 
     #[inline]
     pub fn post_recv(&self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
-        let (node, post) =
-            (self.inner.pd.node()?, |sges: &[Sge]| self.inner.queue.post(wr_id, sges));
-        if node.faults.are_on() {
-            let subject = self.inner.pd.context().adapter.target().subject;
-            let posted = node.faults.post_receive(None, subject, (wr_id, sges), post);
-            return posted.map(|()| strict::posted_receive(node, None, wr_id, sges));
+        let (process, post) =
+            (self.inner.pd.process()?, |sges: &[Sge]| self.inner.queue.post(wr_id, sges));
+        match process.rules_for_receives() {
+            Some(rules) => faults::post_receive(
+                &rules,
+                None,
+                self.context().adapter.scope().subject,
+                (wr_id, sges),
+                post,
+            )?,
+            None => post(sges)?,
         }
-        post(sges)
+        if process.settings.strict {
+            strict::posted_receive(&process.log, None, wr_id, sges);
+        }
+        Ok(())
+    }
+
+    /// Returns the handle of a buffer that is added.
+    pub fn post_tag_request(&self, request: &TagRequest<'_>) -> Result<Option<u32>, Error> {
+        self.inner.pd.process()?;
+        self.inner.matcher.get().ok_or(Error::Invalid("the SRQ matches no tags"))?.post(request)
     }
 
     pub fn acknowledge_async_event(&self) {
-        if self.inner.pd.node().is_ok() {
+        if self.inner.pd.process().is_ok() {
             self.inner.events.acknowledge(1);
         }
     }
 
     pub fn check_unused(&self) -> Result<(), Error> {
-        match &self.entrance {
-            Some(entrance) => super::check_unused(entrance, Object::Srq),
-            None => super::check_unused(&self.inner, Object::Srq),
+        match &self.stand_in {
+            Some(stand_in) => super::shared::check_unused(stand_in, Object::Srq),
+            None => super::shared::check_unused(&self.inner, Object::Srq),
         }
     }
 
-    /// As [`crate::Cq::retire`].
+    /// As [`Cq::retire`].
     pub fn retire(&self) {
-        self.entrance.iter().for_each(|entrance| entrance.retire());
-        if self.inner.pd.node().is_ok() {
+        self.stand_in.iter().for_each(|stand_in| stand_in.qp.retire());
+        if self.inner.pd.process().is_ok() {
             self.inner.events.retire();
         }
     }
@@ -134,11 +198,11 @@ impl Srq {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        if let Ok(node) = self.pd.node() {
+        if let Ok(process) = self.pd.process() {
             self.events.withdraw();
-            node.numbers.srqs.give_back(self.number);
+            process.numbers.srqs.give_back(self.number);
         }
     }
 }
 
-aims_at!(Srq, inner.pd);
+scoped_by!(Srq, inner.pd);

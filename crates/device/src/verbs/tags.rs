@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
+use softverbs_observe::Error;
 use softverbs_proto::limits::{MAX_SGE, MAX_TAGS};
 use softverbs_proto::qp::within;
 use softverbs_proto::tags::TagInfo;
 use softverbs_proto::work::{Completion, CompletionFlags, CompletionOpcode, Sge, Status};
-use softverbs_shm::segment::Extent;
+use softverbs_shm::chunks::Extent;
 
 use super::cq::Cq;
 use super::pd::Pd;
-use super::srq::Srq;
-use crate::Error;
-use crate::node::completions::Credit;
-use crate::node::tags::{Tagged, Tags};
+use crate::process::cq::Credit;
+use crate::process::tags::{Tagged, Tags};
+use crate::runtime;
 
 #[derive(Clone, Copy)]
 pub enum TagOperation<'a> {
@@ -49,34 +49,37 @@ pub(super) struct Matcher {
     queue: Extent,
 }
 
-impl Srq {
-    /// Makes a new SRQ one that matches tags.
-    pub fn matching(self, cq: &Cq, max_tags: u32, max_ops: u32) -> Result<Self, Error> {
-        let (pd, queue) = (self.inner.pd.clone(), self.inner.queue.extent);
+impl Matcher {
+    /// For the new SRQ whose ordinary receives are at `queue`.
+    pub fn new(
+        pd: &Pd,
+        queue: Extent,
+        cq: &Cq,
+        max_tags: u32,
+        max_ops: u32,
+    ) -> Result<Self, Error> {
         pd.context().check_unwired("tag matching under --wire")?;
         within("max_num_tags", max_tags.into(), MAX_TAGS)?;
         within("max_ops", max_ops.into(), MAX_TAGS)?;
         if !Arc::ptr_eq(cq.context(), pd.context()) {
             return Err(Error::Invalid("the PD and the CQ belong to different contexts"));
         }
-        let tags = pd.node()?.tag_lists.add(queue, pd.id());
-        let _ = self.inner.matcher.set(Matcher { tags, cq: cq.clone(), max_tags, pd, queue });
-        Ok(self)
+        let tags = pd.process()?.tag_lists.add(queue, pd.id());
+        Ok(Self { tags, cq: cq.clone(), max_tags, pd: pd.clone(), queue })
     }
 
     /// Returns the handle of a buffer that is added.
-    pub fn post_tag_request(&self, request: &TagRequest<'_>) -> Result<Option<u32>, Error> {
-        let node = self.inner.pd.node()?;
-        let matcher = self.inner.matcher.get().ok_or(Error::Invalid("the SRQ matches no tags"))?;
+    pub fn post(&self, request: &TagRequest<'_>) -> Result<Option<u32>, Error> {
+        let runtime = self.pd.runtime()?;
         // What has been sent has arrived on hardware, and so is not for a buffer that comes now.
-        node.catch_up();
-        let list = &mut matcher.tags.matching.lock().list;
+        runtime::catch_up(runtime);
+        let list = &mut self.tags.matching.lock().list;
         let (mut handle, mut status) = (None, Status::Success);
         let opcode = match request.operation {
             TagOperation::Add { recv_wr_id, sges, tag, mask } => {
                 within("num_sge", sges.len() as u64, MAX_SGE)?;
-                if list.len() >= matcher.max_tags as usize {
-                    return Err(Error::Exhausted("tagged buffers in this SRQ", matcher.max_tags));
+                if list.len() >= self.max_tags as usize {
+                    return Err(Error::Exhausted("tagged buffers in this SRQ", self.max_tags));
                 }
                 handle = Some(list.add(tag, mask, Tagged { wr_id: recv_wr_id, sges: sges.into() }));
                 CompletionOpcode::TagAdd
@@ -93,7 +96,12 @@ impl Srq {
             flags.set(CompletionFlags::TM_SYNC_REQ, list.lag() != 0);
             let wr_id = request.wr_id;
             let completion = Completion { wr_id, status, opcode, flags, ..Completion::default() };
-            node.complete(matcher.cq.index(), &completion, false, Credit::Tag(TagInfo::default()));
+            runtime.process().complete(
+                self.cq.index(),
+                &completion,
+                false,
+                Credit::Tag(TagInfo::default()),
+            );
         }
         Ok(handle)
     }
@@ -101,8 +109,8 @@ impl Srq {
 
 impl Drop for Matcher {
     fn drop(&mut self) {
-        if let Ok(node) = self.pd.node() {
-            node.tag_lists.remove(self.queue);
+        if let Ok(process) = self.pd.process() {
+            process.tag_lists.remove(self.queue);
         }
     }
 }

@@ -1,6 +1,4 @@
 //! A fabric's notice board: its fault rules, and the members whose traffic needs a closer look.
-//!
-//! One word tells whether anything is on it, and that is all that the data path reads otherwise.
 
 use std::sync::atomic::AtomicU8;
 
@@ -32,11 +30,9 @@ bitflags::bitflags! {
     /// What a member has to say of itself.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Notice: u8 {
-        const OWN_RULES = 1;
         /// See [`super::Fabric::capture_of`].
-        const CAPTURES = 1 << 1;
-        const PORT_DOWN = 1 << 2;
-        const STRICT = 1 << 3;
+        const CAPTURES = 1;
+        const PORT_DOWN = 1 << 1;
     }
 }
 
@@ -67,7 +63,13 @@ impl Board {
         Mapped::new(&Table::find_named(dir, &file_name()).ok()?.into_shared()).ok()
     }
 
+    /// Whether any member has a notice. While none has, senders need not look at their peers'.
     #[inline]
+    pub fn has_notices(&self) -> bool {
+        self.attention.load(Ordering::Relaxed) & !HAS_RULES != 0
+    }
+
+    /// Whether it has a notice or a rule.
     pub fn wants_attention(&self) -> bool {
         self.attention.load(Ordering::Relaxed) != 0
     }

@@ -3,7 +3,7 @@
 use super::request::Request;
 use crate::event::EventKind;
 use crate::region::KeyFault;
-use crate::retry::Setback;
+use crate::retry::RetryReason;
 use crate::work::Status;
 
 /// Why a request is not carried out.
@@ -37,7 +37,7 @@ pub enum Refusal {
 /// What a reliable requester learns from a refusal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
-    Retry(Setback),
+    Retry(RetryReason),
     Nak(Status),
 }
 
@@ -57,8 +57,8 @@ impl Refusal {
         use Refusal::*;
         match self {
             NoSuchQp | InError | NotReady | WrongTransport | WrongSource | WrongQkey
-            | WrongPkey | OutOfSequence => Answer::Retry(Setback::Silence),
-            NoReceive => Answer::Retry(Setback::NotReady { timer: rnr_timer }),
+            | WrongPkey | OutOfSequence => Answer::Retry(RetryReason::Timeout),
+            NoReceive => Answer::Retry(RetryReason::RnrNak { timer: rnr_timer }),
             WrongLength | WrongMtu | Forbidden | Misaligned | ReceiveTooSmall | NoSuchSrq
             | TooManyReads => Answer::Nak(Status::RemoteInvalidRequest),
             RemoteKey(_) | InvalidateKey(_) => Answer::Nak(Status::RemoteAccessError),

@@ -1,42 +1,48 @@
-//! The packets that a piece of a message, and the answer to it, would be on a link.
+//! The packets that a fragment of a message, and the answer to it, would be on a link.
 
 use softverbs_proto::ids::{Psn, Qpn};
 use softverbs_proto::limits::DEFAULT_PKEY;
 use softverbs_proto::responder::Request;
 use softverbs_proto::work::Opcode;
 
+use crate::framing::{self, service_of};
 use crate::mad::{GSI_QKEY, Mad};
 use crate::packet::{Aeth, Bth, Deth, Headers, Operation, Packet, Position, Service, Syndrome};
-use crate::transport::{Piece, service_of};
 
 fn word(bytes: &[u8], at: usize) -> u64 {
     bytes.as_chunks().0.get(at).map_or(0, |&word| u64::from_ne_bytes(word))
 }
 
-/// The part of `data` for each packet of the piece, with its PSN and its place in the message.
+/// The part of `data` for each packet of the fragment, with its PSN and its place in the message.
 fn cut<'a>(
-    piece: &Request,
+    fragment: &Request,
     data: &'a [u8],
 ) -> impl Iterator<Item = (Psn, Position, &'a [u8])> + use<'a> {
-    let (piece, mtu) = (*piece, piece.mtu.bytes());
-    (0..piece.mtu.packets(piece.len)).map(move |index| {
-        let (start, end) = (index * mtu, piece.len.min((index + 1) * mtu));
-        let position = Position::new(piece.offset + start == 0, piece.offset + end == piece.total);
+    let (fragment, mtu) = (*fragment, fragment.mtu.bytes());
+    (0..fragment.mtu.packets(fragment.len)).map(move |index| {
+        let (start, end) = (index * mtu, fragment.len.min((index + 1) * mtu));
+        let position =
+            Position::new(fragment.offset + start == 0, fragment.offset + end == fragment.total);
         let part = data.get(start as usize..end as usize).unwrap_or_default();
-        (piece.psn.after(index), position, part)
+        (fragment.psn.after(index), position, part)
     })
 }
 
-/// `data` is the piece's, with no network header; or an atomic's operands.
-pub fn requests<'a>(piece: &Request, data: &'a [u8]) -> impl Iterator<Item = Packet<'a>> {
+/// `data` is the fragment's, with no network header; or an atomic's operands.
+pub fn requests<'a>(fragment: &Request, data: &'a [u8]) -> impl Iterator<Item = Packet<'a>> {
     // One packet asks for the whole of a read.
-    let (request, count) = match piece.opcode {
-        Opcode::Read => (Request { len: piece.total, ..*piece }, usize::from(piece.offset == 0)),
-        _ => (*piece, usize::MAX),
+    let (request, count) = match fragment.opcode {
+        Opcode::Read => {
+            (Request { len: fragment.total, ..*fragment }, usize::from(fragment.offset == 0))
+        }
+        _ => (*fragment, usize::MAX),
     };
-    let framer = Piece { request, tag: 0, operands: [word(data, 0), word(data, 1)] };
+    let (operands, mtu) = ([word(data, 0), word(data, 1)], request.mtu.bytes());
     cut(&request, data).take(count).map(move |(psn, _, part)| {
-        let mut headers = framer.headers(psn);
+        let before = psn.since(request.psn) * mtu;
+        let (offset, rest) = (request.offset + before, request.len - before);
+        let len = if request.opcode == Opcode::Read { rest } else { rest.min(mtu) };
+        let mut headers = framing::headers(&Request { psn, offset, len, ..request }, operands);
         let is_last = request.opcode == Opcode::Read || psn.after(1) == request.next_psn();
         headers.bth.ack_request = is_last && request.transport.is_reliable();
         headers.bth.pkey = request.pkey.0;
@@ -44,12 +50,17 @@ pub fn requests<'a>(piece: &Request, data: &'a [u8]) -> impl Iterator<Item = Pac
     })
 }
 
-/// What a reliable responder says to a piece that it has not carried out.
-pub fn refusal(piece: &Request, syndrome: Syndrome, msn: u32) -> Packet<'static> {
+/// What a reliable responder says to a fragment that it has not carried out.
+pub fn refusal(fragment: &Request, syndrome: Syndrome, msn: u32) -> Packet<'static> {
     let headers = Headers {
-        service: service_of(piece.transport),
+        service: service_of(fragment.transport),
         operation: Operation::Acknowledge,
-        bth: Bth { pkey: piece.pkey.0, dest_qpn: piece.src_qpn, psn: piece.psn, ..Bth::default() },
+        bth: Bth {
+            pkey: fragment.pkey.0,
+            dest_qpn: fragment.src_qpn,
+            psn: fragment.psn,
+            ..Bth::default()
+        },
         aeth: Aeth::new(syndrome, msn),
         ..Headers::default()
     };
@@ -59,14 +70,14 @@ pub fn refusal(piece: &Request, syndrome: Syndrome, msn: u32) -> Packet<'static>
 /// What it says to one that it has. `data` is what was fetched, and `msn` counts the messages
 /// before this one.
 pub fn responses<'a>(
-    piece: &Request,
+    fragment: &Request,
     data: &'a [u8],
     msn: u32,
 ) -> impl Iterator<Item = Packet<'a>> {
-    let (opcode, last) = (piece.opcode, piece.mtu.packets(piece.len) as usize - 1);
-    let ack = refusal(piece, Syndrome::Ack, msn.wrapping_add(piece.is_last().into())).headers;
+    let (opcode, last) = (fragment.opcode, fragment.mtu.packets(fragment.len) as usize - 1);
+    let ack = refusal(fragment, Syndrome::Ack, msn.wrapping_add(fragment.is_last().into())).headers;
     let skipped = if opcode == Opcode::Read { 0 } else { last };
-    cut(piece, data).skip(skipped).map(move |(psn, position, part)| {
+    cut(fragment, data).skip(skipped).map(move |(psn, position, part)| {
         let (operation, payload) = match opcode {
             Opcode::Read => (Operation::read_response(position), part),
             Opcode::Flush | Opcode::AtomicWrite => (Operation::ReadResponseOnly, &[][..]),
@@ -96,7 +107,7 @@ mod tests {
     use softverbs_proto::work::Placement;
 
     use super::*;
-    use crate::transport::datagram_request;
+    use crate::framing::datagram_request;
 
     #[test]
     fn the_newer_operations_have_their_own_packets() {
@@ -107,7 +118,7 @@ mod tests {
             (Opcode::AtomicWrite, 8, AtomicWrite, ReadResponseOnly),
             (Opcode::Flush, 0, Flush, ReadResponseOnly),
         ] {
-            let piece = Request {
+            let fragment = Request {
                 transport: Transport::XrcSend,
                 opcode,
                 srqn: Qpn::new(9),
@@ -117,7 +128,7 @@ mod tests {
                 ..datagram_request(&Headers::default(), 0)
             };
             let data = &data[..len as usize];
-            let packets = requests(&piece, data).chain(responses(&piece, &[], 0));
+            let packets = requests(&fragment, data).chain(responses(&fragment, &[], 0));
             let seen: Vec<_> = packets
                 .map(|Packet { headers: it, payload }| {
                     (it.service, it.operation, it.xrc.srq, payload)

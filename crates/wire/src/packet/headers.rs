@@ -3,7 +3,7 @@
 use softverbs_proto::ids::{Psn, Qpn};
 use softverbs_proto::numbered;
 use softverbs_proto::responder::Answer;
-use softverbs_proto::retry::Setback;
+use softverbs_proto::retry::RetryReason;
 use softverbs_proto::work::Status;
 
 use crate::layout::layouts;
@@ -88,7 +88,7 @@ impl Syndrome {
     /// `None` if the responder stays silent.
     pub fn of(answer: Answer) -> Option<Self> {
         match answer {
-            Answer::Retry(Setback::NotReady { timer }) => Some(Self::ReceiverNotReady(timer)),
+            Answer::Retry(RetryReason::RnrNak { timer }) => Some(Self::ReceiverNotReady(timer)),
             Answer::Retry(_) => None,
             Answer::Nak(Status::RemoteInvalidRequest) => Some(Self::Nak(Nak::InvalidRequest)),
             Answer::Nak(Status::RemoteAccessError) => Some(Self::Nak(Nak::RemoteAccess)),

@@ -1,0 +1,148 @@
+//! Takes requests off a link and has them executed: in the target, or in a sender that takes over.
+
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use softverbs_proto::responder::{Refusal, Request};
+use softverbs_proto::work::Opcode;
+use softverbs_shm::ring::{self, Slot};
+use softverbs_shm::segment::ACCESS_SLOTS;
+
+use super::link::{Link, SLOTS, payload_len};
+use super::peer::Peer;
+use crate::process::Process;
+use crate::responder::{Access, Executor, Local, Remote, Verdict};
+
+/// After a payload this large, the sender is told at once, so that it can refill the room.
+const WORTH_TELLING: u32 = 4096;
+/// Requests executed in one takeover. The target gets its chance between those.
+const TAKEOVER: usize = 16;
+
+/// Requests of a stream that are fetched together, and about what it takes to post as many.
+const BATCH: usize = 8;
+const BATCH_TIME: Duration = Duration::from_nanos(800);
+
+/// Keeps a batch behind a streaming sender. On its heels, every look at an empty slot would take
+/// the cache line that it is about to fill, and each request would cost both a transfer.
+fn let_batch_fill(ring: &mut ring::Executor<'_, SLOTS>) {
+    if !ring.has_ahead(2 * BATCH as u64 - 1) {
+        ring.acknowledge();
+        let start = Instant::now();
+        while start.elapsed() < BATCH_TIME {}
+    }
+    ring.prefetch(BATCH as u64);
+}
+
+/// Executes up to `budget` requests from `peer`, and returns their number.
+///
+/// Slots before `checked` had arrived when the responses to our own requests were last read. It stops
+/// at a later slot that may be the reply to one of those requests, and then also returns true.
+#[inline(never)]
+pub fn execute(
+    process: &Process,
+    peer: &Peer,
+    link: &Link,
+    budget: usize,
+    checked: u64,
+) -> (usize, bool) {
+    let Some(mut ring) = link.ring.try_execute(process.member) else { return (0, false) };
+    let view = || Some(peer.view());
+    let executor = &Executor::new(process, &process.segment, Local(process), &view);
+    let mut done = 0;
+    while let Some(slot) = ring.peek().filter(|_| done < budget) {
+        if ring.position() >= checked && slot.consumes_receive() && peer.owes_responses() {
+            return (done, true);
+        } else if !slot.is_streaming() {
+            // Either cache line would otherwise hold up this request's completion.
+            ring.prepare_to_acknowledge();
+            ring.prefetch(2);
+        } else if done % BATCH == 0 {
+            let_batch_fill(&mut ring);
+        }
+        // Every arm runs the same code. In the first two, the compiler drops what those kinds of
+        // request cannot need.
+        let len = if let Some(request) = slot.whole_rc_request(Opcode::Send) {
+            execute_slot(executor, link, slot, Some(&request))
+        } else if let Some(request) = slot.whole_rc_request(Opcode::Write) {
+            execute_slot(executor, link, slot, Some(&request))
+        } else {
+            execute_any_slot(executor, link, slot)
+        };
+        let Some(len) = len else { break };
+        ring.advance();
+        done += 1;
+        if len >= WORTH_TELLING {
+            ring.acknowledge();
+        }
+    }
+    (done, false)
+}
+
+/// Executes our own requests in `peer`, and says how far that got if anywhere. Unless the peer
+/// `is_absent`, it executes only plain reads and writes.
+#[inline(never)]
+pub fn take_over(process: &Process, peer: &Peer, link: &Link, is_absent: bool) -> Option<u64> {
+    let (segment, memory, member) = (peer.segment()?, peer.memory()?, process.member);
+    let slots = segment.access_slots.iter().zip(&segment.orders).cycle();
+    let mut slots = slots.skip(member.first_block() as usize % ACCESS_SLOTS).take(ACCESS_SLOTS);
+    let mut ring = link.ring.try_execute(member)?;
+    let (access_slot, order, _held) =
+        slots.find_map(|(slot, order)| Some((slot, order, slot.lock.try_enter(member)?)))?;
+    order.renew();
+    let (log, socket, view) = (&*process.log, peer.socket.as_deref(), || Some(peer.view()));
+    let access = Remote { log, socket, segment, memory, order, is_absent };
+    let executor = &Executor::new(process, segment, access, &view);
+    let start = link.ring.executed();
+    for _ in 0..TAKEOVER {
+        let Some(slot) = ring.peek() else { break };
+        let request = slot.request();
+        if let Some(request) = &request {
+            // Without a copy, nothing would show that the peer has died.
+            let in_vain = request.len == 0 && peer.has_ended();
+            if in_vain || !is_absent && !matches!(request.opcode, Opcode::Write | Opcode::Read) {
+                break;
+            }
+            access_slot.qpn.store(request.addressee().get(), Ordering::Relaxed);
+        }
+        if execute_slot(executor, link, slot, request.as_ref()).is_none() {
+            break;
+        }
+        // One at a time, so that if we die, only one request is in doubt.
+        ring.advance();
+        ring.acknowledge();
+    }
+    if segment.mailbox.has_receives() || segment.mailbox.has_marks() {
+        peer.ring(process);
+    }
+    Some(link.ring.executed()).filter(|&end| end != start)
+}
+
+#[inline(never)]
+fn execute_any_slot<'a>(
+    executor: &'a Executor<'a, Local<'a>>,
+    link: &Link,
+    slot: &Slot,
+) -> Option<u32> {
+    execute_slot(executor, link, slot, slot.request().as_ref())
+}
+
+/// Returns the request's length, or `None` if it cannot be executed just now.
+#[inline(always)]
+fn execute_slot<'a>(
+    executor: &'a Executor<'a, impl Access>,
+    link: &Link,
+    slot: &Slot,
+    request: Option<&Request>,
+) -> Option<u32> {
+    let payload = request.and_then(|it| link.payload(slot, slot.data_offset(), payload_len(it)));
+    let verdict = match request.zip(payload) {
+        Some((request, payload)) => executor.execute(request, payload),
+        None => Verdict::Refused(Refusal::NoSuchQp, 0),
+    };
+    match verdict {
+        Verdict::Executed => {}
+        Verdict::Refused(refusal, rnr_timer) => link.ring.refuse(slot, refusal, rnr_timer),
+        Verdict::Busy => return None,
+    }
+    Some(request.map_or(0, |request| request.len))
+}

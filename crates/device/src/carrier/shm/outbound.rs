@@ -1,0 +1,363 @@
+//! The sending end of a link: filling slots, reading their responses, and taking turns for room.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
+
+use softverbs_engine::requester::NotSent;
+use softverbs_os::mapping::{Mapped, as_atomic, prefetch_for_writing, write_bytes};
+use softverbs_os::sync::{BriefLock, Lock};
+use softverbs_proto::ids::Psn;
+use softverbs_proto::responder::{Refusal, Request};
+use softverbs_proto::work::Status;
+use softverbs_shm::lock::LockHold;
+use softverbs_shm::ring::{DATA_ALIGN, SLOT_PAYLOAD};
+
+use super::link::{DATA, Link, SLOTS, payload_len};
+use super::overflow::Overflow;
+use super::takeover::TakeoverTimer;
+
+/// With this many requests in flight, the rate of short ones matters more than their latency.
+const STREAM: u64 = 16;
+const SHORT: usize = 1024;
+
+/// Names a QP, and one attempt of it at sending. A QP that gives up on what it has in flight takes a
+/// new id, and so never hears the responses to the old one. Zero names nobody.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AttemptId(pub u64);
+
+/// Who sends, and whether it wants to hear back.
+#[derive(Clone, Copy)]
+pub struct Sender {
+    pub attempt: AttemptId,
+    pub awaits_response: bool,
+    /// It has waited, and so goes before those that still do.
+    pub has_turn: bool,
+}
+
+/// What has come of one or more slots.
+pub enum Response<'a> {
+    /// They have been executed, and this is the PSN after them.
+    Ack(Psn),
+    /// It has been executed, and this starts with what it fetched.
+    Data(&'a [AtomicU8]),
+    /// With the responder's RNR timer, and the PSN after the request.
+    Refused(Refusal, u8, Psn),
+}
+
+pub struct Outbound {
+    pub memory: Mapped<Link>,
+    /// Held while keys are looked up and a payload is copied in.
+    producer: BriefLock<Producer>,
+    /// Held while responses are read, and data that came back is copied out.
+    pub reader: BriefLock<TakeoverTimer>,
+    /// How many slots have ever been filled, and how many of those are free again.
+    published: AtomicU64,
+    released: AtomicU64,
+    data_released: AtomicU64,
+    has_waiters: AtomicBool,
+    /// Nothing has been executed for so long that unreliable requests no longer wait.
+    stalled: AtomicBool,
+    /// A hold of the link's lock that the peer has kept for too long. Nobody waits for it again.
+    pub stuck_hold: Lock<Option<LockHold>>,
+    sent: [SentSlot; SLOTS],
+}
+
+#[derive(Default)]
+struct Producer {
+    /// The data area is a ring too. This counts the bytes ever taken from it.
+    data_taken: u64,
+    /// No byte before this is in use, even if it was skipped and so is never released.
+    data_floor: u64,
+    waiters: VecDeque<AttemptId>,
+    /// These messages are sent before any waiter gets its turn.
+    overflow: Overflow,
+    /// The peer has ended.
+    is_closed: bool,
+}
+
+/// What the sender remembers about a slot. The slot itself is in the target's cache by then.
+#[derive(Default)]
+struct SentSlot {
+    attempt: AtomicU64,
+    data_end: AtomicU64,
+    next_psn: AtomicU32,
+    /// If it needs a response of its own, the length of its payload plus one.
+    fetches: AtomicU32,
+}
+
+impl Outbound {
+    pub fn new(memory: Mapped<Link>) -> Self {
+        Self {
+            memory,
+            producer: BriefLock::default(),
+            reader: BriefLock::default(),
+            published: AtomicU64::new(0),
+            released: AtomicU64::new(0),
+            data_released: AtomicU64::new(0),
+            has_waiters: AtomicBool::new(false),
+            stalled: AtomicBool::new(false),
+            stuck_hold: Lock::default(),
+            sent: std::array::from_fn(|_| SentSlot::default()),
+        }
+    }
+
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        self.awaits_responses() || self.has_waiters()
+    }
+
+    #[inline]
+    pub fn has_waiters(&self) -> bool {
+        self.has_waiters.load(Ordering::Relaxed)
+    }
+
+    /// False once all that was sent has its completion.
+    #[inline]
+    pub fn awaits_responses(&self) -> bool {
+        !self.in_flight().is_empty()
+    }
+
+    /// The positions of the slots whose responses have not been read.
+    #[inline]
+    pub fn in_flight(&self) -> Range<u64> {
+        // Acquire: pairs with `release`, and with `publish`.
+        self.released.load(Ordering::Acquire)..self.published.load(Ordering::Acquire)
+    }
+
+    /// Starts to take the next slot from the target, which watches it.
+    #[inline(always)]
+    pub fn prepare_to_send(&self) {
+        prefetch_for_writing(self.memory.ring.slot(self.published.load(Ordering::Relaxed)));
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.stalled.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn set_stalled(&self, is_stalled: bool) {
+        self.stalled.store(is_stalled, Ordering::Relaxed);
+    }
+
+    /// Publishes `request`, with the payload that `fill` writes. The caller then notifies the peer.
+    /// After [`NotSent::NoRoom`], the sender is queued for its turn.
+    #[inline(always)]
+    pub fn send(
+        &self,
+        sender: Sender,
+        request: &Request,
+        fill: impl FnOnce(&[AtomicU8]) -> Result<(), Status>,
+    ) -> Result<(), NotSent> {
+        let producer = &mut *self.producer.lock();
+        let position = self.published.load(Ordering::Relaxed);
+        let may_go = !producer.is_closed
+            && (!self.has_waiters() || sender.has_turn && producer.overflow.is_empty());
+        let len = payload_len(request);
+        let room = may_go.then(|| self.find_room(producer, position, len)).flatten();
+        // One call of `fill` serves both ways, so that it can be inlined.
+        let mut spare = None;
+        let payload = match room {
+            Some((start, _)) => self.payload_at(position, start, len),
+            None => self.wait_for_room(producer, sender, len, &mut spare)?,
+        };
+        fill(payload).map_err(NotSent::Failed)?;
+        match room {
+            Some(room) => self.publish(producer, position, room, sender, request),
+            None => producer.overflow.push(*request, spare.take().unwrap_or_default()),
+        }
+        Ok(())
+    }
+
+    /// Queues the sender, unless it must not wait. Then it gives room for the payload in `spare`.
+    #[cold]
+    fn wait_for_room<'a>(
+        &self,
+        producer: &mut Producer,
+        sender: Sender,
+        len: usize,
+        spare: &'a mut Option<Vec<u8>>,
+    ) -> Result<&'a [AtomicU8], NotSent> {
+        if producer.is_closed {
+            return Err(NotSent::Lost);
+        }
+        self.has_waiters.store(true, Ordering::Relaxed);
+        if !sender.awaits_response && self.is_stalled() {
+            return Ok(as_atomic(
+                spare.insert(producer.overflow.reserve(len).ok_or(NotSent::Lost)?),
+            ));
+        }
+        producer.waiters.push_back(sender.attempt);
+        Err(NotSent::NoRoom)
+    }
+
+    #[inline(always)]
+    fn payload_at(&self, position: u64, start: u64, len: usize) -> &[AtomicU8] {
+        let slot = self.memory.ring.slot(position);
+        prefetch_for_writing(slot);
+        self.memory.payload(slot, start as usize % DATA, len).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    fn publish(
+        &self,
+        producer: &mut Producer,
+        position: u64,
+        (start, end): (u64, u64),
+        sender: Sender,
+        request: &Request,
+    ) {
+        let (sent, len) = (self.sent(position), payload_len(request));
+        let in_flight = position - self.released.load(Ordering::Relaxed);
+        producer.data_taken = end;
+        sent.attempt
+            .store(if sender.awaits_response { sender.attempt.0 } else { 0 }, Ordering::Relaxed);
+        sent.data_end.store(end, Ordering::Relaxed);
+        sent.next_psn.store(request.next_psn().get(), Ordering::Relaxed);
+        let fetches = if request.opcode.needs_response() { len as u32 + 1 } else { 0 };
+        sent.fetches.store(fetches, Ordering::Relaxed);
+        self.published.store(position + 1, Ordering::Release);
+        let is_streaming = in_flight >= STREAM && len <= SHORT;
+        self.memory.ring.publish(position, request, start as usize % DATA, is_streaming);
+        if in_flight > 1 {
+            // Far enough ahead that the target is not watching it. After a lone request the target
+            // would have to fetch that slot back, just to find it empty.
+            prefetch_for_writing(self.memory.ring.slot(position + 4));
+        }
+    }
+
+    /// The range of the data area for the payload of the slot at `position`.
+    #[inline(always)]
+    fn find_room(&self, producer: &mut Producer, position: u64, len: usize) -> Option<(u64, u64)> {
+        const SIZE: u64 = DATA as u64;
+        // Acquire: pairs with `release`, which is done with the slots before this.
+        let in_flight = position - self.released.load(Ordering::Acquire);
+        let mut start = producer.data_taken;
+        if in_flight == SLOTS as u64 {
+            return None;
+        } else if len <= SLOT_PAYLOAD {
+            return Some((start, start));
+        }
+        let len = len.next_multiple_of(DATA_ALIGN) as u64;
+        // Starting over when the link is empty leaves most of a quiet one's memory untouched.
+        if in_flight == 0 || start % SIZE + len > SIZE {
+            start = start.next_multiple_of(SIZE);
+        }
+        if in_flight == 0 {
+            (producer.data_floor, producer.data_taken) = (start, start);
+        }
+        let floor = producer.data_floor.max(self.data_released.load(Ordering::Acquire));
+        (start + len - floor <= SIZE).then_some((start, start + len))
+    }
+
+    #[inline(always)]
+    fn sent(&self, position: u64) -> &SentSlot {
+        &self.sent[position as usize % SLOTS]
+    }
+
+    #[inline(always)]
+    pub fn attempt_at(&self, position: u64) -> AttemptId {
+        AttemptId(self.sent(position).attempt.load(Ordering::Relaxed))
+    }
+
+    /// The response to the first of `slots`, and the position after the slots that it covers. Those
+    /// from `executed` on are lost. The caller holds the reader's lock.
+    #[inline(always)]
+    pub fn response(&self, slots: Range<u64>, executed: u64) -> (Response<'_>, u64) {
+        let (ring, first) = (&self.memory.ring, slots.start);
+        let next_psn = |at| Psn::new(self.sent(at).next_psn.load(Ordering::Relaxed));
+        let fetches = |at| self.sent(at).fetches.load(Ordering::Relaxed).checked_sub(1);
+        let all_accepted = slots.end <= executed && !ring.may_have_refused(first);
+        if !all_accepted {
+            let lost = (first >= executed).then_some((Refusal::NoSuchQp, 0));
+            if let Some((refusal, timer)) = lost.or_else(|| ring.slot(first).refusal()) {
+                return (Response::Refused(refusal, timer, next_psn(first)), first + 1);
+            }
+        }
+        if let Some(len) = fetches(first) {
+            let slot = ring.slot(first);
+            let data = self.memory.payload(slot, slot.data_offset(), len as usize);
+            return (Response::Data(data.unwrap_or_default()), first + 1);
+        }
+        let (attempt, mut end) = (self.attempt_at(first), first + 1);
+        while all_accepted
+            && end < slots.end
+            && self.attempt_at(end) == attempt
+            && fetches(end).is_none()
+        {
+            end += 1;
+        }
+        (Response::Ack(next_psn(end - 1)), end)
+    }
+
+    /// Frees the slots before `end`, whose responses have been read.
+    #[inline(always)]
+    pub fn release(&self, end: u64) {
+        self.data_released
+            .store(self.sent(end - 1).data_end.load(Ordering::Relaxed), Ordering::Release);
+        self.released.store(end, Ordering::Release);
+    }
+
+    /// Sends what has overflowed, and then takes the first waiter off the queue. If that returns
+    /// `None`, nobody can go on. The caller notifies the peer.
+    #[cold]
+    pub fn next_waiter(&self) -> Option<AttemptId> {
+        let producer = &mut *self.producer.lock();
+        let mut overflow = std::mem::take(&mut producer.overflow);
+        self.publish_overflow(producer, &mut overflow);
+        if !overflow.is_empty() {
+            producer.overflow = overflow;
+            return None;
+        }
+        self.has_waiters.store(producer.waiters.len() > 1, Ordering::Relaxed);
+        producer.waiters.pop_front()
+    }
+
+    /// Takes the waiters off the queue for which `has_given_up` holds. That runs without the lock.
+    pub fn remove_waiters(&self, has_given_up: impl Fn(AttemptId) -> bool) {
+        let mut ended = self.producer.lock().waiters.clone();
+        ended.retain(|&attempt| has_given_up(attempt));
+        self.producer.lock().waiters.retain(|attempt| !ended.contains(attempt));
+    }
+
+    /// For a process that is leaving, perhaps from a signal handler: it waits for no lock.
+    pub fn take_overflow(&self) -> Overflow {
+        self.producer.try_lock().map(|mut it| std::mem::take(&mut it.overflow)).unwrap_or_default()
+    }
+
+    /// Puts as much of `overflow` on this new link as it holds.
+    pub fn fill_from(&self, overflow: &mut Overflow) {
+        self.publish_overflow(&mut self.producer.lock(), overflow);
+    }
+
+    fn publish_overflow(&self, producer: &mut Producer, overflow: &mut Overflow) {
+        let sender = Sender { attempt: AttemptId(0), awaits_response: false, has_turn: true };
+        overflow.drain(|request, payload| {
+            let position = self.published.load(Ordering::Relaxed);
+            producer.is_closed
+                || self.find_room(producer, position, payload.len()).is_some_and(|room| {
+                    write_bytes(self.payload_at(position, room.0, payload.len()), payload);
+                    self.publish(producer, position, room, sender, request);
+                    true
+                })
+        });
+    }
+
+    /// Calls off what a QP has sent in an attempt. Its lock is held, so those slots stay its own.
+    pub fn cancel(&self, attempt: AttemptId) {
+        for position in self.in_flight().filter(|&position| self.attempt_at(position) == attempt) {
+            self.memory.ring.slot(position).cancel();
+        }
+    }
+
+    /// The peer has ended. Once this returns, nothing more is published.
+    pub fn close(&self) {
+        self.producer.lock().is_closed = true;
+    }
+
+    /// Returns once no copy that began before the call is running on this link.
+    pub fn wait_for_copies(&self) {
+        drop(self.producer.lock());
+        drop(self.reader.lock());
+    }
+}

@@ -1,0 +1,15 @@
+//! The RoCEv2 carrier: packets in UDP datagrams, to and from other hosts.
+//!
+//! Whoever polls reads the socket and executes what it finds. The progress thread does so while
+//! nobody polls, and only then asks the kernel to wake it for a packet.
+
+pub mod inbox;
+mod outbox;
+mod port;
+mod responder;
+mod unsent;
+mod watch;
+
+pub use outbox::{Destination, Outbox};
+pub use port::{Port, SOCKET};
+pub use responder::{PacketResponder, deliver_datagram};

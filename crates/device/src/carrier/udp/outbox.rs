@@ -1,0 +1,151 @@
+//! Frames packets back to back, so that a run of them leaves in one system call.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use softverbs_observe::explain::wire::Datagrams;
+use softverbs_os::Errno;
+use softverbs_os::sync::BriefGuard;
+use softverbs_os::udp::{Marks, Socket};
+use softverbs_proto::ids::{Gid, Qpn};
+use softverbs_wire::packet::{Envelope, Headers, UDP_PORT};
+
+use super::port::{Buffer, Port};
+use super::unsent::Run;
+use crate::process::Process;
+use crate::process::lanes::lane;
+
+/// What one call takes, on every kernel that segments.
+const MOST_BYTES: usize = 65_000;
+const MOST_PACKETS: u16 = 64;
+
+/// Where packets go.
+#[derive(Clone, Copy)]
+pub struct Destination {
+    pub host: Gid,
+    pub qpn: Qpn,
+    pub marks: Marks,
+}
+
+/// Dropping it sends what it holds. A packet that the kernel does not take is lost.
+pub struct Outbox<'a> {
+    process: &'a Process,
+    udp: &'a Port,
+    buffer: BriefGuard<'a, Buffer>,
+    to: Destination,
+    len: usize,
+    packets: u16,
+    /// The length of the first packet. All have it but the last, which may be shorter.
+    segment: usize,
+    /// A fault rule has taken the sender's port down, so nothing leaves.
+    pub is_unplugged: bool,
+}
+
+impl<'a> Outbox<'a> {
+    /// The caller may hold a QP, but takes none until it has dropped the result.
+    pub fn new(process: &'a Process, udp: &'a Port, to: Destination) -> Self {
+        let buffer = udp.buffers[lane()].lock();
+        Self { process, udp, buffer, to, len: 0, packets: 0, segment: 0, is_unplugged: false }
+    }
+
+    /// Adds a packet with `len` bytes of payload, unless `fill` fails to supply them.
+    #[inline]
+    pub fn push<E>(
+        &mut self,
+        headers: &Headers,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let size = headers.datagram_len(len);
+        let joins = size <= self.segment
+            && self.len == self.segment * usize::from(self.packets)
+            && self.len + size <= MOST_BYTES
+            && self.packets < MOST_PACKETS;
+        if !joins {
+            self.flush();
+            self.segment = size;
+        }
+        if self.buffer.0.is_empty() {
+            self.buffer.0 = vec![0; MOST_BYTES];
+        }
+        fill(headers.frame(len, &mut self.buffer.0[self.len..][..size]))?;
+        (self.len, self.packets) = (self.len + size, self.packets + 1);
+        Ok(())
+    }
+
+    fn flush(&mut self) {
+        let (len, packets) = (std::mem::take(&mut self.len), std::mem::take(&mut self.packets));
+        let segment = std::mem::take(&mut self.segment);
+        if packets == 0 || self.is_unplugged {
+            return;
+        }
+        let Some(port) = &*self.udp.port.load() else { return };
+        let flow = self.udp.flow(self.to.qpn);
+        let socket = flow.map_or(&port.socket, |flow| flow);
+        let envelope = Envelope {
+            source: self.udp.address,
+            destination: self.to.host,
+            source_port: socket.address().port(),
+        };
+        let to = socket.neighbour(self.to.host.ip(), UDP_PORT);
+        let call = Call {
+            process: self.process,
+            udp: self.udp,
+            flow,
+            socket,
+            envelope,
+            to,
+            marks: self.to.marks,
+        };
+        let bytes = &mut self.buffer.0[..len];
+        let at_once = packets > 1 && self.udp.segments.load(Ordering::Relaxed);
+        // These say that the route's device cannot segment; or that a packet is too long for it.
+        if at_once && !matches!(call.send(bytes, segment), Err(Errno::IO | Errno::INVAL)) {
+            return;
+        }
+        let mut all_went = true;
+        for packet in bytes.chunks_mut(segment) {
+            all_went &= call.send(packet, segment).is_ok();
+        }
+        if at_once && all_went {
+            self.udp.segments.store(false, Ordering::Relaxed);
+        }
+    }
+}
+
+impl Drop for Outbox<'_> {
+    fn drop(&mut self) {
+        self.flush();
+    }
+}
+
+struct Call<'a> {
+    process: &'a Process,
+    udp: &'a Port,
+    flow: Option<&'a Arc<Socket>>,
+    socket: &'a Socket,
+    envelope: Envelope,
+    to: SocketAddr,
+    marks: Marks,
+}
+
+impl Call<'_> {
+    fn send(&self, bytes: &mut [u8], segment: usize) -> Result<(), Errno> {
+        for (id, packet) in (0..).zip(bytes.chunks_mut(segment)) {
+            self.envelope.seal(id, packet);
+        }
+        let datagrams = Datagrams { envelope: &self.envelope, marks: self.marks, bytes, segment };
+        datagrams.capture(&self.process.captures);
+        let run = Run { to: self.to, marks: self.marks, bytes: &*bytes, segment };
+        let outcome = match self.flow {
+            Some(flow) => self.udp.unsent.send(flow, run),
+            None => run.send(self.socket),
+        };
+        if self.udp.is_congested() {
+            self.process.progress.ring();
+        }
+        datagrams.sent(&self.process.log, outcome);
+        outcome
+    }
+}

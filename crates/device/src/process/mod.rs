@@ -1,0 +1,24 @@
+//! This process as a member of its fabric: its tables, its memory and its completion queues.
+//!
+//! Nothing here knows of other processes or of how requests travel.
+
+pub mod contexts;
+pub mod counters;
+pub mod cq;
+pub mod lanes;
+pub mod memory;
+pub mod multicast;
+mod null;
+mod numbers;
+mod outages;
+pub mod progress;
+pub mod receive_queue;
+mod state;
+mod subnet;
+pub mod table;
+pub mod tags;
+pub mod timers;
+mod windows;
+pub mod xrc;
+
+pub use state::Process;

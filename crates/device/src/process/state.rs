@@ -1,0 +1,215 @@
+//! All that a process keeps for one fabric, apart from its QPs and its carriers.
+
+use std::sync::Arc;
+
+use softverbs_observe::Error;
+use softverbs_observe::capture::Captures;
+use softverbs_observe::explain::{self, Explainer};
+use softverbs_observe::faults::{ActiveRules, ReceiveRules, RuleSet};
+use softverbs_observe::journal;
+use softverbs_observe::log::Log;
+use softverbs_os::fabric::{BLOCK_BITS, Board, Fabric, MemberId};
+use softverbs_os::fork::Generation;
+use softverbs_os::mapping::Mapped;
+use softverbs_os::memory::mark_initialised;
+use softverbs_os::settings::Settings;
+use softverbs_os::sync::Lock;
+use softverbs_proto::event::EventKind;
+use softverbs_proto::ids::Qpn;
+use softverbs_proto::region::Access;
+use softverbs_proto::work::{Completion, CompletionOpcode, Status, window};
+use softverbs_shm::chunks::Extent;
+use softverbs_shm::mailbox::Deliveries;
+use softverbs_shm::receive::Receive;
+use softverbs_shm::segment::Segment;
+
+use super::contexts::Contexts;
+use super::cq::{CompletionQueues, Credit};
+use super::memory::OwnMemory;
+use super::multicast::Multicast;
+use super::null::NullMemory;
+use super::numbers::Numbers;
+use super::outages::Outages;
+use super::progress::Progress;
+use super::receive_queue::Arena;
+use super::subnet::Attachment;
+use super::tags::TagLists;
+use super::windows::Windows;
+use super::xrc::Xrc;
+
+pub struct Process {
+    pub settings: Settings,
+    pub generation: Generation,
+    pub fabric: Arc<Fabric>,
+    pub member: MemberId,
+    /// What peers can see of this process: its QP records, keys and receive queues.
+    pub segment: Arc<Segment>,
+    pub progress: Arc<Progress>,
+    pub numbers: Numbers,
+
+    pub contexts: Arc<Contexts>,
+    pub subnet: Arc<Attachment>,
+    pub cqs: CompletionQueues,
+    pub arena: Arc<Arena>,
+    pub tag_lists: TagLists,
+    pub windows: Windows,
+    pub null: NullMemory,
+    pub multicast: Multicast,
+    pub xrc: Xrc,
+
+    pub log: Arc<Log>,
+    pub explainer: Explainer,
+    pub board: Arc<Mapped<Board>>,
+    pub rules: Arc<RuleSet>,
+    receive_rules: ReceiveRules,
+    pub outages: Outages,
+    pub captures: Captures,
+
+    /// Held while the mailbox's receives are turned into completions.
+    collecting: Lock<()>,
+}
+
+impl Process {
+    pub fn new(
+        settings: &Settings,
+        fabric: Fabric,
+        member: MemberId,
+        segment: Segment,
+        progress: Progress,
+    ) -> Result<Self, Error> {
+        let (fabric, segment, progress) = (Arc::new(fabric), Arc::new(segment), Arc::new(progress));
+        journal::open(&segment.journal, member);
+        let (board, rules) = (Arc::new(fabric.board()?), RuleSet::of(settings));
+        rules.follow(&board);
+        let (log, contexts) = (Log::new(settings, &segment), Arc::<Contexts>::default());
+        let subnet = Arc::new(Attachment::new(&fabric, &contexts, &progress));
+        Ok(Self {
+            settings: settings.clone(),
+            generation: Generation::current(),
+            member,
+            numbers: Numbers::new(settings.wire.is_some()),
+            cqs: CompletionQueues::new(&log, &progress),
+            arena: Arena::new(&segment),
+            tag_lists: TagLists::default(),
+            windows: Windows::new(&segment),
+            null: NullMemory::default(),
+            multicast: Multicast::new(&fabric),
+            xrc: Xrc::default(),
+            explainer: Explainer::new(&log, &fabric, member),
+            receive_rules: ReceiveRules::default(),
+            outages: Outages {
+                member,
+                log: log.clone(),
+                board: board.clone(),
+                rules: rules.clone(),
+                contexts: contexts.clone(),
+                subnet: subnet.clone(),
+                progress: progress.clone(),
+                state: Default::default(),
+            },
+            captures: Captures::new(&fabric, &board, member, settings),
+            collecting: Lock::default(),
+            fabric,
+            segment,
+            progress,
+            contexts,
+            subnet,
+            log,
+            board,
+            rules,
+        })
+    }
+
+    /// A forked child has neither the shared memory nor a chance at the locks, so every call that
+    /// could touch them starts here.
+    #[inline]
+    pub fn check_ours(&self) -> Result<(), Error> {
+        if self.is_ours() { Ok(()) } else { Err(Error::Inherited) }
+    }
+
+    #[inline]
+    pub fn is_ours(&self) -> bool {
+        self.generation.is_current()
+    }
+
+    #[inline(always)]
+    pub fn memory(&self) -> OwnMemory<'_> {
+        OwnMemory { segment: &self.segment, log: &self.log }
+    }
+
+    /// `None` if no fault rule can match the posting of a receive.
+    #[inline(always)]
+    pub fn rules_for_receives(&self) -> Option<ActiveRules> {
+        self.receive_rules.in_epoch(self.board.rules.epoch(), &self.rules)
+    }
+
+    /// The member that has the QP number. This takes no lock and makes no connection.
+    pub fn member_with(&self, qpn: Qpn) -> Option<MemberId> {
+        self.fabric.owner(qpn.get() >> BLOCK_BITS)
+    }
+
+    /// Adds a completion to the CQ with this index. A QP that loses one to an overrun fails.
+    #[inline(always)]
+    pub fn complete(&self, cq: u32, completion: &Completion, solicited: bool, credit: Credit) {
+        if !self.cqs.push(cq, completion, solicited, credit) {
+            self.handle_overrun(cq, (completion.qpn, completion.status), credit);
+        }
+    }
+
+    #[cold]
+    fn handle_overrun(&self, cq: u32, (qpn, status): (Qpn, Status), credit: Credit) {
+        let capacity = self.cqs.queues.get(cq).map_or(0, |queue| queue.state.lock().capacity);
+        explain::responder::overrun(&self.explainer, (cq, capacity), qpn, status);
+        self.cqs.repay(credit);
+        self.segment.fail_qp(qpn, Some(EventKind::QpFatal));
+        self.xrc.fail_target(qpn, Some(EventKind::QpFatal));
+        self.progress.ring();
+    }
+
+    /// When this returns, every receive that a sender has filled by itself has its completion.
+    #[inline(always)]
+    pub fn collect_receives(&self) {
+        let mailbox = &self.segment.mailbox;
+        while mailbox.has_receives() && !self.collect_only(None) {}
+    }
+
+    /// Does the same, unless more than `seen` have been delivered. Returns whether none is left.
+    #[cold]
+    pub fn collect_only(&self, seen: Option<Deliveries>) -> bool {
+        let (_collecting, mailbox) = (self.collecting.lock(), &self.segment.mailbox);
+        let find = |queue, slot| self.segment.receive_queue(queue)?.slot(slot);
+        let seen = seen.unwrap_or_else(|| mailbox.deliveries());
+        mailbox.collect_only(seen, find, |queue, receive| self.finish_receive(queue, receive))
+    }
+
+    fn finish_receive(&self, queue: Extent, receive: Receive<'_>) {
+        let outcome = receive.outcome();
+        let (completion, credit) =
+            (&outcome.completion, Credit::Receive { queue, slot: receive.number });
+        let qp = (self.segment.qp(outcome.owner))
+            .and_then(|(_, record)| record.snapshot())
+            .filter(|qp| qp.progress.life == outcome.life);
+        self.note_arrival(&receive, completion);
+        receive.clear();
+        if completion.status != Status::Success {
+            explain::responder::broken(&self.explainer, completion.qpn);
+        }
+        match qp {
+            Some(qp) => {
+                self.complete(qp.identity.receive_cq, completion, outcome.solicited, credit)
+            }
+            None => self.cqs.repay(credit),
+        }
+    }
+
+    /// Tells Valgrind what a peer has put in a receive's buffers.
+    fn note_arrival(&self, receive: &Receive<'_>, completion: &Completion) {
+        let is_write = completion.opcode == CompletionOpcode::ReceiveWriteWithImm;
+        for part in window(receive.sges(), 0, if is_write { 0 } else { completion.byte_len }) {
+            let address = self.segment.region(part.lkey).and_then(|region| {
+                region.translate(region.pd, Access::LOCAL_WRITE, part.addr, part.length).ok()
+            });
+            address.into_iter().for_each(|at| mark_initialised(at, part.length.into()));
+        }
+    }
+}

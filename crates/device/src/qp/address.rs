@@ -1,0 +1,46 @@
+//! What an address handle holds.
+
+use softverbs_observe::{Error, strict};
+use softverbs_proto::adapter::Adapter;
+use softverbs_proto::address::{AddressVector, LinkLayer};
+use softverbs_proto::grh::{GRH_LEN, Grh};
+use softverbs_proto::ids::Gid;
+
+use super::routing::{self, Destination};
+use crate::process::Process;
+
+/// An address that has been resolved for datagrams.
+pub struct Address {
+    link: LinkLayer,
+    grh: Option<Grh>,
+    pub(crate) destination: Destination,
+    pub(crate) group: Option<Gid>,
+    /// The service level that the receiver's completion shows.
+    pub(crate) reported_sl: u8,
+}
+
+impl Address {
+    pub(crate) fn resolve(
+        process: &Process,
+        adapter: Adapter,
+        address: &AddressVector,
+    ) -> Result<Self, Error> {
+        let destination = Destination::of(process, adapter, address)?;
+        if !routing::exists(process, adapter, destination) {
+            process.explainer.note_unreachable(address);
+        }
+        if process.settings.strict {
+            strict::addressed(&process.log, adapter, address, "ibv_create_ah".into());
+        }
+        let grh = adapter.grh(address).map(|grh| process.subnet.with_present_gid(adapter, grh));
+        let reported_sl = grh.map_or(address.sl, |grh| grh.reported_sl(adapter.link, address.sl));
+        let group = grh.map(|grh| grh.dgid).filter(|&gid| adapter.is_group(gid, address.dlid));
+        Ok(Self { link: adapter.link, grh, destination, group, reported_sl })
+    }
+
+    /// The network header of a datagram of `len` bytes, if it has one.
+    pub(crate) fn header(&self, len: u32) -> Option<[u8; GRH_LEN]> {
+        // A longer one fails before it is sent.
+        self.grh.map(|grh| grh.encode(self.link, len.min(1 << 15) as u16))
+    }
+}

@@ -1,0 +1,130 @@
+//! A request's local buffers: checking them, and copying between them and a fragment.
+//!
+//! Whoever copies holds the lock of a link or of an outbox, which deregistration waits for.
+
+use std::sync::atomic::AtomicU8;
+
+use softverbs_engine::requester::Fragment;
+use softverbs_os::mapping::write_bytes;
+use softverbs_os::memory::Fault;
+use softverbs_proto::ids::Key;
+use softverbs_proto::limits::MAX_MESSAGE;
+use softverbs_proto::region::Access;
+use softverbs_proto::work::{ATOMIC_LEN, Sge, Status, window};
+
+use super::context::QpContext;
+use super::send_queue::{Buffers, Wqe};
+use crate::process::Process;
+
+/// Comes before a request's first byte is sent, so that a bad request has no effect on the peer.
+/// [`gather`] does enough for a plain request that is one fragment.
+#[inline(always)]
+pub fn check_before_sending(
+    process: &Process,
+    qp: &QpContext,
+    wqe: &Wqe,
+    fragment: &Fragment,
+) -> Result<(), Status> {
+    let is_plain = fragment.len == wqe.len && !wqe.opcode.is_one_word();
+    if is_plain || fragment.offset > 0 { Ok(()) } else { check(process, qp, wqe) }
+}
+
+/// Adapters look at the buffers of a read or an atomic only when the response comes, and so after
+/// the responder has done its part.
+#[inline(never)]
+pub fn check(process: &Process, qp: &QpContext, wqe: &Wqe) -> Result<(), Status> {
+    if wqe.len > MAX_MESSAGE || wqe.opcode.is_one_word() && wqe.len != ATOMIC_LEN {
+        return Err(Status::LocalLengthError);
+    }
+    let mut sources = qp.queue.data(wqe).1.iter().filter(|_| !wqe.opcode.returns_data());
+    sources.try_for_each(|&sge| translate(process, qp, Access::empty(), sge).map(drop))
+}
+
+#[inline(always)]
+fn translate(process: &Process, qp: &QpContext, access: Access, sge: Sge) -> Result<u64, Status> {
+    (process.segment.region(sge.lkey))
+        .and_then(|region| {
+            region.translate(qp.setup.identity.pd, access, sge.addr, sge.length).ok()
+        })
+        .ok_or(Status::LocalProtectionError)
+}
+
+/// Fills `payload` from `offset` of the request's own bytes and SGEs together.
+#[inline(always)]
+pub fn gather(
+    process: &Process,
+    qp: &QpContext,
+    wqe: &Wqe,
+    offset: u32,
+    payload: &[AtomicU8],
+) -> Result<(), Status> {
+    // SAFETY: the range is registered, and the caller's lock keeps it so.
+    let load = |key, address, to: &_| unsafe { process.memory().load(to, key, address) };
+    if let Buffers::One(sge) = wqe.buffers {
+        return if wqe.opcode.returns_data() {
+            Ok(())
+        } else {
+            copy_part(process, qp, Access::empty(), (sge, offset), payload, load)
+        };
+    }
+    let (bytes, sges) = qp.queue.data(wqe);
+    let own = bytes.get(offset as usize..).unwrap_or_default();
+    write_bytes(payload, own);
+    match payload.get(own.len()..) {
+        Some(rest @ [_, ..]) if !wqe.opcode.returns_data() => copy(
+            process,
+            qp,
+            Access::empty(),
+            (sges, offset.saturating_sub(bytes.len() as u32)),
+            rest,
+            load,
+        ),
+        _ => Ok(()),
+    }
+}
+
+/// Stores what a read or an atomic has fetched.
+pub fn scatter(
+    process: &Process,
+    qp: &QpContext,
+    wqe: &Wqe,
+    offset: u32,
+    data: &[AtomicU8],
+) -> Result<(), Status> {
+    // SAFETY: the range is registered for writing, and the caller's lock keeps it so.
+    let store =
+        |key, address, from: &_| unsafe { process.memory().store(key, address, from, true) };
+    copy(process, qp, Access::LOCAL_WRITE, (qp.queue.data(wqe).1, offset), data, store)
+}
+
+/// Calls `transfer` for each part of `payload`, with the key and the address of its place in the SGEs.
+#[inline(never)]
+fn copy(
+    process: &Process,
+    qp: &QpContext,
+    access: Access,
+    (sges, offset): (&[Sge], u32),
+    mut payload: &[AtomicU8],
+    transfer: impl Fn(Key, u64, &[AtomicU8]) -> Result<(), Fault>,
+) -> Result<(), Status> {
+    window(sges.iter().copied(), offset, payload.len() as u32).try_for_each(|part| {
+        let bytes;
+        (bytes, payload) = payload.split_at(part.length as usize);
+        copy_part(process, qp, access, (part, 0), bytes, &transfer)
+    })
+}
+
+#[inline(always)]
+fn copy_part(
+    process: &Process,
+    qp: &QpContext,
+    access: Access,
+    (sge, offset): (Sge, u32),
+    bytes: &[AtomicU8],
+    transfer: impl Fn(Key, u64, &[AtomicU8]) -> Result<(), Fault>,
+) -> Result<(), Status> {
+    let part =
+        Sge { addr: sge.addr.wrapping_add(offset.into()), length: bytes.len() as u32, ..sge };
+    transfer(sge.lkey, translate(process, qp, access, part)?, bytes)
+        .map_err(|Fault| Status::LocalProtectionError)
+}

@@ -1,0 +1,130 @@
+//! Shows the fragments that go through shared memory as packets, for `--capture`.
+
+use std::sync::atomic::AtomicU8;
+
+use softverbs_engine::requester::Fragment;
+use softverbs_observe::capture::CaptureFiles;
+use softverbs_os::mapping::read_bytes;
+use softverbs_proto::adapter::Adapter;
+use softverbs_proto::address::AddressVector;
+use softverbs_proto::attributes::PortAttr;
+use softverbs_proto::grh::{GRH_LEN, Grh};
+use softverbs_proto::ids::{Lid, Qpn};
+use softverbs_proto::responder::{Refusal, Request};
+use softverbs_wire::capture::{Path, exchange};
+use softverbs_wire::packet::{Nak, Syndrome};
+
+use super::context::QpContext;
+use crate::carrier::shm::Response;
+use crate::process::Process;
+use crate::process::multicast::Members;
+
+fn to_vec(payload: &[AtomicU8]) -> Vec<u8> {
+    let mut bytes = vec![0; payload.len()];
+    read_bytes(&mut bytes, payload);
+    bytes
+}
+
+/// The addresses on the packets between two QPs.
+pub fn link_path(
+    process: &Process,
+    adapter: Adapter,
+    address: &AddressVector,
+    ends: [Qpn; 2],
+) -> Path {
+    let path = Path::new(adapter, address, ends);
+    let PortAttr { lid, lmc, .. } = process.subnet.port(adapter).attr();
+    let slid = Lid(lid.0 | u16::from(address.src_path_bits) & ((1 << lmc) - 1));
+    Path { slid, grh: path.grh.map(|grh| process.subnet.with_present_gid(adapter, grh)), ..path }
+}
+
+/// A fragment as a link would carry it, with its network header apart from its data.
+pub struct Captured {
+    files: CaptureFiles,
+    path: Path,
+    request: Request,
+    /// The message sequence number of its response.
+    msn: u32,
+}
+
+impl Captured {
+    /// `None` if nobody captures it. The connection manager records its own messages, by the paths
+    /// that they stand for.
+    #[cold]
+    pub fn of(process: &Process, qp: &QpContext, fragment: &Fragment) -> Option<Self> {
+        let (wqe, datagram) = (qp.wqe(fragment), qp.queue.datagrams.get(fragment.place));
+        let files = match datagram.and_then(|datagram| datagram.group) {
+            _ if qp.is_manager() || wqe.opcode.is_local() => None,
+            Some(group) => {
+                let members = process.multicast.members_of(group).ok().flatten();
+                let members: &Members = &members.unwrap_or_default();
+                process
+                    .captures
+                    .files(members.iter().filter_map(|&(_, qpn)| process.member_with(qpn)))
+            }
+            None => process.captures.files(qp.peer.as_ref().map(|peer| peer.member)),
+        }?;
+        let mut request = qp.request(fragment);
+        let mut path = link_path(
+            process,
+            qp.setup.adapter,
+            &qp.attr.address,
+            [request.src_qpn, request.dest_qpn],
+        );
+        if let Some(datagram) = datagram {
+            let header = qp.queue.data(wqe).0.first_chunk().filter(|_| datagram.has_grh);
+            path = Path {
+                dlid: datagram.destination.dlid,
+                sl: request.sl,
+                grh: header.and_then(Grh::parse),
+                ..path
+            };
+            let len = request.mtu.bytes().min(wqe.len);
+            request = Request { len, total: len, ..request };
+        }
+        Some(Self { files, path, request, msn: qp.queue.number(0) })
+    }
+
+    /// It is about to be published. Recording it now puts it before whatever it leads to.
+    pub fn record_request(&self, payload: &[AtomicU8]) {
+        let data = to_vec(
+            payload.get(if self.request.has_grh { GRH_LEN } else { 0 }..).unwrap_or_default(),
+        );
+        self.files.record(|file| {
+            exchange::requests(&self.request, &data)
+                .for_each(|packet| file.add(&self.path, &packet));
+        });
+    }
+
+    /// It goes nowhere. Its buffers are not read, so its first packet is shown with zeros.
+    pub fn record_loss(&self, why: &str) {
+        let blank = vec![0; self.request.mtu.bytes() as usize];
+        if let Some(packet) = exchange::requests(&self.request, &blank).next() {
+            self.files.record(|file| file.add_noted(&self.path, &packet, why));
+        }
+    }
+
+    pub fn record_nak(&self, syndrome: Syndrome, why: &str) {
+        let packet = exchange::refusal(&self.request, syndrome, self.msn);
+        self.files.record(|file| file.add_noted(&self.path.reversed(), &packet, why));
+    }
+
+    pub fn record_response(&self, response: &Response<'_>) {
+        let data = match *response {
+            Response::Data(data) if self.request.opcode.returns_data() => to_vec(data),
+            Response::Data(_) | Response::Ack(_) => Vec::new(),
+            Response::Refused(Refusal::OutOfSequence, ..) => {
+                return self.record_nak(Syndrome::Nak(Nak::Sequence), "");
+            }
+            Response::Refused(refusal, rnr_timer, _) => {
+                return Syndrome::of(refusal.answer(rnr_timer))
+                    .into_iter()
+                    .for_each(|it| self.record_nak(it, ""));
+            }
+        };
+        self.files.record(|file| {
+            let packets = exchange::responses(&self.request, &data, self.msn);
+            packets.for_each(|packet| file.add(&self.path.reversed(), &packet));
+        });
+    }
+}

@@ -1,0 +1,56 @@
+//! Makes the completions of a QP's requests.
+
+use softverbs_proto::tags::TagInfo;
+use softverbs_proto::work::{
+    Completion, CompletionFlags, CompletionOpcode, Opcode, SendFlags, Status,
+};
+
+use super::context::QpContext;
+use super::send_queue::Wqe;
+use crate::process::Process;
+use crate::process::cq::Credit;
+
+/// Removes the oldest request from the send queue, and reports its status if that is wanted.
+#[inline(always)]
+pub fn complete_oldest(process: &Process, qp: &mut QpContext, status: Status) {
+    let Some(&Wqe { wr_id, opcode, flags, len, is_own, .. }) = qp.queue.get(0) else { return };
+    qp.queue.pop();
+    if is_own {
+        if opcode == Opcode::Read {
+            complete_tagged(process, qp, wr_id, status, len);
+        }
+        return;
+    }
+    if let Some(counters) = &qp.counters {
+        counters.count_request(opcode.completion(), status, len);
+    }
+    if status != Status::Success || flags.contains(SendFlags::SIGNALED) {
+        let (opcode, qpn) = (opcode.completion(), qp.setup.identity.qpn);
+        let completion =
+            Completion { wr_id, status, opcode, byte_len: len, qpn, ..Completion::default() };
+        let credit = Credit::Sends { qp: qp.setup.index, upto: qp.queue.completed() };
+        process.complete(qp.setup.send_cq, &completion, false, credit);
+    }
+}
+
+/// The second completion of a tagged buffer, whose match has had the first.
+#[cold]
+pub fn complete_tagged(
+    process: &Process,
+    qp: &QpContext,
+    wr_id: u64,
+    status: Status,
+    byte_len: u32,
+) {
+    let mut flags = CompletionFlags::empty();
+    flags.set(CompletionFlags::TM_DATA_VALID, status == Status::Success);
+    let (opcode, qpn) = (CompletionOpcode::TaggedReceive, qp.setup.identity.qpn);
+    let completion =
+        Completion { wr_id, status, opcode, flags, byte_len, qpn, ..Default::default() };
+    process.complete(
+        qp.setup.identity.receive_cq,
+        &completion,
+        false,
+        Credit::Tag(TagInfo::default()),
+    );
+}

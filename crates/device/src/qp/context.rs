@@ -1,0 +1,180 @@
+//! All of a QP's private state, apart from the engine's.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use softverbs_engine::requester::{Fragment, Work};
+use softverbs_observe::explain::requester::RequestHistory;
+use softverbs_proto::address::Mtu;
+use softverbs_proto::grh::GRH_LEN;
+use softverbs_proto::limits::MAX_QP;
+use softverbs_proto::qp::{QpAttr, Transport};
+use softverbs_proto::read_depth::ReadSeries;
+use softverbs_proto::responder::Request;
+use softverbs_proto::work::SendFlags;
+use softverbs_shm::qp::QpRecord;
+use softverbs_wire::mad::GSI_QKEY;
+
+use super::faults::QpFaults;
+use super::routing::{Destination, Label, Paths};
+use super::send_queue::{DatagramPath, SendQueue, Wqe};
+use super::setup::Setup;
+use crate::carrier::shm::{AttemptId, Peer};
+use crate::carrier::udp;
+use crate::process::Process;
+use crate::process::counters::Attachments;
+use crate::process::multicast::Members;
+
+pub struct QpContext {
+    pub setup: Setup,
+    pub attr: QpAttr,
+    pub queue: SendQueue,
+    pub destination: Destination,
+    pub paths: Paths,
+    /// The process at the other end, or the last one that a datagram went to.
+    pub peer: Option<Arc<Peer>>,
+    /// Present if the QP is connected to another host.
+    pub remote: Option<udp::Destination>,
+    pub attempt: AttemptId,
+    /// The lane whose links it sends on.
+    pub lane: Option<usize>,
+    /// The members that a multicast goes to, and how many have their copy.
+    pub copies: Option<(Arc<Members>, usize)>,
+    pub reads: ReadSeries,
+    pub counters: Option<Box<Attachments>>,
+    pub faults: QpFaults,
+    /// For explanations: the latest request that has met with a problem, by its number.
+    pub history: Option<Box<(u32, RequestHistory)>>,
+}
+
+/// The index of the QP that has made an attempt.
+#[inline]
+pub fn index_of(attempt: AttemptId) -> u32 {
+    (attempt.0 % u64::from(MAX_QP)) as u32
+}
+
+fn new_attempt(process: &Process, index: u32) -> AttemptId {
+    AttemptId(process.numbers.serial() * u64::from(MAX_QP) + u64::from(index))
+}
+
+impl QpContext {
+    pub fn new(process: &Process, setup: Setup, queue: SendQueue) -> Self {
+        Self {
+            attempt: new_attempt(process, setup.index),
+            paths: Paths::new(process, setup.adapter),
+            setup,
+            attr: QpAttr::default(),
+            queue,
+            destination: Destination::default(),
+            peer: None,
+            remote: None,
+            lane: None,
+            copies: None,
+            reads: ReadSeries::default(),
+            counters: None,
+            faults: QpFaults::default(),
+            history: None,
+        }
+    }
+
+    /// Returns to the RESET state.
+    pub fn clear(&mut self, process: &Process) {
+        self.setup.sends_polled.0.store(0, Ordering::Relaxed);
+        self.queue.clear();
+        self.paths.reset(process, &self.setup, 0);
+        self.begin_attempt(process);
+        (
+            self.attr,
+            self.peer,
+            self.remote,
+            self.lane,
+            self.copies,
+            self.reads,
+            self.faults,
+            self.history,
+        ) = Default::default();
+    }
+
+    /// From now on, the QP does not hear what comes of the fragments that it has on links.
+    pub fn begin_attempt(&mut self, process: &Process) {
+        self.attempt = new_attempt(process, self.setup.index);
+    }
+
+    #[inline(always)]
+    pub fn transport(&self) -> Transport {
+        self.setup.identity.transport
+    }
+
+    /// What peers can see of the QP.
+    pub fn record<'a>(&self, process: &'a Process) -> &'a QpRecord {
+        &process.segment.qps[self.setup.index as usize]
+    }
+
+    /// It stands in for QP1, whose traffic is no operation of the program's.
+    pub fn is_manager(&self) -> bool {
+        self.transport() == Transport::Ud && self.attr.qkey == GSI_QKEY
+    }
+
+    /// A request keeps its place until its completion, or a later one, is polled.
+    #[inline(always)]
+    pub fn send_slots_used(&self) -> u32 {
+        self.queue.posted().wrapping_sub(self.setup.sends_polled.0.load(Ordering::Relaxed))
+    }
+
+    #[inline(always)]
+    pub fn work(&self, place: usize) -> Option<Work> {
+        let &Wqe { opcode, len, flags, .. } = self.queue.get(place)?;
+        Some(Work { opcode, len, is_fenced: flags.contains(SendFlags::FENCE) })
+    }
+
+    /// The request that a fragment is of.
+    #[inline(always)]
+    pub fn wqe(&self, fragment: &Fragment) -> &Wqe {
+        self.queue.get(fragment.place).expect("the requester names only queued requests")
+    }
+
+    /// What the responder is told about a fragment, on any transport.
+    pub fn request(&self, fragment: &Fragment) -> Request {
+        let request = self.connected_request(self.wqe(fragment), fragment);
+        let Some(&DatagramPath { qpn, sl, has_grh, .. }) = self.queue.datagrams.get(fragment.place)
+        else {
+            return request;
+        };
+        let len = request.len + if has_grh { GRH_LEN as u32 } else { 0 };
+        Request { dest_qpn: qpn, sl, has_grh, mtu: Mtu::MAX, len, total: len, ..request }
+    }
+
+    #[inline(always)]
+    pub fn connected_request(&self, wqe: &Wqe, fragment: &Fragment) -> Request {
+        let Label { route, slid, pkey } = self.paths.label;
+        Request {
+            transport: self.transport(),
+            opcode: wqe.opcode,
+            solicited: wqe.flags.contains(SendFlags::SOLICITED),
+            has_grh: false,
+            mtu: self.attr.path_mtu,
+            sl: self.attr.address.sl,
+            slid,
+            route,
+            pkey,
+            src_qpn: self.setup.identity.qpn,
+            dest_qpn: self.attr.dest_qpn,
+            psn: fragment.psn,
+            offset: fragment.offset,
+            len: fragment.len,
+            total: wqe.len,
+            key: wqe.key,
+            va: wqe.va,
+            imm: wqe.imm,
+            srqn: wqe.srqn,
+            placement: wqe.placement,
+        }
+    }
+
+    /// What has happened to the oldest request.
+    pub fn history(&mut self) -> &mut RequestHistory {
+        let oldest = self.queue.number(0);
+        self.history.take_if(|history| history.0 != oldest);
+        &mut self.history.get_or_insert_with(|| Box::new((oldest, RequestHistory::default()))).1
+    }
+}

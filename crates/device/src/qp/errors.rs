@@ -1,0 +1,156 @@
+//! What a failure or a reset does to a QP's queues (IBA 10.3.1).
+
+use softverbs_engine::requester::Requester;
+use softverbs_proto::event::EventKind;
+use softverbs_proto::ids::Qpn;
+use softverbs_proto::qp::{QpState, Transport};
+use softverbs_proto::work::{Completion, CompletionOpcode, Status};
+use softverbs_shm::qp::{Identity, Progress};
+
+use super::context::QpContext;
+use super::pair::QueuePair;
+use super::rendezvous;
+use crate::carrier::Endpoint;
+use crate::carrier::quiesce::lock_responder;
+use crate::process::Process;
+use crate::process::cq::Credit;
+
+/// The oldest request has failed.
+#[cold]
+pub fn fail(endpoint: &Endpoint, qp: &mut QueuePair, status: Status) {
+    if status != Status::Flushed {
+        qp.explain(&endpoint.process, |oldest, history| oldest.failed(history, status));
+    }
+    // Without acknowledgements the two directions are independent, so receiving goes on.
+    let state = if qp.context.transport().is_reliable() { QpState::Error } else { QpState::Sqe };
+    let record = qp.context.record(&endpoint.process);
+    record.update(|old| (old.state != QpState::Error).then_some(Progress { state, ..old }));
+    {
+        let (requester, host) = &mut qp.split(endpoint);
+        requester.abandon(host);
+        requester.complete_oldest(host, status);
+    }
+    if state == QpState::Error {
+        enter_error(endpoint, qp);
+    } else {
+        qp.context.attr.state = state;
+        flush_sends(endpoint, qp);
+    }
+}
+
+/// Also flushes what has been posted since the last call.
+pub fn enter_error(endpoint: &Endpoint, qp: &mut QueuePair) {
+    let (process, record) = (&endpoint.process, qp.context.record(&endpoint.process));
+    record.update(|old| Some(Progress { state: QpState::Error, ..old }));
+    let is_news = std::mem::replace(&mut qp.context.attr.state, QpState::Error) != QpState::Error;
+    {
+        let (requester, host) = &mut qp.split(endpoint);
+        requester.abandon(host);
+    }
+    qp.context.peer = None;
+    // This comes first, since it waits for the completion that tells why the QP broke.
+    let _responder = lock_responder(process, record);
+    process.collect_receives();
+    raise_events(process, &qp.context);
+    rendezvous::queue_requests(&mut qp.context);
+    flush_sends(endpoint, qp);
+    let qp = &qp.context;
+    rendezvous::flush(process, qp);
+    drain_receives(process, qp, |wr_id, credit| {
+        flush_receive(process, qp, qp.setup.identity.qpn, wr_id, credit)
+    });
+    if is_news && qp.setup.srq_events.is_some() {
+        qp.setup.events.raise(EventKind::LastWqeReached);
+    }
+}
+
+#[cold]
+pub fn flush_sends(endpoint: &Endpoint, qp: &mut QueuePair) {
+    let (requester, host) = &mut qp.split(endpoint);
+    while !host.qp.queue.is_empty() {
+        requester.complete_oldest(host, Status::Flushed);
+    }
+}
+
+/// Passes on the events that responders have left in the QP's record.
+pub fn raise_events(process: &Process, qp: &QpContext) {
+    for event in qp.record(process).take_events() {
+        match (event, &qp.setup.srq_events) {
+            (EventKind::SrqLimitReached, Some(srq)) => srq.raise(event),
+            _ => qp.setup.events.raise(event),
+        }
+    }
+}
+
+fn flush_receive(process: &Process, qp: &QpContext, qpn: Qpn, wr_id: u64, credit: Credit) {
+    let (status, opcode) = (Status::Flushed, CompletionOpcode::Receive);
+    let completion = Completion { wr_id, status, opcode, qpn, ..Completion::default() };
+    process.complete(qp.setup.identity.receive_cq, &completion, false, credit);
+}
+
+/// For an XRC SRQ: flushes the receives that target QPs had begun to fill, and will not finish.
+pub fn flush_abandoned_receives(process: &Process, qp: &QpContext) {
+    let receives = &qp.setup.receives;
+    let Ok(queue) = receives.shared() else { return };
+    let abandoned = |slot| {
+        let receive = queue.slot(slot)?;
+        let qpn = receive.claimant()?;
+        let target = process.xrc.target(qpn)?;
+        (!target.is_working() || target.record.receive() != Some(slot)).then_some((receive, qpn))
+    };
+    for slot in (0..receives.slots_used()).filter(|&slot| abandoned(slot).is_some()) {
+        // A request that is being executed may yet end it, and those that have ended come first.
+        let _responder = lock_responder(process, qp.record(process));
+        process.collect_receives();
+        if let Some((receive, qpn)) = abandoned(slot)
+            && let Some(wr_id) = receive.take_back(qpn)
+        {
+            flush_receive(
+                process,
+                qp,
+                qpn,
+                wr_id,
+                Credit::Receive { queue: receives.extent, slot },
+            );
+        }
+    }
+}
+
+/// Ends the receive that a message had begun to fill, and all others that are this QP's alone.
+fn drain_receives(process: &Process, qp: &QpContext, end: impl Fn(u64, Credit)) {
+    let (receives, qpn) = (&qp.setup.receives, qp.setup.identity.qpn);
+    let Ok(queue) = receives.shared() else { return };
+    receives.synchronise();
+    let begun = qp.record(process).receive().and_then(|slot| queue.slot(slot));
+    let is_own = qp.setup.srq_events.is_none();
+    let waiting = std::iter::from_fn(|| is_own.then(|| queue.claim(qpn, |_| {})).flatten());
+    for receive in begun.into_iter().chain(waiting) {
+        if let Some(wr_id) = receive.take_back(qpn) {
+            end(wr_id, Credit::Receive { queue: receives.extent, slot: receive.number });
+        }
+    }
+}
+
+/// Empties the queues without completions. False if a peer is stopped in the middle of a request on
+/// this QP.
+pub fn reset(process: &Process, pair: &mut QueuePair) -> bool {
+    let qp = &mut pair.context;
+    let record = qp.record(process);
+    record.reset();
+    let responder = lock_responder(process, record);
+    process.collect_receives();
+    drain_receives(process, qp, |_, credit| process.cqs.repay(credit));
+    // What these two leave goes with the rest, below.
+    rendezvous::queue_requests(qp);
+    rendezvous::flush(process, qp);
+    let Identity { qpn, transport, receive_queue, receive_cq, .. } = qp.setup.identity;
+    // The completions of an XRC SRQ bear the numbers of target QPs.
+    let whole_queue = (transport == Transport::XrcRecv).then_some(receive_queue);
+    for cq in [qp.setup.send_cq, receive_cq] {
+        process.cqs.purge(cq, qpn, whole_queue);
+    }
+    raise_events(process, qp);
+    qp.clear(process);
+    (pair.requester, pair.sequencer) = (Requester::new(transport), None);
+    responder.is_some()
+}

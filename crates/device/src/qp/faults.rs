@@ -1,0 +1,40 @@
+//! What the fault rules have decided for one QP's requests.
+
+use std::collections::VecDeque;
+
+use softverbs_observe::faults::{InjectedFault, SendRules};
+
+#[derive(Default)]
+pub struct QpFaults {
+    /// The epoch of the fabric's rules in which nothing observes this QP's posts, plus one.
+    pub unobserved_in: u64,
+    /// The rules that can match its requests, with their epoch.
+    pub rules: Option<Box<(u32, SendRules)>>,
+    /// The requests that a rule has selected, by their numbers and in order.
+    pub selected: VecDeque<(u32, Box<InjectedFault>)>,
+    /// The oldest request was lost, and no later one has shown the responder that.
+    pub has_unseen_gap: bool,
+    /// For how many ticks a request has waited for its peer to introduce itself.
+    pub ticks_waited: u32,
+}
+
+impl QpFaults {
+    /// Has the next post look at the rules again.
+    pub fn forget_rules(&mut self) {
+        (self.unobserved_in, self.rules) = (0, None);
+    }
+
+    /// Keeps only the faults of the `len` requests from the one numbered `oldest` on.
+    pub fn retain(&mut self, oldest: u32, len: usize) {
+        let is_gone = |(number, _): &mut (u32, _)| number.wrapping_sub(oldest) as usize >= len;
+        while self.selected.pop_front_if(is_gone).is_some() {}
+        while self.selected.pop_back_if(is_gone).is_some() {}
+    }
+
+    /// The fault of the request with this number. No older one may be gone from the send queue.
+    pub fn of_request(&mut self, number: u32) -> Option<&mut InjectedFault> {
+        let order = |(other, _): &(u32, _)| other.wrapping_sub(number).cast_signed().cmp(&0);
+        let at = self.selected.binary_search_by(order).ok()?;
+        Some(&mut self.selected[at].1)
+    }
+}

@@ -1,0 +1,92 @@
+//! Sends a UD request: to one QP, to the members of a multicast group, or to another host.
+
+use softverbs_engine::requester::{Fragment, NotSent, Sent};
+use softverbs_proto::adapter::Route;
+use softverbs_proto::address::Mtu;
+use softverbs_proto::ids::{Gid, Qpn};
+use softverbs_proto::responder::Request;
+use softverbs_proto::work::Status;
+
+use super::{link, packet};
+use crate::carrier::Endpoint;
+use crate::carrier::shm::Sender;
+use crate::qp::context::QpContext;
+use crate::qp::send_queue::DatagramPath;
+
+#[inline(never)]
+pub fn send(
+    endpoint: &Endpoint,
+    qp: &mut QpContext,
+    fragment: Fragment,
+    has_turn: bool,
+) -> Result<Sent, NotSent> {
+    let DatagramPath { destination, group, qpn, .. } = qp.queue.datagrams[fragment.place];
+    if qp.wqe(&fragment).len > Mtu::MAX.bytes() {
+        return Err(NotSent::Failed(Status::LocalLengthError));
+    } else if let Some(group) = group {
+        multicast(endpoint, qp, &fragment, group, has_turn)?;
+    } else {
+        qp.paths.select(&endpoint.process, &qp.setup, destination, false);
+        match qp.paths.label.route {
+            Route::Wire => packet::send_datagram(endpoint, qp, &fragment)?,
+            _ => put(endpoint, qp, &fragment, qpn, has_turn, true)?,
+        }
+        qp.paths.count(&qp.request(&fragment));
+    }
+    Ok(Sent::Finished)
+}
+
+fn put(
+    endpoint: &Endpoint,
+    qp: &mut QpContext,
+    fragment: &Fragment,
+    dest_qpn: Qpn,
+    has_turn: bool,
+    is_captured: bool,
+) -> Result<(), NotSent> {
+    if qp.paths.label.route != Route::Nowhere {
+        qp.peer = endpoint.owner_of(dest_qpn);
+    }
+    let sender = Sender { attempt: qp.attempt, awaits_response: false, has_turn };
+    let request = &Request { dest_qpn, ..qp.request(fragment) };
+    link::put(endpoint, qp, link::find(endpoint, qp)?, sender, (fragment, request), is_captured)
+}
+
+/// Puts a copy on the way to each member, starting where a full link interrupted that.
+fn multicast(
+    endpoint: &Endpoint,
+    qp: &mut QpContext,
+    fragment: &Fragment,
+    group: Gid,
+    has_turn: bool,
+) -> Result<(), NotSent> {
+    let (process, destination) =
+        (&endpoint.process, qp.queue.datagrams[fragment.place].destination);
+    let members = || {
+        process
+            .multicast
+            .members_of(group)
+            .inspect_err(|&errno| endpoint.peers.report(process, errno))
+    };
+    let (members, sent) =
+        qp.copies.take().or_else(|| Some((members().ok()??, 0))).ok_or(NotSent::Lost)?;
+    for (at, &(adapter, dest_qpn)) in members.iter().enumerate().skip(sent) {
+        if process.board.has_notices() && endpoint.is_unplugged(dest_qpn, None) {
+            continue;
+        }
+        qp.paths.select(process, &qp.setup, destination.of_member(adapter), true);
+        // A capture shows one packet, however many copies it takes.
+        match put(endpoint, qp, fragment, dest_qpn, has_turn, at == 0) {
+            // One packet reaches all members on an adapter.
+            Ok(()) if at == 0 || members[at - 1].0 != adapter => {
+                qp.paths.count(&qp.request(fragment))
+            }
+            Ok(()) | Err(NotSent::Lost) => {}
+            Err(cause) => {
+                qp.copies = Some((members, at));
+                return Err(cause);
+            }
+        }
+    }
+    Ok(())
+}

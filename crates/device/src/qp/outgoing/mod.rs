@@ -1,0 +1,6 @@
+//! Gives a fragment to the carrier that reaches its destination.
+
+pub mod connected;
+pub mod datagram;
+mod link;
+pub mod packet;

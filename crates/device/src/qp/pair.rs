@@ -1,0 +1,57 @@
+//! A queue pair, as its own process keeps it.
+
+use softverbs_engine::packets::Sequencer;
+use softverbs_engine::requester::{Fragment, Requester};
+use softverbs_observe::explain::requester::{OldestRequest, RequestHistory, peer_is_gone};
+use softverbs_proto::qp::Transport;
+
+use super::context::QpContext;
+use super::explain::with_oldest;
+use super::host::Host;
+use crate::carrier::Endpoint;
+use crate::process::Process;
+
+pub struct QueuePair {
+    pub context: QpContext,
+    pub requester: Requester,
+    /// Present if the QP is connected to another host.
+    pub sequencer: Option<Box<Sequencer>>,
+    /// The UDP port knows that the sequencer has responses to send.
+    pub is_listed_as_responder: bool,
+}
+
+impl QueuePair {
+    pub fn new(context: QpContext) -> Self {
+        let requester = Requester::new(context.transport());
+        Self { context, requester, sequencer: None, is_listed_as_responder: false }
+    }
+
+    #[inline(always)]
+    pub fn split<'a>(&'a mut self, endpoint: &'a Endpoint) -> (&'a mut Requester, Host<'a>) {
+        (&mut self.requester, Host::new(endpoint, &mut self.context))
+    }
+
+    /// The first fragment that has no response.
+    pub fn oldest_fragment(&self) -> Option<Fragment> {
+        self.context.work(0).map(|work| self.requester.oldest_fragment(work))
+    }
+
+    /// Passes the facts about the oldest request to `explain`, if there is a request.
+    pub fn explain<T>(
+        &mut self,
+        process: &Process,
+        explain: impl FnOnce(&OldestRequest<'_>, &mut RequestHistory) -> T,
+    ) -> Option<T> {
+        let fragment = self.oldest_fragment()?;
+        Some(with_oldest(process, &mut self.context, &fragment, explain))
+    }
+
+    /// What the QP is waiting for in vain, as far as is known.
+    pub fn waiting_for(&mut self, process: &Process) -> Option<String> {
+        let qp = &self.context;
+        match qp.peer.as_ref().filter(|peer| qp.transport() != Transport::Ud && peer.is_gone()) {
+            Some(peer) => Some(peer_is_gone(qp.setup.identity.qpn, peer.view())),
+            None => self.explain(process, |oldest, history| oldest.waiting_for(history))?,
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! One path through the subnet, and counting what has gone by it.
+
+use std::collections::BTreeMap;
+
+use softverbs_management::Site;
+use softverbs_proto::adapter::{Adapter, Route};
+use softverbs_proto::ids::{Lid, Pkey};
+use softverbs_proto::qp::Transport;
+use softverbs_subnet::{Cause, Heading, Port, Subnet, Traffic};
+
+use super::destination::Destination;
+use crate::process::Process;
+
+pub const NO_EPOCH: u64 = u64::MAX;
+
+/// LRH, BTH and ICRC; then the extension headers of a datagram, a read or an acknowledgement.
+const HEADERS: u64 = 8 + 12 + 4;
+const DETH: u64 = 8;
+const RETH: u64 = 16;
+const AETH: u64 = 4;
+
+/// What goes into the headers of a packet.
+#[derive(Clone, Copy)]
+pub struct Label {
+    pub route: Route,
+    pub slid: Lid,
+    pub pkey: Pkey,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub fragments: u64,
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+/// Of fragments that carry data, and of those that fetch it.
+pub type Tallies = [Tally; 2];
+
+pub struct Obstacle {
+    pub port: u32,
+    pub cause: Cause,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    OneWay,
+    /// Its packets are answered.
+    BothWays,
+    /// To one member of a multicast group.
+    Member,
+}
+
+pub struct Path {
+    pub destination: Destination,
+    pub reach: Reach,
+    pub epoch: u64,
+    pub label: Label,
+    pub obstacle: Option<Box<Obstacle>>,
+    /// The ports that packets leave by, and those that their answers leave by.
+    pub hops: [Vec<u32>; 2],
+    pub tallies: Tallies,
+}
+
+impl Path {
+    pub fn find(
+        subnet: Subnet<'_>,
+        adapter: Adapter,
+        to: Destination,
+        pkey: Pkey,
+        reach: Reach,
+    ) -> Self {
+        let from = subnet.end(adapter.port.id);
+        let slid = Lid(from.lid().0 | u16::from(to.path_bits) & ((1 << from.lmc()) - 1));
+        let dlid = match (to.dlid, to.route) {
+            (Lid(0), Route::Adapter(id)) => subnet.end(id).lid(),
+            (dlid, _) => dlid,
+        };
+        let [mut out, mut back] = <[Vec<u32>; 2]>::default();
+        let heading = Heading { dlid, sl: to.sl, pkey: Some(pkey) };
+        let visit = |port: Port<'_>| out.push(port.index());
+        let there = match (reach, to.route) {
+            (Reach::Member, Route::Adapter(id)) => from.follow_copy(heading, subnet.end(id), visit),
+            _ => from.follow(heading, visit),
+        };
+        let arrival = there.map(Port::end).and_then(|end| {
+            if reach == Reach::BothWays {
+                let heading = Heading { dlid: slid, pkey: end.key_for(pkey), ..heading };
+                end.follow(heading, |port| back.push(port.index()))?;
+            }
+            Ok(end)
+        });
+        let is_address_wrong = || reach != Reach::Member && subnet.end_with_lid(dlid).is_none();
+        let (route, obstacle) = match arrival {
+            Ok(end) => (
+                end.id().filter(|&id| to.route.reaches(id)).map_or(Route::Nowhere, Route::Adapter),
+                None,
+            ),
+            // Then the subnet is not to blame.
+            Err(stop) if stop.at != from && is_address_wrong() => (Route::Nowhere, None),
+            Err(stop) => {
+                let way = if there.is_ok() { "on the way back, " } else { "" };
+                let (port, text) = (stop.at.index(), format!("{way}{stop}"));
+                (Route::Nowhere, Some(Box::new(Obstacle { port, cause: stop.cause, text })))
+            }
+        };
+        let (label, hops) = (Label { route, slid, pkey }, [out, back]);
+        let (epoch, tallies) = (NO_EPOCH, Tallies::default());
+        Self { destination: to, reach, epoch, label, obstacle, hops, tallies }
+    }
+
+    fn exists(&self) -> bool {
+        self.label.route != Route::Nowhere || self.obstacle.is_some()
+    }
+
+    /// What has gone each way since the last call.
+    fn take_traffic(&mut self, transport: Transport) -> [Traffic; 2] {
+        let [sent, fetched] = std::mem::take(&mut self.tallies);
+        let (is_multicast, sl) = (self.reach == Reach::Member, Some(self.destination.sl));
+        let headers = HEADERS + if transport == Transport::Ud { DETH } else { 0 };
+        let acks = if transport.is_reliable() { sent.fragments } else { 0 };
+        let out = sent.bytes + sent.packets * headers + fetched.fragments * (HEADERS + RETH);
+        let back = fetched.bytes + (fetched.packets + acks) * (HEADERS + AETH);
+        [(sent.packets + fetched.fragments, out), (fetched.packets + acks, back)]
+            .map(|(packets, bytes)| Traffic { packets, bytes, is_multicast, sl })
+    }
+}
+
+/// Adds the tallies to the counters of the ports on their paths.
+pub fn count(subnet: Subnet<'_>, adapter: Adapter, transport: Transport, paths: &mut [Path]) {
+    // Switches copy a multicast, so a link carries it once however many members lie behind it.
+    let mut tree = BTreeMap::<u32, Traffic>::new();
+    for path in paths.iter_mut().filter(|path| path.tallies.iter().any(|it| it.fragments > 0)) {
+        let traffic = path.take_traffic(transport);
+        for (hops, traffic) in path.hops.iter().zip(traffic) {
+            for &hop in hops {
+                if !traffic.is_multicast {
+                    subnet.port(hop).carry(traffic);
+                } else if tree.get(&hop).is_none_or(|most| most.packets < traffic.packets) {
+                    tree.insert(hop, traffic);
+                }
+            }
+        }
+        if path.hops[0].is_empty() && path.reach != Reach::Member {
+            let own = subnet.end(adapter.port.id);
+            traffic.into_iter().for_each(|traffic| own.count(traffic, own));
+        }
+    }
+    tree.into_iter().for_each(|(hop, traffic)| subnet.port(hop).carry(traffic));
+}
+
+/// Whether a port has the address.
+pub fn exists(process: &Process, adapter: Adapter, to: Destination) -> bool {
+    let path = |site| Path::find(Site::subnet(site), adapter, to, Pkey::DEFAULT, Reach::OneWay);
+    process.subnet.site(adapter).map_or(to.route != Route::Nowhere, |site| path(site).exists())
+}
+
+/// What would stop a connection in the partition that comes first in the port's table.
+pub fn obstacle_between(site: &Site, from: Adapter, to: u16) -> Option<String> {
+    let (subnet, destination) = (site.subnet(), Destination::ANYWHERE.of_member(to));
+    let pkey = subnet.end(from.port.id).pkey(0);
+    let obstacle = Path::find(subnet, from, destination, pkey, Reach::BothWays).obstacle?;
+    // An address of the machine resolves to the port itself, which may be a limited member.
+    (to != from.port.id || obstacle.cause == Cause::Link).then_some(obstacle.text)
+}

@@ -1,0 +1,168 @@
+//! Takes each event to a QP's requester, and then lets that send.
+
+use std::time::Duration;
+
+use softverbs_observe::capture::INJECTED;
+use softverbs_observe::explain::wire::why_failed;
+use softverbs_proto::event::EventKind;
+use softverbs_proto::qp::{QpState, Transport};
+use softverbs_proto::responder::{Answer, Refusal};
+use softverbs_proto::retry::{RetryReason, total_timeout};
+use softverbs_proto::work::Status;
+use softverbs_wire::packet::{Nak, Syndrome};
+
+use super::capture::Captured;
+use super::errors;
+use super::pair::QueuePair;
+use crate::carrier::Endpoint;
+use crate::carrier::shm::Response;
+use crate::carrier::shm::takeover::STALL_LIMIT;
+use crate::xrc::relay::relay_events;
+
+/// Sends all that can be sent, and acts on a failure. `has_turn` if the QP has waited for room on its
+/// link, and has been told that there is some.
+#[inline(never)]
+pub fn transmit(endpoint: &Endpoint, qp: &mut QueuePair, has_turn: bool) {
+    {
+        let (requester, host) = &mut qp.split(endpoint);
+        host.has_turn = has_turn;
+        requester.transmit(host);
+    }
+    if qp.requester.is_paused() || qp.context.attr.state != QpState::Rts {
+        handle_pause(endpoint, qp);
+    }
+}
+
+#[cold]
+fn handle_pause(endpoint: &Endpoint, qp: &mut QueuePair) {
+    if let Some(status) = qp.requester.failure() {
+        return errors::fail(endpoint, qp, status);
+    } else if is_gap_seen(endpoint, qp) {
+        qp.requester.retry_now();
+        return transmit(endpoint, qp, false);
+    }
+    let attr = &mut qp.context.attr;
+    match attr.state {
+        QpState::Error | QpState::Sqe => errors::flush_sends(endpoint, qp),
+        QpState::Sqd if attr.en_sqd_async_notify && qp.requester.is_drained() => {
+            attr.en_sqd_async_notify = false;
+            qp.context.setup.events.raise(EventKind::SendQueueDrained);
+        }
+        _ => {}
+    }
+}
+
+/// A rule has dropped the oldest request. A later one that gets through would draw a sequence NAK,
+/// and that ends the wait for the timeout (IBA 9.7.5.2.2).
+fn is_gap_seen(endpoint: &Endpoint, qp: &mut QueuePair) -> bool {
+    let (faults, queue) = (&mut qp.context.faults, &qp.context.queue);
+    faults.retain(queue.number(0), queue.len());
+    if !faults.has_unseen_gap
+        || queue.len() <= faults.selected.len()
+        || !qp.requester.waits_to_retry()
+    {
+        return false;
+    }
+    faults.has_unseen_gap = false;
+    capture_oldest(endpoint, qp)
+        .inspect(|oldest| oldest.record_nak(Syndrome::Nak(Nak::Sequence), INJECTED));
+    true
+}
+
+fn capture_oldest(endpoint: &Endpoint, qp: &QueuePair) -> Option<Captured> {
+    Captured::of(&endpoint.process, &qp.context, &qp.oldest_fragment()?)
+}
+
+/// The oldest fragments in flight on a link have their response. The caller then frees their slots,
+/// and calls [`transmit_if_waiting`].
+#[inline(always)]
+pub fn handle_response(endpoint: &Endpoint, qp: &mut QueuePair, response: Response<'_>) {
+    if qp.context.transport() == Transport::XrcSend {
+        relay_events(endpoint, qp.context.attr.dest_qpn);
+    }
+    let is_reliable = qp.context.transport().is_reliable();
+    if endpoint.process.board.has_notices() && is_reliable {
+        capture_oldest(endpoint, qp).inspect(|oldest| oldest.record_response(&response));
+    }
+    let end = match response {
+        Response::Refused(refusal, rnr_timer, _) if is_reliable => {
+            return handle_refusal(endpoint, qp, refusal, rnr_timer);
+        }
+        // An unreliable requester never learns what became of its message.
+        Response::Ack(end) | Response::Refused(.., end) => end,
+        Response::Data(data) => {
+            let (requester, host) = &mut qp.split(endpoint);
+            return requester.handle_data(host, data);
+        }
+    };
+    let (requester, host) = &mut qp.split(endpoint);
+    requester.handle_ack(host, end);
+}
+
+/// After a response, most QPs have nothing left to send.
+#[inline(always)]
+pub fn transmit_if_waiting(endpoint: &Endpoint, qp: &mut QueuePair) {
+    if !qp.requester.has_sent(qp.context.queue.len()) || qp.context.attr.state != QpState::Rts {
+        transmit(endpoint, qp, false);
+    }
+}
+
+#[cold]
+fn handle_refusal(endpoint: &Endpoint, qp: &mut QueuePair, refusal: Refusal, rnr_timer: u8) {
+    qp.context.history().note_refusal(refusal);
+    let (requester, host) = &mut qp.split(endpoint);
+    match refusal.answer(rnr_timer) {
+        Answer::Retry(RetryReason::RnrNak { timer }) => requester.handle_rnr_nak(host, timer),
+        Answer::Retry(RetryReason::Timeout) => requester.handle_loss(host),
+        Answer::Nak(status) => requester.fail(status),
+    }
+}
+
+/// The link has room again. False if the QP has to wait once more.
+pub fn take_turn(endpoint: &Endpoint, qp: &mut QueuePair) -> bool {
+    qp.requester.resume();
+    transmit(endpoint, qp, true);
+    !qp.requester.waits_for_room()
+}
+
+pub fn handle_timer(endpoint: &Endpoint, qp: &mut QueuePair) {
+    {
+        let (requester, host) = &mut qp.split(endpoint);
+        requester.handle_timeout(host);
+    }
+    if qp.requester.failure().is_some() && !qp.context.history().has_cause() {
+        blame_remote_host(qp);
+    }
+    transmit(endpoint, qp, false);
+}
+
+/// If the oldest request has failed through another host, notes the likely cause.
+pub(super) fn blame_remote_host(qp: &mut QueuePair) {
+    let status = qp.requester.failure().filter(|_| qp.context.remote.is_some());
+    if let Some(cause) = status.and_then(|status| why_failed(&qp.context.attr, status)) {
+        qp.context.history().note_cause(cause);
+    }
+}
+
+/// The QP's link has not moved for `stalled_for`. True if the QP has given up on what it has there.
+pub fn handle_stall(endpoint: &Endpoint, qp: &mut QueuePair, stalled_for: Duration) -> bool {
+    if !qp.context.transport().is_reliable() {
+        // Its requests complete, but stay on the link.
+        qp.context.begin_attempt(&endpoint.process);
+        {
+            let (requester, host) = &mut qp.split(endpoint);
+            requester.stop_waiting(host);
+            requester.resume();
+        }
+        transmit(endpoint, qp, false);
+        return true;
+    } else if stalled_for < STALL_LIMIT {
+        return false;
+    }
+    qp.explain(&endpoint.process, |oldest, history| oldest.stalled(history, stalled_for));
+    let is_over = total_timeout(&qp.context.attr).is_some_and(|timeout| stalled_for >= timeout);
+    if is_over {
+        errors::fail(endpoint, qp, Status::RetryExceeded);
+    }
+    is_over
+}

@@ -1,0 +1,195 @@
+//! The two ways to execute a request: in its target's process, or from the sender's through the kernel.
+//!
+//! They differ in how they reach the target's memory, and in who makes the completion.
+
+use std::sync::atomic::AtomicU8;
+
+use softverbs_engine::responder::{CopyFailure, Location};
+use softverbs_observe::log::Log;
+use softverbs_observe::strict::used_orphaned_pages;
+use softverbs_os::mapping::{Shareable, read_bytes, write_bytes};
+use softverbs_os::memory::{self, CopyError, CopyOrder, Fault, ProcessMemory};
+use softverbs_os::socket::Connection;
+use softverbs_proto::region;
+use softverbs_proto::work::{Completion, Opcode};
+use softverbs_shm::qp::Identity;
+use softverbs_shm::receive::{Outcome, Receive};
+use softverbs_shm::segment::Segment;
+
+use crate::process::Process;
+use crate::process::cq::Credit;
+
+/// How an executor reaches the target. Addresses come from regions that it has just looked up,
+/// under a lock that deregistration waits for.
+pub trait Access {
+    const IS_LOCAL: bool;
+
+    fn load(&self, to: &[AtomicU8], at: Location) -> Result<(), CopyFailure>;
+    fn store(&self, at: Location, from: &[AtomicU8], ends_message: bool)
+    -> Result<(), CopyFailure>;
+    /// Applies an atomic, and returns what the word held.
+    fn modify(&self, at: Location, opcode: Opcode, operands: [u64; 2]) -> Result<u64, CopyFailure>;
+    fn complete(&self, segment: &Segment, qp: &Identity, receive: Receive<'_>, outcome: Outcome);
+}
+
+pub struct Local<'a>(pub &'a Process);
+
+impl Access for Local<'_> {
+    const IS_LOCAL: bool = true;
+
+    #[inline]
+    fn load(
+        &self,
+        to: &[AtomicU8],
+        Location { key, address }: Location,
+    ) -> Result<(), CopyFailure> {
+        // SAFETY: the range is registered.
+        let loaded = unsafe { self.0.memory().load(to, key, address) };
+        memory::mark_payload_initialised(to);
+        loaded.map_err(|Fault| CopyFailure::Unmapped)
+    }
+
+    #[inline(always)]
+    fn store(
+        &self,
+        Location { key, address }: Location,
+        from: &[AtomicU8],
+        ends_message: bool,
+    ) -> Result<(), CopyFailure> {
+        // SAFETY: the range is registered for writing.
+        unsafe { self.0.memory().store(key, address, from, ends_message) }
+            .map_err(|Fault| CopyFailure::Unmapped)
+    }
+
+    fn modify(
+        &self,
+        Location { key, address }: Location,
+        opcode: Opcode,
+        [first, swap]: [u64; 2],
+    ) -> Result<u64, CopyFailure> {
+        // SAFETY: the word is registered for writing, and the responder checked its alignment.
+        let atomic = |address| unsafe {
+            match opcode {
+                Opcode::CompareSwap => memory::compare_swap(address, first, swap),
+                Opcode::AtomicWrite => memory::swap(address, first),
+                _ => memory::fetch_add(address, first),
+            }
+        };
+        self.0.memory().modify(key, address, atomic).map_err(|Fault| CopyFailure::Unmapped)
+    }
+
+    #[inline(always)]
+    fn complete(&self, _: &Segment, qp: &Identity, receive: Receive<'_>, outcome: Outcome) {
+        // Those that a sender has finished come first.
+        self.0.collect_receives();
+        if let Some(wr_id) = receive.take_back(qp.qpn) {
+            let completion = Completion { wr_id, ..outcome.completion };
+            let credit = Credit::Receive { queue: qp.receive_queue, slot: receive.number };
+            self.0.complete(qp.receive_cq, &completion, outcome.solicited, credit);
+        }
+    }
+}
+
+pub struct Remote<'a> {
+    pub log: &'a Log,
+    /// The rest are the target's.
+    pub socket: Option<&'a Connection>,
+    pub segment: &'a Segment,
+    pub memory: &'a ProcessMemory,
+    pub order: &'a CopyOrder,
+    pub is_absent: bool,
+}
+
+impl Remote<'_> {
+    /// Our copies override the protection of pages, as those to pinned memory do. An on-demand
+    /// region must follow it, and looking it up is slow, so that is left to a peer that is there.
+    fn check_protection(
+        &self,
+        Location { key, address }: Location,
+        len: usize,
+        writes: bool,
+    ) -> Result<(), CopyFailure> {
+        if self.segment.region(key).is_some_and(|it| !it.access.contains(region::Access::ON_DEMAND))
+        {
+            return Ok(());
+        }
+        let pid = self.socket.filter(|_| self.is_absent).and_then(|it| it.pid());
+        match pid.and_then(|pid| memory::permits(pid, address..address + len as u64, writes)) {
+            Some(true) => Ok(()),
+            Some(false) => Err(CopyFailure::Unmapped),
+            None => Err(CopyFailure::Busy),
+        }
+    }
+
+    /// Calls `copy` with each part of `bytes`, and the address that its place has now.
+    fn copy(
+        &self,
+        Location { key, address }: Location,
+        bytes: &[AtomicU8],
+        copy: impl Fn(u64, &[AtomicU8]) -> Result<(), CopyError>,
+    ) -> Result<(), CopyFailure> {
+        let (map, peer) = (self.segment.page_map(key), (self.memory, self.order));
+        let release =
+            map.each_remote_piece(peer, (address, bytes.len()), |at, part| copy(at, &bytes[part]));
+        let release = release.map_err(|error| match error {
+            CopyError::Unmapped => CopyFailure::Unmapped,
+            CopyError::NotDone => CopyFailure::Busy,
+        })?;
+        release.inspect(|&release| used_orphaned_pages(self.log, self.segment, key, release));
+        Ok(())
+    }
+}
+
+impl Access for Remote<'_> {
+    const IS_LOCAL: bool = false;
+
+    fn load(&self, to: &[AtomicU8], at: Location) -> Result<(), CopyFailure> {
+        self.check_protection(at, to.len(), false)?;
+        self.copy(at, to, |address, to| self.memory.read(self.order, to, address))
+    }
+
+    fn store(
+        &self,
+        at: Location,
+        from: &[AtomicU8],
+        ends_message: bool,
+    ) -> Result<(), CopyFailure> {
+        self.check_protection(at, from.len(), true)?;
+        memory::mark_payload_initialised(from);
+        self.copy(at, from, |address, from| {
+            self.memory.write(self.order, address, from, ends_message)
+        })
+    }
+
+    fn modify(
+        &self,
+        at: Location,
+        opcode: Opcode,
+        [first, swap]: [u64; 2],
+    ) -> Result<u64, CopyFailure> {
+        let word = <[AtomicU8; 8]>::zeroed();
+        self.check_protection(at, word.len(), true)?;
+        self.load(&word, at)?;
+        let old = read_word(&word);
+        let new = match opcode {
+            Opcode::CompareSwap if old != first => return Ok(old),
+            Opcode::CompareSwap => swap,
+            Opcode::AtomicWrite => first,
+            _ => old.wrapping_add(first),
+        };
+        write_bytes(&word, &new.to_ne_bytes());
+        self.store(at, &word, false).map(|()| old)
+    }
+
+    fn complete(&self, segment: &Segment, qp: &Identity, receive: Receive<'_>, outcome: Outcome) {
+        if receive.finish(&outcome) {
+            segment.mailbox.deliver(qp.receive_queue, &receive);
+        }
+    }
+}
+
+pub(super) fn read_word(bytes: &[AtomicU8]) -> u64 {
+    let mut word = [0; 8];
+    read_bytes(&mut word, bytes);
+    u64::from_ne_bytes(word)
+}

@@ -1,0 +1,147 @@
+//! One pass over all that can have work: the links, the UDP port and the mailbox. And the timers.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use softverbs_os::thread::Backoff;
+
+use super::state::Runtime;
+use super::{mail, packets, requests, responses};
+use crate::carrier::shm::{Affinity, Peer, SLOTS};
+use crate::carrier::udp::inbox::Reader;
+use crate::process::cq::CompletionQueue;
+use crate::process::timers::Timer;
+use crate::qp::{QpSlot, sending};
+
+/// Requests executed from one link in one poll. More would let arrivals outrun the program's
+/// reposting of receives.
+const BUDGET: usize = 32;
+const SETTLING_TIME: Duration = Duration::from_millis(5);
+
+/// A thread that polls a CQ.
+#[derive(Clone, Copy)]
+pub struct Poller<'a> {
+    pub lane: usize,
+    pub queue: &'a CompletionQueue,
+    /// It has waited long enough to serve the links of other lanes too.
+    pub serves_all_lanes: bool,
+}
+
+/// What one pass has found.
+#[derive(Clone, Copy, Default)]
+pub struct Pass {
+    pub has_worked: bool,
+    /// It has executed a request.
+    pub has_served: bool,
+    /// Requests of ours are still on their way.
+    pub is_sending: bool,
+}
+
+/// Does some of whatever can be done, and returns whether there was any.
+pub fn work(runtime: &Runtime) -> bool {
+    visit_all(runtime, BUDGET).has_worked
+}
+
+/// Executes all that has arrived, as hardware would have by now.
+pub fn catch_up(runtime: &Runtime) {
+    visit_all(runtime, SLOTS);
+}
+
+/// Gives what is on its way to or from a QP a moment to arrive. On hardware it would have by the time
+/// the kernel gets round to a change of state, and programs count on that.
+pub fn settle(runtime: &Runtime, slot: &QpSlot) {
+    let (start, mut backoff) = (Instant::now(), Backoff::default());
+    catch_up(runtime);
+    while slot.with(|qp| qp.requester.is_moving()) == Some(true) && start.elapsed() < SETTLING_TIME
+    {
+        if !work(runtime) {
+            backoff.pause();
+        }
+    }
+}
+
+#[inline(never)]
+fn visit_all(runtime: &Runtime, budget: usize) -> Pass {
+    visit(runtime, &runtime.endpoint.peers.list().all, budget, None)
+}
+
+/// A pass for a thread that polls. It leaves out the peers that are idle.
+#[inline(never)]
+pub fn for_poller(runtime: &Runtime, poller: Poller<'_>) -> Pass {
+    runtime.workers[poller.lane].with_peers(
+        &runtime.endpoint,
+        #[inline(always)]
+        |peers| visit(runtime, peers, BUDGET, Some(poller)),
+    )
+}
+
+#[inline(always)]
+fn visit(
+    runtime: &Runtime,
+    peers: &[Arc<Peer>],
+    budget: usize,
+    poller: Option<Poller<'_>>,
+) -> Pass {
+    let mut pass = Pass::default();
+    let concerns =
+        |link: &Affinity| poller.is_none_or(|it| it.serves_all_lanes || link.admits(it.lane));
+    // Remember which link first added a completion to the poller's CQ, so that this thread keeps
+    // polling that link.
+    let mut is_fed = false;
+    let mut note_work = |link: &Affinity| {
+        if let Some(poller) = poller {
+            let was_fed = std::mem::replace(&mut is_fed, poller.queue.has_entries());
+            link.note_work(poller.lane, is_fed && !was_fed);
+        }
+    };
+    for peer in peers {
+        for (link, affinity) in
+            peer.outbound_with_affinity().filter(|(link, it)| concerns(it) && link.is_busy())
+        {
+            if responses::poll(runtime, peer, link) {
+                pass.has_worked = true;
+                note_work(affinity);
+            }
+            pass.is_sending |= link.is_busy();
+        }
+        for (link, affinity) in peer.inbound_with_affinity() {
+            if concerns(affinity)
+                && link.ring.has_work()
+                && requests::execute(runtime, peer, link, budget)
+            {
+                // A message is often answered, so the transfer of the cache line for that starts now.
+                if let Some(link) = poller.and_then(|it| peer.existing_link(it.lane)) {
+                    link.prepare_to_send();
+                }
+                pass.has_served = true;
+                note_work(affinity);
+            }
+        }
+    }
+    if let Some(udp) = &runtime.endpoint.udp {
+        let reader = if budget > BUDGET { Reader::Thorough(budget / 8) } else { Reader::Poller };
+        let summary = packets::receive(runtime, udp, reader);
+        pass.has_worked |= summary.has_worked;
+        pass.has_served |= summary.has_one_sided;
+    }
+    if mail::has_mail(runtime) {
+        mail::read(runtime);
+        pass.has_worked = true;
+    }
+    pass.has_worked |= pass.has_served;
+    pass
+}
+
+/// The caller has read the UDP port since `now`, because a response that waits there is not late.
+pub fn run_timers(runtime: &Runtime, now: Instant) {
+    let process = runtime.process();
+    process.outages.follow();
+    while let Some(timer) = process.progress.timers.take_due(now) {
+        match timer {
+            Timer::Qp(index) => {
+                _ = runtime.qps.with(index, |qp| sending::handle_timer(&runtime.endpoint, qp))
+            }
+            Timer::Cq(index) => process.cqs.queues.at(index).timer_expired(now),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Asks each process of a fabric for its report.
+//!
+//! A process is asked over its socket, and its progress thread answers, whatever the program is
+//! doing. One that is stopped cannot, so its segment is read instead.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use softverbs_os::fabric::{Fabric, JoinError, MemberId};
+use softverbs_os::settings::Settings;
+use softverbs_os::socket::{Connection, Received};
+use softverbs_os::{process, thread};
+use softverbs_shm::segment::Segment;
+
+use super::{json, report};
+use crate::carrier::shm::Message;
+
+/// How long processes that are running get to answer.
+const ANSWER_TIME: Duration = Duration::from_secs(5);
+/// How many are asked together.
+const BATCH: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Running,
+    Stopped,
+    Unresponsive,
+}
+
+pub struct Process {
+    /// `None` if it is in another PID namespace.
+    pub pid: Option<u32>,
+    pub condition: Condition,
+    /// A JSON object, which has at least its name.
+    pub report: String,
+}
+
+/// Every process on the fabric.
+pub fn survey(settings: &Settings) -> Result<Vec<Process>, JoinError> {
+    let fabric = Fabric::join(settings)?;
+    let members: Vec<_> = fabric.members().collect();
+    let mut processes = Vec::new();
+    for batch in members.chunks(BATCH) {
+        let ask = |&member: &MemberId| {
+            let connection = fabric.connect(member).ok()?;
+            Message::Inquiry.send(&connection, &[]).ok().map(|()| (member, connection))
+        };
+        let asked: Vec<_> = batch.iter().filter_map(ask).collect();
+        let deadline = Instant::now() + ANSWER_TIME;
+        processes.extend(
+            asked
+                .iter()
+                .filter_map(|(member, connection)| await_report(*member, connection, deadline)),
+        );
+    }
+    processes.sort_by_key(|process| process.pid);
+    Ok(processes)
+}
+
+/// The adapters that a program would have with these settings, as a JSON array.
+pub fn adapters(settings: &Settings) -> String {
+    report::adapters(settings).to_string()
+}
+
+/// `None` if the process has ended.
+fn await_report(member: MemberId, connection: &Connection, deadline: Instant) -> Option<Process> {
+    let pid = connection.pid();
+    let condition = loop {
+        match connection.receive() {
+            Received::Closed => return None,
+            Received::Message(_, [file, _]) => match file.as_ref().and_then(read) {
+                Some(report) => {
+                    return Some(Process { pid, condition: Condition::Running, report });
+                }
+                None => break Condition::Running,
+            },
+            Received::Nothing if pid.and_then(thread::is_stopped) == Some(true) => {
+                break Condition::Stopped;
+            }
+            Received::Nothing if Instant::now() > deadline => break Condition::Unresponsive,
+            Received::Nothing => thread::sleep(Duration::from_millis(1)),
+        }
+    };
+    let is_its_own =
+        |segment: &Segment| segment.journal.member.load(Ordering::Relaxed) == member.raw();
+    let files = pid.into_iter().flat_map(process::shared_files);
+    let report = match files.filter_map(|file| Segment::open(file).ok()).find(is_its_own) {
+        Some(segment) => report::process(&segment, None),
+        None => {
+            let name =
+                pid.map(|pid| String::from_utf8_lossy(&process::name(Some(pid))).into_owned());
+            json::Json::Object(vec![("name", name.into())])
+        }
+    };
+    Some(Process { pid, condition, report: report.to_string() })
+}
+
+fn read(file: &impl AsFd) -> Option<String> {
+    let mut text = String::new();
+    File::from(file.as_fd().try_clone_to_owned().ok()?).read_to_string(&mut text).ok()?;
+    Some(text)
+}

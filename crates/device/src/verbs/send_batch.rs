@@ -1,0 +1,48 @@
+//! Posting send requests.
+
+use softverbs_observe::Error;
+use softverbs_os::heap;
+use softverbs_os::sync::BriefGuard;
+
+use super::open_qp::{OpenQp, destroyed};
+use crate::carrier::Endpoint;
+use crate::qp::{QueuePair, SendRequest, posting, sending};
+
+/// Requests that go out together, when this is dropped. It holds the QP's lock.
+pub struct SendBatch<'a> {
+    endpoint: &'a Endpoint,
+    qp: BriefGuard<'a, Option<Box<QueuePair>>>,
+    /// How many requests have been added.
+    len: usize,
+}
+
+impl<'a> SendBatch<'a> {
+    #[inline(always)]
+    pub(super) fn new(qp: &'a OpenQp) -> Result<Self, Error> {
+        Ok(Self { endpoint: &qp.pd.runtime()?.endpoint, qp: qp.slot.0.lock(), len: 0 })
+    }
+
+    /// A refusal leaves the earlier requests in the batch.
+    #[inline(always)]
+    pub fn push(&mut self, request: &SendRequest<'_>) -> Result<(), Error> {
+        let qp = self.qp.as_mut().ok_or_else(destroyed)?;
+        heap::check_room_for_request()?;
+        posting::post(self.endpoint, qp, request).map(|()| self.len += 1)
+    }
+
+    /// Takes back every request of the batch.
+    pub fn abort(mut self) {
+        if let Some(qp) = self.qp.as_mut() {
+            posting::withdraw(&mut qp.context, self.len);
+        }
+    }
+}
+
+impl Drop for SendBatch<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(qp) = self.qp.as_mut() {
+            sending::transmit(self.endpoint, qp, false);
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! What a context's objects need of it. They may outlive it.
+
+use std::any::{Any, TypeId};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use softverbs_observe::calls::{CallScope, Scoped};
+use softverbs_observe::{Error, Object};
+use softverbs_os::sync::{Guard, Lock};
+use softverbs_proto::adapter::Adapter;
+
+use crate::events::AsyncQueue;
+use crate::process::Process;
+use crate::process::contexts::OpenContext;
+use crate::runtime::Runtime;
+
+/// The objects that can be imported, by their type and their number.
+pub type Handles = BTreeMap<(TypeId, u32), Arc<dyn Any + Send + Sync>>;
+
+pub struct Shared {
+    pub runtime: Arc<Runtime>,
+    pub adapter: Adapter,
+    pub events: Arc<AsyncQueue>,
+    pub open: Arc<OpenContext>,
+    /// Holds each object until it is withdrawn, or the context is closed.
+    pub handles: Lock<Handles>,
+}
+
+impl Shared {
+    #[inline(always)]
+    pub fn process(&self) -> &Process {
+        self.runtime.process()
+    }
+
+    /// The runtime, unless it is that of the process that forked this one.
+    #[inline(always)]
+    pub fn own_runtime(&self) -> Result<&Runtime, Error> {
+        self.process().check_ours().map(|()| &*self.runtime)
+    }
+
+    /// Likewise.
+    #[inline(always)]
+    pub fn own_process(&self) -> Result<&Process, Error> {
+        self.own_runtime().map(Runtime::process)
+    }
+
+    /// `None` in a forked child.
+    pub fn handles(&self) -> Option<Guard<'_, Handles>> {
+        self.process().is_ours().then(|| self.handles.lock())
+    }
+
+    /// For what only shared memory carries.
+    pub fn check_unwired(&self, what: &'static str) -> Result<(), Error> {
+        self.adapter.uplink.map_or(Ok(()), |_| Err(Error::Unsupported(what)))
+    }
+
+    /// Checks the context of an object that is to be used with this one's.
+    pub fn check_owns(&self, theirs: &Self) -> Result<(), Error> {
+        let owns = std::ptr::eq(self, theirs);
+        if owns { Ok(()) } else { Err(Error::Invalid("the objects belong to different contexts")) }
+    }
+}
+
+impl Scoped for Shared {
+    fn scope(&self) -> CallScope {
+        if let Ok(process) = self.own_process() {
+            process.outages.follow();
+        }
+        CallScope { has_failed: self.open.has_failed(), ..self.adapter.scope() }
+    }
+}
+
+/// Whatever uses an object holds a reference to it.
+pub fn check_unused<T>(object: &Arc<T>, what: Object) -> Result<(), Error> {
+    if Arc::strong_count(object) == 1 { Ok(()) } else { Err(Error::InUse(what)) }
+}

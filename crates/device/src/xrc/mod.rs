@@ -1,0 +1,6 @@
+//! XRC domains and target QPs, which belong to the fabric and not to any one process.
+
+mod holds;
+pub mod relay;
+
+pub use holds::{XrcDomain, XrcListener, XrcTarget};

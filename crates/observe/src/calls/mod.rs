@@ -1,0 +1,15 @@
+//! Set-up calls, by their names in C: each can be made to fail, and each failure is explained.
+
+mod acknowledgements;
+mod advice;
+mod entry;
+mod failure;
+mod names;
+mod pending;
+mod scope;
+
+pub use acknowledgements::await_acknowledgements;
+pub use entry::{Site, call, refused, unusable};
+pub use failure::{Failure, Subject};
+pub use pending::hold;
+pub use scope::{CallScope, Scoped};

@@ -1,0 +1,331 @@
+//! A refusal in words: the facts of both ends, and the likely cure.
+
+use softverbs_proto::adapter::Route;
+use softverbs_proto::grh::GRH_LEN;
+use softverbs_proto::ids::{Key, PdId, Qpn};
+use softverbs_proto::qp::Transport;
+use softverbs_proto::region::{Access, KeyFault, Region, RegionKind};
+use softverbs_proto::responder::{Refusal, Request, Responder};
+use softverbs_proto::work::{Opcode, Sge};
+use softverbs_shm::keys::index_of;
+use softverbs_shm::qp::Snapshot;
+use softverbs_shm::receive::{Receive, ReceiveQueue};
+use softverbs_shm::segment::Segment;
+
+use crate::journal::ProcessName;
+
+/// UCX 1.22 sends this placeholder where it has no key for its fence, and then hangs.
+const UCX_FENCE: (Opcode, u64, u32) = (Opcode::Read, 0, 0xff);
+
+pub fn range(start: u64, len: u64) -> String {
+    format!("{start:#x}..{:#x} ({len} bytes)", start.wrapping_add(len))
+}
+
+/// One use of a key.
+pub struct KeyUse<'a> {
+    /// That of the process whose key it should be.
+    pub segment: &'a Segment,
+    /// The field that holds it: `lkey` or `rkey`.
+    pub field: &'static str,
+    pub key: Key,
+    pub pd: PdId,
+    pub access: Access,
+    pub address: u64,
+    pub len: u32,
+}
+
+impl<'a> KeyUse<'a> {
+    pub fn local(segment: &'a Segment, pd: PdId, access: Access, sge: Sge) -> Self {
+        Self {
+            segment,
+            field: "lkey",
+            key: sge.lkey,
+            pd,
+            access,
+            address: sge.addr,
+            len: sge.length,
+        }
+    }
+
+    /// Where the bytes are.
+    pub fn check(&self) -> Result<u64, KeyFault> {
+        let region = self.segment.region(self.key).ok_or(KeyFault::Unknown)?;
+        region.translate(self.pd, self.access, self.address, self.len)
+    }
+
+    pub fn explain(&self, fault: KeyFault) -> String {
+        let key = format!("{} {:#x}", self.field, self.key.0);
+        let (owner, asked) =
+            (ProcessName::owner_of(self.segment), range(self.address, self.len.into()));
+        let entry = self.segment.keys.get(index_of(self.key));
+        let Some(region) = entry.and_then(|entry| entry.find_past_or_present(self.key)) else {
+            let cure = match self.field {
+                "rkey" => "check that the peer's rkey arrives whole, and in the right byte order",
+                _ => "use the lkey of the MR that holds the buffer",
+            };
+            return format!("{key} names no memory region of {owner}; {cure}");
+        };
+        let kind = if is_window(&region) { "memory window" } else { "MR" };
+        let covered = range(region.iova, region.len);
+        match fault {
+            KeyFault::Unknown if is_window(&region) => format!(
+                "{key} was of a memory window that {owner} no longer has bound; bind it again, and \
+                 pass on the new key"
+            ),
+            KeyFault::Unknown => format!(
+                "{key} was deregistered by {owner} (it covered {covered}); keep an MR until all \
+                 work on it has completed"
+            ),
+            KeyFault::OtherPd => format!(
+                "{key} belongs to another protection domain of {owner}: the {kind} is in PD {}, \
+                 the queue in PD {}; register the memory with the QP's PD",
+                region.pd.0, self.pd.0
+            ),
+            KeyFault::MissingRight => format!(
+                "the {kind} with {key} in {owner} lacks {}; add that to its access flags, which \
+                 are {}",
+                self.access - region.access,
+                region.access - Access::OPTIONAL
+            ),
+            KeyFault::OutOfRange => format!(
+                "{asked} is outside the {kind} with {key} in {owner}, which covers {covered}; {}",
+                self.overshoot(&region)
+            ),
+            KeyFault::Unmapped => format!(
+                "{owner} unmapped or protected memory in {asked} ({key}), and the MR has not kept \
+                 it, because it is on demand, its file was truncated, or a raw system call did it; \
+                 deregister memory before releasing it"
+            ),
+            KeyFault::OtherQp => format!(
+                "{key} is of a type 2 memory window that {owner} bound through another QP; bind \
+                 it through the QP that the request arrives at"
+            ),
+            KeyFault::WrongKind => format!(
+                "{key} is the wrong kind of key in {owner}; local buffers need an MR, and only a \
+                 type 2 window can be invalidated"
+            ),
+        }
+    }
+
+    fn overshoot(&self, region: &Region) -> String {
+        match self.address.checked_sub(region.iova) {
+            Some(offset) if offset <= region.len => {
+                let excess = offset.saturating_add(self.len.into()).saturating_sub(region.len);
+                format!("it ends {excess} bytes too far, so check the offset and the length")
+            }
+            _ if self.address < region.len => "give the buffer's address, not an offset".into(),
+            _ => "check that the address and the key belong together".into(),
+        }
+    }
+}
+
+fn is_window(region: &Region) -> bool {
+    matches!(region.kind, RegionKind::Window | RegionKind::WindowOf(_))
+}
+
+/// A request at its target.
+pub struct RefusedRequest<'a> {
+    pub request: &'a Request,
+    pub segment: &'a Segment,
+    /// `None` if there is no such QP.
+    pub qp: Option<Snapshot>,
+    /// The receive that it has taken.
+    pub receive: Option<(ReceiveQueue<'a>, Receive<'a>)>,
+}
+
+/// For when nothing is known of the target.
+pub fn briefly(refusal: Refusal, qpn: Qpn) -> String {
+    match refusal {
+        Refusal::NoReceive => format!("QP {qpn} has no receive posted; {POST_RECEIVES}"),
+        _ => format!("QP {qpn} refused it ({refusal:?}); `softverbs status` shows that side"),
+    }
+}
+
+const POST_RECEIVES: &str = "post receives before the peer sends, and repost them as they complete";
+
+impl RefusedRequest<'_> {
+    /// Whether the target QP did exist, and has been destroyed, reset or flushed.
+    pub fn is_torn_down(&self, refusal: Refusal) -> bool {
+        let Some((_, record)) = self.segment.qp(self.request.dest_qpn) else { return false };
+        match refusal {
+            Refusal::NoSuchQp => record.identity().is_none() && record.progress().life > 0,
+            Refusal::NotReady => record.progress().life > 0,
+            other => other == Refusal::InError,
+        }
+    }
+
+    pub fn explain(&self, refusal: Refusal) -> String {
+        let (qpn, owner) = (self.request.dest_qpn, ProcessName::owner_of(self.segment));
+        let Some(qp) = &self.qp else {
+            return if self.request.transport == Transport::XrcSend {
+                format!(
+                    "there is no XRC target QP {qpn}; it ends when its last handle is destroyed"
+                )
+            } else if self.is_torn_down(Refusal::NoSuchQp) {
+                format!("{owner} has destroyed QP {qpn}; tear down once both ends are done")
+            } else {
+                format!("{owner} has no QP {qpn}; check the QP number that was exchanged")
+            };
+        };
+        let target = format!("QP {qpn} of {owner}");
+        let queue = self.segment.receive_queue(qp.identity.receive_queue);
+        match (refusal, queue.map_or(0, |queue| queue.posts())) {
+            (Refusal::NoReceive, _) if self.request.transport == Transport::XrcSend => {
+                format!(
+                    "XRC SRQ {} of {owner} has no receive posted; {POST_RECEIVES}",
+                    self.request.srqn
+                )
+            }
+            (Refusal::NoReceive, 0) => {
+                format!("{target} has no receive posted, and never had one; {POST_RECEIVES}")
+            }
+            (Refusal::NoReceive, posts) => {
+                format!("{target} has no receive posted, all {posts} being used; {POST_RECEIVES}")
+            }
+            _ => self.explain_at(refusal, &qp.responder, &target),
+        }
+    }
+
+    fn explain_at(&self, refusal: Refusal, qp: &Responder, target: &str) -> String {
+        let request = self.request;
+        match refusal {
+            Refusal::NoSuchQp => {
+                let led_to = match request.route {
+                    Route::Adapter(index) => format!("adapter {index}"),
+                    _ => "no adapter".into(),
+                };
+                format!(
+                    "{target} is on adapter {}, but the address leads to {led_to}; use the LID or \
+                     GID of the peer's own port",
+                    qp.adapter
+                )
+            }
+            Refusal::NotReady => format!(
+                "{target} is in the {} state; wait until the peer has reached RTR before sending",
+                qp.state
+            ),
+            Refusal::InError => format!(
+                "{target} is in the error state; it failed earlier, or the peer has disconnected"
+            ),
+            Refusal::WrongTransport => format!(
+                "{target} is of type {}, and the sender of type {}; create both alike",
+                qp.transport, request.transport
+            ),
+            Refusal::WrongSource => format!(
+                "{target} is connected to QP {}, not to QP {}; check its dest_qp_num",
+                qp.peer, request.src_qpn
+            ),
+            Refusal::WrongQkey => format!(
+                "it has Q_Key {:#x}, but {target} has Q_Key {:#x}; set remote_qkey to the \
+                 receiver's qkey",
+                request.key, qp.qkey
+            ),
+            Refusal::WrongPkey => format!(
+                "it has P_Key {:#06x}, but {target} has P_Key {:#06x}; choose with pkey_index a \
+                 partition that both are in, at least one as a full member",
+                request.pkey.0, qp.pkey.0
+            ),
+            Refusal::OutOfSequence => format!(
+                "it has PSN {:#x}, but {target} expects PSN {:#x}; each end's sq_psn must be the \
+                 other's rq_psn",
+                request.psn.get(),
+                qp.expected_psn.get()
+            ),
+            Refusal::WrongMtu => format!(
+                "the sender's path MTU is {}, but that of {target} is {}, and {} bytes need more \
+                 than one packet; give both ends the same path_mtu",
+                request.mtu.bytes(),
+                qp.mtu.bytes(),
+                request.total
+            ),
+            Refusal::WrongLength => format!("{target} got packets whose lengths do not add up"),
+            Refusal::Forbidden => {
+                let right = request.remote_access();
+                let resources = match request.opcode.returns_data() {
+                    true => ", and make sure that its max_dest_rd_atomic is not 0",
+                    false => "",
+                };
+                format!("{target} lacks {right}; add that to its qp_access_flags{resources}")
+            }
+            Refusal::TooManyReads => format!(
+                "{target} has max_dest_rd_atomic {}, but this request came while it was answering \
+                 {} reads or atomics; make the sender's max_rd_atomic (rdma_cm's initiator_depth) \
+                 no greater than that",
+                qp.max_dest_rd_atomic,
+                request.imm.max(qp.max_dest_rd_atomic.into())
+            ),
+            Refusal::Misaligned => format!(
+                "the word at {:#x} is not aligned to 8 bytes in the memory behind {target}; align \
+                 what atomics work on",
+                request.va
+            ),
+            Refusal::RemoteKey(_) if (request.opcode, request.va, request.key) == UCX_FENCE => {
+                "it reads address 0 under rkey 0xff, as UCX's fence does on all adapters but \
+                 NVIDIA's; set UCX_FENCE_MODE=weak"
+                    .into()
+            }
+            Refusal::RemoteKey(fault) => self.remote_key(request.key, qp).explain(fault),
+            Refusal::InvalidateKey(fault) => {
+                format!("cannot invalidate: {}", self.remote_key(request.imm, qp).explain(fault))
+            }
+            Refusal::ReceiveTooSmall => self.explain_room(target),
+            Refusal::ReceiveKey(fault) => match self.faulty_buffer() {
+                Some(buffer) => format!("the receive is at fault: {}", buffer.explain(fault)),
+                None => briefly(refusal, request.dest_qpn),
+            },
+            Refusal::NoSuchSrq => format!(
+                "the XRC domain of {target} has no SRQ {}; set remote_srqn to what \
+                 ibv_get_srq_num gave the peer",
+                request.srqn
+            ),
+            Refusal::NoReceive => briefly(refusal, request.dest_qpn),
+        }
+    }
+
+    fn remote_key(&self, key: u32, qp: &Responder) -> KeyUse<'_> {
+        KeyUse {
+            segment: self.segment,
+            field: "rkey",
+            key: Key(key),
+            pd: qp.pd,
+            access: self.request.remote_access(),
+            address: self.request.va,
+            len: self.request.total,
+        }
+    }
+
+    /// The receive's first bad buffer, or else its first.
+    fn faulty_buffer(&self) -> Option<KeyUse<'_>> {
+        let (queue, receive) = self.receive?;
+        (receive.sges().filter(|sge| sge.length > 0))
+            .map(|sge| KeyUse::local(self.segment, queue.pd(), Access::LOCAL_WRITE, sge))
+            .min_by_key(|buffer| buffer.check().is_ok())
+    }
+
+    fn explain_room(&self, target: &str) -> String {
+        let Some((_, receive)) = self.receive else {
+            return format!(
+                "the message has {} bytes with its header, too many for the buffer that it matched \
+                 at {target}; add a larger one",
+                self.request.total
+            );
+        };
+        let room: u64 = receive.sges().map(|sge| u64::from(sge.length)).sum();
+        let needed = self.request.total.saturating_add(self.request.headroom());
+        let message = match self.request.transport {
+            Transport::Ud => {
+                let len = needed.saturating_sub(GRH_LEN as u32);
+                format!("{len} bytes and needs {needed} with the 40 for a datagram's GRH")
+            }
+            // No packet of a send tells how many follow.
+            _ if self.request.route == Route::Wire && !self.request.is_last() => {
+                format!("more than {} bytes", needed - 1)
+            }
+            _ => format!("{needed} bytes"),
+        };
+        format!(
+            "the message has {message}, but the receive buffer at {target} holds {room}; post \
+             larger receives"
+        )
+    }
+}

@@ -1,0 +1,15 @@
+//! Explanations: the cause behind a completion status, a lost message or a hang.
+//!
+//! Each function here is reached only after something has gone wrong.
+
+mod cause;
+mod explainer;
+mod failures;
+pub mod requester;
+pub mod responder;
+pub mod wire;
+
+pub use cause::RefusedRequest;
+pub(crate) use cause::range;
+pub use explainer::{Explainer, PeerView};
+pub use failures::FailureCauses;

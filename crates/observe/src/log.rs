@@ -1,0 +1,144 @@
+//! Says things on standard error, once for each distinct cause.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use softverbs_os::fork::ProcessLocal;
+use softverbs_os::settings::Settings;
+use softverbs_os::sync::Lock;
+use softverbs_shm::segment::Segment;
+
+use crate::journal::{self, ProcessName};
+
+/// A process is silent about further causes.
+const MOST_CAUSES: usize = 256;
+/// How often one cause enters the last errors, so that a flood leaves room for others.
+const JOURNAL_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A wait counts as a hang after this long.
+pub const HANG: Duration = Duration::from_secs(3);
+
+/// Where the findings of a process on one fabric go: to its journal, and to standard error.
+pub struct Log {
+    pub settings: Settings,
+    /// The process's own segment, which holds its journal.
+    pub segment: Arc<Segment>,
+}
+
+fn logs() -> &'static Lock<Vec<Weak<Log>>> {
+    static LOGS: ProcessLocal<Lock<Vec<Weak<Log>>>> = ProcessLocal::new();
+    LOGS.get_or_init(Lock::default)
+}
+
+impl Log {
+    pub fn new(settings: &Settings, segment: &Arc<Segment>) -> Arc<Self> {
+        let log = Arc::new(Self { settings: settings.clone(), segment: segment.clone() });
+        let logs = &mut *logs().lock();
+        logs.retain(|log| log.strong_count() > 0);
+        logs.push(Arc::downgrade(&log));
+        log
+    }
+
+    /// The latest log that is still in use. Most processes have only one.
+    pub(crate) fn any() -> Option<Arc<Self>> {
+        logs().try_lock()?.iter().rev().find_map(Weak::upgrade)
+    }
+
+    /// Says something that is about no particular call or request.
+    pub fn say(&self, message: fmt::Arguments<'_>) {
+        Finding { topic: "process", what: String::new(), why: message.to_string() }.tell(self);
+    }
+}
+
+/// What happened, and why. The two read as one sentence.
+pub struct Finding {
+    /// Findings with one topic, whose causes differ only in their numbers, are the same.
+    pub topic: &'static str,
+    pub what: String,
+    pub why: String,
+}
+
+/// How long ago a finding's cause was last seen.
+#[derive(PartialEq, Eq)]
+enum Seen {
+    Never,
+    Earlier,
+    JustNow,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let separator = if self.what.is_empty() { "" } else { ": " };
+        write!(f, "{}{separator}{}", self.what, self.why)
+    }
+}
+
+impl Finding {
+    fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.topic.hash(&mut hasher);
+        (self.why.split(|letter: char| !letter.is_alphanumeric() && letter != '_'))
+            .filter(|word| word.starts_with(|first: char| !first.is_ascii_digit()))
+            .for_each(|word| word.hash(&mut hasher));
+        hasher.finish()
+    }
+
+    fn note(&self) -> Seen {
+        static CAUSES: ProcessLocal<Lock<BTreeMap<u64, Instant>>> = ProcessLocal::new();
+        let (fingerprint, now) = (self.fingerprint(), Instant::now());
+        let causes = &mut *CAUSES.get_or_init(Lock::default).lock();
+        let seen = match causes.get(&fingerprint) {
+            None if causes.len() < MOST_CAUSES => Seen::Never,
+            Some(&last) if now - last >= JOURNAL_INTERVAL => Seen::Earlier,
+            _ => return Seen::JustNow,
+        };
+        causes.insert(fingerprint, now);
+        seen
+    }
+
+    /// Enters it among the journal's last errors, and says whether its cause is new.
+    pub(crate) fn record(&self, log: Option<&Log>) -> bool {
+        let seen = self.note();
+        if let Some(log) = log.filter(|_| seen != Seen::JustNow) {
+            journal::record_error(&log.segment, &self.to_string());
+        }
+        seen == Seen::Never
+    }
+
+    /// Says it, whatever the settings.
+    pub(crate) fn say(&self) {
+        softverbs_os::say(format_args!("{}: {self}", ProcessName::this_process()));
+    }
+
+    pub fn tell(&self, log: &Log) {
+        if self.record(Some(log)) && !log.settings.quiet {
+            self.say();
+        }
+    }
+
+    /// For what happens where no log is at hand.
+    pub fn tell_anywhere(&self) {
+        match Log::any() {
+            Some(log) => self.tell(&log),
+            None if self.record(None) && Settings::from_env().is_ok_and(|it| !it.quiet) => {
+                self.say();
+            }
+            None => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn causes_differ_in_words_and_not_in_numbers() {
+        let of = |why: &str| Finding { topic: "", what: "".into(), why: why.into() }.fingerprint();
+        assert_eq!(of("key 0xab of a[12] lacks READ"), of("key 0x1f00 of a[3] lacks READ"));
+        assert_ne!(of("key 0xab lacks READ"), of("key 0xab lacks WRITE"));
+    }
+}

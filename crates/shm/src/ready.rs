@@ -1,0 +1,65 @@
+//! The peers that a process has traffic with, so that an empty poll need not look at all its peers.
+//!
+//! A sender publishes work, makes a `SeqCst` fence, and calls [`ReadySet::insert`]. A poller calls
+//! [`ReadySet::remove`] for a peer that has gone quiet, and then looks for work once more. The two
+//! fences make sure that one of them sees what the other did.
+
+use softverbs_os::fabric::{BLOCKS, MemberId};
+use softverbs_os::mapping::Line;
+use softverbs_os::shareable;
+use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering, fence};
+
+shareable! {
+    pub struct ReadySet {
+        version: Line<AtomicU32>,
+        /// A bit for each member, by its first block of QP numbers.
+        words: [AtomicU64; BLOCKS as usize / 64],
+    }
+}
+
+impl ReadySet {
+    #[inline(always)]
+    fn place(&self, member: MemberId) -> (&AtomicU64, u64) {
+        let block = member.first_block() as usize;
+        (&self.words[block / 64 % self.words.len()], 1 << (block % 64))
+    }
+
+    #[inline(always)]
+    pub fn contains(&self, member: MemberId) -> bool {
+        let (word, bit) = self.place(member);
+        word.load(Ordering::Relaxed) & bit != 0
+    }
+
+    /// Writes nothing if the member is there already.
+    #[inline(always)]
+    pub fn insert(&self, member: MemberId) {
+        if !self.contains(member) {
+            self.add(member);
+        }
+    }
+
+    #[cold]
+    fn add(&self, member: MemberId) {
+        let (word, bit) = self.place(member);
+        word.fetch_or(bit, Ordering::Relaxed);
+        self.note_change();
+    }
+
+    pub fn remove(&self, member: MemberId) {
+        let (word, bit) = self.place(member);
+        word.fetch_and(!bit, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
+        self.note_change();
+    }
+
+    /// Differs after each change, so that a poller can keep its own list of the members.
+    #[inline(always)]
+    pub fn version(&self) -> u32 {
+        self.version.load(Ordering::Acquire) // Pairs with `note_change`.
+    }
+
+    /// Has the pollers make their lists again.
+    pub fn note_change(&self) {
+        self.version.fetch_add(1, Ordering::Release);
+    }
+}
