@@ -36,11 +36,11 @@ pub fn call<T>(
     run: impl FnOnce() -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     let Site { name, scope } = site.into();
-    let earlier = SETTLED.take();
+    let (earlier, held) = (SETTLED.take(), pending::held());
     let outcome =
         cancellation::postponed(|| scope.check(name)).map_err(Failure::from).and_then(|()| {
             names::set_latest(name);
-            run().inspect(|_| pending::succeeded(name)).inspect_err(|failure| {
+            run().inspect(|_| pending::succeeded(name, held)).inspect_err(|failure| {
                 if SETTLED.get() != Some(failure.errno()) {
                     refused(name, failure);
                 }
