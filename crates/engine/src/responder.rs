@@ -48,6 +48,11 @@ pub trait ResponderHost: Resources {
     /// The buffers of the receive that [`Resources::receive`] has taken, and the domain of their keys.
     fn receive_buffers(&self) -> Option<(impl Iterator<Item = Sge>, PdId)>;
 
+    /// The same if there is just one buffer, where that is quicker to find out.
+    fn only_receive_buffer(&self) -> Option<(Sge, PdId)> {
+        None
+    }
+
     fn load(&self, from: Location, to: &[AtomicU8]) -> Result<(), CopyFailure>;
 
     /// With `ends_message`, the last byte must become visible last.
@@ -110,6 +115,11 @@ fn transfer(
     let at = match place {
         Place::Empty => return Ok(()),
         Place::Receive(offset) => {
+            if let Some((sge, pd)) = host.only_receive_buffer().filter(|_| !payload.is_empty()) {
+                // The checks have found that the message fits.
+                let start = (sge.lkey, sge.addr.wrapping_add(offset.into()));
+                return store_in_buffer(host, start, pd, payload, request.is_last());
+            }
             let Some((sges, pd)) = host.receive_buffers() else { return Ok(()) };
             return scatter(host, (sges, pd), offset, payload, request.is_last());
         }
@@ -133,15 +143,26 @@ pub fn scatter(
     ends_message: bool,
 ) -> Result<(), NotExecuted> {
     for Sge { addr, length, lkey } in window(sges, offset, payload.len() as u32) {
-        let address = (host.region(lkey).ok_or(KeyFault::Unknown))
-            .and_then(|region| region.translate(pd, Access::LOCAL_WRITE, addr, length))
-            .map_err(|fault| NotExecuted::Refused(Refusal::ReceiveKey(fault)))?;
         let bytes;
         (bytes, payload) = payload.split_at(length as usize);
-        host.store(Location { key: lkey, address }, bytes, ends_message && payload.is_empty())
-            .map_err(|failure| failure.blaming(Refusal::ReceiveKey))?;
+        store_in_buffer(host, (lkey, addr), pd, bytes, ends_message && payload.is_empty())?;
     }
     Ok(())
+}
+
+#[inline(always)]
+fn store_in_buffer(
+    host: &impl ResponderHost,
+    (key, addr): (Key, u64),
+    pd: PdId,
+    bytes: &[AtomicU8],
+    ends_message: bool,
+) -> Result<(), NotExecuted> {
+    let address = (host.region(key).ok_or(KeyFault::Unknown))
+        .and_then(|region| region.translate(pd, Access::LOCAL_WRITE, addr, bytes.len() as u32))
+        .map_err(|fault| NotExecuted::Refused(Refusal::ReceiveKey(fault)))?;
+    host.store(Location { key, address }, bytes, ends_message)
+        .map_err(|failure| failure.blaming(Refusal::ReceiveKey))
 }
 
 /// Does what follows once a request's data is in place.

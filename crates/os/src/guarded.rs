@@ -7,6 +7,7 @@
 use std::arch::global_asm;
 
 unsafe extern "C" {
+    /// On x86-64 it changes no register but `rax`, `rcx`, `xmm0` and those of its arguments.
     fn softverbs_guarded_copy(to: *mut u8, from: *const u8, len: usize) -> bool;
     /// Needs AVX, and at least 128 bytes.
     #[cfg(target_arch = "x86_64")]
@@ -32,11 +33,32 @@ unsafe extern "C" {
 ///
 /// # Safety
 /// The ranges do not overlap, and each is ours to use in that way or else faults.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if len < 128 {
+        let done: u32;
+        // SAFETY: the caller's promise. Unlike an ordinary call, this one names the few registers
+        // that change, so the caller need not save the others.
+        unsafe {
+            std::arch::asm!(
+                "call {}", sym softverbs_guarded_copy, out("eax") done, out("rcx") _, out("xmm0") _,
+                inout("rdi") to => _, inout("rsi") from => _, inout("rdx") len => _,
+            );
+        }
+        return done != 0;
+    }
+    // SAFETY: the caller's promise.
+    unsafe { copy_long(to, from, len) }
+}
+
+/// # Safety
+/// As for [`copy`]. On x86-64, `len` is at least 128.
+#[cold]
+unsafe fn copy_long(to: *mut u8, from: *const u8, len: usize) -> bool {
     // Not `rep movsb`, which is ten times slower on some processors when the two are misaligned.
     #[cfg(target_arch = "x86_64")]
-    if len >= 128 && std::arch::is_x86_feature_detected!("avx") {
+    if std::arch::is_x86_feature_detected!("avx") {
         // SAFETY: the caller's promise, and the checks above.
         return unsafe { softverbs_guarded_copy_wide(to, from, len) };
     }
@@ -44,12 +66,12 @@ pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) -> bool {
     unsafe { softverbs_guarded_copy(to, from, len) }
 }
 
-/// As [`copy`], for kilobytes that another processor has just written. They come a quarter faster
+/// As [`copy`], for kilobytes whose cache lines another processor has. They come a quarter faster
 /// when there are two runs of them to fetch at once.
 ///
 /// # Safety
 /// As for [`copy`], and `len` is at least 256.
-#[inline(never)]
+#[cold]
 pub(crate) unsafe fn copy_from_afar(to: *mut u8, from: *const u8, len: usize) -> bool {
     #[cfg(target_arch = "x86_64")]
     if std::arch::is_x86_feature_detected!("avx") {

@@ -253,9 +253,9 @@ pub fn pages(address: u64, len: u64) -> Range<u64> {
     address / page * page..end
 }
 
-/// Starts fetching a cache line that is about to be read.
+/// Starts fetching a cache line that is about to be read. The pointer need not be valid.
 #[inline]
-pub fn prefetch<T>(value: &T) {
+pub fn prefetch<T>(value: *const T) {
     // SAFETY: a prefetch changes nothing that a program can see.
     unsafe {
         #[cfg(target_arch = "x86_64")]

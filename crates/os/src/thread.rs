@@ -85,3 +85,17 @@ fn has_only_stopped_threads(pid: u32) -> Option<bool> {
     }
     Some(true)
 }
+
+/// A value that no other live thread has, and that is never zero.
+#[inline(always)]
+pub fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: both instructions only read what the ABI keeps there for every thread.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, pure, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, pure, nomem, preserves_flags));
+    }
+    pointer
+}

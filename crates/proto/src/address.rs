@@ -31,8 +31,10 @@ impl Mtu {
     }
 
     /// The packets, and so the PSNs, that `len` bytes take. An empty message takes one.
+    #[inline]
     pub const fn packets(self, len: u32) -> u32 {
-        (len.saturating_sub(1) >> (7 + self as u32)) + 1
+        // The branch lets the compiler drop the shift where it knows the message to be short.
+        if len <= Self::B256.bytes() { 1 } else { ((len - 1) >> (7 + self as u32)) + 1 }
     }
 }
 

@@ -27,7 +27,15 @@ macro_rules! numbered {
                     $(table[$number] = Some($name::$variant);)+
                     table
                 };
-                if number < 256 { TABLE[number as usize] } else { None }
+                const HAS_GAPS: bool = {
+                    let numbers: &[usize] = &[$($number,)+];
+                    numbers[numbers.len() - 1] - numbers[0] >= numbers.len()
+                };
+                match number {
+                    $($number if !HAS_GAPS => Some(Self::$variant),)+
+                    ..256 if HAS_GAPS => TABLE[number as usize],
+                    _ => None,
+                }
             }
         }
     };

@@ -113,13 +113,11 @@ impl Region {
     /// Where the `len` bytes at `va` are in the process, if a QP of `pd` may have `access` to them.
     #[inline(always)]
     pub fn translate(&self, pd: PdId, access: Access, va: u64, len: u32) -> Result<u64, KeyFault> {
-        if pd != self.pd {
+        if !matches!(self.kind, RegionKind::Memory) && Access::LOCAL_WRITE.contains(access) {
+            return self.translate_local(pd, access, len);
+        } else if pd != self.pd {
             return Err(KeyFault::OtherPd);
-        }
-        if self.kind != RegionKind::Memory && Access::LOCAL_WRITE.contains(access) {
-            return self.translate_local(access, len);
-        }
-        if !self.access.contains(access) {
+        } else if !self.access.contains(access) {
             return Err(KeyFault::MissingRight);
         }
         match (va.checked_sub(self.iova), self.len.checked_sub(len.into())) {
@@ -129,8 +127,9 @@ impl Region {
     }
 
     #[inline(always)]
-    fn translate_local(&self, access: Access, len: u32) -> Result<u64, KeyFault> {
+    fn translate_local(&self, pd: PdId, access: Access, len: u32) -> Result<u64, KeyFault> {
         match self.kind {
+            _ if pd != self.pd => Err(KeyFault::OtherPd),
             RegionKind::Null if u64::from(len) > self.len => Err(KeyFault::OutOfRange),
             RegionKind::Null => Ok(if access.is_empty() { self.address } else { self.iova }),
             _ => Err(KeyFault::WrongKind),

@@ -163,7 +163,7 @@ fn find(key: Key, request: &Request, resources: &impl Resources) -> Result<Regio
 }
 
 /// Every earlier write is visible by the time its turn comes, so a flush has nothing more to do.
-#[cold]
+#[inline(always)]
 fn check_flush(
     request: &Request,
     qp: &Responder,
@@ -174,7 +174,7 @@ fn check_flush(
     region.translate(qp.pd, request.remote_access(), va, request.imm).map(|_| Place::Empty)
 }
 
-#[cold]
+#[inline(always)]
 fn check_invalidation(
     request: &Request,
     qp: &Responder,

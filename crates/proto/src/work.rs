@@ -27,6 +27,7 @@ pub const ATOMIC_LEN: u32 = 8;
 
 impl Opcode {
     /// IBA 10.7.2, table 79.
+    #[inline]
     pub const fn runs_on(self, transport: Transport) -> bool {
         match transport {
             Transport::Rc | Transport::XrcSend => true,
@@ -39,54 +40,65 @@ impl Opcode {
         }
     }
 
+    #[inline]
     pub const fn is_send(self) -> bool {
         matches!(self, Self::Send | Self::SendWithImm | Self::SendWithInvalidate)
     }
 
     /// Whether the requester's own adapter carries it out, and sends nothing.
+    #[inline]
     pub const fn is_local(self) -> bool {
         matches!(self, Self::LocalInvalidate | Self::BindWindow)
     }
 
     /// Whether it has buffers at all.
+    #[inline]
     pub const fn has_data(self) -> bool {
         !self.is_local() && !matches!(self, Self::Flush)
     }
 
     /// Whether it works on one aligned word.
+    #[inline]
     pub const fn is_one_word(self) -> bool {
         self.is_atomic() || matches!(self, Self::AtomicWrite)
     }
 
+    #[inline]
     pub const fn is_atomic(self) -> bool {
         matches!(self, Self::CompareSwap | Self::FetchAdd)
     }
 
     /// Whether data flows from the responder into the request's buffers.
+    #[inline]
     pub const fn returns_data(self) -> bool {
         matches!(self, Self::Read) || self.is_atomic()
     }
 
     /// Whether a response of its own completes it, which an acknowledgement cannot stand for.
+    #[inline]
     pub const fn needs_response(self) -> bool {
         self.returns_data() || matches!(self, Self::Flush | Self::AtomicWrite)
     }
 
+    #[inline]
     pub const fn has_immediate(self) -> bool {
         matches!(self, Self::WriteWithImm | Self::SendWithImm)
     }
 
     /// Whether it carries 32 bits beside its data: an immediate, a key or a length.
+    #[inline]
     pub const fn uses_imm(self) -> bool {
         self.has_immediate()
             || matches!(self, Self::LocalInvalidate | Self::SendWithInvalidate | Self::Flush)
     }
 
+    #[inline]
     pub const fn consumes_receive(self) -> bool {
         self.is_send() || self.has_immediate()
     }
 
     /// The right that the responder's QP and region must both grant. A flush names its own.
+    #[inline]
     pub const fn remote_access(self) -> Access {
         match self {
             Self::Write | Self::WriteWithImm | Self::AtomicWrite => Access::REMOTE_WRITE,
@@ -97,10 +109,12 @@ impl Opcode {
     }
 
     /// The right that the request's own buffers need.
+    #[inline]
     pub const fn local_access(self) -> Access {
         if self.returns_data() { Access::LOCAL_WRITE } else { Access::empty() }
     }
 
+    #[inline]
     pub const fn completion(self) -> CompletionOpcode {
         match self {
             Self::Send | Self::SendWithImm | Self::SendWithInvalidate => CompletionOpcode::Send,

@@ -100,17 +100,18 @@ impl KeyEntry {
     #[inline]
     fn region(&self) -> Region {
         Region {
+            pd: PdId(self.pd.load(Ordering::Relaxed)),
+            access: Access::from_bits_retain(self.access.load(Ordering::Relaxed)),
+            iova: self.iova.load(Ordering::Relaxed),
+            address: self.address.load(Ordering::Relaxed),
+            len: self.len.load(Ordering::Relaxed),
+            // Last, so that the compiler can join these branches with those of the caller.
             kind: match self.kind.load(Ordering::Relaxed) {
                 MEMORY => RegionKind::Memory,
                 NULL => RegionKind::Null,
                 WINDOW => RegionKind::Window,
                 qpn => RegionKind::WindowOf(Qpn::new(qpn)),
             },
-            pd: PdId(self.pd.load(Ordering::Relaxed)),
-            access: Access::from_bits_retain(self.access.load(Ordering::Relaxed)),
-            iova: self.iova.load(Ordering::Relaxed),
-            address: self.address.load(Ordering::Relaxed),
-            len: self.len.load(Ordering::Relaxed),
         }
     }
 }

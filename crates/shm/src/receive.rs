@@ -152,9 +152,9 @@ impl<'a> ReceiveQueue<'a> {
         header: &'a [AtomicU64; HEADER],
         chunks: Option<&'a Chunks>,
         number: u32,
-    ) -> Option<&'a [AtomicU64]> {
-        Self::locate(header, chunks, number)
-            .and_then(|(it, index)| it.own_slot(index, it.cells()[1]))
+    ) -> &'a [AtomicU64] {
+        let slot = Self::locate(header, chunks, number);
+        slot.and_then(|(it, index)| it.own_slot(index, it.cells()[1])).unwrap_or_default()
     }
 
     /// Makes the queue empty, whatever its memory held.
@@ -183,10 +183,10 @@ impl<'a> ReceiveQueue<'a> {
     #[inline(always)]
     pub fn slot(&self, number: u32) -> Option<Receive<'a>> {
         let words = match self.cells() {
-            [_, room] if number < room => self.own_slot(number, room),
+            [_, room] if number < room => self.own_slot(number, room)?,
             _ => Self::extension_slot(self.header, self.chunks, number),
         };
-        let (fixed, sges) = words?.split_first_chunk()?;
+        let (fixed, sges) = words.split_first_chunk()?;
         Some(Receive { number, fixed, sges })
     }
 
@@ -365,6 +365,12 @@ pub struct Receive<'a> {
     sges: &'a [AtomicU64],
 }
 
+#[inline(always)]
+fn read_sge([addr, rest]: &[AtomicU64; 2]) -> Sge {
+    let [length, lkey] = unpack(rest.load(Ordering::Relaxed), HALVES);
+    Sge { addr: addr.load(Ordering::Relaxed), length, lkey: Key(lkey) }
+}
+
 impl<'a> Receive<'a> {
     #[inline(always)]
     fn change(&self, from: u64, to: u64) -> bool {
@@ -377,13 +383,26 @@ impl<'a> Receive<'a> {
         self.fixed[STATE].load(Ordering::Acquire) & !COUNT == state(CLAIMED, qpn.get().into())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn sges(&self) -> impl Iterator<Item = Sge> + use<'a> {
         let count = (self.fixed[STATE].load(Ordering::Relaxed) & COUNT) >> 2;
-        self.sges.as_chunks().0.iter().take(count as usize).map(|[addr, rest]| {
-            let [length, lkey] = unpack(rest.load(Ordering::Relaxed), HALVES);
-            Sge { addr: addr.load(Ordering::Relaxed), length, lkey: Key(lkey) }
-        })
+        self.sges.as_chunks().0.iter().take(count as usize).map(read_sge)
+    }
+
+    /// The bytes that its buffers hold.
+    #[inline(always)]
+    pub fn room(&self) -> u64 {
+        match self.only_sge() {
+            Some(sge) => sge.length.into(),
+            None => self.sges().map(|sge| u64::from(sge.length)).sum(),
+        }
+    }
+
+    /// Most receives have one buffer, and so need no loop over [`Self::sges`].
+    #[inline(always)]
+    pub fn only_sge(&self) -> Option<Sge> {
+        let has_one = self.fixed[STATE].load(Ordering::Relaxed) & COUNT == 1 << 2;
+        self.sges.first_chunk().filter(|_| has_one).map(read_sge)
     }
 
     /// The QP whose message is filling it.

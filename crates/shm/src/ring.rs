@@ -6,7 +6,7 @@
 use std::sync::atomic::AtomicU8;
 
 use softverbs_os::fabric::MemberId;
-use softverbs_os::mapping::{Line, prefetch, prefetch_for_writing};
+use softverbs_os::mapping::{Line, prefetch};
 use softverbs_os::shareable;
 use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
 use softverbs_proto::adapter::Route;
@@ -73,6 +73,37 @@ shareable! {
         execution: Line<Execution>,
         responses: Line<Responses>,
         slots: [Slot; SLOTS],
+    }
+}
+
+/// The fields that all requests of a connection share, packed as a slot has them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Addressing {
+    control: u32,
+    ends: u64,
+    shape: u64,
+    /// Present if the request needs the slot's second cache line.
+    pkey_and_srqn: Option<(Pkey, Qpn)>,
+}
+
+impl Addressing {
+    pub fn of(request: &Request) -> Self {
+        let Request { transport, mtu, sl, has_grh, pkey, srqn, .. } = *request;
+        let route = match request.route {
+            Route::AnyAdapter => ANY_ADAPTER,
+            Route::Nowhere | Route::Wire => NOWHERE,
+            Route::Adapter(index) => index.into(),
+        };
+        let ends = [request.dest_qpn.get(), request.src_qpn.get(), request.slid.0.into()];
+        let shape = [0, 0, 0, transport as u32, mtu as u32, sl.into(), 0, has_grh.into(), 0];
+        let is_partitioned = pkey != Pkey::DEFAULT;
+        Self {
+            control: pack([0, route], CONTROL) as u32,
+            ends: pack(ends, ENDS),
+            shape: pack(shape, SHAPE) | if is_partitioned { PARTITIONED } else { 0 },
+            pkey_and_srqn: (is_partitioned || transport == Transport::XrcSend)
+                .then_some((pkey, srqn)),
+        }
     }
 }
 
@@ -162,9 +193,8 @@ impl Slot {
     }
 
     #[inline(always)]
-    pub fn consumes_receive(&self) -> bool {
-        let opcode = unpack(self.shape.load(Ordering::Relaxed), SHAPE)[2];
-        Opcode::from_raw(opcode).is_some_and(Opcode::consumes_receive)
+    pub fn opcode(&self) -> Option<Opcode> {
+        Opcode::from_raw(unpack(self.shape.load(Ordering::Relaxed), SHAPE)[2])
     }
 
     #[inline]
@@ -210,39 +240,28 @@ impl<const SLOTS: usize> Ring<SLOTS> {
     }
 
     /// Fills the next slot, whose payload is in place and whose last response has been read.
+    /// `addressing` is that of `request`.
     #[inline(always)]
     pub fn publish(
         &self,
         position: u64,
-        request: &Request,
+        (addressing, request): (&Addressing, &Request),
         data_offset: usize,
         is_streaming: bool,
     ) {
-        let Request { transport, opcode, mtu, sl, solicited, has_grh, psn, len, .. } = *request;
-        let route = match request.route {
-            Route::AnyAdapter => ANY_ADAPTER,
-            Route::Nowhere | Route::Wire => NOWHERE,
-            Route::Adapter(index) => index.into(),
-        };
-        let control = pack([(data_offset / DATA_ALIGN) as u32, route], CONTROL);
-        let ends = [request.dest_qpn.get(), request.src_qpn.get(), request.slid.0.into()];
-        let (opcode, transport, mtu) = (opcode as u32, transport as u32, mtu as u32);
-        let (solicited, has_grh) = (solicited.into(), has_grh.into());
-        let placement = request.placement.bits().into();
-        let shape =
-            [psn.get(), len, opcode, transport, mtu, sl.into(), solicited, has_grh, placement];
+        let Request { opcode, solicited, psn, len, placement, .. } = *request;
         let slot = self.slot(position);
-        if request.transport == Transport::XrcSend {
-            slot.srqn.store(request.srqn.get(), Ordering::Relaxed);
+        if let Some((pkey, srqn)) = addressing.pkey_and_srqn {
+            slot.refusal.store(u32::from(pkey.0) << 16, Ordering::Relaxed);
+            slot.srqn.store(srqn.get(), Ordering::Relaxed);
         }
-        slot.control.store(control as u32, Ordering::Relaxed);
-        slot.ends.store(pack(ends, ENDS), Ordering::Relaxed);
-        let mut shape = pack(shape, SHAPE) | if is_streaming { STREAMING } else { 0 };
-        if request.pkey != Pkey::DEFAULT {
-            slot.refusal.store(u32::from(request.pkey.0) << 16, Ordering::Relaxed);
-            shape |= PARTITIONED;
-        }
-        slot.shape.store(shape, Ordering::Relaxed);
+        let control = pack([(data_offset / DATA_ALIGN) as u32, 0], CONTROL) as u32;
+        slot.control.store(addressing.control | control, Ordering::Relaxed);
+        slot.ends.store(addressing.ends, Ordering::Relaxed);
+        let shape =
+            [psn.get(), len, opcode as u32, 0, 0, 0, solicited.into(), 0, placement.bits().into()];
+        let shape = pack(shape, SHAPE) | if is_streaming { STREAMING } else { 0 };
+        slot.shape.store(addressing.shape | shape, Ordering::Relaxed);
         slot.extent.store(pack([request.offset, request.total], HALVES), Ordering::Relaxed);
         slot.key_and_imm.store(pack([request.key, request.imm], HALVES), Ordering::Relaxed);
         slot.va.store(request.va, Ordering::Relaxed);
@@ -262,6 +281,12 @@ impl<const SLOTS: usize> Ring<SLOTS> {
         self.responses.executed.load(Ordering::Acquire) // Pairs with `Executor::acknowledge`.
     }
 
+    /// The word that the sender watches for acknowledgements, for an executor to prefetch.
+    #[inline]
+    pub fn acknowledgement(&self) -> &AtomicU64 {
+        &self.responses.executed
+    }
+
     /// For the executor, before it moves past `slot`.
     pub fn refuse(&self, slot: &Slot, refusal: Refusal, rnr_timer: u8) {
         slot.refuse(refusal, rnr_timer);
@@ -275,16 +300,23 @@ impl<const SLOTS: usize> Ring<SLOTS> {
         self.responses.refused.load(Ordering::Relaxed).wrapping_sub(stamp(position)) < SLOTS as u32
     }
 
-    /// Starts to fetch what [`Self::has_work`] looks at.
-    #[inline]
-    pub fn expect_work(&self) {
-        prefetch(self.slot(self.execution.position.load(Ordering::Relaxed)));
-    }
-
     /// Writes nothing, so it costs no more than a cache hit while the answer is no.
     #[inline]
     pub fn has_work(&self) -> bool {
         self.filled(self.execution.position.load(Ordering::Relaxed)).is_some()
+    }
+
+    /// The slot that [`Self::has_work`] looks at.
+    #[inline]
+    pub fn next_slot(&self) -> &Slot {
+        self.slot(self.execution.position.load(Ordering::Relaxed))
+    }
+
+    /// Whether the latest request that was executed left its message unfinished. The slot may be
+    /// filled again meanwhile, so this is only a hint.
+    pub fn is_within_message(&self) -> bool {
+        let latest = self.execution.position.load(Ordering::Relaxed).checked_sub(1);
+        latest.and_then(|it| self.filled(it)?.request()).is_some_and(|request| !request.is_last())
     }
 
     /// The position after the filled slots, counting at most `most` of those that wait.
@@ -365,12 +397,6 @@ impl<'a, const SLOTS: usize> Executor<'a, SLOTS> {
     #[inline]
     pub fn prefetch(&self, count: u64) {
         (1..count).for_each(|ahead| prefetch(self.ring.slot(self.position + ahead)));
-    }
-
-    /// Starts to take the cache line that the sender watches, so that executing hides the wait.
-    #[inline]
-    pub fn prepare_to_acknowledge(&self) {
-        prefetch_for_writing(&self.ring.responses);
     }
 
     #[inline]

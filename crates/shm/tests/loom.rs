@@ -24,7 +24,7 @@ use softverbs_shm::lock::SharedLock;
 use softverbs_shm::mailbox::Mailbox;
 use softverbs_shm::ready::ReadySet;
 use softverbs_shm::receive::{Outcome, Poster, ReceiveQueue, Shape};
-use softverbs_shm::ring::Ring;
+use softverbs_shm::ring::{Addressing, Ring};
 
 fn model(body: impl Fn() + Send + Sync + 'static) {
     let mut model = loom::model::Builder::new();
@@ -69,6 +69,11 @@ fn request(number: u32) -> Request {
     }
 }
 
+fn publish<const SLOTS: usize>(ring: &Ring<SLOTS>, number: u32) {
+    let request = &request(number);
+    ring.publish(number.into(), (&Addressing::of(request), request), 0, false);
+}
+
 #[test]
 fn the_target_and_the_sender_execute_each_slot_once_and_in_order() {
     model(|| {
@@ -85,7 +90,7 @@ fn the_target_and_the_sender_execute_each_slot_once_and_in_order() {
             }
         };
         let target = spawn(&shared, execute(1));
-        (0..2).for_each(|at| shared.0.publish(at.into(), &request(at), 0, false));
+        (0..2).for_each(|at| publish(&shared.0, at));
         execute(2)(&shared);
         target.join().unwrap();
         execute(2)(&shared);
@@ -97,7 +102,7 @@ fn the_target_and_the_sender_execute_each_slot_once_and_in_order() {
 fn a_slot_is_answered_before_it_is_filled_again() {
     model(|| {
         let ring = Arc::new(Ring::<1>::zeroed());
-        ring.publish(0, &request(0), 0, false);
+        publish(&ring, 0);
         let target = spawn(&ring, |ring| {
             for number in 0..2 {
                 let mut executor = ring.try_execute(member(1)).unwrap();
@@ -112,7 +117,7 @@ fn a_slot_is_answered_before_it_is_filled_again() {
         if ring.executed() == 1 {
             assert!(ring.may_have_refused(0));
             assert_eq!(ring.slot(0).refusal(), Some((Refusal::NoReceive, 12)));
-            ring.publish(1, &request(1), 0, false);
+            publish(&ring, 1);
         }
         target.join().unwrap();
         assert!(ring.executed() == 1 || ring.slot(1).refusal().is_none());
@@ -126,7 +131,7 @@ fn a_sleeper_sees_the_work_or_is_woken() {
         let senders = [0, 1].map(|link| {
             spawn(&shared, move |(doorbell, rings)| {
                 let mut woke = false;
-                rings[link].publish(0, &request(0), 0, false);
+                publish(&rings[link], 0);
                 doorbell.ring(|| woke = true);
                 woke
             })
@@ -145,7 +150,7 @@ fn a_poller_that_drops_a_peer_sees_its_work_or_finds_it_ready_again() {
         let (ready, ring) = &*shared;
         ready.insert(member(1));
         let sender = spawn(&shared, |(ready, ring)| {
-            ring.publish(0, &request(0), 0, false);
+            publish(&ring, 0);
             fence(SeqCst);
             ready.insert(member(1));
         });

@@ -18,6 +18,7 @@ mod domain;
 pub mod event;
 pub mod fork;
 pub mod import;
+mod lone_send;
 pub mod marshal;
 pub mod memory;
 pub mod multicast;

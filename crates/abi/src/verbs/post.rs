@@ -6,12 +6,14 @@ use std::ptr;
 
 use rustix::io::Errno;
 use softverbs_device::{Datagram, Payload, SendBatch, SendRequest, TagOperation, TagRequest};
+use softverbs_os::tsan;
 use softverbs_proto::ids::{Key, Qpn};
 use softverbs_proto::limits::MAX_SGE;
 use softverbs_proto::qp::Transport;
-use softverbs_proto::work::{Opcode, Placement, SendFlags, Sge};
+use softverbs_proto::work::{Opcode, Placement, Sge};
 
 use super::ah::Ah;
+use super::lone_send::{self, new_request};
 use super::qp::Qp;
 use super::srq::Srq;
 use super::window;
@@ -60,16 +62,18 @@ unsafe fn push(
     wr: &ibv_send_wr,
     placement: Placement,
 ) -> Result {
-    let opcode = Opcode::from_raw(wr.opcode).ok_or(invalid("the opcode is unknown"))?;
+    let Some(opcode) = Opcode::from_raw(wr.opcode) else {
+        return Err(invalid("the opcode is unknown"));
+    };
     let count = if opcode.has_data() { wr.num_sge } else { 0 };
     // SAFETY: the caller's promise.
     let sges = unsafe { array(wr.sg_list.cast(), count)? };
     let mut pieces = [MaybeUninit::uninit(); MAX_SGE as usize];
     // Adapters ignore the flag where the buffers are to be written.
     let payload = if wr.send_flags & IBV_SEND_INLINE != 0 && !opcode.returns_data() {
-        let pieces = pieces
-            .get_mut(..sges.len())
-            .ok_or(Error::mistake(Errno::NOMEM, "num_sge is above what any QP can have"))?;
+        let Some(pieces) = pieces.get_mut(..sges.len()) else {
+            return Err(Error::mistake(Errno::NOMEM, "num_sge is above what any QP can have"));
+        };
         for (piece, &Sge { addr, length, .. }) in pieces.iter_mut().zip(sges) {
             let bytes = ptr::with_exposed_provenance::<u8>(addr as usize);
             // SAFETY: the caller's promise.
@@ -81,9 +85,7 @@ unsafe fn push(
         Payload::Registered(sges)
     };
 
-    let flags = SendFlags::from_bits_truncate(wr.send_flags as u8);
-    let mut request =
-        SendRequest { wr_id: wr.wr_id, flags, placement, ..SendRequest::new(opcode, payload) };
+    let mut request = SendRequest { placement, ..new_request(wr, opcode, payload) };
     if opcode.uses_imm() {
         request.imm = wr.imm_data;
     }
@@ -119,14 +121,24 @@ pub unsafe extern "C" fn post_send(
     wr: *mut ibv_send_wr,
     bad: Out<*mut ibv_send_wr>,
 ) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let lone = wr.as_ref().filter(|wr| wr.next.is_null() && !tsan::is_on());
+        match lone.and_then(|wr| lone_send::poster(qp, wr)) {
+            Some(post) => post(qp, wr, bad, &Call("ibv_post_send")),
+            None => post_sends(qp, wr, bad),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`post_send`].
+#[inline(never)]
+unsafe fn post_sends(qp: &Qp, wr: *mut ibv_send_wr, bad: Out<*mut ibv_send_wr>) -> c_int {
     let refuse = |error| qp.refuse(Call("ibv_post_send"), error);
     sanitizer::before_send(|| qp.public().qp_base.qp_num);
-    if let Err(error) = qp.check_open() {
-        let _ = store(bad, wr);
-        return refuse(error);
-    }
     let transport = qp.pair.transport();
-    match qp.pair.send_batch() {
+    match qp.check_open().and_then(|()| Ok(qp.pair.send_batch()?)) {
         // SAFETY: the caller's promise.
         Ok(mut batch) => unsafe {
             post_list(
@@ -140,7 +152,7 @@ pub unsafe extern "C" fn post_send(
         },
         Err(error) => {
             let _ = store(bad, wr);
-            refuse(error.into())
+            refuse(error)
         }
     }
 }
@@ -150,7 +162,6 @@ pub unsafe extern "C" fn post_send(
 /// # Safety
 /// Each is valid for [`push`].
 pub unsafe fn send_all(qp: &Qp, requests: &[(ibv_send_wr, Placement)]) -> Result {
-    sanitizer::before_send(|| qp.pair.number().get());
     let (mut batch, transport) = (qp.pair.send_batch()?, qp.pair.transport());
     // SAFETY: the caller's promise.
     let outcome = requests
@@ -189,14 +200,33 @@ pub unsafe extern "C" fn post_recv(
     bad: Out<*mut ibv_recv_wr>,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe {
-        post_receives(
-            |error| qp.refuse(Call("ibv_post_recv"), error),
-            wr,
-            bad,
-            |wr_id, sges| qp.check_open().and_then(|()| Ok(qp.pair.post_recv(wr_id, sges)?)),
-        )
-    }
+    let (wr_id, sge) = unsafe {
+        // Most calls post one buffer, and so need none of the loops.
+        let lone = wr.as_ref().filter(|wr| wr.next.is_null() && wr.num_sge == 1);
+        match lone.and_then(|wr| Some((wr.wr_id, *wr.sg_list.cast::<Sge>().as_ref()?))) {
+            Some(receive) => receive,
+            None => return post_receive_list(qp, wr, bad),
+        }
+    };
+    sanitizer::before_output();
+    let Err(error) = post_receive(qp, wr_id, &[sge]) else { return 0 };
+    let _ = store(bad, wr);
+    qp.refuse(Call("ibv_post_recv"), error)
+}
+
+#[inline(always)]
+fn post_receive(qp: &Qp, wr_id: u64, sges: &[Sge]) -> Result {
+    qp.check_open()?;
+    Ok(qp.pair.post_recv(wr_id, sges)?)
+}
+
+/// # Safety
+/// As for [`post_receives`].
+#[inline(never)]
+unsafe fn post_receive_list(qp: &Qp, wr: *mut ibv_recv_wr, bad: Out<*mut ibv_recv_wr>) -> c_int {
+    let refuse = |error| qp.refuse(Call("ibv_post_recv"), error);
+    // SAFETY: the caller's promise.
+    unsafe { post_receives(refuse, wr, bad, |wr_id, sges| post_receive(qp, wr_id, sges)) }
 }
 
 /// # Safety

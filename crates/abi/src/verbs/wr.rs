@@ -6,10 +6,11 @@ use softverbs_proto::qp::Transport;
 use softverbs_proto::work::{ATOMIC_LEN, Opcode, Placement};
 
 use super::builder::{Batch, Builder};
-use super::post;
 use super::qp::Qp;
+use super::{lone_send, post};
 use crate::errno::{Call, INVALID, Result, UNSUPPORTED, or_null};
 use crate::object::array;
+use crate::sanitizer;
 use crate::sys::*;
 
 /// Checks `send_ops_flags`, most of whose bit numbers are opcodes.
@@ -106,7 +107,7 @@ extern "C" fn start(qp: &Qp) {
 }
 
 /// Ends the batch after `post` has had it, whatever comes of that.
-fn finish(qp: &Qp, post: impl FnOnce(&mut Batch) -> Result) -> Result {
+fn finish<T>(qp: &Qp, post: impl FnOnce(&mut Batch) -> Result<T>) -> Result<T> {
     let builder = builder_of(qp).ok_or(INVALID)?;
     let outcome = builder.batch.try_borrow_mut().map_or(Err(INVALID), |mut batch| {
         let outcome = batch.error.take().map_or_else(|| post(&mut batch), Err);
@@ -120,12 +121,21 @@ fn finish(qp: &Qp, post: impl FnOnce(&mut Batch) -> Result) -> Result {
 /// # Safety
 /// The address handles, windows and regions in the batch still exist.
 unsafe extern "C" fn complete(qp: &Qp) -> c_int {
+    const CALL: Call = Call("ibv_wr_complete");
     let outcome = finish(qp, |batch| {
         batch.link();
+        sanitizer::before_send(|| qp.pair.number().get());
         // SAFETY: the caller's promise; all other pointers lead into the batch.
-        unsafe { post::send_all(qp, &batch.requests) }
+        unsafe {
+            if let [(wr, _)] = &mut batch.requests[..]
+                && let Some(post) = lone_send::poster(qp, wr)
+            {
+                return Ok(post(qp, wr, None, &CALL));
+            }
+            post::send_all(qp, &batch.requests).map(|()| 0)
+        }
     });
-    outcome.map_or_else(|error| qp.refuse(Call("ibv_wr_complete"), error), |()| 0)
+    outcome.unwrap_or_else(|error| qp.refuse(CALL, error))
 }
 
 extern "C" fn abort(qp: &Qp) {

@@ -3,6 +3,7 @@
 //! An address here is one that a region has just given for a key: where the bytes were when they
 //! were registered. The caller holds a lock that deregistration waits for.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 
 use softverbs_observe::log::Log;
@@ -15,7 +16,7 @@ use softverbs_shm::segment::Segment;
 #[derive(Clone, Copy)]
 pub struct OwnMemory<'a> {
     pub segment: &'a Segment,
-    pub log: &'a Log,
+    pub log: &'a Arc<Log>,
 }
 
 impl OwnMemory<'_> {
@@ -24,8 +25,7 @@ impl OwnMemory<'_> {
     #[inline(always)]
     pub unsafe fn load(&self, to: &[AtomicU8], key: Key, address: u64) -> Result<(), Fault> {
         // SAFETY: the caller's promise.
-        let loaded = unsafe { pinned::load(self.segment.page_map(key), to, address) };
-        loaded.map(|release| self.note_use(key, release))
+        unsafe { pinned::load(self.segment.page_map(key), to, address, self.note_orphans(key)) }
     }
 
     /// With `ends_message`, the last byte becomes visible last.
@@ -40,10 +40,9 @@ impl OwnMemory<'_> {
         from: &[AtomicU8],
         ends_message: bool,
     ) -> Result<(), Fault> {
+        let map = self.segment.page_map(key);
         // SAFETY: the caller's promise.
-        let stored =
-            unsafe { pinned::store(self.segment.page_map(key), address, from, ends_message) };
-        stored.map(|release| self.note_use(key, release))
+        unsafe { pinned::store(map, address, from, ends_message, self.note_orphans(key)) }
     }
 
     /// Calls `atomic` with the word's present address, and returns its result.
@@ -53,15 +52,11 @@ impl OwnMemory<'_> {
         address: u64,
         atomic: impl Fn(u64) -> Result<u64, Fault>,
     ) -> Result<u64, Fault> {
-        let (old, release) = pinned::modify(self.segment.page_map(key), address, atomic)?;
-        self.note_use(key, release);
-        Ok(old)
+        pinned::modify(self.segment.page_map(key), address, atomic, self.note_orphans(key))
     }
 
     #[inline(always)]
-    fn note_use(&self, key: Key, release: Option<Release>) {
-        if let Some(release) = release {
-            used_orphaned_pages(self.log, self.segment, key, release);
-        }
+    fn note_orphans(self, key: Key) -> impl FnOnce(Release) {
+        move |release| used_orphaned_pages(self.log, self.segment, key, release)
     }
 }

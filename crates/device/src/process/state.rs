@@ -152,15 +152,15 @@ impl Process {
     #[inline(always)]
     pub fn complete(&self, cq: u32, completion: &Completion, solicited: bool, credit: Credit) {
         if !self.cqs.push(cq, completion, solicited, credit) {
-            self.handle_overrun(cq, (completion.qpn, completion.status), credit);
+            self.cqs.repay(credit);
+            self.handle_overrun(cq, completion.qpn, completion.status);
         }
     }
 
     #[cold]
-    fn handle_overrun(&self, cq: u32, (qpn, status): (Qpn, Status), credit: Credit) {
+    fn handle_overrun(&self, cq: u32, qpn: Qpn, status: Status) {
         let capacity = self.cqs.queues.get(cq).map_or(0, |queue| queue.state.lock().capacity);
         explain::responder::overrun(&self.explainer, (cq, capacity), qpn, status);
-        self.cqs.repay(credit);
         self.segment.fail_qp(qpn, Some(EventKind::QpFatal));
         self.xrc.fail_target(qpn, Some(EventKind::QpFatal));
         self.progress.ring();

@@ -22,16 +22,19 @@ use crate::process::Process;
 pub fn check_before_sending(
     process: &Process,
     qp: &QpContext,
-    wqe: &Wqe,
     fragment: &Fragment,
 ) -> Result<(), Status> {
-    let is_plain = fragment.len == wqe.len && !wqe.opcode.is_one_word();
-    if is_plain || fragment.offset > 0 { Ok(()) } else { check(process, qp, wqe) }
+    if needs_check(fragment) { check(process, qp, qp.wqe(fragment)) } else { Ok(()) }
+}
+
+#[inline(always)]
+pub fn needs_check(&Fragment { work, offset, len, .. }: &Fragment) -> bool {
+    offset == 0 && (len < work.len || work.opcode.is_one_word())
 }
 
 /// Adapters look at the buffers of a read or an atomic only when the response comes, and so after
 /// the responder has done its part.
-#[inline(never)]
+#[cold]
 pub fn check(process: &Process, qp: &QpContext, wqe: &Wqe) -> Result<(), Status> {
     if wqe.len > MAX_MESSAGE || wqe.opcode.is_one_word() && wqe.len != ATOMIC_LEN {
         return Err(Status::LocalLengthError);
@@ -49,24 +52,39 @@ fn translate(process: &Process, qp: &QpContext, access: Access, sge: Sge) -> Res
         .ok_or(Status::LocalProtectionError)
 }
 
-/// Fills `payload` from `offset` of the request's own bytes and SGEs together.
+/// Fills `payload` from the fragment's offset in the request's own bytes and SGEs together.
 #[inline(always)]
 pub fn gather(
     process: &Process,
     qp: &QpContext,
     wqe: &Wqe,
+    &Fragment { work, place, offset, .. }: &Fragment,
+    payload: &[AtomicU8],
+) -> Result<(), Status> {
+    match wqe.buffers {
+        Buffers::One(Sge { addr, lkey, .. }) if !work.opcode.returns_data() => {
+            let part =
+                Sge { addr: addr.wrapping_add(offset.into()), length: payload.len() as u32, lkey };
+            let address = translate(process, qp, Access::empty(), part)?;
+            // SAFETY: the range is registered, and the caller's lock keeps it so.
+            unsafe { process.memory().load(payload, lkey, address) }
+                .map_err(|Fault| Status::LocalProtectionError)
+        }
+        _ => gather_list(process, qp, place, offset, payload),
+    }
+}
+
+#[inline(never)]
+fn gather_list(
+    process: &Process,
+    qp: &QpContext,
+    place: usize,
     offset: u32,
     payload: &[AtomicU8],
 ) -> Result<(), Status> {
+    let wqe = qp.queue.get(place).expect("the requester names only queued requests");
     // SAFETY: the range is registered, and the caller's lock keeps it so.
     let load = |key, address, to: &_| unsafe { process.memory().load(to, key, address) };
-    if let Buffers::One(sge) = wqe.buffers {
-        return if wqe.opcode.returns_data() {
-            Ok(())
-        } else {
-            copy_part(process, qp, Access::empty(), (sge, offset), payload, load)
-        };
-    }
     let (bytes, sges) = qp.queue.data(wqe);
     let own = bytes.get(offset as usize..).unwrap_or_default();
     write_bytes(payload, own);
@@ -98,7 +116,7 @@ pub fn scatter(
 }
 
 /// Calls `transfer` for each part of `payload`, with the key and the address of its place in the SGEs.
-#[inline(never)]
+#[inline(always)]
 fn copy(
     process: &Process,
     qp: &QpContext,
@@ -110,21 +128,7 @@ fn copy(
     window(sges.iter().copied(), offset, payload.len() as u32).try_for_each(|part| {
         let bytes;
         (bytes, payload) = payload.split_at(part.length as usize);
-        copy_part(process, qp, access, (part, 0), bytes, &transfer)
+        transfer(part.lkey, translate(process, qp, access, part)?, bytes)
+            .map_err(|Fault| Status::LocalProtectionError)
     })
-}
-
-#[inline(always)]
-fn copy_part(
-    process: &Process,
-    qp: &QpContext,
-    access: Access,
-    (sge, offset): (Sge, u32),
-    bytes: &[AtomicU8],
-    transfer: impl Fn(Key, u64, &[AtomicU8]) -> Result<(), Fault>,
-) -> Result<(), Status> {
-    let part =
-        Sge { addr: sge.addr.wrapping_add(offset.into()), length: bytes.len() as u32, ..sge };
-    transfer(sge.lkey, translate(process, qp, access, part)?, bytes)
-        .map_err(|Fault| Status::LocalProtectionError)
 }

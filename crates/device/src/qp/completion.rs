@@ -13,8 +13,18 @@ use crate::process::cq::Credit;
 /// Removes the oldest request from the send queue, and reports its status if that is wanted.
 #[inline(always)]
 pub fn complete_oldest(process: &Process, qp: &mut QpContext, status: Status) {
-    let Some(&Wqe { wr_id, opcode, flags, len, is_own, .. }) = qp.queue.get(0) else { return };
+    let Some(wqe) = qp.queue.get(0) else { return };
+    let is_signalled = status != Status::Success || wqe.flags.contains(SendFlags::SIGNALED);
+    if is_signalled || wqe.is_own || qp.counters.is_some() {
+        report(process, qp, wqe, status, is_signalled);
+    }
     qp.queue.pop();
+}
+
+/// `wqe` is still the oldest in the send queue.
+#[inline(never)]
+fn report(process: &Process, qp: &QpContext, wqe: &Wqe, status: Status, is_signalled: bool) {
+    let Wqe { wr_id, opcode, len, is_own, .. } = *wqe;
     if is_own {
         if opcode == Opcode::Read {
             complete_tagged(process, qp, wr_id, status, len);
@@ -24,11 +34,12 @@ pub fn complete_oldest(process: &Process, qp: &mut QpContext, status: Status) {
     if let Some(counters) = &qp.counters {
         counters.count_request(opcode.completion(), status, len);
     }
-    if status != Status::Success || flags.contains(SendFlags::SIGNALED) {
+    if is_signalled {
         let (opcode, qpn) = (opcode.completion(), qp.setup.identity.qpn);
         let completion =
             Completion { wr_id, status, opcode, byte_len: len, qpn, ..Completion::default() };
-        let credit = Credit::Sends { qp: qp.setup.index, upto: qp.queue.completed() };
+        let credit =
+            Credit::Sends { qp: qp.setup.index, upto: qp.queue.completed().wrapping_add(1) };
         process.complete(qp.setup.send_cq, &completion, false, credit);
     }
 }

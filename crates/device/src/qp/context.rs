@@ -13,13 +13,14 @@ use softverbs_proto::read_depth::ReadSeries;
 use softverbs_proto::responder::Request;
 use softverbs_proto::work::SendFlags;
 use softverbs_shm::qp::QpRecord;
+use softverbs_shm::ring::Addressing;
 use softverbs_wire::mad::GSI_QKEY;
 
 use super::faults::QpFaults;
 use super::routing::{Destination, Label, Paths};
 use super::send_queue::{DatagramPath, SendQueue, Wqe};
 use super::setup::Setup;
-use crate::carrier::shm::{AttemptId, Peer};
+use crate::carrier::shm::{AttemptId, Outbound, Peer};
 use crate::carrier::udp;
 use crate::process::Process;
 use crate::process::counters::Attachments;
@@ -33,11 +34,19 @@ pub struct QpContext {
     pub paths: Paths,
     /// The process at the other end, or the last one that a datagram went to.
     pub peer: Option<Arc<Peer>>,
+    /// The link of `lane` to `peer`, as of the last fragment.
+    pub link: Option<Arc<Outbound>>,
+    /// What all of a connected QP's requests on that link have in common.
+    pub addressing: Addressing,
+    /// `link` and `addressing` still hold. This is cleared when `peer`, `lane` or `attr` changes.
+    pub is_addressed: bool,
     /// Present if the QP is connected to another host.
     pub remote: Option<udp::Destination>,
     pub attempt: AttemptId,
     /// The lane whose links it sends on.
     pub lane: Option<usize>,
+    /// The thread pointer of the thread whose lane that is, or zero. It is cheaper to look up.
+    pub thread: usize,
     /// The members that a multicast goes to, and how many have their copy.
     pub copies: Option<(Arc<Members>, usize)>,
     pub reads: ReadSeries,
@@ -67,8 +76,12 @@ impl QpContext {
             queue,
             destination: Destination::default(),
             peer: None,
+            link: None,
+            addressing: Addressing::default(),
+            is_addressed: false,
             remote: None,
             lane: None,
+            thread: 0,
             copies: None,
             reads: ReadSeries::default(),
             counters: None,
@@ -86,8 +99,11 @@ impl QpContext {
         (
             self.attr,
             self.peer,
+            self.link,
+            self.is_addressed,
             self.remote,
             self.lane,
+            self.thread,
             self.copies,
             self.reads,
             self.faults,
@@ -123,8 +139,7 @@ impl QpContext {
 
     #[inline(always)]
     pub fn work(&self, place: usize) -> Option<Work> {
-        let &Wqe { opcode, len, flags, .. } = self.queue.get(place)?;
-        Some(Work { opcode, len, is_fenced: flags.contains(SendFlags::FENCE) })
+        self.queue.get(place).map(Wqe::work)
     }
 
     /// The request that a fragment is of.
@@ -149,7 +164,7 @@ impl QpContext {
         let Label { route, slid, pkey } = self.paths.label;
         Request {
             transport: self.transport(),
-            opcode: wqe.opcode,
+            opcode: fragment.work.opcode,
             solicited: wqe.flags.contains(SendFlags::SOLICITED),
             has_grh: false,
             mtu: self.attr.path_mtu,
@@ -162,7 +177,7 @@ impl QpContext {
             psn: fragment.psn,
             offset: fragment.offset,
             len: fragment.len,
-            total: wqe.len,
+            total: fragment.work.len,
             key: wqe.key,
             va: wqe.va,
             imm: wqe.imm,

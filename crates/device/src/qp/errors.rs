@@ -47,7 +47,7 @@ pub fn enter_error(endpoint: &Endpoint, qp: &mut QueuePair) {
         let (requester, host) = &mut qp.split(endpoint);
         requester.abandon(host);
     }
-    qp.context.peer = None;
+    (qp.context.peer, qp.context.link, qp.context.is_addressed) = (None, None, false);
     // This comes first, since it waits for the completion that tells why the QP broke.
     let _responder = lock_responder(process, record);
     process.collect_receives();

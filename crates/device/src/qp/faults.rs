@@ -6,8 +6,10 @@ use softverbs_observe::faults::{InjectedFault, SendRules};
 
 #[derive(Default)]
 pub struct QpFaults {
-    /// The epoch of the fabric's rules in which nothing observes this QP's posts, plus one.
-    pub unobserved_in: u64,
+    /// The epoch of the fabric's rules in which none can refuse a post or fail the adapter, plus one.
+    pub posts_freely_in: u64,
+    /// A bit for each opcode whose requests a rule or `--strict` must see.
+    pub observed_opcodes: u32,
     /// The rules that can match its requests, with their epoch.
     pub rules: Option<Box<(u32, SendRules)>>,
     /// The requests that a rule has selected, by their numbers and in order.
@@ -21,7 +23,7 @@ pub struct QpFaults {
 impl QpFaults {
     /// Has the next post look at the rules again.
     pub fn forget_rules(&mut self) {
-        (self.unobserved_in, self.rules) = (0, None);
+        (self.posts_freely_in, self.rules) = (0, None);
     }
 
     /// Keeps only the faults of the `len` requests from the one numbered `oldest` on.

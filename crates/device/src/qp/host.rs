@@ -40,8 +40,7 @@ impl<'a> Host<'a> {
     #[inline(always)]
     fn give_to_carrier(&mut self, fragment: &Fragment) -> Result<Sent, NotSent> {
         let (endpoint, qp) = (self.endpoint, &mut *self.qp);
-        buffers::check_before_sending(&endpoint.process, qp, qp.wqe(fragment), fragment)
-            .map_err(NotSent::Failed)?;
+        buffers::check_before_sending(&endpoint.process, qp, fragment).map_err(NotSent::Failed)?;
         if qp.transport() == Transport::Ud {
             datagram::send(endpoint, qp, *fragment, self.has_turn)
         } else if qp.remote.is_some() {
@@ -94,6 +93,11 @@ impl RequesterHost for Host<'_> {
         completion::complete_oldest(&self.endpoint.process, self.qp, status);
     }
 
+    #[inline(always)]
+    fn remove_silent(&mut self, most: u32) -> u32 {
+        if self.qp.counters.is_none() { self.qp.queue.pop_silent(most) } else { 0 }
+    }
+
     fn execute_locally(&mut self, fragment: &Fragment) -> Result<(), NotSent> {
         let (endpoint, qp) = (self.endpoint, &mut *self.qp);
         injection::intercept(endpoint, qp, fragment)?;
@@ -120,8 +124,9 @@ impl RequesterHost for Host<'_> {
 
     #[inline(always)]
     fn send(&mut self, fragment: &Fragment) -> Result<Sent, NotSent> {
-        injection::intercept(self.endpoint, self.qp, fragment)
-            .map_err(|cause| self.note_not_sent(*fragment, cause))?;
+        if let Err(cause) = injection::intercept(self.endpoint, self.qp, fragment) {
+            return Err(self.note_not_sent(*fragment, cause));
+        }
         match self.give_to_carrier(fragment) {
             Err(NotSent::Lost) => Err(self.note_dead_end(*fragment)),
             outcome => outcome,

@@ -26,8 +26,12 @@ pub fn intercept(
     qp: &mut QpContext,
     fragment: &Fragment,
 ) -> Result<(), NotSent> {
-    let may_apply = !qp.faults.selected.is_empty() || endpoint.process.board.has_notices();
-    if may_apply { apply(endpoint, qp, *fragment) } else { Ok(()) }
+    if may_intercept(endpoint, qp) { apply(endpoint, qp, *fragment) } else { Ok(()) }
+}
+
+#[inline(always)]
+pub fn may_intercept(endpoint: &Endpoint, qp: &QpContext) -> bool {
+    !qp.faults.selected.is_empty() || endpoint.process.board.has_notices()
 }
 
 #[cold]

@@ -1,15 +1,19 @@
 //! Checks a send request, and adds it to the send queue.
 
+use std::hint::black_box;
 use std::time::Instant;
 
 use softverbs_fault::Subject;
 use softverbs_observe::Error;
 use softverbs_observe::faults::SendRules;
 use softverbs_observe::strict::PostedSend;
+use softverbs_os::heap;
+use softverbs_os::thread::thread_pointer;
+use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::{QpState, Transport, within};
 use softverbs_proto::read_depth::LONG_READ;
-use softverbs_proto::work::{Opcode, Payload, Placement, SendFlags};
+use softverbs_proto::work::{Opcode, Payload, Placement, SendFlags, Sge};
 
 use super::context::QpContext;
 use super::pair::QueuePair;
@@ -20,59 +24,86 @@ use crate::carrier::Endpoint;
 use crate::process::Process;
 use crate::process::lanes::lane;
 
-/// The request goes out with the next [`transmit`](super::sending::transmit).
+/// The request goes out with the next [`transmit`](super::sending::transmit). `transport` is the
+/// QP's: where the caller has it as a constant, the compiler drops what other transports need.
+/// `follows_in_call` if the same call has posted the request before it.
 #[inline(always)]
 pub fn post(
     endpoint: &Endpoint,
     pair: &mut QueuePair,
+    transport: Transport,
     request: &SendRequest<'_>,
-) -> Result<(), Error> {
+    follows_in_call: bool,
+) -> Result<Wqe, Error> {
+    if pair.context.queue.len() < 2 {
+        pair.context.link.as_ref().inspect(|link| link.prepare_to_send());
+    }
     let epoch = endpoint.process.board.rules.epoch();
-    let is_observed = pair.context.faults.unobserved_in != u64::from(epoch) + 1;
-    if is_observed {
+    if pair.context.faults.posts_freely_in != u64::from(epoch) + 1 {
         before_post(endpoint, pair, epoch)?;
     }
+    heap::check_room_for_request()?;
     let (qp, opcode) = (&mut pair.context, request.opcode);
-    let len = admit(&endpoint.process, qp, request)?;
-    let (va, mut key) =
-        if opcode.is_send() { (0, 0) } else { (request.remote_addr, request.rkey.0) };
-    let mut placement = Placement::empty();
-    let buffers = if qp.transport() == Transport::Ud || opcode.is_atomic() || !opcode.has_data() {
-        keep_extras(qp, &{ *request }, len, (&mut key, &mut placement))?
+    if qp.thread != thread_pointer() {
+        follow_thread(qp);
+    }
+    admit(&endpoint.process, qp, transport, request)?;
+    let len = message_len(request.payload);
+    let (va, key) = match request.datagram.filter(|_| transport == Transport::Ud) {
+        Some(Datagram { qkey, .. }) => (0, if qkey >> 31 == 0 { qkey } else { qp.attr.qkey }),
+        None if opcode.is_send() => (0, 0),
+        None => (request.remote_addr, request.rkey.0),
+    };
+    let placement = if opcode == Opcode::Flush { request.placement } else { Placement::empty() };
+    let buffers = if transport == Transport::Ud || opcode.is_atomic() || !opcode.has_data() {
+        keep_extras(qp, &black_box(*request), len)?
     } else {
         qp.queue.keep_buffers(&[], request.payload)
     };
-    // A reliable QP follows the thread that uses it, whenever no order is at stake. The others may
-    // get no responses, so there is no telling when that is.
-    if qp.queue.is_empty() && (qp.transport().is_reliable() || qp.lane.is_none()) {
-        qp.lane = Some(lane());
-    }
     let flags =
         if qp.setup.signal_all { request.flags | SendFlags::SIGNALED } else { request.flags };
     let imm = match opcode.returns_data() {
-        true => reads_ahead(pair, len, flags),
+        true => reads_ahead(qp, len, flags, follows_in_call),
         false if opcode.uses_imm() => request.imm,
         false => 0,
     };
     let (wr_id, srqn) = (request.wr_id, request.srqn);
-    pair.context.queue.push(Wqe {
+    let is_silent = !flags.contains(SendFlags::SIGNALED)
+        && matches!(buffers, Buffers::One(_))
+        && len <= Mtu::B256.bytes()
+        && transport != Transport::Ud
+        && !opcode.needs_response();
+    let wqe = Wqe {
         wr_id,
         opcode,
         flags,
         placement,
         is_own: false,
+        is_silent,
         len,
         va,
         key,
         imm,
         srqn,
         buffers,
-    });
+    };
+    pair.context.queue.push(wqe);
     pair.requester.handle_post();
-    if is_observed {
+    if pair.context.faults.observed_opcodes >> opcode as u32 & 1 != 0 {
         after_post(&endpoint.process, &mut pair.context, request);
     }
-    Ok(())
+    Ok(wqe)
+}
+
+/// A reliable QP moves to the lane of the thread that uses it, whenever no order is at stake. The
+/// others may get no responses, so there is no telling when that is.
+#[cold]
+fn follow_thread(qp: &mut QpContext) {
+    if qp.queue.is_empty() && (qp.transport().is_reliable() || qp.lane.is_none()) {
+        let lane = Some(lane());
+        qp.is_addressed &= std::mem::replace(&mut qp.lane, lane) == lane;
+        qp.thread = thread_pointer();
+    }
 }
 
 /// Takes back the latest `count` requests, none of which has been sent.
@@ -83,10 +114,15 @@ pub fn withdraw(qp: &mut QpContext, count: usize) {
     qp.faults.retain(qp.queue.number(0), len);
 }
 
-/// The checks that refuse a request at once. Returns its length.
+/// The checks that refuse a request at once.
 #[inline(always)]
-fn admit(process: &Process, qp: &QpContext, request: &SendRequest<'_>) -> Result<u32, Error> {
-    let (cap, transport) = (&qp.setup.cap, qp.transport());
+fn admit(
+    process: &Process,
+    qp: &QpContext,
+    transport: Transport,
+    request: &SendRequest<'_>,
+) -> Result<(), Error> {
+    let cap = &qp.setup.cap;
     if matches!(qp.attr.state, QpState::Reset | QpState::Init | QpState::Rtr) {
         return Err(Error::WrongState(qp.attr.state));
     } else if !request.opcode.runs_on(transport) {
@@ -94,25 +130,28 @@ fn admit(process: &Process, qp: &QpContext, request: &SendRequest<'_>) -> Result
     } else if qp.send_slots_used() >= cap.max_send_wr {
         return Err(why_full(process, qp));
     }
-    let (count, len) = match request.payload {
-        Payload::Registered([sge]) => (1, sge.length),
-        Payload::Registered(list) => {
-            (list.len(), list.iter().fold(0, |sum, sge| sge.length.saturating_add(sum)))
-        }
+    let count = match request.payload {
+        Payload::Registered(list) => list.len(),
         Payload::Inline(_) if request.opcode.returns_data() => {
             return Err(Error::Invalid("a read or an atomic cannot be inline"));
         }
         Payload::Inline(pieces) => {
             let len = pieces.iter().map(|piece| piece.len() as u64).sum();
-            (
-                pieces.len(),
-                within("the inline data", len, cap.max_inline_data)
-                    .map_err(Error::RequestTooLarge)?,
-            )
+            within("the inline data", len, cap.max_inline_data).map_err(Error::RequestTooLarge)?;
+            pieces.len()
         }
     };
-    within("num_sge", count as u64, cap.max_send_sge).map_err(Error::RequestTooLarge)?;
-    Ok(len)
+    within("num_sge", count as u64, cap.max_send_sge).map(drop).map_err(Error::RequestTooLarge)
+}
+
+/// Inline data has passed [`admit`]. Other buffers count as `u32::MAX` bytes if they have more.
+#[inline(always)]
+fn message_len(payload: Payload<'_>) -> u32 {
+    match payload {
+        Payload::Registered([sge]) => sge.length,
+        Payload::Registered(list) => list.iter().fold(0, |sum, sge| sge.length.saturating_add(sum)),
+        Payload::Inline(pieces) => pieces.iter().map(|piece| piece.len() as u32).sum(),
+    }
 }
 
 /// Tells a send queue that polling would relieve from one that nothing will.
@@ -130,17 +169,11 @@ fn why_full(process: &Process, qp: &QpContext) -> Error {
 
 /// Checks and keeps what a datagram, an atomic, a bind or a flush has besides its buffers.
 #[inline(never)]
-fn keep_extras(
-    qp: &mut QpContext,
-    request: &SendRequest<'_>,
-    len: u32,
-    (key, placement): (&mut u32, &mut Placement),
-) -> Result<Buffers, Error> {
+fn keep_extras(qp: &mut QpContext, request: &SendRequest<'_>, len: u32) -> Result<Buffers, Error> {
     let SendRequest { opcode, payload, .. } = *request;
     if qp.transport() == Transport::Ud {
-        let Datagram { ah, qpn, qkey } =
+        let Datagram { ah, qpn, .. } =
             request.datagram.ok_or(Error::Invalid("a datagram needs an address handle"))?;
-        *key = if qkey >> 31 == 0 { qkey } else { qp.attr.qkey };
         let header = ah.header(len.saturating_add(if opcode.has_immediate() { 4 } else { 0 }));
         let (destination, group) = (ah.destination, ah.group.filter(|_| qpn == Qpn::MULTICAST));
         qp.queue.datagrams.push_back(DatagramPath {
@@ -161,7 +194,6 @@ fn keep_extras(
         (Opcode::Flush, _) if request.placement.is_empty() => {
             return Err(Error::Invalid("a flush needs a placement type"));
         }
-        (Opcode::Flush, _) => *placement = request.placement,
         (Opcode::BindWindow, None) => return Err(Error::Invalid("a bind needs a window")),
         (Opcode::BindWindow, Some(binding)) => qp.queue.bindings.push_back(*binding),
         _ => {}
@@ -171,15 +203,14 @@ fn keep_extras(
 
 /// How many earlier reads and atomics an adapter would still be answering when this one arrives.
 #[inline(never)]
-fn reads_ahead(pair: &mut QueuePair, len: u32, flags: SendFlags) -> u32 {
-    let qp = &mut pair.context;
+fn reads_ahead(qp: &mut QpContext, len: u32, flags: SendFlags, follows_in_call: bool) -> u32 {
     let (place, number) = (qp.queue.len(), qp.queue.number(qp.queue.len()));
     let goes_on = qp.reads.goes_on_with(number);
     if !goes_on && u64::from(len) < LONG_READ {
         return 0;
     }
     // The requests of one call arrive together, however long this thread takes over them.
-    let now = qp.reads.posted.filter(|_| goes_on && pair.requester.would_send_with_previous(place));
+    let now = qp.reads.posted.filter(|_| goes_on && follows_in_call);
     let waits_for = if flags.contains(SendFlags::FENCE) { 0 } else { place };
     qp.reads
         .add(number, len.into(), now.unwrap_or_else(Instant::now), waits_for, qp.attr.max_rd_atomic)
@@ -187,7 +218,7 @@ fn reads_ahead(pair: &mut QueuePair, len: u32, flags: SendFlags) -> u32 {
 }
 
 /// Lets the fault rules of this epoch refuse the call, or fail the adapter first.
-#[inline(never)]
+#[cold]
 fn before_post(endpoint: &Endpoint, qp: &mut QueuePair, epoch: u32) -> Result<(), Error> {
     endpoint.process.outages.follow();
     state::follow_adapter(endpoint, qp);
@@ -208,9 +239,10 @@ fn find_rules(process: &Process, qp: &mut QpContext, epoch: u32) -> Result<(), E
     } else {
         SendRules::new(&all, qp.transport(), subject)
     };
-    if rules.is_empty() && !all.has_timed_rules() && !process.settings.strict {
-        qp.faults.unobserved_in = u64::from(epoch) + 1;
+    if !rules.may_refuse_post() && !all.has_timed_rules() {
+        qp.faults.posts_freely_in = u64::from(epoch) + 1;
     }
+    qp.faults.observed_opcodes = if process.settings.strict { u32::MAX } else { rules.opcodes() };
     qp.faults.rules.insert(Box::new((epoch, rules))).1.check_post()
 }
 
@@ -218,7 +250,14 @@ fn find_rules(process: &Process, qp: &mut QpContext, epoch: u32) -> Result<(), E
 #[inline(always)]
 fn after_post(process: &Process, qp: &mut QpContext, request: &SendRequest<'_>) {
     if process.settings.strict {
-        check_strictly(process, qp, &{ *request });
+        // The copies let the originals stay in registers.
+        match request.payload {
+            Payload::Registered(&[Sge { addr, length, lkey }]) => {
+                let payload = Payload::Registered(&[Sge { addr, length, lkey }]);
+                check_strictly(process, qp, &SendRequest { payload, ..*request });
+            }
+            _ => check_strictly(process, qp, &black_box(*request)),
+        }
     }
     if let Some((_, rules)) = qp.faults.rules.as_deref()
         && !matches!(qp.attr.state, QpState::Error | QpState::Sqe)

@@ -24,6 +24,7 @@ pub fn queue_requests(qp: &mut QpContext) -> bool {
             flags: SendFlags::empty(),
             placement: Placement::empty(),
             is_own: true,
+            is_silent: false,
             len: request.len,
             va: request.va,
             key: request.rkey.0,

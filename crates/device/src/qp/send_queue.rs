@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use softverbs_engine::requester::Work;
 use softverbs_os::Errno;
 use softverbs_os::fifo::Fifo;
 use softverbs_os::loan::{Lender, Purpose};
@@ -21,6 +22,8 @@ pub struct Wqe {
     pub placement: Placement,
     /// The QP has made it, so it does not count against the depth of the queue.
     pub is_own: bool,
+    /// It is one packet from one buffer, and an acknowledgement completes it without a trace.
+    pub is_silent: bool,
     /// The bytes of the program's message, or `u32::MAX` if there are more.
     pub len: u32,
     pub va: u64,
@@ -28,6 +31,17 @@ pub struct Wqe {
     pub imm: u32,
     pub srqn: Qpn,
     pub buffers: Buffers,
+}
+
+impl Wqe {
+    #[inline(always)]
+    pub fn work(&self) -> Work {
+        Work {
+            opcode: self.opcode,
+            len: self.len,
+            is_fenced: self.flags.contains(SendFlags::FENCE),
+        }
+    }
 }
 
 /// Where a request's data is.
@@ -52,6 +66,7 @@ pub struct DatagramPath {
 
 /// A run of items in a [`Store`], which counts them from the first that it ever had.
 #[derive(Clone, Copy)]
+#[repr(align(8))]
 pub struct Span {
     start: u32,
     len: u32,
@@ -123,6 +138,9 @@ pub struct SendQueue {
     completed: u32,
     /// This counts the QP's own that have completed.
     own_completed: u32,
+    /// How many requests are not silent, and the number of the latest of those.
+    reporting: u32,
+    latest_reporting: u32,
 }
 
 impl SendQueue {
@@ -147,6 +165,7 @@ impl SendQueue {
     }
 
     /// How many requests came before the one at this place, the QP's own too, modulo 2³².
+    #[inline]
     pub fn number(&self, place: usize) -> u32 {
         self.completed.wrapping_add(self.own_completed).wrapping_add(place as u32)
     }
@@ -183,7 +202,9 @@ impl SendQueue {
     #[inline(always)]
     pub fn keep_buffers(&mut self, prefix: &[u8], payload: Payload<'_>) -> Buffers {
         match (prefix, payload) {
-            ([], Payload::Registered(&[sge])) if sge.length > 0 => Buffers::One(sge),
+            ([], Payload::Registered(&[Sge { addr, length: length @ 1.., lkey }])) => {
+                Buffers::One(Sge { addr, length, lkey })
+            }
             (_, Payload::Registered(sges)) => self.keep_list(prefix, &[], sges),
             (_, Payload::Inline(pieces)) => self.keep_list(prefix, pieces, &[]),
         }
@@ -205,18 +226,44 @@ impl SendQueue {
     #[inline(always)]
     pub fn push(&mut self, wqe: Wqe) {
         self.posted = self.posted.wrapping_add(u32::from(!wqe.is_own));
+        if !wqe.is_silent {
+            (self.reporting, self.latest_reporting) = (self.reporting + 1, self.number(self.len()));
+        }
         self.wqes.push_back(wqe);
     }
 
     /// Removes the oldest request.
     #[inline(always)]
     pub fn pop(&mut self) {
-        let Some(&Wqe { opcode, is_own, buffers, .. }) = self.get(0) else { return };
-        self.wqes.skip(1);
-        let count = if is_own { &mut self.own_completed } else { &mut self.completed };
+        let Some(wqe) = self.wqes.get(0) else { return };
+        let count = if wqe.is_own { &mut self.own_completed } else { &mut self.completed };
         *count = count.wrapping_add(1);
+        self.reporting -= u32::from(!wqe.is_silent);
+        if matches!(wqe.buffers, Buffers::List { .. }) || !self.datagrams.is_empty() {
+            self.release_extras();
+        }
+        self.wqes.skip(1);
+    }
+
+    /// Removes up to `most` of the oldest requests while they are silent, and returns their number.
+    #[inline(always)]
+    pub fn pop_silent(&mut self, most: u32) -> u32 {
+        let silent = match self.reporting {
+            0 => self.len(),
+            1 => self.latest_reporting.wrapping_sub(self.number(0)) as usize,
+            _ => self.iter().take(most as usize).take_while(|wqe| wqe.is_silent).count(),
+        };
+        let count = silent.min(most as usize);
+        self.wqes.skip(count);
+        self.completed = self.completed.wrapping_add(count as u32);
+        count as u32
+    }
+
+    /// Frees what the oldest request has besides its WQE.
+    #[inline(never)]
+    fn release_extras(&mut self) {
         self.datagrams.pop_front();
-        if let Buffers::List { bytes, sges } = buffers {
+        if let Some(&Wqe { opcode, buffers: Buffers::List { bytes, sges }, .. }) = self.get(0) {
             self.bytes.release(bytes);
             self.sges.release(sges);
             self.bindings.pop_front_if(|_| opcode == Opcode::BindWindow);
@@ -235,6 +282,10 @@ impl SendQueue {
         }
         self.datagrams.truncate(len);
         self.wqes.truncate(len);
+        let places =
+            (0..self.len()).filter(|&place| self.get(place).is_some_and(|it| !it.is_silent));
+        (self.reporting, self.latest_reporting) =
+            places.fold((0, 0), |(count, _), place| (count + 1, self.number(place)));
     }
 }
 
@@ -246,7 +297,8 @@ mod tests {
 
     #[test]
     fn each_request_keeps_its_data_while_others_come_and_go() {
-        let (mut queue, mut model, mut seed) = (SendQueue::default(), VecDeque::new(), 1u64);
+        let (mut queue, mut model, mut seed) =
+            (SendQueue::default(), VecDeque::<(Vec<u8>, Vec<Sge>)>::new(), 1u64);
         for step in 0..20_000u64 {
             seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
             let count = (seed >> 40) as usize % 4;
@@ -258,12 +310,14 @@ mod tests {
                     let (opcode, flags, placement) =
                         (Opcode::Send, SendFlags::empty(), Placement::empty());
                     let (len, va, key, imm, srqn, is_own) = Default::default();
+                    let is_silent = matches!(buffers, Buffers::One(_));
                     queue.push(Wqe {
                         wr_id: step,
                         opcode,
                         flags,
                         placement,
                         is_own,
+                        is_silent,
                         len,
                         va,
                         key,
@@ -273,7 +327,15 @@ mod tests {
                     });
                     model.push_back((prefix, sges));
                 }
-                4..7 => _ = (queue.pop(), model.pop_front()),
+                4 => {
+                    let oldest = model.iter().take(count);
+                    let silent = oldest
+                        .take_while(|(bytes, sges)| bytes.is_empty() && sges.len() == 1)
+                        .count();
+                    assert_eq!(queue.pop_silent(count as u32) as usize, silent);
+                    model.drain(..silent);
+                }
+                5..7 => _ = (queue.pop(), model.pop_front()),
                 _ => _ = (queue.truncate(4 * count), model.truncate(4 * count)),
             }
             let kept = queue.iter().map(|wqe| queue.data(wqe));

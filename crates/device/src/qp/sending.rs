@@ -5,6 +5,7 @@ use std::time::Duration;
 use softverbs_observe::capture::INJECTED;
 use softverbs_observe::explain::wire::why_failed;
 use softverbs_proto::event::EventKind;
+use softverbs_proto::ids::Psn;
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::responder::{Answer, Refusal};
 use softverbs_proto::retry::{RetryReason, total_timeout};
@@ -12,8 +13,10 @@ use softverbs_proto::work::Status;
 use softverbs_wire::packet::{Nak, Syndrome};
 
 use super::capture::Captured;
-use super::errors;
+use super::outgoing::connected;
 use super::pair::QueuePair;
+use super::send_queue::Wqe;
+use super::{buffers, errors, injection};
 use crate::carrier::Endpoint;
 use crate::carrier::shm::Response;
 use crate::carrier::shm::takeover::STALL_LIMIT;
@@ -30,6 +33,22 @@ pub fn transmit(endpoint: &Endpoint, qp: &mut QueuePair, has_turn: bool) {
     }
     if qp.requester.is_paused() || qp.context.attr.state != QpState::Rts {
         handle_pause(endpoint, qp);
+    }
+}
+
+/// The same after `wqe` alone has been posted on an RC QP. Most such requests meet no obstacle, so it first takes
+/// only the steps for that outcome. The caller knows the opcode, which makes those short.
+#[inline(always)]
+pub fn transmit_posted(endpoint: &Endpoint, pair: &mut QueuePair, wqe: &Wqe) {
+    let QueuePair { requester, context: qp, .. } = pair;
+    if let Some(fragment) = &requester.whole_fragment(&qp.attr, qp.queue.len() - 1, wqe.work())
+        && !injection::may_intercept(endpoint, qp)
+        && !buffers::needs_check(fragment)
+        && connected::try_send(&endpoint.process, qp, (wqe, fragment))
+    {
+        requester.note_in_flight(fragment);
+    } else {
+        transmit(endpoint, pair, false);
     }
 }
 
@@ -95,6 +114,12 @@ pub fn handle_response(endpoint: &Endpoint, qp: &mut QueuePair, response: Respon
             return requester.handle_data(host, data);
         }
     };
+    handle_ack(endpoint, qp, end);
+}
+
+/// By itself, its loop over the acknowledged requests has the registers that it needs.
+#[inline(never)]
+fn handle_ack(endpoint: &Endpoint, qp: &mut QueuePair, end: Psn) {
     let (requester, host) = &mut qp.split(endpoint);
     requester.handle_ack(host, end);
 }

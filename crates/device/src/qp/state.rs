@@ -75,7 +75,7 @@ fn apply(
     if mask.contains(AttrMask::AV) {
         qp.destination = Destination::of(process, qp.setup.adapter, &next.address)?;
     }
-    qp.attr = next;
+    (qp.attr, qp.is_addressed) = (next, false);
     qp.faults.forget_rules();
     if mask.contains(AttrMask::DEST_QPN) && qp.destination.route != Route::Wire {
         // Now, so that the peer has our descriptors even if we are stopped when it first sends.

@@ -7,9 +7,10 @@ use std::sync::atomic::AtomicU8;
 use softverbs_engine::responder::{CopyFailure, Location};
 use softverbs_observe::log::Log;
 use softverbs_observe::strict::used_orphaned_pages;
-use softverbs_os::mapping::{Shareable, read_bytes, write_bytes};
+use softverbs_os::mapping::{Shareable, prefetch_for_writing, read_bytes, write_bytes};
 use softverbs_os::memory::{self, CopyError, CopyOrder, Fault, ProcessMemory};
 use softverbs_os::socket::Connection;
+use softverbs_os::sync::AtomicU64;
 use softverbs_proto::region;
 use softverbs_proto::work::{Completion, Opcode};
 use softverbs_shm::qp::Identity;
@@ -32,7 +33,24 @@ pub trait Access {
     fn complete(&self, segment: &Segment, qp: &Identity, receive: Receive<'_>, outcome: Outcome);
 }
 
-pub struct Local<'a>(pub &'a Process);
+pub struct Local<'a> {
+    process: &'a Process,
+    acknowledgement: Option<&'a AtomicU64>,
+}
+
+impl<'a> Local<'a> {
+    #[inline(always)]
+    pub fn new(process: &'a Process) -> Self {
+        Self { process, acknowledgement: None }
+    }
+
+    /// The caller writes `word` right after the request, and the sender watches it. Its cache line is
+    /// fetched as the data is stored, which hides the wait. Any sooner, the sender would take it back.
+    #[inline(always)]
+    pub fn acknowledging_in(self, word: Option<&'a AtomicU64>) -> Self {
+        Self { acknowledgement: word, ..self }
+    }
+}
 
 impl Access for Local<'_> {
     const IS_LOCAL: bool = true;
@@ -44,7 +62,7 @@ impl Access for Local<'_> {
         Location { key, address }: Location,
     ) -> Result<(), CopyFailure> {
         // SAFETY: the range is registered.
-        let loaded = unsafe { self.0.memory().load(to, key, address) };
+        let loaded = unsafe { self.process.memory().load(to, key, address) };
         memory::mark_payload_initialised(to);
         loaded.map_err(|Fault| CopyFailure::Unmapped)
     }
@@ -56,8 +74,9 @@ impl Access for Local<'_> {
         from: &[AtomicU8],
         ends_message: bool,
     ) -> Result<(), CopyFailure> {
+        self.acknowledgement.inspect(|&word| prefetch_for_writing(word));
         // SAFETY: the range is registered for writing.
-        unsafe { self.0.memory().store(key, address, from, ends_message) }
+        unsafe { self.process.memory().store(key, address, from, ends_message) }
             .map_err(|Fault| CopyFailure::Unmapped)
     }
 
@@ -75,17 +94,17 @@ impl Access for Local<'_> {
                 _ => memory::fetch_add(address, first),
             }
         };
-        self.0.memory().modify(key, address, atomic).map_err(|Fault| CopyFailure::Unmapped)
+        self.process.memory().modify(key, address, atomic).map_err(|Fault| CopyFailure::Unmapped)
     }
 
     #[inline(always)]
     fn complete(&self, _: &Segment, qp: &Identity, receive: Receive<'_>, outcome: Outcome) {
         // Those that a sender has finished come first.
-        self.0.collect_receives();
+        self.process.collect_receives();
         if let Some(wr_id) = receive.take_back(qp.qpn) {
             let completion = Completion { wr_id, ..outcome.completion };
             let credit = Credit::Receive { queue: qp.receive_queue, slot: receive.number };
-            self.0.complete(qp.receive_cq, &completion, outcome.solicited, credit);
+            self.process.complete(qp.receive_cq, &completion, outcome.solicited, credit);
         }
     }
 }

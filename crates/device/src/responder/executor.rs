@@ -4,8 +4,10 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use softverbs_engine::responder;
 use softverbs_observe::explain::{self, PeerView, RefusedRequest};
+use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::responder::{Refusal, Request};
+use softverbs_shm::lock::Held;
 use softverbs_shm::qp::{Identity, Snapshot};
 use softverbs_shm::segment::Segment;
 
@@ -37,17 +39,23 @@ impl<'a, A: Access> Executor<'a, A> {
         if request.transport == Transport::XrcSend {
             return self.execute_xrc(*request, payload);
         }
-        self.with_qp(
-            request,
-            payload,
-            #[inline(always)]
-            |held| {
-                if held.qp.identity.matches_tags && request.opcode.is_send() {
-                    return tagged::execute(HeldQp { ..held }, &{ *request }, payload);
-                }
-                held.execute(request, payload)
-            },
-        )
+        self.with_qp(request, payload, |held| {
+            if held.qp.identity.matches_tags && request.opcode.is_send() {
+                return tagged::execute(held, request, payload);
+            }
+            held.execute(request, payload)
+        })
+    }
+
+    /// Executes an RC request if nothing stands in its way, and returns whether it did. Otherwise
+    /// the caller goes on to [`Self::execute`], which repeats the checks and acts on their outcome.
+    /// Without that second half, the request and the QP can stay in registers.
+    #[inline(always)]
+    pub fn try_execute(&'a self, request: &Request, payload: &[AtomicU8]) -> bool {
+        let Ok((mut held, _lock)) = self.hold(request.dest_qpn) else { return false };
+        let qp = held.qp.responder;
+        !(held.qp.identity.matches_tags && request.opcode.is_send())
+            && responder::execute(&mut held, &qp, request, payload).is_ok()
     }
 
     /// Fetches part of a read that [`Self::execute`] has accepted.
@@ -71,28 +79,32 @@ impl<'a, A: Access> Executor<'a, A> {
     }
 
     #[inline(always)]
+    fn hold(&'a self, qpn: Qpn) -> Result<(HeldQp<'a, A>, Held<'a>), Verdict> {
+        let (index, record) = self.0.segment.qp(qpn).ok_or(NO_SUCH_QP)?;
+        let lock = record.lock.try_lock(self.0.process.member).ok_or(Verdict::Busy)?;
+        let qp = record.snapshot().ok_or(NO_SUCH_QP)?;
+        let home = Some(Home { index, record, life: qp.progress.life });
+        Ok((HeldQp::new(&self.0, record, qp, home), lock))
+    }
+
+    #[inline(always)]
     fn with_qp(
         &'a self,
         request: &Request,
         payload: &[AtomicU8],
         action: impl FnOnce(HeldQp<'a, A>) -> Verdict,
     ) -> Verdict {
-        if let Some((index, record)) = self.0.segment.qp(request.dest_qpn) {
-            let Some(_held) = record.lock.try_lock(self.0.process.member) else {
-                return Verdict::Busy;
-            };
-            if let Some(qp) = record.snapshot() {
-                let home = Some(Home { index, record, life: qp.progress.life });
-                return action(HeldQp::new(&self.0, record, qp, home));
-            }
+        match self.hold(request.dest_qpn) {
+            Ok((held, _lock)) => action(held),
+            Err(Verdict::Busy) => Verdict::Busy,
+            Err(_) => self.explain_missing_qp(request, payload),
         }
-        self.explain_missing_qp(*request, payload)
     }
 
     #[cold]
-    fn explain_missing_qp(&self, request: Request, payload: &[AtomicU8]) -> Verdict {
+    fn explain_missing_qp(&self, request: &Request, payload: &[AtomicU8]) -> Verdict {
         let Execution { process, segment, peer, .. } = self.0;
-        let refused = RefusedRequest { request: &request, segment, qp: None, receive: None };
+        let refused = RefusedRequest { request, segment, qp: None, receive: None };
         explain::responder::refused(
             &process.explainer,
             peer(),

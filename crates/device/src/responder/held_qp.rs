@@ -74,8 +74,7 @@ impl<'a, A: Access> HeldQp<'a, A> {
         let qp = self.qp.responder;
         match responder::execute(&mut self, &qp, request, payload) {
             Ok(()) => Verdict::Executed,
-            // These are copies, so that the originals can stay in registers.
-            Err(cause) => Self { ..self }.conclude(&{ *request }, cause, payload),
+            Err(cause) => self.conclude(request, cause, payload),
         }
     }
 
@@ -123,7 +122,7 @@ impl<A: Access> Resources for HeldQp<'_, A> {
             self.mark();
         }
         self.receive = Some((queue, receive));
-        Some(receive.sges().map(|sge| u64::from(sge.length)).sum())
+        Some(receive.room())
     }
 
     #[inline(always)]
@@ -136,6 +135,11 @@ impl<A: Access> ResponderHost for HeldQp<'_, A> {
     #[inline(always)]
     fn receive_buffers(&self) -> Option<(impl Iterator<Item = Sge>, PdId)> {
         self.receive.map(|(queue, receive)| (receive.sges(), queue.pd()))
+    }
+
+    #[inline(always)]
+    fn only_receive_buffer(&self) -> Option<(Sge, PdId)> {
+        self.receive.and_then(|(queue, receive)| Some((receive.only_sge()?, queue.pd())))
     }
 
     #[inline(always)]

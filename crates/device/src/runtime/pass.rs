@@ -1,9 +1,11 @@
 //! One pass over all that can have work: the links, the UDP port and the mailbox. And the timers.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use softverbs_os::thread::Backoff;
+use softverbs_shm::ring::Slot;
 
 use super::state::Runtime;
 use super::{mail, packets, requests, responses};
@@ -25,6 +27,8 @@ pub struct Poller<'a> {
     pub queue: &'a CompletionQueue,
     /// It has waited long enough to serve the links of other lanes too.
     pub serves_all_lanes: bool,
+    /// Gets the slot in which the next request is likely to come, for the poller to prefetch.
+    pub next_slot: &'a Cell<*const Slot>,
 }
 
 /// What one pass has found.
@@ -109,10 +113,7 @@ fn visit(
                 && link.ring.has_work()
                 && requests::execute(runtime, peer, link, budget)
             {
-                // A message is often answered, so the transfer of the cache line for that starts now.
-                if let Some(link) = poller.and_then(|it| peer.existing_link(it.lane)) {
-                    link.prepare_to_send();
-                }
+                poller.inspect(|it| it.next_slot.set(link.ring.next_slot()));
                 pass.has_served = true;
                 note_work(affinity);
             }

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use softverbs_os::mapping::prefetch;
 use softverbs_os::thread;
 use softverbs_proto::work::{Completion, CompletionOpcode};
+use softverbs_shm::ring::Slot;
 use softverbs_shm::segment::LANES;
 
 use super::packets;
 use super::pass::{self, Pass, Poller};
 use super::state::Runtime;
-use crate::carrier::shm::Peer;
+use crate::carrier::shm::{FRAGMENT, Peer};
 use crate::carrier::udp::inbox::Reader;
 use crate::process::Process;
 use crate::process::cq::CompletionQueue;
@@ -22,7 +24,7 @@ use crate::process::lanes::lane;
 const OTHER_LANES_IDLE: u32 = 16;
 /// The same for a thread that keeps finding work, since one of its CQs may be getting none.
 const OTHER_LANES_BUSY: u32 = 512;
-/// Empty polls between looks at whether a peer needs our processor: about a microsecond.
+/// Empty polls between looks at whether a peer with traffic needs our processor: about a microsecond.
 const PROCESSOR_CHECK: u32 = 64;
 /// Empty polls between offers of it to whoever else may: a few hundred microseconds.
 const YIELD_ANYWAY: u32 = 16384;
@@ -30,6 +32,10 @@ const YIELD_ANYWAY: u32 = 16384;
 const LINGER: Duration = Duration::from_nanos(1500);
 /// There the reply takes longer, and the alternative is to wake the progress thread.
 const LINGER_ON_WIRE: Duration = Duration::from_micros(15);
+/// A reply is likely to be as long as the write, and its first fragment is copied at least this fast.
+const BYTES_PER_NANOSECOND: u32 = 4;
+/// The longest that a poll goes on executing a reply that has begun.
+const LONGEST_REPLY: Duration = Duration::from_millis(1);
 
 /// What a thread remembers from poll to poll.
 struct PollState {
@@ -37,6 +43,9 @@ struct PollState {
     lane: Cell<usize>,
     passes: Cell<u32>,
     empty_polls: Cell<u32>,
+    /// The pass looks at this slot halfway through a poll. Fetching it at the start as well halves
+    /// the time for which a request goes unnoticed.
+    next_slot: Cell<*const Slot>,
     /// A request has arrived since a poll last returned completions.
     has_served: Cell<bool>,
     /// Times in a row that lingering was in vain, and chances to skip because of that.
@@ -51,6 +60,7 @@ thread_local! {
             lane: Cell::new(LANES),
             passes: Cell::new(0),
             empty_polls: Cell::new(0),
+            next_slot: Cell::new(std::ptr::null()),
             has_served: Cell::new(false),
             misses: Cell::new(0),
             skips: Cell::new(0),
@@ -81,6 +91,8 @@ pub fn poll(
         let (process, lane, was_empty) = (runtime.process(), state.lane(), !queue.has_entries());
         let mut pass = Pass::default();
         if was_empty {
+            let next_slot = &state.next_slot;
+            prefetch(next_slot.get());
             // This comes before the look at the queue. A program that is told of nothing may act on
             // that, and so it must not be old news.
             if state.empty_polls.get() % PROCESSOR_CHECK == PROCESSOR_CHECK - 1 {
@@ -94,18 +106,18 @@ pub fn poll(
             let serves_all_lanes = state.empty_polls.get() % OTHER_LANES_IDLE
                 == OTHER_LANES_IDLE - 1
                 || state.passes.get().is_multiple_of(OTHER_LANES_BUSY);
-            pass = pass::for_poller(runtime, Poller { lane, queue, serves_all_lanes });
+            pass = pass::for_poller(runtime, Poller { lane, queue, serves_all_lanes, next_slot });
             state.has_served.update(|has_served| has_served | pass.has_served);
         }
-        let (mut count, mut last) = (0, CompletionOpcode::Send);
+        let (mut count, mut last) = (0, (CompletionOpcode::Send, 0));
         if queue.has_entries() {
             count = process.cqs.pop(queue, most, |completion| {
-                last = completion.opcode;
+                last = (completion.opcode, completion.byte_len);
                 take(completion);
             });
             let is_quiet = was_empty && !pass.is_sending && !state.has_served.take();
-            if is_quiet && last == CompletionOpcode::Write {
-                linger(runtime, state, queue);
+            if is_quiet && let (CompletionOpcode::Write, len) = last {
+                linger(runtime, state, queue, len);
             }
         }
         set_waiting(process, lane, count == 0);
@@ -140,22 +152,35 @@ fn run_timers(runtime: &Runtime) {
 
 /// A program whose last write has completed may go on to watch its memory for the reply, where only
 /// a system call can reach it. So wait for that reply here, for as long as that pays.
-fn linger(runtime: &Runtime, state: &PollState, queue: &CompletionQueue) {
+#[inline(never)]
+fn linger(runtime: &Runtime, state: &PollState, queue: &CompletionQueue, len: u32) {
     if state.skips.get() > 0 {
         state.skips.update(|skips| skips - 1);
         return;
     }
-    let poller = Poller { lane: state.lane(), queue, serves_all_lanes: false };
+    let poller =
+        Poller { lane: state.lane(), queue, serves_all_lanes: false, next_slot: &state.next_slot };
     set_waiting(runtime.process(), poller.lane, true);
+    let wait = if runtime.endpoint.udp.is_some() { LINGER_ON_WIRE } else { LINGER }
+        + Duration::from_nanos((len.min(FRAGMENT) / BYTES_PER_NANOSECOND).into());
     let start = Instant::now();
-    while start.elapsed() < if runtime.endpoint.udp.is_some() { LINGER_ON_WIRE } else { LINGER } {
+    let mut end = start + wait;
+    while Instant::now() < end {
         if (0..4).any(|_| pass::for_poller(runtime, poller).has_served) {
             state.misses.set(0);
-            return;
+            if len <= FRAGMENT || !is_within_message(runtime) {
+                return;
+            }
+            end = (Instant::now() + wait).min(start + LONGEST_REPLY);
         }
     }
     state.misses.update(|misses| (misses + 1).min(12));
     state.skips.set((1 << state.misses.get()) / 8);
+}
+
+fn is_within_message(runtime: &Runtime) -> bool {
+    let peers = &runtime.endpoint.peers.list().all;
+    peers.iter().flat_map(|peer| peer.inbound()).any(|link| link.ring.is_within_message())
 }
 
 /// Tells peers whether the lane's thread can be expected to look for work again at once.
@@ -187,7 +212,8 @@ fn share_processor(runtime: &Runtime, state: &PollState) {
     // A peer on the wire may be on this machine too, and cannot be seen.
     if runtime.endpoint.udp.is_some()
         || state.empty_polls.get() % YIELD_ANYWAY == YIELD_ANYWAY - 1
-        || runtime.endpoint.peers.list().all.iter().any(is_here)
+        || runtime.workers[state.lane()]
+            .with_peers(&runtime.endpoint, |peers| peers.iter().any(is_here))
     {
         thread::yield_now();
     }

@@ -2,6 +2,7 @@
 
 use softverbs_fault::Subject;
 use softverbs_observe::calls::{CallScope, Scoped};
+use softverbs_observe::faults::ActiveRules;
 use softverbs_observe::{Error, faults, strict};
 use softverbs_proto::ids::{Gid, Lid, Qpn};
 use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState, Transport};
@@ -11,15 +12,15 @@ use super::counter::Counter;
 use super::cq::Cq;
 use super::failure_cause::FailureCause;
 use super::multicast;
-use super::open_qp::OpenQp;
+use super::open_qp::{OpenQp, destroyed};
 use super::pd::Pd;
 use super::send_batch::SendBatch;
 use super::srq::Srq;
 use super::xrc::Xrcd;
 use crate::process::Process;
 use crate::process::counters::Counted;
-use crate::qp::{SendRequest, state};
-use crate::runtime;
+use crate::qp::{SendRequest, posting, sending, state};
+use crate::runtime::{self, Runtime};
 
 #[derive(Clone, Copy)]
 pub struct QpInit<'a> {
@@ -142,7 +143,22 @@ impl Qp {
     }
 
     pub fn post_send(&self, request: &SendRequest<'_>) -> Result<(), Error> {
-        self.send_batch()?.push(request)
+        match self.transport() {
+            Transport::Rc => self.post_rc_send(request),
+            _ => self.send_batch()?.push(request),
+        }
+    }
+
+    /// The same on an RC QP. It is short where the caller's request has constant fields.
+    #[inline(always)]
+    pub fn post_rc_send(&self, request: &SendRequest<'_>) -> Result<(), Error> {
+        assert!(self.transport() == Transport::Rc);
+        let endpoint = &*self.open.pd.runtime()?.endpoint;
+        let mut slot = self.open.slot.0.lock();
+        let qp = slot.as_deref_mut().ok_or_else(destroyed)?;
+        let wqe = posting::post(endpoint, qp, Transport::Rc, request, false)?;
+        sending::transmit_posted(endpoint, qp, &wqe);
+        Ok(())
     }
 
     /// Locks the send queue for several requests.
@@ -155,12 +171,12 @@ impl Qp {
     pub fn post_recv(&self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
         let (runtime, receives) = (self.open.pd.runtime()?, &self.open.receives);
         let process = runtime.process();
-        let state = || process.segment.qps[self.open.index as usize].progress().state;
+        let record = &process.segment.qps[self.open.index as usize];
         if self.srq.is_some() {
             return Err(Error::Invalid("the QP takes its receives from an SRQ"));
         } else if self.transport().is_xrc() {
             return Err(Error::Invalid("an XRC QP has no receive queue"));
-        } else if state() == QpState::Reset {
+        } else if record.progress().state == QpState::Reset {
             return Err(Error::WrongState(QpState::Reset));
         }
         // A datagram that found no receive is lost, not kept for the next one.
@@ -168,19 +184,30 @@ impl Qp {
             runtime::catch_up(runtime);
         }
         match process.rules_for_receives() {
-            Some(rules) if !self.is_manager() => {
-                let (subject, post) = (self.subject(), |sges: &[Sge]| receives.post(wr_id, sges));
-                faults::post_receive(&rules, Some(self.transport()), subject, (wr_id, sges), post)?;
-            }
-            _ => receives.post(wr_id, sges)?,
+            Some(rules) => self.post_under_rules(rules, wr_id, sges)?,
+            None => receives.post(wr_id, sges)?,
         }
         if process.settings.strict {
             self.check_receive(process, wr_id, sges);
         }
-        if state() == QpState::Error {
-            self.open.slot.with(|qp| state::follow_record(&runtime.endpoint, qp));
+        if record.progress().state == QpState::Error {
+            self.flush_receives(runtime);
         }
         Ok(())
+    }
+
+    #[cold]
+    fn post_under_rules(&self, rules: ActiveRules, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
+        let post = |sges: &[Sge]| self.open.receives.post(wr_id, sges);
+        if self.is_manager() {
+            return post(sges);
+        }
+        faults::post_receive(&rules, Some(self.transport()), self.subject(), (wr_id, sges), post)
+    }
+
+    #[cold]
+    fn flush_receives(&self, runtime: &Runtime) {
+        self.open.slot.with(|qp| state::follow_record(&runtime.endpoint, qp));
     }
 
     /// Rules and `--strict` leave the connection manager's QP alone.

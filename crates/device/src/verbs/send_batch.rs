@@ -1,7 +1,6 @@
 //! Posting send requests.
 
 use softverbs_observe::Error;
-use softverbs_os::heap;
 use softverbs_os::sync::BriefGuard;
 
 use super::open_qp::{OpenQp, destroyed};
@@ -26,8 +25,8 @@ impl<'a> SendBatch<'a> {
     #[inline(always)]
     pub fn push(&mut self, request: &SendRequest<'_>) -> Result<(), Error> {
         let qp = self.qp.as_mut().ok_or_else(destroyed)?;
-        heap::check_room_for_request()?;
-        posting::post(self.endpoint, qp, request).map(|()| self.len += 1)
+        let transport = qp.context.transport();
+        posting::post(self.endpoint, qp, transport, request, self.len > 0).map(|_| self.len += 1)
     }
 
     /// Takes back every request of the batch.

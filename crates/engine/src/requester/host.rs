@@ -31,6 +31,7 @@ pub struct Work {
 /// The part of a work request that a carrier takes in one step.
 #[derive(Clone, Copy, Debug)]
 pub struct Fragment {
+    pub work: Work,
     /// The place of its work request in the send queue, where the oldest has place zero.
     pub place: usize,
     pub offset: u32,
@@ -71,6 +72,11 @@ pub trait RequesterHost {
 
     /// Removes the oldest work request from the send queue, and reports its status.
     fn complete(&mut self, status: Status);
+
+    /// Completes up to `most` of the oldest work requests with success, for as long as each is one
+    /// packet, needs no response of its own and has nothing to report. Returns their number. It may
+    /// leave any of them to [`Self::complete`].
+    fn remove_silent(&mut self, most: u32) -> u32;
 
     /// Carries out the oldest work request, which is one that sends nothing.
     fn execute_locally(&mut self, fragment: &Fragment) -> Result<(), NotSent>;

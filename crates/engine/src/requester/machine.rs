@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::Psn;
-use softverbs_proto::qp::{QpState, Transport};
+use softverbs_proto::qp::{QpAttr, QpState, Transport};
 use softverbs_proto::retry::{Next, Retries, RetryReason, ack_timeout};
 use softverbs_proto::work::Status;
 
@@ -135,12 +135,6 @@ impl Requester {
         self.pause == Some(Pause::ForRoom)
     }
 
-    /// Whether the work request at this place would be sent by the next [`Self::transmit`], together
-    /// with the one before it.
-    pub fn would_send_with_previous(&self, place: usize) -> bool {
-        self.pause.is_none() && self.next.place < place
-    }
-
     /// The status with which the oldest work request has failed. The requester then does nothing
     /// until [`Self::abandon`] is called.
     #[inline]
@@ -160,41 +154,61 @@ impl Requester {
     pub fn oldest_fragment(&self, work: Work) -> Fragment {
         let Cursor { offset, psn, .. } = self.oldest;
         let len = cut(work, offset, self.data_len);
-        Fragment { place: 0, offset, len, psn, is_oldest: true, asks_for_ack: false }
+        Fragment { work, place: 0, offset, len, psn, is_oldest: true, asks_for_ack: false }
     }
 
     /// Sends all that the QP's state, fences, flow control and the carrier allow.
     #[inline(always)]
     pub fn transmit(&mut self, host: &mut impl RequesterHost) {
-        while let Some(work) = host.work(self.next.place).filter(|_| self.pause.is_none()) {
-            let Some(fragment) = self.next_fragment(host, work) else { break };
-            let outcome = match work.opcode.is_local() {
-                true => self.execute_locally(host, fragment),
-                false => {
-                    host.send(&fragment).map(|sent| self.note_sent(host, work, &fragment, sent))
-                }
-            };
-            match outcome {
-                Ok(()) => {}
-                Err(cause) if self.note_not_sent(host, cause) => {}
-                Err(_) => break,
-            }
-        }
+        while self.pause.is_none()
+            && let Some(work) = host.work(self.next.place)
+            && self.step(host, work)
+        {}
         if self.flow.is_some() {
             self.update_timer(host);
         }
     }
 
+    /// The fragment that [`Self::transmit`] would send next, if that is all of `work`, which has just
+    /// been posted at `place`, and nothing but a lossless carrier has a say. A caller that knows the opcode can send
+    /// it in fewer instructions. It then calls [`Self::note_in_flight`], or else `transmit`.
+    #[inline(always)]
+    pub fn whole_fragment(&self, attr: &QpAttr, place: usize, work: Work) -> Option<Fragment> {
+        let is_whole = self.pause.is_none()
+            && self.flow.is_none()
+            && (self.next.place, self.next.offset) == (place, 0)
+            && work.len <= self.data_len
+            && !work.opcode.is_local()
+            && !work.is_fenced
+            && self.retries.rnr_naks() == 0
+            && attr.state == QpState::Rts;
+        if is_whole { self.next_fragment(attr, work) } else { None }
+    }
+
+    /// Tries to send the next fragment, which is of `work`. Returns whether to try for another.
+    #[inline(always)]
+    fn step(&mut self, host: &mut impl RequesterHost, work: Work) -> bool {
+        let Some(fragment) = self.next_fragment(host.attr(), work) else { return false };
+        if work.opcode.is_local() {
+            return self.execute_locally(host, fragment);
+        }
+        match host.send(&fragment) {
+            Ok(sent) => self.note_sent(host, &fragment, sent),
+            Err(cause) => return self.note_not_sent(host, cause),
+        }
+        true
+    }
+
     /// `None` if the next fragment of `work` must wait.
     #[inline(always)]
-    fn next_fragment(&self, host: &impl RequesterHost, work: Work) -> Option<Fragment> {
+    fn next_fragment(&self, attr: &QpAttr, work: Work) -> Option<Fragment> {
         let Cursor { place, offset, psn } = self.next;
         let is_oldest = !self.has_fragments_in_flight();
         // What is sent may be sent again, but a memory window must change only once. And after an
         // RNR NAK, whatever followed a fragment that is refused again would be sent in vain.
         let goes_alone = work.opcode.is_local() || self.retries.rnr_naks() > 0;
         let is_fenced = work.is_fenced && offset == 0 && self.fetches > 0;
-        let may_begin = host.attr().state == QpState::Rts || place < self.begun;
+        let may_begin = attr.state == QpState::Rts || place < self.begun;
         if !may_begin || !is_oldest && (goes_alone || is_fenced) {
             return None;
         }
@@ -202,33 +216,29 @@ impl Requester {
         let len = cut(work, offset, if is_fetch { self.read_len } else { self.data_len });
         let mut asks_for_ack = false;
         if let Some(flow) = &self.flow {
-            if is_fetch && self.fetches >= host.attr().max_rd_atomic.max(1).into() {
+            if is_fetch && self.fetches >= attr.max_rd_atomic.max(1).into() {
                 return None;
             }
             asks_for_ack = flow.admit(psn, psn.since(self.oldest.psn), self.mtu.packets(len))?;
             asks_for_ack |= goes_alone || is_fetch || offset + len == work.len;
         }
-        Some(Fragment { place, offset, len, psn, is_oldest, asks_for_ack })
+        Some(Fragment { work, place, offset, len, psn, is_oldest, asks_for_ack })
     }
 
+    /// Returns whether to try for another fragment.
     #[cold]
-    fn execute_locally(
-        &mut self,
-        host: &mut impl RequesterHost,
-        fragment: Fragment,
-    ) -> Result<(), NotSent> {
-        host.execute_locally(&fragment).map(|()| self.complete_oldest(host, Status::Success))
+    fn execute_locally(&mut self, host: &mut impl RequesterHost, fragment: Fragment) -> bool {
+        match host.execute_locally(&fragment) {
+            Ok(()) => self.complete_oldest(host, Status::Success),
+            Err(cause) => return self.note_not_sent(host, cause),
+        }
+        true
     }
 
+    /// The carrier has taken the next fragment.
     #[inline(always)]
-    fn note_sent(
-        &mut self,
-        host: &mut impl RequesterHost,
-        work: Work,
-        fragment: &Fragment,
-        sent: Sent,
-    ) {
-        let Fragment { place, offset, len, psn, .. } = *fragment;
+    pub fn note_in_flight(&mut self, fragment: &Fragment) {
+        let Fragment { work, place, offset, len, psn, .. } = *fragment;
         let psn = psn.after(self.mtu.packets(len));
         self.next = match offset + len {
             end if end == work.len => Cursor { place: place + 1, offset: 0, psn },
@@ -236,21 +246,27 @@ impl Requester {
         };
         self.begun = self.begun.max(place + 1);
         self.fetches += u32::from(work.opcode.needs_response());
+    }
+
+    #[inline(always)]
+    fn note_sent(&mut self, host: &mut impl RequesterHost, fragment: &Fragment, sent: Sent) {
+        self.note_in_flight(fragment);
         if sent == Sent::Finished {
             self.stop_waiting(host);
         } else if self.flow.is_some() {
-            self.note_packet(host, *fragment);
+            self.note_packet(host, fragment);
         }
     }
 
     #[inline(never)]
-    fn note_packet(&mut self, host: &mut impl RequesterHost, fragment: Fragment) {
+    fn note_packet(&mut self, host: &mut impl RequesterHost, fragment: &Fragment) {
+        let Fragment { psn, len, asks_for_ack, is_oldest, .. } = *fragment;
         let Some(flow) = &mut self.flow else { return };
-        let (now, span) = (host.now(), self.mtu.packets(fragment.len));
-        if flow.note_sent(fragment.psn, span, fragment.asks_for_ack, now) {
+        let (now, span) = (host.now(), self.mtu.packets(len));
+        if flow.note_sent(psn, span, asks_for_ack, now) {
             host.note_resend();
         }
-        if fragment.is_oldest {
+        if is_oldest {
             flow.start_timers(host.attr(), now);
         }
     }
@@ -297,7 +313,16 @@ impl Requester {
     pub fn handle_ack(&mut self, host: &mut impl RequesterHost, end: Psn) -> bool {
         let count = end.since(self.oldest.psn);
         let mut left = count;
-        while let Some(work) = host.work(0).filter(|it| left > 0 && !it.opcode.needs_response()) {
+        if left > 1 && self.oldest.offset == 0 {
+            let removed = host.remove_silent(left);
+            left -= removed;
+            self.next.place = self.next.place.saturating_sub(removed as usize);
+            self.begun = self.begun.saturating_sub(removed as usize);
+        }
+        while left > 0
+            && let Some(work) = host.work(0)
+            && !work.opcode.needs_response()
+        {
             let packets = self.mtu.packets(work.len - self.oldest.offset);
             if packets > left {
                 self.oldest.offset += std::mem::take(&mut left) * self.mtu.bytes();

@@ -84,6 +84,15 @@ impl RequesterHost for Initiator {
         self.completions.push(status);
     }
 
+    fn remove_silent(&mut self, most: u32) -> u32 {
+        let is_silent = |work: Work| work.len <= 256 && !work.opcode.needs_response();
+        let places =
+            (0..most as usize).take_while(|&place| self.work(place).is_some_and(is_silent));
+        let count = places.count();
+        (0..count).for_each(|_| self.complete(Status::Success));
+        count as u32
+    }
+
     fn execute_locally(&mut self, _: &Fragment) -> Result<(), NotSent> {
         Ok(())
     }

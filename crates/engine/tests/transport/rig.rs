@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use softverbs_engine::packets::{self, Sequencer, SequencerHost};
-use softverbs_engine::requester::{Carrier, Requester};
+use softverbs_engine::requester::{Carrier, Requester, RequesterHost};
 use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::{Gid, Psn, Qpn};
 use softverbs_proto::qp::{QpAttr, QpState, Transport};
@@ -109,6 +109,17 @@ impl Rig {
     pub fn post(&mut self, message: Message) {
         self.initiator.messages.push(message);
         self.requester.handle_post();
+        // As the device does for a reliable QP. What this does not send is left to `run`.
+        let initiator = &mut self.initiator;
+        let place = initiator.messages.len() - initiator.completions.len() - 1;
+        let work = initiator.work(place).unwrap();
+        if let Some(fragment) = self.requester.whole_fragment(initiator.attr(), place, work)
+            && initiator.transport.is_reliable()
+            && self.link.len() + initiator.outgoing.len() < SLOTS
+            && initiator.send(&fragment).is_ok()
+        {
+            self.requester.note_in_flight(&fragment);
+        }
     }
 
     /// Runs until nothing more can happen, or a message fails.
@@ -142,7 +153,7 @@ impl Rig {
     /// False once a message has failed.
     fn send(&mut self) -> bool {
         if self.carrier == LOSSLESS {
-            self.initiator.room = SLOTS - self.link.len();
+            self.initiator.room = SLOTS - self.link.len() - self.initiator.outgoing.len();
             self.requester.resume();
         }
         self.requester.transmit(&mut self.initiator);

@@ -101,8 +101,13 @@ impl SendRules {
         Self { on_requests, on_call: fails_call.then(|| rules.clone()), subject }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.on_requests.is_empty() && self.on_call.is_none()
+    /// A bit for each opcode that a rule matches.
+    pub fn opcodes(&self) -> u32 {
+        self.on_requests.iter().fold(0, |all, (_, mask)| all | mask)
+    }
+
+    pub fn may_refuse_post(&self) -> bool {
+        self.on_call.is_some()
     }
 
     /// Decides whether the posting of one request is refused.

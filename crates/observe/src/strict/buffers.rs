@@ -64,7 +64,8 @@ fn checksum(segment: &Segment, qp: &Identity, sges: &[Sge]) -> Option<u32> {
             let address = sge.addr.wrapping_add(offset as u64);
             let address = region.translate(qp.pd, Default::default(), address, len as u32).ok()?;
             // SAFETY: the range is registered. Should that end meanwhile, the load is guarded.
-            unsafe { pinned::load(segment.page_map(sge.lkey), &shared[..len], address) }.ok()?;
+            unsafe { pinned::load(segment.page_map(sge.lkey), &shared[..len], address, drop) }
+                .ok()?;
             read_bytes(&mut bytes, &shared[..len]);
             hasher.update(&bytes[..len]);
         }

@@ -26,7 +26,7 @@ fn is_one_run(address: u64, len: usize) -> bool {
 }
 
 /// Calls `copy` for each run of a range that is not one.
-#[inline(never)]
+#[cold]
 fn in_runs(address: u64, bytes: &[AtomicU8], copy: fn(u64, &[AtomicU8]) -> bool) -> bool {
     runs(address, bytes.len()).all(|run| copy(address + run.start as u64, &bytes[run]))
 }
@@ -50,14 +50,32 @@ pub unsafe fn load(to: &[AtomicU8], address: u64) -> Result<(), Fault> {
 /// As for [`load`].
 #[inline(always)]
 unsafe fn load_run(to: &[AtomicU8], address: u64) -> bool {
-    let streams = to.len() >= streaming::BULK
-        && to.as_ptr().addr().is_multiple_of(64)
-        && streaming::is_faster(to.len());
-    let (lines, rest) = to.split_at(if streams { to.len() / 64 * 64 } else { 0 });
     // SAFETY: atomics may be written through a shared reference; the caller answers for the source.
     unsafe {
-        (!streams || softverbs_guarded_stream(lines.as_ptr() as _, address as _, lines.len()))
-            && copy(rest.as_ptr() as _, (address + lines.len() as u64) as _, rest.len())
+        if to.len() >= streaming::BULK {
+            load_bulk(to, address)
+        } else {
+            copy(to.as_ptr() as _, address as _, to.len())
+        }
+    }
+}
+
+/// # Safety
+/// As for [`load`].
+#[cold]
+unsafe fn load_bulk(to: &[AtomicU8], address: u64) -> bool {
+    let streams = to.as_ptr().addr().is_multiple_of(64) && streaming::is_faster(to.len());
+    let (lines, rest) = to.split_at(to.len() / 64 * 64);
+    // SAFETY: atomics may be written through a shared reference; the caller answers for the source.
+    unsafe {
+        if streams {
+            softverbs_guarded_stream(lines.as_ptr() as _, address as _, lines.len())
+                && copy(rest.as_ptr() as _, (address + lines.len() as u64) as _, rest.len())
+        } else if to.as_ptr().addr().is_multiple_of(WORD) {
+            copy_from_afar(to.as_ptr() as _, address as _, to.len())
+        } else {
+            copy(to.as_ptr() as _, address as _, to.len())
+        }
     }
 }
 

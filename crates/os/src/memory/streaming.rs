@@ -11,15 +11,19 @@ use std::time::{Duration, Instant};
 pub(super) const BULK: usize = 8 << 10;
 /// The bytes over which a way is timed.
 const WINDOW: usize = 2 << 20;
+/// The bytes from one look at the clock to the next. A look costs about as much as copying a kilobyte.
+const STEP: usize = 256 << 10;
 /// Windows from one trial of the other way to the next.
 const ROUND: u8 = 160;
-/// A gap this long ends a run of copies.
+/// A step that takes this long had a pause in it, and does not count.
 const PAUSE: Duration = Duration::from_micros(200);
 
 #[derive(Clone, Copy)]
 struct Trial {
     streaming: bool,
-    last_copy: Instant,
+    last_step: Instant,
+    /// The bytes of this step.
+    step: usize,
     /// The time and the bytes of this window, without its pauses.
     spent: Duration,
     bytes: usize,
@@ -30,14 +34,19 @@ struct Trial {
 impl Trial {
     fn new(now: Instant) -> Self {
         let (spent, to_beat) = (Duration::ZERO, Duration::ZERO);
-        Self { streaming: false, last_copy: now, spent, bytes: 0, window: 0, to_beat }
+        Self { streaming: false, last_step: now, step: 0, spent, bytes: 0, window: 0, to_beat }
     }
 
-    fn before_copy(&mut self, len: usize, now: Instant) -> bool {
-        let gap = now - std::mem::replace(&mut self.last_copy, now);
-        if gap < PAUSE {
-            self.spent += gap;
-            self.bytes += len;
+    fn before_copy(&mut self, len: usize, now: impl FnOnce() -> Instant) -> bool {
+        self.step += len;
+        if self.step < STEP {
+            return self.streaming;
+        }
+        let (now, bytes) = (now(), std::mem::take(&mut self.step));
+        let time = now - std::mem::replace(&mut self.last_step, now);
+        if time < PAUSE {
+            self.spent += time;
+            self.bytes += bytes;
         }
         if self.bytes >= WINDOW {
             self.end_window();
@@ -59,9 +68,8 @@ impl Trial {
 /// Called before each bulk copy.
 pub(super) fn is_faster(len: usize) -> bool {
     thread_local!(static TRIAL: Cell<Option<Trial>> = const { Cell::new(None) });
-    let now = Instant::now();
-    let mut trial = TRIAL.get().unwrap_or(Trial::new(now));
-    let streaming = trial.before_copy(len, now);
+    let mut trial = TRIAL.get().unwrap_or_else(|| Trial::new(Instant::now()));
+    let streaming = trial.before_copy(len, Instant::now);
     TRIAL.set(Some(trial));
     streaming
 }
@@ -76,7 +84,7 @@ mod tests {
         let mut trial = Trial::new(now);
         for faster in [true, false, true] {
             let copy = |_: &u32| {
-                let chosen = trial.before_copy(32 << 10, now);
+                let chosen = trial.before_copy(32 << 10, || now);
                 now += Duration::from_micros(if chosen == faster { 2 } else { 5 });
                 chosen == faster
             };

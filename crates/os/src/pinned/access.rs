@@ -1,7 +1,7 @@
 //! This process's copies to and from its own regions, wherever their pages are.
 //!
-//! Each function takes the address at which the bytes were registered, and returns the call that
-//! orphaned them, if any did.
+//! Each function takes the address at which the bytes were registered. If a call has orphaned them,
+//! it passes that call to `orphaned`.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -20,16 +20,34 @@ use crate::thread::Backoff;
 
 type Outcome = Result<Option<Release>, Fault>;
 
+#[inline(always)]
+fn report(outcome: Outcome, orphaned: impl FnOnce(Release)) -> Result<(), Fault> {
+    outcome.map(|release| release.map_or((), orphaned))
+}
+
 /// As [`memory::load`].
 ///
 /// # Safety
 /// The bytes are of the region that has `map`.
 #[inline(always)]
-pub unsafe fn load(map: &PageMap, to: &[AtomicU8], address: u64) -> Outcome {
-    if let Some(_copying) = begin_in_place(map) {
+pub unsafe fn load(
+    map: &PageMap,
+    to: &[AtomicU8],
+    address: u64,
+    orphaned: impl FnOnce(Release),
+) -> Result<(), Fault> {
+    match begin_in_place(map) {
         // SAFETY: the caller's promise, and the pages stay where they were registered.
-        return unsafe { memory::load(to, address) }.map(|()| None);
+        Some(_copying) => unsafe { memory::load(to, address) },
+        // SAFETY: the caller's promise.
+        None => report(unsafe { load_pieces(map, to, address) }, orphaned),
     }
+}
+
+/// # Safety
+/// As for [`load`].
+#[cold]
+unsafe fn load_pieces(map: &PageMap, to: &[AtomicU8], address: u64) -> Outcome {
     // SAFETY: each piece is where those bytes of the region are now.
     let load = &mut |at, bytes: Range<usize>| unsafe { memory::load(&to[bytes], at) };
     let forced = &mut |(memory, order): MemoryFile<'_>, at, bytes: Range<usize>| {
@@ -47,18 +65,27 @@ pub unsafe fn load(map: &PageMap, to: &[AtomicU8], address: u64) -> Outcome {
 /// # Safety
 /// The bytes are of the region that has `map`, which was registered for writing.
 #[inline(always)]
-pub unsafe fn store(map: &PageMap, address: u64, from: &[AtomicU8], ends_message: bool) -> Outcome {
-    if let Some(_copying) = begin_in_place(map) {
-        // SAFETY: the caller's promise, and the pages stay where they were registered.
-        let stored = unsafe {
-            if ends_message {
-                memory::store_last_byte_last(address, from)
-            } else {
-                memory::store(address, from)
-            }
-        };
-        return stored.map(|()| None);
+pub unsafe fn store(
+    map: &PageMap,
+    address: u64,
+    from: &[AtomicU8],
+    ends_message: bool,
+    orphaned: impl FnOnce(Release),
+) -> Result<(), Fault> {
+    // SAFETY: the caller's promise. In the first two arms, the pages stay where they were registered.
+    unsafe {
+        match begin_in_place(map) {
+            Some(_copying) if ends_message => memory::store_last_byte_last(address, from),
+            Some(_copying) => memory::store(address, from),
+            None => report(store_pieces(map, address, from), orphaned),
+        }
     }
+}
+
+/// # Safety
+/// As for [`store`].
+#[cold]
+unsafe fn store_pieces(map: &PageMap, address: u64, from: &[AtomicU8]) -> Outcome {
     // SAFETY: each piece is where those bytes of the region are now.
     let store =
         &mut |at, bytes: Range<usize>| unsafe { memory::store_last_byte_last(at, &from[bytes]) };
@@ -68,14 +95,15 @@ pub unsafe fn store(map: &PageMap, address: u64, from: &[AtomicU8], ends_message
     each_piece(map, (address, from.len()), Copier { needs: READ_WRITE, direct: store, forced })
 }
 
-/// Calls `atomic` with the present address of an aligned word, and returns its result too.
+/// Calls `atomic` with the present address of an aligned word, and returns its result.
 pub fn modify(
     map: &PageMap,
     address: u64,
     atomic: impl Fn(u64) -> Result<u64, Fault>,
-) -> Result<(u64, Option<Release>), Fault> {
+    orphaned: impl FnOnce(Release),
+) -> Result<u64, Fault> {
     if let Some(_copying) = begin_in_place(map) {
-        return atomic(address).map(|old| (old, None));
+        return atomic(address);
     }
     let old = Cell::new(0);
     let direct = &mut |at, _| atomic(at).map(|word| old.set(word));
@@ -86,9 +114,8 @@ pub fn modify(
         old.set(atomic(word.as_ptr() as u64).map_err(|Fault| CopyError::Unmapped)?);
         memory.write(order, at, &*word, false)
     };
-    let release =
-        each_piece(map, (address, size_of::<u64>()), Copier { needs: READ_WRITE, direct, forced })?;
-    Ok((old.get(), release))
+    let copier = Copier { needs: READ_WRITE, direct, forced };
+    report(each_piece(map, (address, size_of::<u64>()), copier), orphaned).map(|()| old.get())
 }
 
 #[inline(always)]

@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use rustix::thread::{MembarrierCommand, membarrier};
 
-use super::lock::thread_pointer;
-use crate::thread::{self, Backoff};
+use crate::thread::{self, Backoff, thread_pointer};
 
 const SLOT_BITS: u32 = 8;
 
@@ -37,8 +36,9 @@ impl Copying {
     /// `None` if the thread has no slot of its own. Then it calls [`as_any_thread`].
     #[inline(always)]
     pub fn begin() -> Option<Self> {
-        let slot = our_slot();
-        (slot.owner.load(Ordering::Relaxed) == thread_pointer()).then(|| {
+        let thread = thread_pointer();
+        let slot = slot_of(thread);
+        (slot.owner.load(Ordering::Relaxed) == thread).then(|| {
             let sequence = slot.sequence.load(Ordering::Relaxed) | 1;
             slot.sequence.store(sequence, Ordering::Relaxed);
             compiler_fence(Ordering::SeqCst); // Pairs with the barrier in `wait_for_copies`.
@@ -55,13 +55,13 @@ impl Drop for Copying {
 }
 
 #[inline(always)]
-fn our_slot() -> &'static Slot {
-    &SLOTS[thread_pointer().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - SLOT_BITS)]
+fn slot_of(thread: usize) -> &'static Slot {
+    &SLOTS[thread.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - SLOT_BITS)]
 }
 
 /// Runs `copy` as a marked copy, and claims the thread's slot for later ones if that is free.
 pub fn as_any_thread<T>(copy: impl FnOnce() -> T) -> T {
-    let slot = our_slot();
+    let slot = slot_of(thread_pointer());
     let _ = slot.owner.compare_exchange(0, thread_pointer(), Ordering::Relaxed, Ordering::Relaxed);
     slot.guests.fetch_add(1, Ordering::Relaxed);
     fence(Ordering::SeqCst);

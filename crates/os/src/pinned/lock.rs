@@ -2,21 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::thread::Backoff;
-
-/// A value that no other live thread has, and that is never zero.
-#[inline(always)]
-pub fn thread_pointer() -> usize {
-    let pointer;
-    // SAFETY: both instructions only read what the ABI keeps there for every thread.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, pure, readonly, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, pure, nomem, preserves_flags));
-    }
-    pointer
-}
+use crate::thread::{Backoff, thread_pointer};
 
 /// It knows its holder without thread-local storage, the first use of which may allocate.
 #[derive(Default)]

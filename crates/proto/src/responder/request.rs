@@ -49,13 +49,13 @@ impl Request {
     }
 
     /// The rights that the responder's QP and region must both grant.
-    #[inline]
+    #[inline(always)]
     pub fn remote_access(&self) -> Access {
         self.opcode.remote_access() | self.placement.access()
     }
 
     /// The number that tells which process the request is for.
-    #[inline]
+    #[inline(always)]
     pub fn addressee(&self) -> Qpn {
         if self.transport == Transport::XrcSend { self.srqn } else { self.dest_qpn }
     }

@@ -44,13 +44,13 @@ CASE(fifth_long_read_is_refused, "asleep" WIRED) { read_in_a_chain(READS, 4, 0, 
 CASE(requester_keeps_to_its_own_depth, "asleep" WIRED) { read_in_a_chain(2, 2, 0, READS); }
 CASE(fenced_reads_do_not_overlap, "asleep" WIRED) { read_in_a_chain(READS, 1, IBV_SEND_FENCE, READS); }
 
-CASE(reads_that_are_far_apart_do_not_overlap, PAIRED WIRED)
+static void read_at_intervals(int microseconds)
 {
 	connect_with_depths(READS, 1);
 	AT(A) {
 		for (int i = 0; i < READS; i++) {
 			POST(a, READ, MIB, .id = i);
-			sleep_us(1000);
+			sleep_us(microseconds);
 		}
 		for (int i = 0; i < READS; i++)
 			EXPECT(a, i, SUCCESS);
@@ -58,3 +58,7 @@ CASE(reads_that_are_far_apart_do_not_overlap, PAIRED WIRED)
 			PERFORM(a, SUCCESS, READ, MIB);
 	}
 }
+
+CASE(reads_that_are_far_apart_do_not_overlap, PAIRED WIRED) { read_at_intervals(1000); }
+/* An adapter answers each in 84 microseconds. Here they queue up, which is not the program's fault. */
+CASE(reads_overlap_by_the_pace_of_an_adapter, PAIRED WIRED) { read_at_intervals(100); }

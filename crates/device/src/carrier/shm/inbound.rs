@@ -20,13 +20,14 @@ const TAKEOVER: usize = 16;
 
 /// Requests of a stream that are fetched together, and about what it takes to post as many.
 const BATCH: usize = 8;
-const BATCH_TIME: Duration = Duration::from_nanos(800);
+const BATCH_TIME: Duration = Duration::from_nanos(400);
 
 /// Keeps a batch behind a streaming sender. On its heels, every look at an empty slot would take
 /// the cache line that it is about to fill, and each request would cost both a transfer.
 fn let_batch_fill(ring: &mut ring::Executor<'_, SLOTS>) {
+    // The sender's queue may be nearly full, so it hears of each batch at once.
+    ring.acknowledge();
     if !ring.has_ahead(2 * BATCH as u64 - 1) {
-        ring.acknowledge();
         let start = Instant::now();
         while start.elapsed() < BATCH_TIME {}
     }
@@ -46,28 +47,25 @@ pub fn execute(
     checked: u64,
 ) -> (usize, bool) {
     let Some(mut ring) = link.ring.try_execute(process.member) else { return (0, false) };
-    let view = || Some(peer.view());
-    let executor = &Executor::new(process, &process.segment, Local(process), &view);
     let mut done = 0;
     while let Some(slot) = ring.peek().filter(|_| done < budget) {
-        if ring.position() >= checked && slot.consumes_receive() && peer.owes_responses() {
+        if ring.position() >= checked
+            && peer.owes_responses()
+            && slot.opcode().is_some_and(Opcode::consumes_receive)
+        {
             return (done, true);
         } else if !slot.is_streaming() {
-            // Either cache line would otherwise hold up this request's completion.
-            ring.prepare_to_acknowledge();
+            // The look for a further request would otherwise hold up this one's completion.
             ring.prefetch(2);
         } else if done % BATCH == 0 {
             let_batch_fill(&mut ring);
         }
-        // Every arm runs the same code. In the first two, the compiler drops what those kinds of
-        // request cannot need.
-        let len = if let Some(request) = slot.whole_rc_request(Opcode::Send) {
-            execute_slot(executor, link, slot, Some(&request))
-        } else if let Some(request) = slot.whole_rc_request(Opcode::Write) {
-            execute_slot(executor, link, slot, Some(&request))
-        } else {
-            execute_any_slot(executor, link, slot)
+        let len = match slot.opcode() {
+            Some(Opcode::Send) => try_send(process, link, slot),
+            Some(Opcode::Write) => try_write(process, link, slot),
+            _ => None,
         };
+        let len = len.or_else(|| execute_any_request(process, peer, link, slot));
         let Some(len) = len else { break };
         ring.advance();
         done += 1;
@@ -117,12 +115,35 @@ pub fn take_over(process: &Process, peer: &Peer, link: &Link, is_absent: bool) -
     Some(link.ring.executed()).filter(|&end| end != start)
 }
 
+/// Returns the length of the request if it is a whole RC message with this opcode, and has been
+/// executed. This is the same responder as for any request, but the compiler knows the opcode, and
+/// drops the checks that cannot apply.
+#[inline(always)]
+fn try_common_request(process: &Process, link: &Link, slot: &Slot, opcode: Opcode) -> Option<u32> {
+    let request = &slot.whole_rc_request(opcode)?;
+    let payload = link.payload(slot, slot.data_offset(), payload_len(request))?;
+    let word = Some(link.ring.acknowledgement()).filter(|_| !slot.is_streaming());
+    let access = Local::new(process).acknowledging_in(word);
+    let executor = Executor::new(process, &process.segment, access, &|| None);
+    executor.try_execute(request, payload).then_some(request.len)
+}
+
+// These two need every register, so they are kept apart from the loop over the slots.
+
 #[inline(never)]
-fn execute_any_slot<'a>(
-    executor: &'a Executor<'a, Local<'a>>,
-    link: &Link,
-    slot: &Slot,
-) -> Option<u32> {
+fn try_write(process: &Process, link: &Link, slot: &Slot) -> Option<u32> {
+    try_common_request(process, link, slot, Opcode::Write)
+}
+
+#[inline(never)]
+fn try_send(process: &Process, link: &Link, slot: &Slot) -> Option<u32> {
+    try_common_request(process, link, slot, Opcode::Send)
+}
+
+#[inline(never)]
+fn execute_any_request(process: &Process, peer: &Peer, link: &Link, slot: &Slot) -> Option<u32> {
+    let view = || Some(peer.view());
+    let executor = &Executor::new(process, &process.segment, Local::new(process), &view);
     execute_slot(executor, link, slot, slot.request().as_ref())
 }
 

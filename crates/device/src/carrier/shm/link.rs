@@ -23,7 +23,7 @@ softverbs_os::shareable! {
 }
 
 /// An atomic carries its two operands, and returns its result in place of the first.
-#[inline]
+#[inline(always)]
 pub fn payload_len(request: &Request) -> usize {
     (if request.opcode.is_atomic() { 2 * ATOMIC_LEN } else { request.len }) as usize
 }

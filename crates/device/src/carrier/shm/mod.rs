@@ -15,8 +15,8 @@ mod peers;
 pub mod takeover;
 
 pub use affinity::Affinity;
-pub use link::{FRAGMENT, Link, SLOTS};
+pub use link::{FRAGMENT, Link, SLOTS, payload_len};
 pub use message::Message;
-pub use outbound::{AttemptId, Outbound, Response, Sender};
+pub use outbound::{AttemptId, Full, Outbound, Response, Sender};
 pub use peer::Peer;
 pub use peers::{Peers, SocketEvent};

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
 
 use softverbs_engine::requester::NotSent;
 use softverbs_os::mapping::{Mapped, as_atomic, prefetch_for_writing, write_bytes};
-use softverbs_os::sync::{BriefLock, Lock};
+use softverbs_os::sync::{BriefGuard, BriefLock, Lock};
 use softverbs_proto::ids::Psn;
 use softverbs_proto::responder::{Refusal, Request};
 use softverbs_proto::work::Status;
 use softverbs_shm::lock::LockHold;
-use softverbs_shm::ring::{DATA_ALIGN, SLOT_PAYLOAD};
+use softverbs_shm::ring::{Addressing, DATA_ALIGN, SLOT_PAYLOAD};
 
 use super::link::{DATA, Link, SLOTS, payload_len};
 use super::overflow::Overflow;
@@ -20,6 +20,8 @@ use super::takeover::TakeoverTimer;
 /// With this many requests in flight, the rate of short ones matters more than their latency.
 const STREAM: u64 = 16;
 const SHORT: usize = 1024;
+/// No attempt has this bit.
+const FETCHES: u64 = 1 << 63;
 
 /// Names a QP, and one attempt of it at sending. A QP that gives up on what it has in flight takes a
 /// new id, and so never hears the responses to the old one. Zero names nobody.
@@ -31,8 +33,6 @@ pub struct AttemptId(pub u64);
 pub struct Sender {
     pub attempt: AttemptId,
     pub awaits_response: bool,
-    /// It has waited, and so goes before those that still do.
-    pub has_turn: bool,
 }
 
 /// What has come of one or more slots.
@@ -55,6 +55,8 @@ pub struct Outbound {
     published: AtomicU64,
     released: AtomicU64,
     data_released: AtomicU64,
+    /// All slots from this position on have the same `SentSlot::attempt`.
+    run_start: AtomicU64,
     has_waiters: AtomicBool,
     /// Nothing has been executed for so long that unreliable requests no longer wait.
     stalled: AtomicBool,
@@ -69,6 +71,8 @@ struct Producer {
     data_taken: u64,
     /// No byte before this is in use, even if it was skipped and so is never released.
     data_floor: u64,
+    /// `SentSlot::attempt` of the latest slot.
+    attempt: u64,
     waiters: VecDeque<AttemptId>,
     /// These messages are sent before any waiter gets its turn.
     overflow: Overflow,
@@ -79,11 +83,61 @@ struct Producer {
 /// What the sender remembers about a slot. The slot itself is in the target's cache by then.
 #[derive(Default)]
 struct SentSlot {
+    /// The attempt, with [`FETCHES`] if it needs a response of its own.
     attempt: AtomicU64,
     data_end: AtomicU64,
     next_psn: AtomicU32,
-    /// If it needs a response of its own, the length of its payload plus one.
-    fetches: AtomicU32,
+    fetch_len: AtomicU32,
+}
+
+/// The next slot of a link. Nobody else sends until this is published or dropped.
+pub struct Reserved<'a> {
+    link: &'a Outbound,
+    producer: BriefGuard<'a, Producer>,
+    position: u64,
+    room: (u64, u64),
+    pub payload: &'a [AtomicU8],
+}
+
+impl Reserved<'_> {
+    /// The payload has been filled. Returns the slot's position; the caller then notifies the peer.
+    #[inline(always)]
+    pub fn publish(mut self, sender: Sender, request: (&Addressing, &Request)) -> u64 {
+        self.link.publish(&mut self.producer, self.position, self.room, sender, request);
+        self.position
+    }
+}
+
+/// A link that has no room for a request.
+pub struct Full<'a> {
+    link: &'a Outbound,
+    producer: BriefGuard<'a, Producer>,
+}
+
+impl Full<'_> {
+    /// Queues the sender for its turn, and returns [`NotSent::NoRoom`]. If the sender must not wait,
+    /// it keeps the request instead, with the payload that `fill` writes. The caller then notifies
+    /// the peer.
+    pub fn defer(
+        mut self,
+        sender: Sender,
+        request: &Request,
+        fill: impl FnOnce(&[AtomicU8]) -> Result<(), Status>,
+    ) -> Result<(), NotSent> {
+        if self.producer.is_closed {
+            return Err(NotSent::Lost);
+        }
+        self.link.has_waiters.store(true, Ordering::Relaxed);
+        if sender.awaits_response || !self.link.is_stalled() {
+            self.producer.waiters.push_back(sender.attempt);
+            return Err(NotSent::NoRoom);
+        }
+        let overflow = &mut self.producer.overflow;
+        let mut payload = overflow.reserve(payload_len(request)).ok_or(NotSent::Lost)?;
+        fill(as_atomic(&mut payload)).map_err(NotSent::Failed)?;
+        overflow.push(*request, payload);
+        Ok(())
+    }
 }
 
 impl Outbound {
@@ -95,6 +149,7 @@ impl Outbound {
             published: AtomicU64::new(0),
             released: AtomicU64::new(0),
             data_released: AtomicU64::new(0),
+            run_start: AtomicU64::new(0),
             has_waiters: AtomicBool::new(false),
             stalled: AtomicBool::new(false),
             stuck_hold: Lock::default(),
@@ -118,6 +173,11 @@ impl Outbound {
         !self.in_flight().is_empty()
     }
 
+    #[inline(always)]
+    pub fn awaits_response_before(&self, position: u64) -> bool {
+        self.released.load(Ordering::Relaxed) < position
+    }
+
     /// The positions of the slots whose responses have not been read.
     #[inline]
     pub fn in_flight(&self) -> Range<u64> {
@@ -125,7 +185,8 @@ impl Outbound {
         self.released.load(Ordering::Acquire)..self.published.load(Ordering::Acquire)
     }
 
-    /// Starts to take the next slot from the target, which watches it.
+    /// Starts to take the next slot's cache line from the target, which watches it. The transfer takes
+    /// about as long as a post, so a post begins with this. Any sooner, the target would take it back.
     #[inline(always)]
     pub fn prepare_to_send(&self) {
         prefetch_for_writing(self.memory.ring.slot(self.published.load(Ordering::Relaxed)));
@@ -140,62 +201,26 @@ impl Outbound {
         self.stalled.store(is_stalled, Ordering::Relaxed);
     }
 
-    /// Publishes `request`, with the payload that `fill` writes. The caller then notifies the peer.
-    /// After [`NotSent::NoRoom`], the sender is queued for its turn.
+    /// Takes the next slot, with room for `len` bytes. A sender that `has_turn` has waited, and so
+    /// goes before those that still do.
     #[inline(always)]
-    pub fn send(
-        &self,
-        sender: Sender,
-        request: &Request,
-        fill: impl FnOnce(&[AtomicU8]) -> Result<(), Status>,
-    ) -> Result<(), NotSent> {
-        let producer = &mut *self.producer.lock();
+    pub fn reserve(&self, has_turn: bool, len: usize) -> Result<Reserved<'_>, Full<'_>> {
+        let mut producer = self.producer.lock();
         let position = self.published.load(Ordering::Relaxed);
-        let may_go = !producer.is_closed
-            && (!self.has_waiters() || sender.has_turn && producer.overflow.is_empty());
-        let len = payload_len(request);
-        let room = may_go.then(|| self.find_room(producer, position, len)).flatten();
-        // One call of `fill` serves both ways, so that it can be inlined.
-        let mut spare = None;
-        let payload = match room {
-            Some((start, _)) => self.payload_at(position, start, len),
-            None => self.wait_for_room(producer, sender, len, &mut spare)?,
-        };
-        fill(payload).map_err(NotSent::Failed)?;
-        match room {
-            Some(room) => self.publish(producer, position, room, sender, request),
-            None => producer.overflow.push(*request, spare.take().unwrap_or_default()),
+        if !producer.is_closed
+            && (!self.has_waiters() || has_turn && producer.overflow.is_empty())
+            && let Some(room) = self.find_room(&mut producer, position, len)
+        {
+            let payload = self.payload_at(position, room.0, len);
+            return Ok(Reserved { link: self, producer, position, room, payload });
         }
-        Ok(())
-    }
-
-    /// Queues the sender, unless it must not wait. Then it gives room for the payload in `spare`.
-    #[cold]
-    fn wait_for_room<'a>(
-        &self,
-        producer: &mut Producer,
-        sender: Sender,
-        len: usize,
-        spare: &'a mut Option<Vec<u8>>,
-    ) -> Result<&'a [AtomicU8], NotSent> {
-        if producer.is_closed {
-            return Err(NotSent::Lost);
-        }
-        self.has_waiters.store(true, Ordering::Relaxed);
-        if !sender.awaits_response && self.is_stalled() {
-            return Ok(as_atomic(
-                spare.insert(producer.overflow.reserve(len).ok_or(NotSent::Lost)?),
-            ));
-        }
-        producer.waiters.push_back(sender.attempt);
-        Err(NotSent::NoRoom)
+        Err(Full { link: self, producer })
     }
 
     #[inline(always)]
     fn payload_at(&self, position: u64, start: u64, len: usize) -> &[AtomicU8] {
         let slot = self.memory.ring.slot(position);
-        prefetch_for_writing(slot);
-        self.memory.payload(slot, start as usize % DATA, len).unwrap_or_default()
+        self.memory.payload(slot, start as usize % DATA, len).expect("the room is in the link")
     }
 
     #[inline(always)]
@@ -205,20 +230,31 @@ impl Outbound {
         position: u64,
         (start, end): (u64, u64),
         sender: Sender,
-        request: &Request,
+        (addressing, request): (&Addressing, &Request),
     ) {
         let (sent, len) = (self.sent(position), payload_len(request));
         let in_flight = position - self.released.load(Ordering::Relaxed);
         producer.data_taken = end;
-        sent.attempt
-            .store(if sender.awaits_response { sender.attempt.0 } else { 0 }, Ordering::Relaxed);
+        let mut attempt = if sender.awaits_response { sender.attempt.0 } else { 0 };
+        if request.opcode.needs_response() {
+            attempt |= FETCHES;
+            sent.fetch_len.store(len as u32, Ordering::Relaxed);
+        }
+        sent.attempt.store(attempt, Ordering::Relaxed);
+        if producer.attempt != attempt {
+            producer.attempt = attempt;
+            self.run_start.store(position, Ordering::Relaxed); // Ordered by `published`.
+        }
         sent.data_end.store(end, Ordering::Relaxed);
         sent.next_psn.store(request.next_psn().get(), Ordering::Relaxed);
-        let fetches = if request.opcode.needs_response() { len as u32 + 1 } else { 0 };
-        sent.fetches.store(fetches, Ordering::Relaxed);
         self.published.store(position + 1, Ordering::Release);
         let is_streaming = in_flight >= STREAM && len <= SHORT;
-        self.memory.ring.publish(position, request, start as usize % DATA, is_streaming);
+        self.memory.ring.publish(
+            position,
+            (addressing, request),
+            start as usize % DATA,
+            is_streaming,
+        );
         if in_flight > 1 {
             // Far enough ahead that the target is not watching it. After a lone request the target
             // would have to fetch that slot back, just to find it empty.
@@ -257,7 +293,7 @@ impl Outbound {
 
     #[inline(always)]
     pub fn attempt_at(&self, position: u64) -> AttemptId {
-        AttemptId(self.sent(position).attempt.load(Ordering::Relaxed))
+        AttemptId(self.sent(position).attempt.load(Ordering::Relaxed) & !FETCHES)
     }
 
     /// The response to the first of `slots`, and the position after the slots that it covers. Those
@@ -266,7 +302,7 @@ impl Outbound {
     pub fn response(&self, slots: Range<u64>, executed: u64) -> (Response<'_>, u64) {
         let (ring, first) = (&self.memory.ring, slots.start);
         let next_psn = |at| Psn::new(self.sent(at).next_psn.load(Ordering::Relaxed));
-        let fetches = |at| self.sent(at).fetches.load(Ordering::Relaxed).checked_sub(1);
+        let attempt = |at| self.sent(at).attempt.load(Ordering::Relaxed);
         let all_accepted = slots.end <= executed && !ring.may_have_refused(first);
         if !all_accepted {
             let lost = (first >= executed).then_some((Refusal::NoSuchQp, 0));
@@ -274,17 +310,17 @@ impl Outbound {
                 return (Response::Refused(refusal, timer, next_psn(first)), first + 1);
             }
         }
-        if let Some(len) = fetches(first) {
-            let slot = ring.slot(first);
+        let (first_attempt, mut end) = (attempt(first), first + 1);
+        if first_attempt & FETCHES != 0 {
+            let (slot, len) =
+                (ring.slot(first), self.sent(first).fetch_len.load(Ordering::Relaxed));
             let data = self.memory.payload(slot, slot.data_offset(), len as usize);
             return (Response::Data(data.unwrap_or_default()), first + 1);
         }
-        let (attempt, mut end) = (self.attempt_at(first), first + 1);
-        while all_accepted
-            && end < slots.end
-            && self.attempt_at(end) == attempt
-            && fetches(end).is_none()
-        {
+        if all_accepted && first >= self.run_start.load(Ordering::Relaxed) {
+            end = slots.end;
+        }
+        while all_accepted && end < slots.end && attempt(end) == first_attempt {
             end += 1;
         }
         (Response::Ack(next_psn(end - 1)), end)
@@ -331,13 +367,19 @@ impl Outbound {
     }
 
     fn publish_overflow(&self, producer: &mut Producer, overflow: &mut Overflow) {
-        let sender = Sender { attempt: AttemptId(0), awaits_response: false, has_turn: true };
+        let sender = Sender { attempt: AttemptId(0), awaits_response: false };
         overflow.drain(|request, payload| {
             let position = self.published.load(Ordering::Relaxed);
             producer.is_closed
                 || self.find_room(producer, position, payload.len()).is_some_and(|room| {
                     write_bytes(self.payload_at(position, room.0, payload.len()), payload);
-                    self.publish(producer, position, room, sender, request);
+                    self.publish(
+                        producer,
+                        position,
+                        room,
+                        sender,
+                        (&Addressing::of(request), request),
+                    );
                     true
                 })
         });

@@ -72,7 +72,7 @@ pub struct Peer {
     segment: OnceLock<Arc<Segment>>,
     memory: OnceLock<ProcessMemory>,
     inbound: Lanes<Mapped<Link>>,
-    outbound: Lanes<Box<Outbound>>,
+    outbound: Lanes<Arc<Outbound>>,
     /// What it could not put on its links before it left, in order.
     pub last_links: Lock<Vec<Mapped<Link>>>,
     opening: Lock<()>,
@@ -191,18 +191,16 @@ impl Peer {
     }
 
     /// The link from `lane` to this peer, made on first use. The peer need not be running for that.
-    #[inline(always)]
-    pub fn link(&self, lane: usize) -> Result<&Outbound, Errno> {
+    pub fn link(&self, lane: usize) -> Result<&Arc<Outbound>, Errno> {
         self.existing_link(lane).map_or_else(|| self.open_link(lane), Ok)
     }
 
-    #[inline(always)]
-    pub fn existing_link(&self, lane: usize) -> Option<&Outbound> {
-        self.outbound.lanes[lane].get().map(|link| &**link)
+    fn existing_link(&self, lane: usize) -> Option<&Arc<Outbound>> {
+        self.outbound.lanes[lane].get()
     }
 
     #[cold]
-    fn open_link(&self, lane: usize) -> Result<&Outbound, Errno> {
+    fn open_link(&self, lane: usize) -> Result<&Arc<Outbound>, Errno> {
         let _opening = self.opening.lock();
         if let Some(link) = self.existing_link(lane) {
             return Ok(link);
@@ -210,7 +208,7 @@ impl Peer {
             return Err(Errno::PIPE);
         }
         let file = SharedFile::create(size_of::<Link>())?;
-        let link = Box::new(Outbound::new(Mapped::new(&file)?));
+        let link = Arc::new(Outbound::new(Mapped::new(&file)?));
         match &self.socket {
             Some(socket) => Message::Link { lane }.send(socket, &[file.as_fd()])?,
             None => {
@@ -237,15 +235,20 @@ impl Peer {
 
     /// Makes sure that the requests which were just published are executed, and their responses read.
     /// A peer that has not introduced itself yet is notified when it does.
+    ///
+    /// `is_watched` tells whether an earlier request on that link still awaits its response. Then the
+    /// link has been busy since that was notified, and so this process is watching it already.
     #[inline(always)]
-    pub fn notify_of_requests(&self, process: &Process) {
+    pub fn notify_of_requests(&self, process: &Process, is_watched: impl FnOnce() -> bool) {
         fence(Ordering::SeqCst); // Pairs with `Doorbell::listen` and `ReadySet::remove`.
         if let Some(segment) = self.segment() {
             segment.ready.insert(process.member);
             segment.doorbell.ring_after_fence(|| self.wake(process));
         }
-        process.segment.ready.insert(self.member);
-        process.progress.doorbell.ring_after_fence(|| process.progress.poller.wake());
+        if !is_watched() {
+            process.segment.ready.insert(self.member);
+            process.progress.doorbell.ring_after_fence(|| process.progress.poller.wake());
+        }
     }
 
     /// Makes sure that the peer sees the responses or the mail that it has just been given.

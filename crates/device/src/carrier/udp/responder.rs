@@ -34,7 +34,7 @@ fn run(
 ) -> Result<(), Refusal> {
     let mut backoff = Backoff::default();
     for _ in 0..TRIES {
-        match action(&Executor::new(process, &process.segment, Local(process), &|| None)) {
+        match action(&Executor::new(process, &process.segment, Local::new(process), &|| None)) {
             Verdict::Executed => return Ok(()),
             Verdict::Refused(refusal, _) => return Err(refusal),
             Verdict::Busy => backoff.pause(),
@@ -94,7 +94,7 @@ impl SequencerHost for PacketResponder<'_> {
 
     fn allows(&mut self, request: &Request) -> bool {
         let process = self.process;
-        Executor::new(process, &process.segment, Local(process), &|| None).allows_read(request)
+        Executor::new(process, &process.segment, Local::new(process), &|| None).allows_read(request)
     }
 
     fn refuse(&mut self, request: &Request, refusal: Refusal) {

@@ -5,11 +5,37 @@ use std::sync::Arc;
 use softverbs_engine::requester::{Fragment, NotSent, Sent};
 use softverbs_proto::adapter::Route;
 use softverbs_proto::qp::Transport;
+use softverbs_shm::ring::Addressing;
 
-use super::link;
+use super::link::{self, Options};
 use crate::carrier::Endpoint;
-use crate::carrier::shm::Sender;
+use crate::process::Process;
 use crate::qp::context::QpContext;
+use crate::qp::send_queue::Wqe;
+
+/// Whether [`prepare`] can be left out, because nothing has changed since it last succeeded.
+#[inline(always)]
+fn is_prepared(qp: &QpContext) -> bool {
+    qp.is_addressed && qp.paths.is_current()
+}
+
+/// Finds the path, the peer and the addressing for the fragment.
+#[cold]
+fn prepare(endpoint: &Endpoint, qp: &mut QpContext, fragment: &Fragment) -> Result<(), NotSent> {
+    let is_xrc = qp.transport() == Transport::XrcSend;
+    qp.is_addressed = false;
+    qp.paths.select(&endpoint.process, &qp.setup, qp.destination, false);
+    if qp.paths.label.route == Route::Nowhere {
+        return Err(NotSent::Lost);
+    } else if qp.peer.is_none() || is_xrc {
+        find_peer(endpoint, qp, fragment)?;
+    }
+    link::find(endpoint, qp)?;
+    qp.addressing = Addressing::of(&qp.request(fragment));
+    // Each XRC request names an SRQ of its own.
+    qp.is_addressed = !is_xrc;
+    Ok(())
+}
 
 #[inline(always)]
 pub fn send(
@@ -18,31 +44,50 @@ pub fn send(
     fragment: &Fragment,
     has_turn: bool,
 ) -> Result<Sent, NotSent> {
-    if !qp.paths.is_current() {
-        qp.paths.select(&endpoint.process, &qp.setup, qp.destination, false);
+    if !is_prepared(qp) {
+        prepare(endpoint, qp, fragment)?;
     }
-    if qp.peer.is_none() || qp.transport() == Transport::XrcSend {
-        find_peer(endpoint, qp, *fragment)?;
-    }
-    let (peer, link) = link::find(endpoint, qp)?;
     // A cable delivers within microseconds, and programs count on that. So a UC request completes
     // when it has been executed, unless that would mean waiting for its receiver.
-    let awaits_response = qp.transport().is_reliable() || !fragment.is_oldest || !link.is_stalled();
-    let sender = Sender { attempt: qp.attempt, awaits_response, has_turn };
-    let request = &qp.connected_request(qp.wqe(fragment), fragment);
-    link::put(endpoint, qp, (peer, link), sender, (fragment, request), true)?;
-    qp.paths.count(request);
+    let awaits_response = qp.transport().is_reliable()
+        || !fragment.is_oldest
+        || qp.link.as_ref().is_some_and(|link| !link.is_stalled());
+    let (options, wqe) =
+        (Options { awaits_response, has_turn, is_captured: true }, qp.wqe(fragment));
+    let request = || qp.connected_request(wqe, fragment);
+    link::put(&endpoint.process, qp, options, (wqe, fragment), &qp.addressing, request)?;
+    qp.paths.count(&request());
     Ok(if awaits_response { Sent::AwaitsResponse } else { Sent::Finished })
+}
+
+/// The same for a reliable QP while nothing is captured. Returns whether it has sent; if not, it
+/// has changed nothing, and [`send`] acts on the obstacle.
+#[inline(always)]
+pub fn try_send(process: &Process, qp: &mut QpContext, (wqe, fragment): (&Wqe, &Fragment)) -> bool {
+    let options = Options { awaits_response: true, has_turn: false, is_captured: false };
+    let is_sent = is_prepared(qp)
+        && link::try_put(
+            process,
+            qp,
+            options,
+            (wqe, fragment),
+            &qp.addressing,
+            #[inline(always)]
+            || qp.connected_request(wqe, fragment),
+        )
+        .is_ok();
+    if is_sent {
+        qp.paths.count(&qp.connected_request(wqe, fragment));
+    }
+    is_sent
 }
 
 /// An XRC request goes to the process that has its SRQ. If none has, our own responder finds out what
 /// is wrong.
-#[inline(never)]
-fn find_peer(endpoint: &Endpoint, qp: &mut QpContext, fragment: Fragment) -> Result<(), NotSent> {
+fn find_peer(endpoint: &Endpoint, qp: &mut QpContext, fragment: &Fragment) -> Result<(), NotSent> {
     let owner = match qp.transport() {
-        _ if qp.paths.label.route == Route::Nowhere => return Err(NotSent::Lost),
         Transport::XrcSend => endpoint
-            .owner_of(qp.wqe(&fragment).srqn)
+            .owner_of(qp.wqe(fragment).srqn)
             .or_else(|| endpoint.owner_of(qp.setup.identity.qpn)),
         _ => endpoint.owner_of(qp.attr.dest_qpn),
     };

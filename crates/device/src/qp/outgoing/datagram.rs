@@ -6,10 +6,11 @@ use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_proto::responder::Request;
 use softverbs_proto::work::Status;
+use softverbs_shm::ring::Addressing;
 
-use super::{link, packet};
+use super::link::{self, Options};
+use super::packet;
 use crate::carrier::Endpoint;
-use crate::carrier::shm::Sender;
 use crate::qp::context::QpContext;
 use crate::qp::send_queue::DatagramPath;
 
@@ -44,12 +45,15 @@ fn put(
     has_turn: bool,
     is_captured: bool,
 ) -> Result<(), NotSent> {
-    if qp.paths.label.route != Route::Nowhere {
-        qp.peer = endpoint.owner_of(dest_qpn);
+    if qp.paths.label.route == Route::Nowhere {
+        return Err(NotSent::Lost);
     }
-    let sender = Sender { attempt: qp.attempt, awaits_response: false, has_turn };
-    let request = &Request { dest_qpn, ..qp.request(fragment) };
-    link::put(endpoint, qp, link::find(endpoint, qp)?, sender, (fragment, request), is_captured)
+    qp.peer = endpoint.owner_of(dest_qpn);
+    let options = Options { awaits_response: false, has_turn, is_captured };
+    let request = Request { dest_qpn, ..qp.request(fragment) };
+    let addressing = &Addressing::of(&request);
+    link::find(endpoint, qp)?;
+    link::put(&endpoint.process, qp, options, (qp.wqe(fragment), fragment), addressing, || request)
 }
 
 /// Puts a copy on the way to each member, starting where a full link interrupted that.

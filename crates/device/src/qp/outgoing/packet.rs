@@ -52,9 +52,8 @@ pub fn send<'a>(
     let mut headers = framing::headers(&qp.connected_request(wqe, &fragment), operands);
     headers.bth.ack_request = fragment.asks_for_ack;
     let len = if headers.operation.has_payload() { fragment.len as usize } else { 0 };
-    let fill = |payload: &mut [u8]| {
-        gather(&endpoint.process, qp, wqe, fragment.offset, as_atomic(payload))
-    };
+    let fill =
+        |payload: &mut [u8]| gather(&endpoint.process, qp, wqe, &fragment, as_atomic(payload));
     outbox.push(&headers, len, fill).map_err(NotSent::Failed)?;
     Ok(if qp.transport().is_reliable() { Sent::AwaitsResponse } else { Sent::Finished })
 }
@@ -74,8 +73,8 @@ pub fn send_datagram(
     let src_qpn = if request.src_qpn == udp.manager() { QP1 } else { request.src_qpn };
     let headers =
         framing::headers(&Request { src_qpn, len: wqe.len, total: wqe.len, ..request }, [0; 2]);
-    let fill =
-        |payload: &mut [u8]| gather(&endpoint.process, qp, wqe, GRH_LEN as u32, as_atomic(payload));
+    let data = &Fragment { offset: GRH_LEN as u32, ..*fragment };
+    let fill = |payload: &mut [u8]| gather(&endpoint.process, qp, wqe, data, as_atomic(payload));
     Outbox::new(&endpoint.process, udp, to)
         .push(&headers, wqe.len as usize, fill)
         .map_err(NotSent::Failed)
