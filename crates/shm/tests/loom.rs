@@ -150,7 +150,7 @@ fn a_poller_that_drops_a_peer_sees_its_work_or_finds_it_ready_again() {
         let (ready, ring) = &*shared;
         ready.insert(member(1));
         let sender = spawn(&shared, |(ready, ring)| {
-            publish(&ring, 0);
+            publish(ring, 0);
             fence(SeqCst);
             ready.insert(member(1));
         });

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use softverbs_fault::Subject;
 use softverbs_observe::Error;
-use softverbs_observe::faults::SendRules;
+use softverbs_observe::faults::{InjectedFault, SendRules};
 use softverbs_observe::strict::PostedSend;
 use softverbs_os::heap;
 use softverbs_os::thread::thread_pointer;
@@ -263,8 +263,13 @@ fn after_post(process: &Process, qp: &mut QpContext, request: &SendRequest<'_>) 
         && !matches!(qp.attr.state, QpState::Error | QpState::Sqe)
         && let Some(fault) = rules.judge(request.opcode)
     {
-        qp.faults.selected.push_back((qp.queue.number(qp.queue.len() - 1), fault));
+        select_latest(qp, fault);
     }
+}
+
+#[cold]
+fn select_latest(qp: &mut QpContext, fault: Box<InjectedFault>) {
+    qp.faults.selected.push_back((qp.queue.number(qp.queue.len() - 1), fault));
 }
 
 #[cold]

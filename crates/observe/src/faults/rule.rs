@@ -57,7 +57,7 @@ impl ActiveRule {
     }
 
     /// Counts an event that the rule matches. Returns the event's ordinal if the rule selects it.
-    #[inline]
+    #[inline(always)]
     pub fn count_match(&self) -> Option<u64> {
         if !self.holds_now() {
             return None;

@@ -118,20 +118,27 @@ impl SendRules {
     }
 
     /// Decides on a request that has been posted. Delays add up; otherwise the first rule wins.
-    #[inline]
+    #[inline(always)]
     pub fn judge(&self, opcode: Opcode) -> Option<Box<InjectedFault>> {
-        let mut fault: Option<Box<InjectedFault>> = None;
-        for (rule, _) in self.on_requests.iter().filter(|(_, mask)| mask >> opcode as u32 & 1 != 0)
-        {
-            if let Some(ordinal) = rule.count_match() {
-                self.add_effect(fault.get_or_insert_default(), rule, ordinal);
+        let mut fault = None;
+        for (rule, opcodes) in &self.on_requests {
+            if opcodes >> opcode as u32 & 1 != 0
+                && let Some(ordinal) = rule.count_match()
+            {
+                fault = Some(self.with_effect(fault, rule, ordinal));
             }
         }
         fault
     }
 
     #[cold]
-    fn add_effect(&self, fault: &mut InjectedFault, rule: &ActiveRule, ordinal: u64) {
+    fn with_effect(
+        &self,
+        fault: Option<Box<InjectedFault>>,
+        rule: &ActiveRule,
+        ordinal: u64,
+    ) -> Box<InjectedFault> {
+        let mut fault = fault.unwrap_or_default();
         let selection = RuleMatch { rule: rule.listed.id, ordinal };
         match rule.listed.rule.action {
             Action::Error(status) => _ = fault.failure.get_or_insert((selection, status)),
@@ -143,6 +150,7 @@ impl SendRules {
             }
             Action::Fail { .. } | Action::PortDown | Action::DeviceFatal => {}
         }
+        fault
     }
 }
 
