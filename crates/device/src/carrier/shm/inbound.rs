@@ -18,8 +18,11 @@ const WORTH_TELLING: u32 = 4096;
 /// Requests executed in one takeover. The target gets its chance between those.
 const TAKEOVER: usize = 16;
 
-/// Requests of a stream that are fetched together, and about what it takes to post as many.
+/// Requests of a stream that are fetched together.
 const BATCH: usize = 8;
+/// How far the sender should be ahead: past the batch. With much more, its queue would run full.
+const LEAD: u64 = 11;
+/// About what it takes to post a batch.
 const BATCH_TIME: Duration = Duration::from_nanos(400);
 
 /// Keeps a batch behind a streaming sender. On its heels, every look at an empty slot would take
@@ -27,7 +30,7 @@ const BATCH_TIME: Duration = Duration::from_nanos(400);
 fn let_batch_fill(ring: &mut ring::Executor<'_, SLOTS>) {
     // The sender's queue may be nearly full, so it hears of each batch at once.
     ring.acknowledge();
-    if !ring.has_ahead(2 * BATCH as u64 - 1) {
+    if !ring.has_ahead(LEAD) {
         let start = Instant::now();
         while start.elapsed() < BATCH_TIME {}
     }
