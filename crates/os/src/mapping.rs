@@ -265,9 +265,10 @@ pub fn prefetch<T>(value: *const T) {
     }
 }
 
-/// Starts fetching a cache line that is about to be written, so that the writer need not wait.
+/// Starts fetching a cache line that is about to be written, so that the writer need not wait. The
+/// pointer need not be valid.
 #[inline]
-pub fn prefetch_for_writing<T>(value: &T) {
+pub fn prefetch_for_writing<T>(value: *const T) {
     // SAFETY: a prefetch changes nothing that a program can see.
     unsafe {
         #[cfg(target_arch = "x86_64")]

@@ -8,6 +8,7 @@ use softverbs_observe::Error;
 use softverbs_observe::faults::{InjectedFault, SendRules};
 use softverbs_observe::strict::PostedSend;
 use softverbs_os::heap;
+use softverbs_os::mapping::prefetch_for_writing;
 use softverbs_os::thread::thread_pointer;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::Qpn;
@@ -36,7 +37,7 @@ pub fn post(
     follows_in_call: bool,
 ) -> Result<Wqe, Error> {
     if pair.context.queue.len() < 2 {
-        pair.context.link.as_ref().inspect(|link| link.prepare_to_send());
+        pair.context.link.as_ref().inspect(|link| prefetch_for_writing(link.next_slot()));
     }
     let epoch = endpoint.process.board.rules.epoch();
     if pair.context.faults.posts_freely_in != u64::from(epoch) + 1 {

@@ -1,12 +1,14 @@
 //! A QP's entry in the tables of its process, from its creation to its end.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicPtr;
 
 use softverbs_observe::Error;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::qp::{QpCap, Transport};
 use softverbs_shm::qp::Identity;
 use softverbs_shm::receive::Shape;
+use softverbs_shm::ring::Slot;
 
 use super::cq::Cq;
 use super::pd::{NOTHING_LENT, Pd};
@@ -33,6 +35,8 @@ pub struct OpenQp {
     pub cap: QpCap,
     pub receives: Arc<OwnedQueue>,
     pub events: EventSource<EventKind>,
+    /// The slot that its next request is likely to fill, for a prefetch before the QP's lock is taken.
+    pub next_slot: AtomicPtr<Slot>,
     _cqs: [Cq; 2],
 }
 
@@ -96,7 +100,17 @@ impl OpenQp {
         let slot = runtime.qps.0.entry(index);
         *slot.0.lock() = Some(Box::new(QueuePair::new(QpContext::new(process, setup, sends))));
         let _cqs = [send_cq.clone(), recv_cq.clone()];
-        Ok(Self { pd: pd.clone(), index, slot, identity, cap, receives, events, _cqs })
+        Ok(Self {
+            pd: pd.clone(),
+            index,
+            slot,
+            identity,
+            cap,
+            receives,
+            events,
+            next_slot: AtomicPtr::default(),
+            _cqs,
+        })
     }
 
     /// Runs `action` under the QP's lock.

@@ -1,9 +1,13 @@
 //! Queue pairs.
 
+use std::ptr;
+use std::sync::atomic::Ordering;
+
 use softverbs_fault::Subject;
 use softverbs_observe::calls::{CallScope, Scoped};
 use softverbs_observe::faults::ActiveRules;
 use softverbs_observe::{Error, faults, strict};
+use softverbs_os::mapping::prefetch_for_writing;
 use softverbs_proto::ids::{Gid, Lid, Qpn};
 use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState, Transport};
 use softverbs_proto::work::Sge;
@@ -152,12 +156,18 @@ impl Qp {
     /// The same on an RC QP. It is short where the caller's request has constant fields.
     #[inline(always)]
     pub fn post_rc_send(&self, request: &SendRequest<'_>) -> Result<(), Error> {
+        prefetch_for_writing(self.open.next_slot.load(Ordering::Relaxed));
         assert!(self.transport() == Transport::Rc);
         let endpoint = &*self.open.pd.runtime()?.endpoint;
         let mut slot = self.open.slot.0.lock();
         let qp = slot.as_deref_mut().ok_or_else(destroyed)?;
         let wqe = posting::post(endpoint, qp, Transport::Rc, request, false)?;
         sending::transmit_posted(endpoint, qp, &wqe);
+        if let Some(link) = qp.context.link.as_ref().filter(|_| qp.context.queue.len() == 1) {
+            self.open
+                .next_slot
+                .store(ptr::from_ref(link.next_slot()).cast_mut(), Ordering::Relaxed);
+        }
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use softverbs_proto::ids::Psn;
 use softverbs_proto::responder::{Refusal, Request};
 use softverbs_proto::work::Status;
 use softverbs_shm::lock::LockHold;
-use softverbs_shm::ring::{Addressing, DATA_ALIGN, SLOT_PAYLOAD};
+use softverbs_shm::ring::{Addressing, DATA_ALIGN, SLOT_PAYLOAD, Slot};
 
 use super::link::{DATA, Link, SLOTS, payload_len};
 use super::overflow::Overflow;
@@ -185,11 +185,12 @@ impl Outbound {
         self.released.load(Ordering::Acquire)..self.published.load(Ordering::Acquire)
     }
 
-    /// Starts to take the next slot's cache line from the target, which watches it. The transfer takes
-    /// about as long as a post, so a post begins with this. Any sooner, the target would take it back.
+    /// The slot that the next request will fill. The target watches it, and its cache line takes about
+    /// as long to come as a post takes. So a post begins by prefetching it; any sooner, the target
+    /// would take it back.
     #[inline(always)]
-    pub fn prepare_to_send(&self) {
-        prefetch_for_writing(self.memory.ring.slot(self.published.load(Ordering::Relaxed)));
+    pub fn next_slot(&self) -> &Slot {
+        self.memory.ring.slot(self.published.load(Ordering::Relaxed))
     }
 
     pub fn is_stalled(&self) -> bool {
