@@ -52,9 +52,10 @@ pub fn execute(
     let Some(mut ring) = link.ring.try_execute(process.member) else { return (0, false) };
     let mut done = 0;
     while let Some(slot) = ring.peek().filter(|_| done < budget) {
+        // Only receives ask what the peer owes, since that reads the cache lines of other lanes.
         if ring.position() >= checked
-            && peer.owes_responses()
             && slot.opcode().is_some_and(Opcode::consumes_receive)
+            && peer.owes_responses()
         {
             return (done, true);
         } else if !slot.is_streaming() {
