@@ -164,7 +164,7 @@ impl Access for Remote<'_> {
 
     fn load(&self, to: &[AtomicU8], at: Location) -> Result<(), CopyFailure> {
         self.check_protection(at, to.len(), false)?;
-        self.copy(at, to, |address, to| self.memory.read(self.order, to, address))
+        self.copy(at, to, |address, to| self.memory.read_whole_words(self.order, to, address))
     }
 
     fn store(

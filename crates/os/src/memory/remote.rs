@@ -11,6 +11,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::words::{WORD, last_unit};
 use crate::fork::PrivateFd;
+use crate::mapping::{as_atomic, pages, write_bytes};
 use crate::sync::{AtomicU32, AtomicU64, Ordering, fence};
 use crate::task::Task;
 use crate::thread::Backoff;
@@ -132,6 +133,22 @@ impl ProcessMemory {
 
     pub fn read(&self, order: &CopyOrder, to: &[AtomicU8], address: u64) -> Result<(), CopyError> {
         self.copy(libc::SYS_preadv, order, to, address, 0)
+    }
+
+    /// The same for memory that the process may be changing. On Intel processors, the kernel's
+    /// `rep movsb` tears the last word that it reads, unless that ends a page. So this reads on.
+    pub fn read_whole_words(
+        &self,
+        order: &CopyOrder,
+        to: &[AtomicU8],
+        address: u64,
+    ) -> Result<(), CopyError> {
+        let (lead, end) = (address as usize % WORD, address + to.len() as u64);
+        let beyond = (end + 64).next_multiple_of(WORD as u64).min(pages(end, 0).end) - end;
+        let mut words = vec![0; lead + to.len() + beyond as usize];
+        self.read(order, as_atomic(&mut words), address - lead as u64)?;
+        write_bytes(to, &words[lead..]);
+        Ok(())
     }
 
     /// With `ends_message`, the last byte becomes visible last.

@@ -8,7 +8,8 @@ enum { SIZE = 128 * KIB, ROUNDS = 1500 };
 /* Each has a word at its start, in its middle and at its end; some also have bytes around those. */
 static const struct {
 	size_t offset, length;
-} shapes[] = {{64, 8}, {64, 16}, {61, 14}, {64, 24}, {59, 37}, {8, 200}, {3, 1021}, {4096, 4096}, {64, 70000}};
+} shapes[] = {{64, 8}, {64, 16}, {61, 14}, {64, 24}, {59, 37}, {8, 200},
+	      {3, 1021}, {4088, 8}, {4072, 16}, {4096, 4096}, {64, 70000}};
 
 static void check_whole(uint64_t word)
 {
