@@ -1,4 +1,4 @@
-//! Seeded random numbers, for rules with a `rate`.
+//! Seeded random numbers, for rules with a `rate` and for `--chaos`.
 
 /// One rule's random numbers. It has no state, so each sample is independent of the others.
 #[derive(Clone, Copy, Debug)]
@@ -11,7 +11,7 @@ impl Dice {
     }
 
     /// 32 uniformly distributed bits.
-    pub(crate) fn sample(self, ordinal: u64, attempt: u32) -> u64 {
+    pub fn sample(self, ordinal: u64, attempt: u32) -> u64 {
         mix(mix(self.0 ^ mix(ordinal)) ^ u64::from(attempt)) >> 32
     }
 }

@@ -20,6 +20,7 @@ pub use dice::Dice;
 pub use error::{MAX_RULE_LEN, RuleError};
 pub use event::{Event, Process, Subject};
 pub use rule::{Action, Phase, Rule};
+pub use values::duration as parse_duration;
 pub use words::{errno_name, status_name};
 
 /// In one run, and on one fabric.

@@ -21,6 +21,7 @@ bitflags::bitflags! {
 }
 
 impl Access {
+    pub const RELAXED_ORDERING: Self = Self::from_bits_retain(1 << 20);
     pub const REMOTE: Self = Self::REMOTE_WRITE.union(Self::REMOTE_READ).union(Self::REMOTE_ATOMIC);
 }
 

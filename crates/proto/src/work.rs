@@ -164,6 +164,11 @@ impl Placement {
     }
 }
 
+/// Whether the request with one number was posted before that with the other. Numbers wrap around.
+pub fn precedes(earlier: u32, later: u32) -> bool {
+    later.wrapping_sub(earlier).cast_signed() > 0
+}
+
 /// A scatter/gather element, laid out as `struct ibv_sge`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
