@@ -47,6 +47,12 @@ impl Call {
         Call(Site { name: self.0, scope: object.scope() })
     }
 
+    /// For a call that is not passed through [`calls::call`]: fails if the object is gone, and says so.
+    #[inline]
+    pub fn check(self, is_open: Result) -> Result {
+        is_open.inspect_err(|error| calls::refused(self.0, error))
+    }
+
     /// For the data path, where only failures are observed: as [`Error::report`].
     #[cold]
     pub fn refuse(self, error: Error) -> c_int {

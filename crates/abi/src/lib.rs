@@ -9,11 +9,14 @@
 //! gets `EINVAL`; that any other value is valid is the C caller's side of the contract. Functions
 //! that follow further pointers, or take arrays, are `unsafe` and say what they need.
 
+mod arguments;
 mod cm;
 mod errno;
 mod host;
 mod inventory;
 mod object;
+mod public;
+mod quarantine;
 mod refuse;
 mod rsocket;
 mod sanitizer;

@@ -1,20 +1,26 @@
 //! Objects that a program holds by a pointer to their public C structure.
 
 use std::cell::UnsafeCell;
-use std::ffi::{c_char, c_int};
-use std::mem::{ManuallyDrop, MaybeUninit};
+use std::ffi::c_int;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use rustix::io::Errno;
-use softverbs_observe::calls::{CallScope, Scoped, Site};
+use softverbs_observe::calls::{CallScope, Misuse, Scoped, Site};
 use softverbs_os::tsan;
 
-use crate::errno::{Call, Error, INVALID, Result};
+use crate::errno::{Call, Error, INVALID, Result, invalid};
 use crate::inventory::{Item, Place};
+use crate::public::Public;
+use crate::quarantine;
 
-const CLOSED: Error = Error::mistake(Errno::BADF, "ibv_close_device has destroyed the object");
+const OPEN: u8 = 0;
+/// Closing its context has destroyed the hidden part, or is about to.
+const CLOSED: u8 = 1;
+/// The program has destroyed it, and its memory is in [`quarantine`].
+const DESTROYED: u8 = 2;
 
 /// The structure `C`, which the program may read and write, followed by what only we see.
 ///
@@ -24,8 +30,9 @@ const CLOSED: Error = Error::mistake(Errno::BADF, "ibv_close_device has destroye
 pub struct Object<C, T> {
     c: UnsafeCell<C>,
     hidden: UnsafeCell<ManuallyDrop<T>>,
-    /// `hidden` has been destroyed, or is about to be.
-    is_closed: AtomicBool,
+    state: AtomicU8,
+    /// The handle that `c` began with.
+    handle: u32,
     /// In the inventory of its context, if it has one.
     place: Option<Place>,
 }
@@ -36,7 +43,7 @@ pub trait OutlivesContext {
     fn context_closed(&self);
 }
 
-impl<C, T> Object<C, T> {
+impl<C: Public, T> Object<C, T> {
     /// Hands a new object to the program.
     pub fn create(c: C, hidden: T) -> *mut Self {
         Self::create_at(None, c, hidden)
@@ -44,14 +51,16 @@ impl<C, T> Object<C, T> {
 
     /// Like `create`, for a context: its objects take their places beside `place`.
     pub fn create_at(place: Option<Place>, c: C, hidden: T) -> *mut Self {
+        // SAFETY: it is ours.
+        let handle = unsafe { C::handle(&c) };
         let (c, hidden) = (UnsafeCell::new(c), UnsafeCell::new(ManuallyDrop::new(hidden)));
-        Box::into_raw(Box::new(Self { c, hidden, is_closed: AtomicBool::new(false), place }))
+        Box::into_raw(Box::new(Self { c, hidden, state: AtomicU8::new(OPEN), handle, place }))
     }
 
     /// Like `create`, for an object that ends with the context that `owner` is, or belongs to.
     pub fn create_in<D, U>(owner: &Object<D, U>, c: C, hidden: T) -> *mut Self {
         // SAFETY: `create_listed` passes the object's address, once, while the object lives.
-        let close = |at| unsafe { Self::at(at) }.is_closed.store(true, Ordering::Relaxed);
+        let close = |at| unsafe { Self::at(at) }.state.store(CLOSED, Ordering::Relaxed);
         // SAFETY: as above. `close` has come first, so calls no longer reach the hidden part.
         let release = |at| unsafe { ManuallyDrop::drop(&mut *Self::at(at).hidden.get()) };
         Self::create_listed(owner, c, hidden, close, release)
@@ -108,10 +117,54 @@ impl<C, T> Object<C, T> {
         object
     }
 
-    /// Fails once its context has been closed. [`Call::on`] checks that for set-up calls.
+    /// Fails once it has been destroyed, or its context closed. [`Call::on`] checks that for set-up calls.
     #[inline]
     pub fn check_open(&self) -> Result {
-        if self.is_closed.load(Ordering::Relaxed) { Err(CLOSED) } else { Ok(()) }
+        if self.is_open() { Ok(()) } else { Err(self.why_unusable()) }
+    }
+
+    #[inline]
+    fn is_open(&self) -> bool {
+        self.state.load(Ordering::Relaxed) == OPEN
+    }
+
+    #[cold]
+    fn why_unusable(&self) -> Error {
+        match self.state.load(Ordering::Relaxed) {
+            DESTROYED => Misuse::Destroyed(C::KIND).failure(false),
+            _ => Error::mistake(Errno::BADF, "ibv_close_device has destroyed the object"),
+        }
+    }
+
+    /// What keeps a set-up call from finding the object, although its context may be open.
+    pub fn misuse(&self) -> Option<Misuse> {
+        match self.state.load(Ordering::Relaxed) {
+            DESTROYED => Some(Misuse::Destroyed(C::KIND)),
+            // SAFETY: the structure is ours.
+            OPEN if unsafe { C::handle(self.as_c()) } != self.handle => {
+                Some(Misuse::WrongHandle(C::KIND))
+            }
+            _ => None,
+        }
+    }
+
+    /// For an object that a set-up call gets besides the one that it acts on.
+    pub fn usable(&self) -> Result<&Self> {
+        self.misuse().map_or(Ok(()), |misuse| Err(misuse.failure(false)))?;
+        if self.is_open() {
+            Ok(self)
+        } else {
+            Err(invalid("ibv_close_device has destroyed an argument"))
+        }
+    }
+
+    /// The same for a pointer that was found inside another structure.
+    ///
+    /// # Safety
+    /// As for [`Self::from_c`].
+    pub unsafe fn argument<'a, Head>(c: *mut Head) -> Result<Option<&'a Self>> {
+        // SAFETY: the caller's promise; `c` is the first field.
+        unsafe { c.cast::<Self>().as_ref() }.map(Self::usable).transpose()
     }
 
     /// Frees the object if `release` agrees. Returns zero or an error number.
@@ -129,8 +182,8 @@ impl<C, T> Object<C, T> {
             alive.check_open().and_then(|()| release(alive))?;
             // `release` may have waited for other threads to acknowledge events.
             tsan::acquire(object);
-            // SAFETY: `create` boxed it, and the borrow above has ended.
-            drop(unsafe { Box::from_raw(object) });
+            // SAFETY: the caller's promise, and the borrow above has ended.
+            unsafe { Self::free(object) };
             Ok(())
         })
     }
@@ -140,21 +193,33 @@ impl<C, T> Object<C, T> {
     /// # Safety
     /// As for [`Self::destroy`].
     pub unsafe fn free(object: *mut Self) {
-        if !object.is_null() {
-            // SAFETY: `create` boxed it.
-            drop(unsafe { Box::from_raw(object) });
+        // SAFETY: the caller's promise.
+        let Some(state) =
+            unsafe { object.as_ref() }.map(|it| it.state.swap(DESTROYED, Ordering::Relaxed))
+        else {
+            return;
+        };
+        // SAFETY: `create` boxed it. The state says which parts are left, and keeps calls from them.
+        unsafe {
+            if state != DESTROYED {
+                drop((*object).place.take());
+                if state == OPEN {
+                    ManuallyDrop::drop(&mut *(*object).hidden.get());
+                }
+                quarantine::free_later(object);
+            }
         }
     }
 
     /// The object behind a pointer that was found inside another structure. `None` if that is
-    /// null, or if its context has been closed.
+    /// null, or if it has been destroyed or its context closed.
     ///
     /// # Safety
     /// `c` is null or points to an object of this type that outlives `'a`.
     #[inline]
     pub unsafe fn from_c<'a, Head>(c: *mut Head) -> Option<&'a Self> {
         // SAFETY: the caller's promise; `c` is the first field.
-        unsafe { c.cast::<Self>().as_ref() }.filter(|it| !it.is_closed.load(Ordering::Relaxed))
+        unsafe { c.cast::<Self>().as_ref() }.filter(|it| it.is_open())
     }
 
     /// The hidden part, for acknowledging one of its events.
@@ -178,18 +243,12 @@ impl<C, T> Object<C, T> {
     }
 }
 
-impl<C, T: Scoped> Scoped for Object<C, T> {
+impl<C: Public, T: Scoped> Scoped for Object<C, T> {
     fn scope(&self) -> CallScope {
-        self.check_open().map_or(CallScope::closed(), |()| T::scope(self))
-    }
-}
-
-impl<C, T> Drop for Object<C, T> {
-    fn drop(&mut self) {
-        self.place = None;
-        if !*self.is_closed.get_mut() {
-            // SAFETY: only closing the context would have dropped it before.
-            unsafe { ManuallyDrop::drop(self.hidden.get_mut()) };
+        match self.misuse() {
+            None if self.is_open() => T::scope(self),
+            None => CallScope::closed(),
+            misuse => CallScope { misuse, ..CallScope::default() },
         }
     }
 }
@@ -199,86 +258,13 @@ impl<C, T> Deref for Object<C, T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: it changes only when the context is closed. Calls after that stop at
+        // SAFETY: it changes only when it is destroyed or the context is closed. Calls after that stop at
         // `check_open`, and C's rules forbid any at the same time.
         unsafe { &*self.hidden.get() }
     }
 }
 
-/// The array that C passes as a pointer and a count.
-///
-/// # Safety
-/// `first` is null or points to `count` elements that outlive `'a`.
-#[inline]
-pub unsafe fn array<'a, T>(first: *const T, count: impl TryInto<u32>) -> Result<&'a [T]> {
-    match count.try_into().map_err(|_| INVALID)? {
-        0 => Ok(&[]),
-        _ if first.is_null() => Err(INVALID),
-        // SAFETY: the caller's promise.
-        count => Ok(unsafe { std::slice::from_raw_parts(first, count as usize) }),
-    }
-}
-
-/// As [`array`], for one that is written.
-///
-/// # Safety
-/// As for [`array`], and nothing else uses the elements meanwhile.
-pub unsafe fn array_mut<'a, T>(first: *mut T, count: impl TryInto<u32>) -> Result<&'a mut [T]> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        Ok(match array(first, count)?.len() {
-            0 => &mut [],
-            count => std::slice::from_raw_parts_mut(first, count),
-        })
-    }
-}
-
-/// Stores `value` in a structure of `size` bytes, which older or newer headers made shorter or
-/// longer than ours. What we do not know of is zeroed.
-///
-/// # Safety
-/// `to` is null or has room for `size` bytes.
-pub unsafe fn store_sized<T>(to: *mut T, size: usize, value: &T) -> Result {
-    if to.is_null() {
-        return Err(INVALID);
-    }
-    // SAFETY: the caller's promise; neither write goes past `size`, nor the read past `value`.
-    unsafe {
-        to.cast::<u8>().write_bytes(0, size);
-        to.cast::<u8>().copy_from(ptr::from_ref(value).cast(), size.min(size_of::<T>()));
-    }
-    Ok(())
-}
-
-/// Where a function puts a result.
-pub type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
-
-#[inline]
-pub fn store<T>(out: Out<T>, value: T) -> Result {
-    out.ok_or(INVALID)?.write(value);
-    Ok(())
-}
-
 /// The pointer to put in another structure's field for `object`.
-pub fn link<C, T, Head>(object: Option<&Object<C, T>>) -> *mut Head {
+pub fn link<C: Public, T, Head>(object: Option<&Object<C, T>>) -> *mut Head {
     object.map_or(ptr::null_mut(), |object| object.as_c().cast())
-}
-
-/// A copy of `items` that `free` takes back.
-pub fn allocate<T: Copy>(items: &[T]) -> Result<*mut T> {
-    // SAFETY: a plain allocation, which is aligned for any C type.
-    let copy: *mut T = unsafe { libc::malloc(size_of_val(items).max(1)) }.cast();
-    if copy.is_null() {
-        return Err(rustix::io::Errno::NOMEM.into());
-    }
-    // SAFETY: there is room for them all.
-    unsafe { copy.copy_from_nonoverlapping(items.as_ptr(), items.len()) };
-    Ok(copy)
-}
-
-/// `text` in a C array, cut short if need be.
-pub fn c_string<const N: usize>(text: &str) -> [c_char; N] {
-    let mut array = [0; N];
-    array[..N - 1].iter_mut().zip(text.bytes()).for_each(|(to, byte)| *to = byte as c_char);
-    array
 }

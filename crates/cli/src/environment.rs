@@ -14,7 +14,7 @@ use softverbs_wire::packet::UDP_PORT;
 
 use crate::cache::Unpacked;
 use crate::fabric::find_or_restart;
-use crate::{Error, cache, faults, libraries};
+use crate::{Error, cache, faults, libraries, shell};
 
 /// Our thread makes a process multi-threaded, which would forbid its children to open a device.
 const FORK_OPTION: &str = "die_after_fork=0";
@@ -59,8 +59,7 @@ impl Environment {
     /// Commands that set the variables in a POSIX shell.
     pub fn shell_exports(&self) -> Vec<u8> {
         let export = |(name, value): (&str, &OsStr)| {
-            let unquoted: Vec<_> = value.as_bytes().split(|&byte| byte == b'\'').collect();
-            [b"export ", name.as_bytes(), b"='", &unquoted.join(&br"'\''"[..]), b"'\n"].concat()
+            [b"export ", name.as_bytes(), b"=", &shell::quoted(value.as_bytes()), b"\n"].concat()
         };
         self.variables().flat_map(export).collect()
     }

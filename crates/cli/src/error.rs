@@ -40,6 +40,13 @@ pub enum Error {
     NobodyToJudge,
     #[error("--strict fails this run: it did what some hardware rejects (findings above: {0})")]
     NotPortable(usize),
+    #[error("explore gives each run a private fabric; leave out --fabric and --host")]
+    ExploreOnFabric,
+    #[error("runs with one --wire address cannot go on at once; leave out --jobs")]
+    JobsOnWire,
+    /// It has said why, and this is its exit status.
+    #[error("explore cannot go on, since softverbs run could not start the command")]
+    RunFailed(u8),
     #[error("a run or a fabric takes up to {MAX_RULES} fault rules; leave some out, or clear them")]
     TooManyRules,
     #[error(
@@ -66,7 +73,10 @@ impl Error {
             Self::TooManyRules
             | Self::NobodyToWatch
             | Self::NobodyToJudge
+            | Self::ExploreOnFabric
+            | Self::JobsOnWire
             | Self::InfiniBandOnWire => 2,
+            Self::RunFailed(status) => *status,
             Self::NotFound(_) | Self::NoInterpreter(_) => 127,
             Self::NotExecutable(_) | Self::NotStarted(..) => 126,
             _ => 125,

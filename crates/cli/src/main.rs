@@ -7,6 +7,7 @@ mod cache;
 mod capture;
 mod environment;
 mod error;
+mod explore;
 mod fabric;
 mod faults;
 mod files;
@@ -16,6 +17,7 @@ mod options;
 mod package;
 mod program;
 mod run;
+mod shell;
 mod status;
 
 use std::io::{self, Write};
@@ -59,11 +61,18 @@ fn execute(invocation: Invocation) -> Result<(), Error> {
                 collect: strict,
                 tally: options.has_faults(),
                 capture: options.has_capture(),
+                tell_seed: options.chaos().is_some(),
             };
             let mut settings = options.settings()?;
             settings.strict |= strict;
             match run::run(settings, duties, &command[0], &command[1..])? {}
         }
+        Invocation::Explore { search, options, strict, command, .. } => {
+            let report = explore::explore(search, &options, strict, command)?;
+            print(&if search.json { report.to_json() } else { report.to_text() })?;
+            if report.has_failed() { std::process::exit(1) } else { Ok(()) }
+        }
+        Invocation::Supervise { timeout, run } => match explore::supervise(timeout, &run)? {},
         Invocation::Fault { fabric, command } => {
             print(faults::execute(fabric, command)?.as_bytes())
         }

@@ -3,9 +3,11 @@
 use std::ffi::OsString;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::{Args, Command, CommandFactory, FromArgMatches, Parser};
-use softverbs_fault::{MAX_RULES, Rule};
+use clap::{Args, Command, CommandFactory, FromArgMatches, Parser, value_parser};
+use softverbs_chaos::Freedoms;
+use softverbs_fault::{MAX_RULES, Rule, parse_duration};
 use softverbs_os::settings::{self, FabricName, Settings};
 use softverbs_proto::address::LinkLayer;
 
@@ -16,6 +18,7 @@ Examples:
   softverbs run -- ibv_devinfo
   softverbs run -- ib_write_bw &
   softverbs run -- ib_write_bw 127.0.0.1
+  softverbs explore -- ./test-suite
   softverbs bench";
 
 const RUN_EXAMPLES: &str = "\
@@ -25,6 +28,8 @@ Examples:
     softverbs run -- ibv_rc_pingpong 127.0.0.1
   A test suite that meets no other, on two RoCE adapters:
     softverbs run --isolate --link ethernet --devices 2 -- make check
+  An adapter that reads late, reorders and acknowledges early, as hardware may:
+    softverbs run --chaos --seed 7 -- ./test-suite
   Two hosts, over RoCEv2:
     softverbs run --wire 10.0.0.1 -- rping -s
     softverbs run --wire 10.0.0.2 -- rping -c -a 10.0.0.1 -C 10
@@ -39,6 +44,18 @@ Exit status:
 Environment:
   SOFTVERBS_DIR    Where processes meet [default: /dev/shm/softverbs-UID]
   SOFTVERBS_CACHE  Where the libraries are unpacked [default: ~/.cache/softverbs]";
+
+const EXPLORE_HELP: &str = "\
+The first run has no chaos. At the first failure after that, explore finds the fewest freedoms that
+still make the command fail, shows that run's output, and prints the line that replays it.
+Each run has a private fabric and no standard input, and leaves no process behind.
+
+Examples:
+  softverbs explore -- ./test-suite
+  softverbs explore --runs 500 --jobs 4 --timeout 20s --strict --json -- ctest
+
+Exit status:
+  0 if every run passed, 1 if one failed; otherwise as for run.";
 
 const ENV_EXAMPLES: &str = "\
 Examples:
@@ -68,6 +85,23 @@ pub enum Invocation {
         #[arg(long, conflicts_with_all = ["fabric", "host"])]
         isolate: bool,
         /// Fail the run if the program does something that some hardware rejects
+        #[arg(long)]
+        strict: bool,
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Run a command under one --chaos seed after another, to find a race that hardware would
+    #[command(after_help = EXPLORE_HELP, override_usage = "softverbs explore [OPTIONS] -- <COMMAND>...")]
+    Explore {
+        #[command(flatten)]
+        search: Search,
+        #[command(flatten)]
+        options: Options,
+        /// Accepted for the sake of `run`'s command lines: every run has a private fabric.
+        #[arg(long, hide = true)]
+        isolate: bool,
+        /// Fail a run if the program does something that some hardware rejects
         #[arg(long)]
         strict: bool,
         /// The program and its arguments
@@ -118,6 +152,14 @@ pub enum Invocation {
     /// The second process of `bench`.
     #[command(hide = true)]
     BenchPeer,
+    /// One run of `explore`.
+    #[command(hide = true)]
+    Supervise {
+        #[arg(value_parser = parse_time)]
+        timeout: Duration,
+        #[arg(last = true)]
+        run: Vec<OsString>,
+    },
     /// Writes the libraries, the manual page and the shell completions.
     #[command(hide = true)]
     PackageFiles { prefix: PathBuf },
@@ -138,7 +180,35 @@ fn share_examples(group: Command) -> Command {
     })
 }
 
-#[derive(Args)]
+/// The options that only `explore` has.
+#[derive(Args, Clone, Copy)]
+pub struct Search {
+    /// How many seeds to try, counting from --seed or from 1
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u64).range(1..))]
+    pub runs: u64,
+    /// A run that takes longer has hung [default: 10min for the first, then 20s plus 20 times that run's]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub timeout: Option<Duration>,
+    /// How many runs go on at once; they must not share a TCP port or a file
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=1024))]
+    pub jobs: u16,
+    /// Print the result as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// A bare number is in seconds, as for `timeout`.
+fn parse_time(text: &str) -> Result<Duration, String> {
+    let text = text.to_lowercase().replace(' ', "");
+    let time = parse_duration(&text).or_else(|_| parse_duration(&format!("{text}s")));
+    let time = time.map_err(|expected| format!("it must be {expected}"))?;
+    Some(time).filter(|time| !time.is_zero()).ok_or_else(|| "it must be more than zero".into())
+}
+
+const CHAOS_HELP: &str =
+    "Take the freedoms that hardware has, to bring out races: all of them, or those named";
+
+#[derive(Args, Clone)]
 pub struct Options {
     /// Join this fabric; programs on different ones cannot meet [default: default]
     #[arg(long, value_name = "NAME")]
@@ -155,12 +225,22 @@ pub struct Options {
     /// Fail on purpose, as in fail,call=ibv_reg_mr,nth=3; repeatable; see `softverbs help fault`
     #[arg(long = "fault", value_name = "RULE")]
     faults: Vec<Rule>,
-    /// Rules with a rate make the same choices for the same seed [default: 0]
+    #[arg(
+        long,
+        value_name = "NAME,...",
+        num_args = 0..=1,
+        require_equals = true,
+        default_missing_value = "all",
+        help = CHAOS_HELP,
+        long_help = format!("{CHAOS_HELP}\n\nThe names are {}.", Freedoms::ALL.to_string().replace(',', ", "))
+    )]
+    pub chaos: Vec<Freedoms>,
+    /// The same seed gives --chaos and rules with a rate the same choices [default: 0; any with --chaos]
     #[arg(long, value_name = "N", value_parser = settings::parse_seed)]
-    seed: Option<u64>,
+    pub seed: Option<u64>,
     /// Write all traffic to this file as pcapng, for Wireshark
     #[arg(long, value_name = "FILE")]
-    capture: Option<PathBuf>,
+    pub capture: Option<PathBuf>,
     /// Also speak RoCEv2 with other hosts, on this local IP address; implies --link ethernet
     #[arg(long, value_name = "ADDRESS", value_parser = settings::parse_wire)]
     wire: Option<IpAddr>,
@@ -178,9 +258,37 @@ impl Options {
         self.capture.is_some()
     }
 
+    /// `None` if `--chaos` is not given.
+    pub fn chaos(&self) -> Option<Freedoms> {
+        (!self.chaos.is_empty()).then(|| self.chaos.iter().flat_map(|list| list.iter()).collect())
+    }
+
+    pub fn has_fabric(&self) -> bool {
+        self.fabric.is_some() || self.host.is_some()
+    }
+
+    pub fn has_wire(&self) -> bool {
+        self.wire.is_some()
+    }
+
+    /// Those that describe the adapters and their faults, as words for another `run`.
+    pub fn to_arguments(&self) -> Vec<String> {
+        let link = self.link.map(|link| ("--link", settings::link_name(link).into()));
+        let devices = self.devices.map(|count| ("--devices", count.to_string()));
+        let wire = self.wire.map(|address| ("--wire", address.to_string()));
+        let faults = self.faults.iter().map(|rule| ("--fault", rule.to_string()));
+        let pairs = [link, devices, wire].into_iter().flatten().chain(faults);
+        let words = pairs.flat_map(|(option, value)| [option.into(), value]);
+        words.chain(self.quiet.then(|| "--quiet".into())).collect()
+    }
+
     /// The inherited settings, with these options laid over them. A capture is begun.
     pub fn settings(self) -> Result<Settings, Error> {
-        let mut outer = Settings::from_env()?;
+        let (mut outer, chaos) = (Settings::from_env()?, self.chaos());
+        if chaos.is_some() && outer.chaos.is_empty() && outer.seed == 0 {
+            // It is short, for a person to copy.
+            outer.seed = softverbs_os::random() % 1_000_000;
+        }
         if self.faults.len() > MAX_RULES {
             return Err(Error::TooManyRules);
         } else if self.has_faults() {
@@ -197,6 +305,7 @@ impl Options {
             link: self.link.or(wire.map(|_| LinkLayer::Ethernet)).unwrap_or(outer.link),
             wire,
             devices: self.devices.unwrap_or(outer.devices),
+            chaos: chaos.unwrap_or(outer.chaos),
             seed: self.seed.unwrap_or(outer.seed),
             quiet: self.quiet || outer.quiet,
             ..outer

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
 
+use softverbs_chaos::Plan;
 use softverbs_os::child::{self, Watched};
 use softverbs_os::fabric::{self, Fabric, JoinError};
 use softverbs_os::run::{RunDir, STRICT_TOPIC};
@@ -16,6 +17,7 @@ use softverbs_os::settings::{FabricName, Settings};
 use crate::Error;
 use crate::environment::Environment;
 use crate::faults::Tally;
+use crate::shell;
 
 /// What the launcher has to stay for.
 #[derive(Clone, Copy)]
@@ -28,6 +30,8 @@ pub struct Duties {
     pub tally: bool,
     /// Leave the capture whole, however the command ends.
     pub capture: bool,
+    /// If the command fails, say how to make the same choices again.
+    pub tell_seed: bool,
 }
 
 pub fn run(
@@ -36,7 +40,7 @@ pub fn run(
     program: &OsStr,
     arguments: &[OsString],
 ) -> Result<Infallible, Error> {
-    if !duties.isolate && !duties.collect && !duties.tally && !duties.capture {
+    if !duties.isolate && !duties.collect && !duties.tally && !duties.capture && !duties.tell_seed {
         // Become the command, so that whoever started us holds its process id.
         let mut command = command(&settings, program, arguments)?;
         return Err(not_started(program, child::exec(&mut command)));
@@ -61,12 +65,21 @@ pub fn run(
     drop(hold);
     let verdict = reports.map_or(Ok(()), |reports| sum_up(&reports));
     fabric::sweep(&settings);
+    if duties.tell_seed && !(status.success() && verdict.is_ok()) {
+        let plan = Plan { freedoms: settings.chaos, seed: settings.seed };
+        say(format_args!("{}", replay_notice(plan)));
+    }
     match verdict {
         Err(error) if status.success() => return Err(error),
         Err(error) => say(format_args!("{error}")),
         Ok(()) => {}
     }
     child::exit_like(status)
+}
+
+pub fn replay_notice(Plan { freedoms, seed }: Plan) -> String {
+    let option = shell::chaos_option(freedoms);
+    format!("the command failed under chaos; replay it with {option} --seed {seed}")
 }
 
 /// Tells what the processes reported. An error fails a run that would have succeeded.

@@ -153,9 +153,11 @@ fn rules_can_name_exactly_the_calls_that_are_observed() -> io::Result<()> {
         let calls = text.split("Call(\"").skip(1).filter_map(|rest| rest.split_once("\")"));
         passing.extend(calls.map(|(name, _)| name.to_owned()));
     }
-    let only_when_refused =
-        ["ibv_wr_complete", "ibv_post_srq_ops", "ibv_memcpy_to_dm", "ibv_memcpy_from_dm"];
-    let named = softverbs_fault::CALLS.split_whitespace().chain(only_when_refused);
+    let only_when_refused = "ibv_wr_complete ibv_post_srq_ops ibv_memcpy_to_dm ibv_memcpy_from_dm \
+        ibv_get_async_event ibv_get_cq_event ibv_poll_cq ibv_req_notify_cq ibv_start_poll \
+        rdma_ack_cm_event rdma_destroy_event_channel";
+    let named =
+        [softverbs_fault::CALLS, only_when_refused].into_iter().flat_map(str::split_whitespace);
     let named: BTreeSet<_> = named.map(String::from).collect();
     let differences: Vec<_> = passing.symmetric_difference(&named).collect();
     assert!(differences.is_empty(), "correct softverbs_fault::CALLS for {differences:?}");

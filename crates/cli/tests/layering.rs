@@ -14,8 +14,18 @@ use syn::visit::{self, Visit};
 use syn::{Item, UseTree};
 
 /// The crates that hold rules and formats, without I/O.
-const PURE: &[&str] =
-    &["drawing", "engine", "fault", "ibmad", "ibnetdisc", "proto", "subnet", "topology", "wire"];
+const PURE: &[&str] = &[
+    "chaos",
+    "drawing",
+    "engine",
+    "fault",
+    "ibmad",
+    "ibnetdisc",
+    "proto",
+    "subnet",
+    "topology",
+    "wire",
+];
 
 /// The segments of a path: `a::b::C`.
 type Segments = Vec<String>;

@@ -15,7 +15,7 @@ use softverbs_proto::limits::{MAX_WR, PORT};
 use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState, Transport};
 use softverbs_proto::region::Access;
 use softverbs_proto::work::{Completion, CompletionOpcode, Opcode, SendFlags, Status};
-use softverbs_wire::cm::Message;
+use softverbs_wire::cm::{Body, Message};
 use softverbs_wire::mad::{GSI_QKEY, MAD_LEN, QP1};
 
 use crate::Route;
@@ -83,8 +83,8 @@ impl Agent {
             max_send_wr: MAX_WR,
             max_recv_wr: RECEIVES as u32,
             max_send_sge: 2,
+            max_recv_sge: 1,
             max_inline_data: RELAYED_LEN as u32,
-            ..QpCap::default()
         };
         let (transport, srq, signal_all) = (Transport::Ud, None, false);
         let qp =
@@ -118,6 +118,9 @@ impl Agent {
     /// `sent` counts the messages that were taken. One that is not is lost, as on a wire.
     pub fn send(&self, peer: Peer, message: &Message, sent: &mut u64) {
         let (adapter, mad) = (self.context.adapter(), message.encode());
+        if matches!(message.body, Body::Rtu(_)) {
+            self.qp.expect_ready_to_use();
+        }
         match peer {
             Peer::Agent(agent) => {
                 self.post(&self.ah, agent, &[&mad, &clock::now().to_ne_bytes()], sent)

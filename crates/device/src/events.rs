@@ -1,8 +1,8 @@
 //! Queues of events behind a descriptor, and the acknowledgements that destruction waits for.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar};
 
 use softverbs_observe::calls::await_acknowledgements;
@@ -19,22 +19,13 @@ pub(crate) struct EventQueue<T> {
     pub watch: ChannelWatch,
 }
 
-/// Watches a completion channel for a wait that no event can end, since no CQ is armed.
+/// Of a completion channel: what it takes to find a wait that no event can end.
 #[derive(Default)]
 pub(crate) struct ChannelWatch {
-    /// A CQ has been armed since a wait last began.
-    pub armed: AtomicBool,
-    /// A wait has ended since a look began.
-    pub woken: AtomicBool,
-    /// A look is under way, or none is needed any more.
-    pub busy: AtomicBool,
-}
-
-impl ChannelWatch {
-    #[inline]
-    pub fn note_arming(&self) {
-        self.armed.store(true, Ordering::Relaxed);
-    }
+    /// The threads in `ibv_get_cq_event`, and those that were cancelled there.
+    pub waiters: AtomicU32,
+    /// The indices of the CQs that hold completions, and that nobody has waited for in a long time.
+    pub dormant: Lock<BTreeSet<u32>>,
 }
 
 /// What a queue carries.

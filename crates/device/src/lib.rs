@@ -21,15 +21,17 @@
 //! A thread that holds one of these locks waits only for those further down.
 //!
 //! 1. The list of running runtimes, a context's handles, and a region's registration.
-//! 2. The UDP port's receive buffers. A lane's worker comes before them, but pollers only try it.
+//! 2. The UDP port's receive buffers, or the turn to let go of what `--chaos` holds. A lane's worker
+//!    comes before them, but pollers only try it.
 //! 3. The reader of a link's responses.
 //! 4. A QP.
 //! 5. The table of windows, and the peers' sockets.
 //! 6. The producer of a link, or an outbox. Deregistration waits for these and for the readers.
 //! 7. Locks in shared memory: a link's, an access slot, a QP's record, and an atomic's. Their holder
 //!    may be a stopped process, so they are only tried. `carrier::quiesce` alone waits for them.
-//! 8. A tag list, the mailbox's collector, and then the poster of a receive queue or a CQ.
-//! 9. Timers, event queues, counters and logs, which take no other lock.
+//! 8. A tag list, the mailbox's collector, the scheduler of `--chaos`, and then the poster of a
+//!    receive queue or a CQ.
+//! 9. Timers, event queues, counters, logs and the audit of `--strict`, which take no other lock.
 
 mod carrier;
 mod events;

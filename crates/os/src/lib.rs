@@ -5,8 +5,11 @@
 
 #[cfg(not(loom))]
 pub mod blocking;
+pub mod call_site;
 pub mod cancellation;
 pub mod capture;
+#[cfg(not(loom))]
+pub mod checkers;
 pub mod child;
 pub mod clock;
 pub mod dirs;
@@ -40,6 +43,8 @@ mod task;
 pub mod thread;
 pub mod tsan;
 pub mod udp;
+pub mod waiters;
+mod weak;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 pub use rustix::io::Errno;

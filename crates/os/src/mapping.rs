@@ -299,6 +299,13 @@ pub fn as_atomic(bytes: &mut [u8]) -> &[AtomicU8] {
     unsafe { &*(ptr::from_mut(bytes) as *const [AtomicU8]) }
 }
 
+/// A private copy of shared bytes.
+pub fn to_vec(from: &[AtomicU8]) -> Vec<u8> {
+    let mut bytes = vec![0; from.len()];
+    read_bytes(&mut bytes, from);
+    bytes
+}
+
 /// The reverse of [`write_bytes`].
 #[inline]
 pub fn read_bytes(to: &mut [u8], from: &[AtomicU8]) {

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use softverbs_chaos::Freedoms;
 use softverbs_fault::{MAX_RULES, Rule, SEPARATOR};
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::LinkLayer;
@@ -21,6 +22,7 @@ const DEVICES: &str = "SOFTVERBS_DEVICES";
 const CAPTURE: &str = "SOFTVERBS_CAPTURE";
 const FAULTS: &str = "SOFTVERBS_FAULTS";
 const FAULT_TALLY: &str = "SOFTVERBS_FAULT_TALLY";
+pub const CHAOS: &str = "SOFTVERBS_CHAOS";
 const SEED: &str = "SOFTVERBS_SEED";
 const WIRE: &str = "SOFTVERBS_WIRE";
 const WIRE_OFFLOAD: &str = "SOFTVERBS_WIRE_OFFLOAD";
@@ -113,6 +115,11 @@ fn parse_faults(text: &str) -> Result<Vec<Rule>, BadValue> {
         .ok_or_else(|| BadValue { value: text.into(), expected })
 }
 
+fn parse_chaos(text: &str) -> Result<Freedoms, BadValue> {
+    let expected = "a list of freedoms that --chaos accepts";
+    text.parse().map_err(|_| BadValue { value: text.into(), expected })
+}
+
 pub fn parse_wire(text: &str) -> Result<IpAddr, BadValue> {
     let address = text.parse().ok().map(|address: IpAddr| address.to_canonical());
     (address.filter(|address| !address.is_unspecified() && !address.is_multicast()))
@@ -133,6 +140,9 @@ pub struct Settings {
     pub faults: Vec<Rule>,
     /// The [`crate::rules::Rules`] in which a launcher counts what comes of `faults`.
     pub fault_tally: Option<PathBuf>,
+    /// The freedoms that the adapters take.
+    pub chaos: Freedoms,
+    /// Decides for `chaos`, and for rules with a rate.
     pub seed: u64,
     /// Where the adapters speak RoCEv2. They are on Ethernet then, whatever `link` says.
     pub wire: Option<IpAddr>,
@@ -155,6 +165,7 @@ impl Default for Settings {
             capture: None,
             faults: Vec::new(),
             fault_tally: None,
+            chaos: Freedoms::NONE,
             seed: 0,
             wire: None,
             wire_offload: true,
@@ -196,6 +207,7 @@ impl Settings {
             capture: get(CAPTURE).and_then(|file| std::path::absolute(file).ok()),
             faults: parsed(FAULTS, parse_faults, default.faults)?,
             fault_tally: get(FAULT_TALLY).map(Into::into),
+            chaos: parsed(CHAOS, parse_chaos, default.chaos)?,
             seed: parsed(SEED, parse_seed, default.seed)?,
             wire: parsed(WIRE, |text| parse_wire(text).map(Some), None)?,
             wire_offload: get(WIRE_OFFLOAD).is_none_or(|value| value != "0"),
@@ -219,6 +231,7 @@ impl Settings {
             variables.push((FAULTS, faults.join(&SEPARATOR.to_string()).into()));
             variables.push((FAULT_TALLY, self.fault_tally.clone().unwrap_or_default().into()));
         }
+        variables.extend((!self.chaos.is_empty()).then(|| (CHAOS, self.chaos.to_string().into())));
         variables.push((SEED, self.seed.to_string().into()));
         variables.extend(self.capture.clone().map(|file| (CAPTURE, file.into())));
         variables.extend(self.dir.clone().map(|dir| (DIR, dir.into())));

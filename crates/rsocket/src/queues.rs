@@ -38,6 +38,8 @@ impl Queues {
             max_recv_sge: 1,
             max_inline_data: base.options.number(Number::Inline),
         };
+        // Control messages are sent inline, whatever the option says.
+        let cap = cap.grant(false).map_err(softverbs_device::Error::from)?;
         let channel = base.service.completion_channel(&context)?;
         let cq = Cq::new(&context, cap.max_send_wr + cap.max_recv_wr, Some(&channel), 0)?;
         cq.set_token(base.token.0);

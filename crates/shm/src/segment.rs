@@ -44,6 +44,10 @@ shareable! {
         pub processor: Line<AtomicU32>,
         /// For each lane, whether its last poll found nothing, so that another is likely to follow.
         pub polling: [Line<AtomicU32>; LANES],
+        /// For how many milliseconds a sender leaves requests to the owner, before it takes over.
+        pub patience: AtomicU32,
+        /// Under `--chaos`, the owner holds data that has arrived, which a takeover would overtake.
+        pub holds_arrivals: AtomicU32,
         pub access_slots: [Line<AccessSlot>; ACCESS_SLOTS],
         /// The copies of the peer in each access slot.
         pub orders: [Line<CopyOrder>; ACCESS_SLOTS],
@@ -153,6 +157,10 @@ impl Tables {
         }
     }
 
+    pub fn holds_arrivals(&self) -> bool {
+        self.holds_arrivals.load(Ordering::Acquire) != 0
+    }
+
     pub fn is_polling(&self) -> bool {
         self.polling.iter().any(|lane| lane.load(Ordering::Relaxed) != 0)
     }
@@ -171,7 +179,7 @@ mod tests {
     #[test]
     fn a_new_layout_comes_with_a_new_version() {
         let sizes = [size_of::<Tables>(), size_of::<Slot>()];
-        assert_eq!((LAYOUT_VERSION, sizes), (5, [37_808_896, 128]));
+        assert_eq!((LAYOUT_VERSION, sizes), (6, [37_809_024, 128]));
     }
 
     #[test]

@@ -37,6 +37,22 @@ impl Fabric {
         Self::join(Settings { seed, ..plain_settings(FabricName::unique()) })
     }
 
+    /// Like [`Self::private_with_seed`], with adapters that take the freedoms of hardware, as under
+    /// `softverbs run --chaos`. `freedoms` is `"all"`, or names with commas between them.
+    ///
+    /// ```
+    /// for seed in 1..=20 {
+    ///     let fabric = softverbs::Fabric::private_with_chaos("early-ack,qp-order", seed)?;
+    ///     // The test goes here, and names the seed if it fails.
+    /// #   drop(fabric);
+    /// }
+    /// # Ok::<(), softverbs::Error>(())
+    /// ```
+    pub fn private_with_chaos(freedoms: &str, seed: u64) -> Result<Self> {
+        let chaos = freedoms.parse().map_err(Error::invalid)?;
+        Self::join(Settings { chaos, seed, ..plain_settings(FabricName::unique()) })
+    }
+
     /// Joins the fabric with this name, or makes it. Other processes of this user meet there,
     /// those under `softverbs run --fabric NAME` included. Otherwise it is like a private one.
     ///

@@ -10,8 +10,8 @@ use softverbs_os::fork::ProcessLocal;
 use softverbs_os::sync::Lock;
 
 use super::made;
+use crate::arguments::{Out, allocate, store};
 use crate::errno::{Call, Result};
-use crate::object::{Out, allocate, store};
 use crate::sys::*;
 use crate::verbs::context::Context;
 use crate::verbs::device::{Device, ibv_free_device_list, ibv_get_device_list};

@@ -9,8 +9,8 @@ use softverbs_cm::{Address, IbAddress, PortSpace};
 use softverbs_proto::qp::Transport;
 
 use super::address::{self, AF_IB};
+use crate::arguments::{Out, allocate, array};
 use crate::errno::{Call, Error, INVALID, Result};
-use crate::object::{Out, allocate, array};
 use crate::sys::cm::{RAI_DNS, RAI_SA, rdma_addrinfo, *};
 
 /// An `rdma_addrinfo` that owns what it holds.

@@ -27,12 +27,13 @@ pub extern "C" fn rdma_create_event_channel() -> *mut Channel {
 /// # Safety
 /// As for [`Object::destroy`].
 pub unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut Channel) {
-    if !channel.is_null() {
-        // SAFETY: the caller's promise.
-        let channel = unsafe { Box::from_raw(channel) };
-        cancellation::postponed(move || {
-            channel.close();
-            drop(channel);
+    // SAFETY: the caller's promise.
+    let Some(open) = (unsafe { channel.as_ref() }) else { return };
+    if Call("rdma_destroy_event_channel").check(open.check_open()).is_ok() {
+        cancellation::postponed(|| {
+            open.close();
+            // SAFETY: the caller's promise.
+            unsafe { Channel::free(channel) };
         });
     }
 }

@@ -9,8 +9,8 @@ use super::event::{await_event, outcome, perform, rdma_ack_cm_event};
 use super::id::{Id, rdma_destroy_id};
 use super::queues::{create_qp, rdma_destroy_qp, rdma_destroy_srq};
 use super::resolve::{bind, read_path, resolve};
+use crate::arguments::{Out, array};
 use crate::errno::{Call, INVALID, Result};
-use crate::object::{Out, array};
 use crate::sys::cm::{RAI_PASSIVE, rdma_addrinfo, rdma_cm_id};
 use crate::sys::{ibv_pd, ibv_qp_init_attr};
 

@@ -10,8 +10,8 @@ use softverbs_os::set_errno;
 use super::channel::{Channel, Event};
 use super::id::Id;
 use super::qp::{attach, stop_qp, take_response};
+use crate::arguments::Out;
 use crate::errno::{Call, INVALID, Result, or_minus_one};
-use crate::object::Out;
 use crate::sanitizer;
 use crate::sys::cm::*;
 
@@ -160,7 +160,10 @@ pub unsafe extern "C" fn rdma_ack_cm_event(event: *mut Event) -> c_int {
     sanitizer::before_output();
     or_minus_one(|| {
         // SAFETY: the caller's promise.
-        (!event.is_null()).then(|| drop(unsafe { Box::from_raw(event) })).ok_or(INVALID)?;
+        unsafe {
+            Call("rdma_ack_cm_event").check(event.as_ref().ok_or(INVALID)?.check_open())?;
+            Event::free(event);
+        }
         Ok(0)
     })
 }

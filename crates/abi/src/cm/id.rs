@@ -14,8 +14,9 @@ use softverbs_proto::qp::Transport;
 use super::addrinfo::Lookup;
 use super::channel::{Channel, Event, create_channel, rdma_destroy_event_channel};
 use super::{adapters, address};
+use crate::arguments::{Out, store};
 use crate::errno::{Call, INVALID, Result};
-use crate::object::{Object, Out, store};
+use crate::object::Object;
 use crate::sys::cm::*;
 use crate::sys::{ibv_qp_init_attr, ibv_sa_path_rec};
 use crate::verbs::context::Context;
@@ -153,7 +154,7 @@ impl Id {
         // SAFETY: the caller's promise. Events lead other threads to it until it is released.
         unsafe {
             (*id).release();
-            drop(Box::from_raw(id));
+            Self::free(id);
         }
     }
 
@@ -162,7 +163,7 @@ impl Id {
         let old = self.update(|c| std::mem::replace(&mut c.event, event.cast()));
         if !old.is_null() {
             // SAFETY: the field holds only events that `take_event` made, and which nobody else frees.
-            drop(unsafe { Box::from_raw(old.cast::<Event>()) });
+            unsafe { Event::free(old.cast()) };
         }
     }
 
@@ -177,7 +178,8 @@ impl Scoped for Id {
     fn scope(&self) -> CallScope {
         // SAFETY: the library's contexts stay open.
         let context = unsafe { Context::from_c(self.public().verbs) };
-        context.map(|context| context.adapter().scope()).unwrap_or_default()
+        let scope = context.map(|context| context.adapter().scope()).unwrap_or_default();
+        CallScope { misuse: self.misuse(), ..scope }
     }
 }
 
@@ -212,7 +214,7 @@ pub extern "C" fn rdma_create_id(
 pub unsafe extern "C" fn rdma_destroy_id(id: *mut Id) -> c_int {
     Call("rdma_destroy_id").or_status(|| {
         // SAFETY: the caller's promise.
-        (!id.is_null()).then(|| unsafe { Id::discard(id) }).ok_or(INVALID)
+        unsafe { id.as_ref().ok_or(INVALID)?.check_open().map(|()| Id::discard(id)) }
     })
 }
 

@@ -9,8 +9,8 @@ use softverbs_proto::address::LinkLayer;
 use super::addrinfo::{Lookup, Query};
 use super::event::perform;
 use super::id::Id;
+use crate::arguments::Out;
 use crate::errno::{Call, Error, INVALID};
-use crate::object::Out;
 use crate::sys::cm::{RAI_DNS, RAI_SA, rdma_addrinfo};
 
 /// # Safety

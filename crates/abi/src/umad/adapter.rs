@@ -13,8 +13,8 @@ use softverbs_proto::adapter::Adapter;
 use softverbs_proto::limits::PORT;
 
 use super::{choose, host, not_found_errno, or_negative};
+use crate::arguments::{Out, c_string, store};
 use crate::errno::{INVALID, Result};
-use crate::object::{Out, c_string, store};
 use crate::sys::*;
 
 fn describe_port(host: &Host, adapter: Adapter) -> umad_port {

@@ -8,8 +8,8 @@ use softverbs_proto::adapter::Adapter;
 use softverbs_proto::limits::PORT;
 
 use super::{choose, host, or_negative};
+use crate::arguments::{Out, c_string, store};
 use crate::errno::{INVALID, Result, or_errno, or_minus_one, or_null};
-use crate::object::{Out, c_string, store};
 use crate::sys::*;
 
 /// Describes up to `max` adapters, and says how many that were.

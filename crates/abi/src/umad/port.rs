@@ -17,8 +17,8 @@ pub use umad_open_port as umad_open_smi_port;
 use super::buffer::{Buffer, umad_dump, umad_get_mad};
 use super::open_ports::ports;
 use super::{choose, negative, not_found_errno, or_negative, umad_debug};
+use crate::arguments::{Out, array, store};
 use crate::errno::{Error, INVALID, Result, or_errno, or_minus_one};
-use crate::object::{Out, array, store};
 use crate::sys::*;
 
 const USER_RMPP: u32 = 1;

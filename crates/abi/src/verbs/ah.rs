@@ -10,8 +10,9 @@ use softverbs_proto::work::CompletionFlags;
 
 use super::context::Context;
 use super::memory::Pd;
+use crate::arguments::{Out, store};
 use crate::errno::{Call, INVALID, Result};
-use crate::object::{Object, Out, store};
+use crate::object::Object;
 use crate::sys::*;
 
 pub type Ah = Object<ibv_ah, device::Ah>;

@@ -6,8 +6,8 @@ use std::ptr;
 use softverbs_device::Allocation;
 
 use super::memory::{Buf, Mr, Pd, register_buffer};
+use crate::arguments::Out;
 use crate::errno::{Call, INVALID};
-use crate::object::Out;
 
 pub extern "C" fn ibv_alloc_buf(pd: Option<&Pd>, size: usize, buf: Out<*mut Buf>) -> *mut c_void {
     Call("ibv_alloc_buf").on(pd).or_null(|| {

@@ -7,8 +7,8 @@ use rustix::io::Errno;
 use softverbs_proto::qp::QpCap;
 use softverbs_proto::work::Placement;
 
+use crate::arguments::array;
 use crate::errno::{Error, INVALID, Result, invalid};
-use crate::object::array;
 use crate::section::Section;
 use crate::sys::*;
 

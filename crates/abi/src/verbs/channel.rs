@@ -9,8 +9,9 @@ use rustix::io::Errno;
 use softverbs_device as device;
 
 use super::context::Context;
+use crate::arguments::Out;
 use crate::errno::{Call, INVALID, or_minus_one};
-use crate::object::{Object, Out, OutlivesContext};
+use crate::object::{Object, OutlivesContext};
 use crate::sanitizer;
 use crate::sys::*;
 
@@ -86,6 +87,7 @@ pub extern "C" fn ibv_get_cq_event(
         let (Some(channel), Some(cq), Some(cq_context)) = (channel, cq, cq_context) else {
             return Err(INVALID);
         };
+        Call("ibv_get_cq_event").check(channel.check_open())?;
         let source = *cq.write(ptr::with_exposed_provenance_mut(channel.next_event()?));
         sanitizer::after_input();
         // SAFETY: the token is the CQ's address, and it lives until the event is acknowledged.

@@ -7,8 +7,9 @@ use softverbs_proto::limits::MAX_COUNTERS;
 
 use super::context::Context;
 use super::qp::Qp;
+use crate::arguments::{Out, store, store_sized};
 use crate::errno::{Call, INVALID, Result, UNSUPPORTED, or_errno};
-use crate::object::{Object, Out, store, store_sized};
+use crate::object::Object;
 use crate::sanitizer;
 use crate::sys::*;
 
@@ -69,7 +70,7 @@ pub extern "C" fn ibv_qp_attach_comp_cntr(
     Call("ibv_qp_attach_comp_cntr").on(qp).or_errno(|| {
         let (qp, counter) = qp.zip(counter).ok_or(INVALID)?;
         let attr = attr.filter(|attr| attr.comp_mask == 0).ok_or(INVALID)?;
-        Ok(qp.pair.attach_counter(counter, Counted::from_bits_retain(attr.op_mask))?)
+        Ok(qp.pair.attach_counter(counter.usable()?, Counted::from_bits_retain(attr.op_mask))?)
     })
 }
 

@@ -62,7 +62,7 @@ pub unsafe extern "C" fn ibv_destroy_cq(cq: *mut Cq) -> c_int {
 /// `wc` is null or has room for `most` completions.
 pub unsafe extern "C" fn poll_cq(cq: &Cq, most: c_int, mut wc: *mut ibv_wc) -> c_int {
     or_minus_one(|| {
-        cq.check_open()?;
+        Call("ibv_poll_cq").check(cq.check_open())?;
         if most < 0 || most > 0 && wc.is_null() {
             return Err(INVALID);
         }
@@ -78,7 +78,7 @@ pub unsafe extern "C" fn poll_cq(cq: &Cq, most: c_int, mut wc: *mut ibv_wc) -> c
 
 pub extern "C" fn req_notify_cq(cq: &Cq, solicited_only: c_int) -> c_int {
     or_errno(|| {
-        cq.check_open()?;
+        Call("ibv_req_notify_cq").check(cq.check_open())?;
         sanitizer::before_output();
         Ok(cq.queue.request_notification(solicited_only != 0)?)
     })

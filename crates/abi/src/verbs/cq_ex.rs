@@ -8,8 +8,8 @@ use softverbs_proto::tags::TagInfo;
 use softverbs_proto::work::{Completion, CompletionFlags};
 
 use super::cq::Cq;
-use crate::errno::{INVALID, or_errno};
-use crate::object::{Out, store};
+use crate::arguments::{Out, store};
+use crate::errno::{Call, INVALID, or_errno};
 use crate::sanitizer;
 use crate::sys::*;
 
@@ -81,7 +81,7 @@ extern "C" fn start_poll<const LOCKS: bool>(cq: &Cq, attr: Option<&ibv_poll_cq_a
     if attr.is_some_and(|attr| attr.comp_mask != 0) {
         return INVALID.report();
     }
-    if let Err(error) = cq.check_open() {
+    if let Err(error) = Call("ibv_start_poll").check(cq.check_open()) {
         return error.report();
     }
     if LOCKS {

@@ -24,7 +24,7 @@ fn create(
     options: CqOptions<'_>,
     single_threaded: bool,
 ) -> Result<*mut Cq> {
-    let context = context.ok_or(INVALID)?;
+    let (context, channel) = (context.ok_or(INVALID)?, channel.map(Channel::usable).transpose()?);
     let queue =
         device::Cq::extended(context, cqe, channel.map(|channel| &**channel), vector, options)?;
     let c = ibv_cq_ex {
@@ -71,8 +71,11 @@ pub unsafe extern "C" fn create_cq_ex(
         }
         // SAFETY: the caller's promise.
         let (channel, domain) = unsafe {
-            let domain = || Pd::from_c(attr.parent_domain).ok_or(INVALID);
-            (Channel::from_c(attr.channel), has(IBV_CQ_INIT_ATTR_MASK_PD).then(domain).transpose()?)
+            let domain = || Pd::argument(attr.parent_domain)?.ok_or(INVALID);
+            (
+                Channel::argument(attr.channel)?,
+                has(IBV_CQ_INIT_ATTR_MASK_PD).then(domain).transpose()?,
+            )
         };
         let options = CqOptions {
             keeps_time: attr.wc_flags & u64::from(cq_ex::TIMES) != 0,

@@ -42,7 +42,7 @@ unsafe fn create(
         if transport.is_xrc() { (init.send_cq, ptr::null_mut()) } else { (init.recv_cq, init.srq) };
     // SAFETY: the caller's promise.
     let (send_cq, recv_cq, srq) =
-        unsafe { (Cq::from_c(init.send_cq), Cq::from_c(recv_cq), Srq::from_c(srq)) };
+        unsafe { (Cq::argument(init.send_cq)?, Cq::argument(recv_cq)?, Srq::argument(srq)?) };
     let wanted = QpInit {
         transport,
         send_cq: &send_cq.ok_or(invalid("send_cq is null"))?.queue,
@@ -117,7 +117,7 @@ pub unsafe extern "C" fn create_qp_ex(
         let send_ops =
             has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then_some(&init.send_ops_flags).copied();
         // SAFETY: the caller's promise; the extended attributes begin with the plain ones.
-        unsafe { create(Pd::from_c(init.pd), &mut *ptr::from_mut(init).cast(), send_ops) }
+        unsafe { create(Pd::argument(init.pd)?, &mut *ptr::from_mut(init).cast(), send_ops) }
     })
 }
 
@@ -131,7 +131,7 @@ unsafe fn xrc_target(
     qp_context: *mut c_void,
 ) -> Result<*mut Qp> {
     // SAFETY: the caller's promise.
-    let xrcd = unsafe { Xrcd::from_c(xrcd) }.ok_or(INVALID)?;
+    let xrcd = unsafe { Xrcd::argument(xrcd) }?.ok_or(INVALID)?;
     let pair = softverbs_device::Qp::xrc_target(xrcd, number)?;
     let (context, state) = (xrcd.public().context, pair.query()?.state as u32);
     Ok(into_object(xrcd, pair, ibv_qp { context, qp_context, state, ..Default::default() }, false))

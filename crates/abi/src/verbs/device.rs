@@ -9,8 +9,9 @@ use softverbs_observe::calls::{CallScope, Scoped};
 use softverbs_os::fork::ProcessLocal;
 use softverbs_os::redirect::{ADAPTER_CLASS, VERBS_CLASS};
 
+use crate::arguments::{Out, c_string, store};
 use crate::errno::{Call, INVALID, or_null};
-use crate::object::{Object, Out, c_string, store};
+use crate::object::Object;
 use crate::sys::*;
 
 pub type Device = Object<ibv_device, Hidden>;

@@ -8,8 +8,9 @@ use softverbs_proto::region::Access;
 
 use super::context::Context;
 use super::memory::{Mr, Pd};
+use crate::arguments::{array, array_mut};
 use crate::errno::{Call, INVALID};
-use crate::object::{Object, array, array_mut};
+use crate::object::Object;
 use crate::sys::*;
 
 pub type Dm = Object<ibv_dm, Handle<device::Dm>>;
@@ -75,7 +76,7 @@ pub extern "C" fn reg_dm_mr(
 ) -> *mut Mr {
     Call("ibv_reg_dm_mr").on(pd).or_null(|| {
         let (pd, dm) = pd.zip(dm).ok_or(INVALID)?;
-        let mr = dm.register(pd, offset, length, Access::from_bits_retain(access))?;
+        let mr = dm.usable()?.register(pd, offset, length, Access::from_bits_retain(access))?;
         Ok(Mr::new(pd, Handle::new(mr), ptr::null_mut(), length))
     })
 }

@@ -87,7 +87,8 @@ pub unsafe extern "C" fn alloc_parent_domain(
             None
         };
         // SAFETY: the caller's promise.
-        let (base, td) = unsafe { (Pd::from_c(attr.pd).ok_or(INVALID)?, Td::from_c(attr.td)) };
+        let (base, td) =
+            unsafe { (Pd::argument(attr.pd)?.ok_or(INVALID)?, Td::argument(attr.td)?) };
         let lender = allocator.clone().map(|allocator| allocator as _);
         let parent = device::Pd::parent(context, base, td.map(|td| &**td), lender)?;
         let pd = Pd::new(context, Handle::new(parent));

@@ -9,8 +9,8 @@ use super::context::Context;
 use super::cq::Cq;
 use super::qp::Qp;
 use super::srq::Srq;
-use crate::errno::{INVALID, or_minus_one};
-use crate::object::Out;
+use crate::arguments::Out;
+use crate::errno::{Call, INVALID, or_minus_one};
 use crate::sanitizer;
 use crate::sys::*;
 
@@ -21,6 +21,7 @@ pub extern "C" fn ibv_get_async_event(
 ) -> c_int {
     or_minus_one(|| {
         let (context, out) = context.zip(out).ok_or(INVALID)?;
+        Call("ibv_get_async_event").check(context.check_open())?;
         let event = context.next_event()?;
         sanitizer::after_input();
         // The token is the address of the CQ, QP or SRQ, or the port's number. All share one place.

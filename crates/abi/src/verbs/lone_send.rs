@@ -12,8 +12,8 @@ use softverbs_proto::qp::Transport;
 use softverbs_proto::work::{Opcode, SendFlags, Sge};
 
 use super::qp::Qp;
+use crate::arguments::{Out, array, store};
 use crate::errno::{Call, Result};
-use crate::object::{Out, array, store};
 use crate::sys::*;
 
 /// Up to this length, a message is one packet and lies in its slot.

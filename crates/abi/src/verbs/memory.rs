@@ -8,8 +8,9 @@ use softverbs_observe::calls::Subject;
 use softverbs_proto::region::Access;
 
 use super::context::Context;
+use crate::arguments::array;
 use crate::errno::{Call, Error, INVALID, Result, UNSUPPORTED, invalid, or_null};
-use crate::object::{Object, OutlivesContext, array, link};
+use crate::object::{Object, OutlivesContext, link};
 use crate::sys::*;
 
 pub type Pd = Object<ibv_pd, Handle<device::Pd>>;
@@ -155,6 +156,7 @@ pub unsafe extern "C" fn ibv_rereg_mr(
     let errno = Call("ibv_rereg_mr").on(mr).or_errno(|| {
         let (mr, change) = (mr.ok_or(INVALID)?, change_of(flags, pd, addr, length, access)?);
         code = IBV_REREG_MR_ERR_CMD;
+        pd.filter(|_| change.pd.is_some()).map(Pd::usable).transpose()?;
         // SAFETY: the caller's promise. The fields are ours to write during the call.
         let c = unsafe { mr.reregister(&change).map(|()| &mut *mr.as_c()) }?;
         if change.pd.is_some() {
@@ -220,7 +222,7 @@ pub(super) fn register_buffer(
 ) -> *mut Mr {
     Call("ibv_reg_buf_mr").on(pd).or_null(|| {
         let ((pd, buf), access) = (pd.zip(buf).ok_or(INVALID)?, Access::from_bits_retain(access));
-        let mr = buf.register(pd, addr as u64, length as u64, iova, access)?;
+        let mr = buf.usable()?.register(pd, addr as u64, length as u64, iova, access)?;
         Ok(Mr::new(pd, Handle::new(mr), addr, length))
     })
 }

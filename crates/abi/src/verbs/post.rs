@@ -17,8 +17,8 @@ use super::lone_send::{self, new_request};
 use super::qp::Qp;
 use super::srq::Srq;
 use super::window;
+use crate::arguments::{Out, array, store};
 use crate::errno::{Call, Error, INVALID, Result, invalid};
-use crate::object::{Out, array, store};
 use crate::sanitizer;
 use crate::sys::*;
 
@@ -106,8 +106,9 @@ unsafe fn push(
             (request.remote_addr, request.rkey) = (wr.wr.rdma.remote_addr, Key(wr.wr.rdma.rkey));
         } else if transport == Transport::Ud {
             let ibv_send_wr_ud { ah, remote_qpn, remote_qkey } = wr.wr.ud;
-            let ah =
-                Ah::from_c(ah).ok_or(invalid("a datagram needs an address handle in wr.ud.ah"))?;
+            let ah = ah.cast::<Ah>().as_ref();
+            let ah = ah.ok_or(invalid("a datagram needs an address handle in wr.ud.ah"))?;
+            ah.check_open()?;
             request.datagram = Some(Datagram { ah, qpn: Qpn::new(remote_qpn), qkey: remote_qkey });
         }
     }

@@ -9,8 +9,9 @@ use softverbs_proto::qp::{AttrMask, QpState};
 
 use super::builder::Builder;
 use super::convert::{qp_attr_from_c, qp_attr_to_c};
+use crate::arguments::{Out, store};
 use crate::errno::{Call, Error, INVALID};
-use crate::object::{Object, Out, store};
+use crate::object::Object;
 use crate::sys::*;
 
 /// Every QP has room for the extended structure, which begins with the plain one.

@@ -3,8 +3,8 @@
 use std::ffi::c_int;
 
 use super::qp::Qp;
+use crate::arguments::{Out, store};
 use crate::errno::{Call, INVALID, Result, invalid};
-use crate::object::{Out, store};
 use crate::sys::*;
 
 /// Enhanced connection establishment lets two adapters of one vendor agree on extensions of the

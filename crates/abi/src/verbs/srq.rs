@@ -8,8 +8,9 @@ use super::context::Context;
 use super::cq::Cq;
 use super::memory::Pd;
 use super::xrc::Xrcd;
+use crate::arguments::{Out, store};
 use crate::errno::{Call, INVALID, Result, UNSUPPORTED, invalid};
-use crate::object::{Object, Out, store};
+use crate::object::Object;
 use crate::sys::*;
 
 pub type Srq = Object<ibv_srq, device::Srq>;
@@ -53,9 +54,12 @@ pub unsafe extern "C" fn create_srq_ex(
         // SAFETY: the caller's promise.
         let (pd, cq, xrcd) = unsafe {
             (
-                has(IBV_SRQ_INIT_ATTR_PD).then(|| Pd::from_c(init.pd)).flatten(),
-                has(IBV_SRQ_INIT_ATTR_CQ).then(|| Cq::from_c(init.cq)).flatten(),
-                has(IBV_SRQ_INIT_ATTR_XRCD).then(|| Xrcd::from_c(init.xrcd)).flatten(),
+                has(IBV_SRQ_INIT_ATTR_PD).then(|| Pd::argument(init.pd)).transpose()?.flatten(),
+                has(IBV_SRQ_INIT_ATTR_CQ).then(|| Cq::argument(init.cq)).transpose()?.flatten(),
+                has(IBV_SRQ_INIT_ATTR_XRCD)
+                    .then(|| Xrcd::argument(init.xrcd))
+                    .transpose()?
+                    .flatten(),
             )
         };
         let pd = pd.ok_or(invalid("it needs a pd, and IBV_SRQ_INIT_ATTR_PD in comp_mask"))?;

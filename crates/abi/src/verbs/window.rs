@@ -36,7 +36,7 @@ pub unsafe extern "C" fn dealloc_mw(mw: *mut Mw) -> c_int {
 /// The region in `info` is null or valid.
 unsafe fn binding(mw: &Mw, key: Key, info: &ibv_mw_bind_info) -> Result<Binding> {
     // SAFETY: the caller's promise.
-    let region = unsafe { Mr::from_c(info.mr) }.map(|mr| -> &device::Mr { mr });
+    let region = unsafe { Mr::argument(info.mr) }?.map(|mr| -> &device::Mr { mr });
     let access = Access::from_bits_retain(info.mw_access_flags);
     Ok(mw.binding(key, region, info.addr, info.length, access)?)
 }
@@ -48,7 +48,7 @@ unsafe fn binding(mw: &Mw, key: Key, info: &ibv_mw_bind_info) -> Result<Binding>
 #[cold]
 pub unsafe fn posted_binding(request: &ibv_send_wr_bind_mw) -> Result<Binding> {
     // SAFETY: the caller's promise.
-    let mw = unsafe { Mw::from_c(request.mw) }.ok_or(INVALID)?;
+    let mw = unsafe { Mw::argument(request.mw) }?.ok_or(INVALID)?;
     if mw.kind() != WindowType::Two {
         return Err(invalid("a window of type 1 is bound by ibv_bind_mw"));
     }
@@ -67,7 +67,7 @@ pub unsafe extern "C" fn bind_mw(
 ) -> c_int {
     Call("ibv_bind_mw").on(qp).or_errno(|| {
         let ((qp, mw), bind) = qp.zip(mw).zip(bind).ok_or(INVALID)?;
-        if mw.kind() != WindowType::One {
+        if mw.usable()?.kind() != WindowType::One {
             return Err(invalid("a window of type 2 is bound by posting IBV_WR_BIND_MW"));
         }
         // SAFETY: the caller's promise.

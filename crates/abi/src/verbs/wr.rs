@@ -8,8 +8,8 @@ use softverbs_proto::work::{ATOMIC_LEN, Opcode, Placement};
 use super::builder::{Batch, Builder};
 use super::qp::Qp;
 use super::{lone_send, post};
+use crate::arguments::array;
 use crate::errno::{Call, INVALID, Result, UNSUPPORTED, or_null};
-use crate::object::array;
 use crate::sanitizer;
 use crate::sys::*;
 
@@ -108,7 +108,7 @@ extern "C" fn start(qp: &Qp) {
 
 /// Ends the batch after `post` has had it, whatever comes of that.
 fn finish<T>(qp: &Qp, post: impl FnOnce(&mut Batch) -> Result<T>) -> Result<T> {
-    let builder = builder_of(qp).ok_or(INVALID)?;
+    let builder = qp.check_open().and_then(|()| builder_of(qp).ok_or(INVALID))?;
     let outcome = builder.batch.try_borrow_mut().map_or(Err(INVALID), |mut batch| {
         let outcome = batch.error.take().map_or_else(|| post(&mut batch), Err);
         batch.clear();

@@ -46,7 +46,13 @@ impl Endpoint {
         let cq = Cq::new(&context, SEND_DEPTH + RECEIVE_DEPTH, None, 0)?;
         let access = Access::LOCAL_WRITE | Access::REMOTE_READ | Access::REMOTE_WRITE;
         let buffer = Buffer::new(&pd, 2 * CAPACITY as usize, access)?;
-        let cap = QpCap { max_send_wr: SEND_DEPTH, max_recv_wr: RECEIVE_DEPTH, ..QpCap::default() };
+        let cap = QpCap {
+            max_send_wr: SEND_DEPTH,
+            max_recv_wr: RECEIVE_DEPTH,
+            max_send_sge: 1,
+            max_recv_sge: 1,
+            max_inline_data: 0,
+        };
         let init = QpInit {
             transport: Transport::Rc,
             send_cq: &cq,

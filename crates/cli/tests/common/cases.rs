@@ -84,6 +84,7 @@ impl Run {
                     conditions.options.extend(["--wire", "127.0.0.1"]);
                     conditions.private_network = true;
                 }
+                "chaos" => conditions.options.extend(["--chaos", "--seed", "1"]),
                 "two_devices" => conditions.options.extend(["--devices", "2"]),
                 "shared_fabric" => conditions.shared_fabric = true,
                 "valgrind" => conditions.valgrind = true,

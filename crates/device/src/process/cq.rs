@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use softverbs_chaos::CqSchedule;
 use softverbs_observe::log::Log;
-use softverbs_observe::strict::Audit;
+use softverbs_observe::strict::{Audit, Requests};
 use softverbs_os::clock;
 use softverbs_os::fifo::Fifo;
 use softverbs_os::sync::BriefLock;
@@ -58,6 +59,30 @@ pub struct Extras {
     pub receives: BTreeMap<u32, Arc<Counts>>,
 }
 
+/// How often a CQ with a channel is looked at while it holds completions, to find a wait in vain.
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+
+/// What those looks have found.
+#[derive(Default)]
+pub struct Watch {
+    /// The next completion starts the looks.
+    pub is_wanted: bool,
+    /// The program has polled a completion since the last look.
+    pub has_polled: bool,
+    /// Looks since then; and how many of the latest have found a thread waiting in vain.
+    pub looks: u8,
+    pub in_vain: u8,
+    /// When the next look is.
+    pub due: Option<Instant>,
+}
+
+impl Watch {
+    pub fn look_later(&mut self, progress: &Progress, cq: u32) {
+        let now = Instant::now();
+        progress.set_timer(now, *self.due.insert(now + LOOK_INTERVAL), Timer::Wait(cq), false);
+    }
+}
+
 pub type Entries = Fifo<(Completion, Credit)>;
 
 #[derive(Default)]
@@ -76,6 +101,11 @@ pub struct State {
     pub events: Option<EventSource<EventKind>>,
     /// Present with `--strict`.
     pub audit: Option<Box<Audit>>,
+    /// Present with `--chaos`.
+    pub chaos: Option<Box<CqSchedule>>,
+    /// Either of those, or the process's list of requests, must see each poll.
+    pub observes_polls: bool,
+    pub watch: Watch,
 }
 
 impl State {
@@ -92,7 +122,7 @@ impl State {
     #[cold]
     fn make_room(&mut self, queues: &CompletionQueues) -> bool {
         if self.ignores_overrun {
-            self.entries.get(0).into_iter().for_each(|&(_, credit)| queues.repay(credit));
+            self.entries.get(0).into_iter().for_each(|entry| queues.discard(entry));
             self.entries.skip(1);
         } else if let (false, Some(events)) =
             (std::mem::replace(&mut self.overrun, true), &self.events)
@@ -116,18 +146,36 @@ impl State {
         }
     }
 
-    /// The program is about to poll the first `count` entries.
+    /// The program is about to poll the first `most` entries. Returns how many of those it gets.
     #[cold]
-    fn audit_poll(&mut self, log: &Log, count: usize) {
-        let Some(audit) = &mut self.audit else { return };
-        audit.check_room(log, self.entries.len());
-        for (completion, credit) in self.entries.iter().take(count) {
-            match *credit {
-                Credit::Sends { upto, .. } => audit.sends_polled(log, completion, upto),
-                Credit::Receive { .. } => audit.receive_polled(completion.qpn),
-                Credit::Tag(_) => {}
+    fn observe_poll(&mut self, queues: &CompletionQueues, most: usize) -> usize {
+        // What a short batch leaves behind counts as arriving after the poll, so it raises an event.
+        // Whether it was solicited is no longer known.
+        let may_be_short = self.armed != Armed::Solicited;
+        let count = self.chaos.as_ref().map_or(most, |chaos| chaos.batch(most, may_be_short));
+        if count < most && self.armed == Armed::Any {
+            self.raise_event();
+        }
+        self.chaos.iter_mut().for_each(|chaos| chaos.count_polled(count));
+        self.audit.iter().for_each(|audit| audit.check_room(&queues.log, self.entries.len()));
+        for entry @ (completion, credit) in self.entries.iter().take(count) {
+            queues.end_requests(entry);
+            match (&mut self.audit, *credit) {
+                (Some(audit), Credit::Sends { upto, .. }) => {
+                    audit.sends_polled(completion.qpn, upto)
+                }
+                (Some(audit), Credit::Receive { .. }) => audit.receive_polled(completion.qpn),
+                _ => {}
             }
         }
+        count
+    }
+
+    /// Starts the looks at the CQ with this index.
+    #[cold]
+    pub fn start_watch(&mut self, progress: &Progress, index: u32) {
+        self.watch = Watch::default();
+        self.watch.look_later(progress, index);
     }
 
     /// The CQ with this index was armed for the completion that it has just got.
@@ -143,8 +191,9 @@ impl State {
         }
     }
 
-    fn raise_event(&mut self) {
+    pub fn raise_event(&mut self) {
         self.armed = Armed::No;
+        self.chaos.iter_mut().for_each(|chaos| chaos.announce(self.entries.len()));
         if let Some(channel) = &self.channel {
             channel.raise(());
         }
@@ -187,16 +236,18 @@ pub struct CompletionQueues {
     segment: Arc<Segment>,
     progress: Arc<Progress>,
     log: Arc<Log>,
+    requests: Option<Arc<Requests>>,
 }
 
 impl CompletionQueues {
-    pub fn new(log: &Arc<Log>, progress: &Arc<Progress>) -> Self {
+    pub fn new(log: &Arc<Log>, progress: &Arc<Progress>, requests: Option<Arc<Requests>>) -> Self {
         Self {
             queues: Table::new(MAX_CQ),
             sends_polled: Table::new(MAX_QP),
             segment: log.segment.clone(),
             progress: progress.clone(),
             log: log.clone(),
+            requests,
         }
     }
 
@@ -222,6 +273,9 @@ impl CompletionQueues {
         if state.extras.is_some() {
             state.observe_latest();
         }
+        if state.watch.is_wanted {
+            state.start_watch(&self.progress, index);
+        }
         let urgent = solicited || completion.status != Status::Success;
         if state.armed >= if urgent { Armed::Solicited } else { Armed::Any } {
             state.notify(&self.progress, index);
@@ -238,10 +292,11 @@ impl CompletionQueues {
         mut take: impl FnMut(&Completion),
     ) -> usize {
         let state = &mut *queue.state.lock();
-        let count = most.min(state.len());
-        if state.audit.is_some() {
-            state.audit_poll(&self.log, count);
+        let mut count = most.min(state.len());
+        if state.observes_polls {
+            count = state.observe_poll(self, count);
         }
+        state.watch.has_polled = true;
         for _ in 0..count {
             if let Some((completion, credit)) = state.entries.get(0) {
                 take(completion);
@@ -260,14 +315,42 @@ impl CompletionQueues {
     pub fn purge(&self, index: u32, qpn: Qpn, whole_queue: Option<Extent>) {
         let State { entries, audit, .. } = &mut *self.queues.at(index).state.lock();
         audit.iter_mut().for_each(|audit| audit.forget(qpn));
-        entries.retain(|&(completion, credit)| {
+        entries.retain(|entry @ &(completion, credit)| {
             let goes = completion.qpn == qpn
                 || matches!(credit, Credit::Receive { queue, .. } if Some(queue) == whole_queue);
             if goes {
-                self.repay(credit);
+                self.discard(entry);
             }
             !goes
         });
+    }
+
+    /// For an entry that the program will never poll.
+    fn discard(&self, entry: &(Completion, Credit)) {
+        self.end_requests(&(Completion { status: Status::Flushed, ..entry.0 }, entry.1));
+        self.repay(entry.1);
+    }
+
+    fn end_requests(&self, (completion, credit): &(Completion, Credit)) {
+        match (&self.requests, *credit) {
+            (Some(requests), Credit::Sends { upto, .. }) => requests.sends_polled(completion, upto),
+            (Some(requests), Credit::Receive { queue, .. }) => {
+                requests.receive_polled(queue, completion)
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether the CQ with this index has a channel, and would raise no event there.
+    pub fn is_unarmed(&self, index: u32) -> bool {
+        let state = self.queues.get(index).map(|queue| queue.state.lock());
+        state.is_some_and(|state| state.channel.is_some() && state.armed == Armed::No)
+    }
+
+    /// For the connection manager's CQ, which is none of the program's.
+    pub fn exempt(&self, index: u32) {
+        let state = &mut *self.queues.at(index).state.lock();
+        (state.chaos, state.audit, state.observes_polls, state.watch) = Default::default();
     }
 
     /// Attaches a counter to a QP's receives, which are counted where they enter their CQ.

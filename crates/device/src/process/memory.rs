@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 
 use softverbs_observe::log::Log;
-use softverbs_observe::strict::used_orphaned_pages;
+use softverbs_observe::strict::{Requests, used_orphaned_pages};
 use softverbs_os::memory::{Fault, Release};
 use softverbs_os::pinned;
 use softverbs_proto::ids::Key;
@@ -17,6 +17,8 @@ use softverbs_shm::segment::Segment;
 pub struct OwnMemory<'a> {
     pub segment: &'a Segment,
     pub log: &'a Arc<Log>,
+    /// If present, it checks each copy.
+    pub requests: &'a Option<Arc<Requests>>,
 }
 
 impl OwnMemory<'_> {
@@ -24,8 +26,27 @@ impl OwnMemory<'_> {
     /// The key's region has the range.
     #[inline(always)]
     pub unsafe fn load(&self, to: &[AtomicU8], key: Key, address: u64) -> Result<(), Fault> {
+        if let Some(requests) = self.requests {
+            // SAFETY: the caller's promise.
+            return unsafe { Self::load_checked(requests, to, key, address) };
+        }
         // SAFETY: the caller's promise.
         unsafe { pinned::load(self.segment.page_map(key), to, address, self.note_orphans(key)) }
+    }
+
+    /// # Safety
+    /// As for [`Self::load`].
+    #[cold]
+    unsafe fn load_checked(
+        requests: &Requests,
+        to: &[AtomicU8],
+        key: Key,
+        address: u64,
+    ) -> Result<(), Fault> {
+        // SAFETY: the caller's promise.
+        requests.check_copy(key, (address, to.len()), false, |map, note| unsafe {
+            pinned::load(map, to, address, note)
+        })
     }
 
     /// With `ends_message`, the last byte becomes visible last.
@@ -40,9 +61,29 @@ impl OwnMemory<'_> {
         from: &[AtomicU8],
         ends_message: bool,
     ) -> Result<(), Fault> {
+        if let Some(requests) = self.requests {
+            // SAFETY: the caller's promise.
+            return unsafe { Self::store_checked(requests, key, address, from, ends_message) };
+        }
         let map = self.segment.page_map(key);
         // SAFETY: the caller's promise.
         unsafe { pinned::store(map, address, from, ends_message, self.note_orphans(key)) }
+    }
+
+    /// # Safety
+    /// As for [`Self::store`].
+    #[cold]
+    unsafe fn store_checked(
+        requests: &Requests,
+        key: Key,
+        address: u64,
+        from: &[AtomicU8],
+        ends_message: bool,
+    ) -> Result<(), Fault> {
+        // SAFETY: the caller's promise.
+        requests.check_copy(key, (address, from.len()), true, |map, note| unsafe {
+            pinned::store(map, address, from, ends_message, note)
+        })
     }
 
     /// Calls `atomic` with the word's present address, and returns its result.
@@ -52,11 +93,20 @@ impl OwnMemory<'_> {
         address: u64,
         atomic: impl Fn(u64) -> Result<u64, Fault>,
     ) -> Result<u64, Fault> {
-        pinned::modify(self.segment.page_map(key), address, atomic, self.note_orphans(key))
+        match self.requests {
+            None => {
+                pinned::modify(self.segment.page_map(key), address, atomic, self.note_orphans(key))
+            }
+            Some(requests) => {
+                requests.check_copy(key, (address, size_of::<u64>()), true, |map, note| {
+                    pinned::modify(map, address, atomic, note)
+                })
+            }
+        }
     }
 
     #[inline(always)]
     fn note_orphans(self, key: Key) -> impl FnOnce(Release) {
-        move |release| used_orphaned_pages(self.log, self.segment, key, release)
+        move |release| used_orphaned_pages(self.log, self.segment, key, release, None)
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here knows of other processes or of how requests travel.
 
+pub mod chaos;
 pub mod contexts;
 pub mod counters;
 pub mod cq;

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use softverbs_observe::Error;
+use softverbs_observe::strict::Requests;
 use softverbs_os::Errno;
 use softverbs_os::fork::Generation;
 use softverbs_os::sync::{BriefLock, Lock};
-use softverbs_proto::ids::PdId;
+use softverbs_proto::ids::{PdId, Qpn};
 use softverbs_proto::qp::within;
 use softverbs_proto::work::Sge;
 use softverbs_shm::chunks::{CHUNK, Extent};
@@ -106,6 +107,20 @@ impl OwnedQueue {
         let queue = self.shared()?;
         let posted = queue.post(&mut self.poster.lock(), wr_id, sges);
         if posted { Ok(()) } else { Err(Error::ReceiveQueueFull(queue.depth())) }
+    }
+
+    /// The same, and tells `requests` of it. `qpn` is `None` for an SRQ.
+    pub fn post_tracked(
+        &self,
+        requests: &Option<Arc<Requests>>,
+        qpn: Option<Qpn>,
+        wr_id: u64,
+        sges: &[Sge],
+    ) -> Result<(), Error> {
+        requests.iter().for_each(|it| it.receive_posted(self.extent, qpn, wr_id, sges));
+        let withdraw =
+            |_: &_| requests.iter().for_each(|it| it.receive_withdrawn(self.extent, wr_id));
+        self.post(wr_id, sges).inspect_err(withdraw)
     }
 
     /// How many slots have ever held a receive. They have the lowest numbers.

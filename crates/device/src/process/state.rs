@@ -1,21 +1,26 @@
 //! All that a process keeps for one fabric, apart from its QPs and its carriers.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::time::Instant;
 
+use softverbs_chaos::{Due, Entry, Message, Scheduler, Store};
 use softverbs_observe::Error;
 use softverbs_observe::capture::Captures;
 use softverbs_observe::explain::{self, Explainer};
 use softverbs_observe::faults::{ActiveRules, ReceiveRules, RuleSet};
 use softverbs_observe::journal;
 use softverbs_observe::log::Log;
+use softverbs_observe::strict::Requests;
+use softverbs_os::checkers::Checker;
 use softverbs_os::fabric::{BLOCK_BITS, Board, Fabric, MemberId};
 use softverbs_os::fork::Generation;
-use softverbs_os::mapping::Mapped;
+use softverbs_os::mapping::{Mapped, to_vec};
 use softverbs_os::memory::mark_initialised;
 use softverbs_os::settings::Settings;
 use softverbs_os::sync::Lock;
 use softverbs_proto::event::EventKind;
-use softverbs_proto::ids::Qpn;
+use softverbs_proto::ids::{Key, Qpn};
 use softverbs_proto::region::Access;
 use softverbs_proto::work::{Completion, CompletionOpcode, Status, window};
 use softverbs_shm::chunks::Extent;
@@ -23,6 +28,7 @@ use softverbs_shm::mailbox::Deliveries;
 use softverbs_shm::receive::Receive;
 use softverbs_shm::segment::Segment;
 
+use super::chaos::{Chaos, Outlet, Token, memory_of};
 use super::contexts::Contexts;
 use super::cq::{CompletionQueues, Credit};
 use super::memory::OwnMemory;
@@ -64,6 +70,12 @@ pub struct Process {
     receive_rules: ReceiveRules,
     pub outages: Outages,
     pub captures: Captures,
+    /// Present under `--strict`, Valgrind or AddressSanitizer.
+    pub requests: Option<Arc<Requests>>,
+    /// Present under `--chaos`.
+    pub chaos: Option<Box<Chaos>>,
+    /// One of those two is present, and must see each request that arrives.
+    pub watches_arrivals: bool,
 
     /// Held while the mailbox's receives are turned into completions.
     collecting: Lock<()>,
@@ -83,12 +95,18 @@ impl Process {
         rules.follow(&board);
         let (log, contexts) = (Log::new(settings, &segment), Arc::<Contexts>::default());
         let subnet = Arc::new(Attachment::new(&fabric, &contexts, &progress));
+        let (requests, chaos) = (Requests::new(&log), Chaos::new(settings));
+        let watches_arrivals = requests.is_some() || chaos.is_some();
+        // Neither sees what a sender does by itself, so that is only for a process that is stopped.
+        // One under Valgrind is often so slow that it seems to be.
+        let patience = if Checker::present() == Some(Checker::Valgrind) { 500 } else { 20 };
+        segment.patience.store(if watches_arrivals { patience } else { 0 }, Ordering::Relaxed);
         Ok(Self {
             settings: settings.clone(),
             generation: Generation::current(),
             member,
             numbers: Numbers::new(settings.wire.is_some()),
-            cqs: CompletionQueues::new(&log, &progress),
+            cqs: CompletionQueues::new(&log, &progress, requests.clone()),
             arena: Arena::new(&segment),
             tag_lists: TagLists::default(),
             windows: Windows::new(&segment),
@@ -109,6 +127,9 @@ impl Process {
             },
             captures: Captures::new(&fabric, &board, member, settings),
             collecting: Lock::default(),
+            requests,
+            chaos,
+            watches_arrivals,
             fabric,
             segment,
             progress,
@@ -134,7 +155,7 @@ impl Process {
 
     #[inline(always)]
     pub fn memory(&self) -> OwnMemory<'_> {
-        OwnMemory { segment: &self.segment, log: &self.log }
+        OwnMemory { segment: &self.segment, log: &self.log, requests: &self.requests }
     }
 
     /// `None` if no fault rule can match the posting of a receive.
@@ -146,6 +167,60 @@ impl Process {
     /// The member that has the QP number. This takes no lock and makes no connection.
     pub fn member_with(&self, qpn: Qpn) -> Option<MemberId> {
         self.fabric.owner(qpn.get() >> BLOCK_BITS)
+    }
+
+    /// Under `--chaos`, runs `action` on the scheduler.
+    pub fn scheduled<T>(
+        &self,
+        action: impl FnOnce(&mut Scheduler<Token>, &mut Outlet<'_>, Instant) -> T,
+    ) -> Option<T> {
+        self.chaos.as_ref().map(|chaos| self.with_outlet(|outlet| chaos.with(outlet, action)))
+    }
+
+    /// The scheduler's timer has expired.
+    pub fn run_scheduler(&self, act: impl Fn(Due)) {
+        self.chaos.iter().for_each(|chaos| self.with_outlet(|outlet| chaos.run(outlet, &act)));
+    }
+
+    fn with_outlet<T>(&self, action: impl FnOnce(&mut Outlet<'_>) -> T) -> T {
+        let complete = &|Entry { completion, cq, token }: Entry<Token>| {
+            self.complete(cq, &completion, token.solicited, token.credit)
+        };
+        action(&mut Outlet { memory: self.memory(), progress: &self.progress, complete })
+    }
+
+    /// Returns whether the scheduler keeps this part of a message, to store it later.
+    #[cold]
+    pub fn hold_store(
+        &self,
+        message: &Message,
+        (key, address): (Key, u64),
+        bytes: &[AtomicU8],
+        ends_message: bool,
+    ) -> bool {
+        let memory = memory_of(self.segment.region(key));
+        let store = Store { key, address, len: bytes.len(), ends_message, memory };
+        let held = self.scheduled(|scheduler, outlet, now| {
+            scheduler.hold_store(message, store, || to_vec(bytes), now, outlet)
+        });
+        held == Some(true)
+    }
+
+    /// The same as [`Self::complete`] for a receive, which `--chaos` may hold back.
+    #[inline(always)]
+    pub fn complete_receive(&self, cq: u32, completion: &Completion, token: Token) {
+        if self.chaos.is_some() {
+            return self.schedule_receive(Entry { completion: *completion, cq, token });
+        }
+        self.complete(cq, completion, token.solicited, token.credit);
+    }
+
+    #[cold]
+    fn schedule_receive(&self, entry: Entry<Token>) {
+        let is_unarmed = self.cqs.is_unarmed(entry.cq);
+        self.scheduled(|scheduler, outlet, now| {
+            scheduler.complete_receive(entry, is_unarmed, now, outlet)
+        });
     }
 
     /// Adds a completion to the CQ with this index. A QP that loses one to an overrun fails.
@@ -164,6 +239,12 @@ impl Process {
         self.segment.fail_qp(qpn, Some(EventKind::QpFatal));
         self.xrc.fail_target(qpn, Some(EventKind::QpFatal));
         self.progress.ring();
+    }
+
+    /// Runs `copy` under a lock that deregistration waits for. `None` if peers hold all of those.
+    pub fn with_access<T>(&self, copy: impl FnOnce() -> T) -> Option<T> {
+        let mut slots = self.segment.access_slots.iter();
+        slots.find_map(|slot| slot.lock.try_enter(self.member)).map(|_held| copy())
     }
 
     /// When this returns, every receive that a sender has filled by itself has its completion.
@@ -196,7 +277,8 @@ impl Process {
         }
         match qp {
             Some(qp) => {
-                self.complete(qp.identity.receive_cq, completion, outcome.solicited, credit)
+                let token = Token { solicited: outcome.solicited, credit };
+                self.complete_receive(qp.identity.receive_cq, completion, token);
             }
             None => self.cqs.repay(credit),
         }

@@ -14,6 +14,10 @@ pub enum Timer {
     Qp(u32),
     /// The index of a CQ that holds an event back.
     Cq(u32),
+    /// The index of a CQ whose completions a thread may be waiting for in vain.
+    Wait(u32),
+    /// The scheduler of `--chaos`.
+    Chaos,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

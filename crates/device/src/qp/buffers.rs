@@ -62,7 +62,7 @@ pub fn gather(
     payload: &[AtomicU8],
 ) -> Result<(), Status> {
     match wqe.buffers {
-        Buffers::One(Sge { addr, lkey, .. }) if !work.opcode.returns_data() => {
+        Buffers::One(Sge { addr, lkey, .. }) if !work.opcode.returns_data() && !wqe.is_copied => {
             let part =
                 Sge { addr: addr.wrapping_add(offset.into()), length: payload.len() as u32, lkey };
             let address = translate(process, qp, Access::empty(), part)?;
@@ -75,7 +75,7 @@ pub fn gather(
 }
 
 #[inline(never)]
-fn gather_list(
+pub fn gather_list(
     process: &Process,
     qp: &QpContext,
     place: usize,
@@ -83,6 +83,11 @@ fn gather_list(
     payload: &[AtomicU8],
 ) -> Result<(), Status> {
     let wqe = qp.queue.get(place).expect("the requester names only queued requests");
+    let mut copies = qp.chaos.iter().flat_map(|chaos| &chaos.copies);
+    if let Some((_, bytes)) = copies.find(|(number, _)| *number == qp.queue.number(place)) {
+        write_bytes(payload, &bytes[offset as usize..]);
+        return Ok(());
+    }
     // SAFETY: the range is registered, and the caller's lock keeps it so.
     let load = |key, address, to: &_| unsafe { process.memory().load(to, key, address) };
     let (bytes, sges) = qp.queue.data(wqe);
@@ -109,9 +114,17 @@ pub fn scatter(
     offset: u32,
     data: &[AtomicU8],
 ) -> Result<(), Status> {
-    // SAFETY: the range is registered for writing, and the caller's lock keeps it so.
-    let store =
-        |key, address, from: &_| unsafe { process.memory().store(key, address, from, true) };
+    let message =
+        process.scheduled(|it, _, _| it.fetched(qp.setup.identity.qpn, qp.queue.number(0)));
+    let end = (offset as usize + data.len() == wqe.len as usize).then_some(data.as_ptr_range().end);
+    let store = |key, address, from: &[AtomicU8]| {
+        let ends_message = end == Some(from.as_ptr_range().end);
+        if message.is_some_and(|it| process.hold_store(&it, (key, address), from, ends_message)) {
+            return Ok(());
+        }
+        // SAFETY: the range is registered for writing, and the caller's lock keeps it so.
+        unsafe { process.memory().store(key, address, from, true) }
+    };
     copy(process, qp, Access::LOCAL_WRITE, (qp.queue.data(wqe).1, offset), data, store)
 }
 

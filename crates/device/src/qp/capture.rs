@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU8;
 
 use softverbs_engine::requester::Fragment;
 use softverbs_observe::capture::CaptureFiles;
-use softverbs_os::mapping::read_bytes;
+use softverbs_os::mapping::to_vec;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::AddressVector;
 use softverbs_proto::attributes::PortAttr;
@@ -18,12 +18,6 @@ use super::context::QpContext;
 use crate::carrier::shm::Response;
 use crate::process::Process;
 use crate::process::multicast::Members;
-
-fn to_vec(payload: &[AtomicU8]) -> Vec<u8> {
-    let mut bytes = vec![0; payload.len()];
-    read_bytes(&mut bytes, payload);
-    bytes
-}
 
 /// The addresses on the packets between two QPs.
 pub fn link_path(

@@ -6,6 +6,7 @@ use softverbs_proto::work::{
 };
 
 use super::context::QpContext;
+use super::schedule;
 use super::send_queue::Wqe;
 use crate::process::Process;
 use crate::process::cq::Credit;
@@ -15,17 +16,17 @@ use crate::process::cq::Credit;
 pub fn complete_oldest(process: &Process, qp: &mut QpContext, status: Status) {
     let Some(wqe) = qp.queue.get(0) else { return };
     let is_signalled = status != Status::Success || wqe.flags.contains(SendFlags::SIGNALED);
-    if is_signalled || wqe.is_own || qp.counters.is_some() {
-        report(process, qp, wqe, status, is_signalled);
+    if is_signalled || wqe.is_own || qp.reports_all() {
+        report(process, qp, status, is_signalled);
     }
     qp.queue.pop();
 }
 
-/// `wqe` is still the oldest in the send queue.
+/// The request is still the oldest in the send queue.
 #[inline(never)]
-fn report(process: &Process, qp: &QpContext, wqe: &Wqe, status: Status, is_signalled: bool) {
-    let Wqe { wr_id, opcode, len, is_own, .. } = *wqe;
-    if is_own {
+fn report(process: &Process, qp: &mut QpContext, status: Status, is_signalled: bool) {
+    let Some(&Wqe { wr_id, opcode, len, is_own, is_repeat, .. }) = qp.queue.get(0) else { return };
+    if is_own && !is_repeat {
         if opcode == Opcode::Read {
             complete_tagged(process, qp, wr_id, status, len);
         }
@@ -34,12 +35,14 @@ fn report(process: &Process, qp: &QpContext, wqe: &Wqe, status: Status, is_signa
     if let Some(counters) = &qp.counters {
         counters.count_request(opcode.completion(), status, len);
     }
-    if is_signalled {
-        let (opcode, qpn) = (opcode.completion(), qp.setup.identity.qpn);
-        let completion =
-            Completion { wr_id, status, opcode, byte_len: len, qpn, ..Completion::default() };
-        let credit =
-            Credit::Sends { qp: qp.setup.index, upto: qp.queue.completed().wrapping_add(1) };
+    let (opcode, qpn) = (opcode.completion(), qp.setup.identity.qpn);
+    let completion =
+        Completion { wr_id, status, opcode, byte_len: len, qpn, ..Completion::default() };
+    let credit = Credit::Sends { qp: qp.setup.index, upto: qp.queue.completed().wrapping_add(1) };
+    if let Some(chaos) = &mut qp.chaos {
+        chaos.copies.pop_front_if(|(number, _)| *number == qp.queue.number(0));
+        schedule::complete(process, qp, completion, credit, is_signalled);
+    } else if is_signalled {
         process.complete(qp.setup.send_cq, &completion, false, credit);
     }
 }

@@ -1,5 +1,6 @@
 //! All of a QP's private state, apart from the engine's.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -54,6 +55,18 @@ pub struct QpContext {
     pub faults: QpFaults,
     /// For explanations: the latest request that has met with a problem, by its number.
     pub history: Option<Box<(u32, RequestHistory)>>,
+    /// Present under `--chaos`.
+    pub chaos: Option<Box<QpChaos>>,
+}
+
+#[derive(Default)]
+pub struct QpChaos {
+    /// The number of the first request that the scheduler has not seen.
+    pub planned: u32,
+    /// That request is the connection manager's ReadyToUse message.
+    pub is_ready_to_use: bool,
+    /// The data of the requests whose buffers were read at the post, by their numbers.
+    pub copies: VecDeque<(u32, Vec<u8>)>,
 }
 
 /// The index of the QP that has made an attempt.
@@ -87,6 +100,7 @@ impl QpContext {
             counters: None,
             faults: QpFaults::default(),
             history: None,
+            chaos: process.chaos.as_ref().map(|_| Box::default()),
         }
     }
 
@@ -94,6 +108,7 @@ impl QpContext {
     pub fn clear(&mut self, process: &Process) {
         self.setup.sends_polled.0.store(0, Ordering::Relaxed);
         self.queue.clear();
+        self.chaos.iter_mut().for_each(|chaos| **chaos = QpChaos::default());
         self.paths.reset(process, &self.setup, 0);
         self.begin_attempt(process);
         (
@@ -129,6 +144,12 @@ impl QpContext {
     /// It stands in for QP1, whose traffic is no operation of the program's.
     pub fn is_manager(&self) -> bool {
         self.transport() == Transport::Ud && self.attr.qkey == GSI_QKEY
+    }
+
+    /// Whether something must hear of each request that completes, also of an unsignalled one.
+    #[inline(always)]
+    pub fn reports_all(&self) -> bool {
+        self.counters.is_some() || self.chaos.is_some()
     }
 
     /// A request keeps its place until its completion, or a later one, is polled.

@@ -9,10 +9,11 @@ use softverbs_shm::qp::{Identity, Progress};
 
 use super::context::QpContext;
 use super::pair::QueuePair;
-use super::rendezvous;
+use super::{rendezvous, schedule};
 use crate::carrier::Endpoint;
 use crate::carrier::quiesce::lock_responder;
 use crate::process::Process;
+use crate::process::chaos::Token;
 use crate::process::cq::Credit;
 
 /// The oldest request has failed.
@@ -51,6 +52,8 @@ pub fn enter_error(endpoint: &Endpoint, qp: &mut QueuePair) {
     // This comes first, since it waits for the completion that tells why the QP broke.
     let _responder = lock_responder(process, record);
     process.collect_receives();
+    schedule::release(process, &qp.context);
+    process.requests.iter().for_each(|requests| requests.stopped(&qp.context.setup.identity));
     raise_events(process, &qp.context);
     rendezvous::queue_requests(&mut qp.context);
     flush_sends(endpoint, qp);
@@ -85,7 +88,8 @@ pub fn raise_events(process: &Process, qp: &QpContext) {
 fn flush_receive(process: &Process, qp: &QpContext, qpn: Qpn, wr_id: u64, credit: Credit) {
     let (status, opcode) = (Status::Flushed, CompletionOpcode::Receive);
     let completion = Completion { wr_id, status, opcode, qpn, ..Completion::default() };
-    process.complete(qp.setup.identity.receive_cq, &completion, false, credit);
+    let token = Token { solicited: false, credit };
+    process.complete_receive(qp.setup.identity.receive_cq, &completion, token);
 }
 
 /// For an XRC SRQ: flushes the receives that target QPs had begun to fill, and will not finish.
@@ -139,6 +143,8 @@ pub fn reset(process: &Process, pair: &mut QueuePair) -> bool {
     record.reset();
     let responder = lock_responder(process, record);
     process.collect_receives();
+    process.scheduled(|scheduler, outlet, _| scheduler.reset(qp.setup.identity.qpn, outlet));
+    process.requests.iter().for_each(|requests| requests.stopped(&qp.setup.identity));
     drain_receives(process, qp, |_, credit| process.cqs.repay(credit));
     // What these two leave goes with the rest, below.
     rendezvous::queue_requests(qp);

@@ -95,7 +95,7 @@ impl RequesterHost for Host<'_> {
 
     #[inline(always)]
     fn remove_silent(&mut self, most: u32) -> u32 {
-        if self.qp.counters.is_none() { self.qp.queue.pop_silent(most) } else { 0 }
+        if self.qp.reports_all() { 0 } else { self.qp.queue.pop_silent(most) }
     }
 
     fn execute_locally(&mut self, fragment: &Fragment) -> Result<(), NotSent> {

@@ -1,4 +1,4 @@
-//! Gives the fault rules their effect on a fragment that is about to be sent.
+//! Gives `--chaos` and the fault rules their effect on a fragment that is about to be sent.
 
 use softverbs_engine::requester::{Fragment, NotSent};
 use softverbs_observe::capture::{DROPPED, INJECTED, PORT_DOWN};
@@ -13,13 +13,14 @@ use softverbs_wire::packet::Syndrome;
 use super::capture::Captured;
 use super::context::QpContext;
 use super::explain::with_oldest;
+use super::schedule;
 use crate::carrier::Endpoint;
 use crate::process::progress::TICK;
 
 /// How many ticks a peer gets to introduce itself, before a request fails without its knowing.
 const INTRODUCTION: u32 = 1000;
 
-/// Fails if a rule has selected the fragment's request, or has taken a port down.
+/// Fails if the fragment's request is held back or selected by a rule, or if a rule has taken a port down.
 #[inline(always)]
 pub fn intercept(
     endpoint: &Endpoint,
@@ -31,12 +32,16 @@ pub fn intercept(
 
 #[inline(always)]
 pub fn may_intercept(endpoint: &Endpoint, qp: &QpContext) -> bool {
-    !qp.faults.selected.is_empty() || endpoint.process.board.has_notices()
+    !qp.faults.selected.is_empty() || qp.chaos.is_some() || endpoint.process.board.has_notices()
 }
 
 #[cold]
 fn apply(endpoint: &Endpoint, qp: &mut QpContext, fragment: Fragment) -> Result<(), NotSent> {
     let (process, fragment) = (&endpoint.process, &fragment);
+    schedule::admit(process, qp, fragment)?;
+    if qp.faults.selected.is_empty() && !process.board.has_notices() {
+        return Ok(());
+    }
     qp.faults.retain(qp.queue.number(0), qp.queue.len());
     let fault = fault_of(qp, fragment).map(|fault| *fault).unwrap_or_default();
     if let Some(delay) = fault.delay() {

@@ -21,6 +21,7 @@ pub mod posting;
 mod rendezvous;
 mod request;
 pub mod routing;
+pub mod schedule;
 mod send_queue;
 pub mod sending;
 mod setup;

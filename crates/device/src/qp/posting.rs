@@ -1,12 +1,13 @@
 //! Checks a send request, and adds it to the send queue.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::hint::black_box;
 use std::time::Instant;
 
 use softverbs_fault::Subject;
 use softverbs_observe::Error;
 use softverbs_observe::faults::{InjectedFault, SendRules};
-use softverbs_observe::strict::PostedSend;
+use softverbs_observe::strict::{PostedSend, RemoteBytes};
 use softverbs_os::heap;
 use softverbs_os::mapping::prefetch_for_writing;
 use softverbs_os::thread::thread_pointer;
@@ -80,6 +81,8 @@ pub fn post(
         flags,
         placement,
         is_own: false,
+        is_repeat: false,
+        is_copied: false,
         is_silent,
         len,
         va,
@@ -108,11 +111,15 @@ fn follow_thread(qp: &mut QpContext) {
 }
 
 /// Takes back the latest `count` requests, none of which has been sent.
-pub fn withdraw(qp: &mut QpContext, count: usize) {
+pub fn withdraw(process: &Process, qp: &mut QpContext, count: usize) {
     // A failure of the adapter may have flushed them already.
     let len = qp.queue.len().saturating_sub(count);
     qp.queue.truncate(len);
     qp.faults.retain(qp.queue.number(0), len);
+    process
+        .requests
+        .iter()
+        .for_each(|it| it.sends_withdrawn(qp.setup.identity.qpn, qp.queue.posted()));
 }
 
 /// The checks that refuse a request at once.
@@ -162,6 +169,7 @@ fn why_full(process: &Process, qp: &QpContext) -> Error {
     let will_drain = depth == 0
         || qp.setup.signal_all
         || qp.queue.iter().any(|wqe| wqe.flags.contains(SendFlags::SIGNALED))
+        || process.scheduled(|it, _, _| it.holds_completion_for(qp.setup.send_cq)) == Some(true)
         || process.cqs.queues.at(qp.setup.send_cq).state.lock().has_sends_of(qp.setup.index)
         // Another thread has just polled.
         || qp.send_slots_used() < depth;
@@ -243,21 +251,22 @@ fn find_rules(process: &Process, qp: &mut QpContext, epoch: u32) -> Result<(), E
     if !rules.may_refuse_post() && !all.has_timed_rules() {
         qp.faults.posts_freely_in = u64::from(epoch) + 1;
     }
-    qp.faults.observed_opcodes = if process.settings.strict { u32::MAX } else { rules.opcodes() };
+    qp.faults.observed_opcodes =
+        if process.requests.is_some() { u32::MAX } else { rules.opcodes() };
     qp.faults.rules.insert(Box::new((epoch, rules))).1.check_post()
 }
 
-/// Has the fault rules and `--strict` judge the request that has just been queued.
+/// Shows the request that has just been queued to the fault rules, `--strict` and the memory checkers.
 #[inline(always)]
 fn after_post(process: &Process, qp: &mut QpContext, request: &SendRequest<'_>) {
-    if process.settings.strict {
+    if process.requests.is_some() {
         // The copies let the originals stay in registers.
         match request.payload {
             Payload::Registered(&[Sge { addr, length, lkey }]) => {
                 let payload = Payload::Registered(&[Sge { addr, length, lkey }]);
-                check_strictly(process, qp, &SendRequest { payload, ..*request });
+                observe(process, qp, &SendRequest { payload, ..*request });
             }
-            _ => check_strictly(process, qp, &black_box(*request)),
+            _ => observe(process, qp, &black_box(*request)),
         }
     }
     if let Some((_, rules)) = qp.faults.rules.as_deref()
@@ -274,11 +283,15 @@ fn select_latest(qp: &mut QpContext, fault: Box<InjectedFault>) {
 }
 
 #[cold]
-fn check_strictly(process: &Process, qp: &QpContext, request: &SendRequest<'_>) {
-    if qp.is_manager() {
-        return;
-    }
-    let qpn = qp.setup.identity.qpn;
+fn observe(process: &Process, qp: &QpContext, request: &SendRequest<'_>) {
+    let Some(wqe) = qp.queue.get(qp.queue.len() - 1).filter(|_| !qp.is_manager()) else { return };
+    let (qpn, has_remote) = (qp.setup.identity.qpn, !wqe.opcode.remote_access().is_empty());
+    let remote = || RemoteBytes {
+        process: target_of(process, qp, wqe),
+        key: request.rkey,
+        address: wqe.va,
+        len: wqe.len,
+    };
     let posted = PostedSend {
         qpn,
         attr: &qp.attr,
@@ -286,10 +299,28 @@ fn check_strictly(process: &Process, qp: &QpContext, request: &SendRequest<'_>) 
         number: qp.queue.posted().wrapping_sub(1),
         wr_id: request.wr_id,
         opcode: request.opcode,
-        is_signalled: qp.setup.signal_all || request.flags.contains(SendFlags::SIGNALED),
+        flags: wqe.flags,
         payload: request.payload,
         dest_qpn: request.datagram.map_or(qp.attr.dest_qpn, |datagram| datagram.qpn),
+        remote: has_remote.then(remote),
     };
-    let outstanding = posted.check(&process.log);
-    process.cqs.audit(qp.setup.send_cq, |audit| audit.send_posted(&process.log, qpn, outstanding));
+    if !matches!(qp.attr.state, QpState::Error | QpState::Sqe) {
+        process.requests.iter().for_each(|requests| requests.send_posted(&posted));
+    }
+    if process.settings.strict {
+        posted.check(&process.log);
+        let is_signalled = wqe.flags.contains(SendFlags::SIGNALED);
+        process.cqs.audit(qp.setup.send_cq, |it| {
+            it.send_posted(&process.log, qpn, posted.number, is_signalled)
+        });
+    }
+}
+
+/// A number that is equal for the requests to one process. Of another host, only the address is known.
+fn target_of(process: &Process, qp: &QpContext, wqe: &Wqe) -> u64 {
+    let qpn = if qp.transport() == Transport::XrcSend { wqe.srqn } else { qp.attr.dest_qpn };
+    match qp.remote {
+        Some(remote) => BuildHasherDefault::<DefaultHasher>::new().hash_one(remote.host.0),
+        None => process.member_with(qpn).map_or(0, |member| member.raw().into()),
+    }
 }

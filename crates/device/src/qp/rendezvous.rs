@@ -24,6 +24,8 @@ pub fn queue_requests(qp: &mut QpContext) -> bool {
             flags: SendFlags::empty(),
             placement: Placement::empty(),
             is_own: true,
+            is_repeat: false,
+            is_copied: false,
             is_silent: false,
             len: request.len,
             va: request.va,

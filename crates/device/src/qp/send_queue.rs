@@ -22,6 +22,10 @@ pub struct Wqe {
     pub placement: Placement,
     /// The QP has made it, so it does not count against the depth of the queue.
     pub is_own: bool,
+    /// It is the QP's own, and repeats a read of the program's for `--chaos`.
+    pub is_repeat: bool,
+    /// `--chaos` has read its buffers already.
+    pub is_copied: bool,
     /// It is one packet from one buffer, and an acknowledgement completes it without a trace.
     pub is_silent: bool,
     /// The bytes of the program's message, or `u32::MAX` if there are more.
@@ -185,6 +189,19 @@ impl SendQueue {
         self.wqes.get(place)
     }
 
+    pub fn get_mut(&mut self, place: usize) -> Option<&mut Wqe> {
+        self.wqes.get_mut(place)
+    }
+
+    /// Adds a request of the QP's own that repeats the read at this place.
+    pub fn repeat(&mut self, place: usize) {
+        let Some(&read) = self.get(place) else { return };
+        let sges = self.data(&read).1.to_vec();
+        let (flags, buffers) =
+            (SendFlags::empty(), self.keep_buffers(&[], Payload::Registered(&sges)));
+        self.push(Wqe { flags, is_own: true, is_repeat: true, imm: 0, buffers, ..read });
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Wqe> {
         self.wqes.iter()
     }
@@ -309,7 +326,8 @@ mod tests {
                     let buffers = queue.keep_buffers(&prefix, Payload::Registered(&sges));
                     let (opcode, flags, placement) =
                         (Opcode::Send, SendFlags::empty(), Placement::empty());
-                    let (len, va, key, imm, srqn, is_own) = Default::default();
+                    let (len, va, key, imm, srqn, is_own, is_repeat, is_copied) =
+                        Default::default();
                     let is_silent = matches!(buffers, Buffers::One(_));
                     queue.push(Wqe {
                         wr_id: step,
@@ -317,6 +335,8 @@ mod tests {
                         flags,
                         placement,
                         is_own,
+                        is_repeat,
+                        is_copied,
                         is_silent,
                         len,
                         va,

@@ -16,7 +16,7 @@ use super::capture::Captured;
 use super::outgoing::connected;
 use super::pair::QueuePair;
 use super::send_queue::Wqe;
-use super::{buffers, errors, injection};
+use super::{buffers, errors, injection, schedule};
 use crate::carrier::Endpoint;
 use crate::carrier::shm::Response;
 use crate::carrier::shm::takeover::STALL_LIMIT;
@@ -26,6 +26,9 @@ use crate::xrc::relay::relay_events;
 /// link, and has been told that there is some.
 #[inline(never)]
 pub fn transmit(endpoint: &Endpoint, qp: &mut QueuePair, has_turn: bool) {
+    if qp.context.chaos.is_some() {
+        schedule::plan(&endpoint.process, &mut qp.context);
+    }
     {
         let (requester, host) = &mut qp.split(endpoint);
         host.has_turn = has_turn;
@@ -143,6 +146,14 @@ fn handle_refusal(endpoint: &Endpoint, qp: &mut QueuePair, refusal: Refusal, rnr
     }
 }
 
+/// Sends what `--chaos` holds back. A change of state takes the kernel so long that hardware would have.
+pub fn hurry(endpoint: &Endpoint, qp: &mut QueuePair) {
+    if qp.context.chaos.is_some() {
+        schedule::release(&endpoint.process, &qp.context);
+        transmit(endpoint, qp, false);
+    }
+}
+
 /// The link has room again. False if the QP has to wait once more.
 pub fn take_turn(endpoint: &Endpoint, qp: &mut QueuePair) -> bool {
     qp.requester.resume();
@@ -181,7 +192,10 @@ pub fn handle_stall(endpoint: &Endpoint, qp: &mut QueuePair, stalled_for: Durati
         }
         transmit(endpoint, qp, false);
         return true;
-    } else if stalled_for < STALL_LIMIT {
+    }
+    // A peer that was stopped while `--chaos` held its data cannot be served, but hardware could be.
+    let segment = qp.context.peer.as_ref().and_then(|peer| peer.segment());
+    if stalled_for < STALL_LIMIT || segment.is_some_and(|it| it.holds_arrivals()) {
         return false;
     }
     qp.explain(&endpoint.process, |oldest, history| oldest.stalled(history, stalled_for));

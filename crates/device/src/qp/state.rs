@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use softverbs_chaos::Freedom;
 use softverbs_engine::packets::Sequencer;
 use softverbs_engine::requester::Carrier;
 use softverbs_observe::{Error, explain, strict};
@@ -16,7 +17,7 @@ use softverbs_wire::framing::service_of;
 use super::context::QpContext;
 use super::pair::QueuePair;
 use super::routing::Destination;
-use super::{errors, rendezvous, sending};
+use super::{errors, rendezvous, schedule, sending};
 use crate::carrier::shm::FRAGMENT;
 use crate::carrier::{Endpoint, udp};
 use crate::process::Process;
@@ -44,6 +45,7 @@ pub fn modify(
     mask: AttrMask,
 ) -> Result<QpState, Error> {
     follow_record(endpoint, qp);
+    sending::hurry(endpoint, qp);
     let (process, adapter) = (&endpoint.process, qp.context.setup.adapter);
     let next = transition::modify(adapter, qp.context.transport(), &qp.context.attr, new, mask)?;
     if let Some(target) = &qp.context.setup.target {
@@ -77,6 +79,10 @@ fn apply(
     }
     (qp.attr, qp.is_addressed) = (next, false);
     qp.faults.forget_rules();
+    if qp.is_manager() {
+        schedule::forgo(process, qp, Freedom::ALL);
+        process.cqs.exempt(qp.setup.identity.receive_cq);
+    }
     if mask.contains(AttrMask::DEST_QPN) && qp.destination.route != Route::Wire {
         // Now, so that the peer has our descriptors even if we are stopped when it first sends.
         qp.peer = endpoint.owner_of(next.dest_qpn);
@@ -184,6 +190,12 @@ pub fn attach_counter(
         return Err(Error::Mistake(Errno::BUSY, "the QP has a counter for that operation"));
     }
     attachments.0.push((kinds, counts.clone()));
+    // A counter stands for a completion, and counts a request as that leaves the send queue.
+    schedule::forgo(
+        process,
+        qp,
+        [Freedom::CqOrder, Freedom::Events, Freedom::LateFill, Freedom::Unfenced],
+    );
     if kinds.contains(Counted::RECEIVE) {
         process.cqs.count_receives(&qp.setup.identity, Some(counts.clone()));
     }
@@ -200,5 +212,7 @@ pub fn shut_down(process: &Process, pair: &mut QueuePair) -> bool {
     if qp.counters.take().is_some_and(|attachments| attachments.covers(Counted::RECEIVE)) {
         process.cqs.count_receives(&qp.setup.identity, None);
     }
-    errors::reset(process, pair)
+    let is_vacant = errors::reset(process, pair);
+    process.scheduled(|scheduler, _, _| scheduler.remove_qp(pair.context.setup.identity.qpn));
+    is_vacant
 }

@@ -4,6 +4,7 @@
 
 use std::sync::atomic::AtomicU8;
 
+use softverbs_chaos::Message;
 use softverbs_engine::responder::{CopyFailure, Location};
 use softverbs_observe::log::Log;
 use softverbs_observe::strict::used_orphaned_pages;
@@ -18,6 +19,7 @@ use softverbs_shm::receive::{Outcome, Receive};
 use softverbs_shm::segment::Segment;
 
 use crate::process::Process;
+use crate::process::chaos::Token;
 use crate::process::cq::Credit;
 
 /// How an executor reaches the target. Addresses come from regions that it has just looked up,
@@ -36,12 +38,23 @@ pub trait Access {
 pub struct Local<'a> {
     process: &'a Process,
     acknowledgement: Option<&'a AtomicU64>,
+    /// Under `--chaos`, what the scheduler knows the request as.
+    message: Option<&'a Message>,
 }
 
 impl<'a> Local<'a> {
     #[inline(always)]
     pub fn new(process: &'a Process) -> Self {
-        Self { process, acknowledgement: None }
+        Self { process, acknowledgement: None, message: None }
+    }
+
+    pub fn scheduled_as(self, message: Option<&'a Message>) -> Self {
+        Self { message, ..self }
+    }
+
+    fn before_access(&self, address: u64, len: usize) {
+        let bytes = address..address + len as u64;
+        self.process.scheduled(|scheduler, outlet, _| scheduler.before_access(bytes, outlet));
     }
 
     /// The caller writes `word` right after the request, and the sender watches it. Its cache line is
@@ -61,6 +74,7 @@ impl Access for Local<'_> {
         to: &[AtomicU8],
         Location { key, address }: Location,
     ) -> Result<(), CopyFailure> {
+        self.before_access(address, to.len());
         // SAFETY: the range is registered.
         let loaded = unsafe { self.process.memory().load(to, key, address) };
         memory::mark_payload_initialised(to);
@@ -74,6 +88,12 @@ impl Access for Local<'_> {
         from: &[AtomicU8],
         ends_message: bool,
     ) -> Result<(), CopyFailure> {
+        if self
+            .message
+            .is_some_and(|it| self.process.hold_store(it, (key, address), from, ends_message))
+        {
+            return Ok(());
+        }
         self.acknowledgement.inspect(|&word| prefetch_for_writing(word));
         // SAFETY: the range is registered for writing.
         unsafe { self.process.memory().store(key, address, from, ends_message) }
@@ -86,6 +106,7 @@ impl Access for Local<'_> {
         opcode: Opcode,
         [first, swap]: [u64; 2],
     ) -> Result<u64, CopyFailure> {
+        self.before_access(address, size_of::<u64>());
         // SAFETY: the word is registered for writing, and the responder checked its alignment.
         let atomic = |address| unsafe {
             match opcode {
@@ -104,7 +125,8 @@ impl Access for Local<'_> {
         if let Some(wr_id) = receive.take_back(qp.qpn) {
             let completion = Completion { wr_id, ..outcome.completion };
             let credit = Credit::Receive { queue: qp.receive_queue, slot: receive.number };
-            self.process.complete(qp.receive_cq, &completion, outcome.solicited, credit);
+            let token = Token { solicited: outcome.solicited, credit };
+            self.process.complete_receive(qp.receive_cq, &completion, token);
         }
     }
 }
@@ -154,7 +176,7 @@ impl Remote<'_> {
             CopyError::Unmapped => CopyFailure::Unmapped,
             CopyError::NotDone => CopyFailure::Busy,
         })?;
-        release.inspect(|&release| used_orphaned_pages(self.log, self.segment, key, release));
+        release.inspect(|&release| used_orphaned_pages(self.log, self.segment, key, release, None));
         Ok(())
     }
 }

@@ -1,10 +1,11 @@
 //! Runs the engine's responder on a QP in a shared segment. Both carriers deliver requests here.
 
 mod access;
+pub mod arrival;
 mod executor;
 mod held_qp;
 mod tagged;
 
-pub use access::{Access, Local, Remote};
+pub use access::{Local, Remote};
 pub use executor::Executor;
 pub use held_qp::Verdict;

@@ -14,6 +14,7 @@ mod responses;
 mod stalls;
 mod state;
 mod thread;
+pub mod waits;
 mod worker;
 
 pub use pass::{catch_up, settle};

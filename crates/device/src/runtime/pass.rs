@@ -4,16 +4,18 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use softverbs_chaos::Due;
 use softverbs_os::thread::Backoff;
 use softverbs_shm::ring::Slot;
 
 use super::state::Runtime;
-use super::{mail, packets, requests, responses};
+use super::{mail, packets, requests, responses, waits};
 use crate::carrier::shm::{Affinity, Peer, SLOTS};
 use crate::carrier::udp::inbox::Reader;
 use crate::process::cq::CompletionQueue;
 use crate::process::timers::Timer;
 use crate::qp::{QpSlot, sending};
+use crate::responder::arrival;
 
 /// Requests executed from one link in one poll. More would let arrivals outrun the program's
 /// reposting of receives.
@@ -55,6 +57,7 @@ pub fn catch_up(runtime: &Runtime) {
 /// the kernel gets round to a change of state, and programs count on that.
 pub fn settle(runtime: &Runtime, slot: &QpSlot) {
     let (start, mut backoff) = (Instant::now(), Backoff::default());
+    slot.with(|qp| sending::hurry(&runtime.endpoint, qp));
     catch_up(runtime);
     while slot.with(|qp| qp.requester.is_moving()) == Some(true) && start.elapsed() < SETTLING_TIME
     {
@@ -143,6 +146,21 @@ pub fn run_timers(runtime: &Runtime, now: Instant) {
                 _ = runtime.qps.with(index, |qp| sending::handle_timer(&runtime.endpoint, qp))
             }
             Timer::Cq(index) => process.cqs.queues.at(index).timer_expired(now),
+            Timer::Wait(index) => waits::look(process, index, now),
+            Timer::Chaos => process.run_scheduler(|due| act_on(runtime, due)),
+        }
+    }
+}
+
+fn act_on(runtime: &Runtime, due: Due) {
+    match due {
+        Due::Transmit(qpn) => {
+            if let Some((index, _)) = runtime.process().segment.qp(qpn) {
+                runtime.qps.with(index, |qp| sending::transmit(&runtime.endpoint, qp, false));
+            }
+        }
+        Due::Deliver(request, mut payload) => {
+            arrival::deliver(runtime.process(), &request, &mut payload)
         }
     }
 }

@@ -36,12 +36,7 @@ pub fn handle_exit(runtime: &Runtime, peer: &Arc<Peer>) {
     }
     for link in std::mem::take(&mut *peer.last_links.lock()) {
         // Deregistration does not know this link, but it waits for every access slot.
-        let held = process
-            .segment
-            .access_slots
-            .iter()
-            .find_map(|slot| slot.lock.try_enter(process.member));
-        held.inspect(|_| _ = inbound::execute(process, peer, &link, SLOTS, u64::MAX));
+        process.with_access(|| inbound::execute(process, peer, &link, SLOTS, u64::MAX));
     }
     peer.outbound().for_each(|link| responses::abandon(runtime, peer, link));
     runtime.endpoint.peers.remove(process, peer);

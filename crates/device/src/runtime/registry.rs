@@ -27,7 +27,12 @@ fn running() -> &'static Lock<Vec<Running>> {
 /// Most programs exit with their contexts open.
 extern "C" fn tidy_up_at_exit() {
     if let Some(running) = running().try_lock() {
-        cancellation::postponed(|| running.iter().for_each(|entry| tidy_up(&entry.runtime)));
+        for Running { runtime, .. } in running.iter() {
+            cancellation::postponed(|| {
+                runtime.process().chaos.iter().for_each(|chaos| chaos.drain());
+                tidy_up(runtime);
+            });
+        }
     }
 }
 
@@ -35,6 +40,7 @@ extern "C" fn tidy_up_at_exit() {
 fn tidy_up(runtime: &Runtime) {
     let (endpoint, process) = (&*runtime.endpoint, runtime.process());
     process.outages.take_down_notice();
+    process.requests.iter().for_each(|requests| requests.finish());
     endpoint.peers.list().all.iter().for_each(|peer| _ = peer.hand_over());
     endpoint.udp.iter().for_each(|udp| packets::finish(runtime, udp));
     runtime.count_traffic();

@@ -1,7 +1,7 @@
 //! Completion channels.
 
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -11,11 +11,10 @@ use softverbs_os::Errno;
 use softverbs_os::fork::Generation;
 use softverbs_os::thread::Backoff;
 
-use super::channel_watch::watched;
 use super::context::Context;
 use super::shared::Shared;
 use crate::events::{EventQueue, EventSource};
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, waits};
 
 /// How long [`Channel::retire`] waits for the threads that closing has woken.
 const WAKING_TIME: Duration = Duration::from_millis(250);
@@ -27,8 +26,6 @@ pub struct Channel {
     generation: Generation,
     pub(super) queue: Arc<EventQueue<()>>,
     is_closed: AtomicBool,
-    /// The threads in [`Self::next_event`], and those that were cancelled there.
-    waiters: AtomicU32,
 }
 
 impl Channel {
@@ -41,7 +38,6 @@ impl Channel {
             generation: process.generation,
             queue: EventQueue::new()?,
             is_closed: AtomicBool::new(false),
-            waiters: AtomicU32::new(0),
         })
     }
 
@@ -55,14 +51,15 @@ impl Channel {
         if !self.generation.is_current() {
             return Err(Error::Inherited);
         }
-        self.waiters.fetch_add(1, Ordering::Relaxed);
-        let mut event = watched(&self.runtime, &self.queue, || self.queue.next());
+        self.queue.watch.waiters.fetch_add(1, Ordering::Relaxed);
+        waits::wake_dormant(&self.runtime, &self.queue);
+        let mut event = self.queue.next();
         // The queue's lock orders this after `close`.
         if event.is_ok() && self.is_closed.load(Ordering::Relaxed) {
             self.wake_one();
             event = Err(Errno::IO);
         }
-        self.waiters.fetch_sub(1, Ordering::Release); // Pairs with `retire`.
+        self.queue.watch.waiters.fetch_sub(1, Ordering::Release); // Pairs with `retire`.
         Ok(event?.0)
     }
 
@@ -80,7 +77,7 @@ impl Channel {
     pub fn retire(&self) {
         let (start, mut backoff) = (Instant::now(), Backoff::default());
         while self.is_closed.load(Ordering::Relaxed)
-            && self.waiters.load(Ordering::Acquire) > 0
+            && self.queue.watch.waiters.load(Ordering::Acquire) > 0
             && start.elapsed() < WAKING_TIME
         {
             backoff.pause();

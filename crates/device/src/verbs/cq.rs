@@ -1,12 +1,14 @@
 //! Completion queues.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use softverbs_chaos::{Arming, Freedom};
 use softverbs_observe::scoped_by;
 use softverbs_observe::strict::Audit;
 use softverbs_observe::{Error, Object};
 use softverbs_os::loan::Purpose;
+use softverbs_os::{cancellation, thread};
 use softverbs_proto::event::EventKind;
 use softverbs_proto::limits::MAX_CQE;
 use softverbs_proto::qp::within;
@@ -18,6 +20,7 @@ use super::context::Context;
 use super::pd::{NOTHING_LENT, Pd};
 use super::shared::Shared;
 use crate::events::EventSource;
+use crate::process::Process;
 use crate::process::cq::{Armed, CompletionQueue, Entries, Extras};
 use crate::process::table::Entry;
 use crate::runtime::{self, Runtime};
@@ -52,9 +55,10 @@ fn room(domain: Option<&Pd>, capacity: u32) -> Result<Entries, Error> {
 }
 
 /// Adapters round up, to one less than a power of two, and programs come to depend on the slack.
-fn grant(entries: u32) -> Result<u32, Error> {
+fn grant(process: &Process, entries: u32) -> Result<u32, Error> {
     match within("cqe", entries.into(), MAX_CQE)? {
         0 => Err(Error::Invalid("a CQ needs at least one entry")),
+        entries if process.settings.chaos.has(Freedom::Grants) => Ok(entries),
         entries => Ok((entries + 1).next_power_of_two() - 1),
     }
 }
@@ -78,7 +82,7 @@ impl Cq {
     ) -> Result<Self, Error> {
         let process = context.shared.process();
         process.check_ours()?;
-        let capacity = grant(entries)?;
+        let capacity = grant(process, entries)?;
         within("comp_vector", vector.into(), context.query_device().completion_vectors - 1)?;
         if let Some(domain) = domain {
             context.shared.check_owns(domain.context())?;
@@ -103,6 +107,9 @@ impl Cq {
         state.extras = keeps_time.then(|| Box::new(Extras { keeps_time, ..Extras::default() }));
         state.audit = (process.settings.strict && !ignores_overrun)
             .then(|| Box::new(Audit::new(index, entries)));
+        state.chaos = process.chaos.as_ref().map(|chaos| chaos.next_cq());
+        state.observes_polls = process.requests.is_some() || state.chaos.is_some();
+        state.watch.is_wanted = channel.is_some();
         Ok(Self(Arc::new(inner)))
     }
 
@@ -131,7 +138,7 @@ impl Cq {
     }
 
     pub fn resize(&self, entries: u32) -> Result<(), Error> {
-        let (capacity, (_, queue)) = (grant(entries)?, self.parts()?);
+        let (capacity, (_, queue)) = (grant(self.0.context.process(), entries)?, self.parts()?);
         // Whichever memory is left over goes back after the lock is released.
         let mut spare = room(self.0.domain.as_ref(), capacity)?;
         let state = &mut *queue.state.lock();
@@ -164,13 +171,44 @@ impl Cq {
     /// Asks for one event on the channel, for the next completion that is added.
     pub fn request_notification(&self, solicited_only: bool) -> Result<(), Error> {
         let (runtime, queue) = self.parts()?;
+        let wanted = if solicited_only { Armed::Solicited } else { Armed::Any };
+        let arming =
+            runtime.process().chaos.as_ref().and_then(|_| self.begin_arming(solicited_only));
         {
-            let armed = &mut queue.state.lock().armed;
-            *armed = (*armed).max(if solicited_only { Armed::Solicited } else { Armed::Any });
+            let state = &mut *queue.state.lock();
+            state.armed = state.armed.max(wanted);
+            if arming.is_some_and(|arming| arming.raises_stale_event) {
+                state.raise_event();
+            }
         }
-        self.0.channel.iter().for_each(|channel| channel.queue().watch.note_arming());
         runtime::expect_sleep(runtime);
+        arming.inspect(|arming| self.pause(arming.pause_after));
         Ok(())
+    }
+
+    /// Takes the freedoms of `--chaos` that come before a CQ is armed, and returns those that remain.
+    #[cold]
+    fn begin_arming(&self, solicited_only: bool) -> Option<Arming> {
+        let (process, index) = (self.0.context.process(), self.0.index);
+        if !process.settings.chaos.has(Freedom::Events) || !process.cqs.is_unarmed(index) {
+            return None;
+        }
+        let arming = self.0.queue.state.lock().chaos.as_mut()?.arm(solicited_only);
+        self.pause(arming.pause_before);
+        process.scheduled(|scheduler, outlet, _| scheduler.flush_cq(index, outlet));
+        Some(arming)
+    }
+
+    /// Waits for this long, or until a completion has come.
+    #[cold]
+    fn pause(&self, time: Duration) {
+        let (runtime, start) = (&self.0.context.runtime, Instant::now());
+        let is_held =
+            || runtime.process().scheduled(|it, _, _| it.holds_completion_for(self.0.index));
+        while start.elapsed() < time && !self.0.queue.has_entries() && is_held() != Some(true) {
+            runtime::expect_sleep(runtime);
+            cancellation::postponed(|| thread::sleep(time / 32));
+        }
     }
 
     pub fn acknowledge_completion_events(&self, count: u32) {

@@ -6,7 +6,6 @@ pub mod ah;
 pub mod allocation;
 pub mod buffer;
 pub mod channel;
-mod channel_watch;
 pub mod context;
 pub mod counter;
 pub mod cq;

@@ -11,6 +11,7 @@ use softverbs_os::pinned::Pin;
 use softverbs_os::sync::Lock;
 use softverbs_proto::ids::{Key, PdId};
 use softverbs_proto::region::{Access, Region, RegionKind, RegisterError};
+use softverbs_proto::work::precedes;
 use softverbs_shm::keys::{KeyEntry, index_of};
 
 use super::pd::Pd;
@@ -222,10 +223,22 @@ impl Mr {
         }
         let registration = self.registration.lock().take();
         if let Some(registration) = registration {
+            self.check_requests();
             self.withdraw();
             drop(registration);
             process.numbers.give_back_key(self.key);
         }
+    }
+
+    /// Under `--strict`, reports a request that still needs the region.
+    fn check_requests(&self) {
+        let (runtime, process) = (&self.context.runtime, self.context.process());
+        let has_ended = |(qpn, number)| {
+            runtime::catch_up(runtime);
+            let completed = |(index, _)| runtime.qps.with(index, |qp| qp.context.queue.completed());
+            process.segment.qp(qpn).and_then(completed).is_none_or(|count| precedes(number, count))
+        };
+        process.requests.iter().for_each(|requests| requests.deregistering(self.key, has_ended));
     }
 
     /// Returns once nothing uses the key.

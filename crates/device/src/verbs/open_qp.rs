@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
 
+use softverbs_chaos::Freedom;
 use softverbs_observe::Error;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::qp::{QpCap, Transport};
@@ -16,7 +17,7 @@ use super::tags::Matcher;
 use crate::events::EventSource;
 use crate::process::receive_queue::OwnedQueue;
 use crate::process::table::Entry;
-use crate::qp::{QpContext, QpSlot, QueuePair, SendQueue, Setup, state};
+use crate::qp::{QpContext, QpSlot, QueuePair, SendQueue, Setup, schedule, state};
 use crate::runtime::{Runtime, settle};
 
 /// What a QP needs of the SRQ that it takes its receives from.
@@ -59,7 +60,11 @@ impl OpenQp {
             return Err(Error::Invalid("only an RC QP can use an SRQ that matches tags"));
         }
         pd.check_context_of([send_cq.context(), recv_cq.context()])?;
-        let cap = requested.grant(srq.is_some() || transport.is_xrc())?;
+        let mut cap = requested.grant(srq.is_some() || transport.is_xrc())?;
+        if process.settings.chaos.has(Freedom::Grants) {
+            let max_recv_sge = cap.max_recv_sge.min(requested.max_recv_sge);
+            cap = QpCap { max_recv_wr: cap.max_recv_wr, max_recv_sge, ..requested };
+        }
         let receives = match &srq {
             Some(srq) => srq.queue.clone(),
             None => OwnedQueue::new(
@@ -98,7 +103,9 @@ impl OpenQp {
         };
         process.segment.qps[index as usize].open(&identity);
         let slot = runtime.qps.0.entry(index);
-        *slot.0.lock() = Some(Box::new(QueuePair::new(QpContext::new(process, setup, sends))));
+        let context = QpContext::new(process, setup, sends);
+        schedule::open(process, &context);
+        *slot.0.lock() = Some(Box::new(QueuePair::new(context)));
         let _cqs = [send_cq.clone(), recv_cq.clone()];
         Ok(Self {
             pd: pd.clone(),

@@ -3,7 +3,6 @@
 use std::ptr;
 use std::sync::atomic::Ordering;
 
-use softverbs_fault::Subject;
 use softverbs_observe::calls::{CallScope, Scoped};
 use softverbs_observe::faults::ActiveRules;
 use softverbs_observe::{Error, faults, strict};
@@ -117,6 +116,13 @@ impl Qp {
         let _ = self.open.with(|_, qp| qp.context.setup.requested = self.cap());
     }
 
+    /// For the connection manager: its next request is a ReadyToUse message, which `--chaos` may delay.
+    pub fn expect_ready_to_use(&self) {
+        let _ = self
+            .open
+            .with(|_, qp| qp.context.chaos.iter_mut().for_each(|it| it.is_ready_to_use = true));
+    }
+
     pub fn signals_all(&self) -> bool {
         self.signal_all
     }
@@ -194,11 +200,8 @@ impl Qp {
             runtime::catch_up(runtime);
         }
         match process.rules_for_receives() {
-            Some(rules) => self.post_under_rules(rules, wr_id, sges)?,
-            None => receives.post(wr_id, sges)?,
-        }
-        if process.settings.strict {
-            self.check_receive(process, wr_id, sges);
+            None if !process.settings.strict => receives.post(wr_id, sges)?,
+            rules => self.post_observed(process, rules, wr_id, sges)?,
         }
         if record.progress().state == QpState::Error {
             self.flush_receives(runtime);
@@ -206,40 +209,38 @@ impl Qp {
         Ok(())
     }
 
+    /// Posts a receive that fault rules or `--strict` must see. Both leave the connection manager alone.
     #[cold]
-    fn post_under_rules(&self, rules: ActiveRules, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
-        let post = |sges: &[Sge]| self.open.receives.post(wr_id, sges);
-        if self.is_manager() {
-            return post(sges);
+    fn post_observed(
+        &self,
+        process: &Process,
+        rules: Option<ActiveRules>,
+        wr_id: u64,
+        sges: &[Sge],
+    ) -> Result<(), Error> {
+        let receives = &self.open.receives;
+        let facts = self.open.slot.with(|qp| (qp.context.is_manager(), qp.context.setup.requested));
+        let Some((false, requested)) = facts else { return receives.post(wr_id, sges) };
+        let post =
+            |sges: &[Sge]| receives.post_tracked(&process.requests, Some(self.number), wr_id, sges);
+        match rules {
+            Some(rules) => {
+                let subject = self.open.pd.context().adapter.scope().on_qp(self.number).subject;
+                faults::post_receive(&rules, Some(self.transport()), subject, (wr_id, sges), post)?
+            }
+            None => post(sges)?,
         }
-        faults::post_receive(&rules, Some(self.transport()), self.subject(), (wr_id, sges), post)
+        if process.settings.strict {
+            strict::posted_receive(&process.log, Some((self.number, requested)), wr_id, sges);
+            let cq = self.open.identity.receive_cq;
+            process.cqs.audit(cq, |audit| audit.receive_posted(&process.log, self.number));
+        }
+        Ok(())
     }
 
     #[cold]
     fn flush_receives(&self, runtime: &Runtime) {
         self.open.slot.with(|qp| state::follow_record(&runtime.endpoint, qp));
-    }
-
-    /// Rules and `--strict` leave the connection manager's QP alone.
-    #[cold]
-    fn is_manager(&self) -> bool {
-        self.open.slot.with(|qp| qp.context.is_manager()) != Some(false)
-    }
-
-    fn subject(&self) -> Subject {
-        self.open.pd.context().adapter.scope().on_qp(self.number).subject
-    }
-
-    #[cold]
-    fn check_receive(&self, process: &Process, wr_id: u64, sges: &[Sge]) {
-        if let Some(requested) =
-            self.open.slot.with(|qp| qp.context.setup.requested).filter(|_| !self.is_manager())
-        {
-            strict::posted_receive(&process.log, Some((self.number, requested)), wr_id, sges);
-            process.cqs.audit(self.open.identity.receive_cq, |audit| {
-                audit.receive_posted(&process.log, self.number)
-            });
-        }
     }
 
     /// The counter stays attached until the QP is destroyed.

@@ -32,7 +32,7 @@ impl<'a> SendBatch<'a> {
     /// Takes back every request of the batch.
     pub fn abort(mut self) {
         if let Some(qp) = self.qp.as_mut() {
-            posting::withdraw(&mut qp.context, self.len);
+            posting::withdraw(&self.endpoint.process, &mut qp.context, self.len);
         }
     }
 }

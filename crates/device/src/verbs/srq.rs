@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
+use softverbs_chaos::Freedom;
 use softverbs_observe::calls::Scoped;
 use softverbs_observe::scoped_by;
 use softverbs_observe::{Error, Object};
@@ -66,8 +67,9 @@ fn depth(max_wr: u32) -> Result<u32, Error> {
 impl Srq {
     pub fn new(pd: &Pd, max_wr: u32, max_sge: u32) -> Result<Self, Error> {
         let process = pd.process()?;
-        let depth = depth(max_wr)?;
-        let max_sge = within("max_sge", max_sge.max(1).into(), MAX_SGE)?;
+        let (depth, least) =
+            (depth(max_wr)?, (!process.settings.chaos.has(Freedom::Grants)).into());
+        let max_sge = within("max_sge", max_sge.max(least).into(), MAX_SGE)?;
         let queue = OwnedQueue::resizable(&process.arena, Shape { depth, max_sge }, pd.id())?;
         let (number, events) =
             (process.numbers.srqs.take(Ok)?, EventSource::new(&pd.context().events));
@@ -150,8 +152,9 @@ impl Srq {
 
     #[inline]
     pub fn post_recv(&self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
-        let (process, post) =
-            (self.inner.pd.process()?, |sges: &[Sge]| self.inner.queue.post(wr_id, sges));
+        let process = self.inner.pd.process()?;
+        let post =
+            |sges: &[Sge]| self.inner.queue.post_tracked(&process.requests, None, wr_id, sges);
         match process.rules_for_receives() {
             Some(rules) => faults::post_receive(
                 &rules,
@@ -200,6 +203,7 @@ impl Drop for Inner {
     fn drop(&mut self) {
         if let Ok(process) = self.pd.process() {
             self.events.withdraw();
+            process.requests.iter().for_each(|requests| requests.srq_destroyed(self.queue.extent));
             process.numbers.srqs.give_back(self.number);
         }
     }

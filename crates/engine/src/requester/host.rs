@@ -60,6 +60,8 @@ pub enum NotSent {
     Delayed(Duration),
     /// It is offered again when earlier fragments have their responses.
     AfterEarlier,
+    /// The host calls [`transmit`](super::Requester::transmit) when it may go.
+    Held,
     Lost,
     Failed(Status),
 }

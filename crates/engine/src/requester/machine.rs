@@ -277,7 +277,7 @@ impl Requester {
         match cause {
             NotSent::NoRoom => self.pause = Some(Pause::ForRoom),
             NotSent::Delayed(delay) => self.wait(host, delay, None),
-            NotSent::AfterEarlier => return false,
+            NotSent::AfterEarlier | NotSent::Held => return false,
             _ if self.has_fragments_in_flight() => return false,
             NotSent::Failed(status) => self.fail(status),
             NotSent::Lost if self.is_reliable => self.handle_loss(host),

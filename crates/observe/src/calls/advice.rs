@@ -62,7 +62,7 @@ fn may_be_probe(name: &str, failure: &Failure) -> bool {
     );
     let is_posting = name.contains("_post_") || name.contains("_wr_");
     is_inline_limit
-        || name.contains("_query_")
+        || name.contains("_query_") && !matches!(failure.cause, Cause::Described(_))
         || failure.errno() == Errno::OPNOTSUPP && !is_posting
 }
 

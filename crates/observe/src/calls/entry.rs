@@ -40,11 +40,14 @@ pub fn call<T>(
     let outcome =
         cancellation::postponed(|| scope.check(name)).map_err(Failure::from).and_then(|()| {
             names::set_latest(name);
-            run().inspect(|_| pending::succeeded(name, held)).inspect_err(|failure| {
-                if SETTLED.get() != Some(failure.errno()) {
-                    refused(name, failure);
-                }
-            })
+            let misuse = scope.misuse.map(|it| it.failure(names::is_destruction(name)));
+            misuse.map_or_else(run, Err).inspect(|_| pending::succeeded(name, held)).inspect_err(
+                |failure| {
+                    if SETTLED.get() != Some(failure.errno()) {
+                        refused(name, failure);
+                    }
+                },
+            )
         });
     SETTLED.set(outcome.as_ref().err().map(Failure::errno).or(earlier));
     outcome

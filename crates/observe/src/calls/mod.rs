@@ -12,4 +12,4 @@ pub use acknowledgements::await_acknowledgements;
 pub use entry::{Site, call, refused, unusable};
 pub use failure::{Failure, Subject};
 pub use pending::hold;
-pub use scope::{CallScope, Scoped};
+pub use scope::{CallScope, Misuse, Scoped};

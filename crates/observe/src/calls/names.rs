@@ -17,6 +17,9 @@ pub fn set_latest(name: &'static str) {
 
 /// Whether the call is one that a program makes on its way out.
 pub fn is_teardown(name: &str) -> bool {
-    let verbs = ["destroy", "dealloc", "dereg", "close", "detach", "free", "disconnect"];
-    verbs.iter().any(|verb| name.contains(verb))
+    is_destruction(name) || name.contains("detach") || name.contains("disconnect")
+}
+
+pub fn is_destruction(name: &str) -> bool {
+    ["destroy", "dealloc", "dereg", "close", "free"].iter().any(|verb| name.contains(verb))
 }

@@ -9,6 +9,7 @@ use softverbs_os::settings::Settings;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::Qpn;
 
+use super::failure::Failure;
 use super::names::is_teardown;
 use crate::faults::RuleSet;
 
@@ -17,6 +18,35 @@ pub struct CallScope {
     pub subject: Subject,
     /// A rule has made its adapter fail, or its context has been closed.
     pub has_failed: bool,
+    /// What is wrong with an object that the call was given.
+    pub misuse: Option<Misuse>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Misuse {
+    /// With the object's kind.
+    Destroyed(&'static str),
+    WrongHandle(&'static str),
+}
+
+impl Misuse {
+    /// Linux looks an object up by its handle. It gives `ENOENT` if that fails for one that is to be
+    /// destroyed, and otherwise `EINVAL`.
+    #[cold]
+    pub fn failure(self, is_destruction: bool) -> Failure {
+        let errno = if is_destruction { Errno::NOENT } else { Errno::INVAL };
+        let cause = match self {
+            Self::Destroyed(kind) => {
+                format!(
+                    "the {kind} has been destroyed already; forget its pointer when you destroy it"
+                )
+            }
+            Self::WrongHandle(kind) => format!(
+                "the handle field of the {kind} has been overwritten; look for a stray write"
+            ),
+        };
+        Failure::described(errno, cause)
+    }
 }
 
 impl CallScope {
@@ -59,7 +89,10 @@ impl<T: Scoped> Scoped for Option<&T> {
 
 impl Scoped for Adapter {
     fn scope(&self) -> CallScope {
-        CallScope { subject: Subject { device: Some(self.index), qpn: None }, has_failed: false }
+        CallScope {
+            subject: Subject { device: Some(self.index), qpn: None },
+            ..CallScope::default()
+        }
     }
 }
 

@@ -7,6 +7,7 @@ mod explainer;
 mod failures;
 pub mod requester;
 pub mod responder;
+pub mod waits;
 pub mod wire;
 
 pub use cause::RefusedRequest;

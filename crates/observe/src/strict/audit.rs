@@ -1,11 +1,10 @@
-//! Follows the work of a CQ's queues from its posting until its completion is polled.
+//! Counts the completions that a CQ has yet to deliver, to find one that is too small for them.
 
 use std::collections::{HashMap, VecDeque};
 
 use softverbs_proto::ids::Qpn;
-use softverbs_proto::work::{Completion, Status};
+use softverbs_proto::work::precedes;
 
-use super::buffers::Buffers;
 use super::report::report;
 use crate::log::Log;
 
@@ -21,44 +20,16 @@ pub struct Audit {
 
 #[derive(Default)]
 struct Account {
-    sends: VecDeque<OutstandingSend>,
-    signalled: usize,
+    /// The numbers of the signalled requests.
+    sends: VecDeque<u32>,
     /// Below zero if the QP uses an SRQ, or a completion is polled before its post has returned.
     receives: isize,
 }
 
-pub struct OutstandingSend {
-    /// Its place among all requests of its QP.
-    pub(super) number: u32,
-    pub(super) wr_id: u64,
-    pub(super) signalled: bool,
-    pub(super) buffers: Option<Buffers>,
-}
-
 impl Account {
     fn outstanding(&self) -> usize {
-        self.signalled + self.receives.max(0) as usize
+        self.sends.len() + self.receives.max(0) as usize
     }
-
-    fn send(&mut self, sent: OutstandingSend) {
-        // A batch that was taken back has left its numbers behind.
-        while let Some(stale) = self.sends.pop_back_if(|it| !precedes(it.number, sent.number)) {
-            self.signalled -= usize::from(stale.signalled);
-        }
-        self.signalled += usize::from(sent.signalled);
-        self.sends.push_back(sent);
-    }
-
-    fn retire(&mut self, upto: u32, mut each: impl FnMut(OutstandingSend)) {
-        while let Some(sent) = self.sends.pop_front_if(|it| precedes(it.number, upto)) {
-            self.signalled -= usize::from(sent.signalled);
-            each(sent);
-        }
-    }
-}
-
-fn precedes(earlier: u32, later: u32) -> bool {
-    later.wrapping_sub(earlier).cast_signed() > 0
 }
 
 impl Audit {
@@ -66,8 +37,13 @@ impl Audit {
         Self { cq, requested, accounts: HashMap::new(), outstanding: 0 }
     }
 
-    pub fn send_posted(&mut self, log: &Log, qpn: Qpn, sent: OutstandingSend) {
-        self.change(qpn, |account| account.send(sent));
+    /// `number` is the request's place among all requests of its QP.
+    pub fn send_posted(&mut self, log: &Log, qpn: Qpn, number: u32, is_signalled: bool) {
+        self.change(qpn, |account| {
+            // A batch that was taken back has left its numbers behind.
+            while account.sends.pop_back_if(|stale| !precedes(*stale, number)).is_some() {}
+            account.sends.extend(is_signalled.then_some(number));
+        });
         self.check_room(log, self.outstanding);
     }
 
@@ -89,13 +65,9 @@ impl Audit {
     }
 
     /// The program polls a completion that ends its QP's requests before the one numbered `upto`.
-    pub fn sends_polled(&mut self, log: &Log, completion: &Completion, upto: u32) {
-        self.change(completion.qpn, |account| {
-            account.retire(upto, |sent| {
-                if let (Status::Success, Some(buffers)) = (completion.status, sent.buffers) {
-                    buffers.check_unchanged(log, completion.qpn, sent.wr_id);
-                }
-            });
+    pub fn sends_polled(&mut self, qpn: Qpn, upto: u32) {
+        self.change(qpn, |account| {
+            while account.sends.pop_front_if(|number| precedes(*number, upto)).is_some() {}
         });
     }
 

@@ -1,73 +1,53 @@
-//! Notices a send buffer that changes while its request is outstanding.
+//! A request's local buffers, and what they hold.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicU8;
 
 use softverbs_os::mapping::{Shareable, read_bytes};
-use softverbs_os::pinned;
-use softverbs_proto::ids::{Psn, Qpn};
+use softverbs_os::memory::mark_payload_initialised;
+use softverbs_os::{checkers, pinned};
+use softverbs_proto::ids::Key;
+use softverbs_proto::region::{Access, RegionKind};
 use softverbs_proto::work::Sge;
-use softverbs_shm::qp::Identity;
 use softverbs_shm::segment::Segment;
 
-use super::report::report;
-use crate::log::Log;
-
-/// What a request's buffers held when it was posted.
-pub struct Buffers {
-    sges: Box<[Sge]>,
-    checksum: u32,
-    /// `None` if the request is for its own QP, so that what arrives there is no reply.
-    arrivals: Option<(Psn, u64)>,
+/// An SGE, by the addresses that its bytes have in the process.
+#[derive(Clone)]
+pub struct Buffer {
+    pub key: Key,
+    pub bytes: Range<u64>,
 }
 
-impl Buffers {
-    pub fn note(segment: &Segment, qpn: Qpn, target: Qpn, sges: &[Sge]) -> Option<Self> {
-        let (identity, arrivals) = arrivals(segment, qpn)?;
-        let arrivals = (target != qpn).then_some(arrivals);
-        Some(Self { sges: sges.into(), checksum: checksum(segment, &identity, sges)?, arrivals })
+impl Buffer {
+    /// It leaves out the SGEs that name no registered memory.
+    pub fn all_of(segment: &Segment, sges: &[Sge]) -> Box<[Self]> {
+        let find = |sge: &Sge| {
+            let region = segment.region(sge.lkey).filter(|it| it.kind == RegionKind::Memory)?;
+            let start = region.translate(region.pd, Access::empty(), sge.addr, sge.length).ok()?;
+            Some(Self { key: sge.lkey, bytes: start..start + u64::from(sge.length) })
+        };
+        sges.iter().filter(|sge| sge.length > 0).filter_map(find).collect()
     }
 
-    pub fn check_unchanged(&self, log: &Log, qpn: Qpn, wr_id: u64) {
-        let segment = &*log.segment;
-        let Some((identity, now)) = arrivals(segment, qpn) else { return };
-        // A reply shows as surely as a completion that the adapter is done with the buffer.
-        if self.arrivals.is_none_or(|then| then == now)
-            && checksum(segment, &identity, &self.sges).is_some_and(|sum| sum != self.checksum)
-        {
-            let why = format!(
-                "its send buffer at {:#x} was changed before its completion was polled, and an \
-                 adapter may read it until then; wait for the completion, or send it inline",
-                self.sges.first().map_or(0, |sge| sge.addr)
-            );
-            report(log, format!("a request (wr_id {wr_id}) on QP {qpn}"), why);
-        }
+    pub fn overlaps(&self, bytes: &Range<u64>) -> bool {
+        self.bytes.start < bytes.end && bytes.start < self.bytes.end
     }
 }
 
-/// A QP, and something that changes whenever a request arrives at it.
-fn arrivals(segment: &Segment, qpn: Qpn) -> Option<(Identity, (Psn, u64))> {
-    let qp = segment.qp(qpn)?.1.snapshot()?;
-    let queue = segment.receive_queue(qp.identity.receive_queue);
-    let consumed = queue.map_or(0, |queue| queue.posts().saturating_sub(queue.len()));
-    Some((qp.identity, (qp.progress.expected_psn, consumed)))
-}
-
-/// `None` if the memory is not registered, or not there.
-fn checksum(segment: &Segment, qp: &Identity, sges: &[Sge]) -> Option<u32> {
+/// `None` if the memory is no longer registered, or not there.
+pub fn checksum(segment: &Segment, buffers: &[Buffer]) -> Option<u32> {
     const STEP: usize = 1024;
-    let (shared, mut bytes) = (<[AtomicU8; STEP]>::zeroed(), [0; STEP]);
+    let (shared, mut copy) = (<[AtomicU8; STEP]>::zeroed(), [0; STEP]);
     let mut hasher = crc32fast::Hasher::new();
-    for sge in sges.iter().filter(|sge| sge.length > 0) {
-        let region = segment.region(sge.lkey)?;
-        for offset in (0..sge.length as usize).step_by(STEP) {
-            let len = STEP.min(sge.length as usize - offset);
-            let address = sge.addr.wrapping_add(offset as u64);
-            let address = region.translate(qp.pd, Default::default(), address, len as u32).ok()?;
+    for Buffer { key, bytes } in buffers {
+        let map = segment.region(*key).map(|_| segment.page_map(*key))?;
+        for address in bytes.clone().step_by(STEP) {
+            let shared = &shared[..STEP.min((bytes.end - address) as usize)];
             // SAFETY: the range is registered. Should that end meanwhile, the load is guarded.
-            unsafe { pinned::load(segment.page_map(sge.lkey), &shared[..len], address, drop) }
-                .ok()?;
-            read_bytes(&mut bytes, &shared[..len]);
-            hasher.update(&bytes[..len]);
+            checkers::unreported(|| unsafe { pinned::load(map, shared, address, drop) }).ok()?;
+            mark_payload_initialised(shared);
+            read_bytes(&mut copy, shared);
+            hasher.update(&copy[..shared.len()]);
         }
     }
     Some(hasher.finalize())

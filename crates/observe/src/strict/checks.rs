@@ -5,10 +5,9 @@ use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::{AddressVector, LinkLayer};
 use softverbs_proto::ids::{Lid, Qpn};
 use softverbs_proto::qp::{AttrMask, QpAttr, QpCap};
-use softverbs_proto::work::{Opcode, Payload, Sge};
+use softverbs_proto::work::{Opcode, Payload, SendFlags, Sge};
 
-use super::audit::OutstandingSend;
-use super::buffers::Buffers;
+use super::overlaps::RemoteBytes;
 use super::report::report;
 use crate::log::Log;
 
@@ -22,19 +21,19 @@ pub struct PostedSend<'a> {
     pub number: u32,
     pub wr_id: u64,
     pub opcode: Opcode,
-    pub is_signalled: bool,
+    pub flags: SendFlags,
     pub payload: Payload<'a>,
     pub dest_qpn: Qpn,
+    /// `None` if it names no memory at its target.
+    pub remote: Option<RemoteBytes>,
 }
 
 impl PostedSend<'_> {
-    /// Returns what the [`Audit`](super::Audit) of the QP's CQ must keep of it.
     #[cold]
-    pub fn check(&self, log: &Log) -> OutstandingSend {
-        let Self { qpn, number, wr_id, opcode, is_signalled, .. } = *self;
+    pub fn check(&self, log: &Log) {
+        let Self { qpn, wr_id, opcode, .. } = *self;
         let what = || format!("{opcode} (wr_id {wr_id}) on QP {qpn}");
         let QpCap { max_inline_data, max_send_sge, .. } = self.requested;
-        let mut buffers = None;
         match self.payload {
             Payload::Inline(pieces) => {
                 let len: usize = pieces.iter().map(|piece| piece.len()).sum();
@@ -47,10 +46,7 @@ impl PostedSend<'_> {
                 }
             }
             Payload::Registered(sges) => {
-                check_sges(log, sges, ("max_send_sge", max_send_sge), what);
-                if !opcode.returns_data() {
-                    buffers = Buffers::note(&log.segment, qpn, self.dest_qpn, sges);
-                }
+                check_sges(log, sges, ("max_send_sge", max_send_sge), what)
             }
         }
         if opcode.returns_data() && self.attr.max_rd_atomic == 0 {
@@ -58,7 +54,6 @@ impl PostedSend<'_> {
                        adapters never send a read or an atomic; make it at least 1";
             report(log, what(), why.into());
         }
-        OutstandingSend { number, wr_id, signalled: is_signalled, buffers }
     }
 }
 

@@ -1,14 +1,20 @@
 //! `--strict`: finds what works here, but not on all hardware.
 //!
-//! The device calls these checks only under that option, except for [`used_orphaned_pages`].
+//! The device calls these checks only under that option, with two exceptions: [`used_orphaned_pages`],
+//! and [`Requests`], which also serves Valgrind and AddressSanitizer.
 
 mod audit;
 mod buffers;
 mod checks;
 mod orphans;
+mod outstanding;
+mod overlaps;
 mod report;
+mod requests;
 
-pub use audit::{Audit, OutstandingSend};
+pub use audit::Audit;
 pub use checks::{PostedSend, addressed, modified, posted_receive, registered};
 pub use orphans::used_orphaned_pages;
-pub use report::report;
+pub use overlaps::RemoteBytes;
+pub use report::{report, report_or_explain};
+pub use requests::Requests;

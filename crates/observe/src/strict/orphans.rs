@@ -4,13 +4,20 @@ use softverbs_os::memory::Release;
 use softverbs_proto::ids::Key;
 use softverbs_shm::segment::Segment;
 
-use super::report::report;
+use super::report::report_or_explain;
 use crate::journal::ProcessName;
 use crate::log::{Finding, Log};
 
-/// A copy through `key`, which is of `segment`, has reached orphaned pages.
+/// A copy through `key`, which is of `segment`, has reached orphaned pages. `place` says where the
+/// request was posted.
 #[cold]
-pub fn used_orphaned_pages(log: &Log, segment: &Segment, key: Key, release: Release) {
+pub fn used_orphaned_pages(
+    log: &Log,
+    segment: &Segment,
+    key: Key,
+    release: Release,
+    place: Option<&dyn Fn() -> Option<String>>,
+) {
     let Some(region) = segment.region(key) else { return };
     let what = format!("a request used key {:#x} of {}", key.0, ProcessName::owner_of(segment));
     let why = format!(
@@ -21,9 +28,5 @@ pub fn used_orphaned_pages(log: &Log, segment: &Segment, key: Key, release: Rele
         region.address,
         release.call()
     );
-    if log.settings.strict {
-        report(log, what, why);
-    } else {
-        Finding { topic: "orphaned pages", what, why }.tell(log);
-    }
+    report_or_explain(log, Finding { topic: "orphaned pages", what, why }, || place?());
 }

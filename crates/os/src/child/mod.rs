@@ -2,6 +2,7 @@
 //!
 //! Everything here assumes a process with one thread.
 
+mod descendants;
 mod signals;
 mod witness;
 
@@ -15,6 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use libc::{SIG_DFL, SIG_IGN};
 use rustix::process::{Pid, WaitId, WaitIdOptions, getpid, waitid};
 
+pub use descendants::{Ending, run_with_descendants};
 use signals::{change_mask, die_with, every_signal, sender_of, set_action, take, take_pending};
 use witness::Witness;
 

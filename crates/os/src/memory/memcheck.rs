@@ -1,25 +1,37 @@
-//! Telling Valgrind's memcheck about writes that it cannot see: those of other processes.
+//! Valgrind's client requests, and telling memcheck about writes that it cannot see: those of other
+//! processes.
 
 use std::arch::asm;
 
-/// `VG_USERREQ__MAKE_MEM_DEFINED_IF_ADDRESSABLE`.
-const MAKE_DEFINED: u64 = u32::from_be_bytes([b'M', b'C', 0, 11]) as u64;
-/// `VG_USERREQ__RUNNING_ON_VALGRIND`.
-const RUNNING_ON_VALGRIND: u64 = 0x1001;
+const MEMCHECK: u64 = u32::from_be_bytes([b'M', b'C', 0, 0]) as u64;
+
+#[derive(Clone, Copy)]
+#[repr(u64)]
+pub(crate) enum ClientRequest {
+    RunningOnValgrind = 0x1001,
+    ChangeErrorDisablement = 0x1801,
+    MakeNoAccess = MEMCHECK,
+    MakeDefined = MEMCHECK + 2,
+    Discard = MEMCHECK + 3,
+    CheckAddressable = MEMCHECK + 4,
+    CreateBlock = MEMCHECK + 10,
+    MakeDefinedIfAddressable = MEMCHECK + 11,
+}
 
 /// The bytes count as initialised from now on.
 #[inline]
 pub fn mark_initialised(address: u64, len: u64) {
-    ask([MAKE_DEFINED, address, len, 0, 0, 0]);
+    ask(ClientRequest::MakeDefinedIfAddressable, [address, len, 0]);
 }
 
 pub fn is_under_valgrind() -> bool {
-    ask([RUNNING_ON_VALGRIND, 0, 0, 0, 0, 0]) != 0
+    ask(ClientRequest::RunningOnValgrind, [0; 3]) != 0
 }
 
 /// Without Valgrind, it is five idle instructions, and the answer is zero.
 #[inline(always)]
-fn ask(request: [u64; 6]) -> u64 {
+pub(crate) fn ask(request: ClientRequest, [first, second, third]: [u64; 3]) -> u64 {
+    let request = [request as u64, first, second, third, 0, 0];
     let mut answer = 0;
     // SAFETY: the rotations make two full turns, and the last instruction does nothing. Valgrind
     // recognises them, reads the request, and writes only the register that is declared.

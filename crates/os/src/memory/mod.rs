@@ -2,7 +2,7 @@
 
 mod local;
 pub(crate) mod maps;
-mod memcheck;
+pub(crate) mod memcheck;
 pub(crate) mod page_map;
 mod remote;
 mod signal;

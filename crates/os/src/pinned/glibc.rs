@@ -11,11 +11,11 @@ use crate::mapping::pages;
 
 /// A chunk starts with two words: the size of the chunk before it, and its own size. That has these
 /// flags in its low bits.
-const HEADER: u64 = 16;
-const PREV_INUSE: u64 = 1;
+pub(super) const HEADER: u64 = 16;
+pub(super) const PREV_INUSE: u64 = 1;
 const IS_MMAPPED: u64 = 2;
 const NON_MAIN_ARENA: u64 = 4;
-const FLAGS: u64 = 7;
+pub(super) const FLAGS: u64 = 7;
 /// The heaps of other arenas than the main one start at multiples of their greatest size.
 const HEAP_MAX_SIZE: u64 = 64 << 20;
 
@@ -30,7 +30,11 @@ static HARMLESS: AtomicU64 = AtomicU64::new(SMALL | FLAGS);
 /// A heap gives back only free memory, so heaps need watching only once pinned memory may be free.
 /// That is when a chunk that is pinned has been freed, or a small one may be: those are not looked at.
 pub fn expect_freed_pins() {
-    HARMLESS.store(TINY | FLAGS, Ordering::Relaxed);
+    HARMLESS.fetch_min(TINY | FLAGS, Ordering::Relaxed);
+}
+
+pub fn watch_every_chunk() {
+    HARMLESS.store(0, Ordering::Relaxed);
 }
 
 pub fn may_have_freed_pins() -> bool {
@@ -124,7 +128,7 @@ impl Chunk {
             return Some((Heap::Main, program_break()));
         }
         let start = self.start / HEAP_MAX_SIZE * HEAP_MAX_SIZE;
-        let [_arena, previous, size] = heap_info(start)?;
+        let [_arena, previous, size] = read_words(start)?;
         let heap = Heap::Other { start, may_vanish: previous != 0 };
         (self.start - start < size && size <= HEAP_MAX_SIZE).then_some((heap, start + size))
     }
@@ -147,13 +151,26 @@ impl Heap {
         let Self::Other { start, may_vanish } = self else { return program_break() };
         // SAFETY: an asynchronous sync only checks that the page is mapped.
         let exists = !may_vanish || unsafe { msync(start as _, 1, MsyncFlags::ASYNC) }.is_ok();
-        start + exists.then(|| heap_info(start)).flatten().map_or(0, |[.., size]| size)
+        start + exists.then(|| read_words::<3>(start)).flatten().map_or(0, |[.., size]| size)
+    }
+
+    /// Whether the free bytes at its end are this chunk. The header alone could be a stale one.
+    pub fn has_top(self, chunk: u64, size: u64) -> bool {
+        /// Where an arena has the address of its top chunk.
+        const TOP: u64 = 96;
+        let top = |[arena]: [u64; 1]| read_words(arena + TOP);
+        (chunk + size..chunk + size + HEADER).contains(&self.end())
+            && match self {
+                // SAFETY: it only reports on the allocator.
+                Self::Main => unsafe { libc::mallinfo() }.keepcost == size as i32,
+                Self::Other { start, .. } => read_words(start).and_then(top) == Some([chunk]),
+            }
     }
 }
 
-/// The first three words of the heap at `start`.
-fn heap_info(start: u64) -> Option<[u64; 3]> {
-    let mut words = [0; 3];
+/// The words at any address, if there is memory.
+pub(super) fn read_words<const COUNT: usize>(start: u64) -> Option<[u64; COUNT]> {
+    let mut words = [0; COUNT];
     // SAFETY: the words are ours, and a process that has pins catches a fault in the source.
     unsafe { guarded::copy(words.as_mut_ptr().cast(), start as _, size_of_val(&words)) }
         .then_some(words)

@@ -10,6 +10,7 @@ use std::slice;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::change::{Change, Fate, orphan_now};
+use super::freed;
 pub use super::glibc::{Chunk, program_break};
 use super::glibc::{Heap, expect_freed_pins, may_have_freed_pins};
 use super::pin::{first_pinned, is_pinned};
@@ -27,7 +28,7 @@ static TOLERATED: AtomicU64 = AtomicU64::new(0);
 /// Runs `free`, which frees the chunk.
 #[inline(always)]
 pub fn free(chunk: Chunk, free: impl FnOnce()) {
-    if chunk.is_in_main_heap() && chunk.is_small() {
+    if chunk.is_in_main_heap() && chunk.is_small() && !freed::is_on() {
         let before = program_break();
         free();
         return note_shrinking(Release::Free, Heap::Main, before);
@@ -37,7 +38,9 @@ pub fn free(chunk: Chunk, free: impl FnOnce()) {
 
 #[inline(never)]
 fn free_slowly(chunk: Chunk, free: impl FnOnce()) {
-    let Some(mapping) = chunk.own_mapping() else { return watch_heap(Release::Free, chunk, free) };
+    let Some(mapping) = chunk.own_mapping() else {
+        return watch_heap(Release::Free, chunk, || free_noting(chunk, free, |()| true));
+    };
     // SAFETY: the allocator unmaps such a chunk at once.
     unsafe { orphan_now(Release::Free, &mapping) };
     free();
@@ -46,7 +49,8 @@ fn free_slowly(chunk: Chunk, free: impl FnOnce()) {
 /// Runs `realloc`, which gives the chunk `len` bytes, and returns its result. `len` is not zero.
 pub fn resize(chunk: Chunk, len: u64, realloc: impl FnOnce() -> *mut c_void) -> *mut c_void {
     let Some(mapping) = chunk.own_mapping() else {
-        return watch_heap(Release::Realloc, chunk, realloc);
+        let has_moved = |new: &*mut c_void| !new.is_null() && *new as u64 != chunk.data().start;
+        return watch_heap(Release::Realloc, chunk, || free_noting(chunk, realloc, has_moved));
     };
     let Some(mut change) = Change::begin(Some(Release::Realloc), slice::from_ref(&mapping)) else {
         return realloc();
@@ -74,6 +78,11 @@ pub fn resize(chunk: Chunk, len: u64, realloc: impl FnOnce() -> *mut c_void) -> 
     };
     change.orphan(&(kept..mapping.end));
     pointer
+}
+
+/// Runs `call`, and tells [`freed`] of the chunk if the result shows that it `is_freed`.
+fn free_noting<T>(chunk: Chunk, call: impl FnOnce() -> T, is_freed: impl FnOnce(&T) -> bool) -> T {
+    if freed::is_on() { freed::note(chunk, call, is_freed) } else { call() }
 }
 
 /// Runs `call`, which may make the chunk's heap shrink.

@@ -12,6 +12,7 @@ mod access;
 mod change;
 mod copying;
 mod duplicate;
+pub mod freed;
 mod glibc;
 pub mod heap;
 mod index;

@@ -56,19 +56,25 @@ static void abandon_ids(int rounds)
 	}
 }
 
+static struct rdma_event_channel *channel;
+
 CASE(channels_with_live_ids_leak_only_the_structures_of_those, ALONE NATIVE)
 {
 	enum { ROUNDS = 300, IDS = 2 * ROUNDS };
 
 	abandon_ids(1);
+	/* The latest destroyed objects stay in a quarantine of fixed size, which this fills. */
+	channel = MUST(rdma_create_event_channel());
+	for (int i = 0; i < 1024; i++) {
+		CHECK_OK(rdma_create_id(channel, &client, NULL, RDMA_PS_TCP));
+		CHECK_OK(rdma_destroy_id(client));
+	}
 	size_t descriptors_before = descriptors(), heap_before = mallinfo2().uordblks;
 
 	abandon_ids(ROUNDS);
 	CHECK_EQ(descriptors(), descriptors_before);
 	WAIT_UNTIL(mallinfo2().uordblks < heap_before + IDS * KIB);
 }
-
-static struct rdma_event_channel *channel;
 
 static int get_event(void) { return rdma_get_cm_event(channel, &(struct rdma_cm_event *){NULL}); }
 

@@ -9,6 +9,7 @@
  *   ethernet      softverbs run --link ethernet
  *   wire          A and B are the hosts --wire 127.0.0.1 and --wire 127.0.0.2
  *   two_devices   softverbs run --devices 2
+ *   chaos         softverbs run --chaos --seed 1
  *   valgrind      under memcheck, whose errors fail the case
  *   exclusive     no other case runs meanwhile
  *   full          it takes long, so only `scripts/test --full` runs it

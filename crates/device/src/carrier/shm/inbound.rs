@@ -1,6 +1,6 @@
 //! Takes requests off a link and has them executed: in the target, or in a sender that takes over.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::{Duration, Instant};
 
 use softverbs_proto::responder::{Refusal, Request};
@@ -11,7 +11,7 @@ use softverbs_shm::segment::ACCESS_SLOTS;
 use super::link::{Link, SLOTS, payload_len};
 use super::peer::Peer;
 use crate::process::Process;
-use crate::responder::{Access, Executor, Local, Remote, Verdict};
+use crate::responder::{Executor, Local, Remote, Verdict, arrival};
 
 /// After a payload this large, the sender is told at once, so that it can refill the room.
 const WORTH_TELLING: u32 = 4096;
@@ -65,6 +65,7 @@ pub fn execute(
             let_batch_fill(&mut ring);
         }
         let len = match slot.opcode() {
+            _ if process.watches_arrivals => None,
             Some(Opcode::Send) => try_send(process, link, slot),
             Some(Opcode::Write) => try_write(process, link, slot),
             _ => None,
@@ -87,7 +88,7 @@ pub fn take_over(process: &Process, peer: &Peer, link: &Link, is_absent: bool) -
     let (segment, memory, member) = (peer.segment()?, peer.memory()?, process.member);
     let slots = segment.access_slots.iter().zip(&segment.orders).cycle();
     let mut slots = slots.skip(member.first_block() as usize % ACCESS_SLOTS).take(ACCESS_SLOTS);
-    let mut ring = link.ring.try_execute(member)?;
+    let mut ring = link.ring.try_execute(member).filter(|_| !segment.holds_arrivals())?;
     let (access_slot, order, _held) =
         slots.find_map(|(slot, order)| Some((slot, order, slot.lock.try_enter(member)?)))?;
     order.renew();
@@ -106,7 +107,8 @@ pub fn take_over(process: &Process, peer: &Peer, link: &Link, is_absent: bool) -
             }
             access_slot.qpn.store(request.addressee().get(), Ordering::Relaxed);
         }
-        if execute_slot(executor, link, slot, request.as_ref()).is_none() {
+        let execute = |request: &_, payload: &_| executor.execute(request, payload);
+        if execute_slot(link, slot, request.as_ref(), execute).is_none() {
             break;
         }
         // One at a time, so that if we die, only one request is in doubt.
@@ -146,22 +148,22 @@ fn try_send(process: &Process, link: &Link, slot: &Slot) -> Option<u32> {
 
 #[inline(never)]
 fn execute_any_request(process: &Process, peer: &Peer, link: &Link, slot: &Slot) -> Option<u32> {
-    let view = || Some(peer.view());
-    let executor = &Executor::new(process, &process.segment, Local::new(process), &view);
-    execute_slot(executor, link, slot, slot.request().as_ref())
+    execute_slot(link, slot, slot.request().as_ref(), |request, payload| {
+        arrival::execute(process, Some(&|| peer.view()), request, payload)
+    })
 }
 
 /// Returns the request's length, or `None` if it cannot be executed just now.
 #[inline(always)]
-fn execute_slot<'a>(
-    executor: &'a Executor<'a, impl Access>,
+fn execute_slot(
     link: &Link,
     slot: &Slot,
     request: Option<&Request>,
+    execute: impl FnOnce(&Request, &[AtomicU8]) -> Verdict,
 ) -> Option<u32> {
     let payload = request.and_then(|it| link.payload(slot, slot.data_offset(), payload_len(it)));
     let verdict = match request.zip(payload) {
-        Some((request, payload)) => executor.execute(request, payload),
+        Some((request, payload)) => execute(request, payload),
         None => Verdict::Refused(Refusal::NoSuchQp, 0),
     };
     match verdict {

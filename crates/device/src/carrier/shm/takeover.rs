@@ -3,6 +3,7 @@
 //! Both cost a system call, so a target that is polling gets plenty of time. One that is not may be
 //! spinning on its own memory, and then the sender is quicker than any wake-up.
 
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use softverbs_proto::responder::Request;
@@ -77,7 +78,11 @@ impl TakeoverTimer {
         }
         let is_away = !target.is_polling();
         let oldest = link.ring.slot(link.ring.executed()).request();
+        let patience = Duration::from_millis(target.patience.load(Ordering::Relaxed).into());
         let (wake_after, take_over_after) = match oldest {
+            // It wants to see each request, so it gets time to show that it is back.
+            _ if !patience.is_zero() && self.absent => (POLL_TIME, 4 * WAKE_TIME),
+            _ if !patience.is_zero() => (if is_away { POLL_TIME } else { ABSENCE / 2 }, patience),
             _ if self.absent => (ABSENCE, POLL_TIME),
             _ if !is_away => (ABSENCE / 2, ABSENCE),
             // A receive is of no use before the target polls. An atomic is better left to it, where

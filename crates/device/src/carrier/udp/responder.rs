@@ -22,19 +22,13 @@ use super::outbox::Outbox;
 use super::port::Port;
 use crate::process::Process;
 use crate::process::lanes::lane;
-use crate::responder::{Executor, Local, Verdict};
-
-/// How often a request waits for a lock that a process of this host holds: a millisecond or so.
-const TRIES: usize = 230;
+use crate::responder::{Executor, Local, Verdict, arrival};
 
 /// The caller holds one of the port's buffers, which deregistration waits for.
-fn run(
-    process: &Process,
-    action: impl for<'a> Fn(&'a Executor<'a, Local<'a>>) -> Verdict,
-) -> Result<(), Refusal> {
+fn run(action: impl Fn() -> Verdict) -> Result<(), Refusal> {
     let mut backoff = Backoff::default();
-    for _ in 0..TRIES {
-        match action(&Executor::new(process, &process.segment, Local::new(process), &|| None)) {
+    for _ in 0..arrival::TRIES {
+        match action() {
             Verdict::Executed => return Ok(()),
             Verdict::Refused(refusal, _) => return Err(refusal),
             Verdict::Busy => backoff.pause(),
@@ -46,7 +40,7 @@ fn run(
 
 #[inline(never)]
 fn execute(process: &Process, request: &Request, payload: &[AtomicU8]) -> Result<(), Refusal> {
-    run(process, |executor| executor.execute(request, payload))
+    run(|| arrival::execute(process, None, request, payload))
 }
 
 /// Gives a UD packet to the QP with this number, behind the network header that it had.
@@ -87,8 +81,9 @@ impl SequencerHost for PacketResponder<'_> {
 
     fn read(&mut self, request: &Request, headers: &Headers) -> Result<(), Refusal> {
         self.outbox.push(headers, request.len as usize, |payload| {
-            let payload = as_atomic(payload);
-            run(self.process, |executor| executor.read(request, payload))
+            let (process, payload) = (self.process, as_atomic(payload));
+            let executor = Executor::new(process, &process.segment, Local::new(process), &|| None);
+            run(|| executor.read(request, payload))
         })
     }
 

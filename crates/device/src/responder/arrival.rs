@@ -1,0 +1,53 @@
+//! Executes a request in its target's own process, where `--chaos` and `--strict` see it arrive.
+
+use std::sync::atomic::AtomicU8;
+
+use softverbs_observe::explain::PeerView;
+use softverbs_os::mapping::{as_atomic, to_vec};
+use softverbs_os::thread::Backoff;
+use softverbs_proto::qp::Transport;
+use softverbs_proto::responder::Request;
+
+use super::access::Local;
+use super::executor::Executor;
+use super::held_qp::Verdict;
+use crate::process::Process;
+
+/// How often a request waits for a lock that a process of this host holds: a millisecond or so.
+pub const TRIES: usize = 230;
+
+/// `peer` describes the sender, for explanations. The caller holds a lock that deregistration waits for.
+pub fn execute<'a>(
+    process: &'a Process,
+    peer: Option<&dyn Fn() -> PeerView<'a>>,
+    request: &Request,
+    payload: &[AtomicU8],
+) -> Verdict {
+    let is_held = request.transport == Transport::Ud
+        && process.scheduled(|it, _, now| it.hold_datagram(request, || to_vec(payload), now))
+            == Some(true);
+    if is_held { Verdict::Executed } else { execute_now(process, peer, request, payload) }
+}
+
+/// Executes a datagram that `--chaos` has held back.
+pub fn deliver(process: &Process, request: &Request, payload: &mut [u8]) {
+    let (payload, mut backoff) = (as_atomic(payload), Backoff::default());
+    let execute = || process.with_access(|| execute_now(process, None, request, payload));
+    for _ in (0..TRIES).take_while(|_| matches!(execute(), None | Some(Verdict::Busy))) {
+        backoff.pause();
+    }
+}
+
+#[inline(never)]
+fn execute_now<'a>(
+    process: &'a Process,
+    peer: Option<&dyn Fn() -> PeerView<'a>>,
+    request: &Request,
+    payload: &[AtomicU8],
+) -> Verdict {
+    process.requests.iter().for_each(|requests| requests.arriving(request.dest_qpn));
+    let message = process.scheduled(|scheduler, outlet, _| scheduler.arrive(request, outlet));
+    let (access, peer) =
+        (Local::new(process).scheduled_as(message.as_ref()), || peer.map(|it| it()));
+    Executor::new(process, &process.segment, access, &peer).execute(request, payload)
+}

@@ -1,0 +1,406 @@
+//! Follows all of a process's requests until their completions are polled, to find its races.
+//!
+//! A program also knows that a request is over when a reply has come, and may then reuse its buffers.
+//! So a request counts as over once anything has arrived at its QP, or any receive has been polled.
+
+use std::cell::Cell;
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use softverbs_os::call_site::CallSite;
+use softverbs_os::checkers::{self, Checker, Mark};
+use softverbs_os::memory::{PageMap, Release};
+use softverbs_os::pinned::freed;
+use softverbs_os::sync::Lock;
+use softverbs_proto::ids::{Key, Qpn};
+use softverbs_proto::work::{
+    Completion, CompletionOpcode, Opcode, Payload, SendFlags, Sge, Status, precedes,
+};
+use softverbs_shm::chunks::Extent;
+use softverbs_shm::qp::Identity;
+
+use super::buffers::{Buffer, checksum};
+use super::checks::PostedSend;
+use super::orphans::used_orphaned_pages;
+use super::outstanding::{Cure, Outstanding};
+use super::overlaps::{Overlaps, RequestId, Space, Use};
+use super::report::report_at;
+use crate::log::{Finding, Log};
+
+/// A request of a send queue.
+struct Send {
+    request: Outstanding,
+    number: u32,
+    is_signalled: bool,
+    /// The bytes that it reads and writes. Empty without `--strict`.
+    uses: Vec<Use>,
+    /// Of its source buffers, unless another request is expected to change those.
+    checksum: Option<u32>,
+    /// Its QP's `arrivals` and the process's `receives_polled` at its post. `None` if the request is for
+    /// its own QP, so that what arrives there is no reply.
+    replies: Option<(u64, u64)>,
+    /// On the buffers that it fills.
+    marks: Vec<Mark>,
+}
+
+#[derive(Default)]
+struct SendQueue {
+    sends: VecDeque<Send>,
+    /// The number of the latest fenced request, while that is outstanding.
+    fence: Option<u32>,
+    arrivals: u64,
+}
+
+impl SendQueue {
+    fn get_mut(&mut self, number: u32) -> Option<&mut Send> {
+        let order = |send: &Send| send.number.wrapping_sub(number).cast_signed().cmp(&0);
+        self.sends.binary_search_by(order).ok().map(|at| &mut self.sends[at])
+    }
+}
+
+#[derive(Default)]
+struct ReceiveQueue {
+    receives: VecDeque<(Outstanding, Vec<Mark>)>,
+    /// The key of a region that was deregistered under a receive. Many programs do that just before
+    /// they destroy the queue, so it is reported only if they go on.
+    deregistered: Option<Key>,
+}
+
+impl ReceiveQueue {
+    fn report_deregistered(&mut self, log: &Log) {
+        if let Some(key) = self.deregistered.take()
+            && let Some((receive, _)) = self.receives.iter().find(|(it, _)| it.uses_key(key))
+        {
+            receive.report_deregistered(log, key);
+        }
+    }
+}
+
+#[derive(Default)]
+struct State {
+    send_queues: HashMap<Qpn, SendQueue>,
+    receive_queues: HashMap<Extent, ReceiveQueue>,
+    overlaps: Overlaps,
+    /// On source buffers, with the numbers of their requests. They end early, with any reply.
+    source_marks: HashMap<Qpn, VecDeque<(u32, Vec<Mark>)>>,
+    receives_polled: u64,
+}
+
+pub struct Requests {
+    log: Arc<Log>,
+    state: Lock<State>,
+}
+
+impl Requests {
+    /// `None` without `--strict` and without a memory checker.
+    pub fn new(log: &Arc<Log>) -> Option<Arc<Self>> {
+        if log.settings.strict {
+            freed::watch();
+        }
+        let is_needed = log.settings.strict || Checker::present().is_some();
+        is_needed.then(|| Arc::new(Self { log: log.clone(), state: Lock::default() }))
+    }
+
+    fn is_strict(&self) -> bool {
+        self.log.settings.strict
+    }
+
+    pub fn send_posted(&self, posted: &PostedSend<'_>) {
+        let PostedSend { qpn, number, wr_id, opcode, flags, payload, .. } = *posted;
+        let (log, fills) = (&*self.log, opcode.returns_data());
+        let sges = if let Payload::Registered(sges) = payload { sges } else { &[] };
+        // This comes first, since our own allocations may take the memory that the program has freed.
+        let is_free =
+            |sge: &Sge| freed::is_free(&(sge.addr..sge.addr.saturating_add(sge.length.into())));
+        let has_free_buffer = sges.iter().any(is_free);
+        let (buffers, site) =
+            (Buffer::all_of(&log.segment, sges), self.is_strict().then(CallSite::here));
+        let request = Outstanding { opcode: Some(opcode), qpn: Some(qpn), wr_id, buffers, site };
+        if has_free_buffer && !request.buffers.is_empty() {
+            request.report_free_buffer(log);
+        }
+        let is_checked = self.is_strict() && !fills;
+        let checksum = is_checked.then(|| checksum(&log.segment, &request.buffers)).flatten();
+        let (is_signalled, uses) = (flags.contains(SendFlags::SIGNALED), Vec::new());
+        let marks = if fills { request.marks() } else { Vec::new() };
+        let mut send = Send { request, number, is_signalled, uses, checksum, replies: None, marks };
+
+        let state = &mut *self.state.lock();
+        let queue = state.send_queues.entry(qpn).or_default();
+        queue.fence = flags.contains(SendFlags::FENCE).then_some(number).or(queue.fence);
+        send.replies = (posted.dest_qpn != qpn).then_some((queue.arrivals, state.receives_polled));
+        if self.is_strict() {
+            state.add_uses(log, &mut send, posted);
+        }
+        let marks = if is_checked { send.request.marks() } else { Vec::new() };
+        if !marks.is_empty() {
+            state.source_marks.entry(qpn).or_default().push_back((number, marks));
+        }
+        state.send_queues.entry(qpn).or_default().sends.push_back(send);
+    }
+
+    /// The QP's requests from this number on have been taken back.
+    pub fn sends_withdrawn(&self, qpn: Qpn, first: u32) {
+        self.state.lock().end_sends(qpn, |number| !precedes(number, first), |_, _| {});
+    }
+
+    /// The program polls a completion that ends its QP's requests before the one numbered `upto`.
+    pub fn sends_polled(&self, completion: &Completion, upto: u32) {
+        let log = &*self.log;
+        let check = |send: Send, has_reply: bool| {
+            if has_reply || completion.status != Status::Success {
+                return;
+            } else if send.request.has_free_buffer() {
+                return send.request.report_free_buffer(log);
+            }
+            let now = || checksum(&log.segment, &send.request.buffers);
+            if send.checksum.is_some_and(|then| now().is_some_and(|now| now != then)) {
+                send.request.report_changed(log);
+            }
+        };
+        self.state.lock().end_sends(completion.qpn, |number| precedes(number, upto), check);
+    }
+
+    /// Call it before the post. `qpn` is `None` for an SRQ.
+    pub fn receive_posted(&self, queue: Extent, qpn: Option<Qpn>, wr_id: u64, sges: &[Sge]) {
+        if self.is_strict() {
+            let (buffers, site) = (Buffer::all_of(&self.log.segment, sges), Some(CallSite::here()));
+            let receive = Outstanding { opcode: None, qpn, wr_id, buffers, site };
+            let (marks, state) = (receive.marks(), &mut *self.state.lock());
+            let queue = state.receive_queues.entry(queue).or_default();
+            queue.report_deregistered(&self.log);
+            queue.receives.push_back((receive, marks));
+        }
+    }
+
+    /// The latest receive with this `wr_id` was refused after all.
+    pub fn receive_withdrawn(&self, queue: Extent, wr_id: u64) {
+        if let Some(ReceiveQueue { receives, .. }) =
+            self.state.lock().receive_queues.get_mut(&queue)
+        {
+            receives.iter().rposition(|(it, _)| it.wr_id == wr_id).map(|at| receives.remove(at));
+        }
+    }
+
+    pub fn receive_polled(&self, queue: Extent, completion: &Completion) {
+        let state = &mut *self.state.lock();
+        state.receives_polled += 1;
+        state.source_marks.clear();
+        let Some(queue) = state.receive_queues.get_mut(&queue) else { return };
+        if completion.status != Status::Flushed {
+            queue.report_deregistered(&self.log);
+        }
+        let at = queue.receives.iter().position(|(it, _)| it.wr_id == completion.wr_id);
+        if let Some((receive, _)) = at.and_then(|at| queue.receives.remove(at))
+            && completion.status == Status::Success
+            && completion.opcode != CompletionOpcode::ReceiveWriteWithImm
+            && receive.has_free_buffer()
+        {
+            receive.report_free_buffer(&self.log);
+        }
+    }
+
+    /// A request of a peer is about to be executed on the QP.
+    pub fn arriving(&self, qpn: Qpn) {
+        let state = &mut *self.state.lock();
+        state.source_marks.remove(&qpn);
+        state.send_queues.get_mut(&qpn).into_iter().for_each(|queue| queue.arrivals += 1);
+    }
+
+    /// The QP has been reset or is in the error state, so the adapter is done with all of its requests.
+    pub fn stopped(&self, qp: &Identity) {
+        let state = &mut *self.state.lock();
+        state.end_sends(qp.qpn, |_| true, |_, _| {});
+        state.send_queues.remove(&qp.qpn);
+        let is_own =
+            |queue: &ReceiveQueue| queue.receives.front().is_none_or(|(it, _)| it.qpn.is_some());
+        if state.receive_queues.get(&qp.receive_queue).is_some_and(is_own) {
+            state.receive_queues.remove(&qp.receive_queue);
+        }
+    }
+
+    pub fn srq_destroyed(&self, queue: Extent) {
+        self.state.lock().receive_queues.remove(&queue);
+    }
+
+    /// `has_ended` tells whether the adapter is done with a request. The program cannot know that, but
+    /// for an unsignalled request it may have learnt so outside of RDMA.
+    pub fn deregistering(&self, key: Key, has_ended: impl Fn(RequestId) -> bool) {
+        let mut suspects = Vec::new();
+        {
+            let State { send_queues, receive_queues, source_marks, receives_polled, .. } =
+                &mut *self.state.lock();
+            for (&qpn, SendQueue { sends, arrivals, .. }) in send_queues {
+                for send in sends.iter_mut().filter(|send| send.request.uses_key(key)) {
+                    send.marks.clear();
+                    source_marks.remove(&qpn);
+                    if self.is_strict() && !send.has_reply(*arrivals, *receives_polled) {
+                        suspects.push(((qpn, send.number), send.is_signalled));
+                    }
+                }
+            }
+            for ReceiveQueue { receives, deregistered } in receive_queues.values_mut() {
+                for (_, marks) in receives.iter_mut().filter(|(receive, _)| receive.uses_key(key)) {
+                    (*deregistered, *marks) = (Some(key), Vec::new());
+                }
+            }
+        }
+        // `has_ended` takes a QP's lock, which comes before ours.
+        if let Some(((qpn, number), _)) =
+            suspects.into_iter().find(|&(id, is_signalled)| is_signalled || !has_ended(id))
+            && let Some(send) =
+                self.state.lock().send_queues.get_mut(&qpn).and_then(|it| it.get_mut(number))
+        {
+            send.request.report_deregistered(&self.log, key);
+        }
+    }
+
+    /// The process is about to end, perhaps from a signal handler.
+    pub fn finish(&self) {
+        if let Some(mut state) = self.state.try_lock() {
+            state
+                .receive_queues
+                .values_mut()
+                .for_each(|queue| queue.report_deregistered(&self.log));
+        }
+    }
+
+    /// Where the request was posted that has this completion.
+    pub fn place_of(&self, completion: &Completion) -> Option<String> {
+        let state = self.state.lock();
+        let is_it = |it: &&Outstanding| {
+            it.wr_id == completion.wr_id
+                && it.qpn.is_none_or(|qpn| qpn == completion.qpn)
+                && it.opcode.is_none_or(|opcode| opcode.completion() == completion.opcode)
+        };
+        state.all().find(is_it)?.place()
+    }
+
+    /// Runs `copy`, in which the adapter reads or writes `len` bytes of the region with this key. That
+    /// gets the region's pages, and a function to call if it finds them orphaned.
+    pub fn check_copy<T>(
+        &self,
+        key: Key,
+        (address, len): (u64, usize),
+        writes: bool,
+        copy: impl FnOnce(&PageMap, &dyn Fn(Release)) -> T,
+    ) -> T {
+        let (log, bytes) = (&*self.log, address..address + len as u64);
+        if freed::is_free(&bytes) {
+            self.report_free_bytes(key, &bytes);
+        }
+        let explain = || {
+            let why =
+                "a request has reached memory that is not allocated, as this report shows".into();
+            Finding { topic: "unallocated", what: String::new(), why }.tell(log);
+        };
+        let release = Cell::new(None);
+        let copy = || copy(log.segment.page_map(key), &|call| release.set(Some(call)));
+        let result = checkers::access(bytes.clone(), writes, explain, copy);
+        if let Some(release) = release.get() {
+            let place = || self.state.lock().all().find(|it| it.uses_bytes(&bytes))?.place();
+            used_orphaned_pages(log, &log.segment, key, release, Some(&place));
+        }
+        result
+    }
+
+    fn report_free_bytes(&self, key: Key, bytes: &Range<u64>) {
+        if let Some(request) = self.state.lock().all().find(|it| it.uses_bytes(bytes)) {
+            return request.report_free_buffer(&self.log);
+        }
+        let why = format!(
+            "the memory at {:#x} has been passed to free, and is not allocated again; deregister memory \
+             before freeing it, or keep it while a peer may use its key",
+            bytes.start
+        );
+        report_at(&self.log, format!("a peer's request used key {:#x}", key.0), why, || None);
+    }
+}
+
+impl Send {
+    /// Whether something has come since its post that may be a reply to it.
+    fn has_reply(&self, arrivals: u64, receives_polled: u64) -> bool {
+        self.replies.is_some_and(|then| then != (arrivals, receives_polled))
+    }
+}
+
+impl State {
+    fn all(&self) -> impl Iterator<Item = &Outstanding> {
+        let sends =
+            self.send_queues.values().flat_map(|queue| &queue.sends).map(|send| &send.request);
+        sends
+            .chain(self.receive_queues.values().flat_map(|queue| &queue.receives).map(|(it, _)| it))
+    }
+
+    /// Removes the QP's oldest or latest requests while `ends` holds for their numbers. `each` gets them,
+    /// with whether a reply may have come.
+    fn end_sends(&mut self, qpn: Qpn, ends: impl Fn(u32) -> bool, each: impl Fn(Send, bool)) {
+        if let Some(marks) = self.source_marks.get_mut(&qpn) {
+            marks.retain(|(number, _)| !ends(*number));
+        }
+        let Some(SendQueue { sends, fence, arrivals }) = self.send_queues.get_mut(&qpn) else {
+            return;
+        };
+        fence.take_if(|fence| ends(*fence));
+        let ends = |send: &mut Send| ends(send.number);
+        while let Some(send) = sends.pop_front_if(ends).or_else(|| sends.pop_back_if(ends)) {
+            send.uses.iter().for_each(|used| self.overlaps.remove(used, (qpn, send.number)));
+            let has_reply = send.has_reply(*arrivals, self.receives_polled);
+            each(send, has_reply);
+        }
+    }
+
+    /// Reports the outstanding requests that the new one races with, and then enters its own uses.
+    fn add_uses(&mut self, log: &Log, send: &mut Send, posted: &PostedSend<'_>) {
+        let PostedSend { qpn, number, opcode, payload, remote, .. } = *posted;
+        let local = |bytes| Use { space: Space::Local, bytes, writes: opcode.returns_data() };
+        send.uses.extend(send.request.buffers.iter().map(|buffer| local(buffer.bytes.clone())));
+        send.uses.extend(
+            remote.filter(|it| it.len > 0).map(|it| Use::remote(it, opcode != Opcode::Read)),
+        );
+        let pieces = if let Payload::Inline(pieces) = payload { pieces } else { &[] };
+        let inline =
+            pieces.iter().filter(|piece| !piece.is_empty()).map(|piece| piece.as_ptr_range());
+        let inline: Vec<_> =
+            inline.map(|range| local(range.start as u64..range.end as u64)).collect();
+
+        let mut is_reported = false;
+        for (used, is_inline) in
+            send.uses.iter().map(|it| (it, false)).chain(inline.iter().map(|it| (it, true)))
+        {
+            for (other_qpn, other_number) in self.overlaps.conflicts(used) {
+                let Some(queue) = self.send_queues.get_mut(&other_qpn) else { continue };
+                let (arrivals, is_fenced) =
+                    (queue.arrivals, queue.fence.is_some_and(|it| precedes(other_number, it)));
+                let Some(earlier) = queue.get_mut(other_number) else { continue };
+                let first = earlier.request.opcode.unwrap_or(opcode);
+                if used.space == Space::Local {
+                    // One of the two changes the other's buffer, which is no store of the program's.
+                    (earlier.checksum, send.checksum) = (None, None);
+                }
+                let cure = match used.space {
+                    Space::Remote { .. } if first.is_atomic() && opcode.is_atomic() => None,
+                    _ if other_qpn != qpn => {
+                        (!earlier.has_reply(arrivals, self.receives_polled)).then_some(Cure::OneQp)
+                    }
+                    // A QP keeps all other orders.
+                    _ if !first.returns_data() => None,
+                    Space::Local if is_inline => Some(Cure::CompletionBeforePost),
+                    _ if is_fenced => None,
+                    Space::Local => (!opcode.returns_data()).then_some(Cure::Fence),
+                    Space::Remote { .. } => used.writes.then_some(Cure::Fence),
+                };
+                if let Some(cure) = cure.filter(|_| !std::mem::replace(&mut is_reported, true)) {
+                    send.request.report_race(
+                        log,
+                        &earlier.request,
+                        (used.space, used.bytes.start),
+                        cure,
+                    );
+                }
+            }
+        }
+        send.uses.iter().for_each(|used| self.overlaps.insert(used, (qpn, number)));
+    }
+}
