@@ -101,6 +101,10 @@ impl<T> Batch<T> {
         !self.stores.is_empty()
     }
 
+    pub fn has_stores_to(&self, key: Key) -> bool {
+        self.stores.iter().any(|held| held.store.key == key)
+    }
+
     pub fn touches(&self, bytes: &Range<u64>) -> bool {
         self.stores.iter().any(|held| held.store.overlaps(bytes))
     }

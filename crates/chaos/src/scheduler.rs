@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::Instant;
 
-use softverbs_proto::ids::{Psn, Qpn};
+use softverbs_proto::ids::{Key, Psn, Qpn};
 use softverbs_proto::qp::Transport;
 use softverbs_proto::responder::Request;
 use softverbs_proto::work::{Opcode, Status};
@@ -136,9 +136,9 @@ impl<T> Scheduler<T> {
         }
     }
 
-    /// Makes every store that is held. Call it before memory is taken away from a region.
-    pub fn flush_stores(&mut self, effects: &mut impl Effects<T>) {
-        self.batches.flush_if(effects, |_, batch| batch.has_stores());
+    /// Makes the stores that are held for a region. Call it before the region's memory is taken away.
+    pub fn flush_stores(&mut self, key: Key, effects: &mut impl Effects<T>) {
+        self.batches.flush_if(effects, |_, batch| batch.has_stores_to(key));
     }
 
     /// Adds the completions that are held for this CQ.

@@ -67,6 +67,15 @@ fn applications_on_ethernet() -> io::Result<()> {
 }
 
 #[test]
+fn under_chaos() -> io::Result<()> {
+    let options = vec!["--chaos", "--seed", "1"];
+    // qperf and tgtd have races of their own, which the manual lists.
+    let script = "CASE_SECONDS=60 clients verbs perftest cm rsocket apps -qperf-rc-send \
+        -qperf-rc-write -qperf-rc-read -qperf-atomic";
+    run_script(Conditions { options, ..Conditions::default() }, script, 61)
+}
+
+#[test]
 fn middleware_keeps_its_registration_caches_right() -> io::Result<()> {
     run_script(Conditions::default(), "CASE_SECONDS=60 clients caches", 5)
 }

@@ -40,7 +40,6 @@ pub fn wait_for_responders(endpoint: &Endpoint) {
             }
         }
     }
-    process.scheduled(|scheduler, outlet, _| scheduler.flush_stores(outlet));
 }
 
 /// Waits for the request that is being executed on a QP, whose state admits no more. `None` if

@@ -247,6 +247,7 @@ impl Mr {
         self.entry().withdraw();
         self.context.process().windows.unbind_from(self.key);
         quiesce::wait_for_copies(&self.context.runtime.endpoint);
+        self.context.process().scheduled(|it, outlet, _| it.flush_stores(self.key, outlet));
     }
 }
 

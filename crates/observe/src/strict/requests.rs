@@ -37,9 +37,9 @@ struct Send {
     uses: Vec<Use>,
     /// Of its source buffers, unless another request is expected to change those.
     checksum: Option<u32>,
-    /// Its QP's `arrivals` and the process's `receives_polled` at its post. `None` if the request is for
-    /// its own QP, so that what arrives there is no reply.
-    replies: Option<(u64, u64)>,
+    /// Its QP's `arrivals` and the process's `receives_polled` at its post. A request for its own QP is no
+    /// reply to itself, so for that only a second receive counts.
+    before_reply: (u64, u64),
     /// On the buffers that it fills.
     marks: Vec<Mark>,
 }
@@ -124,12 +124,16 @@ impl Requests {
         let checksum = is_checked.then(|| checksum(&log.segment, &request.buffers)).flatten();
         let (is_signalled, uses) = (flags.contains(SendFlags::SIGNALED), Vec::new());
         let marks = if fills { request.marks() } else { Vec::new() };
-        let mut send = Send { request, number, is_signalled, uses, checksum, replies: None, marks };
 
         let state = &mut *self.state.lock();
         let queue = state.send_queues.entry(qpn).or_default();
         queue.fence = flags.contains(SendFlags::FENCE).then_some(number).or(queue.fence);
-        send.replies = (posted.dest_qpn != qpn).then_some((queue.arrivals, state.receives_polled));
+        let before_reply = if posted.dest_qpn == qpn {
+            (u64::MAX, state.receives_polled + 1)
+        } else {
+            (queue.arrivals, state.receives_polled)
+        };
+        let mut send = Send { request, number, is_signalled, uses, checksum, before_reply, marks };
         if self.is_strict() {
             state.add_uses(log, &mut send, posted);
         }
@@ -321,7 +325,7 @@ impl Requests {
 impl Send {
     /// Whether something has come since its post that may be a reply to it.
     fn has_reply(&self, arrivals: u64, receives_polled: u64) -> bool {
-        self.replies.is_some_and(|then| then != (arrivals, receives_polled))
+        arrivals > self.before_reply.0 || receives_polled > self.before_reply.1
     }
 }
 

@@ -134,6 +134,23 @@ CASE(a_send_buffer_that_changes, "local asleep")
 	}
 }
 
+/* As UCX does on UD, when a rank connects to itself. */
+CASE(a_qp_may_answer_itself, ALONE)
+{
+	be_strict();
+	OPEN();
+	a->other = a;
+	end_raise(a, IBV_QPS_RTS);
+	for (int id = 1; id <= 2; id++) {
+		RECEIVE(a, id, 100, 8);
+		POST(a, SEND, 8, .offset = 8 * id, .unsignalled = true);
+		EXPECT(a, id, SUCCESS);
+	}
+	a->buffer[8]++;
+	PERFORM(a, SUCCESS, WRITE, 0);
+	SAID_LINES(0);
+}
+
 CASE(a_qp_gets_no_reply_from_itself, ALONE)
 {
 	be_strict();
