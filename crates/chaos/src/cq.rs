@@ -15,8 +15,9 @@ pub struct Arming {
     pub pause_before: Duration,
     /// One that comes in this time raises an event, and is found by the poll before that is read.
     pub pause_after: Duration,
-    /// It raises an event at once, for a completion that had none and has been polled already. An
-    /// adapter writes a completion before it looks whether the CQ is armed.
+    /// It raises an event at once if [`CqSchedule::has_unannounced`]. That completion may have come just
+    /// after the call. Or it has been polled: an adapter adds it before it looks whether the CQ is armed.
+    /// Otherwise the completions that are held come just before the call.
     pub raises_stale_event: bool,
 }
 
@@ -52,6 +53,11 @@ impl CqSchedule {
         self.announced = self.polled + unpolled as u64;
     }
 
+    /// Whether a completion has come since the latest event.
+    pub fn has_unannounced(&self, unpolled: usize) -> bool {
+        self.polled + unpolled as u64 > self.announced
+    }
+
     pub fn arm(&mut self, solicited_only: bool) -> Arming {
         let (schedule, place) = (self.schedule, self.armings);
         self.armings += 1;
@@ -60,11 +66,11 @@ impl CqSchedule {
         };
         let raises_stale_event = schedule.has(Freedom::Events)
             && !solicited_only
-            && self.polled > self.announced
-            && schedule.one_in(3, Question::StaleEvent, place);
-        let pause_before = pause(Question::BeforeArming);
+            && schedule.one_in(4, Question::StaleEvent, place);
+        let pause_before =
+            if raises_stale_event { Duration::ZERO } else { pause(Question::BeforeArming) };
         let pause_after = match pause_before.as_millis() {
-            0 => pause(Question::AfterArming),
+            0 if !raises_stale_event => pause(Question::AfterArming),
             _ => Duration::ZERO,
         };
         Arming { pause_before, pause_after, raises_stale_event }

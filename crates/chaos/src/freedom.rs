@@ -115,7 +115,8 @@ impl Freedom {
     /// one, also leaves its buffer unfilled.
     pub fn imitates(self) -> &'static [Self] {
         match self {
-            QpOrder | LateRead | Unfenced => &[Events, CqOrder, LateFill],
+            QpOrder => &[Events, CqOrder, LateFill, LateRead, Unfenced],
+            LateRead | Unfenced => &[Events, CqOrder, LateFill],
             LateFill => &[Events, CqOrder],
             CqOrder => &[Events],
             EarlyAck => &[QpOrder],

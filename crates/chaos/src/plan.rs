@@ -45,6 +45,7 @@ pub(crate) enum Question {
     AfterArming,
     StaleEvent,
     Repetition,
+    Waits,
 }
 
 /// The plan, for one QP or CQ.

@@ -35,6 +35,8 @@ pub struct Handling {
     pub reads_buffers_now: bool,
     /// For a read or an atomic, how many others the responder is still answering when it arrives.
     pub fetches_ahead: usize,
+    /// It happens to wait for the earlier reads and atomics, as if it had a fence.
+    pub gets_fence: bool,
 }
 
 /// What the device must do now.
@@ -178,6 +180,11 @@ impl<T> Scheduler<T> {
         let Posted { number, opcode, is_fenced, ref buffers } = *request;
         let (schedule, place, is_fetch) = (qp.schedule, qp.posted, opcode.returns_data());
         qp.posted += 1;
+        let gets_fence = schedule.has(Freedom::Unfenced)
+            && qp.unfenced > 0
+            && !is_fetch
+            && schedule.one_in(5, Question::Waits, place);
+        let is_fenced = is_fenced || gets_fence;
         if is_fenced {
             (qp.unfenced, qp.fence) = (0, Some(number));
         }
@@ -207,7 +214,7 @@ impl<T> Scheduler<T> {
             && !schedule.has(Freedom::LateRead)
             && qp.fence.is_none()
             && self.departures.holds(qpn, number);
-        Handling { reads_buffers_now, fetches_ahead }
+        Handling { reads_buffers_now, fetches_ahead, gets_fence }
     }
 
     /// Holds back the connection manager's next message, which tells the passive side that its
@@ -428,7 +435,15 @@ impl<T> Scheduler<T> {
         now: Instant,
         effects: &mut impl Effects<T>,
     ) {
-        self.batches.flush_if(effects, |other, it| other != queue && comes_first(schedule, it));
+        // A sender's completion says nothing of a receive that has a CQ of its own.
+        let is_apart = |other, it: &Batch<T>| {
+            matches!((queue, other), (WorkQueue::Send(_), WorkQueue::Receive(_)))
+                && it.has_stores()
+                && it.completions.iter().all(|held| held.cq != entry.cq)
+        };
+        self.batches.flush_if(effects, |other, it| {
+            other != queue && comes_first(schedule, it) && !is_apart(other, it)
+        });
         if entry.completion.status != Status::Success {
             // Programs take a failure as the end of the QP's work, so nothing of that comes later.
             self.release(entry.completion.qpn, effects);
@@ -439,10 +454,12 @@ impl<T> Scheduler<T> {
             Kind::Send => Question::ReceiveCompletion,
             _ => Question::SendCompletion,
         };
-        let unarmed = schedule.hold_for(Freedom::Events, Question::UnarmedCompletion, place);
+        // It takes luck as well to lose a wake-up, so this hold gets two chances.
+        let unarmed = [Question::UnarmedCompletion, question]
+            .map(|it| schedule.hold_for(Freedom::Events, it, place));
         let hold = schedule
             .hold_for(Freedom::CqOrder, question, place)
-            .max(unarmed.filter(|_| is_unarmed));
+            .max(unarmed[0].max(unarmed[1]).filter(|_| is_unarmed));
         if hold.is_some() || self.batches.get(queue).is_some() {
             self.batches.open(queue, now + hold.unwrap_or_default()).completions.push(entry);
         } else {

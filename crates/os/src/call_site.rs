@@ -48,19 +48,28 @@ fn caller_in(backtrace: &str) -> Option<String> {
     };
     let outside = frames.iter().rposition(|(name, _)| is_ours(name))? + 1;
     let is_wrapper = |name: &str| WRAPPERS.iter().any(|prefix| name.starts_with(prefix));
-    let &(name, place) = frames[outside..].iter().find(|(name, _)| !is_wrapper(name))?;
+    let mut callers = frames[outside..].iter().filter(|(name, _)| !is_wrapper(name));
+    let &(name, place) = callers.next()?;
     if name == "<unknown>" || name.starts_with("std::") {
         return None;
     }
+    // Many programs post everything through one helper, so its caller says more.
+    let is_library =
+        |name: &str| ["__libc_", "start_thread", "std::"].iter().any(|it| name.starts_with(it));
+    let outer = callers.next().filter(|(name, place)| place.is_some() && !is_library(name));
+    let outer = outer.map(|&(name, place)| format!(", called from {}", frame(name, place)));
+    Some((frame(name, place) + &outer.unwrap_or_default()).replace(char::is_control, "?"))
+}
+
+fn frame(name: &str, place: Option<&str>) -> String {
     let name = demangle(name).unwrap_or_else(|| name.into());
-    let text = match place.and_then(|place| place.rsplit_once(':')) {
+    match place.and_then(|place| place.rsplit_once(':')) {
         Some((file_and_line, _column)) if file_and_line.contains(':') => {
             format!("{name} at {file_and_line}")
         }
         Some((file, line)) => format!("{name} at {file}:{line}"),
         None => name,
-    };
-    Some(text.replace(char::is_control, "?"))
+    }
 }
 
 /// For a C++ function, in a program that has the C++ library.
@@ -90,6 +99,10 @@ mod tests {
         assert_eq!(
             caller("3: softverbs_tests::put\n 4: main").as_deref(),
             Some("softverbs_tests::put")
+        );
+        assert_eq!(
+            caller("3: put\n at a.c:7\n 4: main\n at a.c:9").as_deref(),
+            Some("put at a.c:7, called from main at a.c:9")
         );
         assert_eq!(caller("3: <unknown>\n 4: main"), None);
         assert_eq!(caller("3: std::sys::backtrace::__rust_begin_short_backtrace"), None);

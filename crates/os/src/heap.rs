@@ -7,7 +7,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 
 use linked_list_allocator::Heap;
 use rustix::io::Errno;
@@ -33,6 +33,13 @@ static START: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
 static RESERVE: BriefLock<Heap> = BriefLock::new(Heap::empty());
 /// What `RESERVE` has handed out, for reading without its lock.
 static USED: AtomicUsize = AtomicUsize::new(0);
+static SPARES_MALLOC: AtomicBool = AtomicBool::new(false);
+
+/// From now on, small allocations come from the reserve first. `--strict` asks for that once the program
+/// has freed registered memory, which would look allocated again if `malloc` gave it to us.
+pub fn spare_malloc() {
+    SPARES_MALLOC.store(true, Ordering::Relaxed);
+}
 
 /// For a call that is about to create an object.
 pub fn check_room() -> Result<(), Errno> {
@@ -86,9 +93,22 @@ fn is_in_reserve(block: *mut u8) -> bool {
     block.addr().wrapping_sub(start.addr()) < SIZE && !start.is_null()
 }
 
+/// See [`spare_malloc`].
+#[inline]
+fn take_first(layout: Layout) -> Option<NonNull<u8>> {
+    let fits = || USED.load(Ordering::Relaxed) + layout.size() <= FOR_OBJECTS;
+    let heap = (SPARES_MALLOC.load(Ordering::Relaxed) && fits()).then(|| RESERVE.try_lock())?;
+    NonNull::new(take_from(&mut *heap?, layout))
+}
+
 #[cold]
 fn take(layout: Layout) -> *mut u8 {
-    let (start, heap) = (START.load(Ordering::Relaxed), &mut *RESERVE.lock());
+    take_from(&mut RESERVE.lock(), layout)
+}
+
+#[cold]
+fn take_from(heap: &mut Heap, layout: Layout) -> *mut u8 {
+    let start = START.load(Ordering::Relaxed);
     if start.is_null() || layout.size() > LARGE && heap.used() + layout.size() > FOR_LARGE {
         return ptr::null_mut();
     }
@@ -102,7 +122,7 @@ fn take(layout: Layout) -> *mut u8 {
 }
 
 /// # Safety
-/// `block` came from [`take`] with this layout, and is not used again.
+/// `block` came from the reserve with this layout, and is not used again.
 #[cold]
 unsafe fn give_back(block: *mut u8, layout: Layout) {
     let heap = &mut *RESERVE.lock();
@@ -119,15 +139,17 @@ unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
-        NonNull::new(unsafe { System.alloc(layout) }).map_or_else(|| take(layout), NonNull::as_ptr)
+        let block = take_first(layout).or_else(|| NonNull::new(unsafe { System.alloc(layout) }));
+        block.map_or_else(|| take(layout), NonNull::as_ptr)
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise, and a block has the size of its layout.
         unsafe {
-            let from_reserve =
-                || NonNull::new(take(layout)).inspect(|block| block.write_bytes(0, layout.size()));
-            let block = NonNull::new(System.alloc_zeroed(layout)).or_else(from_reserve);
+            let zero = |block: &NonNull<u8>| block.write_bytes(0, layout.size());
+            let block = (take_first(layout).inspect(zero))
+                .or_else(|| NonNull::new(System.alloc_zeroed(layout)))
+                .or_else(|| NonNull::new(take(layout)).inspect(zero));
             block.map_or(ptr::null_mut(), NonNull::as_ptr)
         }
     }
@@ -148,6 +170,7 @@ unsafe impl GlobalAlloc for Allocator {
         // SAFETY: the caller's promise. A failure leaves the old block as it was.
         unsafe {
             if !is_in_reserve(old)
+                && (size > FOR_OBJECTS || !SPARES_MALLOC.load(Ordering::Relaxed))
                 && let Some(new) = NonNull::new(System.realloc(old, layout, size))
             {
                 return new.as_ptr();

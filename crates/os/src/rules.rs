@@ -18,11 +18,21 @@ use crate::{clock, shareable};
 
 const FREE: u64 = 0;
 const BEING_WRITTEN: u64 = 1;
+/// Enough for the processes of most runs. Later ones add to their rule's slot, which is slower.
+const COUNTERS: usize = 64;
 
 shareable! {
     pub struct Rules {
         epoch: Line<AtomicU32>,
         slots: [Slot; MAX_RULES],
+        counters: [Line<Counter>; COUNTERS],
+    }
+
+    /// The matches of one rule in one process. It is never used for another, since that process may
+    /// go on counting for a moment after the rule has been cleared.
+    struct Counter {
+        rule: AtomicU64,
+        matched: AtomicU64,
     }
 
     struct Slot {
@@ -97,12 +107,28 @@ impl Rules {
             read_bytes(&mut text, &slot.text);
             let [start, matched, fired] =
                 [&slot.start, &slot.matched, &slot.fired].map(|word| word.load(Ordering::Acquire));
+            let counters = self.counters.iter().filter(|it| it.rule.load(Ordering::Relaxed) == id);
+            let matched =
+                counters.fold(matched, |sum, it| sum + it.matched.load(Ordering::Relaxed));
             let rule = str::from_utf8(&text).ok()?.parse().ok()?;
             let start = Duration::from_nanos(start);
             let is_whole = slot.id.load(Ordering::Relaxed) == id;
             is_whole.then_some(Listed { rule, place, id, start, matched, fired })
         };
         self.slots.iter().enumerate().filter_map(read).collect()
+    }
+
+    /// Gives the caller a [`Self::counter`] of its own for the rule's matches, while there are any left.
+    pub fn claim_counter(&self, listed: &Listed) -> Option<usize> {
+        let order = Ordering::Relaxed;
+        self.counters
+            .iter()
+            .position(|it| it.rule.compare_exchange(FREE, listed.id, order, order).is_ok())
+    }
+
+    #[inline]
+    pub fn counter(&self, index: usize) -> &AtomicU64 {
+        &self.counters[index % COUNTERS].matched
     }
 
     /// Adds to the counts of the rule, if it is still there.
@@ -132,7 +158,11 @@ mod tests {
         rules.clear();
         rules.add(&rule);
         rules.count(&old, 1, 1);
-        rules.count(&rules.list()[0], 3, 2);
+        rules.count(&rules.list()[0], 2, 2);
+        for listed in [&old, &rules.list()[0]] {
+            rules.counter(rules.claim_counter(listed).unwrap()).fetch_add(1, Ordering::Relaxed);
+        }
+        assert_eq!(std::iter::from_fn(|| rules.claim_counter(&old)).count(), COUNTERS - 2);
         let [new] = &rules.list()[..] else { panic!() };
         assert_eq!((&new.rule, new.matched, new.fired), (&rule, 3, 2));
     }

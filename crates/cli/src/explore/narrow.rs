@@ -17,13 +17,22 @@ pub fn narrow<E>(failure: Outcome, run: impl Fn(Plan) -> Result<Outcome, E>) -> 
         let mut outcomes = plans.map(&run);
         outcomes.find(|outcome| !outcome.as_ref().is_ok_and(|it| !it.has_failed())).transpose()
     };
+    // One failure may be the command's own, so a freedom is blamed only for one that recurs.
+    let first_recurring = |plans: &mut dyn Iterator<Item = Plan>| {
+        while let Some(Outcome { plan, .. }) = first_failure(plans)? {
+            if let again @ Some(_) = first_failure(&mut std::iter::repeat_n(plan, TRIES - 1))? {
+                return Ok(again);
+            }
+        }
+        Ok(None)
+    };
     let with = |freedoms| Plan { freedoms, seed };
     // The seed also decides for fault rules, and a command may fail by itself now and then.
     if let Some(calm) = first_failure(&mut std::iter::repeat_n(with(Freedoms::NONE), TRIES))? {
         return Ok(Verdict::FailsWithoutChaos(calm));
     }
     let mut singles = freedoms.iter().map(|freedom| with(freedom.into()));
-    let found = if let Some(single) = first_failure(&mut singles)? {
+    let found = if let Some(single) = first_recurring(&mut singles)? {
         single
     } else {
         let Some(mut fewest) = first_failure(&mut std::iter::repeat_n(failure.plan, TRIES))? else {
@@ -47,7 +56,7 @@ pub fn narrow<E>(failure: Outcome, run: impl Fn(Plan) -> Result<Outcome, E>) -> 
     };
     let seeds = || (1..=SEEDS_PER_RIVAL).map(|step| seed.wrapping_add(step));
     let plans = |rival: Freedom| seeds().map(move |seed| Plan { freedoms: rival.into(), seed });
-    let better = first_failure(&mut freedoms.iter().filter(is_rival).flat_map(plans))?;
+    let better = first_recurring(&mut freedoms.iter().filter(is_rival).flat_map(plans))?;
     Ok(Verdict::Race(better.unwrap_or(found)))
 }
 
@@ -92,6 +101,15 @@ mod tests {
             plan.freedoms.has(EarlyAck) || plan.freedoms.has(QpOrder) && plan.seed == 4
         };
         assert_eq!(race(fails), ("qp-order".into(), 4));
+    }
+
+    #[test]
+    fn it_blames_no_freedom_for_one_stray_failure() {
+        let is_first = std::cell::Cell::new(true);
+        let fails = |plan: Plan| {
+            plan.freedoms.has(Events) || plan.freedoms.has(FailedWc) && is_first.take()
+        };
+        assert_eq!(race(fails), ("events".into(), 1));
     }
 
     #[test]

@@ -44,7 +44,9 @@ fn plan_request(process: &Process, qp: &mut QpContext, place: usize) {
     let posted = Posted { number, opcode: wqe.opcode, is_fenced, buffers: start..end };
     let handling = process.scheduled(|it, _, now| it.post(qp.setup.identity.qpn, &posted, now));
     let handling = handling.unwrap_or_default();
-    if handling.reads_buffers_now {
+    if handling.gets_fence {
+        qp.queue.get_mut(place).into_iter().for_each(|wqe| wqe.flags |= SendFlags::FENCE);
+    } else if handling.reads_buffers_now {
         copy_buffers(process, qp, place, &wqe);
     } else if let Some(wqe) = qp.queue.get_mut(place).filter(|wqe| wqe.opcode.returns_data()) {
         let most = qp.attr.max_rd_atomic.saturating_sub(1).into();

@@ -45,7 +45,11 @@ fn execute_now<'a>(
     request: &Request,
     payload: &[AtomicU8],
 ) -> Verdict {
-    process.requests.iter().for_each(|requests| requests.arriving(request.dest_qpn));
+    if let Some(requests) = &process.requests {
+        let target = process.segment.qp(request.dest_qpn).and_then(|(_, record)| record.identity());
+        let receives = target.filter(|_| request.opcode.is_send()).map(|it| it.receive_queue);
+        requests.arriving(request.dest_qpn, receives);
+    }
     let message = process.scheduled(|scheduler, outlet, _| scheduler.arrive(request, outlet));
     let (access, peer) =
         (Local::new(process).scheduled_as(message.as_ref()), || peer.map(|it| it()));

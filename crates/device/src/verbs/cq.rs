@@ -177,7 +177,9 @@ impl Cq {
         {
             let state = &mut *queue.state.lock();
             state.armed = state.armed.max(wanted);
-            if arming.is_some_and(|arming| arming.raises_stale_event) {
+            if arming.is_some_and(|arming| arming.raises_stale_event)
+                && state.chaos.as_ref().is_some_and(|chaos| chaos.has_unannounced(state.len()))
+            {
                 state.raise_event();
             }
         }
@@ -195,7 +197,9 @@ impl Cq {
         }
         let arming = self.0.queue.state.lock().chaos.as_mut()?.arm(solicited_only);
         self.pause(arming.pause_before);
-        process.scheduled(|scheduler, outlet, _| scheduler.flush_cq(index, outlet));
+        if !arming.raises_stale_event {
+            process.scheduled(|scheduler, outlet, _| scheduler.flush_cq(index, outlet));
+        }
         Some(arming)
     }
 

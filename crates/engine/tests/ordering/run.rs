@@ -198,7 +198,7 @@ impl Run<'_> {
             Kind::FetchAdd => Some(operand(index)),
             _ => handling.reads_buffers_now.then(|| visible.words[local]),
         };
-        let work = Work { opcode, len: 8, is_fenced };
+        let work = Work { opcode, len: 8, is_fenced: is_fenced || handling.gets_fence };
         queue.wqes.push_back(Wqe { wr_id: index as u64, work, local, remote, own_data });
         for read in scheduler.take_repeats(qpn(qp), number + 1, *now) {
             let read = queue.wqes[(read - queue.completed) as usize];

@@ -21,12 +21,25 @@ pub enum Origin {
     Run(Option<Arc<Mapped<Rules>>>),
 }
 
+impl Origin {
+    #[inline]
+    fn totals(&self) -> Option<&Rules> {
+        match self {
+            Self::Fabric(board) => Some(&board.rules),
+            Self::Run(totals) => totals.as_deref().map(|totals| &**totals),
+        }
+    }
+}
+
 pub struct ActiveRule {
     pub listed: Listed,
     pub origin: Origin,
     /// When it begins and ceases to hold, by [`clock::now`].
     period: [u64; 2],
     dice: Dice,
+    /// The process's own counter among the totals. With that, a match costs one atomic operation.
+    counter: Option<usize>,
+    /// Counts in its place if there is none.
     matches: AtomicU64,
     has_fired: AtomicBool,
     is_quiet: bool,
@@ -42,6 +55,7 @@ impl ActiveRule {
         Self {
             period: [start, end_of(Phase::During)],
             dice: Dice::new(settings.seed, listed.place),
+            counter: origin.totals().and_then(|totals| totals.claim_counter(&listed)),
             listed,
             origin,
             matches: AtomicU64::new(0),
@@ -62,8 +76,14 @@ impl ActiveRule {
         if !self.holds_now() {
             return None;
         }
-        let ordinal = self.matches.fetch_add(1, Ordering::Relaxed) + 1;
-        self.add_to_totals(1, 0);
+        let matches = match self.origin.totals().zip(self.counter) {
+            Some((totals, index)) => totals.counter(index),
+            None => {
+                self.add_to_totals(1, 0);
+                &self.matches
+            }
+        };
+        let ordinal = matches.fetch_add(1, Ordering::Relaxed) + 1;
         self.listed.rule.strikes(self.dice, ordinal).then_some(ordinal)
     }
 
@@ -86,13 +106,7 @@ impl ActiveRule {
         }
     }
 
-    #[inline]
     fn add_to_totals(&self, matched: u64, fired: u64) {
-        let totals: &Rules = match &self.origin {
-            Origin::Fabric(board) => &board.rules,
-            Origin::Run(Some(totals)) => totals,
-            Origin::Run(None) => return,
-        };
-        totals.count(&self.listed, matched, fired);
+        self.origin.totals().inspect(|totals| totals.count(&self.listed, matched, fired));
     }
 }

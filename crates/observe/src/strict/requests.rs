@@ -205,9 +205,12 @@ impl Requests {
         }
     }
 
-    /// A request of a peer is about to be executed on the QP.
-    pub fn arriving(&self, qpn: Qpn) {
+    /// A request of a peer is about to be executed on the QP. A send comes with the QP's receive queue.
+    pub fn arriving(&self, qpn: Qpn, receives: Option<Extent>) {
         let state = &mut *self.state.lock();
+        if let Some(queue) = receives.and_then(|queue| state.receive_queues.get_mut(&queue)) {
+            queue.report_deregistered(&self.log);
+        }
         state.source_marks.remove(&qpn);
         state.send_queues.get_mut(&qpn).into_iter().for_each(|queue| queue.arrivals += 1);
     }

@@ -108,7 +108,11 @@ pub fn access<T>(
                 return valgrind::unreported(copy);
             }
             marked().for_each(valgrind::Marked::discard_name);
-            copy()
+            if !writes && valgrind::read_overrun(&bytes) {
+                valgrind::unreported(copy)
+            } else {
+                copy()
+            }
         }
     }
 }

@@ -4,6 +4,7 @@
 //! has another way to tell that its bytes are still allocated.
 
 use std::cell::Cell;
+use std::hint::black_box;
 use std::ops::Range;
 
 use crate::memory::memcheck::{ClientRequest, ask};
@@ -16,9 +17,24 @@ pub fn unreported<T>(action: impl FnOnce() -> T) -> T {
     result
 }
 
-fn is_addressable(bytes: &Range<u64>) -> bool {
+fn first_off_limits(bytes: &Range<u64>) -> Option<u64> {
     let len = bytes.end - bytes.start;
-    unreported(|| ask(ClientRequest::CheckAddressable, [bytes.start, len, 0])) == 0
+    Some(unreported(|| ask(ClientRequest::CheckAddressable, [bytes.start, len, 0])))
+        .filter(|&at| at > 0)
+}
+
+fn is_addressable(bytes: &Range<u64>) -> bool {
+    first_off_limits(bytes).is_none()
+}
+
+/// Memcheck forgives a wide load that ends past its block, so this reads the first such byte alone.
+/// Returns whether there was one.
+pub fn read_overrun(bytes: &Range<u64>) -> bool {
+    const LEAST_PAGE: u64 = 4096;
+    let overrun =
+        first_off_limits(bytes).filter(|&at| at > bytes.start && !at.is_multiple_of(LEAST_PAGE));
+    // SAFETY: the byte before it is allocated and on the same page, and the value has no use.
+    overrun.map(|at| black_box(unsafe { (at as *const u8).read_volatile() })).is_some()
 }
 
 /// Whether a block of `malloc` starts here. Memcheck has replaced this function, and takes any address.

@@ -80,6 +80,7 @@ pub(super) fn note<T>(
         record.anchor = anchor;
     }
     if let Some((heap, _)) = heap {
+        crate::heap::spare_malloc();
         if *len == MOST_RECORDS {
             all.rotate_left(1);
             *len -= 1;

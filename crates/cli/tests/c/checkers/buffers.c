@@ -107,6 +107,12 @@ CASE(write_past_block, NATIVE)
 	AT(A) PERFORM(a, SUCCESS, WRITE, LENGTH + 1);
 }
 
+CASE(send_past_block, NATIVE)
+{
+	CONNECT();
+	PERFORM(a, SUCCESS, WRITE, LENGTH + 4, .mr = new_block(a));
+}
+
 CASE(request_on_unallocated_memory_is_reported, ALONE NATIVE)
 {
 	const char *freed = REPORT("heap-use-after-free", "inside a block of size 100 free'd");
@@ -114,6 +120,7 @@ CASE(request_on_unallocated_memory_is_reported, ALONE NATIVE)
 	expect_report("", "send_freed local", freed, 0);
 	expect_report("", "receive_into_freed local", freed, 0);
 	expect_report("--strict", "receive_into_freed local", freed, 0);
+	expect_report("", "send_past_block local", REPORT("heap-buffer-overflow", "after a block of size 100 alloc'd"), 0);
 	expect_report("", "write_past_block asleep", REPORT("heap-buffer-overflow", "after a block of size 100 alloc'd"), 0);
 }
 

@@ -1,4 +1,6 @@
 /* Races with the adapter's reading and filling of buffers. */
+#include <stdlib.h>
+
 #include "race.h"
 
 enum { LENGTH = 6000 };
@@ -56,6 +58,12 @@ RACE(unpolled_receive, "late-fill", CONNECT())
 		EXPECT(b, 1, SUCCESS);
 		CHECK_PATTERN(b->buffer, LENGTH, round);
 	}
+}
+
+CASE(unpolled_receive_is_common_in_one_process, "local+chaos" NATIVE)
+{
+	setenv("SOFTVERBS_CHAOS", "late-fill", 1);
+	race_is_common(&unpolled_receive);
 }
 
 TIMED_RACE(watched_read, "late-fill", CONNECT())

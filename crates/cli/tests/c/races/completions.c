@@ -86,6 +86,25 @@ RACE(completion_for_each_event, "events", CONNECT(.channel = true))
 	}
 }
 
+/* The loop of the manual page, which takes an event, arms and then polls all that there is. */
+RACE(event_for_drained_queue, "events", CONNECT(.channel = true))
+{
+	AT(B) {
+		RECEIVE(b, 1, 0, 8);
+		RECEIVE(b, 2, 8, 8);
+		CHECK_OK(ibv_req_notify_cq(b->cq, 0));
+	}
+	AT(A) for (int i = 0; i < 2; i++)
+		PERFORM(a, SUCCESS, SEND, 8);
+	AT(B) {
+		CHECK(take_event(b, 1000 * PATIENCE_SECONDS));
+		CHECK_OK(ibv_req_notify_cq(b->cq, 0));
+		EXPECT(b, 1, SUCCESS);
+		EXPECT(b, 2, SUCCESS);
+		WRONG_IF(take_event(b, 0) && !fixed);
+	}
+}
+
 static struct rdma_event_channel *events;
 
 static struct rdma_cm_id *await(enum rdma_cm_event_type type)

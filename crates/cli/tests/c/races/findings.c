@@ -35,8 +35,8 @@ CASE(write_behind_read_needs_fence, ALONE)
 	CHECK_OK(ibv_post_send(a->qp, &read.wr, &bad));
 	CHECK_OK(ibv_post_send(a->qp, &write.wr, &bad));
 	SAID("*strict: IBV_WR_RDMA_WRITE (wr_id 2) *same remote bytes*IBV_WR_RDMA_READ (wr_id 1) *IBV_SEND_FENCE*"
-	     "(posted in case_write_behind_read_needs_fence at *findings.c:%d; the earlier one posted in "
-	     "case_write_behind_read_needs_fence at *findings.c:%d)", line + 1, line);
+	     "(posted in case_write_behind_read_needs_fence at *findings.c:%d, called from *; the earlier one posted in "
+	     "case_write_behind_read_needs_fence at *findings.c:%d, called from *)", line + 1, line);
 }
 
 CASE(inline_data_of_read_needs_completion, ALONE)
@@ -106,6 +106,29 @@ CASE(deregistration_under_receive, ALONE)
 	end_deregister(b);
 	CHECK_OK(receive_list(b, 3, NULL, 0));
 	SAID("*strict: a receive (wr_id 2) *was deregistered before its completion was polled*");
+}
+
+CASE(send_meets_deregistered_receive, ALONE)
+{
+	HEAR_STRICTLY();
+	RECEIVE(b, 2, 0, 8);
+	end_deregister(b);
+	PERFORM(a, REM_OP_ERR, SEND, 8);
+	SAID("*strict: a receive (wr_id 2) *was deregistered before its completion was polled*");
+}
+
+/* The first request makes the adapter allocate, and that must not count as allocating the block again. */
+CASE(first_request_on_freed_blocks, ALONE NATIVE)
+{
+	struct ibv_mr *mrs[32];
+
+	HEAR_STRICTLY();
+	for (size_t i = 0; i < COUNT(mrs); i++)
+		mrs[i] = MUST(ibv_reg_mr(a->pd, MUST(malloc(32 * (i + 1))), 32 * (i + 1), FULL_ACCESS));
+	for (size_t i = 0; i < COUNT(mrs); i++)
+		free(mrs[i]->addr);
+	POST(a, WRITE, 64, .id = 9, .mr = mrs[1]);
+	SAID("*strict: IBV_WR_RDMA_WRITE (wr_id 9) *passed to free, and is not allocated again*");
 }
 
 static size_t block_size;
