@@ -17,8 +17,9 @@ pub struct Arming {
     pub pause_after: Duration,
     /// It raises an event at once if [`CqSchedule::has_unannounced`]. That completion may have come just
     /// after the call. Or it has been polled: an adapter adds it before it looks whether the CQ is armed.
-    /// Otherwise the completions that are held come just before the call.
     pub raises_stale_event: bool,
+    /// The completions that are held come in their own time. Otherwise they come just before the call.
+    pub leaves_held: bool,
 }
 
 #[derive(Debug)]
@@ -66,13 +67,13 @@ impl CqSchedule {
         };
         let raises_stale_event = schedule.has(Freedom::Events)
             && !solicited_only
-            && schedule.one_in(4, Question::StaleEvent, place);
-        let pause_before =
-            if raises_stale_event { Duration::ZERO } else { pause(Question::BeforeArming) };
+            && schedule.one_in(3, Question::StaleEvent, place);
+        let leaves_held = schedule.one_in(6, Question::LeavesHeld, place);
+        let pause_before = pause(Question::BeforeArming);
         let pause_after = match pause_before.as_millis() {
-            0 if !raises_stale_event => pause(Question::AfterArming),
+            0 if !leaves_held => pause(Question::AfterArming),
             _ => Duration::ZERO,
         };
-        Arming { pause_before, pause_after, raises_stale_event }
+        Arming { pause_before, pause_after, raises_stale_event, leaves_held }
     }
 }

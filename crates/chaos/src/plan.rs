@@ -46,6 +46,7 @@ pub(crate) enum Question {
     StaleEvent,
     Repetition,
     Waits,
+    LeavesHeld,
 }
 
 /// The plan, for one QP or CQ.

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use softverbs_os::mapping::prefetch;
-use softverbs_os::thread;
+use softverbs_os::memory::is_under_valgrind;
+use softverbs_os::{cancellation, thread};
 use softverbs_proto::work::{Completion, CompletionOpcode};
 use softverbs_shm::ring::Slot;
 use softverbs_shm::segment::LANES;
@@ -28,6 +29,8 @@ const OTHER_LANES_BUSY: u32 = 512;
 const PROCESSOR_CHECK: u32 = 64;
 /// Empty polls between offers of it to whoever else may: a few hundred microseconds.
 const YIELD_ANYWAY: u32 = 16384;
+/// Long enough for another thread to wake.
+const VALGRIND_TURN: Duration = Duration::from_micros(50);
 /// How long a poll waits for the reply to a write: less than that would take through the kernel.
 const LINGER: Duration = Duration::from_nanos(1500);
 /// There the reply takes longer, and the alternative is to wake the progress thread.
@@ -209,6 +212,11 @@ fn share_processor(runtime: &Runtime, state: &PollState) {
         peer.member != process.member
             && peer.segment().is_some_and(|theirs| theirs.processor.load(Ordering::Relaxed) == ours)
     };
+    if is_under_valgrind() {
+        // It runs one thread at a time, and lets one that only yields go on. The progress thread may
+        // be waiting for its turn with a link in hand.
+        return cancellation::postponed(|| thread::sleep(VALGRIND_TURN));
+    }
     // A peer on the wire may be on this machine too, and cannot be seen.
     if runtime.endpoint.udp.is_some()
         || state.empty_polls.get() % YIELD_ANYWAY == YIELD_ANYWAY - 1

@@ -197,7 +197,7 @@ impl Cq {
         }
         let arming = self.0.queue.state.lock().chaos.as_mut()?.arm(solicited_only);
         self.pause(arming.pause_before);
-        if !arming.raises_stale_event {
+        if !arming.leaves_held {
             process.scheduled(|scheduler, outlet, _| scheduler.flush_cq(index, outlet));
         }
         Some(arming)

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::fork::ProcessLocal;
-use crate::memory::is_under_valgrind;
+use crate::memory::is_under_memcheck;
 use crate::sync::Lock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub enum Checker {
 
 impl Checker {
     pub fn present() -> Option<Self> {
-        let valgrind = is_under_valgrind().then_some(Self::Valgrind);
+        let valgrind = is_under_memcheck().then_some(Self::Valgrind);
         valgrind.or(asan::is_present().then_some(Self::AddressSanitizer))
     }
 }

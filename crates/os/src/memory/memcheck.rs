@@ -28,6 +28,11 @@ pub fn is_under_valgrind() -> bool {
     ask(ClientRequest::RunningOnValgrind, [0; 3]) != 0
 }
 
+/// Valgrind's other tools do not answer this request.
+pub fn is_under_memcheck() -> bool {
+    ask(ClientRequest::MakeDefined, [0; 3]) != 0
+}
+
 /// Without Valgrind, it is five idle instructions, and the answer is zero.
 #[inline(always)]
 pub(crate) fn ask(request: ClientRequest, [first, second, third]: [u64; 3]) -> u64 {

@@ -13,7 +13,9 @@ pub use local::{
     Fault, compare_swap, fault_in, fetch_add, load, store, store_last_byte_last, swap,
 };
 pub use maps::permits;
-pub use memcheck::{is_under_valgrind, mark_initialised, mark_payload_initialised};
+pub use memcheck::{
+    is_under_memcheck, is_under_valgrind, mark_initialised, mark_payload_initialised,
+};
 pub use page_map::{PageMap, Pages, Release};
 pub use remote::{CopyError, CopyOrder, ORDERS, ProcessMemory};
 pub use signal::catch_faults;
