@@ -158,9 +158,10 @@ fn store_in_buffer(
     bytes: &[AtomicU8],
     ends_message: bool,
 ) -> Result<(), NotExecuted> {
-    let address = (host.region(key).ok_or(KeyFault::Unknown))
-        .and_then(|region| region.translate(pd, Access::LOCAL_WRITE, addr, bytes.len() as u32))
-        .map_err(|fault| NotExecuted::Refused(Refusal::ReceiveKey(fault)))?;
+    let refuse = |fault| NotExecuted::Refused(Refusal::ReceiveKey(fault));
+    let region = host.region(key).ok_or(refuse(KeyFault::Unknown))?;
+    let address =
+        region.translate(pd, Access::LOCAL_WRITE, addr, bytes.len() as u32).map_err(refuse)?;
     host.store(Location { key, address }, bytes, ends_message)
         .map_err(|failure| failure.blaming(Refusal::ReceiveKey))
 }

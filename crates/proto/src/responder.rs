@@ -148,9 +148,9 @@ fn check_remote_key(
         return Ok(Place::Empty); // C9-88: neither the key nor the address is looked at.
     }
     let access = request.opcode.remote_access();
-    let start = find(Key(request.key), request, resources)
-        .and_then(|region| region.translate(qp.pd, access, request.va, request.total))
-        .map_err(Refusal::RemoteKey)?;
+    let region = find(Key(request.key), request, resources).map_err(Refusal::RemoteKey)?;
+    let start =
+        region.translate(qp.pd, access, request.va, request.total).map_err(Refusal::RemoteKey)?;
     // An iova can put an aligned address on misaligned memory.
     ensure(!request.opcode.is_one_word() || is_aligned(start), Refusal::Misaligned)?;
     Ok(Place::Memory(start.wrapping_add(request.offset.into())))

@@ -130,7 +130,7 @@ impl QpRecord {
     }
 
     /// `None` if no QP has the record.
-    #[inline]
+    #[inline(always)]
     pub fn identity(&self) -> Option<Identity> {
         let [qpn, transport, adapter, pd] = unpack(self.identity.load(Ordering::Relaxed), IDENTITY);
         let [receive_queue, receive_cq, matches_tags] =

@@ -45,11 +45,9 @@ pub fn check(process: &Process, qp: &QpContext, wqe: &Wqe) -> Result<(), Status>
 
 #[inline(always)]
 fn translate(process: &Process, qp: &QpContext, access: Access, sge: Sge) -> Result<u64, Status> {
-    (process.segment.region(sge.lkey))
-        .and_then(|region| {
-            region.translate(qp.setup.identity.pd, access, sge.addr, sge.length).ok()
-        })
-        .ok_or(Status::LocalProtectionError)
+    let region = process.segment.region(sge.lkey).ok_or(Status::LocalProtectionError)?;
+    let address = region.translate(qp.setup.identity.pd, access, sge.addr, sge.length);
+    address.or(Err(Status::LocalProtectionError))
 }
 
 /// Fills `payload` from the fragment's offset in the request's own bytes and SGEs together.

@@ -38,11 +38,12 @@ fn in_runs(address: u64, bytes: &[AtomicU8], copy: fn(u64, &[AtomicU8]) -> bool)
 #[inline(always)]
 pub unsafe fn load(to: &[AtomicU8], address: u64) -> Result<(), Fault> {
     // SAFETY: the runs make up the caller's range.
-    let load = |address, to: &_| unsafe { load_run(to, address) };
-    outcome(if is_one_run(address, to.len()) {
-        load(address, to)
-    } else {
-        in_runs(address, to, load)
+    outcome(unsafe {
+        if is_one_run(address, to.len()) {
+            load_run(to, address)
+        } else {
+            in_runs(address, to, |address, to| load_run(to, address))
+        }
     })
 }
 
