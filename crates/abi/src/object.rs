@@ -117,7 +117,8 @@ impl<C: Public, T> Object<C, T> {
         object
     }
 
-    /// Fails once it has been destroyed, or its context closed. [`Call::on`] checks that for set-up calls.
+    /// Fails once it has been destroyed, or its context closed. [`Call::on`] checks that for set-up
+    /// calls.
     #[inline]
     pub fn check_open(&self) -> Result {
         if self.is_open() { Ok(()) } else { Err(self.why_unusable()) }
@@ -258,8 +259,8 @@ impl<C, T> Deref for Object<C, T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: it changes only when it is destroyed or the context is closed. Calls after that stop at
-        // `check_open`, and C's rules forbid any at the same time.
+        // SAFETY: it changes only when it is destroyed or the context is closed. Calls after that
+        // stop at `check_open`, and C's rules forbid any at the same time.
         unsafe { &*self.hidden.get() }
     }
 }

@@ -168,8 +168,8 @@ impl<T> Batches<T> {
         self.flush_if(effects, |other, _| other == queue);
     }
 
-    /// Lets the batches take effect that `chooses` picks. Those that have older stores to the same bytes
-    /// go with them, so that the latest store is the one that stays.
+    /// Lets the batches take effect that `chooses` picks. Those that have older stores to the same
+    /// bytes go with them, so that the latest store is the one that stays.
     pub fn flush_if(
         &mut self,
         effects: &mut impl Effects<T>,

@@ -15,8 +15,9 @@ pub struct Arming {
     pub pause_before: Duration,
     /// One that comes in this time raises an event, and is found by the poll before that is read.
     pub pause_after: Duration,
-    /// It raises an event at once if [`CqSchedule::has_unannounced`]. That completion may have come just
-    /// after the call. Or it has been polled: an adapter adds it before it looks whether the CQ is armed.
+    /// It raises an event at once if [`CqSchedule::has_unannounced`]. That completion may have come
+    /// just after the call. Or it has been polled: an adapter adds it before it looks whether the
+    /// CQ is armed.
     pub raises_stale_event: bool,
     /// The completions that are held come in their own time. Otherwise they come just before the call.
     pub leaves_held: bool,

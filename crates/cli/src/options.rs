@@ -186,7 +186,8 @@ pub struct Search {
     /// How many seeds to try, counting from --seed or from 1
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u64).range(1..))]
     pub runs: u64,
-    /// A run that takes longer has hung [default: 10min for the first, then 20s plus 20 times that run's]
+    /// A run that takes longer has hung [default: 10min for the first, then 20s plus 20 times that
+    /// run's]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub timeout: Option<Duration>,
     /// How many runs go on at once; they must not share a TCP port or a file
@@ -235,7 +236,8 @@ pub struct Options {
         long_help = format!("{CHAOS_HELP}\n\nThe names are {}.", Freedoms::ALL.to_string().replace(',', ", "))
     )]
     pub chaos: Vec<Freedoms>,
-    /// The same seed gives --chaos and rules with a rate the same choices [default: 0; any with --chaos]
+    /// The same seed gives --chaos and rules with a rate the same choices [default: 0; any with
+    /// --chaos]
     #[arg(long, value_name = "N", value_parser = settings::parse_seed)]
     pub seed: Option<u64>,
     /// Write all traffic to this file as pcapng, for Wireshark

@@ -35,8 +35,8 @@ static RESERVE: BriefLock<Heap> = BriefLock::new(Heap::empty());
 static USED: AtomicUsize = AtomicUsize::new(0);
 static SPARES_MALLOC: AtomicBool = AtomicBool::new(false);
 
-/// From now on, small allocations come from the reserve first. `--strict` asks for that once the program
-/// has freed registered memory, which would look allocated again if `malloc` gave it to us.
+/// From now on, small allocations come from the reserve first. `--strict` asks for that once the
+/// program has freed registered memory, which would look allocated again if `malloc` gave it to us.
 pub fn spare_malloc() {
     SPARES_MALLOC.store(true, Ordering::Relaxed);
 }

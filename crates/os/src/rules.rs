@@ -118,7 +118,8 @@ impl Rules {
         self.slots.iter().enumerate().filter_map(read).collect()
     }
 
-    /// Gives the caller a [`Self::counter`] of its own for the rule's matches, while there are any left.
+    /// Gives the caller a [`Self::counter`] of its own for the rule's matches, while there are any
+    /// left.
     pub fn claim_counter(&self, listed: &Listed) -> Option<usize> {
         let order = Ordering::Relaxed;
         self.counters

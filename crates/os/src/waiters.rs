@@ -30,7 +30,8 @@ pub fn waiter_on(fd: RawFd) -> Option<Waiter> {
     calls.map(waiter).max()
 }
 
-/// The descriptors that a system call waits for. `call` is its number, and its arguments in hexadecimal.
+/// The descriptors that a system call waits for. `call` is its number, and its arguments in
+/// hexadecimal.
 fn waited_for(call: &str) -> Option<Vec<RawFd>> {
     let mut words = call.split(' ');
     let number: c_long = words.next()?.parse().ok()?;

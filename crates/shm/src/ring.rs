@@ -56,7 +56,8 @@ shareable! {
         srqn: AtomicU32,
     }
 
-    /// What executors alone touch, so that it stays in their cache while the sender watches `Responses`.
+    /// What executors alone touch, so that it stays in their cache while the sender watches
+    /// `Responses`.
     struct Execution {
         lock: SharedLock,
         /// The same as `Responses::executed`.

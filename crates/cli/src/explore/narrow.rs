@@ -46,8 +46,8 @@ pub fn narrow<E>(failure: Outcome, run: impl Fn(Plan) -> Result<Outcome, E>) -> 
         }
         fewest
     };
-    // Under this seed, one freedom may have had the effect of another. And of several that it needs, one
-    // may be enough under another seed.
+    // Under this seed, one freedom may have had the effect of another. And of several that it
+    // needs, one may be enough under another seed.
     let culprits = found.plan.freedoms;
     let is_rival = |&rival: &Freedom| {
         culprits
@@ -69,7 +69,8 @@ mod tests {
 
     use super::*;
 
-    /// The verdict on a command that fails under the plans that `fails` picks, and has once under seed 1.
+    /// The verdict on a command that fails under the plans that `fails` picks, and has once under
+    /// seed 1.
     fn verdict(fails: impl Fn(Plan) -> bool) -> Verdict {
         let outcome = |plan, has_failed: bool| {
             let (status, (output, time)) =

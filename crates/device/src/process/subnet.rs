@@ -179,8 +179,8 @@ impl Attachment {
         !self.busy.lock().is_empty()
     }
 
-    /// Calls `count` with the index of each QP that has traffic. If that returns false, the QP waits for
-    /// the next time.
+    /// Calls `count` with the index of each QP that has traffic. If that returns false, the QP
+    /// waits for the next time.
     pub fn count_traffic(&self, count: impl Fn(u32) -> bool) {
         let Some(mut busy) = self.busy.try_lock().map(|mut it| std::mem::take(&mut *it)) else {
             return;

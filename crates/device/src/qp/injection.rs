@@ -20,7 +20,8 @@ use crate::process::progress::TICK;
 /// How many ticks a peer gets to introduce itself, before a request fails without its knowing.
 const INTRODUCTION: u32 = 1000;
 
-/// Fails if the fragment's request is held back or selected by a rule, or if a rule has taken a port down.
+/// Fails if the fragment's request is held back or selected by a rule, or if a rule has taken a
+/// port down.
 #[inline(always)]
 pub fn intercept(
     endpoint: &Endpoint,

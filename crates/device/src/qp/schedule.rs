@@ -15,7 +15,8 @@ use crate::process::cq::Credit;
 /// A QP copies no more than this many bytes early. Without `--chaos`, it reads the rest late too.
 const MOST_COPIED: usize = 1 << 20;
 
-/// Call it before anything is sent. It schedules the requests that have been posted since the last call.
+/// Call it before anything is sent. It schedules the requests that have been posted since the last
+/// call.
 #[cold]
 pub fn plan(process: &Process, qp: &mut QpContext) {
     let (qpn, len) = (qp.setup.identity.qpn, qp.queue.len());

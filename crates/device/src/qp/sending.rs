@@ -39,8 +39,9 @@ pub fn transmit(endpoint: &Endpoint, qp: &mut QueuePair, has_turn: bool) {
     }
 }
 
-/// The same after `wqe` alone has been posted on an RC QP. Most such requests meet no obstacle, so it first takes
-/// only the steps for that outcome. The caller knows the opcode, which makes those short.
+/// The same after `wqe` alone has been posted on an RC QP. Most such requests meet no obstacle, so
+/// it first takes only the steps for that outcome. The caller knows the opcode, which makes those
+/// short.
 #[inline(always)]
 pub fn transmit_posted(endpoint: &Endpoint, pair: &mut QueuePair, wqe: &Wqe) {
     let QueuePair { requester, context: qp, .. } = pair;
@@ -146,7 +147,8 @@ fn handle_refusal(endpoint: &Endpoint, qp: &mut QueuePair, refusal: Refusal, rnr
     }
 }
 
-/// Sends what `--chaos` holds back. A change of state takes the kernel so long that hardware would have.
+/// Sends what `--chaos` holds back. A change of state takes the kernel so long that hardware would
+/// have.
 pub fn hurry(endpoint: &Endpoint, qp: &mut QueuePair) {
     if qp.context.chaos.is_some() {
         schedule::release(&endpoint.process, &qp.context);

@@ -16,7 +16,8 @@ use crate::process::Process;
 /// How often a request waits for a lock that a process of this host holds: a millisecond or so.
 pub const TRIES: usize = 230;
 
-/// `peer` describes the sender, for explanations. The caller holds a lock that deregistration waits for.
+/// `peer` describes the sender, for explanations. The caller holds a lock that deregistration waits
+/// for.
 pub fn execute<'a>(
     process: &'a Process,
     peer: Option<&dyn Fn() -> PeerView<'a>>,

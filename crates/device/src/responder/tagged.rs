@@ -138,7 +138,8 @@ impl<A: Access> Fragment<'_, '_, A> {
         Ok(())
     }
 
-    /// Stores `data` at `offset` of the `len` bytes that the buffer is to get, and accepts the fragment.
+    /// Stores `data` at `offset` of the `len` bytes that the buffer is to get, and accepts the
+    /// fragment.
     fn fill(&self, len: u32, offset: u32, data: &[AtomicU8]) -> Result<(), Refusal> {
         let (sges, is_last) = (self.buffer.sges.iter().copied(), self.request.is_last());
         let stored = match u64::from(len) <= self.buffer.room() {

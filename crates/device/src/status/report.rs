@@ -1,4 +1,5 @@
-//! One process as a JSON object. What only the process itself knows is null in the report of a stopped one.
+//! One process as a JSON object. What only the process itself knows is null in the report of a
+//! stopped one.
 
 use std::os::fd::AsFd;
 

@@ -209,7 +209,8 @@ impl Qp {
         Ok(())
     }
 
-    /// Posts a receive that fault rules or `--strict` must see. Both leave the connection manager alone.
+    /// Posts a receive that fault rules or `--strict` must see. Both leave the connection manager
+    /// alone.
     #[cold]
     fn post_observed(
         &self,

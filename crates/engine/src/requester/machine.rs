@@ -119,7 +119,8 @@ impl Requester {
         self.has_fragments_in_flight() || self.pause == Some(Pause::ForRoom)
     }
 
-    /// Whether [`Self::transmit`] would do nothing, for a send queue of this length on a lossless carrier.
+    /// Whether [`Self::transmit`] would do nothing, for a send queue of this length on a lossless
+    /// carrier.
     #[inline]
     pub fn has_sent(&self, queued: usize) -> bool {
         self.next.place == queued && self.pause.is_none()
@@ -169,9 +170,10 @@ impl Requester {
         }
     }
 
-    /// The fragment that [`Self::transmit`] would send next, if that is all of `work`, which has just
-    /// been posted at `place`, and nothing but a lossless carrier has a say. A caller that knows the opcode can send
-    /// it in fewer instructions. It then calls [`Self::note_in_flight`], or else `transmit`.
+    /// The fragment that [`Self::transmit`] would send next, if that is all of `work`, which has
+    /// just been posted at `place`, and nothing but a lossless carrier has a say. A caller that
+    /// knows the opcode can send it in fewer instructions. It then calls [`Self::note_in_flight`],
+    /// or else `transmit`.
     #[inline(always)]
     pub fn whole_fragment(&self, attr: &QpAttr, place: usize, work: Work) -> Option<Fragment> {
         let is_whole = self.pause.is_none()

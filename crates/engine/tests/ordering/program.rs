@@ -51,7 +51,8 @@ pub struct Outcome {
     pub in_the_end: u64,
 }
 
-/// Every program of this length on two QPs. It leaves out mirror images, and fences with nothing to wait for.
+/// Every program of this length on two QPs. It leaves out mirror images, and fences with nothing to
+/// wait for.
 pub fn programs(len: usize) -> Vec<Program> {
     let extend = |program: Program| {
         let fetches = (0..program.len()).filter(|&index| program[index].kind.is_fetch());

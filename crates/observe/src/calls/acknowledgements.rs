@@ -7,7 +7,8 @@ use softverbs_os::sync::Guard;
 use super::names;
 use crate::log::{Finding, HANG};
 
-/// Waits until `unacknowledged` finds no more events that have yet to be passed to the call `acknowledge`.
+/// Waits until `unacknowledged` finds no more events that have yet to be passed to the call
+/// `acknowledge`.
 pub fn await_acknowledgements<T>(
     settled: &Condvar,
     account: Guard<'_, T>,

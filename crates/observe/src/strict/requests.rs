@@ -37,8 +37,8 @@ struct Send {
     uses: Vec<Use>,
     /// Of its source buffers, unless another request is expected to change those.
     checksum: Option<u32>,
-    /// Its QP's `arrivals` and the process's `receives_polled` at its post. A request for its own QP is no
-    /// reply to itself, so for that only a second receive counts.
+    /// Its QP's `arrivals` and the process's `receives_polled` at its post. A request for its own
+    /// QP is no reply to itself, so for that only a second receive counts.
     before_reply: (u64, u64),
     /// On the buffers that it fills.
     marks: Vec<Mark>,
@@ -340,8 +340,8 @@ impl State {
             .chain(self.receive_queues.values().flat_map(|queue| &queue.receives).map(|(it, _)| it))
     }
 
-    /// Removes the QP's oldest or latest requests while `ends` holds for their numbers. `each` gets them,
-    /// with whether a reply may have come.
+    /// Removes the QP's oldest or latest requests while `ends` holds for their numbers. `each` gets
+    /// them, with whether a reply may have come.
     fn end_sends(&mut self, qpn: Qpn, ends: impl Fn(u32) -> bool, each: impl Fn(Send, bool)) {
         if let Some(marks) = self.source_marks.get_mut(&qpn) {
             marks.retain(|(number, _)| !ends(*number));

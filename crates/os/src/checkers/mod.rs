@@ -1,8 +1,8 @@
 //! Lets Valgrind's memcheck and AddressSanitizer see what the adapter does to a program's memory.
 //!
-//! A buffer in flight gets a [`Mark`], so that the checker stops at the line of the program that touches
-//! it. The adapter's own copies pass through [`access`], which exempts them from the marks, and has
-//! them reported if they reach memory that is not allocated.
+//! A buffer in flight gets a [`Mark`], so that the checker stops at the line of the program that
+//! touches it. The adapter's own copies pass through [`access`], which exempts them from the marks,
+//! and has them reported if they reach memory that is not allocated.
 
 mod asan;
 mod valgrind;
