@@ -14,11 +14,11 @@ pub enum Freedom {
     Events,
     CqOrder,
     LateFill,
-    QpOrder,
     LateRead,
+    Unfenced,
+    QpOrder,
     EarlyAck,
     Placement,
-    Unfenced,
 }
 
 use Freedom::*;
@@ -31,11 +31,11 @@ impl Freedom {
         Events,
         CqOrder,
         LateFill,
-        QpOrder,
         LateRead,
+        Unfenced,
+        QpOrder,
         EarlyAck,
         Placement,
-        Unfenced,
     ];
 
     pub fn name(self) -> &'static str {
