@@ -96,7 +96,3 @@ pub fn wait_on(
 pub fn set_nonblocking(fd: impl AsFd) -> Result<()> {
     rustix::io::ioctl_fionbio(fd, true)
 }
-
-pub fn is_nonblocking(fd: impl AsFd) -> bool {
-    rustix::fs::fcntl_getfl(fd).is_ok_and(|flags| flags.contains(rustix::fs::OFlags::NONBLOCK))
-}

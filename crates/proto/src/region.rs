@@ -81,6 +81,11 @@ numbered! {
 }
 
 impl Region {
+    /// Whether it is host memory whose pages stay where they were at registration.
+    pub fn is_pinned(&self) -> bool {
+        self.kind == RegionKind::Memory && !self.access.contains(Access::ON_DEMAND)
+    }
+
     pub fn new(
         pd: PdId,
         address: u64,

@@ -46,8 +46,12 @@ const TAG_MATCHING: ibv_tm_caps = ibv_tm_caps {
     max_sge: MAX_SGE,
 };
 
+fn usable(context: Option<&Context>) -> Result<&Context> {
+    context.ok_or(INVALID)?.usable()
+}
+
 fn device_attr(context: Option<&Context>) -> Result<ibv_device_attr> {
-    let attr = context.ok_or(INVALID)?.usable()?.query_device();
+    let attr = usable(context)?.query_device();
     Ok(ibv_device_attr {
         fw_ver: c_string(attr.firmware),
         node_guid: attr.guid.to_be(),
@@ -88,7 +92,7 @@ fn pkey_table_len(context: Option<&Context>) -> u16 {
 }
 
 fn port_attr(context: Option<&Context>, port: u8) -> Result<ibv_port_attr> {
-    let attr = context.ok_or(INVALID)?.usable()?.query_port(port.into())?;
+    let attr = usable(context)?.query_port(port.into())?;
     Ok(ibv_port_attr {
         state: attr.state.into(),
         max_mtu: Mtu::MAX as u32,
@@ -122,14 +126,12 @@ fn gid_entry(
     port_num: u32,
     gid_index: u32,
 ) -> Result<Option<ibv_gid_entry>> {
-    Ok(context.ok_or(INVALID)?.usable()?.query_gid(port_num, gid_index)?.map(|entry| {
-        ibv_gid_entry {
-            gid: ibv_gid { raw: entry.gid.0 },
-            gid_index,
-            port_num,
-            gid_type: entry.kind as u32,
-            ndev_ifindex: entry.ifindex,
-        }
+    Ok(usable(context)?.query_gid(port_num, gid_index)?.map(|entry| ibv_gid_entry {
+        gid: ibv_gid { raw: entry.gid.0 },
+        gid_index,
+        port_num,
+        gid_type: entry.kind as u32,
+        ndev_ifindex: entry.ifindex,
     }))
 }
 
@@ -204,12 +206,9 @@ pub extern "C" fn ibv_query_port_speed(
     port_num: u32,
     speed: Out<u64>,
 ) -> c_int {
-    Call("ibv_query_port_speed").on(context).or_errno(|| {
-        store(
-            speed,
-            (context.ok_or(INVALID)?.usable()?.query_port(port_num)?.megabits() / 100).into(),
-        )
-    })
+    Call("ibv_query_port_speed")
+        .on(context)
+        .or_errno(|| store(speed, (usable(context)?.query_port(port_num)?.megabits() / 100).into()))
 }
 
 /// As with hardware, the whole count of ticks is in `tv_nsec`.
@@ -311,7 +310,7 @@ pub extern "C" fn ibv_query_pkey(
     pkey: Out<u16>,
 ) -> c_int {
     Call("ibv_query_pkey").on(context).or_minus_one(|| {
-        let found = context.ok_or(INVALID)?.usable()?.query_pkey(port_num.into(), index as u32)?;
+        let found = usable(context)?.query_pkey(port_num.into(), index as u32)?;
         store(pkey, found.to_be()).map(|()| 0)
     })
 }
@@ -319,9 +318,7 @@ pub extern "C" fn ibv_query_pkey(
 pub extern "C" fn ibv_get_pkey_index(context: Option<&Context>, port_num: u8, pkey: u16) -> c_int {
     Call("ibv_get_pkey_index").on(context).or_minus_one(|| {
         for index in 0..pkey_table_len(context) {
-            if context.ok_or(INVALID)?.usable()?.query_pkey(port_num.into(), index.into())?.to_be()
-                == pkey
-            {
+            if usable(context)?.query_pkey(port_num.into(), index.into())?.to_be() == pkey {
                 return Ok(index.into());
             }
         }

@@ -11,7 +11,7 @@ use softverbs_os::settings::{FabricName, Settings};
 use softverbs_os::sync::Lock;
 use softverbs_os::{checkers, pinned, thread};
 use softverbs_proto::ids::Key;
-use softverbs_proto::region::{Access, Region, RegionKind};
+use softverbs_proto::region::{Access, Region};
 
 use super::cq::Credit;
 use super::memory::OwnMemory;
@@ -79,7 +79,7 @@ struct State {
 }
 
 pub struct Chaos {
-    pub plan: Plan,
+    plan: Plan,
     ordinals: Arc<Ordinals>,
     state: Lock<State>,
     /// Held while requests are let go, so that those of different QPs leave in their order.
@@ -162,9 +162,8 @@ impl Chaos {
 
 /// Whether stores to the region can be made late, and in which order.
 pub fn memory_of(region: Option<Region>) -> Memory {
-    match region.filter(|it| it.kind == RegionKind::Memory).map(|it| it.access) {
+    match region.filter(Region::is_pinned).map(|it| it.access) {
         None => Memory::Unpinned,
-        Some(access) if access.contains(Access::ON_DEMAND) => Memory::Unpinned,
         Some(access) if access.contains(Access::RELAXED_ORDERING) => Memory::Relaxed,
         Some(_) => Memory::Ordered,
     }

@@ -69,16 +69,12 @@ fn prepare(region: &Region) -> Result<(), Error> {
     Ok(())
 }
 
-fn is_pinned(region: &Region) -> bool {
-    region.kind == RegionKind::Memory && !region.access.contains(Access::ON_DEMAND)
-}
-
 /// Makes the region keep the pages that it has now. No other pin may have its key.
 fn pin(process: &Process, key: Key, region: &Region) -> Result<Option<Pin>, Error> {
     let (map, orders) = (&process.segment.keys[index_of(key)].pages, &process.segment.orders);
     // SAFETY: a region drops its pin before it gives up its key, and it keeps the segment alive.
     let pin = || unsafe { Pin::new(region.address, region.len, map, orders) };
-    Ok(is_pinned(region).then(pin).transpose()?)
+    Ok(region.is_pinned().then(pin).transpose()?)
 }
 
 /// Linux counts pages, and an empty range in the midst of one has that.
@@ -193,8 +189,8 @@ impl Mr {
         let new = host_region(new_pd.id(), address, len, iova, access)?;
         // As on hardware, it keeps its pages unless it has to look them up again.
         let keeps_pages = change.range.is_none()
-            && is_pinned(region)
-            && is_pinned(&new)
+            && region.is_pinned()
+            && new.is_pinned()
             && !(new.access - region.access)
                 .intersects(Access::LOCAL_WRITE | Access::FLUSH_PERSISTENT);
         if !keeps_pages {
