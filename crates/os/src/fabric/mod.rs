@@ -9,6 +9,7 @@ mod groups;
 mod holds;
 mod layout;
 mod ports;
+mod records;
 mod shared_port;
 mod table;
 
@@ -37,6 +38,7 @@ pub use holds::{Holds, Inode, Want};
 pub use layout::{BLOCK_BITS, BLOCKS, FIRST_SHARED_BLOCK, LAYOUT_VERSION, MemberId, SHARED_BLOCKS};
 use layout::{DIR_SUFFIX, USABLE_BLOCKS};
 pub use ports::{Place, Ports, Terms};
+pub use records::Records;
 pub use shared_port::{PortError, SharedPort};
 pub use table::{Hold, Table};
 use table::{IN_USE, NEXT_BLOCK, owner_of, pid_at};
@@ -271,6 +273,11 @@ impl Fabric {
 
     pub fn groups(&self) -> Result<Groups, Errno> {
         Groups::open(&self.dir)
+    }
+
+    /// A file with room for `capacity` records of up to `longest` bytes.
+    pub fn records(&self, name: &str, longest: usize, capacity: u32) -> Result<Records, Errno> {
+        Records::open(&self.dir, name, longest, capacity)
     }
 
     /// Also gives the file, whose contents are the caller's to lay out.

@@ -1,5 +1,6 @@
 //! Copying to and from a process's memory by address, which may have nothing behind it.
 
+mod dmabuf;
 mod local;
 pub(crate) mod maps;
 pub(crate) mod memcheck;
@@ -9,6 +10,7 @@ mod signal;
 mod streaming;
 mod words;
 
+pub use dmabuf::Import;
 pub use local::{
     Fault, compare_swap, fault_in, fetch_add, load, store, store_last_byte_last, swap,
 };
