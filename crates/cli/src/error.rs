@@ -32,6 +32,10 @@ pub enum Error {
     Port(#[from] PortError),
     #[error("--wire carries RoCEv2, which runs on Ethernet; leave out --link infiniband")]
     InfiniBandOnWire,
+    #[error("the adapter {0} has no {1} ports; see `softverbs adapters`")]
+    NoSuchLink(&'static str, &'static str),
+    #[error("the adapters of a file have their own number and link layers; leave out {0}")]
+    FixedByFile(&'static str),
     #[error("the benchmark failed: {0}")]
     Bench(#[from] BenchError),
     #[error("env leaves no process to end an isolated fabric; use run --isolate, or --fabric NAME")]
@@ -75,6 +79,8 @@ impl Error {
             | Self::NobodyToJudge
             | Self::ExploreOnFabric
             | Self::JobsOnWire
+            | Self::NoSuchLink(..)
+            | Self::FixedByFile(_)
             | Self::InfiniBandOnWire => 2,
             Self::RunFailed(status) => *status,
             Self::NotFound(_) | Self::NoInterpreter(_) => 127,

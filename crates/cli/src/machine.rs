@@ -2,6 +2,7 @@
 //! redirect programs to them.
 
 use std::fmt::Display;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -13,7 +14,7 @@ use softverbs_os::udp::Interface;
 use softverbs_proto::adapter::{Adapter, GidType};
 use softverbs_proto::address::LinkLayer;
 use softverbs_proto::attributes::LOOPBACK_NAME;
-use softverbs_proto::limits::{GID_TABLE_LEN, PORT};
+use softverbs_proto::limits::PORT;
 
 use crate::files::{ensure_file, ensure_link};
 
@@ -29,7 +30,9 @@ pub fn unpack(cache: &Path, settings: &Settings, host: &Host) -> io::Result<Path
         Some(Interface { name, uplink }) => format!("{}-{name}", uplink.address.ip()),
         None => format!("{:?}", settings.link),
     };
-    let count = host.adapters.len();
+    // The files differ with the hardware, so each has a machine of its own.
+    let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(settings.hardware);
+    let count = format!("{}-{digest:016x}", host.adapters.len());
     let root = Dir(match host.site.as_ref().zip(host.adapters.first()) {
         Some((site, first)) => {
             kept::dir(site).canonicalize()?.join(format!("hosts/{}-{count}", first.port.id))
@@ -55,7 +58,15 @@ fn add_adapter(
     // one, lest a program look for it on the real bus.
     let slot = format!("soft:{:02x}:00.0", adapter.index);
     let card = root.dir(BUS).dir(&slot);
+    let identity = &adapter.profile.identity;
     card.file("numa_node", -1)?;
+    if !identity.kernel_driver.is_empty() {
+        card.file("vendor", format!("{:#06x}", identity.pci_vendor))?;
+        card.file("device", format!("{:#06x}", identity.pci_device))?;
+        let driver = format!("drivers/{}", identity.kernel_driver);
+        root.dir(BUS).dir(&driver).link(&slot, format!("../../{slot}"))?;
+        card.link("driver", format!("../{driver}"))?;
+    }
     card.dir("net").link(interface, format!("/sys/class/net/{interface}"))?;
 
     // As in sysfs, a class only has links to directories below the card.
@@ -71,11 +82,23 @@ fn add_adapter(
     member(VERBS_CLASS, &adapter.verbs_name())?.file("ibdev", adapter.name())?;
 
     let (dir, attr) = (member(ADAPTER_CLASS, &adapter.name())?, adapter.attr());
-    dir.file("node_type", "1: CA")?;
+    let node_type = match identity.node_type {
+        1 => "CA",
+        4 => "RNIC",
+        _ => "unspecified",
+    };
+    dir.file("node_type", format!("{}: {node_type}", identity.node_type))?;
+    if !identity.board_id.is_empty() {
+        dir.file("board_id", identity.board_id)?;
+    }
+    if !identity.hca_type.is_empty() {
+        dir.file("hca_type", identity.hca_type)?;
+        dir.file("hw_rev", format!("{:#x}", identity.hardware_version))?;
+    }
     dir.file("node_desc", view.description())?;
     dir.file("node_guid", in_groups(&attr.guid.to_be_bytes()))?;
     dir.file("sys_image_guid", in_groups(&attr.system_guid.to_be_bytes()))?;
-    dir.file("fw_ver", attr.firmware)?;
+    dir.file("fw_ver", identity.firmware)?;
 
     let port = dir.dir(&format!("ports/{PORT}"));
     // The libraries answer with what these say at the time; this is for who goes round them.
@@ -90,7 +113,7 @@ fn add_adapter(
 }
 
 fn add_gids(port: &Dir, adapter: Adapter, interface: &str) -> io::Result<()> {
-    for index in 0..GID_TABLE_LEN {
+    for index in 0..adapter.gid_table_len() {
         let gid = adapter.gid(index);
         if index > 0 {
             port.dir("gids").file(index, in_groups(&gid.unwrap_or_default().0))?;

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod adapters;
 mod bench;
 mod cache;
 mod capture;
@@ -76,6 +77,7 @@ fn execute(invocation: Invocation) -> Result<(), Error> {
         Invocation::Fault { fabric, command } => {
             print(faults::execute(fabric, command)?.as_bytes())
         }
+        Invocation::Adapters => print(adapters::list().as_bytes()),
         Invocation::Bench { json } => print(bench::run(Settings::from_env()?, json)?.as_bytes()),
         Invocation::Status { fabric, json } => {
             let outer = Settings::from_env()?;

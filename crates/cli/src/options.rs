@@ -10,7 +10,9 @@ use softverbs_chaos::Freedoms;
 use softverbs_fault::{MAX_RULES, Rule, parse_duration};
 use softverbs_os::settings::{self, FabricName, Settings};
 use softverbs_proto::address::LinkLayer;
+use softverbs_proto::profile::Hardware;
 
+use crate::adapters::{self, Choice, Memlock};
 use crate::{Error, capture, faults};
 
 const EXAMPLES: &str = "\
@@ -28,6 +30,8 @@ Examples:
     softverbs run -- ibv_rc_pingpong 127.0.0.1
   A test suite that meets no other, on two RoCE adapters:
     softverbs run --isolate --link ethernet --devices 2 -- make check
+  The cluster's adapter, and its limit on locked memory:
+    softverbs run --adapter mlx5 --memlock 64M -- mpirun -n 4 ./job
   An adapter that reads late, reorders and acknowledges early, as hardware may:
     softverbs run --chaos --seed 7 -- ./test-suite
   Two hosts, over RoCEv2:
@@ -61,6 +65,11 @@ const ENV_EXAMPLES: &str = "\
 Examples:
   eval \"$(softverbs env)\"
   eval \"$(softverbs env --fabric job-$$ --link ethernet)\"";
+
+const ADAPTERS_EXAMPLES: &str = "\
+Examples:
+  softverbs adapters
+  softverbs run --adapter mlx5 -- ibv_devinfo -v";
 
 const BENCH_EXAMPLES: &str = "\
 Examples:
@@ -120,6 +129,9 @@ pub enum Invocation {
         #[arg(long, hide = true)]
         strict: bool,
     },
+    /// List the adapters that --adapter can name
+    #[command(after_help = ADAPTERS_EXAMPLES)]
+    Adapters,
     /// Add, list or clear the fault rules of a fabric, while its programs run
     #[command(after_help = faults::HELP)]
     Fault {
@@ -217,7 +229,13 @@ pub struct Options {
     /// Be this node of a fabric made from a topology, by description or GUID [default: the first host]
     #[arg(long, value_name = "NODE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     host: Option<String>,
-    /// The link layer that ports report [default: infiniband]
+    /// Be one of `softverbs adapters`, or those in the saved output of ibv_devinfo -v [default: soft]
+    #[arg(long, value_name = "NAME|FILE", value_parser = adapters::parse_choice)]
+    adapter: Option<Choice>,
+    /// Limit the memory that a process's regions and queues may lock [default: unlimited]
+    #[arg(long, value_name = "SIZE", value_parser = adapters::parse_memlock)]
+    memlock: Option<Memlock>,
+    /// The link layer that ports report [default: infiniband, or the adapter's usual one]
     #[arg(long, value_name = "infiniband|ethernet", value_parser = settings::parse_link)]
     link: Option<LinkLayer>,
     /// How many adapters there are: soft0, soft1, ... [default: 1]
@@ -279,7 +297,10 @@ impl Options {
         let devices = self.devices.map(|count| ("--devices", count.to_string()));
         let wire = self.wire.map(|address| ("--wire", address.to_string()));
         let faults = self.faults.iter().map(|rule| ("--fault", rule.to_string()));
-        let pairs = [link, devices, wire].into_iter().flatten().chain(faults);
+        let adapter = self.adapter.as_ref().map(|choice| ("--adapter", choice.argument.clone()));
+        let size = |Memlock(bytes)| bytes.map_or("unlimited".into(), |bytes| format!("{bytes}B"));
+        let memlock = self.memlock.map(|limit| ("--memlock", size(limit)));
+        let pairs = [adapter, memlock, link, devices, wire].into_iter().flatten().chain(faults);
         let words = pairs.flat_map(|(option, value)| [option.into(), value]);
         words.chain(self.quiet.then(|| "--quiet".into())).collect()
     }
@@ -301,10 +322,33 @@ impl Options {
         if wire.is_some() && self.link == Some(LinkLayer::InfiniBand) {
             return Err(Error::InfiniBandOnWire);
         }
+        let hardware = self.adapter.as_ref().map_or(outer.hardware, |choice| choice.hardware);
+        if hardware != outer.hardware {
+            outer.link = hardware.usual_link();
+        }
+        let link = self.link.or(wire.map(|_| LinkLayer::Ethernet)).unwrap_or(outer.link);
+        match hardware {
+            Hardware::Described(_) if self.link.is_some() => {
+                return Err(Error::FixedByFile("--link"));
+            }
+            Hardware::Described(_) if self.devices.is_some() => {
+                return Err(Error::FixedByFile("--devices"));
+            }
+            Hardware::Described(ports) => outer.devices = ports.len() as u8,
+            Hardware::Named(_) if matches!(outer.hardware, Hardware::Described(_)) => {
+                outer.devices = 1
+            }
+            Hardware::Named(_) => {}
+        }
+        if !hardware.profiles().iter().any(|profile| profile.port.links.contains(&link)) {
+            return Err(Error::NoSuchLink(hardware.profiles()[0].name, settings::link_name(link)));
+        }
         let mut settings = Settings {
             fabric: self.fabric.unwrap_or(outer.fabric),
             host: self.host.or(outer.host.filter(|_| stays)),
-            link: self.link.or(wire.map(|_| LinkLayer::Ethernet)).unwrap_or(outer.link),
+            hardware,
+            memlock: self.memlock.map_or(outer.memlock, |limit| limit.0),
+            link,
             wire,
             devices: self.devices.unwrap_or(outer.devices),
             chaos: chaos.unwrap_or(outer.chaos),

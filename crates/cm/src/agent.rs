@@ -77,7 +77,7 @@ impl Alarm {
 
 impl Agent {
     pub fn new(context: Arc<Context>) -> Result<Self, Error> {
-        let (pd, channel) = (Pd::new(&context)?, Channel::new(&context)?);
+        let (pd, channel) = (Pd::privileged(&context)?, Channel::new(&context)?);
         let cq = Cq::new(&context, 2 * RECEIVES as u32, Some(&channel), 0)?;
         let cap = QpCap {
             max_send_wr: MAX_WR,

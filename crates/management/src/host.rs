@@ -37,11 +37,10 @@ fn adapters_on(site: Option<&Site>, settings: &Settings) -> Result<Vec<Adapter>,
     if ports.len() < settings.devices.into() {
         return Err(SiteError::TooFewPorts { wanted: settings.devices, cabled: ports.len() });
     }
-    let adapter = |(index, port): (u8, Port<'_>)| Adapter {
-        port: port.identity(),
-        ..Adapter::new(index, link)
+    let adapter = |(index, port): (u8, Port<'_>)| {
+        Some(Adapter { port: port.identity(), ..Adapter::of(settings.hardware, index, link)? })
     };
-    Ok((0..MAX_ADAPTERS).zip(ports).map(adapter).collect())
+    Ok((0..MAX_ADAPTERS).zip(ports).map_while(adapter).collect())
 }
 
 /// A host's adapters, and the subnet that they are on if there is one.

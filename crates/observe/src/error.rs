@@ -6,6 +6,7 @@ use softverbs_os::fabric::{JoinError, PortError};
 use softverbs_os::settings::SettingsError;
 use softverbs_os::udp::NotUsable;
 use softverbs_proto::adapter::AddressError;
+use softverbs_proto::profile::{Errors, Features};
 use softverbs_proto::qp::{OverLimit, QpState, Transport};
 use softverbs_proto::region::RegisterError;
 use softverbs_proto::transition::ModifyError;
@@ -45,6 +46,13 @@ pub enum Error {
     Injected(Errno),
     #[error("the adapter does not offer {0}")]
     Unsupported(&'static str),
+    #[error("the adapter does not offer {}", .0.words())]
+    Lacks(Features),
+    #[error(
+        "it would lock {wanted} bytes beside the {locked} that are locked, above the --memlock limit \
+         of {limit}"
+    )]
+    LockedMemory { wanted: u64, locked: u64, limit: u64 },
     #[error("the limit of {1} {0} is reached")]
     Exhausted(&'static str, u32),
     #[error("the {0} is still in use")]
@@ -54,6 +62,8 @@ pub enum Error {
     WrongState(QpState),
     #[error("a QP of type {1} cannot do {0}")]
     WrongTransport(Opcode, Transport),
+    #[error("the adapter cannot do {0}")]
+    UnknownOpcode(Opcode),
     #[error("the request does not fit in a send queue entry: {0}")]
     RequestTooLarge(OverLimit),
     #[error("the send queue is full, at max_send_wr {0}")]
@@ -106,9 +116,11 @@ impl Error {
             | Self::Register(_)
             | Self::Invalid(_)
             | Self::WrongState(_)
+            | Self::UnknownOpcode(_)
             | Self::WrongTransport(..) => Errno::INVAL,
-            Self::Unsupported(_) => Errno::OPNOTSUPP,
+            Self::Unsupported(_) | Self::Lacks(_) => Errno::OPNOTSUPP,
             Self::Exhausted(..)
+            | Self::LockedMemory { .. }
             | Self::RequestTooLarge(_)
             | Self::SendQueueFull(_)
             | Self::NothingSignalled(_)
@@ -116,5 +128,29 @@ impl Error {
             Self::InUse(_) => Errno::BUSY,
         };
         errno.raw_os_error()
+    }
+
+    /// What posting returns for this on an adapter with these errors, if adapters differ in that.
+    pub(crate) fn number_among(&self, errors: &Errors) -> Option<i32> {
+        Some(match self {
+            Self::SendQueueFull(_) | Self::NothingSignalled(_) | Self::ReceiveQueueFull(_) => {
+                errors.queue_full
+            }
+            Self::RequestTooLarge(OverLimit { what: "num_sge", .. }) => errors.too_many_send_sges,
+            Self::RequestTooLarge(_) => errors.too_much_inline,
+            Self::OverLimit(OverLimit { what: "num_sge", .. }) => errors.too_many_receive_sges,
+            Self::WrongTransport(..) | Self::UnknownOpcode(_) => errors.bad_opcode,
+            _ => return None,
+        })
+    }
+
+    /// Whether another model of adapter might have allowed it.
+    pub(crate) fn depends_on_model(&self) -> bool {
+        match self {
+            Self::OverLimit(OverLimit { what, .. }) => *what != "num_sge",
+            Self::Modify(error) => matches!(error, ModifyError::OverLimit(_)),
+            Self::Lacks(_) | Self::Exhausted(..) | Self::UnknownOpcode(_) => true,
+            _ => false,
+        }
     }
 }

@@ -11,12 +11,15 @@ use softverbs_fault::{MAX_RULES, Rule, SEPARATOR};
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::LinkLayer;
 use softverbs_proto::limits::MAX_ADAPTERS;
+use softverbs_proto::profile::Hardware;
 
 use crate::udp::{Interface, NotUsable};
 
 const DIR: &str = "SOFTVERBS_DIR";
 const FABRIC: &str = "SOFTVERBS_FABRIC";
 const HOST: &str = "SOFTVERBS_HOST";
+const ADAPTER: &str = "SOFTVERBS_ADAPTER";
+const MEMLOCK: &str = "SOFTVERBS_MEMLOCK";
 const LINK: &str = "SOFTVERBS_LINK";
 const DEVICES: &str = "SOFTVERBS_DEVICES";
 const CAPTURE: &str = "SOFTVERBS_CAPTURE";
@@ -97,6 +100,18 @@ pub fn parse_link(text: &str) -> Result<LinkLayer, BadValue> {
         .ok_or_else(|| BadValue { value: text.into(), expected: "infiniband or ethernet" })
 }
 
+fn parse_hardware(text: &str) -> Result<Hardware, BadValue> {
+    let expected = "an adapter that `softverbs adapters` lists";
+    text.parse().map_err(|_| BadValue { value: text.into(), expected })
+}
+
+/// A limit in bytes, or `None` for "unlimited".
+fn parse_memlock(text: &str) -> Result<Option<u64>, BadValue> {
+    let expected = "a number of bytes, or unlimited";
+    let bytes = (text != "unlimited").then(|| text.parse()).transpose();
+    bytes.map_err(|_| BadValue { value: text.into(), expected })
+}
+
 pub fn parse_devices(text: &str) -> Result<u8, BadValue> {
     const { assert!(MAX_ADAPTERS == 64) };
     (text.parse().ok().filter(|count| (1..=MAX_ADAPTERS).contains(count)))
@@ -133,8 +148,12 @@ pub struct Settings {
     pub fabric: FabricName,
     /// A node of a fabric that was created from a topology, if not its first host.
     pub host: Option<String>,
+    pub hardware: Hardware,
+    /// Described hardware has its own link layers, and its own number of ports.
     pub link: LinkLayer,
     pub devices: u8,
+    /// How many bytes of regions and queues a process may have.
+    pub memlock: Option<u64>,
     /// A [`crate::capture::CaptureFile`], by its absolute path.
     pub capture: Option<PathBuf>,
     pub faults: Vec<Rule>,
@@ -160,8 +179,10 @@ impl Default for Settings {
             dir: None,
             fabric: FabricName::default(),
             host: None,
+            hardware: Hardware::default(),
             link: LinkLayer::default(),
             devices: 1,
+            memlock: None,
             capture: None,
             faults: Vec::new(),
             fault_tally: None,
@@ -198,11 +219,14 @@ impl Settings {
                 .map_err(|cause| SettingsError { variable, cause })
         }
         let default = Self::default();
+        let hardware = parsed(ADAPTER, parse_hardware, default.hardware)?;
         Ok(Self {
             dir: Self::dir_from_env(),
             fabric: parsed(FABRIC, str::parse, default.fabric)?,
             host: get(HOST).map(|host| host.to_string_lossy().into()),
-            link: parsed(LINK, parse_link, default.link)?,
+            hardware,
+            link: parsed(LINK, parse_link, hardware.usual_link())?,
+            memlock: parsed(MEMLOCK, parse_memlock, default.memlock)?,
             devices: parsed(DEVICES, parse_devices, default.devices)?,
             capture: get(CAPTURE).and_then(|file| std::path::absolute(file).ok()),
             faults: parsed(FAULTS, parse_faults, default.faults)?,
@@ -223,6 +247,8 @@ impl Settings {
         let mut variables = vec![
             (FABRIC, self.fabric.to_string().into()),
             (HOST, self.host.clone().unwrap_or_default().into()),
+            (ADAPTER, self.hardware.to_string().into()),
+            (MEMLOCK, self.memlock.map_or("unlimited".into(), |bytes| bytes.to_string()).into()),
             (LINK, link_name(self.link).into()),
             (DEVICES, self.devices.to_string().into()),
             (QUIET, u8::from(self.quiet).to_string().into()),
@@ -254,7 +280,8 @@ impl Settings {
     /// They have no uplink if [`Self::interface`] fails, and then opening them fails as that does.
     pub fn adapters(&self) -> impl Iterator<Item = Adapter> {
         let uplink = self.interface().ok().flatten().map(|interface| interface.uplink);
-        let adapters = (0..self.devices).map(|index| Adapter::new(index, self.link));
+        let adapters =
+            (0..self.devices).map_while(|index| Adapter::of(self.hardware, index, self.link));
         adapters.map(move |adapter| uplink.map_or(adapter, |uplink| adapter.on(uplink)))
     }
 

@@ -5,11 +5,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use crate::address::{AddressVector, LinkLayer, Mtu};
 use crate::attributes::{
     ACTIVE, DATA_LANES, DeviceAttr, PORT_CAPABILITIES, PORT_CAPABILITIES_2, PortAttr,
-    SUBNET_TIMEOUT, SWITCH_LID, VENDOR_ID,
+    SUBNET_TIMEOUT, SWITCH_LID,
 };
 use crate::grh::Grh;
 use crate::ids::{Gid, Lid};
-use crate::limits::{GID_TABLE_LEN, MAX_ADAPTERS, MAX_MULTICAST_ATTACHMENTS, PORT};
+use crate::limits::{MAX_ADAPTERS, PORT};
+use crate::profile::{Features, Hardware, Name, Profile, SOFT};
 
 /// A locally administered EUI-64, so that no vendor's adapter has the same.
 const FIRST_GUID: u64 = 0x0273_76ff_fe00_0001;
@@ -23,11 +24,12 @@ numbered! {
     }
 }
 
-/// One adapter, as every process on the fabric knows it.
+/// One port of an adapter, as every process on the fabric knows it. Most adapters have no other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Adapter {
-    /// Its number on its own host, as in its name.
+    /// Counts the ports of its own host.
     pub index: u8,
+    pub profile: &'static Profile,
     pub link: LinkLayer,
     pub port: EndPort,
     pub uplink: Option<Uplink>,
@@ -111,10 +113,29 @@ impl Adapter {
         let (node_guid, system_guid, lid) = (guid, guid, Lid(id + 1));
         Self {
             index,
+            profile: &SOFT,
             link,
             port: EndPort { id, guid, node_guid, system_guid, lid, pkey_table_len: 1 },
             uplink: None,
         }
+    }
+
+    /// The same on other hardware, if that has such a port. It has `link` unless it lacks that.
+    pub fn of(hardware: Hardware, index: u8, link: LinkLayer) -> Option<Self> {
+        let profile = hardware.profile(index)?;
+        let link = if profile.port.links.contains(&link) { link } else { profile.port.links[0] };
+        Some(Self { profile, ..Self::new(index, link) })
+    }
+
+    /// The index of its device's first port, which stands for the device.
+    pub const fn device_index(self) -> u8 {
+        self.index - (self.profile.port.number - 1)
+    }
+
+    /// Its profile's features, less those that only shared memory carries if it is on a network.
+    pub fn features(self) -> Features {
+        let local = Features::XRC | Features::TAG_MATCHING | Features::MULTICAST;
+        self.profile.features - self.uplink.map_or(Features::empty(), |_| local)
     }
 
     /// The same adapter on a network, where its GUID must differ from those of other hosts.
@@ -128,16 +149,24 @@ impl Adapter {
 
     /// The port's active MTU.
     pub fn mtu(self) -> Mtu {
-        self.uplink.map_or(Mtu::MAX, |uplink| uplink.mtu)
+        let port = &self.profile.port;
+        match (self.uplink, self.link) {
+            (Some(uplink), _) => uplink.mtu.min(port.max_mtu),
+            (None, LinkLayer::Ethernet) => port.ethernet_mtu,
+            (None, _) => port.max_mtu,
+        }
     }
 
     pub fn name(self) -> String {
-        format!("soft{}", self.index)
+        match self.profile.identity.device {
+            Name::Numbered(prefix) => format!("{prefix}{}", self.index),
+            Name::Given(name) => name.into(),
+        }
     }
 
     /// The name of its node in `/dev/infiniband`.
     pub fn verbs_name(self) -> String {
-        format!("uverbs{}", self.index)
+        format!("uverbs{}", self.device_index())
     }
 
     /// The name of the node that a subnet manager holds open.
@@ -186,8 +215,15 @@ impl Adapter {
         }
     }
 
+    pub const fn gid_table_len(self) -> u32 {
+        match self.link {
+            LinkLayer::Ethernet => self.profile.port.ethernet_gids as u32,
+            _ => self.profile.port.infiniband_gids as u32,
+        }
+    }
+
     pub fn gid_index(self, gid: Gid) -> Option<u32> {
-        (0..GID_TABLE_LEN).find(|&index| self.gid(index) == Some(gid))
+        (0..self.gid_table_len()).find(|&index| self.gid(index) == Some(gid))
     }
 
     /// The id of the adapter that would alone have this IP address, or on a one-switch fabric this
@@ -262,31 +298,24 @@ impl Adapter {
         const MEM_WINDOW: u32 = 1 << 17;
         const XRC: u32 = 1 << 20;
         const MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
+        let flags = [
+            (Features::RC, CURR_QP_STATE_MOD | SYS_IMAGE_GUID | RC_RNR_NAK_GEN),
+            (Features::SRQ_RESIZE, SRQ_RESIZE),
+            (Features::WINDOWS_1, MEM_WINDOW),
+            (Features::WINDOWS_2, MEM_WINDOW | MEM_WINDOW_TYPE_2B),
+            (Features::XRC, XRC),
+        ];
+        let offered = flags.into_iter().filter(|&(feature, _)| self.features().contains(feature));
         DeviceAttr {
-            firmware: env!("CARGO_PKG_VERSION"),
             guid: self.port.node_guid,
             system_guid: self.port.system_guid,
-            vendor_id: VENDOR_ID,
-            vendor_part_id: 1,
-            capabilities: CURR_QP_STATE_MOD
-                | SYS_IMAGE_GUID
-                | RC_RNR_NAK_GEN
-                | SRQ_RESIZE
-                | MEM_WINDOW
-                | if self.uplink.is_none() { XRC } else { 0 }
-                | MEM_WINDOW_TYPE_2B,
-            page_sizes: !0xfff,
-            // All vectors are the same here, but programs pick one by thread or by processor.
-            completion_vectors: 64,
-            multicast_attachments: self.uplink.map_or(MAX_MULTICAST_ATTACHMENTS, |_| 0),
+            capabilities: offered.fold(0, |all, (_, flag)| all | flag),
         }
     }
 
     /// On Ethernet, and on a one-switch fabric until someone changes something.
     pub fn port_attr(self) -> PortAttr {
         const LINK_UP: u8 = 5;
-        const WIDTH_4X: u8 = 2;
-        const SPEED_EDR: u16 = 32;
         const IP_BASED_GIDS: u32 = 1 << 26;
         let is_ethernet = self.link == LinkLayer::Ethernet;
         PortAttr {
@@ -301,8 +330,8 @@ impl Adapter {
             capabilities: if is_ethernet { IP_BASED_GIDS } else { PORT_CAPABILITIES },
             capabilities_2: if is_ethernet { 0 } else { PORT_CAPABILITIES_2 },
             bad_pkeys: 0,
-            active_width: WIDTH_4X,
-            active_speed: SPEED_EDR,
+            active_width: self.profile.port.width,
+            active_speed: self.profile.port.speed,
             max_vl_num: if is_ethernet { 1 } else { DATA_LANES },
             subnet_timeout: if is_ethernet { 0 } else { SUBNET_TIMEOUT },
             grh_required: is_ethernet,

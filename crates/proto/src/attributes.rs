@@ -25,20 +25,13 @@ pub const DATA_LANES: u8 = 4;
 /// 4.096 µs × 2^18: about a second.
 pub const SUBNET_TIMEOUT: u8 = 18;
 
-/// What [`crate::limits`] does not say about an adapter.
+/// What its profile does not say about an adapter.
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceAttr {
-    pub firmware: &'static str,
     pub guid: u64,
     pub system_guid: u64,
-    pub vendor_id: u32,
-    pub vendor_part_id: u32,
     /// `IBV_DEVICE_*`.
     pub capabilities: u32,
-    /// A bit for each size that is supported.
-    pub page_sizes: u64,
-    pub completion_vectors: u32,
-    pub multicast_attachments: u32,
 }
 
 /// A port, with the codes of PortInfo (IBA 14.2.5.6).

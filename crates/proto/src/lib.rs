@@ -51,6 +51,7 @@ pub mod ids;
 pub mod limits;
 pub mod moderation;
 mod names;
+pub mod profile;
 pub mod qp;
 pub mod read_depth;
 pub mod region;

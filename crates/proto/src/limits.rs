@@ -1,9 +1,8 @@
-//! What an adapter offers. Counts are per process.
+//! The most that the engine offers, and so that any profile can. Counts are per process.
 
 pub const MAX_ADAPTERS: u8 = 64;
 /// An adapter's only port.
 pub const PORT: u8 = 1;
-pub const GID_TABLE_LEN: u32 = 8;
 /// The default partition with full membership, which a P_Key table starts with.
 pub const DEFAULT_PKEY: u16 = 0xffff;
 

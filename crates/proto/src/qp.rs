@@ -2,7 +2,6 @@
 
 use crate::address::{AddressVector, Mtu};
 use crate::ids::{Psn, Qpn};
-use crate::limits::{MAX_INLINE, MAX_SGE, MAX_WR, MIN_INLINE};
 use crate::region::Access;
 
 numbered! {
@@ -149,25 +148,4 @@ pub struct OverLimit {
 #[inline]
 pub fn within(what: &'static str, asked: u64, limit: u32) -> Result<u32, OverLimit> {
     u32::try_from(asked).ok().filter(|&n| n <= limit).ok_or(OverLimit { what, asked, limit })
-}
-
-impl QpCap {
-    /// What the adapter grants for this request. A QP on an SRQ has no receive queue of its own.
-    pub fn grant(self, has_srq: bool) -> Result<Self, OverLimit> {
-        let sges = |what, asked: u32| within(what, asked.max(1).into(), MAX_SGE);
-        let (max_recv_wr, max_recv_sge) = if has_srq {
-            (0, 0)
-        } else {
-            let depth = within("max_recv_wr", self.max_recv_wr.into(), MAX_WR)?;
-            (depth, sges("max_recv_sge", self.max_recv_sge)?)
-        };
-        let inline = self.max_inline_data.max(MIN_INLINE);
-        Ok(Self {
-            max_send_wr: within("max_send_wr", self.max_send_wr.into(), MAX_WR)?,
-            max_recv_wr,
-            max_send_sge: sges("max_send_sge", self.max_send_sge)?,
-            max_recv_sge,
-            max_inline_data: within("max_inline_data", inline.into(), MAX_INLINE)?,
-        })
-    }
 }

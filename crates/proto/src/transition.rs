@@ -1,7 +1,7 @@
 //! The queue pair state machine: what each transition needs and allows (IBA 11.2.4.2).
 
 use crate::adapter::{Adapter, AddressError, Route};
-use crate::limits::{MAX_RD_ATOMIC, PORT};
+use crate::limits::PORT;
 use crate::qp::{AttrMask as M, OverLimit, QpAttr, QpState, Transport, within};
 use crate::region::Access;
 
@@ -166,8 +166,9 @@ fn check_values(adapter: Adapter, attr: &QpAttr, mask: M) -> Result<(), ModifyEr
     within("pkey_index", attr.pkey_index.into(), last_pkey)?;
     within("alt_pkey_index", attr.alternate.pkey_index.into(), last_pkey)?;
     within("timeout", attr.timeout.into(), 31)?;
-    within("max_rd_atomic", attr.max_rd_atomic.into(), MAX_RD_ATOMIC.into())?;
-    within("max_dest_rd_atomic", attr.max_dest_rd_atomic.into(), MAX_RD_ATOMIC.into())?;
+    let limits = &adapter.profile.limits;
+    within("max_rd_atomic", attr.max_rd_atomic.into(), limits.max_qp_init_rd_atom)?;
+    within("max_dest_rd_atomic", attr.max_dest_rd_atomic.into(), limits.max_qp_rd_atom)?;
     Ok(())
 }
 

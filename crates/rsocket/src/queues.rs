@@ -39,7 +39,8 @@ impl Queues {
             max_inline_data: base.options.number(Number::Inline),
         };
         // Control messages are sent inline, whatever the option says.
-        let cap = cap.grant(false).map_err(softverbs_device::Error::from)?;
+        let cap =
+            context.adapter().profile.grant(cap, false).map_err(softverbs_device::Error::from)?;
         let channel = base.service.completion_channel(&context)?;
         let cq = Cq::new(&context, cap.max_send_wr + cap.max_recv_wr, Some(&channel), 0)?;
         cq.set_token(base.token.0);

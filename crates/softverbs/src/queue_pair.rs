@@ -63,7 +63,7 @@ impl QueuePair {
         options.check()?;
         let (context, depth) = (&domain.context, options.depth);
         let cap = QpCap { max_send_wr: depth, max_recv_wr: depth, ..QpCap::default() };
-        let cap = cap.grant(false).trying_to(ACTION)?;
+        let cap = domain.pd.profile().grant(cap, false).trying_to(ACTION)?;
 
         admit(context, "ibv_create_comp_channel", context.scope())?;
         let channel = Channel::new(context).trying_to(ACTION)?;

@@ -56,7 +56,7 @@ unsafe fn conn_param<'a>(
         u8::MAX => Ok(most.min(MAX_RD_ATOMIC)),
         asked => cm::check_reads(asked),
     };
-    let own_ece = |qp: &Qp| Ece { vendor_id: qp.pair.vendor_id(), options: 0 };
+    let own_ece = |qp: &Qp| Ece { vendor_id: qp.pair.profile().identity.vendor_id, options: 0 };
     let param = ConnParam {
         qpn,
         responder_resources: reads(c.responder_resources, most[0])?,

@@ -86,7 +86,7 @@ pub unsafe extern "C" fn umad_get_ca(name: *const c_char, out: Out<umad_ca>) -> 
             ca_name: c_string(&adapter.name()),
             node_type: IBV_NODE_CA,
             numports: PORT.into(),
-            fw_ver: c_string(attr.firmware),
+            fw_ver: c_string(adapter.profile.identity.firmware),
             ca_type: c_string("softverbs"),
             hw_ver: c_string("0"),
             node_guid: attr.guid.to_be(),

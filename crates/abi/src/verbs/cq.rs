@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use softverbs_device as device;
 use softverbs_observe::calls::{CallScope, Scoped};
-use softverbs_proto::work::Completion;
+use softverbs_proto::work::{Completion, Status};
 
 use super::channel::CountedCq;
 use crate::errno::{Call, INVALID, UNSUPPORTED, or_errno, or_minus_one};
@@ -70,6 +70,9 @@ pub unsafe extern "C" fn poll_cq(cq: &Cq, most: c_int, mut wc: *mut ibv_wc) -> c
         let count = cq.queue.poll(most as usize, |completion| unsafe {
             sanitizer::after_completion(completion);
             wc.write(completion.into());
+            if completion.status != Status::Success {
+                (*wc).vendor_err = cq.queue.profile().vendor_error(completion.status);
+            }
             wc = wc.add(1);
         })?;
         Ok(count as c_int)

@@ -46,7 +46,7 @@ pub fn operations(single_threaded: bool) -> ibv_cq_ex {
         next_poll: next_poll as Slot,
         end_poll,
         read_opcode: reader!(opcode: u32),
-        read_vendor_err: reader!(vendor_err: u32),
+        read_vendor_err: read_vendor_err as Slot,
         read_byte_len: reader!(byte_len: u32),
         read_imm_data: reader!(imm_data: u32),
         read_qp_num: reader!(qp_num: u32),
@@ -66,6 +66,10 @@ extern "C" fn read_tm_info(cq: &Cq, out: Out<ibv_wc_tm_info>) {
     let is_match = cq.current.get().flags.contains(CompletionFlags::TM_MATCH);
     let info = if is_match { cq.queue.tag_info() } else { TagInfo::default() };
     let _ = store(out, ibv_wc_tm_info { tag: info.tag, r#priv: info.app_ctx });
+}
+
+extern "C" fn read_vendor_err(cq: &Cq) -> u32 {
+    cq.queue.profile().vendor_error(cq.current.get().status)
 }
 
 extern "C" fn read_time(cq: &Cq) -> u64 {

@@ -2,6 +2,7 @@
 
 use softverbs_device as device;
 use softverbs_device::CqOptions;
+use softverbs_proto::profile::Features;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 
@@ -61,6 +62,7 @@ pub unsafe extern "C" fn create_cq_ex(
     const FLAGS: u32 = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
     Call("ibv_create_cq_ex").on(context).or_null(|| {
         let attr = attr.ok_or(INVALID)?;
+        context.ok_or(INVALID)?.require(Features::EXTENDED_CQ)?;
         let has = |mask| attr.comp_mask & mask != 0;
         if has(!(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) {
             return Err(INVALID);

@@ -36,7 +36,7 @@ unsafe fn create(
     send_ops: Option<u64>,
 ) -> Result<*mut Qp> {
     let (transport, pd) = (transport(init.qp_type)?, pd.ok_or(invalid("the PD is null"))?);
-    send_ops.map_or(Ok(()), |flags| wr::check_operations(flags, transport))?;
+    send_ops.map_or(Ok(()), |flags| wr::check_operations(flags, transport, pd.profile()))?;
     // Programs leave these unset for a QP that only sends.
     let (recv_cq, srq) =
         if transport.is_xrc() { (init.send_cq, ptr::null_mut()) } else { (init.recv_cq, init.srq) };

@@ -38,8 +38,8 @@ fn describe(device: device::Device) -> *mut Device {
     let adapter = device.adapter();
     let (name, dev_name) = (adapter.name(), adapter.verbs_name());
     let c = ibv_device {
-        node_type: IBV_NODE_CA,
-        transport_type: IBV_TRANSPORT_IB,
+        node_type: adapter.profile.identity.node_type.into(),
+        transport_type: adapter.profile.identity.transport_type.into(),
         name: c_string(&name),
         dev_name: c_string(&dev_name),
         dev_path: c_string(&format!("{VERBS_CLASS}/{dev_name}")),

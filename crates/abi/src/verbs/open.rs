@@ -71,7 +71,7 @@ pub(super) fn create(device: &Device, command_fd: OwnedFd, opened: Arc<Opened>) 
             },
             cmd_fd: command_fd.as_raw_fd(),
             async_fd: context.async_fd().as_raw_fd(),
-            num_comp_vectors: context.query_device().completion_vectors as c_int,
+            num_comp_vectors: context.adapter().profile.limits.num_comp_vectors as c_int,
             // All ones says that there is a `verbs_context`.
             abi_compat: ptr::without_provenance_mut(usize::MAX),
             ..Default::default()

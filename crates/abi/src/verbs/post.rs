@@ -240,7 +240,10 @@ pub unsafe extern "C" fn post_srq_recv(
     // SAFETY: the caller's promise.
     unsafe {
         post_receives(
-            |error| Call("ibv_post_srq_recv").refuse(error),
+            |error| {
+                let error = if srq.check_open().is_ok() { error.on(srq.profile()) } else { error };
+                Call("ibv_post_srq_recv").refuse(error)
+            },
             wr,
             bad,
             |wr_id, sges| srq.check_open().and_then(|()| Ok(srq.post_recv(wr_id, sges)?)),

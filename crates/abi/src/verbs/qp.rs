@@ -26,7 +26,8 @@ impl Qp {
     /// As [`Call::refuse`], for a call on this QP.
     #[cold]
     pub(super) fn refuse(&self, call: Call, error: Error) -> c_int {
-        call.refuse(error.about(Subject::Qp(Qpn::new(self.public().qp_base.qp_num))))
+        let error = error.about(Subject::Qp(Qpn::new(self.public().qp_base.qp_num)));
+        call.refuse(if self.check_open().is_ok() { error.on(self.pair.profile()) } else { error })
     }
 
     /// Keeps the `state` field as libibverbs does: what the latest call found.

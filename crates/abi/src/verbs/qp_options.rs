@@ -10,7 +10,11 @@ use crate::sys::*;
 /// Enhanced connection establishment lets two adapters of one vendor agree on extensions of the
 /// transport. This one needs none, so the two ends always agree on the empty set.
 fn ece_of(qp: Option<&Qp>) -> Result<ibv_ece> {
-    Ok(ibv_ece { vendor_id: qp.ok_or(INVALID)?.pair.vendor_id(), options: 0, comp_mask: 0 })
+    Ok(ibv_ece {
+        vendor_id: qp.ok_or(INVALID)?.pair.profile().identity.vendor_id,
+        options: 0,
+        comp_mask: 0,
+    })
 }
 
 pub extern "C" fn ibv_query_ece(qp: Option<&Qp>, ece: Out<ibv_ece>) -> c_int {

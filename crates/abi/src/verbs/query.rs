@@ -7,8 +7,8 @@ use rustix::io::Errno;
 use softverbs_observe::calls;
 use softverbs_os::clock;
 use softverbs_proto::adapter::GidType;
-use softverbs_proto::address::Mtu;
-use softverbs_proto::limits::*;
+use softverbs_proto::limits::{MAX_MULTICAST_ATTACHMENTS, MAX_SGE, MAX_TAGS, PORT};
+use softverbs_proto::profile::{Features, Profile};
 use softverbs_proto::tags::MAX_RENDEZVOUS_LEN;
 
 use super::context::Context;
@@ -38,51 +38,51 @@ const ON_DEMAND_PAGING: ibv_odp_caps = {
     }
 };
 
-const TAG_MATCHING: ibv_tm_caps = ibv_tm_caps {
-    max_rndv_hdr_size: MAX_RENDEZVOUS_LEN,
-    max_num_tags: MAX_TAGS,
-    flags: IBV_TM_CAP_RC,
-    max_ops: MAX_TAGS,
-    max_sge: MAX_SGE,
-};
-
 fn usable(context: Option<&Context>) -> Result<&Context> {
     context.ok_or(INVALID)?.usable()
 }
 
 fn device_attr(context: Option<&Context>) -> Result<ibv_device_attr> {
-    let attr = usable(context)?.query_device();
+    let adapter = usable(context)?.adapter();
+    let (attr, Profile { identity, limits, port, .. }) = (adapter.attr(), adapter.profile);
+    let given = |features, limit: u32| {
+        if adapter.features().intersects(features) { limit as c_int } else { 0 }
+    };
     Ok(ibv_device_attr {
-        fw_ver: c_string(attr.firmware),
+        fw_ver: c_string(identity.firmware),
         node_guid: attr.guid.to_be(),
         sys_image_guid: attr.system_guid.to_be(),
-        max_mr_size: u64::MAX,
-        page_size_cap: attr.page_sizes,
-        vendor_id: attr.vendor_id,
-        vendor_part_id: attr.vendor_part_id,
-        max_qp: MAX_QP as c_int,
-        max_qp_wr: MAX_WR as c_int,
+        max_mr_size: limits.max_mr_size,
+        page_size_cap: limits.page_size_cap,
+        vendor_id: identity.vendor_id,
+        vendor_part_id: identity.vendor_part_id,
+        hw_ver: identity.hardware_version,
+        max_qp: limits.max_qp as c_int,
+        max_qp_wr: limits.max_qp_wr.min(limits.max_recv_wr) as c_int,
         device_cap_flags: attr.capabilities,
-        max_sge: MAX_SGE as c_int,
-        max_sge_rd: MAX_SGE as c_int,
-        max_cq: MAX_CQ as c_int,
-        max_cqe: MAX_CQE as c_int,
-        max_mr: MAX_MR as c_int,
-        max_mw: MAX_MR as c_int,
-        max_pd: MAX_PD as c_int,
-        max_qp_rd_atom: MAX_RD_ATOMIC.into(),
-        max_res_rd_atom: c_int::from(MAX_RD_ATOMIC) * MAX_QP as c_int,
-        max_qp_init_rd_atom: MAX_RD_ATOMIC.into(),
-        atomic_cap: IBV_ATOMIC_HCA,
-        max_ah: MAX_AH as c_int,
-        max_mcast_grp: attr.multicast_attachments as c_int,
-        max_mcast_qp_attach: attr.multicast_attachments as c_int,
-        max_total_mcast_qp_attach: attr.multicast_attachments as c_int,
-        max_srq: MAX_SRQ as c_int,
-        max_srq_wr: MAX_WR as c_int,
-        max_srq_sge: MAX_SGE as c_int,
+        max_sge: limits.max_sge.min(limits.max_recv_sge) as c_int,
+        max_sge_rd: limits.max_sge_rd as c_int,
+        max_cq: limits.max_cq as c_int,
+        max_cqe: limits.max_cqe as c_int,
+        max_mr: limits.max_mr as c_int,
+        max_mw: given(Features::WINDOWS_1 | Features::WINDOWS_2, limits.max_mw),
+        max_pd: limits.max_pd as c_int,
+        max_qp_rd_atom: limits.max_qp_rd_atom as c_int,
+        max_res_rd_atom: limits.max_res_rd_atom as c_int,
+        max_qp_init_rd_atom: limits.max_qp_init_rd_atom as c_int,
+        atomic_cap: given(Features::ATOMICS, IBV_ATOMIC_HCA) as u32,
+        max_ah: limits.max_ah as c_int,
+        max_mcast_grp: given(Features::MULTICAST, limits.max_mcast_grp),
+        max_mcast_qp_attach: given(Features::MULTICAST, limits.max_mcast_qp_attach),
+        max_total_mcast_qp_attach: given(
+            Features::MULTICAST,
+            (limits.max_mcast_grp * limits.max_mcast_qp_attach).min(MAX_MULTICAST_ATTACHMENTS),
+        ),
+        max_srq: given(Features::SRQ, limits.max_srq),
+        max_srq_wr: given(Features::SRQ, limits.max_srq_wr),
+        max_srq_sge: given(Features::SRQ, limits.max_srq_sge),
         max_pkeys: pkey_table_len(context),
-        phys_port_cnt: PORT,
+        phys_port_cnt: port.count,
         ..Default::default()
     })
 }
@@ -92,14 +92,14 @@ fn pkey_table_len(context: Option<&Context>) -> u16 {
 }
 
 fn port_attr(context: Option<&Context>, port: u8) -> Result<ibv_port_attr> {
-    let attr = usable(context)?.query_port(port.into())?;
+    let (attr, adapter) = (usable(context)?.query_port(port.into())?, usable(context)?.adapter());
     Ok(ibv_port_attr {
         state: attr.state.into(),
-        max_mtu: Mtu::MAX as u32,
+        max_mtu: adapter.profile.port.max_mtu as u32,
         active_mtu: attr.mtu as u32,
-        gid_tbl_len: GID_TABLE_LEN as c_int,
+        gid_tbl_len: adapter.gid_table_len() as c_int,
         port_cap_flags: attr.capabilities,
-        max_msg_sz: MAX_MESSAGE,
+        max_msg_sz: adapter.profile.limits.max_msg_sz,
         pkey_tbl_len: pkey_table_len(context),
         lid: attr.lid.0,
         lmc: attr.lmc,
@@ -152,24 +152,41 @@ pub unsafe extern "C" fn query_device_ex(
             return Err(INVALID);
         }
         let orig_attr = device_attr(context)?;
-        let is_wired = context.is_some_and(|context| context.adapter().uplink.is_some());
-        let all = ibv_device_attr_ex {
+        let adapter = usable(context)?.adapter();
+        let (has, limits) = (|it| adapter.features().contains(it), &adapter.profile.limits);
+        let mut all = ibv_device_attr_ex {
             orig_attr,
             device_cap_flags_ex: orig_attr.device_cap_flags.into(),
-            odp_caps: ON_DEMAND_PAGING,
-            xrc_odp_caps: if is_wired {
-                0
-            } else {
-                ON_DEMAND_PAGING.per_transport_caps.rc_odp_caps
-            },
-            tm_caps: if is_wired { Default::default() } else { TAG_MATCHING },
-            completion_timestamp_mask: u64::MAX,
-            hca_core_clock: clock::KILOHERTZ,
-            cq_mod_caps: ibv_cq_moderation_caps { max_cq_count: u16::MAX, max_cq_period: u16::MAX },
-            max_dm_size: MAX_DEVICE_MEMORY.into(),
             phys_port_cnt_ex: orig_attr.phys_port_cnt.into(),
             ..Default::default()
         };
+        if has(Features::ON_DEMAND) {
+            all.odp_caps = ON_DEMAND_PAGING;
+            let rc = &mut all.odp_caps.per_transport_caps.rc_odp_caps;
+            if !has(Features::FLUSH) {
+                *rc &= !(IBV_ODP_SUPPORT_FLUSH | IBV_ODP_SUPPORT_ATOMIC_WRITE);
+            }
+            all.xrc_odp_caps = if has(Features::XRC) { *rc } else { 0 };
+        }
+        if has(Features::TAG_MATCHING) {
+            all.tm_caps = ibv_tm_caps {
+                max_rndv_hdr_size: MAX_RENDEZVOUS_LEN,
+                max_num_tags: limits.max_num_tags,
+                flags: IBV_TM_CAP_RC,
+                max_ops: MAX_TAGS,
+                max_sge: MAX_SGE,
+            };
+        }
+        if has(Features::TIMESTAMPS) {
+            (all.completion_timestamp_mask, all.hca_core_clock) = (u64::MAX, clock::KILOHERTZ);
+        }
+        if has(Features::CQ_MODERATION) {
+            all.cq_mod_caps =
+                ibv_cq_moderation_caps { max_cq_count: u16::MAX, max_cq_period: u16::MAX };
+        }
+        if has(Features::DEVICE_MEMORY) {
+            all.max_dm_size = limits.max_dm_size.into();
+        }
         // SAFETY: the caller's promise.
         unsafe { store_sized(attr, size, &all) }
     })
@@ -217,6 +234,7 @@ pub extern "C" fn query_rt_values(
     values: Option<&mut ibv_values_ex>,
 ) -> c_int {
     Call("ibv_query_rt_values_ex").on(context).or_errno(|| {
+        usable(context)?.require(Features::TIMESTAMPS)?;
         let values =
             values.filter(|it| it.comp_mask & !IBV_VALUES_MASK_RAW_CLOCK == 0).ok_or(INVALID)?;
         if values.comp_mask != 0 {
@@ -285,9 +303,8 @@ pub unsafe extern "C" fn _ibv_query_gid_table(
     size: usize,
 ) -> isize {
     let fill = || {
-        context.ok_or(INVALID)?;
-        let used =
-            (0..GID_TABLE_LEN).filter_map(|index| gid_entry(context, PORT.into(), index).ok()?);
+        let len = usable(context)?.adapter().gid_table_len();
+        let used = (0..len).filter_map(|index| gid_entry(context, PORT.into(), index).ok()?);
         let count = used.clone().count();
         if entries.is_null() || flags != 0 || size < size_of::<ibv_gid_entry>() || capacity < count
         {

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
+use softverbs_proto::profile::{Features, Profile};
 use softverbs_proto::qp::Transport;
 use softverbs_proto::work::{ATOMIC_LEN, Opcode, Placement};
 
@@ -14,13 +15,17 @@ use crate::sanitizer;
 use crate::sys::*;
 
 /// Checks `send_ops_flags`, most of whose bit numbers are opcodes.
-pub fn check_operations(flags: u64, transport: Transport) -> Result {
+pub fn check_operations(flags: u64, transport: Transport, profile: &Profile) -> Result {
+    if !profile.has(Features::EXTENDED_QP) {
+        return Err(softverbs_device::Error::Lacks(Features::EXTENDED_QP).into());
+    }
     let opcode = |bit| match 1u32.checked_shl(bit)? {
         IBV_QP_EX_WITH_FLUSH => Some(Opcode::Flush),
         IBV_QP_EX_WITH_ATOMIC_WRITE => Some(Opcode::AtomicWrite),
         flag => Opcode::from_raw(bit).filter(|_| flag < IBV_QP_EX_WITH_FLUSH),
     };
-    let runs = |bit| opcode(bit).is_some_and(|opcode| opcode.runs_on(transport));
+    let is_offered = |it: Opcode| it.runs_on(transport) && profile.has(Features::for_opcode(it));
+    let runs = |bit| opcode(bit).is_some_and(is_offered);
     if (0..u64::BITS).all(|bit| flags >> bit & 1 == 0 || runs(bit)) {
         Ok(())
     } else {

@@ -13,6 +13,7 @@ mod null;
 mod numbers;
 mod outages;
 pub mod progress;
+pub mod quotas;
 pub mod receive_queue;
 mod state;
 mod subnet;

@@ -37,6 +37,7 @@ use super::null::NullMemory;
 use super::numbers::Numbers;
 use super::outages::Outages;
 use super::progress::Progress;
+use super::quotas::Quotas;
 use super::receive_queue::Arena;
 use super::subnet::Attachment;
 use super::tags::TagLists;
@@ -52,6 +53,7 @@ pub struct Process {
     pub segment: Arc<Segment>,
     pub progress: Arc<Progress>,
     pub numbers: Numbers,
+    pub quotas: Quotas,
 
     pub contexts: Arc<Contexts>,
     pub subnet: Arc<Attachment>,
@@ -106,6 +108,7 @@ impl Process {
             generation: Generation::current(),
             member,
             numbers: Numbers::new(settings.wire.is_some()),
+            quotas: Quotas::new(settings.memlock),
             cqs: CompletionQueues::new(&log, &progress, requests.clone()),
             arena: Arena::new(&segment),
             tag_lists: TagLists::default(),

@@ -8,7 +8,6 @@ use softverbs_engine::requester::Fragment;
 use softverbs_os::mapping::write_bytes;
 use softverbs_os::memory::Fault;
 use softverbs_proto::ids::Key;
-use softverbs_proto::limits::MAX_MESSAGE;
 use softverbs_proto::region::Access;
 use softverbs_proto::work::{ATOMIC_LEN, Sge, Status, window};
 
@@ -36,7 +35,9 @@ pub fn needs_check(&Fragment { work, offset, len, .. }: &Fragment) -> bool {
 /// the responder has done its part.
 #[cold]
 pub fn check(process: &Process, qp: &QpContext, wqe: &Wqe) -> Result<(), Status> {
-    if wqe.len > MAX_MESSAGE || wqe.opcode.is_one_word() && wqe.len != ATOMIC_LEN {
+    if wqe.len > qp.setup.profile.limits.max_msg_sz
+        || wqe.opcode.is_one_word() && wqe.len != ATOMIC_LEN
+    {
         return Err(Status::LocalLengthError);
     }
     let mut sources = qp.queue.data(wqe).1.iter().filter(|_| !wqe.opcode.returns_data());

@@ -13,6 +13,7 @@ use softverbs_os::mapping::prefetch_for_writing;
 use softverbs_os::thread::thread_pointer;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::Qpn;
+use softverbs_proto::profile::Features;
 use softverbs_proto::qp::{QpState, Transport, within};
 use softverbs_proto::read_depth::LONG_READ;
 use softverbs_proto::work::{Opcode, Payload, Placement, SendFlags, Sge};
@@ -130,9 +131,13 @@ fn admit(
     transport: Transport,
     request: &SendRequest<'_>,
 ) -> Result<(), Error> {
-    let cap = &qp.setup.cap;
-    if matches!(qp.attr.state, QpState::Reset | QpState::Init | QpState::Rtr) {
+    let (cap, profile) = (&qp.setup.cap, qp.setup.profile);
+    if matches!(qp.attr.state, QpState::Reset | QpState::Init | QpState::Rtr)
+        && profile.posting.checks_send_state
+    {
         return Err(Error::WrongState(qp.attr.state));
+    } else if !profile.has(Features::for_opcode(request.opcode)) {
+        return Err(Error::UnknownOpcode(request.opcode));
     } else if !request.opcode.runs_on(transport) {
         return Err(Error::WrongTransport(request.opcode, transport));
     } else if qp.send_slots_used() >= cap.max_send_wr {
@@ -149,7 +154,11 @@ fn admit(
             pieces.len()
         }
     };
-    within("num_sge", count as u64, cap.max_send_sge).map(drop).map_err(Error::RequestTooLarge)
+    let most = match request.opcode {
+        Opcode::Read => cap.max_send_sge.min(profile.limits.max_sge_rd),
+        _ => cap.max_send_sge,
+    };
+    within("num_sge", count as u64, most).map(drop).map_err(Error::RequestTooLarge)
 }
 
 /// Inline data has passed [`admit`]. Other buffers count as `u32::MAX` bytes if they have more.

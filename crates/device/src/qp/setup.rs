@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::event::EventKind;
+use softverbs_proto::profile::Profile;
 use softverbs_proto::qp::QpCap;
 use softverbs_shm::qp::Identity;
 
@@ -19,6 +20,8 @@ pub struct Setup {
     pub index: u32,
     pub identity: Identity,
     pub adapter: Adapter,
+    /// The adapter's, unless the QP is the connection manager's.
+    pub profile: &'static Profile,
     /// The serial number of its context.
     pub context: u64,
     pub cap: QpCap,

@@ -10,6 +10,7 @@ use softverbs_proto::grh::{GRH_LEN, Grh};
 use softverbs_proto::ids::Lid;
 
 use super::pd::Pd;
+use crate::process::quotas::{Resource, Share};
 use crate::qp::Address;
 use crate::qp::routing::Destination;
 
@@ -17,13 +18,15 @@ pub struct Ah {
     pd: Pd,
     number: u32,
     address: Address,
+    _share: Share,
 }
 
 impl Ah {
     pub fn new(pd: &Pd, address: &AddressVector) -> Result<Self, Error> {
         let process = pd.process()?;
         let address = Address::resolve(process, pd.context().adapter, address)?;
-        Ok(Self { pd: pd.clone(), number: process.numbers.ahs.take(Ok)?, address })
+        let _share = pd.take(Resource::Ah)?;
+        Ok(Self { pd: pd.clone(), number: process.numbers.ahs.take(Ok)?, address, _share })
     }
 
     /// Reaches a QP on any adapter of the fabric by its number alone, whatever state the subnet is in.

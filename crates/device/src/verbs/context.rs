@@ -13,7 +13,8 @@ use softverbs_proto::address::LinkLayer;
 use softverbs_proto::attributes::{DeviceAttr, LOOPBACK_INDEX, PortAttr};
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::Gid;
-use softverbs_proto::limits::{GID_TABLE_LEN, PORT};
+use softverbs_proto::limits::PORT;
+use softverbs_proto::profile::Features;
 use softverbs_proto::qp::within;
 
 use super::fabric::FabricView;
@@ -107,6 +108,11 @@ impl Context {
         self.shared.adapter
     }
 
+    /// Checks that this model of adapter has the features.
+    pub fn require(&self, features: Features) -> Result<(), Error> {
+        self.shared.require(features)
+    }
+
     pub fn fabric(&self) -> FabricView<'_> {
         FabricView(&self.shared)
     }
@@ -140,7 +146,7 @@ impl Context {
     /// `None` for an entry that is empty.
     pub fn query_gid(&self, port: u32, index: u32) -> Result<Option<GidEntry>, Error> {
         let adapter = self.adapter_with(port)?;
-        let index = within("the GID index", index.into(), GID_TABLE_LEN - 1)?;
+        let index = within("the GID index", index.into(), adapter.gid_table_len() - 1)?;
         let gid = self.shared.process().subnet.port(adapter).gid(index);
         let ifindex = if adapter.link == LinkLayer::Ethernet { LOOPBACK_INDEX } else { 0 };
         let ifindex = adapter.uplink.map_or(ifindex, |uplink| uplink.ifindex);

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use softverbs_observe::scoped_by;
 use softverbs_observe::{Error, Object};
+use softverbs_proto::profile::Features;
 
 use super::context::Context;
 use super::shared::Shared;
@@ -32,6 +33,7 @@ impl Counter {
     pub fn new(context: &Context, counts_bytes: bool) -> Result<Self, Error> {
         let context = context.shared.clone();
         context.process().check_ours()?;
+        context.require(Features::COUNTERS)?;
         let number = context.process().numbers.counters.take(Ok)?;
         let counts = Arc::new(Counts { counts_bytes, ..Counts::default() });
         Ok(Self { context, counts, number, idle: CompletionQueue::default() })

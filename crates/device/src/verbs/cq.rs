@@ -8,9 +8,10 @@ use softverbs_observe::scoped_by;
 use softverbs_observe::strict::Audit;
 use softverbs_observe::{Error, Object};
 use softverbs_os::loan::Purpose;
+use softverbs_os::sync::Lock;
 use softverbs_os::{cancellation, thread};
 use softverbs_proto::event::EventKind;
-use softverbs_proto::limits::MAX_CQE;
+use softverbs_proto::profile::{Features, Profile};
 use softverbs_proto::qp::within;
 use softverbs_proto::tags::TagInfo;
 use softverbs_proto::work::Completion;
@@ -20,8 +21,8 @@ use super::context::Context;
 use super::pd::{NOTHING_LENT, Pd};
 use super::shared::Shared;
 use crate::events::EventSource;
-use crate::process::Process;
 use crate::process::cq::{Armed, CompletionQueue, Entries, Extras};
+use crate::process::quotas::{CQE_SIZE, Resource, Share};
 use crate::process::table::Entry;
 use crate::runtime::{self, Runtime};
 
@@ -36,6 +37,8 @@ struct Inner {
     channel: Option<EventSource<()>>,
     events: EventSource<EventKind>,
     domain: Option<Pd>,
+    locked: Lock<Share>,
+    _share: Share,
 }
 
 /// What only an extended CQ can ask for.
@@ -54,13 +57,16 @@ fn room(domain: Option<&Pd>, capacity: u32) -> Result<Entries, Error> {
         .or(Err(NOTHING_LENT))
 }
 
-/// Adapters round up, to one less than a power of two, and programs come to depend on the slack.
-fn grant(process: &Process, entries: u32) -> Result<u32, Error> {
-    match within("cqe", entries.into(), MAX_CQE)? {
-        0 => Err(Error::Invalid("a CQ needs at least one entry")),
-        entries if process.settings.chaos.has(Freedom::Grants) => Ok(entries),
-        entries => Ok((entries + 1).next_power_of_two() - 1),
-    }
+/// The capacity that results, and the memory that it locks.
+fn grant(context: &Shared, entries: u32) -> Result<(u32, Share), Error> {
+    let (process, Profile { limits, rounding, .. }) =
+        (context.own_process()?, context.adapter.profile);
+    let capacity = match within("cqe", entries.into(), limits.max_cqe)? {
+        0 => return Err(Error::Invalid("a CQ needs at least one entry")),
+        entries if process.settings.chaos.has(Freedom::Grants) => entries,
+        entries => rounding.cq.apply(entries.max(rounding.min_cqe), limits.max_cqe),
+    };
+    Ok((capacity, process.quotas.lock(0, u64::from(capacity) * CQE_SIZE)?))
 }
 
 impl Cq {
@@ -80,10 +86,14 @@ impl Cq {
         vector: u32,
         CqOptions { keeps_time, ignores_overrun, domain }: CqOptions<'_>,
     ) -> Result<Self, Error> {
-        let process = context.shared.process();
-        process.check_ours()?;
-        let capacity = grant(process, entries)?;
-        within("comp_vector", vector.into(), context.query_device().completion_vectors - 1)?;
+        let (process, (capacity, locked)) =
+            (context.shared.process(), grant(&context.shared, entries)?);
+        let vectors = context.adapter().profile.limits.num_comp_vectors;
+        within("comp_vector", vector.into(), vectors - 1)?;
+        if keeps_time {
+            context.require(Features::TIMESTAMPS)?;
+        }
+        let _share = context.shared.take(Resource::Cq)?;
         if let Some(domain) = domain {
             context.shared.check_owns(domain.context())?;
             if !domain.is_parent() {
@@ -99,6 +109,8 @@ impl Cq {
             channel: channel.map(|channel| EventSource::new(&channel.queue)),
             events: EventSource::new(&context.shared.events),
             domain: domain.cloned(),
+            locked: Lock::new(locked),
+            _share,
         };
         let state = &mut *process.cqs.queues.at(index).state.lock();
         (state.capacity, state.channel, state.events) =
@@ -127,6 +139,10 @@ impl Cq {
         &self.0.context
     }
 
+    pub fn profile(&self) -> &'static Profile {
+        self.0.context.adapter.profile
+    }
+
     pub fn set_token(&self, token: usize) {
         self.0.events.set_token(token);
         self.0.channel.iter().for_each(|channel| channel.set_token(token));
@@ -138,7 +154,8 @@ impl Cq {
     }
 
     pub fn resize(&self, entries: u32) -> Result<(), Error> {
-        let (capacity, (_, queue)) = (grant(self.0.context.process(), entries)?, self.parts()?);
+        self.0.context.require(Features::CQ_RESIZE)?;
+        let ((capacity, locked), (_, queue)) = (grant(&self.0.context, entries)?, self.parts()?);
         // Whichever memory is left over goes back after the lock is released.
         let mut spare = room(self.0.domain.as_ref(), capacity)?;
         let state = &mut *queue.state.lock();
@@ -146,13 +163,14 @@ impl Cq {
             return Err(Error::Invalid("the CQ holds more completions than the new size"));
         }
         state.entries.exchange_memory(&mut spare);
-        state.capacity = capacity;
+        (state.capacity, *self.0.locked.lock()) = (capacity, locked);
         state.audit.iter_mut().for_each(|audit| audit.requested = entries);
         Ok(())
     }
 
     /// From now on an event waits until there are `count` completions for it, or for `period`.
     pub fn moderate(&self, count: u16, period: Duration) -> Result<(), Error> {
+        self.0.context.require(Features::CQ_MODERATION)?;
         self.parts().map(|(_, queue)| queue.state.lock().moderation.set(count, period))
     }
 

@@ -7,7 +7,8 @@ use softverbs_observe::scoped_by;
 use softverbs_observe::{Error, Object};
 use softverbs_os::Errno;
 use softverbs_os::mapping::{Mapping, read_bytes, write_bytes};
-use softverbs_proto::limits::{MAX_ADAPTERS, MAX_DEVICE_MEMORY};
+use softverbs_proto::limits::MAX_ADAPTERS;
+use softverbs_proto::profile::Features;
 use softverbs_proto::qp::within;
 use softverbs_proto::region::{Access, Region};
 
@@ -41,8 +42,10 @@ fn taken(context: &Shared) -> &'static AtomicU32 {
 impl Dm {
     pub fn new(context: &Context, len: u64, log_alignment: u32) -> Result<Self, Error> {
         let context = context.shared.clone();
+        context.require(Features::DEVICE_MEMORY)?;
+        let size = context.adapter.profile.limits.max_dm_size;
         within("log_align_req", log_alignment.into(), MAX_LOG_ALIGNMENT)?;
-        let len = within("the length of device memory", len, MAX_DEVICE_MEMORY)?;
+        let len = within("the length of device memory", len, size)?;
         if len == 0 {
             return Err(Error::Invalid("the length of device memory is zero"));
         }
@@ -50,9 +53,9 @@ impl Dm {
         let add = |taken| Some(taken + len.next_multiple_of(UNIT));
         taken(&context)
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |taken| {
-                add(taken).filter(|&sum| sum <= MAX_DEVICE_MEMORY)
+                add(taken).filter(|&sum| sum <= size)
             })
-            .map_err(|_| Error::Exhausted("bytes of device memory", MAX_DEVICE_MEMORY))?;
+            .map_err(|_| Error::Exhausted("bytes of device memory", size))?;
         let number = context.process().numbers.serial() as u32;
         Ok(Self(Arc::new(Inner { context, number, memory, len })))
     }

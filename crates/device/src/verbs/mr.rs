@@ -10,6 +10,7 @@ use softverbs_os::memory;
 use softverbs_os::pinned::Pin;
 use softverbs_os::sync::Lock;
 use softverbs_proto::ids::{Key, PdId};
+use softverbs_proto::profile::Features;
 use softverbs_proto::region::{Access, Region, RegionKind, RegisterError};
 use softverbs_proto::work::precedes;
 use softverbs_shm::keys::{KeyEntry, index_of};
@@ -18,6 +19,7 @@ use super::pd::Pd;
 use super::shared::Shared;
 use crate::carrier::quiesce;
 use crate::process::Process;
+use crate::process::quotas::{Resource, Share};
 use crate::runtime;
 
 /// Once it has been dropped, nothing touches the memory through it.
@@ -34,6 +36,8 @@ struct Registration {
     backing: Option<Backing>,
     /// Absent if the region is on demand, or of memory that the adapter allocated.
     pin: Option<Pin>,
+    locked: Share,
+    _share: Share,
 }
 
 /// Keeps memory that the adapter allocated for as long as it is registered.
@@ -53,13 +57,20 @@ fn deregistered() -> Error {
 }
 
 /// Makes sure that the adapter can use the memory as `region` says.
-fn prepare(region: &Region) -> Result<(), Error> {
+fn prepare(pd: &Pd, region: &Region) -> Result<(), Error> {
     let Region { access, address, len, .. } = *region;
+    if access.intersects(Access::FLUSH_GLOBAL | Access::FLUSH_PERSISTENT) {
+        pd.context().require(Features::FLUSH)?;
+    }
     if access.contains(Access::FLUSH_PERSISTENT) {
         return Err(Error::Unsupported("flushing to persistent memory"));
     }
     if access.contains(Access::ON_DEMAND) {
+        pd.context().require(Features::ON_DEMAND)?;
         return super::paging::prepare(region);
+    }
+    if len > pd.profile().limits.max_mr_size {
+        return Err(Error::Invalid("the length is above the adapter's max_mr_size"));
     }
     memory::fault_in(address, len, access.contains(Access::LOCAL_WRITE))?;
     if access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC | Access::MW_BIND) {
@@ -67,6 +78,11 @@ fn prepare(region: &Region) -> Result<(), Error> {
         memory::mark_initialised(address, len);
     }
     Ok(())
+}
+
+/// Counts the pages that it pins against the limit on locked memory.
+fn lock(pd: &Pd, region: &Region) -> Result<Share, Error> {
+    pd.lock_memory(region.address, if region.is_pinned() { region.len } else { 0 })
 }
 
 /// Makes the region keep the pages that it has now. No other pin may have its key.
@@ -115,6 +131,7 @@ impl Mr {
 
     /// A region for local buffers that read as zeros and forget what is written, at any address.
     pub fn null(pd: &Pd) -> Result<Self, Error> {
+        pd.context().require(Features::NULL_REGION)?;
         Self::publish(pd, pd.process()?.null.region(pd.id())?, None)
     }
 
@@ -134,15 +151,21 @@ impl Mr {
         region: Region,
         backing: Option<Backing>,
     ) -> Result<Self, Error> {
-        let process = pd.process()?;
+        let (process, is_lent) = (pd.process()?, backing.is_none());
+        let _share = pd.take(Resource::Mr)?;
+        let locked = if is_lent { lock(pd, &region)? } else { Share::default() };
         if region.kind == RegionKind::Memory {
-            prepare(&region)?;
+            prepare(pd, &region)?;
         }
-        let (key, is_lent) = (process.numbers.take_key()?, backing.is_none());
+        let key = process.numbers.take_key()?;
         let pin = if is_lent { pin(process, key, &region) } else { Ok(None) };
         let pin = pin.inspect_err(|_| process.numbers.give_back_key(key))?;
-        let registration = Lock::new(Some(Registration { pd: pd.clone(), region, backing, pin }));
-        let mr = Self { context: pd.context().clone(), key, registration };
+        let registration = Registration { pd: pd.clone(), region, backing, pin, locked, _share };
+        let mr = Self {
+            context: pd.context().clone(),
+            key,
+            registration: Lock::new(Some(registration)),
+        };
         mr.entry().publish(key, &region);
         Ok(mr)
     }
@@ -172,8 +195,9 @@ impl Mr {
     /// As for [`Self::new`], for the range and the access that result.
     pub unsafe fn reregister(&self, change: &MrChange<'_>) -> Result<(), Error> {
         self.context.process().check_ours()?;
+        self.context.require(Features::REREGISTRATION)?;
         let mut registration = self.registration.lock();
-        let Registration { pd, region, backing, pin: old_pin } =
+        let Registration { pd, region, backing, pin: old_pin, locked, .. } =
             registration.as_mut().ok_or_else(deregistered)?;
         if backing.is_some() || region.kind != RegionKind::Memory {
             return Err(Error::Unsupported("re-registration of memory that it allocated"));
@@ -194,7 +218,10 @@ impl Mr {
             && !(new.access - region.access)
                 .intersects(Access::LOCAL_WRITE | Access::FLUSH_PERSISTENT);
         if !keeps_pages {
-            prepare(&new)?;
+            // Linux pins the new pages before it lets go of the old.
+            let newly_locked = lock(pd, &new)?;
+            prepare(pd, &new)?;
+            *locked = newly_locked;
         }
         self.withdraw();
         if !keeps_pages {

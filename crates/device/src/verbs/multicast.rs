@@ -5,6 +5,7 @@ use softverbs_os::Errno;
 use softverbs_os::fabric::Groups;
 use softverbs_proto::ids::{Gid, Lid};
 use softverbs_proto::limits::MAX_MULTICAST_ATTACHMENTS;
+use softverbs_proto::profile::Features;
 use softverbs_proto::qp::Transport;
 
 use super::open_qp::OpenQp;
@@ -35,6 +36,7 @@ pub fn check_detached(qp: &OpenQp) -> Result<(), Error> {
 
 /// The fabric's groups, if the QP can be in the one with this address.
 fn groups(qp: &OpenQp, gid: Gid, lid: Lid) -> Result<&Groups, Error> {
+    qp.pd.context().require(Features::MULTICAST)?;
     qp.pd.context().check_unwired("multicast under --wire")?;
     if qp.identity.transport != Transport::Ud {
         return Err(Error::Invalid("only UD QPs take part in multicast"));

@@ -3,12 +3,14 @@
 use softverbs_observe::Error;
 use softverbs_observe::scoped_by;
 use softverbs_proto::ids::Key;
+use softverbs_proto::profile::Features;
 use softverbs_proto::region::Access;
 use softverbs_proto::window::{Binding, WindowType};
 
 use super::mr::Mr;
 use super::pd::Pd;
 use crate::carrier::quiesce;
+use crate::process::quotas::{Resource, Share};
 use crate::runtime;
 
 /// Once it has been dropped, nothing touches memory through it.
@@ -16,12 +18,16 @@ pub struct Mw {
     pd: Pd,
     kind: WindowType,
     first_key: Key,
+    _share: Share,
 }
 
 impl Mw {
     pub fn new(pd: &Pd, kind: WindowType) -> Result<Self, Error> {
         let process = pd.process()?;
+        let is_type_1 = kind == WindowType::One;
+        pd.context().require(if is_type_1 { Features::WINDOWS_1 } else { Features::WINDOWS_2 })?;
         Ok(Self {
+            _share: pd.take(Resource::Mw)?,
             first_key: process.windows.add(process.numbers.take_key()?, kind, pd.id()),
             pd: pd.clone(),
             kind,

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicPtr;
 use softverbs_chaos::Freedom;
 use softverbs_observe::Error;
 use softverbs_proto::event::EventKind;
+use softverbs_proto::profile::Features;
 use softverbs_proto::qp::{QpCap, Transport};
 use softverbs_shm::qp::Identity;
 use softverbs_shm::receive::Shape;
@@ -15,6 +16,7 @@ use super::cq::Cq;
 use super::pd::{NOTHING_LENT, Pd};
 use super::tags::Matcher;
 use crate::events::EventSource;
+use crate::process::quotas::{Resource, Share, qp_size};
 use crate::process::receive_queue::OwnedQueue;
 use crate::process::table::Entry;
 use crate::qp::{QpContext, QpSlot, QueuePair, SendQueue, Setup, schedule, state};
@@ -39,6 +41,7 @@ pub struct OpenQp {
     /// The slot that its next request is likely to fill, for a prefetch before the QP's lock is taken.
     pub next_slot: AtomicPtr<Slot>,
     _cqs: [Cq; 2],
+    _shares: [Share; 2],
 }
 
 pub fn destroyed() -> Error {
@@ -60,11 +63,17 @@ impl OpenQp {
             return Err(Error::Invalid("only an RC QP can use an SRQ that matches tags"));
         }
         pd.check_context_of([send_cq.context(), recv_cq.context()])?;
-        let mut cap = requested.grant(srq.is_some() || transport.is_xrc())?;
+        let profile = pd.profile();
+        if !profile.has(Features::for_transport(transport)) {
+            return Err(Error::Lacks(Features::for_transport(transport)));
+        }
+        let mut cap = profile.grant(requested, srq.is_some() || transport.is_xrc())?;
         if process.settings.chaos.has(Freedom::Grants) {
             let max_recv_sge = cap.max_recv_sge.min(requested.max_recv_sge);
-            cap = QpCap { max_recv_wr: cap.max_recv_wr, max_recv_sge, ..requested };
+            let max_recv_wr = cap.max_recv_wr.min(requested.max_recv_wr);
+            cap = QpCap { max_recv_wr, max_recv_sge, ..requested };
         }
+        let _shares = [pd.take(Resource::Qp)?, pd.lock_memory(0, qp_size(&cap))?];
         let receives = match &srq {
             Some(srq) => srq.queue.clone(),
             None => OwnedQueue::new(
@@ -89,6 +98,7 @@ impl OpenQp {
             index,
             identity,
             adapter: context.adapter,
+            profile,
             context: context.open.serial,
             cap,
             requested,
@@ -117,6 +127,7 @@ impl OpenQp {
             events,
             next_slot: AtomicPtr::default(),
             _cqs,
+            _shares,
         })
     }
 

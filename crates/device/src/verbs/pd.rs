@@ -7,10 +7,12 @@ use softverbs_observe::{Error, Object};
 use softverbs_os::Errno;
 use softverbs_os::loan::Lender;
 use softverbs_proto::ids::PdId;
+use softverbs_proto::profile::{Features, Profile, SOFT};
 
 use super::context::Context;
 use super::shared::Shared;
 use crate::process::Process;
+use crate::process::quotas::{Resource, Share};
 use crate::runtime::Runtime;
 
 pub(super) const NOTHING_LENT: Error =
@@ -24,6 +26,9 @@ struct Inner {
     context: Arc<Shared>,
     id: PdId,
     parent: Option<Parent>,
+    /// It is the connection manager's, which on hardware is in the kernel and has a QP of its own kind.
+    is_privileged: bool,
+    _share: Share,
 }
 
 /// What a parent domain adds to the protection domain that it stands for.
@@ -35,10 +40,18 @@ struct Parent {
 
 impl Pd {
     pub fn new(context: &Context) -> Result<Self, Error> {
+        Self::create(context, context.shared.take(Resource::Pd)?, false)
+    }
+
+    /// One whose QPs and address handles are free of the profile's limits, and lock no memory.
+    pub fn privileged(context: &Context) -> Result<Self, Error> {
+        Self::create(context, Share::default(), true)
+    }
+
+    fn create(context: &Context, _share: Share, is_privileged: bool) -> Result<Self, Error> {
         let context = context.shared.clone();
-        context.process().check_ours()?;
-        let id = PdId(context.process().numbers.pds.take(Ok)?);
-        Ok(Self(Arc::new(Inner { context, id, parent: None })))
+        let id = PdId(context.own_process()?.numbers.pds.take(Ok)?);
+        Ok(Self(Arc::new(Inner { context, id, parent: None, is_privileged, _share })))
     }
 
     /// A parent domain: the same protection as `base`. The send queues, completion queues and
@@ -50,17 +63,34 @@ impl Pd {
         lender: Option<Arc<dyn Lender>>,
     ) -> Result<Self, Error> {
         base.process()?;
+        context.require(Features::PARENT_DOMAINS)?;
         context.shared.check_owns(base.context())?;
         threads.map_or(Ok(()), |threads| context.shared.check_owns(&threads.0.context))?;
         if base.is_parent() {
             return Err(Error::Invalid("a parent domain cannot extend another"));
         }
         let parent = Some(Parent { _base: base.clone(), threads: threads.cloned(), lender });
-        Ok(Self(Arc::new(Inner { context: context.shared.clone(), id: base.id(), parent })))
+        let (context, _share) = (context.shared.clone(), Share::default());
+        Ok(Self(Arc::new(Inner { context, id: base.id(), parent, is_privileged: false, _share })))
     }
 
     pub fn id(&self) -> PdId {
         self.0.id
+    }
+
+    /// The profile that its objects are held to.
+    pub fn profile(&self) -> &'static Profile {
+        if self.0.is_privileged { &SOFT } else { self.0.context.adapter.profile }
+    }
+
+    /// Counts one more of its objects against the adapter's limit.
+    pub(crate) fn take(&self, resource: Resource) -> Result<Share, Error> {
+        if self.0.is_privileged { Ok(Share::default()) } else { self.0.context.take(resource) }
+    }
+
+    /// Counts a region or a queue against the limit on locked memory.
+    pub(crate) fn lock_memory(&self, address: u64, len: u64) -> Result<Share, Error> {
+        self.process()?.quotas.lock(address, if self.0.is_privileged { 0 } else { len })
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {
@@ -132,6 +162,7 @@ struct Threads {
 impl Td {
     pub fn new(context: &Context) -> Result<Self, Error> {
         context.shared.process().check_ours()?;
+        context.require(Features::PARENT_DOMAINS)?;
         Ok(Self(Arc::new(Threads { context: context.shared.clone() })))
     }
 

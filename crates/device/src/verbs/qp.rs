@@ -8,6 +8,7 @@ use softverbs_observe::faults::ActiveRules;
 use softverbs_observe::{Error, faults, strict};
 use softverbs_os::mapping::prefetch_for_writing;
 use softverbs_proto::ids::{Gid, Lid, Qpn};
+use softverbs_proto::profile::Profile;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState, Transport};
 use softverbs_proto::work::Sge;
 
@@ -107,8 +108,8 @@ impl Qp {
         self.open.cap
     }
 
-    pub fn vendor_id(&self) -> u32 {
-        self.open.pd.context().adapter.attr().vendor_id
+    pub fn profile(&self) -> &'static Profile {
+        self.open.pd.profile()
     }
 
     /// The program has asked what was granted, so `--strict` lets it use all of that.
@@ -192,7 +193,9 @@ impl Qp {
             return Err(Error::Invalid("the QP takes its receives from an SRQ"));
         } else if self.transport().is_xrc() {
             return Err(Error::Invalid("an XRC QP has no receive queue"));
-        } else if record.progress().state == QpState::Reset {
+        } else if record.progress().state == QpState::Reset
+            && self.profile().posting.checks_receive_state
+        {
             return Err(Error::WrongState(QpState::Reset));
         }
         // A datagram that found no receive is lost, not kept for the next one.

@@ -8,10 +8,12 @@ use softverbs_observe::calls::{CallScope, Scoped};
 use softverbs_observe::{Error, Object};
 use softverbs_os::sync::{Guard, Lock};
 use softverbs_proto::adapter::Adapter;
+use softverbs_proto::profile::Features;
 
 use crate::events::AsyncQueue;
 use crate::process::Process;
 use crate::process::contexts::OpenContext;
+use crate::process::quotas::{Resource, Share};
 use crate::runtime::Runtime;
 
 /// The objects that can be imported, by their type and their number.
@@ -47,6 +49,17 @@ impl Shared {
     /// `None` in a forked child.
     pub fn handles(&self) -> Option<Guard<'_, Handles>> {
         self.process().is_ours().then(|| self.handles.lock())
+    }
+
+    /// Checks that this model of adapter has the features.
+    pub fn require(&self, features: Features) -> Result<(), Error> {
+        let missing = features - self.adapter.profile.features;
+        if missing.is_empty() { Ok(()) } else { Err(Error::Lacks(missing)) }
+    }
+
+    /// Counts one more object against the adapter's limit.
+    pub fn take(&self, resource: Resource) -> Result<Share, Error> {
+        self.own_process()?.quotas.take(self.adapter, resource, 1)
     }
 
     /// For what only shared memory carries.

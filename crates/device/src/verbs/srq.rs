@@ -10,7 +10,7 @@ use softverbs_observe::{Error, Object};
 use softverbs_observe::{faults, strict};
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::Qpn;
-use softverbs_proto::limits::{MAX_SGE, MAX_WR};
+use softverbs_proto::profile::{Features, Profile};
 use softverbs_proto::qp::{QpCap, QpState, Transport, within};
 use softverbs_proto::work::Sge;
 use softverbs_shm::receive::Shape;
@@ -22,6 +22,7 @@ use super::shared::Shared;
 use super::tags::{Matcher, TagRequest};
 use super::xrc::Xrcd;
 use crate::events::EventSource;
+use crate::process::quotas::{Resource, Share, receive_queue_size};
 use crate::process::receive_queue::OwnedQueue;
 use crate::xrc::XrcListener;
 
@@ -55,21 +56,28 @@ struct Inner {
     number: u32,
     queue: Arc<OwnedQueue>,
     events: EventSource<EventKind>,
+    _shares: [Share; 2],
 }
 
-fn depth(max_wr: u32) -> Result<u32, Error> {
-    match within("max_wr", max_wr.into(), MAX_WR)? {
+fn depth(pd: &Pd, max_wr: u32) -> Result<u32, Error> {
+    let Profile { limits, rounding, .. } = pd.profile();
+    match within("max_wr", max_wr.into(), limits.max_srq_wr)? {
         0 => Err(Error::Invalid("an SRQ needs room for at least one request")),
-        depth => Ok(depth),
+        depth if pd.process()?.settings.chaos.has(Freedom::Grants) => Ok(depth),
+        depth => Ok(rounding.srq.apply(depth, limits.max_srq_wr)),
     }
 }
 
 impl Srq {
     pub fn new(pd: &Pd, max_wr: u32, max_sge: u32) -> Result<Self, Error> {
         let process = pd.process()?;
+        pd.context().require(Features::SRQ)?;
         let (depth, least) =
-            (depth(max_wr)?, (!process.settings.chaos.has(Freedom::Grants)).into());
-        let max_sge = within("max_sge", max_sge.max(least).into(), MAX_SGE)?;
+            (depth(pd, max_wr)?, (!process.settings.chaos.has(Freedom::Grants)).into());
+        let max_sge =
+            within("max_sge", max_sge.max(least).into(), pd.profile().limits.max_srq_sge)?;
+        let _shares =
+            [pd.take(Resource::Srq)?, pd.lock_memory(0, receive_queue_size(depth, max_sge))?];
         let queue = OwnedQueue::resizable(&process.arena, Shape { depth, max_sge }, pd.id())?;
         let (number, events) =
             (process.numbers.srqs.take(Ok)?, EventSource::new(&pd.context().events));
@@ -81,6 +89,7 @@ impl Srq {
                 number,
                 queue,
                 events,
+                _shares,
             }),
         })
     }
@@ -132,6 +141,10 @@ impl Srq {
         self.stand_in.as_ref().map(|stand_in| stand_in.qp.identity.qpn)
     }
 
+    pub fn profile(&self) -> &'static Profile {
+        self.inner.pd.profile()
+    }
+
     pub fn set_token(&self, token: usize) {
         self.inner.events.set_token(token);
     }
@@ -143,7 +156,12 @@ impl Srq {
 
     /// Changes both or neither. The depth that results may be more than was asked for.
     pub fn modify(&self, max_wr: Option<u32>, limit: Option<u32>) -> Result<(), Error> {
-        let (queue, depth) = (self.inner.queue.shared()?, max_wr.map(depth).transpose()?);
+        let resized = |max_wr| {
+            self.context()
+                .require(Features::SRQ_RESIZE)
+                .and_then(|()| depth(&self.inner.pd, max_wr))
+        };
+        let (queue, depth) = (self.inner.queue.shared()?, max_wr.map(resized).transpose()?);
         within("srq_limit", limit.unwrap_or(queue.limit()).into(), depth.unwrap_or(queue.depth()))?;
         depth.map_or(Ok(()), |depth| self.inner.queue.resize(depth))?;
         limit.into_iter().for_each(|limit| queue.set_limit(limit));

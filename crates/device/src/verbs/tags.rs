@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use softverbs_observe::Error;
 use softverbs_proto::limits::{MAX_SGE, MAX_TAGS};
+use softverbs_proto::profile::Features;
 use softverbs_proto::qp::within;
 use softverbs_proto::tags::TagInfo;
 use softverbs_proto::work::{Completion, CompletionFlags, CompletionOpcode, Sge, Status};
@@ -58,8 +59,9 @@ impl Matcher {
         max_tags: u32,
         max_ops: u32,
     ) -> Result<Self, Error> {
+        pd.context().require(Features::TAG_MATCHING)?;
         pd.context().check_unwired("tag matching under --wire")?;
-        within("max_num_tags", max_tags.into(), MAX_TAGS)?;
+        within("max_num_tags", max_tags.into(), pd.profile().limits.max_num_tags)?;
         within("max_ops", max_ops.into(), MAX_TAGS)?;
         if !Arc::ptr_eq(cq.context(), pd.context()) {
             return Err(Error::Invalid("the PD and the CQ belong to different contexts"));

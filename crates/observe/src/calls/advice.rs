@@ -31,7 +31,11 @@ pub fn refused(name: &'static str, failure: &Failure) {
         Cause::Adapter(cause) => match &cause.error {
             // A rule speaks for itself, and the others are ordinary outcomes.
             Error::Injected(_) | Error::System(Errno::AGAIN | Errno::INTR) => return,
-            error => (explain(error, cause.subject), cause.subject),
+            error => {
+                let model = cause.profile.filter(|_| error.depends_on_model());
+                let on = model.map(|it| format!("on {} ({}), ", it.name, it.model));
+                (on.unwrap_or_default() + &explain(error, cause.subject), cause.subject)
+            }
         },
     };
     let symbol = errno_name(errno.raw_os_error());
@@ -107,6 +111,9 @@ pub fn explain(error: &Error, subject: Option<Subject>) -> String {
              create a deeper queue"
         }
         Error::Exhausted(..) => "use fewer, or look for a leak with `softverbs status`",
+        Error::LockedMemory { .. } => {
+            "register less at a time, or have `ulimit -l` raised on the cluster, also for its jobs"
+        }
         Error::InUse(object) => release(*object),
         Error::WrongState(QpState::Reset) => {
             "receives can be posted from INIT on, and sends in RTS"

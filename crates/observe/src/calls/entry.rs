@@ -41,6 +41,8 @@ pub fn call<T>(
         cancellation::postponed(|| scope.check(name)).map_err(Failure::from).and_then(|()| {
             names::set_latest(name);
             let misuse = scope.misuse.map(|it| it.failure(names::is_destruction(name)));
+            let run =
+                || run().map_err(|failure| scope.profile.into_iter().fold(failure, Failure::on));
             misuse.map_or_else(run, Err).inspect(|_| pending::succeeded(name, held)).inspect_err(
                 |failure| {
                     if SETTLED.get() != Some(failure.errno()) {

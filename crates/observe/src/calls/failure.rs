@@ -4,6 +4,7 @@ use std::fmt;
 
 use softverbs_os::Errno;
 use softverbs_proto::ids::Qpn;
+use softverbs_proto::profile::{Driver, Profile, errno::MINUS_ONE};
 
 use crate::Error;
 
@@ -28,6 +29,8 @@ pub(super) enum Cause {
 pub(super) struct AdapterCause {
     pub error: Error,
     pub subject: Option<Subject>,
+    /// Present if the adapter is a vendor's.
+    pub profile: Option<&'static Profile>,
 }
 
 /// What a call was about, where its error does not say.
@@ -68,16 +71,32 @@ impl Failure {
         self
     }
 
+    /// Gives it the number that this model of adapter would, and lets the explanation name that.
+    #[cold]
+    #[must_use]
+    pub fn on(mut self, profile: &'static Profile) -> Self {
+        if let (Cause::Adapter(cause), false) = (&mut self.cause, profile.driver == Driver::Soft) {
+            cause.profile = Some(profile);
+            let number = cause.error.number_among(&profile.errors);
+            self.errno = number.and_then(Errno::try_from_raw_os_error).unwrap_or(self.errno);
+        }
+        self
+    }
+
     #[inline]
     pub fn errno(&self) -> Errno {
         self.errno
     }
 
-    /// Sets `errno`, and returns the number.
+    /// Sets `errno`, and returns the number, or -1 where the adapter's provider does.
     #[cold]
     pub fn report(self) -> i32 {
         softverbs_os::set_errno(self.errno);
-        self.errno.raw_os_error()
+        let Cause::Adapter(cause) = &self.cause else { return self.errno.raw_os_error() };
+        match cause.profile.and_then(|profile| cause.error.number_among(&profile.errors)) {
+            Some(MINUS_ONE) => MINUS_ONE,
+            _ => self.errno.raw_os_error(),
+        }
     }
 }
 
@@ -92,6 +111,7 @@ impl From<Error> for Failure {
     #[cold]
     fn from(error: Error) -> Self {
         let errno = Errno::from_raw_os_error(error.errno());
-        Self { errno, cause: Cause::Adapter(Box::new(AdapterCause { error, subject: None })) }
+        let cause = AdapterCause { error, subject: None, profile: None };
+        Self { errno, cause: Cause::Adapter(Box::new(cause)) }
     }
 }

@@ -8,6 +8,7 @@ use softverbs_os::fork::ProcessLocal;
 use softverbs_os::settings::Settings;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::Qpn;
+use softverbs_proto::profile::Profile;
 
 use super::failure::Failure;
 use super::names::is_teardown;
@@ -16,6 +17,7 @@ use crate::faults::RuleSet;
 #[derive(Clone, Copy, Default)]
 pub struct CallScope {
     pub subject: Subject,
+    pub profile: Option<&'static Profile>,
     /// A rule has made its adapter fail, or its context has been closed.
     pub has_failed: bool,
     /// What is wrong with an object that the call was given.
@@ -90,7 +92,8 @@ impl<T: Scoped> Scoped for Option<&T> {
 impl Scoped for Adapter {
     fn scope(&self) -> CallScope {
         CallScope {
-            subject: Subject { device: Some(self.index), qpn: None },
+            subject: Subject { device: Some(self.device_index()), qpn: None },
+            profile: Some(self.profile),
             ..CallScope::default()
         }
     }

@@ -1,0 +1,80 @@
+//! `--adapter` and `--memlock`, and `softverbs adapters`.
+
+use softverbs_os::settings::link_name;
+use softverbs_proto::profile::{ALL, Features, Hardware, Profile};
+
+/// What `--adapter` was given.
+#[derive(Clone)]
+pub struct Choice {
+    pub argument: String,
+    pub hardware: Hardware,
+}
+
+pub fn parse_choice(text: &str) -> Result<Choice, String> {
+    let names: Vec<_> = ALL.iter().map(|profile| profile.name).collect();
+    let hardware = text.parse().map_err(|_| format!("it must be one of {}", names.join(", ")))?;
+    Ok(Choice { argument: text.into(), hardware })
+}
+
+/// A limit on locked memory, in bytes.
+#[derive(Clone, Copy)]
+pub struct Memlock(pub Option<u64>);
+
+/// All units are binary, as for `ulimit` and systemd. A bare number is refused, since it is kibibytes
+/// to the one and bytes to the other.
+pub fn parse_memlock(text: &str) -> Result<Memlock, String> {
+    let text = text.to_lowercase().replace(' ', "");
+    if ["unlimited", "infinity"].contains(&text.as_str()) {
+        return Ok(Memlock(None));
+    }
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let shift = match &text[number.len()..] {
+        "" if number == "0" => Some(0),
+        "b" => Some(0),
+        "k" | "kb" | "kib" => Some(10),
+        "m" | "mb" | "mib" => Some(20),
+        "g" | "gb" | "gib" => Some(30),
+        "t" | "tb" | "tib" => Some(40),
+        _ => None,
+    };
+    let number = number.parse().ok().filter(|number: &f64| *number >= 0.0);
+    let bytes = number.zip(shift).map(|(number, shift)| number * (1u64 << shift) as f64);
+    let expected = "it must be a size with a unit, such as 64K or 8M, or unlimited; `ulimit -l` \
+                    counts in K";
+    bytes.map(|bytes| Memlock(Some(bytes as u64))).ok_or_else(|| expected.into())
+}
+
+/// A line for each profile.
+pub fn list() -> String {
+    let heading = ["NAME", "MODEL", "LINKS", "TRANSPORTS"].map(String::from);
+    let rows: Vec<_> = [heading].into_iter().chain(ALL.iter().map(|it| row(it))).collect();
+    let [a, b, c] = [0, 1, 2].map(|at| rows.iter().map(|row| row[at].len()).max().unwrap_or(0));
+    let line = |[name, model, links, transports]: &[String; 4]| {
+        format!("{name:a$}  {model:b$}  {links:c$}  {transports}\n")
+    };
+    rows.iter().map(line).collect()
+}
+
+fn row(profile: &Profile) -> [String; 4] {
+    let links: Vec<_> = profile.port.links.iter().map(|&link| link_name(link)).collect();
+    let transports = profile.features & Features::TRANSPORTS;
+    let transports: Vec<_> = transports.iter_names().map(|(name, _)| name).collect();
+    [profile.name.into(), profile.model.into(), links.join(", "), transports.join(", ")]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_needs_a_unit_and_takes_it_as_people_type_it() {
+        let bytes = |text| parse_memlock(text).map(|limit| limit.0).ok();
+        for text in ["64k", "64K", "64 KiB", "64kB", "65536B", "0.0625M"] {
+            assert_eq!(bytes(text), Some(Some(65536)), "{text}");
+        }
+        assert_eq!([bytes("0"), bytes("Unlimited")], [Some(Some(0)), Some(None)]);
+        for text in ["64", "", "K", "-1K", "64 bits", "nanK"] {
+            assert_eq!(bytes(text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! How much of each adapter this process has used, and how much memory it has locked.
+//!
+//! [`super::numbers`] enforces the engine's own limits. These are the lower ones of a profile.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use softverbs_observe::Error;
+use softverbs_os::mapping::page_size;
+use softverbs_proto::adapter::Adapter;
+use softverbs_proto::limits::MAX_ADAPTERS;
+use softverbs_proto::profile::{Driver, Limits};
+use softverbs_proto::qp::QpCap;
+
+/// The bytes that a queue's entries take on common adapters, and so lock.
+pub const CQE_SIZE: u64 = 64;
+const SEGMENT_SIZE: u64 = 16;
+/// A send request's opcode, flags and remote address.
+const SEND_HEADER_SIZE: u64 = 48;
+
+/// The same for a receive queue.
+pub fn receive_queue_size(depth: u32, max_sge: u32) -> u64 {
+    u64::from(depth) * (u64::from(max_sge) * SEGMENT_SIZE).next_power_of_two()
+}
+
+/// And for both queues of a QP.
+pub fn qp_size(cap: &QpCap) -> u64 {
+    let data = (u64::from(cap.max_send_sge) * SEGMENT_SIZE).max(cap.max_inline_data.into());
+    u64::from(cap.max_send_wr) * (SEND_HEADER_SIZE + data).next_multiple_of(64)
+        + receive_queue_size(cap.max_recv_wr, cap.max_recv_sge)
+}
+
+#[derive(Clone, Copy)]
+pub enum Resource {
+    Qp,
+    Cq,
+    Srq,
+    Pd,
+    Ah,
+    Mr,
+    Mw,
+    /// `max_dest_rd_atomic`, summed over the QPs.
+    ResponderResources,
+}
+
+const RESOURCES: usize = Resource::ResponderResources as usize + 1;
+
+impl Resource {
+    fn limit(self, limits: &Limits) -> (&'static str, u32) {
+        match self {
+            Self::Qp => ("queue pairs", limits.max_qp),
+            Self::Cq => ("completion queues", limits.max_cq),
+            Self::Srq => ("shared receive queues", limits.max_srq),
+            Self::Pd => ("protection domains", limits.max_pd),
+            Self::Ah => ("address handles", limits.max_ah),
+            Self::Mr => ("memory regions", limits.max_mr),
+            Self::Mw => ("memory windows", limits.max_mw),
+            Self::ResponderResources => (
+                "responder resources for all QPs together (max_res_rd_atom)",
+                limits.max_res_rd_atom,
+            ),
+        }
+    }
+}
+
+/// A count for each resource of each adapter, and then the bytes that are locked.
+type Counts = Arc<[AtomicU64]>;
+
+pub struct Quotas {
+    counts: Counts,
+    memlock: Option<u64>,
+}
+
+/// A part of a quota, which goes back when this is dropped.
+#[derive(Default)]
+pub struct Share(Option<(Counts, usize, u64)>);
+
+impl Quotas {
+    pub fn new(memlock: Option<u64>) -> Self {
+        let counts = (0..=usize::from(MAX_ADAPTERS) * RESOURCES).map(|_| AtomicU64::new(0));
+        Self { counts: counts.collect(), memlock }
+    }
+
+    pub fn take(&self, adapter: Adapter, resource: Resource, amount: u32) -> Result<Share, Error> {
+        if adapter.profile.driver == Driver::Soft {
+            return Ok(Share::default());
+        }
+        let (what, limit) = resource.limit(&adapter.profile.limits);
+        let index = usize::from(adapter.device_index()) * RESOURCES + resource as usize;
+        self.add(index, amount.into(), limit.into()).map_err(|_| Error::Exhausted(what, limit))
+    }
+
+    /// Linux counts whole pages, and counts a page again for each object that pins it.
+    pub fn lock(&self, address: u64, len: u64) -> Result<Share, Error> {
+        let Some(limit) = self.memlock.filter(|_| len > 0) else { return Ok(Share::default()) };
+        let page = page_size() as u64;
+        let wanted = (address % page).saturating_add(len).div_ceil(page).saturating_mul(page);
+        self.add(self.counts.len() - 1, wanted, limit).map_err(|locked| Error::LockedMemory {
+            wanted,
+            locked,
+            limit,
+        })
+    }
+
+    /// The error is how much is in use.
+    fn add(&self, index: usize, amount: u64, limit: u64) -> Result<Share, u64> {
+        let sum = |used: u64| used.checked_add(amount).filter(|&sum| sum <= limit);
+        self.counts[index].fetch_update(Ordering::Relaxed, Ordering::Relaxed, sum)?;
+        Ok(Share(Some((self.counts.clone(), index, amount))))
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        if let Some((counts, index, amount)) = &self.0 {
+            counts[*index].fetch_sub(*amount, Ordering::Relaxed);
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Which adapters a host has.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::model::{Driver, Profile};
+use super::vendors::ALL;
+use crate::address::LinkLayer;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Hardware {
+    /// Any number of one model.
+    Named(&'static Profile),
+    /// Those of a user's machine, with a profile for each port. The ports of a device follow each
+    /// other, and each has one link layer.
+    Described(&'static [Profile]),
+}
+
+impl Default for Hardware {
+    fn default() -> Self {
+        Self::Named(ALL[0])
+    }
+}
+
+impl Hardware {
+    /// The profile of the host's port with this index.
+    pub fn profile(self, index: u8) -> Option<&'static Profile> {
+        match self {
+            Self::Named(profile) => Some(profile),
+            Self::Described(ports) => ports.get(usize::from(index)),
+        }
+    }
+
+    pub fn profiles(self) -> &'static [Profile] {
+        match self {
+            Self::Named(profile) => std::slice::from_ref(profile),
+            Self::Described(ports) => ports,
+        }
+    }
+
+    /// InfiniBand, if that is any port's usual link layer.
+    pub fn usual_link(self) -> LinkLayer {
+        let links = self.profiles().iter().map(|profile| profile.port.links[0]);
+        links.min_by_key(|&link| link != LinkLayer::InfiniBand).unwrap_or_default()
+    }
+
+    pub fn has_driver(self, driver: Driver) -> bool {
+        self.profiles().iter().any(|profile| profile.driver == driver)
+    }
+}
+
+/// The text that [`Hardware::from_str`] reads.
+impl fmt::Display for Hardware {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.profiles()[0].name)
+    }
+}
+
+impl FromStr for Hardware {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let named = ALL.iter().find(|profile| profile.name.eq_ignore_ascii_case(text));
+        named.map(|profile| Self::Named(profile)).ok_or(())
+    }
+}
