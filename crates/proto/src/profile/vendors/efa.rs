@@ -1,9 +1,14 @@
-//! The Elastic Fabric Adapter of Amazon EC2.
+//! The Elastic Fabric Adapter of Amazon EC2, in its second generation.
+//!
+//! Sources: rdma-core's `providers/efa`, Linux's `drivers/infiniband/hw/efa`, and the device's
+//! attributes as UCX records them in `contrib/ibmock/config.c`.
 
-use crate::address::LinkLayer;
+use super::base::*;
+use crate::address::Mtu;
 use crate::profile::features::Features;
 use crate::profile::model::*;
 use crate::profile::soft::SOFT;
+use crate::work::Status;
 
 pub const EFA: Profile = Profile {
     name: "efa",
@@ -16,18 +21,56 @@ pub const EFA: Profile = Profile {
         pci_device: 0xefa1,
         vendor_id: 0x1d0f,
         vendor_part_id: 0xefa1,
+        hardware_version: 0xefa1,
         firmware: "0.0.0.0",
+        // Both are "unspecified".
         node_type: 7,
         transport_type: 4,
         ..SOFT.identity
     },
-    port: Port { links: &[LinkLayer::Ethernet], ..SOFT.port },
-    features: Features::UD
-        .union(Features::SRD)
-        .union(Features::DMABUF)
-        .union(Features::EXTENDED_QP)
-        .union(Features::EXTENDED_CQ),
-    limits: Limits { max_qp: 256, max_qp_wr: 4096, max_sge: 2, max_inline_data: 32, ..SOFT.limits },
-    rounding: Rounding { min_inline_data: 0, ..SOFT.rounding },
-    ..SOFT
+    port: Port { ethernet_mtu: Mtu::B4096, ethernet_gids: 1, roce: Roce::V2, ..ETHERNET },
+    features: all_of(&[
+        Features::UD,
+        Features::SRD,
+        Features::DMABUF,
+        Features::PARENT_DOMAINS,
+        Features::EXTENDED_QP,
+        Features::EXTENDED_CQ,
+    ]),
+    limits: capped(Limits {
+        max_mr_size: 96 << 30,
+        page_size_cap: 0xffff_f000,
+        max_msg_sz: 8928,
+        max_qp: 256,
+        max_qp_wr: 4096,
+        max_recv_wr: 32_768,
+        max_recv_sge: 3,
+        max_sge: 2,
+        max_sge_rd: 1,
+        max_inline_data: 32,
+        max_cq: 512,
+        max_cqe: 32_768,
+        max_mr: 262_144,
+        max_pd: 256,
+        max_ah: 1024,
+        max_qp_rd_atom: 0,
+        max_qp_init_rd_atom: 0,
+        num_comp_vectors: 32, // Guess.
+        ..BASIC
+    }),
+    rounding: POWERS_OF_TWO,
+    posting: SOFT.posting,
+    errors: Errors {
+        // The status in the device's completion.
+        vendor: &[
+            (Status::Flushed, 1),
+            (Status::LocalOperationError, 3),
+            (Status::LocalProtectionError, 5),
+            (Status::LocalLengthError, 6),
+            (Status::RemoteAccessError, 7),
+            (Status::RnrRetryExceeded, 10),
+            (Status::RemoteInvalidRequest, 11),
+        ],
+        ..USUAL_ERRORS
+    },
 };
