@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, slice};
 
-use softverbs_exports::{CORE, IN_CORE, IN_MAD_CORE, LIBRARIES, Library, MAD_CORE, link};
+use softverbs_exports::{CORE, IN_CORE, IN_MAD_CORE, LIBRARIES, Library, MAD_CORE, VENDORS, link};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -33,6 +33,7 @@ fn main() -> Result {
     let archives = build_archives(workspace, &target_dir)?;
     link_core(&out, CORE, IN_CORE, &archives.join("libsoftverbs_abi.a"), &[])?;
     LIBRARIES.iter().try_for_each(|library| link_filter(&out, CORE, library))?;
+    VENDORS.iter().try_for_each(|library| link_vendor(&out, library))?;
     let archive = archives.join("libsoftverbs_abi_mad.a");
     link_core(&out, MAD_CORE, IN_MAD_CORE, &archive, &["-L.", "-l:libibumad.so.3", BESIDE])?;
     IN_MAD_CORE.iter().try_for_each(|library| link_filter(&out, MAD_CORE, library))?;
@@ -100,17 +101,28 @@ fn link_core(
 }
 
 fn link_filter(out: &Path, core: &str, library: &Library) -> Result {
+    let filter = format!("-Wl,--filter={core}");
+    link_assembly(out, library, &link::filter_source(library), &[&filter, BESIDE])
+}
+
+/// It needs libibverbs as rdma-core's does, so that its handle serves the verbs too.
+fn link_vendor(out: &Path, library: &Library) -> Result {
+    let needs = ["-Wl,--no-as-needed,-z,now", "libibverbs.so.1", CORE, &format!("{BESIDE}/..")];
+    link_assembly(out, library, &link::vendor_source(library)?, &needs)
+}
+
+fn link_assembly(out: &Path, library: &Library, assembly: &str, options: &[&str]) -> Result {
     let source = format!("{}.s", library.soname);
-    fs::write(out.join(&source), link::filter_source(library))?;
-    let filter = |soname| {
+    fs::write(out.join(&source), assembly)?;
+    let command = |soname| {
         let mut cc = linker(out, soname, slice::from_ref(library))?;
-        cc.args(["-nostdlib", &source, &format!("-Wl,--filter={core}"), BESIDE]);
+        cc.args(["-nostdlib", &source, "-Wl,-rpath-link,."]).args(options);
         Result::<Command>::Ok(cc)
     };
-    // The filter needs itself by its link name. The loader then knows it by that name too, and
+    // The library needs itself by its link name. The loader then knows it by that name too, and
     // answers dlopen("libibverbs.so") without a search, which a program's RPATH would win.
-    run(&mut filter(library.link_name())?)?;
-    run(filter(library.soname)?.args(["-Wl,--no-as-needed", library.link_name()]))
+    run(&mut command(library.link_name())?)?;
+    run(command(library.soname)?.args(["-Wl,--no-as-needed", library.link_name()]))
 }
 
 /// A command that links `soname` in `out`, with the symbol versions of `libraries`.
@@ -140,6 +152,12 @@ fn write_index(out: &Path) -> Result {
         }
         index += "];\n";
     }
+    index += "static VENDORS: &[(&str, &str, Library)] = &[";
+    for library in VENDORS {
+        let (folder, link_name) = (library.short_name(), library.link_name());
+        index += &format!("({folder:?}, {link_name:?}, {}),", embed(library.soname)?);
+    }
+    index += "];\n";
     index += &format!("const DIGEST: &str = \"{:016x}\";\n", digest.finish());
     Ok(fs::write(out.join("libraries.rs"), index)?)
 }

@@ -43,9 +43,13 @@ impl Environment {
         let tsan_options = thread_sanitizer_options(&dir);
         let mut variables = settings.to_env();
         // Preloading beats a program's RPATH. Ours go last: sanitizers and tracers must be first.
-        variables.push(("LD_PRELOAD", joined(preload.chain(libraries::preloads(&dir)))));
+        variables.push((
+            "LD_PRELOAD",
+            joined(preload.chain(libraries::preloads(&dir, settings.hardware))),
+        ));
         // The search path serves children that are started without the preloads.
-        variables.push(("LD_LIBRARY_PATH", joined([dir].into_iter().chain(search))));
+        let search = libraries::search_path(&dir, settings.hardware).chain(search);
+        variables.push(("LD_LIBRARY_PATH", joined(search)));
         variables.push((redirect::VARIABLE, machine.into()));
         variables.push(("ASAN_OPTIONS", sanitizer_options()));
         variables.push(("TSAN_OPTIONS", tsan_options));

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use softverbs_exports::{CORE, IN_CORE, IN_MAD_CORE, LIBRARIES, Library, MAD_CORE};
+use softverbs_exports::{CORE, IN_CORE, IN_MAD_CORE, LIBRARIES, Library, MAD_CORE, VENDORS};
 
 fn stdout(command: &mut Command) -> String {
     let output = command.output().unwrap();
@@ -24,6 +24,12 @@ fn softverbs_run() -> Command {
 fn our_directory() -> PathBuf {
     let path = stdout(softverbs_run().args(["printenv", "LD_LIBRARY_PATH"]));
     std::env::split_paths(path.trim_end()).next().unwrap()
+}
+
+/// Each library that stands in for one of rdma-core's, with the folder that holds it.
+fn libraries(dir: &Path) -> impl Iterator<Item = (&'static Library, PathBuf)> {
+    let common = LIBRARIES.iter().chain(IN_MAD_CORE).map(|library| (library, dir.to_owned()));
+    common.chain(VENDORS.iter().map(|library| (library, dir.join(library.short_name()))))
 }
 
 fn rdma_core_directories() -> Vec<PathBuf> {
@@ -55,9 +61,11 @@ fn assert_same(ours: &BTreeSet<String>, wanted: &BTreeSet<String>, what: &str) {
 #[test]
 fn the_libraries_export_exactly_the_table() {
     let dir = our_directory();
-    assert_same(&definitions(&dir.join(CORE)), &table(IN_CORE), CORE);
+    let mut in_core = table(IN_CORE);
+    in_core.extend(VENDORS.iter().flat_map(Library::exports).map(|row| row.name_in_core()));
+    assert_same(&definitions(&dir.join(CORE)), &in_core, CORE);
     assert_same(&definitions(&dir.join(MAD_CORE)), &table(IN_MAD_CORE), MAD_CORE);
-    for library in LIBRARIES.iter().chain(IN_MAD_CORE) {
+    for (library, dir) in libraries(&dir) {
         let wanted = table(std::slice::from_ref(library));
         assert_same(&definitions(&dir.join(library.link_name())), &wanted, library.soname);
     }
@@ -67,7 +75,7 @@ fn the_libraries_export_exactly_the_table() {
 fn every_symbol_of_rdma_core_is_there_under_its_version() {
     let dir = our_directory();
     for theirs in rdma_core_directories() {
-        for Library { soname, .. } in LIBRARIES.iter().chain(IN_MAD_CORE) {
+        for (Library { soname, .. }, dir) in libraries(&dir) {
             let ours = definitions(&dir.join(soname));
             let wanted = definitions(&theirs.join(soname));
             assert!(!wanted.is_empty());

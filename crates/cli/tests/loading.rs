@@ -54,6 +54,24 @@ fn an_rpath_does_not_win() -> io::Result<()> {
 }
 
 #[test]
+fn a_vendor_library_is_ours_only_with_its_adapter() -> io::Result<()> {
+    let stage = Stage::new()?;
+    let rpath = "-Wl,--disable-new-dtags,-rpath,$ORIGIN/lib";
+    stage.add_program("vendor", "loading/vendor.c", &[rpath, "-ldl"])?;
+    let script = r#"
+        mkdir lib; cp "$(cc -print-file-name=libmlx5.so.1)" lib
+        ln -s libmlx5.so.1 lib/libmlx5.so
+        cp "$(which vendor)" .
+        for name in libmlx5.so libmlx5.so.1; do
+            ./vendor $name
+            softverbs run --isolate --adapter mlx5 -- ./vendor $name
+            softverbs run --isolate --adapter mlx5 -- softverbs run --isolate --adapter soft -- ./vendor $name
+        done"#;
+    assert_eq!(output(&stage, script)?, ["lib\nmlx5\nlib"; 2].join("\n"));
+    Ok(())
+}
+
+#[test]
 fn address_sanitizer_starts_whatever_its_options() -> io::Result<()> {
     let stage = with_finder(&["-fsanitize=address"])?;
     let script = "finder libibverbs.so.1; ASAN_OPTIONS=detect_leaks=1 finder libibverbs.so.1";

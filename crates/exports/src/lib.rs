@@ -12,6 +12,7 @@ mod ibumad;
 mod ibverbs;
 mod library;
 pub mod link;
+mod mlx5;
 mod rdmacm;
 
 pub use library::{Body, Export, Group, Library, Node, Refusal};
@@ -32,3 +33,9 @@ pub const MAD_CORE: &str = "libsoftverbs-mad.so.0";
 
 /// The filters over that.
 pub const IN_MAD_CORE: &[Library] = &[ibmad::LIBRARY, ibnetdisc::LIBRARY];
+
+/// The vendor libraries, each of which takes effect only with an adapter of its driver.
+///
+/// Every program loads the core, so a vendor's names there would hide the system's library on every
+/// adapter. The core has their code under other names, and each of these libraries jumps to it.
+pub const VENDORS: &[Library] = &[mlx5::LIBRARY];

@@ -64,6 +64,11 @@ impl Library {
         public.chain(self.private.iter().flat_map(|group| group.exports(None)))
     }
 
+    /// The name that `-l` takes. A vendor library lies in a folder of this name.
+    pub fn short_name(&self) -> &'static str {
+        self.link_name().trim_start_matches("lib").trim_end_matches(".so")
+    }
+
     /// The name without a version, which `-l` and some callers of `dlopen` look for.
     pub fn link_name(&self) -> &'static str {
         self.soname.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
@@ -84,6 +89,11 @@ impl Group {
 }
 
 impl Export {
+    /// The name that the core has for a function of a vendor library.
+    pub fn name_in_core(&self) -> String {
+        format!("softverbs_{}_{}", self.node.unwrap_or_default().replace('.', "_"), self.name)
+    }
+
     /// The symbol as the assembler and `readelf` spell it: `name@@NODE`, `name@NODE` or `name`.
     pub fn versioned_name(&self) -> String {
         match self.node {

@@ -12,25 +12,36 @@ const LABEL: &str = "softverbs_export_";
 /// What the core must not export. `*` would also hide the unversioned private names.
 const HIDDEN: &[&str] = &["softverbs_export_*", "_R*", "_ZN*", "rust_*", "__rust*", "DW.ref.*"];
 
+/// Without this note, the loader would make the program's stack executable.
+const PLAIN_STACK: &str = ".section .note.GNU-stack,\"\",%progbits\n";
+
 /// The build script of an ABI crate: writes `stubs.rs` for it to include.
-pub fn write_stubs(libraries: &[Library]) -> Result<(), Box<dyn Error>> {
-    let stubs = stubs(libraries, &env::var("CARGO_CFG_TARGET_ARCH")?)?;
+pub fn write_stubs(libraries: &[Library], vendors: &[Library]) -> Result<(), Box<dyn Error>> {
+    let stubs = stubs(libraries, vendors, jump()?);
     fs::write(Path::new(&env::var("OUT_DIR")?).join("stubs.rs"), stubs)?;
     println!("cargo::rerun-if-changed=build.rs");
     Ok(())
 }
 
-/// Rust source that defines every row of `libraries`, on the architecture `arch`.
+/// The target's instruction for a jump.
+fn jump() -> Result<&'static str, Box<dyn Error>> {
+    match env::var("CARGO_CFG_TARGET_ARCH")?.as_str() {
+        "x86_64" => Ok("jmp"),
+        "aarch64" => Ok("b"),
+        arch => Err(format!("softverbs supports x86_64 and aarch64, not {arch}").into()),
+    }
+}
+
+/// Rust source that defines every row of `libraries`, and what the libraries of `vendors` jump to.
 ///
 /// rustc cannot give a function a symbol version, so each is a jump to the Rust function. The
 /// jump leaves the arguments alone, which lets one refusal serve functions of any signature.
-fn stubs(libraries: &[Library], arch: &str) -> Result<String, String> {
-    let jump = match arch {
-        "x86_64" => "jmp {}",
-        "aarch64" => "b {}",
-        _ => return Err(format!("softverbs supports x86_64 and aarch64, not {arch}")),
-    };
-    let stubs = libraries.iter().flat_map(Library::exports).map(|export| {
+fn stubs(libraries: &[Library], vendors: &[Library], jump: &str) -> String {
+    let code = format!("{jump} {{}}");
+    let own = libraries.iter().flat_map(Library::exports).map(|row| (row, definition(&row, &code)));
+    let renamed = (vendors.iter().flat_map(Library::exports))
+        .map(|row| (row, labelled(&row.name_in_core(), row.body, &code)));
+    let stubs = own.chain(renamed).map(|(export, assembly)| {
         let target = match export.body {
             Body::Works(module) => format!("sym crate::{module}::{}", export.name),
             Body::Refused(Refusal::Null) => "sym crate::refuse::null".to_owned(),
@@ -39,17 +50,23 @@ fn stubs(libraries: &[Library], arch: &str) -> Result<String, String> {
             Body::Refused(Refusal::Silent) => "sym crate::refuse::silent".to_owned(),
             Body::Variable(_) => String::new(),
         };
-        format!("std::arch::global_asm!({:?}, {target});\n", definition(&export, jump))
+        format!("std::arch::global_asm!({assembly:?}, {target});\n")
     });
-    Ok(stubs.collect())
+    stubs.collect()
 }
 
 /// Assembly for a filter library. The loader takes every definition from the core instead, so
 /// these only have to exist for the linker.
 pub fn filter_source(library: &Library) -> String {
-    let mut source: String = library.exports().map(|row| definition(&row, ".zero 4")).collect();
-    source.push_str(".section .note.GNU-stack,\"\",%progbits\n");
-    source
+    library.exports().map(|row| definition(&row, ".zero 4")).collect::<String>() + PLAIN_STACK
+}
+
+/// Assembly for a vendor library, whose functions jump into the core.
+pub fn vendor_source(library: &Library) -> Result<String, Box<dyn Error>> {
+    let jump = jump()?;
+    let table = if jump == "jmp" { "@PLT" } else { "" };
+    let define = |row: Export| definition(&row, &format!("{jump} {}{table}", row.name_in_core()));
+    Ok(library.exports().map(define).collect::<String>() + PLAIN_STACK)
 }
 
 /// The linker's version script for a file that serves `libraries`.
@@ -90,12 +107,16 @@ fn definition(export: &Export, code: &str) -> String {
         }
         None => (export.name.to_owned(), String::new()),
     };
-    let (section, kind, contents) = match export.body {
+    labelled(&label, export.body, code) + &version
+}
+
+fn labelled(label: &str, body: Body, code: &str) -> String {
+    let (section, kind, contents) = match body {
         Body::Variable(size) => (".data", "object", format!(".zero {size}")),
         Body::Works(_) | Body::Refused(_) => (".text", "function", code.to_owned()),
     };
     format!(
         ".pushsection {section}\n.balign 8\n.globl {label}\n.type {label}, %{kind}\n\
-         {label}:\n{contents}\n.size {label}, . - {label}\n.popsection\n{version}"
+         {label}:\n{contents}\n.size {label}, . - {label}\n.popsection\n"
     )
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::{env, fs};
 
-use softverbs_exports::{Body, LIBRARIES, Library, Refusal};
+use softverbs_exports::{Body, LIBRARIES, Library, Refusal, VENDORS};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/calls.md");
 const MARK: &str = "<!-- The rest is generated from crates/exports. -->\n";
@@ -33,7 +33,8 @@ fn table(library: &Library) -> String {
 fn the_manual_lists_every_export() {
     let page = fs::read_to_string(PAGE).unwrap();
     let (prose, _) = page.split_once(MARK).expect("the page has its mark");
-    let current = [prose, MARK, &LIBRARIES.iter().map(table).collect::<String>()].concat();
+    let current =
+        [prose, MARK, &LIBRARIES.iter().chain(VENDORS).map(table).collect::<String>()].concat();
     if env::var_os("SOFTVERBS_REGENERATE").is_some() {
         fs::write(PAGE, &current).unwrap();
     }
