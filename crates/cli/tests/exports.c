@@ -43,11 +43,12 @@ static void refusals(void)
 	void *(*old_device_list)(int *) = dlvsym(RTLD_DEFAULT, "ibv_get_device_list", "IBVERBS_1.0");
 	int (*old_destroy_qp)(void *) = dlvsym(RTLD_DEFAULT, "ibv_destroy_qp", "IBVERBS_1.0");
 	int (*old_close)(void *) = dlvsym(RTLD_DEFAULT, "ibv_close_device", "IBVERBS_1.0");
+	void *(*alloc_dmah)(void *, void *) = dlvsym(RTLD_DEFAULT, "ibv_alloc_dmah", "IBVERBS_1.15");
 
 	REFUSED(old_device_list(NULL), NULL);
 	REFUSED(old_destroy_qp(NULL), EOPNOTSUPP);
 	REFUSED(old_close(NULL), -1);
-	REFUSED(ibv_reg_dmabuf_mr(NULL, 0, 4096, 0, -1, 0), NULL);
+	REFUSED(alloc_dmah(NULL, NULL), NULL);
 }
 
 static void management_names(void)

@@ -57,6 +57,7 @@ pub use verbs::context::{AsyncEvent, Context, Device, GidEntry};
 pub use verbs::counter::{Count, Counter};
 pub use verbs::cq::{Cq, CqOptions};
 pub use verbs::dm::Dm;
+pub use verbs::dmabuf::register_dmabuf;
 pub use verbs::fabric::FabricView;
 pub use verbs::failure_cause::FailureCause;
 pub use verbs::handles::{Handle, Importable};

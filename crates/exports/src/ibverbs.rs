@@ -22,7 +22,7 @@ pub const LIBRARY: Library = Library {
             ],
         ),
         node("IBVERBS_1.11", &[works("verbs::query", "_ibv_query_gid_ex _ibv_query_gid_table")]),
-        node("IBVERBS_1.12", &[refused(Null, "ibv_reg_dmabuf_mr")]),
+        node("IBVERBS_1.12", &[works("verbs::memory", "ibv_reg_dmabuf_mr")]),
         node(
             "IBVERBS_1.13",
             &[

@@ -9,7 +9,7 @@ pub const CALLS: &str = "\
     ibv_query_device ibv_query_device_ex ibv_query_port ibv_query_gid ibv_query_gid_ex
     ibv_query_gid_table ibv_query_pkey ibv_get_pkey_index
     ibv_alloc_pd ibv_dealloc_pd
-    ibv_reg_mr ibv_dereg_mr
+    ibv_reg_mr ibv_reg_dmabuf_mr ibv_dereg_mr
     ibv_create_comp_channel ibv_destroy_comp_channel
     ibv_create_cq ibv_create_cq_ex ibv_resize_cq ibv_destroy_cq
     ibv_create_qp ibv_create_qp_ex ibv_modify_qp ibv_query_qp ibv_destroy_qp

@@ -43,7 +43,7 @@ const NEWER: &str = "IBV_FLUSH_MR IBV_FLUSH_RANGE IBV_QP_EX_WITH_FLUSH
     ibv_comp_cntr ibv_comp_cntr_caps ibv_comp_cntr_init_attr ibv_qp_attach_comp_cntr_attr
     IBV_COMP_CNTR_TYPE_BYTES IBV_COMP_CNTR_TYPE_WRS IBV_ODP_SUPPORT_ATOMIC_WRITE IBV_ODP_SUPPORT_FLUSH
     IBV_REG_MR_MASK_BUF IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC
-    umad_ca_pair RAI_DNS RAI_SA IBV_REG_MR_MASK_IOVA";
+    umad_ca_pair RAI_DNS RAI_SA IBV_REG_MR_MASK_IOVA IBV_REG_MR_MASK_FD IBV_REG_MR_MASK_FD_OFFSET";
 
 impl Layout {
     /// Equalities in C that hold if the headers agree, leaving out the fields in `absent`.

@@ -55,6 +55,8 @@ c_constants! {
 
     IBV_REG_MR_MASK_IOVA = 1 << 0,
     IBV_REG_MR_MASK_ADDR = 1 << 1,
+    IBV_REG_MR_MASK_FD = 1 << 2,
+    IBV_REG_MR_MASK_FD_OFFSET = 1 << 3,
     IBV_REG_MR_MASK_BUF = 1 << 5,
 
     IBV_RATE_MAX = 0,

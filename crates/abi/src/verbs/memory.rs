@@ -1,8 +1,11 @@
 //! Protection domains and memory regions.
 
 use std::ffi::{c_int, c_void};
+use std::os::fd::BorrowedFd;
+use std::ptr;
 
 pub use ibv_reg_mr_iova2 as ibv_reg_mr_iova;
+use rustix::io::Errno;
 use softverbs_device::{self as device, Advice, Allocation, Handle, MrChange};
 use softverbs_observe::calls::Subject;
 use softverbs_proto::region::Access;
@@ -67,6 +70,27 @@ pub unsafe extern "C" fn ibv_reg_mr_iova2(
     })
 }
 
+pub extern "C" fn ibv_reg_dmabuf_mr(
+    pd: Option<&Pd>,
+    offset: u64,
+    length: usize,
+    iova: u64,
+    fd: c_int,
+    access: u32,
+) -> *mut Mr {
+    Call("ibv_reg_dmabuf_mr").on(pd).or_null(|| {
+        let (pd, access) = (pd.ok_or(INVALID)?, Access::from_bits_retain(access));
+        // SAFETY: it is used only during this call, and the kernel refuses one that is not open.
+        let fd = (fd >= 0).then(|| unsafe { BorrowedFd::borrow_raw(fd) });
+        let mr = match device::register_dmabuf(pd, fd, (offset, length as u64), iova, access) {
+            // Middleware passes -1 to learn whether the adapter has the call, so that is no mistake.
+            Err(device::Error::System(Errno::BADF)) => return Err(Errno::BADF.into()),
+            outcome => Handle::new(outcome?),
+        };
+        Ok(Mr::new(pd, mr, ptr::without_provenance_mut(offset as usize), length))
+    })
+}
+
 pub extern "C" fn alloc_null_mr(pd: Option<&Pd>) -> *mut Mr {
     Call("ibv_alloc_null_mr").on(pd).or_null(|| {
         let pd = pd.ok_or(INVALID)?;
@@ -98,8 +122,13 @@ pub unsafe extern "C" fn ibv_reg_mr_ex(
 ) -> *mut Mr {
     const BUF: u64 = IBV_REG_MR_MASK_BUF as u64;
     const WITH_IOVA: u32 = IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_IOVA;
+    const DMABUF: u32 = IBV_REG_MR_MASK_FD | IBV_REG_MR_MASK_FD_OFFSET | IBV_REG_MR_MASK_IOVA;
     or_null(|| {
         let attr = attr.ok_or(INVALID)?;
+        if attr.comp_mask == DMABUF.into() {
+            let ibv_mr_init_attr { fd_offset, length, iova, fd, access, .. } = *attr;
+            return Ok(ibv_reg_dmabuf_mr(pd, fd_offset, length, iova, fd, access as u32));
+        }
         let iova = match u32::try_from(attr.comp_mask & !BUF) {
             Ok(IBV_REG_MR_MASK_ADDR) => attr.addr as u64,
             Ok(WITH_IOVA) => attr.iova,

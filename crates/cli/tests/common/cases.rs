@@ -9,6 +9,7 @@ use std::sync::{Arc, RwLock};
 use std::{env, io};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use softverbs_proto::profile::Hardware;
 
 use super::{Conditions, Sandbox, Stage};
 
@@ -90,7 +91,10 @@ impl Run {
                 "valgrind" => conditions.valgrind = true,
                 "exclusive" => exclusive = true,
                 "full" => long = true,
-                _ => panic!("{case} has the unknown setting {word}"),
+                _ => match word.parse::<Hardware>() {
+                    Ok(model) => conditions.options.extend(["--adapter", model.profiles()[0].name]),
+                    Err(_) => panic!("{case} has the unknown setting {word}"),
+                },
             }
         }
         Self { case: case.to_owned(), peer, conditions, exclusive, long }

@@ -10,6 +10,7 @@ pub mod context;
 pub mod counter;
 pub mod cq;
 pub mod dm;
+pub mod dmabuf;
 pub mod fabric;
 pub mod failure_cause;
 pub mod handles;

@@ -7,6 +7,7 @@
  *   seccomp       process_vm_readv, process_vm_writev and ptrace are refused
  *   undumpable    no process is dumpable, which closes /proc/PID/mem
  *   ethernet      softverbs run --link ethernet
+ *   mlx5          softverbs run --adapter mlx5, and likewise for the other profiles
  *   wire          A and B are the hosts --wire 127.0.0.1 and --wire 127.0.0.2
  *   two_devices   softverbs run --devices 2
  *   chaos         softverbs run --chaos --seed 1
