@@ -107,7 +107,8 @@ fn link_filter(out: &Path, core: &str, library: &Library) -> Result {
 
 /// It needs libibverbs as rdma-core's does, so that its handle serves the verbs too.
 fn link_vendor(out: &Path, library: &Library) -> Result {
-    let needs = ["-Wl,--no-as-needed,-z,now", "libibverbs.so.1", CORE, &format!("{BESIDE}/..")];
+    let folders = &format!("{BESIDE}:$ORIGIN/..");
+    let needs = ["-Wl,--no-as-needed,-z,now", "libibverbs.so.1", CORE, folders];
     link_assembly(out, library, &link::vendor_source(library)?, &needs)
 }
 
