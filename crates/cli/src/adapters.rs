@@ -1,19 +1,57 @@
 //! `--adapter` and `--memlock`, and `softverbs adapters`.
 
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+
+use softverbs_devinfo::{MAX_BYTES, Problem};
 use softverbs_os::settings::link_name;
 use softverbs_proto::profile::{ALL, Features, Hardware, Profile};
 
 /// What `--adapter` was given.
 #[derive(Clone)]
 pub struct Choice {
+    /// The same hardware for another `run`, which neither reads the file again nor has notes.
     pub argument: String,
     pub hardware: Hardware,
+    notes: Vec<String>,
 }
 
+impl Choice {
+    /// Says in what the hardware is not as its file has it.
+    pub fn print_notes(&self) {
+        self.notes.iter().for_each(|note| eprintln!("softverbs: {note}"));
+    }
+}
+
+/// A profile's name comes first, so a file with such a name needs `./`.
 pub fn parse_choice(text: &str) -> Result<Choice, String> {
-    let names: Vec<_> = ALL.iter().map(|profile| profile.name).collect();
-    let hardware = text.parse().map_err(|_| format!("it must be one of {}", names.join(", ")))?;
-    Ok(Choice { argument: text.into(), hardware })
+    let (hardware, notes) = match text.parse() {
+        Ok(hardware) => (hardware, Vec::new()),
+        Err(()) => read_file(text)?,
+    };
+    Ok(Choice { argument: hardware.to_string(), hardware, notes })
+}
+
+fn read_file(path: &str) -> Result<(Hardware, Vec<String>), String> {
+    let mut bytes = Vec::new();
+    let read =
+        File::open(path).and_then(|it| it.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    read.map_err(|error| match error.kind() {
+        ErrorKind::NotFound => {
+            let names: Vec<_> = ALL.iter().map(|profile| profile.name).collect();
+            format!("there is no such file, and it is not one of {}", names.join(", "))
+        }
+        _ => format!("cannot read it: {error}"),
+    })?;
+    let machine =
+        softverbs_devinfo::read(&bytes).map_err(|Problem { line, cause }| match line {
+            0 => cause.to_string(),
+            _ => format!("line {line}: {cause}"),
+        })?;
+    Ok((
+        machine.to_hardware(),
+        machine.notes.iter().map(|note| format!("{path}: {note}")).collect(),
+    ))
 }
 
 /// A limit on locked memory, in bytes.

@@ -356,6 +356,7 @@ impl Options {
             quiet: self.quiet || outer.quiet,
             ..outer
         };
+        self.adapter.iter().filter(|_| !settings.quiet).for_each(Choice::print_notes);
         if let Some(file) = self.capture {
             settings.capture = Some(capture::begin(file, settings.link)?);
         }

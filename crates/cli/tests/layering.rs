@@ -16,6 +16,7 @@ use syn::{Item, UseTree};
 /// The crates that hold rules and formats, without I/O.
 const PURE: &[&str] = &[
     "chaos",
+    "devinfo",
     "drawing",
     "engine",
     "fault",

@@ -2,7 +2,9 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::OnceLock;
 
+use super::described;
 use super::model::{Driver, Profile};
 use super::vendors::ALL;
 use crate::address::LinkLayer;
@@ -52,7 +54,10 @@ impl Hardware {
 /// The text that [`Hardware::from_str`] reads.
 impl fmt::Display for Hardware {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.profiles()[0].name)
+        match self {
+            Self::Named(profile) => f.write_str(profile.name),
+            Self::Described(ports) => described::write(ports, f),
+        }
     }
 }
 
@@ -60,7 +65,18 @@ impl FromStr for Hardware {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        let named = ALL.iter().find(|profile| profile.name.eq_ignore_ascii_case(text));
-        named.map(|profile| Self::Named(profile)).ok_or(())
+        /// Profiles are never freed, and a process reads the same text many times.
+        static FIRST: OnceLock<(&str, &[Profile])> = OnceLock::new();
+
+        if !text.contains(',') {
+            let named = ALL.iter().find(|profile| profile.name.eq_ignore_ascii_case(text));
+            return named.map(|profile| Self::Named(profile)).ok_or(());
+        } else if let Some((_, ports)) = FIRST.get().filter(|first| first.0 == text) {
+            return Ok(Self::Described(ports));
+        }
+        let text = &*String::from(text).leak();
+        let ports = &*described::read(text).ok_or(())?.leak();
+        FIRST.get_or_init(|| (text, ports));
+        Ok(Self::Described(ports))
     }
 }

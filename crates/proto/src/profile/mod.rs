@@ -2,13 +2,17 @@
 //!
 //! A profile is data. The adapter reports it to programs, and enforces it.
 
+mod described;
 mod features;
+mod figures;
 mod hardware;
 mod model;
 mod soft;
 mod vendors;
 
+pub use described::{is_fit_word, starting_from};
 pub use features::Features;
+pub use figures::{FIGURES, Figure};
 pub use hardware::Hardware;
 pub use model::{
     Driver, Errors, Identity, Limits, Name, Port, Posting, Profile, Roce, Round, Rounding, errno,
