@@ -66,8 +66,8 @@ impl Freedom {
                  its status first, and then use only wr_id, qp_num and vendor_err."
             }
             DatagramOrder => {
-                "The adapter delivered datagrams out of order, so a program must number them, or \
-                 use a connected QP."
+                "The adapter delivered datagrams or SRD requests out of order, so a program must \
+                 number them, or use a connected QP."
             }
             Events => {
                 "The adapter added a completion just before ibv_req_notify_cq, raised an event for \

@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use softverbs_proto::ids::{Key, Psn, Qpn};
-use softverbs_proto::qp::Transport;
 use softverbs_proto::responder::Request;
 use softverbs_proto::work::{Opcode, Status};
 
@@ -280,6 +279,18 @@ impl<T> Scheduler<T> {
         hold.map(|hold| self.datagrams.insert((now + hold, id), (*request, payload()))).is_some()
     }
 
+    /// For how long the next request of an SRD QP lets later ones pass, if at all.
+    pub fn hold_unordered(&mut self, qpn: Qpn) -> Option<Duration> {
+        let qp = self.qps.get_mut(&qpn.get())?;
+        qp.datagrams += 1;
+        qp.schedule.hold_for(Freedom::DatagramOrder, Question::Datagram, qp.datagrams - 1)
+    }
+
+    /// The oldest request, which has this number, leaves the send queue to be posted again.
+    pub fn postpone(&mut self, qpn: Qpn, number: u32) {
+        self.qps.get_mut(&qpn.get()).map(|qp| qp.fetches.pop_front_if(|fetch| fetch.0 == number));
+    }
+
     /// Call it before the responder executes a request.
     pub fn arrive(&mut self, request: &Request, effects: &mut impl Effects<T>) -> Message {
         let qpn = request.dest_qpn.get();
@@ -295,7 +306,7 @@ impl<T> Scheduler<T> {
         // Reads do not count, since how often they are repeated depends on timing.
         if request.offset == 0 && kind != Kind::Prompt {
             let is_new = qp.latest_psn.replace(request.psn) != Some(request.psn);
-            qp.arrived += u64::from(is_new || request.transport == Transport::Ud);
+            qp.arrived += u64::from(is_new || request.transport.names_destination());
         }
         let (queue, id, schedule) = (qp.receive_queue, (qpn, qp.arrived), qp.schedule);
         if kind == Kind::Prompt {

@@ -169,7 +169,7 @@ fn store_in_buffer(
 /// Does what follows once a request's data is in place.
 #[inline(always)]
 pub fn accept(host: &impl ResponderHost, request: &Request) {
-    if request.transport != Transport::Ud {
+    if !matches!(request.transport, Transport::Ud | Transport::Srd) {
         host.expect(request.next_psn());
     }
     if request.is_last() {
@@ -188,7 +188,9 @@ pub fn refuse(host: &impl ResponderHost, request: &Request, refusal: Refusal) {
         Damage::Qp(event) => host.fail(Some(event)),
         Damage::Receive(status) => {
             // In this order, whoever sees the completion sees the state too.
-            host.fail(None);
+            if !request.transport.is_connectionless() {
+                host.fail(None);
+            }
             host.complete_receive(request, status);
         }
     }

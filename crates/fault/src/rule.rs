@@ -180,7 +180,7 @@ pub(crate) fn needs_acknowledgement(status: Status) -> bool {
     use Status::*;
     matches!(status, RetryExceeded | RnrRetryExceeded | BadResponse | ResponseTimeout)
         || matches!(status, RemoteAccessError | RemoteInvalidRequest)
-        || matches!(status, RemoteOperationError | RemoteAborted)
+        || matches!(status, RemoteOperationError | RemoteAborted | RemoteInvalidRdRequest)
 }
 
 /// Where the clock stands to a rule's `after` and `for`.

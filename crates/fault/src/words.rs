@@ -85,6 +85,8 @@ pub(crate) const TRANSPORTS: Words<Transport> = Words {
         ("uc", Transport::Uc),
         ("ud", Transport::Ud),
         ("xrc", Transport::XrcSend),
+        ("dc", Transport::Dci),
+        ("srd", Transport::Srd),
     ],
 };
 
@@ -97,6 +99,7 @@ pub(crate) const STATUSES: Words<Status> = Words {
         ("REM_ACCESS_ERR", Status::RemoteAccessError),
         ("REM_INV_REQ_ERR", Status::RemoteInvalidRequest),
         ("REM_OP_ERR", Status::RemoteOperationError),
+        ("REM_INV_RD_REQ_ERR", Status::RemoteInvalidRdRequest),
         ("REM_ABORT_ERR", Status::RemoteAborted),
         ("BAD_RESP_ERR", Status::BadResponse),
         ("RESP_TIMEOUT_ERR", Status::ResponseTimeout),

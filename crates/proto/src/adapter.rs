@@ -134,7 +134,11 @@ impl Adapter {
 
     /// Its profile's features, less those that only shared memory carries if it is on a network.
     pub fn features(self) -> Features {
-        let local = Features::XRC | Features::TAG_MATCHING | Features::MULTICAST;
+        let local = Features::XRC
+            | Features::DC
+            | Features::SRD
+            | Features::TAG_MATCHING
+            | Features::MULTICAST;
         self.profile.features - self.uplink.map_or(Features::empty(), |_| local)
     }
 

@@ -44,6 +44,7 @@ macro_rules! numbered {
 pub mod adapter;
 pub mod address;
 pub mod attributes;
+pub mod efa;
 pub mod ethernet;
 pub mod event;
 pub mod grh;

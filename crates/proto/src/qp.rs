@@ -13,6 +13,13 @@ numbered! {
         XrcSend = 9,
         /// Its target, which only receives, and does so for every SRQ of its domain.
         XrcRecv = 10,
+        /// The initiator of mlx5's dynamically connected transport. This and the next two are all
+        /// `IBV_QPT_DRIVER`, so their numbers are ours.
+        Dci = 11,
+        /// Its target, which takes the requests of many initiators, and its receives from an SRQ.
+        Dct = 12,
+        /// EFA's scalable reliable datagrams, which keep no order.
+        Srd = 13,
     }
 }
 
@@ -20,6 +27,28 @@ impl Transport {
     #[inline]
     pub const fn is_reliable(self) -> bool {
         !matches!(self, Self::Uc | Self::Ud)
+    }
+
+    /// Whether it is reliable without being tied to one peer.
+    #[inline]
+    pub const fn is_connectionless(self) -> bool {
+        matches!(self, Self::Dci | Self::Dct | Self::Srd)
+    }
+
+    /// Whether each request says where it goes.
+    #[inline]
+    pub const fn names_destination(self) -> bool {
+        matches!(self, Self::Ud | Self::Dci | Self::Srd)
+    }
+
+    /// The transport that a `qp_type` names without a vendor's call.
+    pub fn from_qp_type(qp_type: u32) -> Option<Self> {
+        Self::from_raw(qp_type).filter(|transport| !transport.is_connectionless())
+    }
+
+    pub const fn qp_type(self) -> u32 {
+        const DRIVER: u32 = 0xff;
+        if self.is_connectionless() { DRIVER } else { self as u32 }
     }
 
     pub const fn is_xrc(self) -> bool {
@@ -32,6 +61,8 @@ impl Transport {
         match self {
             Self::XrcSend => Self::XrcRecv,
             Self::XrcRecv => Self::XrcSend,
+            Self::Dci => Self::Dct,
+            Self::Dct => Self::Dci,
             same => same,
         }
     }

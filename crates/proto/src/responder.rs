@@ -94,6 +94,7 @@ fn check_qp(request: &Request, qp: &Responder) -> Result<(), Refusal> {
     match qp.transport {
         Transport::Uc => Ok(()),
         Transport::Ud => ensure(request.key == qp.qkey, Refusal::WrongQkey),
+        Transport::Srd => ensure(request.qkey == qp.qkey, Refusal::WrongQkey),
         // The acknowledgement would go to another QP, so the requester would hear nothing.
         _ => ensure(request.src_qpn == qp.peer, Refusal::WrongSource),
     }
@@ -103,7 +104,8 @@ fn check_qp(request: &Request, qp: &Responder) -> Result<(), Refusal> {
 fn check_sequence(request: &Request, qp: &Responder) -> Result<(), Refusal> {
     // An unreliable responder takes up the sequence at the start of any message (9.8.2.2).
     let restarts = !qp.transport.is_reliable() && request.offset == 0;
-    ensure(restarts || request.psn == qp.expected_psn, Refusal::OutOfSequence)
+    let is_unordered = request.transport == Transport::Srd;
+    ensure(restarts || is_unordered || request.psn == qp.expected_psn, Refusal::OutOfSequence)
 }
 
 #[inline(always)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::qp::QpAttr;
 use crate::work::Status;
 
-const ENDLESS_RNR_RETRY: u8 = 7;
+pub(crate) const ENDLESS_RNR_RETRY: u8 = 7;
 
 /// Why a request was not carried out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +42,23 @@ impl Retries {
         }
         self.timeouts += 1;
         Next::RetryAfter(timeout)
+    }
+
+    /// The same for one SRD request: the wait before its next try, or the status that ends it. The
+    /// QP has no timers to set, so the waits double: from 0.1 ms after an RNR NAK, and from 1 ms to
+    /// four seconds in all after a loss.
+    pub fn after_on_srd(&mut self, reason: RetryReason, rnr_retry: u8) -> Result<Duration, Status> {
+        const TRIES: u8 = 12;
+        let Self { timeouts, rnr_naks } = *self;
+        if reason == RetryReason::Timeout {
+            self.timeouts += 1;
+            let delay = Duration::from_millis(1 << timeouts);
+            return if timeouts < TRIES { Ok(delay) } else { Err(Status::ResponseTimeout) };
+        }
+        match self.after_rnr_nak(1, rnr_retry) {
+            Next::FailAfter(_, status) => Err(status),
+            _ => Ok(Duration::from_micros(100 << rnr_naks.min(7))),
+        }
     }
 
     /// How many RNR NAKs the request has had, up to 255.

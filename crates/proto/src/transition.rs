@@ -1,9 +1,13 @@
 //! The queue pair state machine: what each transition needs and allows (IBA 11.2.4.2).
 
+mod connectionless;
+
 use crate::adapter::{Adapter, AddressError, Route};
+use crate::address::Mtu;
 use crate::limits::PORT;
 use crate::qp::{AttrMask as M, OverLimit, QpAttr, QpState, Transport, within};
 use crate::region::Access;
+use crate::retry::ENDLESS_RNR_RETRY;
 
 /// Why a modification is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -44,11 +48,19 @@ fn idle(transport: Transport) -> M {
 fn masks(transport: Transport, from: QpState, to: QpState) -> Option<(M, M)> {
     use QpState::{Error, Init, Reset, Rtr, Rts, Sqd, Sqe};
     let none = M::empty();
+    match transport {
+        Transport::Dci => return connectionless::initiator_masks(from, to),
+        Transport::Dct => return connectionless::target_masks(from, to),
+        Transport::Srd if (from, to) == (Rtr, Rts) => {
+            return Some((M::SQ_PSN, M::CUR_STATE | M::QKEY | M::RNR_RETRY));
+        }
+        _ => {}
+    }
     // RC takes everything that UC takes, and more.
     let by_transport = |ud: M, uc: M, rc_too: M| match transport {
-        Transport::Ud => ud,
+        Transport::Ud | Transport::Srd => ud,
         Transport::Uc => uc,
-        Transport::Rc | Transport::XrcSend | Transport::XrcRecv => (uc | rc_too) - idle(transport),
+        _ => (uc | rc_too) - idle(transport),
     };
     let admission = by_transport(M::QKEY, M::ACCESS_FLAGS, none);
     let initial = admission | M::PKEY_INDEX | M::PORT;
@@ -112,6 +124,9 @@ pub fn modify(
     }
 
     let mut next = QpAttr { state: to, cur_state: to, en_sqd_async_notify: false, ..*old };
+    if (transport, from) == (Transport::Srd, QpState::Reset) {
+        (next.path_mtu, next.rnr_retry) = (Mtu::MAX, ENDLESS_RNR_RETRY);
+    }
     macro_rules! take {
         ($($flag:ident => $field:ident $(& $width:literal)?,)+) => {$(
             if mask.contains(M::$flag) {

@@ -30,13 +30,17 @@ impl Opcode {
     #[inline]
     pub const fn runs_on(self, transport: Transport) -> bool {
         match transport {
-            Transport::Rc | Transport::XrcSend => true,
+            Transport::Rc | Transport::XrcSend | Transport::Dci => true,
             Transport::Uc => {
                 !self.returns_data()
                     && !matches!(self, Self::SendWithInvalidate | Self::Flush | Self::AtomicWrite)
             }
             Transport::Ud => matches!(self, Self::Send | Self::SendWithImm),
-            Transport::XrcRecv => false,
+            Transport::Srd => matches!(
+                self,
+                Self::Send | Self::SendWithImm | Self::Write | Self::WriteWithImm | Self::Read
+            ),
+            Transport::XrcRecv | Transport::Dct => false,
         }
     }
 
@@ -222,6 +226,8 @@ numbered! {
         RemoteOperationError = 11,
         RetryExceeded = 12,
         RnrRetryExceeded = 13,
+        /// On SRD, the destination has no such QP.
+        RemoteInvalidRdRequest = 15,
         RemoteAborted = 16,
         Fatal = 19,
         ResponseTimeout = 20,

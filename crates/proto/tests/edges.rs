@@ -81,6 +81,7 @@ fn request(transport: Transport, opcode: Opcode, total: u32) -> Request {
         va: 0,
         imm: 0,
         srqn: Default::default(),
+        qkey: 0,
         placement: Default::default(),
     }
 }

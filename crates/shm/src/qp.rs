@@ -37,6 +37,8 @@ shareable! {
         events: AtomicU32,
         /// The XRC domain of a target QP, or of the SRQ that this record stands for.
         pub domain: AtomicU64,
+        /// The access key of a DC target, or the one that a DC initiator presents.
+        pub dc_key: AtomicU64,
     }
 }
 
@@ -101,6 +103,7 @@ impl QpRecord {
             Ordering::Relaxed,
         );
         self.events.store(0, Ordering::Relaxed);
+        self.dc_key.store(0, Ordering::Relaxed);
         self.set_receive(None);
         self.set_pkey(Pkey::DEFAULT);
         let word = pack([qpn.get(), transport as u32, adapter.into(), pd.0], IDENTITY);
@@ -113,6 +116,16 @@ impl QpRecord {
 
     /// Takes effect for certain with the next [`Self::update`].
     pub fn configure(&self, attr: &QpAttr) {
+        let mut attr = *attr;
+        // These have no attribute for their resources, and SRD has none for its rights.
+        match self.identity().map(|identity| identity.transport) {
+            Some(Transport::Dct) => attr.max_dest_rd_atomic = u8::MAX,
+            Some(Transport::Srd) => {
+                attr.max_dest_rd_atomic = u8::MAX;
+                attr.access = Access::REMOTE_READ | Access::REMOTE_WRITE;
+            }
+            _ => {}
+        }
         let mut access = attr.access;
         if attr.max_dest_rd_atomic == 0 {
             access -= Access::REMOTE_READ | Access::REMOTE_ATOMIC;

@@ -33,7 +33,8 @@ const HEADER: usize = 8;
 /// The phase, the number of SGEs, and the position in the ring, or the claimant's or owner's number.
 const STATE: usize = 0;
 const WR_ID: usize = 1;
-/// Links the slot into the list of free ones, or into its owner's mailbox.
+/// Links the slot into the list of free ones, or into its owner's mailbox. While a DC target has
+/// claimed it, this is the number of the initiator.
 const NEXT: usize = 2;
 const OUTCOME: usize = 3;
 const SGES: usize = 6;
@@ -409,6 +410,15 @@ impl<'a> Receive<'a> {
     pub fn claimant(&self) -> Option<Qpn> {
         let qpn = Qpn::new((self.fixed[STATE].load(Ordering::Relaxed) >> 8) as u32);
         self.is_claimed_by(qpn).then_some(qpn)
+    }
+
+    /// If its claimant is a DC target, the initiator whose message is filling it.
+    pub fn sender(&self) -> Qpn {
+        Qpn::new(self.fixed[NEXT].load(Ordering::Relaxed) as u32)
+    }
+
+    pub fn set_sender(&self, qpn: Qpn) {
+        self.fixed[NEXT].store(qpn.get().into(), Ordering::Relaxed);
     }
 
     /// For the owner: ends a receive that `qpn` has claimed, and gives its `wr_id`.

@@ -52,8 +52,9 @@ shareable! {
         pub payload: [AtomicU8; SLOT_PAYLOAD],
         /// Its upper half is the P_Key.
         refusal: AtomicU32,
-        /// Touched only for XRC, since it lies in the second cache line.
-        srqn: AtomicU32,
+        /// XRC's SRQ number, or SRD's Q_Key. Only those touch it, since it lies in the second cache
+        /// line.
+        extension: AtomicU32,
     }
 
     /// What executors alone touch, so that it stays in their cache while the sender watches
@@ -84,12 +85,12 @@ pub struct Addressing {
     ends: u64,
     shape: u64,
     /// Present if the request needs the slot's second cache line.
-    pkey_and_srqn: Option<(Pkey, Qpn)>,
+    pkey_and_extension: Option<(Pkey, u32)>,
 }
 
 impl Addressing {
     pub fn of(request: &Request) -> Self {
-        let Request { transport, mtu, sl, has_grh, pkey, srqn, .. } = *request;
+        let Request { transport, mtu, sl, has_grh, pkey, srqn, qkey, .. } = *request;
         let route = match request.route {
             Route::AnyAdapter => ANY_ADAPTER,
             Route::Nowhere | Route::Wire => NOWHERE,
@@ -98,12 +99,16 @@ impl Addressing {
         let ends = [request.dest_qpn.get(), request.src_qpn.get(), request.slid.0.into()];
         let shape = [0, 0, 0, transport as u32, mtu as u32, sl.into(), 0, has_grh.into(), 0];
         let is_partitioned = pkey != Pkey::DEFAULT;
+        let extension = match transport {
+            Transport::XrcSend => Some(srqn.get()),
+            Transport::Srd => Some(qkey),
+            _ => is_partitioned.then_some(0),
+        };
         Self {
             control: pack([0, route], CONTROL) as u32,
             ends: pack(ends, ENDS),
             shape: pack(shape, SHAPE) | if is_partitioned { PARTITIONED } else { 0 },
-            pkey_and_srqn: (is_partitioned || transport == Transport::XrcSend)
-                .then_some((pkey, srqn)),
+            pkey_and_extension: extension.map(|extension| (pkey, extension)),
         }
     }
 }
@@ -156,10 +161,12 @@ impl Slot {
         let [key, imm] = unpack(self.key_and_imm.load(Ordering::Relaxed), HALVES);
         let (transport, opcode) =
             known.or_else(|| Transport::from_raw(transport).zip(Opcode::from_raw(opcode)))?;
-        let is_xrc = transport == Transport::XrcSend;
+        let extension_on =
+            |it| if transport == it { self.extension.load(Ordering::Relaxed) } else { 0 };
         Some(Request {
             transport,
-            srqn: Qpn::new(if is_xrc { self.srqn.load(Ordering::Relaxed) } else { 0 }),
+            srqn: Qpn::new(extension_on(Transport::XrcSend)),
+            qkey: extension_on(Transport::Srd),
             placement: Placement::from_bits_retain(placement as u8),
             opcode,
             solicited: solicited != 0,
@@ -252,9 +259,9 @@ impl<const SLOTS: usize> Ring<SLOTS> {
     ) {
         let Request { opcode, solicited, psn, len, placement, .. } = *request;
         let slot = self.slot(position);
-        if let Some((pkey, srqn)) = addressing.pkey_and_srqn {
+        if let Some((pkey, extension)) = addressing.pkey_and_extension {
             slot.refusal.store(u32::from(pkey.0) << 16, Ordering::Relaxed);
-            slot.srqn.store(srqn.get(), Ordering::Relaxed);
+            slot.extension.store(extension, Ordering::Relaxed);
         }
         let control = pack([(data_offset / DATA_ALIGN) as u32, 0], CONTROL) as u32;
         slot.control.store(addressing.control | control, Ordering::Relaxed);

@@ -179,7 +179,7 @@ mod tests {
     #[test]
     fn a_new_layout_comes_with_a_new_version() {
         let sizes = [size_of::<Tables>(), size_of::<Slot>()];
-        assert_eq!((LAYOUT_VERSION, sizes), (6, [37_809_024, 128]));
+        assert_eq!((LAYOUT_VERSION, sizes), (7, [37_809_024, 128]));
     }
 
     #[test]

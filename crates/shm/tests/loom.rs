@@ -65,6 +65,7 @@ fn request(number: u32) -> Request {
         va: 11,
         imm: number,
         srqn: Default::default(),
+        qkey: 0,
         placement: Default::default(),
     }
 }

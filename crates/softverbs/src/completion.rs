@@ -111,8 +111,9 @@ impl Status {
             work::Status::RemoteAborted => Self::RemoteAborted,
             work::Status::ResponseTimeout => Self::ResponseTimeout,
             work::Status::Fatal => Self::Fatal,
-            // No queue pair here matches tags.
+            // No queue pair here matches tags, or is of type SRD.
             work::Status::GeneralError
+            | work::Status::RemoteInvalidRdRequest
             | work::Status::TagMatchingError
             | work::Status::RendezvousIncomplete => Self::General,
         })

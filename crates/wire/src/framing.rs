@@ -18,7 +18,8 @@ const WHOLE_REGION: u8 = 1;
 
 pub const fn service_of(transport: Transport) -> Service {
     match transport {
-        Transport::Rc => Service::Rc,
+        // The formats of DC and SRD are not published, so a capture shows their packets as RC's.
+        Transport::Rc | Transport::Dci | Transport::Dct | Transport::Srd => Service::Rc,
         Transport::Uc => Service::Uc,
         Transport::Ud => Service::Ud,
         Transport::XrcSend | Transport::XrcRecv => Service::Xrc,
@@ -118,6 +119,7 @@ pub fn request(headers: &Headers, len: u32, src_qpn: Qpn, mtu: Mtu) -> Request {
         src_qpn,
         dest_qpn: headers.bth.dest_qpn,
         srqn: Qpn::new(headers.xrc.srq),
+        qkey: 0,
         psn: headers.bth.psn,
         offset: 0,
         len,

@@ -46,7 +46,7 @@ impl Id {
     /// With no channel, it is synchronous. `like` gives the context, port space and QP type.
     pub(super) fn new(channel: Option<&Channel>, like: &rdma_cm_id) -> Result<*mut Self> {
         let space = PortSpace::from_raw(like.ps.into()).ok_or(INVALID)?;
-        let transport = match Transport::from_raw(like.qp_type) {
+        let transport = match Transport::from_qp_type(like.qp_type) {
             Some(transport) if space == PortSpace::Ib => transport,
             None if space == PortSpace::Ib && like.qp_type != 0 => return Err(INVALID),
             _ => space.transport(),

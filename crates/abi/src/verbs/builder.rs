@@ -19,12 +19,24 @@ pub struct Builder {
     pub batch: RefCell<Batch>,
 }
 
+/// Where a request of a DC initiator or an SRD QP goes. `ibv_send_wr` has no room for that beside a
+/// remote address.
+#[derive(Clone, Copy)]
+pub struct Remote {
+    pub ah: *mut ibv_ah,
+    pub qpn: u32,
+    /// The DC key, or the Q_Key.
+    pub key: u64,
+}
+
 /// The vectors keep their capacity, so a steady flow of batches allocates nothing.
 #[derive(Default)]
 pub struct Batch {
     cap: QpCap,
     /// Their `sg_list` is set by `link`, once the vectors have stopped moving.
     pub requests: Vec<(ibv_send_wr, Placement)>,
+    /// For each request, up to the last that has one.
+    pub remotes: Vec<Option<Remote>>,
     sges: Vec<ibv_sge>,
     inline: Vec<u8>,
     /// The first mistake, which only `wr_complete` can report.
@@ -51,6 +63,11 @@ impl Batch {
 
     pub fn latest(&mut self) -> Result<&mut ibv_send_wr> {
         Ok(&mut self.requests.last_mut().ok_or(INVALID)?.0)
+    }
+
+    pub fn set_remote(&mut self, remote: Remote) -> Result {
+        self.remotes.resize(self.requests.len(), None);
+        self.remotes.last_mut().map(|latest| *latest = Some(remote)).ok_or(INVALID)
     }
 
     /// The latest request, which must have no data yet.
@@ -108,6 +125,7 @@ impl Batch {
 
     pub fn clear(&mut self) {
         self.requests.clear();
+        self.remotes.clear();
         self.sges.clear();
         self.inline.clear();
         self.error = None;

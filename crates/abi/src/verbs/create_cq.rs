@@ -59,41 +59,38 @@ pub unsafe extern "C" fn create_cq_ex(
     context: Option<&Context>,
     attr: Option<&ibv_cq_init_attr_ex>,
 ) -> *mut Cq {
+    // SAFETY: the caller's promise.
+    Call("ibv_create_cq_ex").on(context).or_null(|| unsafe { create_ex(context, attr) })
+}
+
+/// # Safety
+/// As for [`create_cq_ex`].
+pub unsafe fn create_ex(
+    context: Option<&Context>,
+    attr: Option<&ibv_cq_init_attr_ex>,
+) -> Result<*mut Cq> {
     const FLAGS: u32 = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
-    Call("ibv_create_cq_ex").on(context).or_null(|| {
-        let attr = attr.ok_or(INVALID)?;
-        context.ok_or(INVALID)?.require(Features::EXTENDED_CQ)?;
-        let has = |mask| attr.comp_mask & mask != 0;
-        if has(!(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) {
-            return Err(INVALID);
-        }
-        let flags = if has(IBV_CQ_INIT_ATTR_MASK_FLAGS) { attr.flags } else { 0 };
-        if flags & !FLAGS != 0 || attr.wc_flags & !u64::from(cq_ex::FIELDS) != 0 {
-            return Err(UNSUPPORTED);
-        }
-        // SAFETY: the caller's promise.
-        let (channel, domain) = unsafe {
-            let domain = || Pd::argument(attr.parent_domain)?.ok_or(INVALID);
-            (
-                Channel::argument(attr.channel)?,
-                has(IBV_CQ_INIT_ATTR_MASK_PD).then(domain).transpose()?,
-            )
-        };
-        let options = CqOptions {
-            keeps_time: attr.wc_flags & u64::from(cq_ex::TIMES) != 0,
-            ignores_overrun: flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN != 0,
-            domain: domain.map(|domain| &***domain),
-        };
-        let single_threaded = flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED != 0
-            || domain.is_some_and(|domain| domain.is_single_threaded());
-        create(
-            context,
-            attr.cqe,
-            attr.cq_context,
-            channel,
-            attr.comp_vector,
-            options,
-            single_threaded,
-        )
-    })
+    let attr = attr.ok_or(INVALID)?;
+    context.ok_or(INVALID)?.require(Features::EXTENDED_CQ)?;
+    let has = |mask| attr.comp_mask & mask != 0;
+    if has(!(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) {
+        return Err(INVALID);
+    }
+    let flags = if has(IBV_CQ_INIT_ATTR_MASK_FLAGS) { attr.flags } else { 0 };
+    if flags & !FLAGS != 0 || attr.wc_flags & !u64::from(cq_ex::FIELDS) != 0 {
+        return Err(UNSUPPORTED);
+    }
+    // SAFETY: the caller's promise.
+    let (channel, domain) = unsafe {
+        let domain = || Pd::argument(attr.parent_domain)?.ok_or(INVALID);
+        (Channel::argument(attr.channel)?, has(IBV_CQ_INIT_ATTR_MASK_PD).then(domain).transpose()?)
+    };
+    let options = CqOptions {
+        keeps_time: attr.wc_flags & u64::from(cq_ex::TIMES) != 0,
+        ignores_overrun: flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN != 0,
+        domain: domain.map(|domain| &***domain),
+    };
+    let single_threaded = flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED != 0
+        || domain.is_some_and(|domain| domain.is_single_threaded());
+    create(context, attr.cqe, attr.cq_context, channel, attr.comp_vector, options, single_threaded)
 }

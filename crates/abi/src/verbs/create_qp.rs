@@ -19,23 +19,25 @@ use crate::errno::{Call, INVALID, Result, UNSUPPORTED, invalid};
 use crate::object::Object;
 use crate::sys::*;
 
-fn transport(qp_type: u32) -> Result<Transport> {
-    Transport::from_raw(qp_type).ok_or(match qp_type {
+fn transport(qp_type: u32, driver: Option<Transport>) -> Result<Transport> {
+    let driver = driver.filter(|_| qp_type == IBV_QPT_DRIVER);
+    Transport::from_qp_type(qp_type).or(driver).ok_or(match qp_type {
         IBV_QPT_RAW_PACKET | IBV_QPT_DRIVER => UNSUPPORTED,
         _ => invalid("qp_type is not a type of QP"),
     })
 }
 
-/// Writes the sizes that were granted back to `init`.
+/// Writes the sizes that were granted back to `init`. `driver` is what `IBV_QPT_DRIVER` stands for.
 ///
 /// # Safety
 /// The CQs and the SRQ in `init` are null or valid.
-unsafe fn create(
+pub unsafe fn create(
     pd: Option<&Pd>,
     init: &mut ibv_qp_init_attr,
     send_ops: Option<u64>,
+    driver: Option<Transport>,
 ) -> Result<*mut Qp> {
-    let (transport, pd) = (transport(init.qp_type)?, pd.ok_or(invalid("the PD is null"))?);
+    let (transport, pd) = (transport(init.qp_type, driver)?, pd.ok_or(invalid("the PD is null"))?);
     send_ops.map_or(Ok(()), |flags| wr::check_operations(flags, transport, pd.profile()))?;
     // Programs leave these unset for a QP that only sends.
     let (recv_cq, srq) =
@@ -72,7 +74,7 @@ fn into_object<C, T>(
     base: ibv_qp,
     extended: bool,
 ) -> *mut Qp {
-    let (qp_num, qp_type) = (pair.number().get(), pair.transport() as u32);
+    let (qp_num, qp_type) = (pair.number().get(), pair.transport().qp_type());
     let qp_base = ibv_qp { handle: qp_num, qp_num, qp_type, ..base };
     let builder = extended.then(|| Box::new(Builder::new(pair.cap())));
     let c = ibv_qp_ex { qp_base, ..wr::operations() };
@@ -88,7 +90,7 @@ pub unsafe extern "C" fn ibv_create_qp(
     init: Option<&mut ibv_qp_init_attr>,
 ) -> *mut Qp {
     // SAFETY: the caller's promise.
-    Call("ibv_create_qp").on(pd).or_null(|| unsafe { create(pd, init.ok_or(INVALID)?, None) })
+    Call("ibv_create_qp").on(pd).or_null(|| unsafe { create(pd, init.ok_or(INVALID)?, None, None) })
 }
 
 /// # Safety
@@ -97,28 +99,38 @@ pub unsafe extern "C" fn create_qp_ex(
     context: Option<&Context>,
     init: Option<&mut ibv_qp_init_attr_ex>,
 ) -> *mut Qp {
+    // SAFETY: the caller's promise.
+    Call("ibv_create_qp_ex")
+        .on(context)
+        .or_null(|| unsafe { create_ex(init.ok_or(INVALID)?, None) })
+}
+
+/// As [`create`], with the extended attributes.
+///
+/// # Safety
+/// The objects in `init` are null or valid.
+pub unsafe fn create_ex(
+    init: &mut ibv_qp_init_attr_ex,
+    driver: Option<Transport>,
+) -> Result<*mut Qp> {
     const KNOWN: u32 = IBV_QP_INIT_ATTR_PD
         | IBV_QP_INIT_ATTR_XRCD
         | IBV_QP_INIT_ATTR_CREATE_FLAGS
         | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-    Call("ibv_create_qp_ex").on(context).or_null(|| {
-        let init = init.ok_or(INVALID)?;
-        let has = |flags| init.comp_mask & flags != 0;
-        if has(!KNOWN) || has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && init.create_flags != 0 {
-            return Err(UNSUPPORTED);
-        }
-        if init.qp_type == IBV_QPT_XRC_RECV && has(IBV_QP_INIT_ATTR_XRCD) {
-            // SAFETY: the caller's promise.
-            return unsafe { xrc_target(init.xrcd, None, init.qp_context) };
-        }
-        if !has(IBV_QP_INIT_ATTR_PD) {
-            return Err(invalid("comp_mask lacks IBV_QP_INIT_ATTR_PD"));
-        }
-        let send_ops =
-            has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then_some(&init.send_ops_flags).copied();
-        // SAFETY: the caller's promise; the extended attributes begin with the plain ones.
-        unsafe { create(Pd::argument(init.pd)?, &mut *ptr::from_mut(init).cast(), send_ops) }
-    })
+    let has = |flags| init.comp_mask & flags != 0;
+    if has(!KNOWN) || has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && init.create_flags != 0 {
+        return Err(UNSUPPORTED);
+    }
+    if init.qp_type == IBV_QPT_XRC_RECV && has(IBV_QP_INIT_ATTR_XRCD) {
+        // SAFETY: the caller's promise.
+        return unsafe { xrc_target(init.xrcd, None, init.qp_context) };
+    }
+    if !has(IBV_QP_INIT_ATTR_PD) {
+        return Err(invalid("comp_mask lacks IBV_QP_INIT_ATTR_PD"));
+    }
+    let send_ops = has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then_some(&init.send_ops_flags).copied();
+    // SAFETY: the caller's promise; the extended attributes begin with the plain ones.
+    unsafe { create(Pd::argument(init.pd)?, &mut *ptr::from_mut(init).cast(), send_ops, driver) }
 }
 
 /// A handle on a new target QP, or on the one with this number.

@@ -13,6 +13,7 @@ use softverbs_proto::qp::Transport;
 use softverbs_proto::work::{Opcode, Placement, Sge};
 
 use super::ah::Ah;
+use super::builder::Remote;
 use super::lone_send::{self, new_request};
 use super::qp::Qp;
 use super::srq::Srq;
@@ -61,6 +62,7 @@ unsafe fn push(
     transport: Transport,
     wr: &ibv_send_wr,
     placement: Placement,
+    remote: Option<Remote>,
 ) -> Result {
     let Some(opcode) = Opcode::from_raw(wr.opcode) else {
         return Err(invalid("the opcode is unknown"));
@@ -104,12 +106,18 @@ unsafe fn push(
             (request.compare_add, request.swap) = (atomic.compare_add, atomic.swap);
         } else if !opcode.is_send() {
             (request.remote_addr, request.rkey) = (wr.wr.rdma.remote_addr, Key(wr.wr.rdma.rkey));
-        } else if transport == Transport::Ud {
+        } else if matches!(transport, Transport::Ud | Transport::Srd) && remote.is_none() {
             let ibv_send_wr_ud { ah, remote_qpn, remote_qkey } = wr.wr.ud;
             let ah = ah.cast::<Ah>().as_ref();
             let ah = ah.ok_or(invalid("a datagram needs an address handle in wr.ud.ah"))?;
             ah.check_open()?;
             request.datagram = Some(Datagram { ah, qpn: Qpn::new(remote_qpn), qkey: remote_qkey });
+        }
+        if let Some(Remote { ah, qpn, key }) = remote {
+            let ah = ah.cast::<Ah>().as_ref().ok_or(invalid("the address handle is null"))?;
+            ah.check_open()?;
+            request.datagram = Some(Datagram { ah, qpn: Qpn::new(qpn), qkey: key as u32 });
+            request.dc_key = key;
         }
     }
     Ok(batch.push(&request)?)
@@ -148,7 +156,7 @@ unsafe fn post_sends(qp: &Qp, wr: *mut ibv_send_wr, bad: Out<*mut ibv_send_wr>) 
                 bad,
                 |wr| wr.next,
                 #[inline(always)]
-                |wr| push(&mut batch, transport, wr, Placement::empty()),
+                |wr| push(&mut batch, transport, wr, Placement::empty(), None),
             )
         },
         Err(error) => {
@@ -162,12 +170,17 @@ unsafe fn post_sends(qp: &Qp, wr: *mut ibv_send_wr, bad: Out<*mut ibv_send_wr>) 
 ///
 /// # Safety
 /// Each is valid for [`push`].
-pub unsafe fn send_all(qp: &Qp, requests: &[(ibv_send_wr, Placement)]) -> Result {
+pub unsafe fn send_all(
+    qp: &Qp,
+    requests: &[(ibv_send_wr, Placement)],
+    remotes: &[Option<Remote>],
+) -> Result {
     let (mut batch, transport) = (qp.pair.send_batch()?, qp.pair.transport());
+    let mut remotes = remotes.iter().copied();
     // SAFETY: the caller's promise.
-    let outcome = requests
-        .iter()
-        .try_for_each(|(wr, placement)| unsafe { push(&mut batch, transport, wr, *placement) });
+    let outcome = requests.iter().try_for_each(|(wr, placement)| unsafe {
+        push(&mut batch, transport, wr, *placement, remotes.next().flatten())
+    });
     outcome.inspect_err(|_| batch.abort())
 }
 

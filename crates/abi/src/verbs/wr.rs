@@ -6,7 +6,7 @@ use softverbs_proto::profile::{Features, Profile};
 use softverbs_proto::qp::Transport;
 use softverbs_proto::work::{ATOMIC_LEN, Opcode, Placement};
 
-use super::builder::{Batch, Builder};
+use super::builder::{Batch, Builder, Remote};
 use super::qp::Qp;
 use super::{lone_send, post};
 use crate::arguments::array;
@@ -137,7 +137,7 @@ unsafe extern "C" fn complete(qp: &Qp) -> c_int {
             {
                 return Ok(post(qp, wr, None, &CALL));
             }
-            post::send_all(qp, &batch.requests).map(|()| 0)
+            post::send_all(qp, &batch.requests, &batch.remotes).map(|()| 0)
         }
     });
     outcome.unwrap_or_else(|error| qp.refuse(CALL, error))
@@ -222,7 +222,15 @@ extern "C" fn set_xrc_srqn(qp: &Qp, remote_srqn: u32) {
     step(qp, |batch| batch.latest().map(|it| it.qp_type.xrc = ibv_send_wr_xrc { remote_srqn }));
 }
 
+/// Gives the latest request of a DC initiator or an SRD QP its destination.
+pub fn set_address(qp: &Qp, ah: *mut ibv_ah, qpn: u32, key: u64) {
+    step(qp, |batch| batch.set_remote(Remote { ah, qpn, key }));
+}
+
 extern "C" fn set_ud_addr(qp: &Qp, ah: *mut ibv_ah, remote_qpn: u32, remote_qkey: u32) {
+    if builder_of(qp).is_some() && qp.pair.transport() == Transport::Srd {
+        return set_address(qp, ah, remote_qpn, remote_qkey.into());
+    }
     step(qp, |batch| {
         batch.latest()?.wr.ud = ibv_send_wr_ud { ah, remote_qpn, remote_qkey };
         Ok(())

@@ -12,7 +12,8 @@ use crate::process::Process;
 /// An address that has been resolved for datagrams.
 pub struct Address {
     link: LinkLayer,
-    grh: Option<Grh>,
+    pub(crate) grh: Option<Grh>,
+    pub(crate) sl: u8,
     pub(crate) destination: Destination,
     pub(crate) group: Option<Gid>,
     /// The service level that the receiver's completion shows.
@@ -35,7 +36,7 @@ impl Address {
         let grh = adapter.grh(address).map(|grh| process.subnet.with_present_gid(adapter, grh));
         let reported_sl = grh.map_or(address.sl, |grh| grh.reported_sl(adapter.link, address.sl));
         let group = grh.map(|grh| grh.dgid).filter(|&gid| adapter.is_group(gid, address.dlid));
-        Ok(Self { link: adapter.link, grh, destination, group, reported_sl })
+        Ok(Self { link: adapter.link, grh, sl: address.sl & 15, destination, group, reported_sl })
     }
 
     /// The network header of a datagram of `len` bytes, if it has one.

@@ -7,7 +7,9 @@ use std::sync::atomic::AtomicU8;
 use softverbs_engine::requester::Fragment;
 use softverbs_os::mapping::write_bytes;
 use softverbs_os::memory::Fault;
+use softverbs_proto::efa;
 use softverbs_proto::ids::Key;
+use softverbs_proto::qp::Transport;
 use softverbs_proto::region::Access;
 use softverbs_proto::work::{ATOMIC_LEN, Sge, Status, window};
 
@@ -35,9 +37,11 @@ pub fn needs_check(&Fragment { work, offset, len, .. }: &Fragment) -> bool {
 /// the responder has done its part.
 #[cold]
 pub fn check(process: &Process, qp: &QpContext, wqe: &Wqe) -> Result<(), Status> {
-    if wqe.len > qp.setup.profile.limits.max_msg_sz
-        || wqe.opcode.is_one_word() && wqe.len != ATOMIC_LEN
-    {
+    let longest = match qp.transport() {
+        Transport::Srd => efa::longest_message(wqe.opcode),
+        _ => qp.setup.profile.limits.max_msg_sz,
+    };
+    if wqe.len > longest || wqe.opcode.is_one_word() && wqe.len != ATOMIC_LEN {
         return Err(Status::LocalLengthError);
     }
     let mut sources = qp.queue.data(wqe).1.iter().filter(|_| !wqe.opcode.returns_data());

@@ -56,6 +56,9 @@ impl Captured {
                     .captures
                     .files(members.iter().filter_map(|&(_, qpn)| process.member_with(qpn)))
             }
+            None if datagram.is_some() && qp.transport().is_connectionless() => {
+                process.captures.files(datagram.and_then(|it| process.member_with(it.qpn)))
+            }
             None => process.captures.files(qp.peer.as_ref().map(|peer| peer.member)),
         }?;
         let mut request = qp.request(fragment);
@@ -65,7 +68,10 @@ impl Captured {
             &qp.attr.address,
             [request.src_qpn, request.dest_qpn],
         );
-        if let Some(datagram) = datagram {
+        if let Some((datagram, target)) = datagram.zip(qp.queue.targets.get(fragment.place)) {
+            path =
+                Path { dlid: datagram.destination.dlid, sl: request.sl, grh: target.grh, ..path };
+        } else if let Some(datagram) = datagram {
             let header = qp.queue.data(wqe).0.first_chunk().filter(|_| datagram.has_grh);
             path = Path {
                 dlid: datagram.destination.dlid,

@@ -18,6 +18,7 @@ use softverbs_shm::ring::Addressing;
 use softverbs_wire::mad::GSI_QKEY;
 
 use super::faults::QpFaults;
+use super::postponed::Postponed;
 use super::routing::{Destination, Label, Paths};
 use super::send_queue::{DatagramPath, SendQueue, Wqe};
 use super::setup::Setup;
@@ -57,6 +58,8 @@ pub struct QpContext {
     pub history: Option<Box<(u32, RequestHistory)>>,
     /// Present under `--chaos`.
     pub chaos: Option<Box<QpChaos>>,
+    /// Present on SRD.
+    pub postponed: Option<Box<Postponed>>,
 }
 
 #[derive(Default)]
@@ -84,6 +87,7 @@ impl QpContext {
         Self {
             attempt: new_attempt(process, setup.index),
             paths: Paths::new(process, setup.adapter),
+            postponed: (setup.identity.transport == Transport::Srd).then(Box::default),
             setup,
             attr: QpAttr::default(),
             queue,
@@ -109,6 +113,7 @@ impl QpContext {
         self.setup.sends_polled.0.store(0, Ordering::Relaxed);
         self.queue.clear();
         self.chaos.iter_mut().for_each(|chaos| **chaos = QpChaos::default());
+        self.postponed.iter_mut().for_each(|postponed| **postponed = Postponed::default());
         self.paths.reset(process, &self.setup, 0);
         self.begin_attempt(process);
         (
@@ -176,6 +181,9 @@ impl QpContext {
         else {
             return request;
         };
+        if let Some(target) = self.queue.targets.get(fragment.place) {
+            return Request { dest_qpn: qpn, sl, qkey: target.key as u32, ..request };
+        }
         let len = request.len + if has_grh { GRH_LEN as u32 } else { 0 };
         Request { dest_qpn: qpn, sl, has_grh, mtu: Mtu::MAX, len, total: len, ..request }
     }
@@ -200,6 +208,7 @@ impl QpContext {
             len: fragment.len,
             total: fragment.work.len,
             key: wqe.key,
+            qkey: 0,
             va: wqe.va,
             imm: wqe.imm,
             srqn: wqe.srqn,
@@ -211,6 +220,8 @@ impl QpContext {
     pub fn history(&mut self) -> &mut RequestHistory {
         let oldest = self.queue.number(0);
         self.history.take_if(|history| history.0 != oldest);
-        &mut self.history.get_or_insert_with(|| Box::new((oldest, RequestHistory::default()))).1
+        let earlier = self.queue.targets.front_mut().and_then(|target| target.history.take());
+        let new = || Box::new((oldest, earlier.map(|history| *history).unwrap_or_default()));
+        &mut self.history.get_or_insert_with(new).1
     }
 }

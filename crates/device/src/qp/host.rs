@@ -15,7 +15,8 @@ use softverbs_proto::work::{Opcode, Status};
 use super::capture::Captured;
 use super::context::QpContext;
 use super::explain::with_oldest;
-use super::outgoing::{connected, datagram, packet};
+use super::outgoing::{connected, connectionless, datagram, packet};
+use super::postponed::Setback;
 use super::{buffers, completion, injection};
 use crate::carrier::udp::Outbox;
 use crate::carrier::{Endpoint, quiesce};
@@ -41,8 +42,11 @@ impl<'a> Host<'a> {
     fn give_to_carrier(&mut self, fragment: &Fragment) -> Result<Sent, NotSent> {
         let (endpoint, qp) = (self.endpoint, &mut *self.qp);
         buffers::check_before_sending(&endpoint.process, qp, fragment).map_err(NotSent::Failed)?;
-        if qp.transport() == Transport::Ud {
-            datagram::send(endpoint, qp, *fragment, self.has_turn)
+        if qp.transport().names_destination() {
+            match qp.transport() {
+                Transport::Ud => datagram::send(endpoint, qp, *fragment, self.has_turn),
+                _ => connectionless::send(endpoint, qp, fragment, self.has_turn),
+            }
         } else if qp.remote.is_some() {
             packet::send(endpoint, qp, *fragment, &mut self.outbox)
         } else {
@@ -65,10 +69,15 @@ impl<'a> Host<'a> {
         self.note_not_sent(fragment, NotSent::Lost)
     }
 
-    /// Nothing else tells the user of an unreliable message that is lost.
+    /// Nothing else tells the user of an unreliable message that is lost. One of SRD is retried
+    /// without holding up the others.
     #[cold]
     fn note_not_sent(&mut self, fragment: Fragment, cause: NotSent) -> NotSent {
-        if cause == NotSent::Lost && fragment.is_oldest && !self.qp.transport().is_reliable() {
+        if cause != NotSent::Lost || !fragment.is_oldest {
+            return cause;
+        } else if let Some(postponed) = &mut self.qp.postponed {
+            return postponed.set_back(Setback::Retry(RetryReason::Timeout));
+        } else if !self.qp.transport().is_reliable() {
             with_oldest(&self.endpoint.process, self.qp, &fragment, |oldest, history| {
                 oldest.lost(history)
             });

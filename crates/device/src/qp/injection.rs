@@ -115,6 +115,7 @@ fn fail(endpoint: &Endpoint, qp: &mut QpContext, fragment: &Fragment, status: St
         }
         if let Some((peer, segment)) =
             qp.peer.as_ref().and_then(|peer| Some((peer, peer.segment()?)))
+            && !qp.transport().is_connectionless()
         {
             segment.fail_qp(qp.attr.dest_qpn, Some(event));
             peer.ring(process);

@@ -18,6 +18,7 @@ mod outgoing;
 pub mod packets;
 mod pair;
 pub mod posting;
+mod postponed;
 mod rendezvous;
 mod request;
 pub mod routing;
@@ -27,6 +28,7 @@ pub mod sending;
 mod setup;
 pub mod state;
 mod table;
+mod unordered;
 
 pub use address::Address;
 pub use capture::link_path;

@@ -3,7 +3,6 @@
 use softverbs_engine::packets::Sequencer;
 use softverbs_engine::requester::{Fragment, Requester};
 use softverbs_observe::explain::requester::{OldestRequest, RequestHistory, peer_is_gone};
-use softverbs_proto::qp::Transport;
 
 use super::context::QpContext;
 use super::explain::with_oldest;
@@ -49,7 +48,10 @@ impl QueuePair {
     /// What the QP is waiting for in vain, as far as is known.
     pub fn waiting_for(&mut self, process: &Process) -> Option<String> {
         let qp = &self.context;
-        match qp.peer.as_ref().filter(|peer| qp.transport() != Transport::Ud && peer.is_gone()) {
+        if let Some(explanation) = qp.postponed.as_ref().and_then(|it| it.explanation()) {
+            return Some(explanation);
+        }
+        match qp.peer.as_ref().filter(|it| !qp.transport().names_destination() && it.is_gone()) {
             Some(peer) => Some(peer_is_gone(qp.setup.identity.qpn, peer.view())),
             None => self.explain(process, |oldest, history| oldest.waiting_for(history))?,
         }

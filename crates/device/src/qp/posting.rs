@@ -12,6 +12,7 @@ use softverbs_os::heap;
 use softverbs_os::mapping::prefetch_for_writing;
 use softverbs_os::thread::thread_pointer;
 use softverbs_proto::address::Mtu;
+use softverbs_proto::efa;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::profile::Features;
 use softverbs_proto::qp::{QpState, Transport, within};
@@ -21,7 +22,7 @@ use softverbs_proto::work::{Opcode, Payload, Placement, SendFlags, Sge};
 use super::context::QpContext;
 use super::pair::QueuePair;
 use super::request::{Datagram, SendRequest};
-use super::send_queue::{Buffers, DatagramPath, Wqe};
+use super::send_queue::{Buffers, DatagramPath, Target, Wqe};
 use super::state;
 use crate::carrier::Endpoint;
 use crate::process::Process;
@@ -58,7 +59,7 @@ pub fn post(
         None => (request.remote_addr, request.rkey.0),
     };
     let placement = if opcode == Opcode::Flush { request.placement } else { Placement::empty() };
-    let buffers = if transport == Transport::Ud || opcode.is_atomic() || !opcode.has_data() {
+    let buffers = if transport.names_destination() || opcode.is_atomic() || !opcode.has_data() {
         keep_extras(qp, &black_box(*request), len)?
     } else {
         qp.queue.keep_buffers(&[], request.payload)
@@ -74,7 +75,7 @@ pub fn post(
     let is_silent = !flags.contains(SendFlags::SIGNALED)
         && matches!(buffers, Buffers::One(_))
         && len <= Mtu::B256.bytes()
-        && transport != Transport::Ud
+        && !transport.names_destination()
         && !opcode.needs_response();
     let wqe = Wqe {
         wr_id,
@@ -189,7 +190,13 @@ fn why_full(process: &Process, qp: &QpContext) -> Error {
 #[inline(never)]
 fn keep_extras(qp: &mut QpContext, request: &SendRequest<'_>, len: u32) -> Result<Buffers, Error> {
     let SendRequest { opcode, payload, .. } = *request;
-    if qp.transport() == Transport::Ud {
+    if qp.transport().is_connectionless() {
+        let (path, target) = target_of_request(qp, request)?;
+        let buffers = keep_operands(qp, request)?;
+        qp.queue.datagrams.push_back(path);
+        qp.queue.targets.push_back(target);
+        return Ok(buffers);
+    } else if qp.transport() == Transport::Ud {
         let Datagram { ah, qpn, .. } =
             request.datagram.ok_or(Error::Invalid("a datagram needs an address handle"))?;
         let header = ah.header(len.saturating_add(if opcode.has_immediate() { 4 } else { 0 }));
@@ -202,10 +209,42 @@ fn keep_extras(qp: &mut QpContext, request: &SendRequest<'_>, len: u32) -> Resul
             has_grh: header.is_some(),
         });
         return Ok(qp.queue.keep_buffers(header.as_ref().map_or(&[], |header| header), payload));
-    } else if opcode.is_atomic() {
+    }
+    keep_operands(qp, request)
+}
+
+/// Where a request of a DC initiator or an SRD QP goes.
+fn target_of_request(
+    qp: &QpContext,
+    request: &SendRequest<'_>,
+) -> Result<(DatagramPath, Target), Error> {
+    if request.opcode.is_local() {
+        return Ok(Default::default());
+    }
+    const NO_ADDRESS: &str =
+        "a DC or SRD request needs an address, which only ibv_wr_* can give a read or a write";
+    let Datagram { ah, qpn, qkey } = request.datagram.ok_or(Error::Invalid(NO_ADDRESS))?;
+    let key = match qp.transport() {
+        Transport::Srd => {
+            let is_signalled = qp.setup.signal_all || request.flags.contains(SendFlags::SIGNALED);
+            efa::check_request(request.opcode, request.flags, is_signalled, request.payload)
+                .map_err(Error::Invalid)?;
+            qkey.into()
+        }
+        _ => request.dc_key,
+    };
+    let path = DatagramPath { destination: ah.destination, qpn, sl: ah.sl, ..Default::default() };
+    Ok((path, Target { key, grh: ah.grh, ..Target::default() }))
+}
+
+fn keep_operands(qp: &mut QpContext, request: &SendRequest<'_>) -> Result<Buffers, Error> {
+    let SendRequest { opcode, payload, .. } = *request;
+    if opcode.is_atomic() {
         let operands = [request.compare_add, request.swap].map(u64::to_ne_bytes);
         return Ok(qp.queue.keep_buffers(operands.as_flattened(), payload));
-    } else if !matches!(payload, Payload::Registered([]) | Payload::Inline([])) {
+    } else if !opcode.has_data()
+        && !matches!(payload, Payload::Registered([]) | Payload::Inline([]))
+    {
         return Err(Error::Invalid("a bind, an invalidation or a flush has no buffers"));
     }
     match (opcode, request.binding) {
@@ -295,8 +334,10 @@ fn select_latest(qp: &mut QpContext, fault: Box<InjectedFault>) {
 fn observe(process: &Process, qp: &QpContext, request: &SendRequest<'_>) {
     let Some(wqe) = qp.queue.get(qp.queue.len() - 1).filter(|_| !qp.is_manager()) else { return };
     let (qpn, has_remote) = (qp.setup.identity.qpn, !wqe.opcode.remote_access().is_empty());
+    let dest_qpn = request.datagram.map_or(qp.attr.dest_qpn, |datagram| datagram.qpn);
+    let addressee = if qp.transport() == Transport::XrcSend { wqe.srqn } else { dest_qpn };
     let remote = || RemoteBytes {
-        process: target_of(process, qp, wqe),
+        process: target_of(process, qp, addressee),
         key: request.rkey,
         address: wqe.va,
         len: wqe.len,
@@ -310,7 +351,8 @@ fn observe(process: &Process, qp: &QpContext, request: &SendRequest<'_>) {
         opcode: request.opcode,
         flags: wqe.flags,
         payload: request.payload,
-        dest_qpn: request.datagram.map_or(qp.attr.dest_qpn, |datagram| datagram.qpn),
+        dest_qpn,
+        is_unordered: qp.transport() == Transport::Srd,
         remote: has_remote.then(remote),
     };
     if !matches!(qp.attr.state, QpState::Error | QpState::Sqe) {
@@ -326,8 +368,7 @@ fn observe(process: &Process, qp: &QpContext, request: &SendRequest<'_>) {
 }
 
 /// A number that is equal for the requests to one process. Of another host, only the address is known.
-fn target_of(process: &Process, qp: &QpContext, wqe: &Wqe) -> u64 {
-    let qpn = if qp.transport() == Transport::XrcSend { wqe.srqn } else { qp.attr.dest_qpn };
+fn target_of(process: &Process, qp: &QpContext, qpn: Qpn) -> u64 {
     match qp.remote {
         Some(remote) => BuildHasherDefault::<DefaultHasher>::new().hash_one(remote.host.0),
         None => process.member_with(qpn).map_or(0, |member| member.raw().into()),

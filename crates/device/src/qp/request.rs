@@ -6,7 +6,7 @@ use softverbs_proto::work::{Opcode, Payload, Placement, SendFlags};
 
 use super::address::Address;
 
-/// Where a datagram goes.
+/// Where a datagram goes, or a request of a DC initiator or an SRD QP.
 #[derive(Clone, Copy)]
 pub struct Datagram<'a> {
     pub ah: &'a Address,
@@ -31,6 +31,8 @@ pub struct SendRequest<'a> {
     pub datagram: Option<Datagram<'a>>,
     /// On XRC, the SRQ that the request is for.
     pub srqn: Qpn,
+    /// On DC, the target's access key.
+    pub dc_key: u64,
     pub placement: Placement,
     pub binding: Option<&'a Binding>,
 }
@@ -51,6 +53,7 @@ impl<'a> SendRequest<'a> {
             swap: 0,
             datagram: None,
             srqn: Qpn::new(0),
+            dc_key: 0,
             placement: Placement::empty(),
             binding: None,
         }

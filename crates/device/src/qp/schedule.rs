@@ -109,12 +109,15 @@ pub fn forgo(process: &Process, qp: &QpContext, freedoms: impl IntoIterator<Item
 
 /// Tells the scheduler of a new QP.
 pub fn open(process: &Process, qp: &QpContext) {
-    use Freedom::{CqOrder, EarlyAck, Events, LateFill, Placement};
+    use Freedom::{CqOrder, EarlyAck, Events, LateFill, Placement, Unfenced};
     let (Some(chaos), identity) = (&process.chaos, &qp.setup.identity) else { return };
     let (ordinal, receives) = (chaos.next_qp(), identity.receive_queue.0.into());
     process.scheduled(|scheduler, _, _| scheduler.add_qp(identity.qpn, ordinal, receives));
     if identity.matches_tags {
         // A tag list's completions are in order with those of its QPs, and pass no scheduler.
         forgo(process, qp, [CqOrder, EarlyAck, Events, LateFill, Placement]);
+    } else if qp.postponed.is_some() {
+        // SRD has no fence, and `datagram-order` lets its requests pass its reads.
+        forgo(process, qp, [Unfenced]);
     }
 }

@@ -2,12 +2,16 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use softverbs_engine::requester::Work;
+use softverbs_observe::explain::requester::RequestHistory;
 use softverbs_os::Errno;
 use softverbs_os::fifo::Fifo;
 use softverbs_os::loan::{Lender, Purpose};
+use softverbs_proto::grh::Grh;
 use softverbs_proto::ids::{Gid, Qpn};
+use softverbs_proto::retry::Retries;
 use softverbs_proto::window::Binding;
 use softverbs_proto::work::{Opcode, Payload, Placement, SendFlags, Sge};
 
@@ -58,14 +62,37 @@ pub enum Buffers {
     List { bytes: Span, sges: Span },
 }
 
-/// What only a datagram has.
-#[derive(Clone, Copy)]
+/// Where a request goes that names its own destination.
+#[derive(Clone, Copy, Default)]
 pub struct DatagramPath {
     pub destination: Destination,
     pub group: Option<Gid>,
     pub qpn: Qpn,
     pub sl: u8,
     pub has_grh: bool,
+}
+
+/// What a request of a DC initiator or an SRD QP has besides its path.
+#[derive(Default)]
+pub struct Target {
+    /// The DC key, or the Q_Key.
+    pub key: u64,
+    /// For captures.
+    pub grh: Option<Grh>,
+    /// The rest is for SRD, which decides once whether a request is held, and retries each alone.
+    pub has_been_offered: bool,
+    pub hold: Option<Duration>,
+    pub retries: Retries,
+    pub history: Option<Box<RequestHistory>>,
+}
+
+/// An SRD request that has left the send queue without a completion.
+pub struct TakenRequest {
+    wqe: Wqe,
+    bytes: Vec<u8>,
+    sges: Vec<Sge>,
+    path: DatagramPath,
+    pub target: Target,
 }
 
 /// A run of items in a [`Store`], which counts them from the first that it ever had.
@@ -133,14 +160,16 @@ pub struct SendQueue {
     wqes: Fifo<Wqe>,
     sges: Store<Sge>,
     bytes: Store<u8>,
-    /// On a UD QP, one for each request.
+    /// On UD, DC and SRD, one for each request.
     pub datagrams: VecDeque<DatagramPath>,
+    /// The same on the last two.
+    pub targets: VecDeque<Target>,
     /// One for each request that binds a window.
     pub bindings: VecDeque<Binding>,
     /// These count the program's requests since the QP was reset, modulo 2³².
     posted: u32,
     completed: u32,
-    /// This counts the QP's own that have completed.
+    /// This counts the QP's own that have completed, and those that were taken out.
     own_completed: u32,
     /// How many requests are not silent, and the number of the latest of those.
     reporting: u32,
@@ -199,7 +228,30 @@ impl SendQueue {
         let sges = self.data(&read).1.to_vec();
         let (flags, buffers) =
             (SendFlags::empty(), self.keep_buffers(&[], Payload::Registered(&sges)));
+        if let Some(&Target { key, grh, .. }) = self.targets.get(place) {
+            self.datagrams.push_back(self.datagrams[place]);
+            self.targets.push_back(Target { key, grh, ..Target::default() });
+        }
         self.push(Wqe { flags, is_own: true, is_repeat: true, imm: 0, buffers, ..read });
+    }
+
+    /// Removes the oldest request of an SRD QP, which still counts as posted and not completed.
+    pub fn take_oldest(&mut self) -> Option<TakenRequest> {
+        let (wqe, path) = (Wqe { is_copied: false, ..*self.get(0)? }, *self.datagrams.front()?);
+        let (target, (bytes, sges)) = (std::mem::take(self.targets.front_mut()?), self.data(&wqe));
+        let taken = TakenRequest { wqe, bytes: bytes.to_vec(), sges: sges.to_vec(), path, target };
+        self.get_mut(0)?.is_own = true;
+        self.pop();
+        Some(taken)
+    }
+
+    /// It becomes the latest request, with a new number.
+    pub fn put_back(&mut self, TakenRequest { wqe, bytes, sges, path, target }: TakenRequest) {
+        let buffers = self.keep_buffers(&bytes, Payload::Registered(&sges));
+        self.datagrams.push_back(path);
+        self.targets.push_back(target);
+        self.push(Wqe { buffers, ..wqe });
+        self.posted = self.posted.wrapping_sub(1);
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Wqe> {
@@ -280,6 +332,7 @@ impl SendQueue {
     #[inline(never)]
     fn release_extras(&mut self) {
         self.datagrams.pop_front();
+        self.targets.pop_front();
         if let Some(&Wqe { opcode, buffers: Buffers::List { bytes, sges }, .. }) = self.get(0) {
             self.bytes.release(bytes);
             self.sges.release(sges);
@@ -298,6 +351,7 @@ impl SendQueue {
             }
         }
         self.datagrams.truncate(len);
+        self.targets.truncate(len);
         self.wqes.truncate(len);
         let places =
             (0..self.len()).filter(|&place| self.get(place).is_some_and(|it| !it.is_silent));

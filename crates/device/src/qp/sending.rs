@@ -1,6 +1,6 @@
 //! Takes each event to a QP's requester, and then lets that send.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use softverbs_observe::capture::INJECTED;
 use softverbs_observe::explain::wire::why_failed;
@@ -16,7 +16,7 @@ use super::capture::Captured;
 use super::outgoing::connected;
 use super::pair::QueuePair;
 use super::send_queue::Wqe;
-use super::{buffers, errors, injection, schedule};
+use super::{buffers, errors, injection, schedule, unordered};
 use crate::carrier::Endpoint;
 use crate::carrier::shm::Response;
 use crate::carrier::shm::takeover::STALL_LIMIT;
@@ -58,7 +58,9 @@ pub fn transmit_posted(endpoint: &Endpoint, pair: &mut QueuePair, wqe: &Wqe) {
 
 #[cold]
 fn handle_pause(endpoint: &Endpoint, qp: &mut QueuePair) {
-    if let Some(status) = qp.requester.failure() {
+    if qp.context.transport() == Transport::Srd {
+        unordered::handle_failures(endpoint, qp);
+    } else if let Some(status) = qp.requester.failure() {
         return errors::fail(endpoint, qp, status);
     } else if is_gap_seen(endpoint, qp) {
         qp.requester.retry_now();
@@ -100,12 +102,15 @@ fn capture_oldest(endpoint: &Endpoint, qp: &QueuePair) -> Option<Captured> {
 /// and calls [`transmit_if_waiting`].
 #[inline(always)]
 pub fn handle_response(endpoint: &Endpoint, qp: &mut QueuePair, response: Response<'_>) {
-    if qp.context.transport() == Transport::XrcSend {
-        relay_events(endpoint, qp.context.attr.dest_qpn);
-    }
-    let is_reliable = qp.context.transport().is_reliable();
+    let transport = qp.context.transport();
+    let is_reliable = transport.is_reliable();
     if endpoint.process.board.has_notices() && is_reliable {
         capture_oldest(endpoint, qp).inspect(|oldest| oldest.record_response(&response));
+    }
+    match transport {
+        Transport::XrcSend => relay_events(endpoint, qp.context.attr.dest_qpn),
+        Transport::Srd => return unordered::handle_response(endpoint, qp, response),
+        _ => {}
     }
     let end = match response {
         Response::Refused(refusal, rnr_timer, _) if is_reliable => {
@@ -151,6 +156,7 @@ fn handle_refusal(endpoint: &Endpoint, qp: &mut QueuePair, refusal: Refusal, rnr
 /// have.
 pub fn hurry(endpoint: &Endpoint, qp: &mut QueuePair) {
     if qp.context.chaos.is_some() {
+        unordered::resume(&endpoint.process, &mut qp.context, None);
         schedule::release(&endpoint.process, &qp.context);
         transmit(endpoint, qp, false);
     }
@@ -164,6 +170,9 @@ pub fn take_turn(endpoint: &Endpoint, qp: &mut QueuePair) -> bool {
 }
 
 pub fn handle_timer(endpoint: &Endpoint, qp: &mut QueuePair) {
+    if qp.context.postponed.is_some() {
+        unordered::resume(&endpoint.process, &mut qp.context, Some(Instant::now()));
+    }
     {
         let (requester, host) = &mut qp.split(endpoint);
         requester.handle_timeout(host);

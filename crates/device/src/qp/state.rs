@@ -74,6 +74,8 @@ fn apply(
     mask: AttrMask,
 ) -> Result<(), Error> {
     let (process, qp) = (&endpoint.process, &mut pair.context);
+    // The address of either end of DC only describes its own port.
+    let mask = if qp.transport().is_connectionless() { mask - AttrMask::AV } else { mask };
     if mask.contains(AttrMask::AV) {
         qp.destination = Destination::of(process, qp.setup.adapter, &next.address)?;
     }
@@ -140,8 +142,10 @@ pub fn follow_record(endpoint: &Endpoint, pair: &mut QueuePair) {
         target.shared().inspect(|shared| shared.refresh(&mut qp.attr));
         return target.take_events().for_each(|event| qp.setup.events.raise(event));
     }
-    if qp.transport() == Transport::XrcRecv {
-        errors::flush_abandoned_receives(process, qp);
+    match qp.transport() {
+        Transport::XrcRecv => errors::flush_abandoned_receives(process, qp),
+        Transport::Dct => errors::abort_abandoned_receives(endpoint, qp),
+        _ => {}
     }
     if qp.record(process).progress().state == QpState::Error {
         explain::responder::broken(&process.explainer, qp.setup.identity.qpn);

@@ -13,7 +13,7 @@ use softverbs_shm::segment::Segment;
 
 use super::access::Access;
 use super::held_qp::{Execution, HeldQp, Home, Verdict};
-use super::tagged;
+use super::{dc, tagged};
 use crate::process::Process;
 
 const NO_SUCH_QP: Verdict = Verdict::Refused(Refusal::NoSuchQp, 0);
@@ -42,6 +42,8 @@ impl<'a, A: Access> Executor<'a, A> {
         self.with_qp(request, payload, |held| {
             if held.qp.identity.matches_tags && request.opcode.is_send() {
                 return tagged::execute(held, request, payload);
+            } else if request.transport == Transport::Dci {
+                return dc::execute(held, request, payload);
             }
             held.execute(request, payload)
         })

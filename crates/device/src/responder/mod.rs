@@ -2,6 +2,7 @@
 
 mod access;
 pub mod arrival;
+mod dc;
 mod executor;
 mod held_qp;
 mod tagged;

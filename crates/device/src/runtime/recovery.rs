@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use softverbs_os::fabric::MemberId;
 use softverbs_os::thread::Backoff;
 use softverbs_proto::ids::Qpn;
+use softverbs_proto::qp::Transport;
 
 use super::state::Runtime;
 use super::{requests, responses};
@@ -40,6 +41,10 @@ pub fn handle_exit(runtime: &Runtime, peer: &Arc<Peer>) {
     }
     peer.outbound().for_each(|link| responses::abandon(runtime, peer, link));
     runtime.endpoint.peers.remove(process, peer);
+    // A DC target may have begun a receive for it.
+    (process.segment.used_qps())
+        .filter(|(_, record)| record.identity().is_some_and(|it| it.transport == Transport::Dct))
+        .for_each(|(index, _)| process.segment.mailbox.mark(index));
     runtime.workers.iter().for_each(|worker| worker.clear());
     process.fabric.forget(peer.member);
     runtime.peer_exit_callbacks.lock().iter().for_each(|callback| callback());

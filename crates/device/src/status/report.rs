@@ -99,12 +99,13 @@ fn qp(segment: &Segment, inside: Inside<'_>, index: u32, qp: &Snapshot) -> Json 
     let waiting = inside.zip(pair.as_mut()).and_then(|((own, _), pair)| pair.waiting_for(own));
     let context = pair.map(|pair| &pair.context);
     let is_connected = !matches!(identity.transport, Transport::Ud | Transport::XrcRecv)
+        && !identity.transport.is_connectionless()
         && !matches!(progress.state, QpState::Reset | QpState::Init);
     let send_queue = context.map(|context| {
         object! {
             depth: context.setup.cap.max_send_wr,
             used: context.send_slots_used(),
-            in_flight: context.queue.len() as u64,
+            in_flight: (context.queue.len() + context.postponed.as_ref().map_or(0, |it| it.len())) as u64,
             completed: context.queue.completed(),
             cq: context.setup.send_cq,
         }

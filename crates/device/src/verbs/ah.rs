@@ -29,6 +29,11 @@ impl Ah {
         Ok(Self { pd: pd.clone(), number: process.numbers.ahs.take(Ok)?, address, _share })
     }
 
+    /// The address alone, for a request that carries its own address vector.
+    pub fn resolve(pd: &Pd, address: &AddressVector) -> Result<Address, Error> {
+        Address::resolve(pd.process()?, pd.context().adapter, address)
+    }
+
     /// Reaches a QP on any adapter of the fabric by its number alone, whatever state the subnet is in.
     pub fn out_of_band(pd: &Pd, address: &AddressVector) -> Result<Self, Error> {
         let mut ah = Self::new(pd, address)?;

@@ -67,7 +67,8 @@ impl OpenQp {
         if !profile.has(Features::for_transport(transport)) {
             return Err(Error::Lacks(Features::for_transport(transport)));
         }
-        let mut cap = profile.grant(requested, srq.is_some() || transport.is_xrc())?;
+        let mut cap = profile
+            .grant(requested, srq.is_some() || transport.is_xrc() || transport == Transport::Dci)?;
         if process.settings.chaos.has(Freedom::Grants) {
             let max_recv_sge = cap.max_recv_sge.min(requested.max_recv_sge);
             let max_recv_wr = cap.max_recv_wr.min(requested.max_recv_wr);

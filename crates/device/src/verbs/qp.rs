@@ -47,7 +47,7 @@ pub struct Qp {
 }
 
 impl Qp {
-    /// An XRC initiator has no use for `recv_cq` and `srq`. [`Self::xrc_target`] makes the targets.
+    /// An XRC or DC initiator has no use for `recv_cq` and `srq`. [`Self::xrc_target`] makes the targets.
     pub fn new(pd: &Pd, init: &QpInit<'_>) -> Result<Self, Error> {
         let QpInit { transport, send_cq, mut recv_cq, mut srq, cap, signal_all } = *init;
         match transport {
@@ -58,6 +58,18 @@ impl Qp {
                 let process = pd.process()?;
                 process.xrc.open(&process.fabric)?;
                 (recv_cq, srq) = (send_cq, None);
+            }
+            _ if transport.is_connectionless() && pd.context().adapter.uplink.is_some() => {
+                return Err(Error::Unsupported(
+                    "DC or SRD under --wire: their packets are not published",
+                ));
+            }
+            Transport::Dci => (recv_cq, srq) = (send_cq, None),
+            Transport::Dct if srq.is_none() => {
+                return Err(Error::Invalid("a DC target needs an SRQ"));
+            }
+            Transport::Srd if srq.is_some() => {
+                return Err(Error::Invalid("an SRD QP cannot use an SRQ"));
             }
             _ if srq.is_some_and(|srq| srq.xrc_number().is_some()) => {
                 return Err(Error::Invalid("an XRC SRQ serves only the target QPs of its domain"));
@@ -122,6 +134,13 @@ impl Qp {
         let _ = self
             .open
             .with(|_, qp| qp.context.chaos.iter_mut().for_each(|it| it.is_ready_to_use = true));
+    }
+
+    /// For a DC target: the key that initiators must present.
+    pub fn set_dc_key(&self, key: u64) -> Result<(), Error> {
+        let record = &self.open.pd.process()?.segment.qps[self.open.index as usize];
+        record.dc_key.store(key, Ordering::Relaxed);
+        Ok(())
     }
 
     pub fn signals_all(&self) -> bool {
@@ -193,6 +212,8 @@ impl Qp {
             return Err(Error::Invalid("the QP takes its receives from an SRQ"));
         } else if self.transport().is_xrc() {
             return Err(Error::Invalid("an XRC QP has no receive queue"));
+        } else if self.transport() == Transport::Dci {
+            return Err(Error::Invalid("a DC initiator has no receive queue"));
         } else if record.progress().state == QpState::Reset
             && self.profile().posting.checks_receive_state
         {

@@ -143,6 +143,11 @@ impl Requester {
         if let Some(Pause::Failed(status)) = self.pause { Some(status) } else { None }
     }
 
+    /// The same for a transport on which that ends one request, and the others go on.
+    pub fn take_failure(&mut self) -> Option<Status> {
+        self.failure().inspect(|_| self.pause = None)
+    }
+
     /// On a lossy carrier, whether a response with this PSN can still mean anything.
     pub fn awaits_response_to(&self, psn: Psn) -> bool {
         let is_outstanding = |flow: &FlowControl| flow.is_outstanding(psn, self.oldest.psn);
@@ -515,11 +520,39 @@ impl Requester {
         self.go_back(host);
     }
 
+    /// On a transport that keeps no order: the oldest fragment has its response, but `work`, which
+    /// it is of, has failed. Returns whether that has nothing more in flight, and so can be removed.
+    pub fn pass_over(&mut self, work: Work) -> bool {
+        let Fragment { offset, len, psn, .. } = self.oldest_fragment(work);
+        self.oldest =
+            Cursor { place: 0, offset: offset + len, psn: psn.after(self.mtu.packets(len)) };
+        self.fetches = self.fetches.saturating_sub(work.opcode.needs_response().into());
+        let is_over = offset + len == work.len || !self.has_fragments_in_flight();
+        if is_over {
+            self.restart_oldest();
+        }
+        is_over
+    }
+
+    /// Forgets how far the oldest work request has come. It has nothing in flight.
+    pub fn restart_oldest(&mut self) {
+        self.oldest.offset = 0;
+        if self.next.place == 0 {
+            self.next.offset = 0;
+        }
+    }
+
+    /// The host removes the oldest work request from the send queue.
     #[inline(always)]
-    pub fn complete_oldest(&mut self, host: &mut impl RequesterHost, status: Status) {
+    pub fn forget_oldest(&mut self) {
         self.oldest.offset = 0;
         self.next.place = self.next.place.saturating_sub(1);
         self.begun = self.begun.saturating_sub(1);
+    }
+
+    #[inline(always)]
+    pub fn complete_oldest(&mut self, host: &mut impl RequesterHost, status: Status) {
+        self.forget_oldest();
         host.complete(status);
     }
 }

@@ -1,5 +1,7 @@
 //! A refusal in words: the facts of both ends, and the likely cure.
 
+use std::sync::atomic::Ordering;
+
 use softverbs_proto::adapter::Route;
 use softverbs_proto::grh::GRH_LEN;
 use softverbs_proto::ids::{Key, PdId, Qpn};
@@ -207,9 +209,28 @@ impl RefusedRequest<'_> {
             Refusal::InError => format!(
                 "{target} is in the error state; it failed earlier, or the peer has disconnected"
             ),
+            Refusal::WrongTransport if request.transport == Transport::Dci => format!(
+                "{target} is of type {}; set remote_dctn to the number of a DC target",
+                qp.transport
+            ),
             Refusal::WrongTransport => format!(
                 "{target} is of type {}, and the sender of type {}; create both alike",
                 qp.transport, request.transport
+            ),
+            Refusal::WrongSource if request.transport == Transport::Dci => {
+                format!(
+                    "{target} cannot see its initiator; check `ulimit -n` and `ulimit -v` there"
+                )
+            }
+            Refusal::WrongDcKey => format!(
+                "{target} has the DC key {:#x}, and the request has another; set remote_dc_key to \
+                 the target's dct_access_key",
+                (self.segment.qp(request.dest_qpn))
+                    .map_or(0, |(_, record)| record.dc_key.load(Ordering::Relaxed))
+            ),
+            Refusal::UnknownPeer => format!(
+                "the process with {target} has no address handle for the sender's GID, and EFA \
+                 needs one there for a read or a write; call ibv_create_ah at both ends"
             ),
             Refusal::WrongSource => format!(
                 "{target} is connected to QP {}, not to QP {}; check its dest_qp_num",
@@ -218,7 +239,8 @@ impl RefusedRequest<'_> {
             Refusal::WrongQkey => format!(
                 "it has Q_Key {:#x}, but {target} has Q_Key {:#x}; set remote_qkey to the \
                  receiver's qkey",
-                request.key, qp.qkey
+                if request.transport == Transport::Srd { request.qkey } else { request.key },
+                qp.qkey
             ),
             Refusal::WrongPkey => format!(
                 "it has P_Key {:#06x}, but {target} has P_Key {:#06x}; choose with pkey_index a \

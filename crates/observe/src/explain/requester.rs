@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use softverbs_os::memory;
 use softverbs_proto::adapter::Route;
 use softverbs_proto::address::{AddressVector, Mtu};
+use softverbs_proto::efa;
 use softverbs_proto::ids::{PdId, Qpn};
 use softverbs_proto::limits::MAX_MESSAGE;
 use softverbs_proto::qp::{QpAttr, Transport};
@@ -117,6 +118,7 @@ impl OldestRequest<'_> {
                     "is retrying for ever (rnr_retry 7)".into()
                 }
                 _ if is_rnr => "is still retrying".into(),
+                _ if self.request.transport == Transport::Srd => "gets no answer".into(),
                 0 => "gets no answer, and waits for ever (timeout 0)".into(),
                 code => {
                     format!("gets no answer, and is retried every {delay:.1?} (timeout {code})")
@@ -203,8 +205,18 @@ impl OldestRequest<'_> {
             (Status::RetryExceeded, _) if history.retried.is_some() || history.stalled => {
                 Some(self.why_unanswered(history))
             }
+            (Status::ResponseTimeout, _) if history.retried.is_some() => {
+                Some(self.why_unanswered(history))
+            }
+            (Status::RemoteInvalidRdRequest, refusal)
+                if refusal.is_some() || self.peer.is_none() =>
+            {
+                Some(self.why_unanswered(history))
+            }
             (Status::RnrRetryExceeded, Some(refusal)) => Some(self.at_target(refusal)),
-            (_, Some(refusal)) if refusal.answer(0) == Answer::Nak(status) => {
+            (_, Some(refusal))
+                if refusal.answer_on(self.request.transport, 0) == Answer::Nak(status) =>
+            {
                 let note = Addressee::Requester.take_note(self.explainer, self.qpn());
                 Some(note.unwrap_or_else(|| self.at_target(refusal)))
             }
@@ -216,6 +228,10 @@ impl OldestRequest<'_> {
         let (len, mtu) = (self.len, self.port_mtu.bytes());
         if self.request.opcode.is_one_word() {
             (len != 8).then(|| format!("its SGEs have {len} bytes; an atomic takes exactly 8"))
+        } else if self.request.transport == Transport::Srd {
+            let most = efa::longest_message(self.request.opcode);
+            (len > most.into())
+                .then(|| format!("it has {len} bytes, above SRD's limit of {most}; split it"))
         } else if self.request.transport == Transport::Ud {
             (len > mtu.into()).then(|| {
                 format!("it has {len} bytes, but a datagram must fit the MTU of {mtu}; split it")
@@ -284,7 +300,7 @@ impl OldestRequest<'_> {
 
     fn wrong_address(&self) -> String {
         let address = match self.request.transport {
-            Transport::Ud => *self.explainer.unreachable.lock(),
+            transport if transport.names_destination() => *self.explainer.unreachable.lock(),
             _ => Some(self.attr.address),
         };
         let wanted = match address {

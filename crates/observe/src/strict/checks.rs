@@ -24,6 +24,8 @@ pub struct PostedSend<'a> {
     pub flags: SendFlags,
     pub payload: Payload<'a>,
     pub dest_qpn: Qpn,
+    /// Its QP keeps no order among its requests or their completions.
+    pub is_unordered: bool,
     /// `None` if it names no memory at its target.
     pub remote: Option<RemoteBytes>,
 }
@@ -49,7 +51,7 @@ impl PostedSend<'_> {
                 check_sges(log, sges, ("max_send_sge", max_send_sge), what)
             }
         }
-        if opcode.returns_data() && self.attr.max_rd_atomic == 0 {
+        if opcode.returns_data() && self.attr.max_rd_atomic == 0 && !self.is_unordered {
             let why = "the QP's max_rd_atomic (rdma_cm's initiator_depth) is 0, with which some \
                        adapters never send a read or an atomic; make it at least 1";
             report(log, what(), why.into());

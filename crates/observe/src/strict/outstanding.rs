@@ -32,6 +32,8 @@ pub enum Cure {
     /// The later one is inline, so its data was copied during the post.
     CompletionBeforePost,
     OneQp,
+    /// Their QP keeps no order.
+    Completion,
 }
 
 impl fmt::Display for Outstanding {
@@ -110,6 +112,7 @@ impl Outstanding {
             Cure::CompletionBeforePost => {
                 "its inline data is copied at once; poll that completion first"
             }
+            Cure::Completion => "SRD keeps no order; poll that completion first",
             Cure::OneQp => {
                 "nothing orders the requests of different QPs; poll that completion first, or use one QP"
             }

@@ -50,6 +50,8 @@ struct SendQueue {
     /// The number of the latest fenced request, while that is outstanding.
     fence: Option<u32>,
     arrivals: u64,
+    /// A completion ends only its own request.
+    is_unordered: bool,
 }
 
 impl SendQueue {
@@ -127,6 +129,7 @@ impl Requests {
 
         let state = &mut *self.state.lock();
         let queue = state.send_queues.entry(qpn).or_default();
+        queue.is_unordered = posted.is_unordered;
         queue.fence = flags.contains(SendFlags::FENCE).then_some(number).or(queue.fence);
         let before_reply = if posted.dest_qpn == qpn {
             (u64::MAX, state.receives_polled + 1)
@@ -163,7 +166,17 @@ impl Requests {
                 send.request.report_changed(log);
             }
         };
-        self.state.lock().end_sends(completion.qpn, |number| precedes(number, upto), check);
+        let (state, qpn) = (&mut *self.state.lock(), completion.qpn);
+        match state.send_queues.get_mut(&qpn).filter(|queue| queue.is_unordered) {
+            Some(SendQueue { sends, .. }) => {
+                let at = sends.iter().position(|send| send.request.wr_id == completion.wr_id);
+                let Some(send) = at.and_then(|at| sends.remove(at)) else { return };
+                let ended = send.number;
+                sends.push_front(send);
+                state.end_sends(qpn, |number| number == ended, check);
+            }
+            None => state.end_sends(qpn, |number| precedes(number, upto), check),
+        }
     }
 
     /// Call it before the post. `qpn` is `None` for an SRQ.
@@ -346,7 +359,7 @@ impl State {
         if let Some(marks) = self.source_marks.get_mut(&qpn) {
             marks.retain(|(number, _)| !ends(*number));
         }
-        let Some(SendQueue { sends, fence, arrivals }) = self.send_queues.get_mut(&qpn) else {
+        let Some(SendQueue { sends, fence, arrivals, .. }) = self.send_queues.get_mut(&qpn) else {
             return;
         };
         fence.take_if(|fence| ends(*fence));
@@ -391,6 +404,9 @@ impl State {
                     _ if other_qpn != qpn => {
                         (!earlier.has_reply(arrivals, self.receives_polled)).then_some(Cure::OneQp)
                     }
+                    _ if posted.is_unordered => (!earlier
+                        .has_reply(arrivals, self.receives_polled))
+                    .then_some(Cure::Completion),
                     // A QP keeps all other orders.
                     _ if !first.returns_data() => None,
                     Space::Local if is_inline => Some(Cure::CompletionBeforePost),

@@ -67,6 +67,8 @@ impl Features {
             Transport::Uc => Self::UC,
             Transport::Ud => Self::UD,
             Transport::XrcSend | Transport::XrcRecv => Self::XRC,
+            Transport::Dci | Transport::Dct => Self::DC,
+            Transport::Srd => Self::SRD,
         }
     }
 

@@ -2,6 +2,7 @@
 
 use super::request::Request;
 use crate::event::EventKind;
+use crate::qp::Transport;
 use crate::region::KeyFault;
 use crate::retry::RetryReason;
 use crate::work::Status;
@@ -32,6 +33,10 @@ pub enum Refusal {
     NoSuchSrq,
     /// A read or an atomic came while `max_dest_rd_atomic` others were being answered.
     TooManyReads,
+    /// The DC target has another access key.
+    WrongDcKey,
+    /// On SRD, the target of a read or a write has no address handle for its sender.
+    UnknownPeer,
 }
 
 /// What a reliable requester learns from a refusal.
@@ -45,7 +50,7 @@ pub enum Answer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Damage {
     None,
-    /// The receive completes with this status, and the QP enters the error state.
+    /// The receive completes with this status, and a QP that has one peer enters the error state.
     Receive(Status),
     /// The QP enters the error state. No request is to blame, so this event tells its owner.
     Qp(EventKind),
@@ -61,8 +66,18 @@ impl Refusal {
             NoReceive => Answer::Retry(RetryReason::RnrNak { timer: rnr_timer }),
             WrongLength | WrongMtu | Forbidden | Misaligned | ReceiveTooSmall | NoSuchSrq
             | TooManyReads => Answer::Nak(Status::RemoteInvalidRequest),
-            RemoteKey(_) | InvalidateKey(_) => Answer::Nak(Status::RemoteAccessError),
-            ReceiveKey(_) => Answer::Nak(Status::RemoteOperationError),
+            RemoteKey(_) | InvalidateKey(_) | WrongDcKey => Answer::Nak(Status::RemoteAccessError),
+            ReceiveKey(_) | UnknownPeer => Answer::Nak(Status::RemoteOperationError),
+        }
+    }
+
+    /// The same on any transport. An EFA adapter also answers where others stay silent.
+    pub fn answer_on(self, transport: Transport, rnr_timer: u8) -> Answer {
+        match self.answer(rnr_timer) {
+            answer if transport != Transport::Srd => answer,
+            Answer::Retry(RetryReason::Timeout) => Answer::Nak(Status::RemoteInvalidRdRequest),
+            _ if matches!(self, Self::ReceiveKey(_)) => Answer::Nak(Status::BadResponse),
+            answer => answer,
         }
     }
 
@@ -77,6 +92,8 @@ impl Refusal {
                 Damage::Receive(Status::LocalAccessError)
             }
             (_, Answer::Retry(_)) => Damage::None,
+            // One sender must not end the service of the others.
+            _ if request.transport.is_connectionless() => Damage::None,
             (Self::RemoteKey(_), _) => Damage::Qp(EventKind::QpAccessError),
             (_, Answer::Nak(_)) => Damage::Qp(EventKind::QpRequestError),
         }
@@ -104,7 +121,7 @@ impl Refusal {
         }
     }
 
-    const PLAIN: [Self; 16] = [
+    const PLAIN: [Self; 18] = [
         Self::NoSuchQp,
         Self::NotReady,
         Self::InError,
@@ -121,5 +138,7 @@ impl Refusal {
         Self::ReceiveTooSmall,
         Self::NoSuchSrq,
         Self::TooManyReads,
+        Self::WrongDcKey,
+        Self::UnknownPeer,
     ];
 }

@@ -33,6 +33,8 @@ pub struct Request {
     pub total: u32,
     /// The R_Key, or a datagram's Q_Key.
     pub key: u32,
+    /// On SRD, the Q_Key, which a read or a write has beside its R_Key.
+    pub qkey: u32,
     /// The remote address of the message's first byte.
     pub va: u64,
     /// The immediate data; or the key to invalidate; or the bytes to flush, zero for the region;
@@ -63,7 +65,9 @@ impl Request {
     /// Then the packet that has the key also takes the receive, and its errors go there (9.9.3.1.3).
     #[inline(always)]
     pub(super) fn is_one_write_with_imm(&self) -> bool {
-        self.opcode == Opcode::WriteWithImm && self.total <= self.mtu.bytes()
+        self.opcode == Opcode::WriteWithImm
+            && self.total <= self.mtu.bytes()
+            && self.transport != Transport::Srd
     }
 
     #[inline(always)]

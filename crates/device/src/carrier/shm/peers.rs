@@ -31,7 +31,7 @@ pub struct PeerList {
 }
 
 impl PeerList {
-    fn member(&self, member: MemberId) -> Option<&Arc<Peer>> {
+    pub fn member(&self, member: MemberId) -> Option<&Arc<Peer>> {
         self.all.iter().find(|peer| peer.member == member)
     }
 }
