@@ -22,6 +22,7 @@ const PURE: &[&str] = &[
     "fault",
     "ibmad",
     "ibnetdisc",
+    "prm",
     "proto",
     "subnet",
     "topology",

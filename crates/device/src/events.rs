@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar};
+use std::sync::{Arc, Condvar, OnceLock};
 
 use softverbs_observe::calls::await_acknowledgements;
 use softverbs_os::Errno;
@@ -28,10 +28,17 @@ pub(crate) struct ChannelWatch {
     pub dormant: Lock<BTreeSet<u32>>,
 }
 
+/// It may be called under any lock.
+pub type Listener = Box<dyn Fn(EventKind) + Send + Sync>;
+
 /// What a queue carries.
 pub(crate) trait Event {
     /// The call that acknowledges one.
     const ACKNOWLEDGEMENT: &str;
+
+    fn kind(&self) -> Option<EventKind> {
+        None
+    }
 }
 
 impl Event for () {
@@ -40,12 +47,18 @@ impl Event for () {
 
 impl Event for EventKind {
     const ACKNOWLEDGEMENT: &str = "ibv_ack_async_event";
+
+    fn kind(&self) -> Option<EventKind> {
+        Some(*self)
+    }
 }
 
 #[derive(Default)]
 struct SourceState {
     token: AtomicUsize,
     muted: AtomicBool,
+    /// Takes its asynchronous events in place of the queue.
+    listener: OnceLock<Listener>,
     acknowledgements: Lock<Acknowledgements>,
     acknowledged: Condvar,
 }
@@ -118,8 +131,18 @@ impl<T> EventSource<T> {
         self.state.muted.store(true, Ordering::Relaxed);
     }
 
-    pub fn raise(&self, event: T) {
-        if self.state.muted.load(Ordering::Relaxed) {
+    /// For an object that the program knows of through a vendor library alone.
+    pub fn divert(&self, listener: Listener) {
+        let _ = self.state.listener.set(listener);
+    }
+
+    pub fn raise(&self, event: T)
+    where
+        T: Event,
+    {
+        if let Some((listener, kind)) = self.state.listener.get().zip(event.kind()) {
+            return listener(kind);
+        } else if self.state.muted.load(Ordering::Relaxed) {
             return;
         }
         self.queue.pending.lock().push_back((self.state.clone(), event));

@@ -43,7 +43,10 @@ pub mod status;
 mod verbs;
 mod xrc;
 
+pub use events::Listener;
 pub use process::counters::Counted;
+pub use process::cq::{CqRing, Origin};
+pub use process::doorbells::{Doorbells, ReceiveQueueId};
 pub use qp::{Address, Datagram, SendRequest};
 pub use softverbs_observe::Error;
 pub use softverbs_os::fabric::Want;
@@ -56,11 +59,16 @@ pub use verbs::channel::Channel;
 pub use verbs::context::{AsyncEvent, Context, Device, GidEntry};
 pub use verbs::counter::{Count, Counter};
 pub use verbs::cq::{Cq, CqOptions};
+pub use verbs::direct::{
+    DirectAccess, DirectBatch, DirectCompleter, DirectReceiver, DirectSender, DoorbellWatch,
+    Unowned,
+};
 pub use verbs::dm::Dm;
 pub use verbs::dmabuf::register_dmabuf;
 pub use verbs::fabric::FabricView;
 pub use verbs::failure_cause::FailureCause;
 pub use verbs::handles::{Handle, Importable};
+pub use verbs::indirect::IndirectMr;
 pub use verbs::mr::{Mr, MrChange};
 pub use verbs::mw::Mw;
 pub use verbs::paging::{Advice, advise};

@@ -42,6 +42,24 @@ pub fn sleep(duration: Duration) {
     }
 }
 
+/// Asks the kernel to end this thread's naps on time, and then to run it ahead of threads that spin.
+/// A short time slice does that since Linux 6.12, and needs no privilege.
+pub fn wake_promptly() {
+    const SHORTEST_SLICE_NS: u64 = 100_000;
+    let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1000));
+    // SAFETY: the structure is all integers, and the kernel is told its size.
+    unsafe {
+        let mut attr: libc::sched_attr = std::mem::zeroed();
+        let size = size_of::<libc::sched_attr>() as u64;
+        if libc::syscall(libc::SYS_sched_getattr, 0u64, &raw mut attr, size, 0u64) == 0
+            && attr.sched_policy == libc::SCHED_OTHER as u32
+        {
+            attr.sched_runtime = SHORTEST_SLICE_NS;
+            libc::syscall(libc::SYS_sched_setattr, 0u64, &raw const attr, 0u64);
+        }
+    }
+}
+
 pub fn yield_now() {
     rustix::thread::sched_yield();
 }

@@ -48,6 +48,8 @@ shareable! {
         pub patience: AtomicU32,
         /// Under `--chaos`, the owner holds data that has arrived, which a takeover would overtake.
         pub holds_arrivals: AtomicU32,
+        /// The owner may have receives that only it can see, in queues that its program fills.
+        pub has_doorbells: AtomicU32,
         pub access_slots: [Line<AccessSlot>; ACCESS_SLOTS],
         /// The copies of the peer in each access slot.
         pub orders: [Line<CopyOrder>; ACCESS_SLOTS],

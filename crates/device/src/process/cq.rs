@@ -22,6 +22,7 @@ use softverbs_shm::qp::Identity;
 use softverbs_shm::segment::Segment;
 
 use super::counters::Counts;
+use super::doorbells::ReceiveQueueId;
 use super::progress::Progress;
 use super::table::Table;
 use super::timers::Timer;
@@ -51,12 +52,38 @@ pub enum Armed {
     Any,
 }
 
+/// The work queue that a completion is from.
+#[derive(Clone, Copy)]
+pub enum Origin {
+    /// This many of the QP's requests have completed.
+    Send {
+        count: u32,
+    },
+    Receive(ReceiveQueueId),
+    Other,
+}
+
+/// Memory in which the program finds a CQ's completions by itself. All calls hold the CQ's lock.
+pub trait CqRing: Send + Sync {
+    fn put(&self, completion: &Completion, is_solicited: bool, origin: Origin);
+    /// How many completions it has room for.
+    fn entries(&self) -> u32;
+    /// How many the program has not reported as taken.
+    fn unconsumed(&self) -> u32;
+    /// The CQ raises a completion event.
+    fn notify(&self);
+    /// The QP is reset or destroyed.
+    fn forget(&self, qpn: Qpn);
+}
+
 /// What few CQs do with a completion besides keeping it. The others pay one branch for all of it.
 #[derive(Default)]
 pub struct Extras {
     pub keeps_time: bool,
     /// The counters of receives, by QP number.
     pub receives: BTreeMap<u32, Arc<Counts>>,
+    /// It gets a copy of each completion. The CQ keeps its own, since the program may poll either.
+    pub ring: Option<Arc<dyn CqRing>>,
 }
 
 /// How often a CQ with a channel is looked at while it holds completions, to find a wait in vain.
@@ -118,9 +145,38 @@ impl State {
         self.entries.iter().any(|entry| matches!(entry.1, Credit::Sends { qp, .. } if qp == index))
     }
 
+    pub fn ring(&self) -> Option<&Arc<dyn CqRing>> {
+        self.extras.as_ref()?.ring.as_ref()
+    }
+
+    /// Copies an entry to the ring, if there is one. Nothing tells when the program takes it from
+    /// there, so it counts as polled at once.
+    fn export(&mut self, queues: &CompletionQueues, at: usize, is_solicited: bool) {
+        let ring = self.extras.as_ref().and_then(|extras| extras.ring.as_ref());
+        let Some((ring, entry)) = ring.zip(self.entries.get_mut(at)) else { return };
+        let origin = match entry.1 {
+            Credit::Sends { upto, .. } => Origin::Send { count: upto },
+            Credit::Receive { queue, .. } => Origin::Receive(queue.0),
+            Credit::Tag(_) => Origin::Other,
+        };
+        queues.end_requests(entry);
+        if !matches!(origin, Origin::Other) {
+            queues.repay(std::mem::replace(&mut entry.1, Credit::Tag(TagInfo::default())));
+        }
+        ring.put(&entry.0, is_solicited, origin);
+    }
+
     /// For a CQ that is full. False if that is the end of it.
     #[cold]
     fn make_room(&mut self, queues: &CompletionQueues) -> bool {
+        if let Some((unconsumed, room)) =
+            self.ring().map(|ring| (ring.unconsumed(), ring.entries()))
+        {
+            self.entries.skip(self.len().saturating_sub(unconsumed as usize));
+            if !self.overrun && self.len() < room as usize && self.entries.try_make_room() {
+                return true;
+            }
+        }
         if self.ignores_overrun {
             self.entries.get(0).into_iter().for_each(|entry| queues.discard(entry));
             self.entries.skip(1);
@@ -132,9 +188,9 @@ impl State {
         self.ignores_overrun
     }
 
-    /// Counts and stamps the completion that has just been added.
+    /// Counts, stamps and exports the completion that has just been added.
     #[inline(never)]
-    fn observe_latest(&mut self) {
+    fn observe_latest(&mut self, queues: &CompletionQueues, is_solicited: bool) {
         let latest = self.entries.get_mut(self.entries.len().wrapping_sub(1));
         let Some((extras, (completion, credit))) = self.extras.as_ref().zip(latest) else { return };
         let counts = extras.receives.get(&completion.qpn.get());
@@ -144,6 +200,7 @@ impl State {
         if extras.keeps_time {
             completion.time = clock::now();
         }
+        self.export(queues, self.len() - 1, is_solicited);
     }
 
     /// The program is about to poll the first `most` entries. Returns how many of those it gets.
@@ -197,6 +254,7 @@ impl State {
         if let Some(channel) = &self.channel {
             channel.raise(());
         }
+        self.ring().inspect(|ring| ring.notify());
     }
 }
 
@@ -271,7 +329,7 @@ impl CompletionQueues {
         queue.has_entries.store(true, Ordering::Relaxed);
         state.entries.push_back((*completion, credit));
         if state.extras.is_some() {
-            state.observe_latest();
+            state.observe_latest(self, solicited);
         }
         if state.watch.is_wanted {
             state.start_watch(&self.progress, index);
@@ -313,7 +371,9 @@ impl CompletionQueues {
 
     /// Removes the completions of a QP that is reset or destroyed, and those of `whole_queue`.
     pub fn purge(&self, index: u32, qpn: Qpn, whole_queue: Option<Extent>) {
-        let State { entries, audit, .. } = &mut *self.queues.at(index).state.lock();
+        let state = &mut *self.queues.at(index).state.lock();
+        state.ring().inspect(|ring| ring.forget(qpn));
+        let State { entries, audit, .. } = state;
         audit.iter_mut().for_each(|audit| audit.forget(qpn));
         entries.retain(|entry @ &(completion, credit)| {
             let goes = completion.qpn == qpn
@@ -351,6 +411,15 @@ impl CompletionQueues {
     pub fn exempt(&self, index: u32) {
         let state = &mut *self.queues.at(index).state.lock();
         (state.chaos, state.audit, state.observes_polls, state.watch) = Default::default();
+    }
+
+    /// From now on the CQ's completions also go to `ring`, starting with those that it holds. What
+    /// watches the program's polls would see none, and so ends.
+    pub fn attach_ring(&self, index: u32, ring: Arc<dyn CqRing>) {
+        let state = &mut *self.queues.at(index).state.lock();
+        (state.audit, state.watch) = Default::default();
+        state.extras.get_or_insert_default().ring = Some(ring);
+        (0..state.len()).for_each(|at| state.export(self, at, false));
     }
 
     /// Attaches a counter to a QP's receives, which are counted where they enter their CQ.

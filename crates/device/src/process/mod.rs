@@ -6,6 +6,7 @@ pub mod chaos;
 pub mod contexts;
 pub mod counters;
 pub mod cq;
+pub mod doorbells;
 pub mod lanes;
 pub mod memory;
 pub mod multicast;

@@ -31,6 +31,7 @@ use softverbs_shm::segment::Segment;
 use super::chaos::{Chaos, Outlet, Token, memory_of};
 use super::contexts::Contexts;
 use super::cq::{CompletionQueues, Credit};
+use super::doorbells::DoorbellList;
 use super::memory::OwnMemory;
 use super::multicast::Multicast;
 use super::null::NullMemory;
@@ -61,6 +62,7 @@ pub struct Process {
     pub arena: Arc<Arena>,
     pub tag_lists: TagLists,
     pub windows: Windows,
+    pub doorbells: DoorbellList,
     pub null: NullMemory,
     pub multicast: Multicast,
     pub xrc: Xrc,
@@ -113,6 +115,7 @@ impl Process {
             arena: Arena::new(&segment),
             tag_lists: TagLists::default(),
             windows: Windows::new(&segment),
+            doorbells: DoorbellList::default(),
             null: NullMemory::default(),
             multicast: Multicast::new(&fabric),
             xrc: Xrc::default(),

@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use softverbs_os::sync::Lock;
 use softverbs_proto::ids::{Key, PdId};
-use softverbs_proto::region::RegionKind;
+use softverbs_proto::region::{Access, Region, RegionKind};
 use softverbs_proto::window::{Binding, WindowError, WindowType};
 use softverbs_shm::keys::{KeyEntry, index_of};
 use softverbs_shm::qp::Identity;
 use softverbs_shm::segment::Segment;
 
 struct Window {
-    kind: WindowType,
+    /// `None` for an indirect key, which no request can bind or invalidate.
+    kind: Option<WindowType>,
     pd: PdId,
     first_key: Key,
     /// The region that it was last bound to.
@@ -34,12 +35,17 @@ pub struct Windows {
     table: Lock<Table>,
 }
 
+/// A bit above those that the program chooses keeps every one of its keys from being zero.
+fn with_low_byte(free: Key, chosen: Key) -> Key {
+    Key(free.0 | 1 << 8).varied(chosen)
+}
+
 impl Table {
-    fn find(&self, key: Key, pd: PdId) -> Result<&Window, WindowError> {
+    fn kind_of(&self, key: Key, pd: PdId) -> Result<WindowType, WindowError> {
         match self.windows.get(&index_of(key)).filter(|it| it.first_key.varied(key) == key) {
             None => Err(WindowError::NoSuchWindow),
             Some(window) if window.pd != pd => Err(WindowError::OtherPd),
-            Some(window) => Ok(window),
+            Some(window) => window.kind.ok_or(WindowError::NoSuchWindow),
         }
     }
 
@@ -66,11 +72,39 @@ impl Windows {
 
     /// Takes a free key, and returns the first key of a new window, which grants nothing yet.
     pub fn add(&self, free: Key, kind: WindowType, pd: PdId) -> Key {
-        // A bit above those that the program chooses keeps every one of its keys from being zero.
-        let first_key = Key(free.0 | 1 << 8).varied(Key(0));
-        let window = Window { kind, pd, first_key, region: Key(0) };
+        let first_key = with_low_byte(free, Key(0));
+        let window = Window { kind: Some(kind), pd, first_key, region: Key(0) };
         self.table.lock().windows.insert(index_of(first_key), window);
         first_key
+    }
+
+    /// Takes a free key, and returns one that grants the bytes of `binding` from `iova` on, as far as
+    /// its region has them. `None` if that has none, or is not memory of this domain.
+    pub fn add_indirect(&self, free: Key, pd: PdId, binding: &Binding, iova: u64) -> Option<Key> {
+        let (table, key) = (&mut *self.table.lock(), with_low_byte(free, binding.key));
+        let is_direct = !table.windows.contains_key(&index_of(binding.region));
+        let region = (self.segment.region(binding.region))
+            .filter(|it| is_direct && (it.kind, it.pd) == (RegionKind::Memory, pd))?;
+        let start = binding.va.max(region.iova);
+        let end =
+            binding.va.saturating_add(binding.len).min(region.iova.saturating_add(region.len));
+        let mut access = binding.access | region.access & Access::ON_DEMAND;
+        if !region.access.contains(Access::LOCAL_WRITE) {
+            access -= Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
+        }
+        let len = end.checked_sub(start).filter(|&len| len > 0)?;
+        let (iova, address) =
+            (iova.wrapping_add(start - binding.va), region.address + (start - region.iova));
+        table
+            .windows
+            .insert(index_of(key), Window { kind: None, pd, first_key: key, region: Key(0) });
+        table.set_region(index_of(key), binding.region);
+        self.entry(key).publish_on(
+            key,
+            &Region { access, iova, address, len, ..region },
+            binding.region,
+        );
+        Some(key)
     }
 
     pub fn remove(&self, first_key: Key, wait_for_responders: impl FnOnce()) {
@@ -90,7 +124,7 @@ impl Windows {
         wait_for_responders: impl FnOnce(),
     ) -> Result<(), WindowError> {
         let (table, entry) = (&mut *self.table.lock(), self.entry(binding.key));
-        let window = match (table.find(binding.key, qp.pd)?.kind, binding.len) {
+        let window = match (table.kind_of(binding.key, qp.pd)?, binding.len) {
             (WindowType::Two, _) if entry.key().is_some() => return Err(WindowError::StillBound),
             (WindowType::Two, 0) => return Err(WindowError::Empty),
             (WindowType::One, 0) => None,
@@ -117,7 +151,7 @@ impl Windows {
         wait_for_responders: impl FnOnce(),
     ) -> Result<(), WindowError> {
         let (table, entry) = (self.table.lock(), self.entry(key));
-        if table.find(key, qp.pd)?.kind != WindowType::Two {
+        if table.kind_of(key, qp.pd)? != WindowType::Two {
             return Err(WindowError::WrongType);
         }
         let exists = |qpn| self.segment.qp(qpn).is_some_and(|(_, it)| it.identity().is_some());
@@ -134,7 +168,8 @@ impl Windows {
 
     pub fn any_bound_to(&self, region: Key) -> bool {
         let table = self.table.lock();
-        table.on(region).any(|index| self.segment.keys[index].key().is_some())
+        let mut windows = table.on(region).filter(|index| table.windows[index].kind.is_some());
+        windows.any(|index| self.segment.keys[index].key().is_some())
     }
 
     /// Call it after the region's own key is withdrawn, and before waiting for copies.

@@ -25,16 +25,21 @@ pub fn fail(endpoint: &Endpoint, qp: &mut QueuePair, status: Status) {
     if status != Status::Flushed {
         qp.explain(&endpoint.process, |oldest, history| oldest.failed(history, status));
     }
+    fail_with(endpoint, qp, |qp| {
+        let (requester, host) = &mut qp.split(endpoint);
+        requester.abandon(host);
+        requester.complete_oldest(host, status);
+    });
+}
+
+/// Stops the send queue, and lets `complete` report the failure before the rest is flushed.
+pub fn fail_with(endpoint: &Endpoint, qp: &mut QueuePair, complete: impl FnOnce(&mut QueuePair)) {
     // Without acknowledgements the two directions are independent, so receiving goes on.
     let state = if qp.context.transport().is_reliable() { QpState::Error } else { QpState::Sqe };
     let record = qp.context.record(&endpoint.process);
     record.update(|old| (old.state != QpState::Error).then_some(Progress { state, ..old }));
     leave_dc_targets(&endpoint.process, &qp.context);
-    {
-        let (requester, host) = &mut qp.split(endpoint);
-        requester.abandon(host);
-        requester.complete_oldest(host, status);
-    }
+    complete(qp);
     if state == QpState::Error {
         enter_error(endpoint, qp);
     } else {

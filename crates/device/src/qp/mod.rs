@@ -9,6 +9,7 @@ mod buffers;
 mod capture;
 mod completion;
 mod context;
+pub mod direct;
 mod errors;
 mod explain;
 mod faults;

@@ -1,6 +1,6 @@
 //! A QP whose record is locked for one request: the host of the engine's responder.
 
-use std::sync::atomic::AtomicU8;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use softverbs_engine::responder::{self, CopyFailure, Location, NotExecuted, ResponderHost};
 use softverbs_observe::explain::{self, PeerView, RefusedRequest};
@@ -74,8 +74,25 @@ impl<'a, A: Access> HeldQp<'a, A> {
         let qp = self.qp.responder;
         match responder::execute(&mut self, &qp, request, payload) {
             Ok(()) => Verdict::Executed,
+            Err(NotExecuted::Refused(Refusal::NoReceive)) => {
+                self.look_for_receive(request, payload)
+            }
             Err(cause) => self.conclude(request, cause, payload),
         }
+    }
+
+    /// The program may have posted a receive by a doorbell that nobody has seen yet.
+    #[cold]
+    fn look_for_receive(mut self, request: &Request, payload: &[AtomicU8]) -> Verdict {
+        let (Execution { process, segment, .. }, qp) = (self.execution, self.qp.responder);
+        let mut outcome = Err(NotExecuted::Refused(Refusal::NoReceive));
+        if segment.has_doorbells.load(Ordering::Relaxed) != 0 && !A::IS_LOCAL {
+            return Verdict::Busy;
+        } else if A::IS_LOCAL && process.doorbells.fetch_receives(self.qp.identity.receive_queue.0)
+        {
+            outcome = responder::execute(&mut self, &qp, request, payload);
+        }
+        outcome.map_or_else(|cause| self.conclude(request, cause, payload), |()| Verdict::Executed)
     }
 
     /// Explains a refusal, and then does what it calls for.

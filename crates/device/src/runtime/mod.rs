@@ -3,6 +3,7 @@
 //! It finds what has arrived on the carriers, and takes that to the responder or to a QP. Unless a
 //! function says otherwise, its caller holds no lock.
 
+mod doorbells;
 mod mail;
 mod packets;
 mod pass;

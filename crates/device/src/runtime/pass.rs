@@ -57,6 +57,7 @@ pub fn catch_up(runtime: &Runtime) {
 /// the kernel gets round to a change of state, and programs count on that.
 pub fn settle(runtime: &Runtime, slot: &QpSlot) {
     let (start, mut backoff) = (Instant::now(), Backoff::default());
+    runtime.process().doorbells.serve(true);
     slot.with(|qp| sending::hurry(&runtime.endpoint, qp));
     catch_up(runtime);
     while slot.with(|qp| qp.requester.is_moving()) == Some(true) && start.elapsed() < SETTLING_TIME

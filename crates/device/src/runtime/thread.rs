@@ -2,11 +2,13 @@
 //!
 //! While the program polls, the thread only naps, and peers send without a system call. Otherwise
 //! it sleeps until a peer rings. With nothing in flight it has no timeout, and so costs nothing.
+//! Only a program that rings doorbells by itself keeps it napping: see [`Pace`].
 
 use std::time::{Duration, Instant};
 
 use softverbs_os::thread;
 
+use super::doorbells::Pace;
 use super::polling::{set_waiting, show_processor};
 use super::state::Runtime;
 use super::{mail, packets, pass, recovery, stalls};
@@ -47,6 +49,7 @@ pub fn run(runtime: &Runtime) {
         counting_due: now,
     };
     let (progress, mut is_woken) = (&process.progress, false);
+    let mut pace = None;
     while !progress.is_stopping() {
         let awake = process.segment.doorbell.wake_up();
         progress.doorbell.wake_up();
@@ -54,7 +57,11 @@ pub fn run(runtime: &Runtime) {
         follow_fabric(runtime);
         pass::run_timers(runtime, now);
         thread.tick(now);
-        let is_unfinished = (is_woken || !progress.program_polls()) && thread.work(is_woken);
+        pace = (!process.doorbells.is_empty()).then(|| pace.unwrap_or_else(|| Pace::new(now)));
+        let is_unfinished = match &mut pace {
+            Some(pace) => pace.work(runtime, is_woken),
+            None => (is_woken || !progress.program_polls()) && thread.work(is_woken),
+        };
         let timeout = if is_unfinished {
             Some(Duration::ZERO)
         } else if progress.program_polls()
@@ -65,7 +72,9 @@ pub fn run(runtime: &Runtime) {
         } else {
             thread.prepare_to_sleep()
         };
-        let timeout = timeout.into_iter().chain(progress.timers.time_to_next(TICK)).min();
+        let timeout = (timeout.into_iter().chain(progress.timers.time_to_next(TICK)))
+            .chain(pace.as_ref().map(Pace::nap))
+            .min();
         let timeout =
             runtime.endpoint.udp.as_ref().map_or(timeout, |udp| udp.before_wait(process, timeout));
         is_woken = progress.poller.wait(timeout, |token| handle_socket(runtime, token))

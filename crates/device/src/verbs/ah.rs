@@ -18,20 +18,21 @@ pub struct Ah {
     pd: Pd,
     number: u32,
     address: Address,
+    vector: AddressVector,
     _share: Share,
 }
 
 impl Ah {
     pub fn new(pd: &Pd, address: &AddressVector) -> Result<Self, Error> {
-        let process = pd.process()?;
+        let (process, vector) = (pd.process()?, *address);
         let address = Address::resolve(process, pd.context().adapter, address)?;
         let _share = pd.take(Resource::Ah)?;
-        Ok(Self { pd: pd.clone(), number: process.numbers.ahs.take(Ok)?, address, _share })
+        Ok(Self { pd: pd.clone(), number: process.numbers.ahs.take(Ok)?, address, vector, _share })
     }
 
-    /// The address alone, for a request that carries its own address vector.
-    pub fn resolve(pd: &Pd, address: &AddressVector) -> Result<Address, Error> {
-        Address::resolve(pd.process()?, pd.context().adapter, address)
+    /// What it was made of.
+    pub fn vector(&self) -> &AddressVector {
+        &self.vector
     }
 
     /// Reaches a QP on any adapter of the fabric by its number alone, whatever state the subnet is in.

@@ -17,6 +17,7 @@ use softverbs_proto::limits::PORT;
 use softverbs_proto::profile::Features;
 use softverbs_proto::qp::within;
 
+use super::direct::DirectAccess;
 use super::fabric::FabricView;
 use super::shared::Shared;
 use crate::events::AsyncQueue;
@@ -111,6 +112,10 @@ impl Context {
     /// Checks that this model of adapter has the features.
     pub fn require(&self, features: Features) -> Result<(), Error> {
         self.shared.require(features)
+    }
+
+    pub fn direct_access(&self) -> DirectAccess {
+        DirectAccess::new(&self.shared)
     }
 
     pub fn fabric(&self) -> FabricView<'_> {

@@ -18,10 +18,11 @@ use softverbs_proto::work::Completion;
 
 use super::channel::Channel;
 use super::context::Context;
+use super::direct::{DirectCompleter, Unowned};
 use super::pd::{NOTHING_LENT, Pd};
 use super::shared::Shared;
-use crate::events::EventSource;
-use crate::process::cq::{Armed, CompletionQueue, Entries, Extras};
+use crate::events::{EventSource, Listener};
+use crate::process::cq::{Armed, CompletionQueue, CqRing, Entries, Extras};
 use crate::process::quotas::{CQE_SIZE, Resource, Share};
 use crate::process::table::Entry;
 use crate::runtime::{self, Runtime};
@@ -148,6 +149,21 @@ impl Cq {
         self.0.channel.iter().for_each(|channel| channel.set_token(token));
     }
 
+    pub fn unowned(&self) -> Unowned<Self> {
+        let inner = Arc::downgrade(&self.0);
+        Unowned(Box::new(move || inner.upgrade().map(Self)))
+    }
+
+    /// Its asynchronous events go to `listener`, and no longer to its context.
+    pub fn divert_events(&self, listener: Listener) {
+        self.0.events.divert(listener);
+    }
+
+    /// From now on, its completions also go to `ring`.
+    pub fn attach_ring(&self, ring: Arc<dyn CqRing>) -> DirectCompleter {
+        DirectCompleter::new(&self.0.context, self.0.index, ring)
+    }
+
     /// How many completions it holds before it overruns.
     pub fn capacity(&self) -> u32 {
         self.parts().map_or(0, |(_, queue)| queue.state.lock().capacity)
@@ -159,7 +175,9 @@ impl Cq {
         // Whichever memory is left over goes back after the lock is released.
         let mut spare = room(self.0.domain.as_ref(), capacity)?;
         let state = &mut *queue.state.lock();
-        if state.len() > entries as usize {
+        if state.ring().is_some() {
+            return Err(Error::Unsupported("resizing a CQ whose buffer the program has"));
+        } else if state.len() > entries as usize {
             return Err(Error::Invalid("the CQ holds more completions than the new size"));
         }
         state.entries.exchange_memory(&mut spare);

@@ -68,6 +68,11 @@ impl Dm {
         &self.0.context
     }
 
+    /// For a program that maps it.
+    pub fn all_bytes(&self) -> &[AtomicU8] {
+        self.bytes(0, self.0.len as usize).unwrap_or_default()
+    }
+
     fn bytes(&self, offset: u64, len: usize) -> Option<&[AtomicU8]> {
         offset.checked_add(len as u64).filter(|&end| end <= self.0.len.into())?;
         self.0.memory.slice(offset as usize, len)

@@ -10,6 +10,7 @@ use softverbs_proto::ids::PdId;
 use softverbs_proto::profile::{Features, Profile, SOFT};
 
 use super::context::Context;
+use super::direct::Unowned;
 use super::shared::Shared;
 use crate::process::Process;
 use crate::process::quotas::{Resource, Share};
@@ -33,7 +34,7 @@ struct Inner {
 
 /// What a parent domain adds to the protection domain that it stands for.
 struct Parent {
-    _base: Pd,
+    base: Pd,
     threads: Option<Td>,
     lender: Option<Arc<dyn Lender>>,
 }
@@ -69,7 +70,7 @@ impl Pd {
         if base.is_parent() {
             return Err(Error::Invalid("a parent domain cannot extend another"));
         }
-        let parent = Some(Parent { _base: base.clone(), threads: threads.cloned(), lender });
+        let parent = Some(Parent { base: base.clone(), threads: threads.cloned(), lender });
         let (context, _share) = (context.shared.clone(), Share::default());
         Ok(Self(Arc::new(Inner { context, id: base.id(), parent, is_privileged: false, _share })))
     }
@@ -91,6 +92,16 @@ impl Pd {
     /// Counts a region or a queue against the limit on locked memory.
     pub(crate) fn lock_memory(&self, address: u64, len: u64) -> Result<Share, Error> {
         self.process()?.quotas.lock(address, if self.0.is_privileged { 0 } else { len })
+    }
+
+    /// The protection domain that a parent domain extends, or else this one.
+    pub fn base(&self) -> &Self {
+        self.0.parent.as_ref().map_or(self, |parent| &parent.base)
+    }
+
+    pub fn unowned(&self) -> Unowned<Self> {
+        let inner = Arc::downgrade(&self.0);
+        Unowned(Box::new(move || inner.upgrade().map(Self)))
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

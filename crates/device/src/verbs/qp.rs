@@ -14,6 +14,7 @@ use softverbs_proto::work::Sge;
 
 use super::counter::Counter;
 use super::cq::Cq;
+use super::direct::{DirectReceiver, DirectSender};
 use super::failure_cause::FailureCause;
 use super::multicast;
 use super::open_qp::{OpenQp, destroyed};
@@ -21,6 +22,7 @@ use super::pd::Pd;
 use super::send_batch::SendBatch;
 use super::srq::Srq;
 use super::xrc::Xrcd;
+use crate::events::Listener;
 use crate::process::Process;
 use crate::process::counters::Counted;
 use crate::qp::{SendRequest, posting, sending, state};
@@ -149,6 +151,21 @@ impl Qp {
 
     pub fn set_token(&self, token: usize) {
         self.open.events.set_token(token);
+    }
+
+    /// As [`Cq::divert_events`].
+    pub fn divert_events(&self, listener: Listener) {
+        self.open.events.divert(listener);
+    }
+
+    pub fn direct_sender(&self) -> DirectSender {
+        DirectSender::new(self.open.pd.context(), self.open.index, &self.open.events)
+    }
+
+    /// For a QP that has no SRQ.
+    pub fn direct_receiver(&self) -> DirectReceiver {
+        let OpenQp { pd, index, identity, receives, .. } = &self.open;
+        DirectReceiver::new(pd.context(), receives, Some((*index, *identity, self.direct_sender())))
     }
 
     pub fn query(&self) -> Result<QpAttr, Error> {

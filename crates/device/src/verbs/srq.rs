@@ -16,12 +16,13 @@ use softverbs_proto::work::Sge;
 use softverbs_shm::receive::Shape;
 
 use super::cq::Cq;
+use super::direct::{DirectReceiver, Unowned};
 use super::open_qp::{OpenQp, SharedReceives};
 use super::pd::Pd;
 use super::shared::Shared;
 use super::tags::{Matcher, TagRequest};
 use super::xrc::Xrcd;
-use crate::events::EventSource;
+use crate::events::{EventSource, Listener};
 use crate::process::quotas::{Resource, Share, receive_queue_size};
 use crate::process::receive_queue::OwnedQueue;
 use crate::xrc::XrcListener;
@@ -147,6 +148,21 @@ impl Srq {
 
     pub fn set_token(&self, token: usize) {
         self.inner.events.set_token(token);
+    }
+
+    /// What it finds has no part in an XRC domain.
+    pub fn unowned(&self) -> Unowned<Self> {
+        let inner = Arc::downgrade(&self.inner);
+        Unowned(Box::new(move || Some(Self { stand_in: None, inner: inner.upgrade()? })))
+    }
+
+    /// As [`Cq::divert_events`].
+    pub fn divert_events(&self, listener: Listener) {
+        self.inner.events.divert(listener);
+    }
+
+    pub fn direct_receiver(&self) -> DirectReceiver {
+        DirectReceiver::new(self.context(), &self.inner.queue, None)
     }
 
     pub fn query(&self) -> Result<SrqAttr, Error> {

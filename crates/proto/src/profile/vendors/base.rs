@@ -74,6 +74,7 @@ pub const MELLANOX_SYNDROMES: &[(Status, u32)] = &[
     (Status::RnrRetryExceeded, 0x87),
     (Status::RemoteAccessError, 0x88),
     (Status::Flushed, 0xf9),
+    (Status::RemoteAborted, 0x99),
     // Guesses.
     (Status::LocalOperationError, 0x68),
     (Status::BindError, 0x78),
