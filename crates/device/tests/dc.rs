@@ -3,8 +3,7 @@
 use std::time::{Duration, Instant};
 
 use softverbs_device::{
-    Address, Ah, Buffer, Context, Cq, Datagram, Device, Error, Payload, Pd, Qp, QpInit,
-    SendRequest, Srq,
+    Ah, Buffer, Context, Cq, Datagram, Device, Error, Payload, Pd, Qp, QpInit, SendRequest, Srq,
 };
 use softverbs_os::settings::{FabricName, Settings};
 use softverbs_proto::address::{AddressVector, Mtu};
@@ -25,7 +24,7 @@ struct Rig {
     receives: Cq,
     srq: Srq,
     attr: QpAttr,
-    address: Address,
+    address: Ah,
     source: Buffer,
     sink: Buffer,
     _context: Context,
@@ -63,7 +62,7 @@ impl Rig {
             sends: Cq::new(&context, 256, None, 0)?,
             receives: Cq::new(&context, 256, None, 0)?,
             srq: Srq::new(&pd, 128, 1)?,
-            address: Ah::resolve(&pd, &address)?,
+            address: Ah::new(&pd, &address)?,
             attr,
             source,
             sink,

@@ -37,6 +37,10 @@ pub trait Resources {
     fn has_srq(&self) -> bool {
         true
     }
+    /// On SRD, whether the process has an address handle for the port with this id.
+    fn has_address_handle(&self, _port: u16) -> bool {
+        true
+    }
 }
 
 /// Where an admitted request's bytes are.
@@ -69,6 +73,9 @@ pub fn admit(
         }
         return Ok(place);
     }
+    let is_known =
+        request.transport != Transport::Srd || resources.has_address_handle(request.slid.0);
+    ensure(is_known, Refusal::UnknownPeer)?;
     let place = check_remote_key(request, qp, resources);
     if request.opcode.consumes_receive()
         && request.is_last()

@@ -274,6 +274,8 @@ pub struct Completion {
     pub qpn: Qpn,
     pub src_qpn: Qpn,
     pub slid: Lid,
+    /// On EFA, the id of the sender's port.
+    pub source: u16,
     /// The adapter's clock when it entered a CQ that keeps time, and otherwise zero.
     pub time: u64,
 }

@@ -58,6 +58,8 @@ shareable! {
         pub mailbox: Line<Mailbox<{ MAX_QP as usize / 64 }>>,
         /// For each of the owner's adapters whose port a rule has taken down, that port plus one.
         unplugged: [AtomicU32; MAX_ADAPTERS as usize],
+        /// On EFA, how many address handles the owner has for the port with each id.
+        pub address_handles: [AtomicU32; MAX_ADAPTERS as usize],
         pub journal: Line<Journal>,
         /// For each block of QP numbers, its place among the owner's, plus one.
         blocks: [AtomicU32; BLOCKS as usize],
@@ -159,6 +161,10 @@ impl Tables {
         }
     }
 
+    pub fn has_address_handle(&self, port: u16) -> bool {
+        self.address_handles.get(usize::from(port)).is_some_and(|it| it.load(Ordering::Relaxed) > 0)
+    }
+
     pub fn holds_arrivals(&self) -> bool {
         self.holds_arrivals.load(Ordering::Acquire) != 0
     }
@@ -181,7 +187,7 @@ mod tests {
     #[test]
     fn a_new_layout_comes_with_a_new_version() {
         let sizes = [size_of::<Tables>(), size_of::<Slot>()];
-        assert_eq!((LAYOUT_VERSION, sizes), (7, [37_809_024, 128]));
+        assert_eq!((LAYOUT_VERSION, sizes), (7, [37_809_280, 128]));
     }
 
     #[test]

@@ -11,6 +11,7 @@ use softverbs_observe::strict::{Audit, Requests};
 use softverbs_os::clock;
 use softverbs_os::fifo::Fifo;
 use softverbs_os::sync::BriefLock;
+use softverbs_proto::efa;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::limits::{MAX_CQ, MAX_QP};
@@ -80,6 +81,7 @@ pub trait CqRing: Send + Sync {
 #[derive(Default)]
 pub struct Extras {
     pub keeps_time: bool,
+    pub is_on_efa: bool,
     /// The counters of receives, by QP number.
     pub receives: BTreeMap<u32, Arc<Counts>>,
     /// It gets a copy of each completion. The CQ keeps its own, since the program may poll either.
@@ -199,6 +201,9 @@ impl State {
         }
         if extras.keeps_time {
             completion.time = clock::now();
+        }
+        if extras.is_on_efa {
+            efa::adapt(completion, |port| queues.segment.has_address_handle(port));
         }
         self.export(queues, self.len() - 1, is_solicited);
     }

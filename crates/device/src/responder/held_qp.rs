@@ -146,6 +146,11 @@ impl<A: Access> Resources for HeldQp<'_, A> {
     fn has_srq(&self) -> bool {
         self.home.is_some()
     }
+
+    #[inline(always)]
+    fn has_address_handle(&self, port: u16) -> bool {
+        self.execution.segment.has_address_handle(port)
+    }
 }
 
 impl<A: Access> ResponderHost for HeldQp<'_, A> {

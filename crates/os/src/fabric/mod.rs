@@ -22,7 +22,9 @@ use std::time::{Duration, Instant};
 use rustix::fs::{AtFlags, readlinkat, symlinkat, unlinkat};
 use rustix::io::Errno;
 use softverbs_fault::Rule;
+use softverbs_proto::efa;
 use softverbs_proto::ids::Qpn;
+use softverbs_proto::profile::Driver;
 
 use crate::dirs::{DirError, PrivateDir};
 use crate::fork::Generation;
@@ -45,6 +47,8 @@ use table::{IN_USE, NEXT_BLOCK, owner_of, pid_at};
 
 /// While this file is there, the fabric stays although nobody is on it.
 const AWAITED: &str = "awaited";
+/// The blocks whose numbers fit EFA's addresses, less the one that has QP0.
+const EFA_BLOCKS: u32 = (1 << (efa::QPN_BITS - BLOCK_BITS)) - 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
@@ -59,6 +63,11 @@ pub enum JoinError {
     Locked(FabricName),
     #[error("the fabric has no QP numbers left; end some programs, or choose another --fabric")]
     Full,
+    #[error(
+        "EFA's 16-bit QP numbers leave room for {EFA_BLOCKS} processes on a fabric; end some, or \
+         choose another --fabric"
+    )]
+    FullOfEfa,
 }
 
 impl JoinError {
@@ -67,7 +76,7 @@ impl JoinError {
             Self::Dir(error) => error.errno(),
             Self::Incompatible { .. } => Errno::PROTO,
             Self::Locked(_) => Errno::BUSY,
-            Self::Full => Errno::NOMEM,
+            Self::Full | Self::FullOfEfa => Errno::NOMEM,
         }
     }
 }
@@ -78,6 +87,8 @@ pub struct Fabric {
     dir: PrivateDir,
     table: Table,
     generation: Generation,
+    /// How many blocks it takes QP numbers from.
+    blocks: u32,
 }
 
 impl Fabric {
@@ -90,7 +101,10 @@ impl Fabric {
             let outcome = Self::try_join(path_of(settings));
             let in_time = Instant::now() < deadline;
             match outcome {
-                Ok(Some(fabric)) => {
+                Ok(Some(mut fabric)) => {
+                    if settings.hardware.has_driver(Driver::Efa) {
+                        fabric.blocks = EFA_BLOCKS;
+                    }
                     return match fabric.table.version().unwrap_or(0) {
                         LAYOUT_VERSION => Ok(fabric),
                         theirs => Err(JoinError::Incompatible { name: name.clone(), theirs }),
@@ -118,7 +132,7 @@ impl Fabric {
 
     fn open(dir: PrivateDir) -> Result<Self, DirError> {
         let table = Table::open(&dir).map_err(|errno| DirError::io(dir.path(), errno))?;
-        Ok(Self { dir, table, generation: Generation::current() })
+        Ok(Self { dir, table, generation: Generation::current(), blocks: USABLE_BLOCKS })
     }
 
     /// Takes a first block of QP numbers, and with it an identity and a socket.
@@ -145,8 +159,8 @@ impl Fabric {
 
     /// Goes round all blocks before it uses one again, so that a stale QP number names nothing.
     fn take_block(&self, owner: impl Fn(u32) -> MemberId) -> Result<u32, JoinError> {
-        let next = self.table.get(NEXT_BLOCK) % USABLE_BLOCKS;
-        for block in (next..next + USABLE_BLOCKS).map(|turn| turn % USABLE_BLOCKS + 1) {
+        let next = self.table.get(NEXT_BLOCK) % self.blocks;
+        for block in (next..next + self.blocks).map(|turn| turn % self.blocks + 1) {
             let (at, owner) = (owner_of(block), owner(block).0);
             // The kernel would grant us a lock that we hold already.
             let take = || {
@@ -159,7 +173,7 @@ impl Fabric {
                 return Ok(block);
             }
         }
-        Err(JoinError::Full)
+        Err(if self.blocks == EFA_BLOCKS { JoinError::FullOfEfa } else { JoinError::Full })
     }
 
     fn failed(&self, errno: Errno) -> JoinError {

@@ -68,8 +68,13 @@ pub const EFA: Profile = Profile {
             (Status::LocalProtectionError, 5),
             (Status::LocalLengthError, 6),
             (Status::RemoteAccessError, 7),
+            (Status::RemoteAborted, 8),
+            (Status::RemoteInvalidRdRequest, 9),
             (Status::RnrRetryExceeded, 10),
             (Status::RemoteInvalidRequest, 11),
+            (Status::BadResponse, 12),
+            (Status::ResponseTimeout, 13),
+            (Status::RemoteOperationError, 14),
         ],
         ..USUAL_ERRORS
     },
