@@ -67,7 +67,7 @@ fn creates(name: &str) -> bool {
 }
 
 impl<S: Into<Site>> Call<S> {
-    /// No set-up call of libibverbs is a cancellation point. Some of librdmacm's wait for an event.
+    /// Only librdmacm has set-up calls that are cancellation points: some wait for an event.
     fn make<T>(self, call: impl FnOnce() -> Result<T>) -> Result<T> {
         let site = self.0.into();
         let call = || {
@@ -77,7 +77,7 @@ impl<S: Into<Site>> Call<S> {
             call()
         };
         sanitizer::before_output();
-        match site.name.starts_with("ibv_") {
+        match site.name.starts_with("ibv_") || site.name.contains("dv_") {
             true => cancellation::postponed(|| calls::call(site, call)),
             false => {
                 let outcome = calls::call(site, call);

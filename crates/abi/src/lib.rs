@@ -14,6 +14,7 @@ mod cm;
 mod errno;
 mod host;
 mod inventory;
+mod mlx5;
 mod object;
 mod public;
 mod quarantine;

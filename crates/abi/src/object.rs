@@ -1,10 +1,12 @@
 //! Objects that a program holds by a pointer to their public C structure.
 
+use std::any::Any;
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use rustix::io::Errno;
@@ -35,6 +37,13 @@ pub struct Object<C, T> {
     handle: u32,
     /// In the inventory of its context, if it has one.
     place: Option<Place>,
+    vendor: UnsafeCell<OnceLock<Box<dyn VendorPart>>>,
+}
+
+/// What a vendor library keeps with an object. It is dropped just before the hidden part.
+pub trait VendorPart: Any {
+    /// The object is a QP, and has been reset.
+    fn note_reset(&self) {}
 }
 
 /// The hidden part of an object that the program can still use after it has closed the context.
@@ -54,7 +63,8 @@ impl<C: Public, T> Object<C, T> {
         // SAFETY: it is ours.
         let handle = unsafe { C::handle(&c) };
         let (c, hidden) = (UnsafeCell::new(c), UnsafeCell::new(ManuallyDrop::new(hidden)));
-        Box::into_raw(Box::new(Self { c, hidden, state: AtomicU8::new(OPEN), handle, place }))
+        let (state, vendor) = (AtomicU8::new(OPEN), UnsafeCell::default());
+        Box::into_raw(Box::new(Self { c, hidden, state, handle, place, vendor }))
     }
 
     /// Like `create`, for an object that ends with the context that `owner` is, or belongs to.
@@ -62,7 +72,7 @@ impl<C: Public, T> Object<C, T> {
         // SAFETY: `create_listed` passes the object's address, once, while the object lives.
         let close = |at| unsafe { Self::at(at) }.state.store(CLOSED, Ordering::Relaxed);
         // SAFETY: as above. `close` has come first, so calls no longer reach the hidden part.
-        let release = |at| unsafe { ManuallyDrop::drop(&mut *Self::at(at).hidden.get()) };
+        let release = |at| unsafe { Self::at(at).drop_parts() };
         Self::create_listed(owner, c, hidden, close, release)
     }
 
@@ -94,6 +104,32 @@ impl<C: Public, T> Object<C, T> {
     unsafe fn at<'a>(address: usize) -> &'a Self {
         // SAFETY: the caller's promise.
         unsafe { &*ptr::with_exposed_provenance(address) }
+    }
+
+    /// # Safety
+    /// It happens once, and calls no longer reach the parts.
+    unsafe fn drop_parts(&self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            drop((*self.vendor.get()).take());
+            ManuallyDrop::drop(&mut *self.hidden.get());
+        }
+    }
+
+    fn vendor(&self) -> &OnceLock<Box<dyn VendorPart>> {
+        // SAFETY: it is replaced only when the hidden part is dropped.
+        unsafe { &*self.vendor.get() }
+    }
+
+    /// The part of this type, which is made on first use. The object must be usable.
+    pub fn vendor_part<V: VendorPart + Default>(&self) -> Result<&V> {
+        let part: &dyn Any = &**self.vendor().get_or_init(|| Box::new(V::default()));
+        part.downcast_ref().ok_or(INVALID)
+    }
+
+    /// Tells its vendor part, if it has one.
+    pub fn note_reset(&self) {
+        self.vendor().get().inspect(|part| part.note_reset());
     }
 
     /// Like `create`, for an object that events lead back to: `set_token` gets its address.
@@ -205,7 +241,7 @@ impl<C: Public, T> Object<C, T> {
             if state != DESTROYED {
                 drop((*object).place.take());
                 if state == OPEN {
-                    ManuallyDrop::drop(&mut *(*object).hidden.get());
+                    (*object).drop_parts();
                 }
                 quarantine::free_later(object);
             }

@@ -1,6 +1,9 @@
 //! What messages call each public structure, and where it has the kernel's handle of its object.
 
 use crate::sys::cm::{rdma_cm_event, rdma_cm_id, rdma_event_channel};
+use crate::sys::mlx5::{
+    mlx5dv_devx_event_channel, mlx5dv_devx_obj, mlx5dv_devx_uar, mlx5dv_devx_umem,
+};
 use crate::sys::*;
 
 pub trait Public {
@@ -44,6 +47,10 @@ public! {
     ibv_srq: "SRQ" by handle,
     ibv_qp_ex: "QP" by qp_base.handle,
     ibv_ah: "address handle" by handle,
+    mlx5dv_devx_obj: "DEVX object",
+    mlx5dv_devx_umem: "umem",
+    mlx5dv_devx_uar: "UAR",
+    mlx5dv_devx_event_channel: "event channel",
     rdma_event_channel: "event channel",
     rdma_cm_id: "id",
     rdma_cm_event: "event",

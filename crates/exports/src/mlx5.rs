@@ -1,18 +1,27 @@
 //! libmlx5, as of rdma-core 65.
 
 use crate::library::Refusal::{Errno, MinusOne, Null, Silent};
-use crate::library::{Library, node, refused, superseded};
+use crate::library::{Library, node, refused, superseded, works};
 
 pub const LIBRARY: Library = Library {
     soname: "libmlx5.so.1",
     nodes: &[
         node(
             "MLX5_1.0",
-            &[refused(Errno, "mlx5dv_query_device"), superseded(Errno, "mlx5dv_init_obj")],
+            &[works("mlx5::device", "mlx5dv_query_device"), superseded(Errno, "mlx5dv_init_obj")],
         ),
-        node("MLX5_1.1", &[refused(Null, "mlx5dv_create_cq")]),
-        node("MLX5_1.2", &[refused(Errno, "mlx5dv_init_obj mlx5dv_set_context_attr")]),
-        node("MLX5_1.3", &[refused(Null, "mlx5dv_create_qp mlx5dv_create_wq")]),
+        node("MLX5_1.1", &[works("mlx5::create", "mlx5dv_create_cq")]),
+        node(
+            "MLX5_1.2",
+            &[
+                works("mlx5::init_obj", "mlx5dv_init_obj"),
+                refused(Errno, "mlx5dv_set_context_attr"),
+            ],
+        ),
+        node(
+            "MLX5_1.3",
+            &[works("mlx5::create", "mlx5dv_create_qp"), refused(Null, "mlx5dv_create_wq")],
+        ),
         node("MLX5_1.4", &[refused(Errno, "mlx5dv_get_clock_info")]),
         node("MLX5_1.5", &[refused(Null, "mlx5dv_create_flow_action_esp")]),
         node(
@@ -25,31 +34,32 @@ pub const LIBRARY: Library = Library {
         node(
             "MLX5_1.7",
             &[
+                works(
+                    "mlx5::devx",
+                    "mlx5dv_devx_alloc_uar mlx5dv_devx_free_uar mlx5dv_devx_general_cmd
+                     mlx5dv_devx_obj_create mlx5dv_devx_obj_destroy mlx5dv_devx_obj_modify
+                     mlx5dv_devx_obj_query mlx5dv_devx_query_eqn mlx5dv_devx_umem_dereg
+                     mlx5dv_devx_umem_reg",
+                ),
+                works("mlx5::device", "mlx5dv_open_device"),
                 refused(
                     Null,
                     "mlx5dv_create_flow_action_modify_header
-                     mlx5dv_create_flow_action_packet_reformat mlx5dv_devx_alloc_uar
-                     mlx5dv_devx_obj_create mlx5dv_devx_umem_reg mlx5dv_open_device",
-                ),
-                refused(Silent, "mlx5dv_devx_free_uar"),
-                refused(
-                    Errno,
-                    "mlx5dv_devx_general_cmd mlx5dv_devx_obj_destroy mlx5dv_devx_obj_modify
-                     mlx5dv_devx_obj_query mlx5dv_devx_query_eqn mlx5dv_devx_umem_dereg",
+                     mlx5dv_create_flow_action_packet_reformat",
                 ),
             ],
         ),
         node(
             "MLX5_1.8",
             &[
+                works("mlx5::devx", "mlx5dv_devx_qp_modify mlx5dv_devx_qp_query"),
+                works("mlx5::device", "mlx5dv_is_supported"),
                 refused(
                     Errno,
                     "mlx5dv_devx_cq_modify mlx5dv_devx_cq_query mlx5dv_devx_ind_tbl_modify
-                     mlx5dv_devx_ind_tbl_query mlx5dv_devx_qp_modify mlx5dv_devx_qp_query
-                     mlx5dv_devx_srq_modify mlx5dv_devx_srq_query mlx5dv_devx_wq_modify
-                     mlx5dv_devx_wq_query",
+                     mlx5dv_devx_ind_tbl_query mlx5dv_devx_srq_modify mlx5dv_devx_srq_query
+                     mlx5dv_devx_wq_modify mlx5dv_devx_wq_query",
                 ),
-                refused(Silent, "mlx5dv_is_supported"),
             ],
         ),
         node(
@@ -63,6 +73,7 @@ pub const LIBRARY: Library = Library {
         node(
             "MLX5_1.10",
             &[
+                works("mlx5::wr", "mlx5dv_qp_ex_from_ibv_qp_ex"),
                 refused(
                     Null,
                     "mlx5dv_alloc_dm mlx5dv_create_mkey mlx5dv_dr_action_create_dest_table
@@ -71,7 +82,7 @@ pub const LIBRARY: Library = Library {
                      mlx5dv_dr_action_create_modify_header
                      mlx5dv_dr_action_create_packet_reformat mlx5dv_dr_action_create_tag
                      mlx5dv_dr_domain_create mlx5dv_dr_matcher_create mlx5dv_dr_rule_create
-                     mlx5dv_dr_table_create mlx5dv_qp_ex_from_ibv_qp_ex",
+                     mlx5dv_dr_table_create",
                 ),
                 refused(
                     Errno,
@@ -84,13 +95,12 @@ pub const LIBRARY: Library = Library {
         node(
             "MLX5_1.11",
             &[
-                refused(Null, "mlx5dv_devx_create_event_channel"),
-                refused(Silent, "mlx5dv_devx_destroy_event_channel"),
-                refused(MinusOne, "mlx5dv_devx_get_event"),
-                refused(
-                    Errno,
-                    "mlx5dv_devx_subscribe_devx_event mlx5dv_devx_subscribe_devx_event_fd",
+                works(
+                    "mlx5::events",
+                    "mlx5dv_devx_create_event_channel mlx5dv_devx_destroy_event_channel
+                     mlx5dv_devx_get_event mlx5dv_devx_subscribe_devx_event",
                 ),
+                refused(Errno, "mlx5dv_devx_subscribe_devx_event_fd"),
             ],
         ),
         node(
@@ -146,7 +156,8 @@ pub const LIBRARY: Library = Library {
         node(
             "MLX5_1.19",
             &[
-                refused(Null, "mlx5dv_devx_umem_reg_ex mlx5dv_dm_map_op_addr"),
+                works("mlx5::devx", "mlx5dv_devx_umem_reg_ex"),
+                refused(Null, "mlx5dv_dm_map_op_addr"),
                 refused(Errno, "_mlx5dv_query_port"),
             ],
         ),

@@ -34,6 +34,10 @@ struct Tables {
 /// Programs take the number zero for no object, so none has it.
 const FIRST_NUMBER: u32 = 1;
 
+pub fn srq_number(srq: &Srq) -> u32 {
+    srq.number() + FIRST_NUMBER
+}
+
 /// Gives the object that `make` makes of a number the lowest one that is free.
 fn enter<T>(
     table: &mut Vec<Weak<T>>,
@@ -105,8 +109,8 @@ impl Hca {
     }
 
     pub(crate) fn number_srq(&self, srq: &Srq) -> Result<u32, Error> {
-        self.tables()?.srqs.insert(srq.number() + FIRST_NUMBER, srq.unowned());
-        Ok(srq.number() + FIRST_NUMBER)
+        self.tables()?.srqs.insert(srq_number(srq), srq.unowned());
+        Ok(srq_number(srq))
     }
 
     pub(crate) fn pd(&self, number: u32) -> Result<Pd, Error> {

@@ -24,6 +24,6 @@ mod uar;
 pub use devx::{DevxObject, general_command, modify_qp, query_qp};
 pub use direct::{DirectCq, DirectQp, DirectSrq, Reported};
 pub use events::EventChannel;
-pub use hca::Hca;
+pub use hca::{Hca, srq_number};
 pub use memory::{QueueMemory, Umem};
 pub use uar::Uar;

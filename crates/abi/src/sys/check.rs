@@ -27,6 +27,7 @@ const TYPES: &[&[Layout]] = &[
     event::LAYOUTS,
     kernel::LAYOUTS,
     memory::LAYOUTS,
+    mlx5::LAYOUTS,
     qp::LAYOUTS,
     umad::LAYOUTS,
     wr::LAYOUTS,
@@ -34,6 +35,7 @@ const TYPES: &[&[Layout]] = &[
 
 const INCLUDES: &str = "#include <infiniband/verbs.h>\n#include <infiniband/sa.h>\n\
                         #include <rdma/ib_user_sa.h>\n#include <rdma/rdma_cma.h>\n\
+                        #include <infiniband/mlx5dv.h>\n\
                         #include <infiniband/ib.h>\n#include <infiniband/umad.h>\n";
 
 /// What rdma-core 44 lacks. Nothing else may go unchecked.
@@ -43,7 +45,8 @@ const NEWER: &str = "IBV_FLUSH_MR IBV_FLUSH_RANGE IBV_QP_EX_WITH_FLUSH
     ibv_comp_cntr ibv_comp_cntr_caps ibv_comp_cntr_init_attr ibv_qp_attach_comp_cntr_attr
     IBV_COMP_CNTR_TYPE_BYTES IBV_COMP_CNTR_TYPE_WRS IBV_ODP_SUPPORT_ATOMIC_WRITE IBV_ODP_SUPPORT_FLUSH
     IBV_REG_MR_MASK_BUF IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC
-    umad_ca_pair RAI_DNS RAI_SA IBV_REG_MR_MASK_IOVA IBV_REG_MR_MASK_FD IBV_REG_MR_MASK_FD_OFFSET";
+    fds reg_c0 ooo_recv_wrs_caps max_dc_rd_atom max_dc_init_rd_atom MLX5DV_CONTEXT_MASK_MAX_DC_RD_ATOM
+    devx umad_ca_pair RAI_DNS RAI_SA IBV_REG_MR_MASK_IOVA IBV_REG_MR_MASK_FD IBV_REG_MR_MASK_FD_OFFSET";
 
 impl Layout {
     /// Equalities in C that hold if the headers agree, leaving out the fields in `absent`.
@@ -95,7 +98,7 @@ fn verify(include: &Path, claims: &[String]) -> Result<String, String> {
 
 fn check_headers(include: &Path, absent: &[&str]) {
     let types = TYPES.iter().copied().flatten().filter(|layout| !absent.contains(&layout.name));
-    let constants = constants::CONSTANTS.iter().chain(cm::CONSTANTS);
+    let constants = constants::CONSTANTS.iter().chain(cm::CONSTANTS).chain(mlx5::CONSTANTS);
     let constants = constants.filter(|(name, _)| !absent.contains(name));
     let claims: Vec<_> = types
         .flat_map(|layout| layout.claims(absent))

@@ -64,6 +64,7 @@ mod device;
 mod event;
 mod kernel;
 mod memory;
+pub mod mlx5;
 mod qp;
 mod umad;
 mod wr;

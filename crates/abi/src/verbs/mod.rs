@@ -13,7 +13,7 @@ mod cq_ex;
 pub mod create_cq;
 pub mod create_qp;
 pub mod device;
-mod dm;
+pub mod dm;
 mod domain;
 pub mod event;
 pub mod fork;

@@ -42,7 +42,11 @@ pub extern "C" fn ibv_modify_qp(qp: Option<&Qp>, attr: Option<&ibv_qp_attr>, mas
         let (qp, attr) = qp.zip(attr).ok_or(INVALID)?;
         let mask = AttrMask::from_bits_retain(mask);
         let state = qp.pair.modify(&qp_attr_from_c(attr, mask)?, mask);
-        qp.note_state(state.map_err(|it| Error::from(it).about(Subject::Qp(qp.pair.number())))?);
+        let state = state.map_err(|it| Error::from(it).about(Subject::Qp(qp.pair.number())))?;
+        qp.note_state(state);
+        if state == QpState::Reset {
+            qp.note_reset();
+        }
         Ok(())
     })
 }

@@ -19,6 +19,16 @@ use crate::sys::*;
 /// The exported `ibv_query_port` serves programs whose structure ended here.
 const OLD_PORT_ATTR_SIZE: usize = offset_of!(ibv_port_attr, flags);
 
+/// What a reliable transport can do with an on-demand region.
+pub fn on_demand_operations(adapter: softverbs_proto::adapter::Adapter) -> u32 {
+    let all = ON_DEMAND_PAGING.per_transport_caps.rc_odp_caps;
+    match adapter.features() {
+        features if !features.contains(Features::ON_DEMAND) => 0,
+        features if features.contains(Features::FLUSH) => all,
+        _ => all & !(IBV_ODP_SUPPORT_FLUSH | IBV_ODP_SUPPORT_ATOMIC_WRITE),
+    }
+}
+
 /// Every operation of every transport works on such a region.
 const ON_DEMAND_PAGING: ibv_odp_caps = {
     let ud_odp_caps = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
@@ -162,11 +172,9 @@ pub unsafe extern "C" fn query_device_ex(
         };
         if has(Features::ON_DEMAND) {
             all.odp_caps = ON_DEMAND_PAGING;
-            let rc = &mut all.odp_caps.per_transport_caps.rc_odp_caps;
-            if !has(Features::FLUSH) {
-                *rc &= !(IBV_ODP_SUPPORT_FLUSH | IBV_ODP_SUPPORT_ATOMIC_WRITE);
-            }
-            all.xrc_odp_caps = if has(Features::XRC) { *rc } else { 0 };
+            let reliable = on_demand_operations(adapter);
+            all.odp_caps.per_transport_caps.rc_odp_caps = reliable;
+            all.xrc_odp_caps = if has(Features::XRC) { reliable } else { 0 };
         }
         if has(Features::TAG_MATCHING) {
             all.tm_caps = ibv_tm_caps {

@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 use softverbs_device::{self as device, SrqAttr};
+use softverbs_proto::profile::Features;
 
 use super::context::Context;
 use super::cq::Cq;
@@ -80,9 +81,12 @@ pub unsafe extern "C" fn create_srq_ex(
 }
 
 pub extern "C" fn get_srq_num(srq: Option<&Srq>, number: Out<u32>) -> c_int {
-    Call("ibv_get_srq_num")
-        .on(srq)
-        .or_errno(|| store(number, srq.ok_or(INVALID)?.xrc_number().ok_or(UNSUPPORTED)?.get()))
+    Call("ibv_get_srq_num").on(srq).or_errno(|| {
+        let srq = srq.ok_or(INVALID)?;
+        // Programs ask for that of a DC target's SRQ, which nothing tells from any other.
+        let own = srq.profile().has(Features::DC).then(|| softverbs_mlx5::srq_number(srq));
+        store(number, srq.xrc_number().map(|it| it.get()).or(own).ok_or(UNSUPPORTED)?)
+    })
 }
 
 pub extern "C" fn ibv_modify_srq(

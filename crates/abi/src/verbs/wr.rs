@@ -147,7 +147,7 @@ extern "C" fn abort(qp: &Qp) {
     let _ = finish(qp, |_| Ok(()));
 }
 
-extern "C" fn unsupported(qp: &Qp) {
+pub extern "C" fn unsupported(qp: &Qp) {
     step(qp, |_| Err(UNSUPPORTED));
 }
 

@@ -79,22 +79,24 @@ impl Windows {
     }
 
     /// Takes a free key, and returns one that grants the bytes of `binding` from `iova` on, as far as
-    /// its region has them. `None` if that has none, or is not memory of this domain.
+    /// its region has them. `None` if that is not memory of this domain.
     pub fn add_indirect(&self, free: Key, pd: PdId, binding: &Binding, iova: u64) -> Option<Key> {
         let (table, key) = (&mut *self.table.lock(), with_low_byte(free, binding.key));
         let is_direct = !table.windows.contains_key(&index_of(binding.region));
         let region = (self.segment.region(binding.region))
             .filter(|it| is_direct && (it.kind, it.pd) == (RegionKind::Memory, pd))?;
-        let start = binding.va.max(region.iova);
-        let end =
-            binding.va.saturating_add(binding.len).min(region.iova.saturating_add(region.len));
+        let last = region.iova.saturating_add(region.len);
+        let start = binding.va.clamp(region.iova, last);
+        let end = binding.va.saturating_add(binding.len).clamp(start, last);
         let mut access = binding.access | region.access & Access::ON_DEMAND;
         if !region.access.contains(Access::LOCAL_WRITE) {
             access -= Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
         }
-        let len = end.checked_sub(start).filter(|&len| len > 0)?;
-        let (iova, address) =
-            (iova.wrapping_add(start - binding.va), region.address + (start - region.iova));
+        let len = end - start;
+        let (iova, address) = (
+            iova.wrapping_add(start.wrapping_sub(binding.va)),
+            region.address + (start - region.iova),
+        );
         table
             .windows
             .insert(index_of(key), Window { kind: None, pd, first_key: key, region: Key(0) });

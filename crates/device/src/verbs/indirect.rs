@@ -26,9 +26,7 @@ impl IndirectMr {
             Some(key) => Ok(Self { pd: pd.clone(), key }),
             None => {
                 process.numbers.give_back_key(free);
-                Err(Error::Invalid(
-                    "the key's list must name a region of its PD, and memory that the region has",
-                ))
+                Err(Error::Invalid("the key's list must name a region of its PD"))
             }
         }
     }
