@@ -44,7 +44,7 @@ record() { # PATTERN SERIES=AWK_EXPRESSION...
 # The columns of the two programs. Both print "MB" for 2^20 bytes, and our GB is 10^9 bytes.
 # shellcheck disable=SC2016,SC2034 # For awk, in the scripts that source this one.
 declare -A perftest=([median]='$5' [p99]='$8' [rate]='$5' [bandwidth]='$4 * 1048576 / 1e9') \
-  ucx=([median]='$3' [rate]='$9 / 1e6' [bandwidth]='$7 * 1048576 / 1e9')
+  ucx=([median]='$3' [mean]='$5' [rate]='$9 / 1e6' [bandwidth]='$7 * 1048576 / 1e9')
 
 # Both sides have the fault rule in `rule`, if that is set.
 perftest() { # 'COMMAND' SERIES=AWK_EXPRESSION...
@@ -59,6 +59,17 @@ ucx() { # TEST SIZE ITERATIONS SERIES=AWK_EXPRESSION...
   port=$((port + 1))
   # shellcheck disable=SC2016 # For awk.
   UCX_TLS=posix,cma,self pair ucx_perftest -t "$1" -s "$2" -n "$3" -w 100 | record '$1 == "Final:"' "${@:4}"
+}
+
+# One of UCX's transports by itself, on the mlx5 adapter. With `alone`, one process on both cores sends
+# to itself, which leaves the adapter's thread a core of its own.
+uct() { # pair|alone TRANSPORT ITERATIONS SERIES=AWK_EXPRESSION...
+  local command=("$softverbs" run --fabric "bench-$$-mlx5" --adapter mlx5 --
+    ucx_perftest -t am_lat -x "$2" -d mlx5_0:1 -s 8 -n "$3" -w 100)
+  port=$((port + 1))
+  # shellcheck disable=SC2016 # For awk.
+  if [[ $1 == alone ]]; then timeout "$seconds" "${command[@]}" -l; else pair "${command[@]}"; fi |
+    record '$1 == "Final:"' "${@:4}"
 }
 
 # Each line of standard input is a series and a sample.

@@ -80,6 +80,7 @@ impl device::CqRing for CqRing {
         let mut cqe = Cqe {
             completion,
             link: self.adapter.link,
+            is_receive: !matches!(origin, Origin::Send { .. }),
             is_solicited,
             wqe_counter: own_counter,
             send_opcode: 0,

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use softverbs_device::{Context, Cq, CqOptions, Error, IndirectMr, Listener, Pd, Qp, QpInit, Srq};
-use softverbs_prm::capabilities::Capabilities;
+use softverbs_prm::capabilities::{Capabilities, VPORT_PORT, describe_port};
 use softverbs_prm::command::{self, BadCommand, OBJECT_NUMBER, OPCODE, event};
 use softverbs_prm::doorbell::RECORD_LEN;
 use softverbs_prm::mkey::IndirectKey;
@@ -49,8 +49,12 @@ pub fn general_command(context: &Context, input: &[u8], output: &mut [u8]) -> Re
                 max_rd_atomic: limits.max_qp_rd_atom,
                 has_dc: adapter.features().contains(Features::DC),
             };
-            capabilities.answer(input, output).map_err(refused)
+            capabilities.answer(input, output);
+            Ok(())
         }
+        command::QUERY_HCA_VPORT_CONTEXT => context
+            .query_port(VPORT_PORT.get(input).max(1))
+            .map(|port| describe_port(output, &port)),
         // Zero says that no ports are bonded.
         command::QUERY_LAG => Ok(()),
         _ => Err(Error::Unsupported("that DEVX command")),

@@ -1,15 +1,14 @@
-//! The output of QUERY_HCA_CAP. A bit is set only for what works, and the rest is zero.
+//! The queries about the adapter and its ports. A capability is set only for what works.
 
 use softverbs_proto::address::LinkLayer;
+use softverbs_proto::attributes::PortAttr;
 
-use crate::command::{BadCommand, MODIFIER};
-use crate::field::{field, nested_mut};
+use crate::command::MODIFIER;
+use crate::field::{Field, field, nested_mut};
 use crate::wqe::{MAX_SEGMENTS, SEGMENT};
 
 const GENERAL: u32 = 0;
 const ATOMIC: u32 = 3;
-/// The pages of offloads, on-demand paging and flow tables, and the second general one.
-const EMPTY: [u32; 4] = [1, 2, 7, 0x20];
 
 /// The most basic blocks of a send queue, and WQEs of a receive queue, as a power of two.
 pub const LOG_MAX_QUEUE: u32 = 15;
@@ -32,16 +31,14 @@ pub struct Capabilities {
 
 impl Capabilities {
     /// `output` is zero.
-    pub fn answer(&self, input: &[u8], output: &mut [u8]) -> Result<(), BadCommand> {
+    pub fn answer(&self, input: &[u8], output: &mut [u8]) {
         let page = nested_mut(output, 0x80);
         // The low bit asks for the current values and not the highest, which are the same.
         match MODIFIER.get(input) >> 1 {
             GENERAL => self.general(page),
             ATOMIC => self.atomic(page),
-            other if EMPTY.contains(&other) => {}
-            _ => return Err(BadCommand::Unsupported("that page of capabilities")),
+            _ => {}
         }
-        Ok(())
     }
 
     fn general(&self, page: &mut [u8]) {
@@ -102,5 +99,27 @@ impl Capabilities {
         ] {
             field(bit, width).set(page, value);
         }
+    }
+}
+
+/// In the input of QUERY_HCA_VPORT_CONTEXT. Zero stands for the first.
+pub const VPORT_PORT: Field = field(0x4c, 4);
+
+/// Writes the output of that command, which is zero.
+pub fn describe_port(output: &mut [u8], port: &PortAttr) {
+    for (bit, width, value) in [
+        (0x103, 1, port.grh_required.into()),
+        (0x110, 4, port.phys_state.into()),
+        (0x118, 4, port.state.into()),
+        (0x11c, 4, port.state.into()),
+        (0x200, 32, port.capabilities),
+        (0x240, 32, port.capabilities_2.into()),
+        (0x300, 16, port.lid.0.into()),
+        (0x318, 3, port.lmc.into()),
+        (0x31b, 5, port.subnet_timeout.into()),
+        (0x320, 16, port.sm_lid.0.into()),
+        (0x330, 4, port.sm_sl.into()),
+    ] {
+        field(bit, width).set(nested_mut(output, 0x80), value);
     }
 }

@@ -23,6 +23,7 @@ pub const TO_RST_QP: u32 = 0x50a;
 pub const QUERY_QP: u32 = 0x50b;
 pub const INIT2INIT_QP: u32 = 0x50e;
 pub const CREATE_DCT: u32 = 0x710;
+pub const QUERY_HCA_VPORT_CONTEXT: u32 = 0x762;
 pub const ALLOC_PD: u32 = 0x800;
 pub const QUERY_LAG: u32 = 0x842;
 pub const CREATE_RMP: u32 = 0x90c;

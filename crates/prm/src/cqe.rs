@@ -33,6 +33,8 @@ const OWNER: Field = field(63 * 8 + 7, 1);
 pub struct Cqe<'a> {
     pub completion: &'a Completion,
     pub link: LinkLayer,
+    /// The opcode of a failed completion does not tell.
+    pub is_receive: bool,
     pub is_solicited: bool,
     pub wqe_counter: u16,
     /// For a send, the opcode in its WQE.
@@ -46,10 +48,6 @@ pub struct Cqe<'a> {
 /// The most data that an entry of `size` bytes has room for.
 pub const fn room_for_data(size: usize) -> usize {
     size / 2
-}
-
-pub fn is_receive(completion: &Completion) -> bool {
-    completion.opcode as u32 >= CompletionOpcode::Receive as u32
 }
 
 fn syndrome(status: Status) -> u8 {
@@ -73,7 +71,7 @@ fn syndrome(status: Status) -> u8 {
 impl Cqe<'_> {
     fn opcode(&self) -> u8 {
         let Completion { status, opcode, flags, .. } = *self.completion;
-        match (status == Status::Success, is_receive(self.completion)) {
+        match (status == Status::Success, self.is_receive) {
             (true, false) => 0,
             (true, true) if opcode == CompletionOpcode::ReceiveWriteWithImm => 1,
             (true, true) if flags.contains(CompletionFlags::WITH_IMM) => 3,
@@ -95,7 +93,7 @@ impl Cqe<'_> {
         } else {
             BYTE_COUNT.set(cqe, completion.byte_len);
             TIMESTAMP.set(cqe, completion.time);
-            if is_receive(completion) {
+            if self.is_receive {
                 self.encode_source(cqe);
             }
         }

@@ -104,7 +104,7 @@ proptest! {
         let (opcode, byte_len) = (CompletionOpcode::Receive, data.len() as u32);
         let completion = &Completion { opcode, byte_len, ..Completion::default() };
         let (is_solicited, send_opcode, user_index, vendor_syndrome, link) = Default::default();
-        let cqe = Cqe { completion, link, is_solicited, wqe_counter, send_opcode, user_index, vendor_syndrome, data: &data };
+        let cqe = Cqe { completion, link, is_receive: true, is_solicited, wqe_counter, send_opcode, user_index, vendor_syndrome, data: &data };
         let mut entry = [0; 128];
         cqe.encode(&mut entry, pass);
         let (start, flag) = if data.len() <= 32 { (64, 4) } else { (0, 8) };

@@ -1,9 +1,11 @@
 //! Creating CQs and QPs with libmlx5's further attributes.
 
+use std::env;
+use std::sync::Arc;
+
 use softverbs_mlx5::{Hca, Reported};
 use softverbs_prm::qpc::Reporting;
 use softverbs_proto::qp::Transport;
-use std::sync::Arc;
 
 use super::parts::{CqPart, QpPart, hca};
 use crate::errno::{Call, INVALID, Result, UNSUPPORTED, invalid};
@@ -13,6 +15,15 @@ use crate::verbs::context::Context;
 use crate::verbs::cq::Cq;
 use crate::verbs::qp::Qp;
 use crate::verbs::{create_cq, create_qp};
+
+/// The size of a CQ's entries: what the program has asked for, or else its environment.
+pub(super) fn entry_len(asked: Option<u16>) -> Result<usize> {
+    let from_environment = || env::var("MLX5_CQE_SIZE").ok().map(|text| text.parse().unwrap_or(0));
+    match asked.or_else(from_environment).unwrap_or(64) {
+        len @ (64 | 128) => Ok(len.into()),
+        _ => Err(invalid("cqe_size and MLX5_CQE_SIZE must be 64 or 128")),
+    }
+}
 
 /// # Safety
 /// As for `ibv_create_cq_ex`; and `more` is null, or has the fields that its mask names.
@@ -32,14 +43,9 @@ pub unsafe extern "C" fn mlx5dv_create_cq(
         {
             return Err(UNSUPPORTED);
         }
-        let size = has(MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE).then(|| (*more).cqe_size);
-        if !matches!(size, None | Some(64 | 128)) {
-            return Err(invalid("cqe_size must be 64 or 128"));
-        }
+        let len = entry_len(has(MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE).then(|| (*more).cqe_size))?;
         let cq = create_cq::create_ex(context, attr)?;
-        if let Some(size) = size {
-            (*cq).vendor_part::<CqPart>()?.entry_len.get_or_init(|| size.into());
-        }
+        (*cq).vendor_part::<CqPart>()?.entry_len.get_or_init(|| len);
         Ok(cq)
     })
 }

@@ -5,11 +5,11 @@
 use std::ffi::c_int;
 
 use softverbs_mlx5::{DirectCq, DirectQp, DirectSrq};
+use softverbs_prm::av;
 use softverbs_prm::doorbell::BLUEFLAME_LEN;
 use softverbs_prm::wqe::BLOCK;
-use softverbs_prm::{av, cqe};
 
-use super::create::report;
+use super::create::{entry_len, report};
 use super::parts::{AhPart, CqPart, QpPart, SrqPart, hca, hca_of};
 use crate::errno::{Call, INVALID, Result, UNSUPPORTED};
 use crate::object::Object;
@@ -100,7 +100,7 @@ unsafe fn qp(qp: &Qp, out: *mut mlx5dv_qp) -> Result {
 unsafe fn cq(cq: &Cq, out: *mut mlx5dv_cq) -> Result {
     // SAFETY: the promises of `with_pair`.
     let (hca, part) = (unsafe { hca_of(cq.public().context) }?, cq.vendor_part::<CqPart>()?);
-    let entry_len = *part.entry_len.get_or_init(|| cqe::LEN);
+    let entry_len = part.entry_len.get().map_or_else(|| entry_len(None), |&len| Ok(len))?;
     let direct = part.direct.get_or(|| DirectCq::allocate(hca, &cq.queue, entry_len))?;
     let shown = mlx5dv_cq {
         buf: direct.memory.buffer.address(),
