@@ -78,7 +78,8 @@ impl Failure {
         if let (Cause::Adapter(cause), false) = (&mut self.cause, profile.driver == Driver::Soft) {
             cause.profile = Some(profile);
             let number = cause.error.number_among(&profile.errors);
-            self.errno = number.and_then(Errno::try_from_raw_os_error).unwrap_or(self.errno);
+            let number = number.filter(|&number| number != MINUS_ONE).map(i32::abs);
+            self.errno = number.map_or(self.errno, Errno::from_raw_os_error);
         }
         self
     }
@@ -88,15 +89,13 @@ impl Failure {
         self.errno
     }
 
-    /// Sets `errno`, and returns the number, or -1 where the adapter's provider does.
+    /// Sets `errno`, and returns the number, which some adapters' providers make negative.
     #[cold]
     pub fn report(self) -> i32 {
         softverbs_os::set_errno(self.errno);
         let Cause::Adapter(cause) = &self.cause else { return self.errno.raw_os_error() };
-        match cause.profile.and_then(|profile| cause.error.number_among(&profile.errors)) {
-            Some(MINUS_ONE) => MINUS_ONE,
-            _ => self.errno.raw_os_error(),
-        }
+        let number = cause.profile.and_then(|profile| cause.error.number_among(&profile.errors));
+        number.unwrap_or(self.errno.raw_os_error())
     }
 }
 

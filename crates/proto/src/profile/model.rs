@@ -165,7 +165,7 @@ pub struct Posting {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Errors {
-    /// Error numbers of posting.
+    /// What posting returns. Some providers return negative numbers, against the manual.
     pub queue_full: i32,
     pub too_many_send_sges: i32,
     pub too_many_receive_sges: i32,
@@ -213,6 +213,8 @@ impl Profile {
             )
         };
         let QpCap { max_send_wr, max_send_sge, max_inline_data, .. } = asked;
+        // A driver that has no inline data does not look at how much is asked for.
+        let max_inline_data = if limits.max_inline_data == 0 { 0 } else { max_inline_data };
         Ok(QpCap {
             max_send_wr: depth("max_send_wr", max_send_wr, rounding.send_queue, limits.max_qp_wr)?,
             max_recv_wr,

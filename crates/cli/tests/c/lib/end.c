@@ -77,7 +77,8 @@ void end_open(struct end *end, struct options options)
 	end->psn = end == a ? 0xfffffe : 0xfffffd;
 	end->pd = MUST(ibv_alloc_pd(end->context));
 	end->buffer = map_blank(end->size);
-	end->mr = end_expose(end, end->buffer, end->size, FULL_ACCESS);
+	end->mr = end_expose(end, end->buffer, end->size,
+			     FULL_ACCESS & ~(options.frugal ? IBV_ACCESS_REMOTE_ATOMIC : 0));
 	create_queues(end);
 	end_create_qp(end);
 }
@@ -120,6 +121,8 @@ void end_create_qp(struct end *end)
 		.send_ops_flags = options->send_ops,
 	};
 
+	if (options->frugal)
+		attr.cap = (struct ibv_qp_cap){options->depth, options->depth, 1, 1, 0};
 	end->qp = MUST(ibv_create_qp_ex(end->context, &attr));
 	end->cap = attr.cap;
 	end->qpn = end->qp->qp_num;

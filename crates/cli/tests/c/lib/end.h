@@ -25,6 +25,7 @@ struct options {
 	unsigned forbidden;    /* remote access that the QP withholds */
 	uint64_t send_ops;     /* makes it an ibv_qp_ex with these operations */
 	bool srq, channel, extended_cq, signal_all;
+	bool frugal;     /* asks only for what every adapter has: one SGE, no inline data, no atomics */
 	bool global;     /* sends a GRH on InfiniBand too */
 	bool impatient;  /* gives up on a silent peer after half a second, not half a minute */
 	bool finite_rnr; /* gives up on a peer that has no receive posted */

@@ -95,6 +95,8 @@ pub const MLX5: Profile = Profile {
         cq: Round::PowerOfTwoLessOne,
         srq: Round::PowerOfTwoLessOne,
         receive_sge: Round::PowerOfTwo,
+        // What a request with one SGE leaves of its last basic block.
+        min_inline_data: 60,
         ..POWERS_OF_TWO
     },
     posting: UNCHECKED,
