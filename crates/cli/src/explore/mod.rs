@@ -6,6 +6,7 @@ mod runner;
 mod supervisor;
 
 use std::ffi::OsString;
+use std::ops::Range;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -54,18 +55,7 @@ pub fn explore(
     let (runs, verdict) = if calm.has_failed() {
         (0, Verdict::FailsWithoutChaos(calm))
     } else {
-        progress.set_message("seeds");
-        match find_failure(&runner, search, Plan { freedoms, seed: first_seed }, &progress)? {
-            None => (search.runs, Verdict::Passed),
-            Some(failure) => {
-                let runs = failure.plan.seed.wrapping_sub(first_seed) + 1;
-                let run = |plan: Plan| {
-                    progress.set_message(format!("a run failed; trying {}", report::label(plan)));
-                    runner.run(plan, None)
-                };
-                (runs, narrow::narrow(failure, run)?)
-            }
-        }
+        search_seeds(&runner, search, Plan { freedoms, seed: first_seed }, &progress)?
     };
     if let (Some(file), Verdict::Race(failure) | Verdict::Unrepeated(failure)) =
         (&capture, &verdict)
@@ -77,15 +67,45 @@ pub fn explore(
     Ok(Report { verdict, runs, replay, timeout: runner.timeout })
 }
 
-/// The first run that fails, of those with the seeds from that of `first` on.
-fn find_failure(
+/// The verdict, and how many seeds were tried up to the one that it is about.
+///
+/// A seed may hit a race only by luck. A later one often hits it every time, and so can be traced.
+fn search_seeds(
     runner: &Runner,
     search: Search,
     first: Plan,
     progress: &ProgressBar,
+) -> Result<(u64, Verdict), Error> {
+    let (mut tried, mut unrepeated) = (0, None);
+    loop {
+        progress.set_message("seeds");
+        progress.set_position(tried);
+        let Some(failure) = find_failure(runner, search.jobs, tried..search.runs, first, progress)?
+        else {
+            return Ok(unrepeated.unwrap_or((search.runs, Verdict::Passed)));
+        };
+        tried = failure.plan.seed.wrapping_sub(first.seed) + 1;
+        let run = |plan: Plan| {
+            progress.set_message(format!("a run failed; trying {}", report::label(plan)));
+            runner.run(plan, None)
+        };
+        match narrow::narrow(failure, run)? {
+            verdict @ Verdict::Unrepeated(_) => _ = unrepeated.get_or_insert((tried, verdict)),
+            verdict => return Ok((tried, verdict)),
+        }
+    }
+}
+
+/// The first run that fails, of those whose seeds have these places after that of `first`.
+fn find_failure(
+    runner: &Runner,
+    jobs: u16,
+    places: Range<u64>,
+    first: Plan,
+    progress: &ProgressBar,
 ) -> Result<Option<Outcome>, Error> {
     // Emptying it ends the search. The runs that have begun go on, since theirs are the lower seeds.
-    let places = Mutex::new(0..search.runs);
+    let places = Mutex::new(places);
     let work = || {
         let next = || places.lock().ok()?.next();
         while let Some(place) = next() {
@@ -99,7 +119,7 @@ fn find_failure(
         None
     };
     let failures: Vec<_> = std::thread::scope(|scope| {
-        let jobs: Vec<_> = (0..search.jobs).map(|_| scope.spawn(work)).collect();
+        let jobs: Vec<_> = (0..jobs).map(|_| scope.spawn(work)).collect();
         jobs.into_iter().filter_map(|job| job.join().ok()?).collect()
     });
     failures.into_iter().min_by_key(|&(place, _)| place).map(|(_, outcome)| outcome).transpose()
