@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 
 use softverbs_devinfo::{MAX_BYTES, Problem};
-use softverbs_os::settings::link_name;
+use softverbs_os::settings::{Settings, link_name};
+use softverbs_proto::address::LinkLayer;
 use softverbs_proto::profile::{ALL, Features, Hardware, Profile};
 
 /// What `--adapter` was given.
@@ -52,6 +53,31 @@ fn read_file(path: &str) -> Result<(Hardware, Vec<String>), String> {
         machine.to_hardware(),
         machine.notes.iter().map(|note| format!("{path}: {note}")).collect(),
     ))
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the adapter {0} has no {1} ports; see `softverbs adapters`")]
+pub struct NoSuchLink(&'static str, &'static str);
+
+/// The link layer and the number of ports of a run on `hardware`, given its options and the settings
+/// that it inherits. Those of other hardware may not suit it.
+pub fn fit(
+    hardware: Hardware,
+    link: Option<LinkLayer>,
+    devices: Option<u8>,
+    outer: &Settings,
+) -> Result<(LinkLayer, u8), NoSuchLink> {
+    let link =
+        link.unwrap_or(if hardware == outer.hardware { outer.link } else { hardware.usual_link() });
+    if !hardware.profiles().iter().any(|profile| profile.port.links.contains(&link)) {
+        return Err(NoSuchLink(hardware.profiles()[0].name, link_name(link)));
+    }
+    let inherited = match (hardware, outer.hardware) {
+        (Hardware::Described(ports), _) => ports.len() as u8,
+        (_, Hardware::Described(_)) => 1,
+        _ => outer.devices,
+    };
+    Ok((link, devices.unwrap_or(inherited)))
 }
 
 /// A limit on locked memory, in bytes.

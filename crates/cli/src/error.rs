@@ -10,6 +10,7 @@ use softverbs_os::fabric::{JoinError, PortError};
 use softverbs_os::settings::SettingsError;
 use softverbs_os::udp::NotUsable;
 
+use crate::adapters::NoSuchLink;
 use crate::bench::BenchError;
 use crate::cache::CacheError;
 use crate::fabric::FabricError;
@@ -32,8 +33,8 @@ pub enum Error {
     Port(#[from] PortError),
     #[error("--wire carries RoCEv2, which runs on Ethernet; leave out --link infiniband")]
     InfiniBandOnWire,
-    #[error("the adapter {0} has no {1} ports; see `softverbs adapters`")]
-    NoSuchLink(&'static str, &'static str),
+    #[error(transparent)]
+    NoSuchLink(#[from] NoSuchLink),
     #[error("the adapters of a file have their own number and link layers; leave out {0}")]
     FixedByFile(&'static str),
     #[error("the benchmark failed: {0}")]

@@ -18,6 +18,7 @@ Rules, for `fault add` and for `run --fault`:
   delay,op=write,time=5ms                      requests are late, but in order
   drop,rate=0.01                               messages are lost; RC sends them again
   port-down,after=2s,for=500ms                 the link goes down
+  gid-change,after=2s                          the GID table's addresses move
   device-fatal,after=10s                       the adapter fails
 
 Which ones:  nth=3, nth=3-5, nth=3-, every=10, rate=0.01; counted in each process
@@ -115,8 +116,8 @@ fn why_unfired(Listed { rule, start, matched, .. }: &Listed, run: &Settings) -> 
     let age = clock::uptime().saturating_sub(*start);
     let noun = if matches!(rule.action, Action::Fail { .. }) { "call" } else { "work request" };
     match rule.device() {
-        Some(index) if index >= run.devices && *matched == 0 => {
-            format!("the run has no soft{index}; see --devices")
+        Some(name) if *matched == 0 && !run.adapters().any(|it| it.device_name().is(name)) => {
+            format!("the run has no {name}; see --devices")
         }
         _ if rule.phase(age) == Phase::Before => format!("the command ended after {age:.1?}"),
         _ if rule.action.is_timed() => "no process that it names had the device open then".into(),

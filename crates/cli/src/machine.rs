@@ -1,20 +1,20 @@
 //! The files that Linux would show for our adapters, in the kernel's formats. The libraries
 //! redirect programs to them.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use softverbs_management::sysfs::{in_groups, port_files};
+use softverbs_management::sysfs::{gid_files, in_groups, port_files};
 use softverbs_management::{Host, PortView, kept};
 use softverbs_os::redirect::{ADAPTER_CLASS, BUS, NODES, VERBS_CLASS};
 use softverbs_os::settings::Settings;
 use softverbs_os::udp::Interface;
-use softverbs_proto::adapter::{Adapter, GidType};
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::LinkLayer;
 use softverbs_proto::attributes::LOOPBACK_NAME;
-use softverbs_proto::limits::PORT;
 
 use crate::files::{ensure_file, ensure_link};
 
@@ -43,20 +43,19 @@ pub fn unpack(cache: &Path, settings: &Settings, host: &Host) -> io::Result<Path
     root.dir(VERBS_CLASS).file("abi_version", VERBS_ABI_VERSION)?;
     let interface = interface.as_ref().map_or(LOOPBACK_NAME, |it| &it.name);
     for &adapter in &host.adapters {
-        add_adapter(&root, adapter, host.port(adapter), interface)?;
+        if adapter.port_num() == 1 {
+            add_device(&root, adapter, host.port(adapter), interface)?;
+        }
+        add_port(&root, host.port(adapter), interface)?;
     }
     Ok(root.0)
 }
 
-fn add_adapter(
-    root: &Dir,
-    adapter: Adapter,
-    view: PortView<'_>,
-    interface: &str,
-) -> io::Result<()> {
-    // Shaped like a PCI address, whose last digits NCCL clears to find ports of one card; but not
-    // one, lest a program look for it on the real bus.
-    let slot = format!("soft:{:02x}:00.0", adapter.index);
+fn add_device(root: &Dir, adapter: Adapter, view: PortView<'_>, interface: &str) -> io::Result<()> {
+    // Shaped like a PCI address, whose last digits NCCL clears to find ports of one card; but in no
+    // domain of the real bus, lest a program find another device there. libfabric parses a vendor's.
+    let domain = if adapter.profile.identity.kernel_driver.is_empty() { "soft" } else { "ffff" };
+    let slot = format!("{domain}:{:02x}:00.0", adapter.index);
     let card = root.dir(BUS).dir(&slot);
     let identity = &adapter.profile.identity;
     card.file("numa_node", -1)?;
@@ -98,9 +97,13 @@ fn add_adapter(
     dir.file("node_desc", view.description())?;
     dir.file("node_guid", in_groups(&attr.guid.to_be_bytes()))?;
     dir.file("sys_image_guid", in_groups(&attr.system_guid.to_be_bytes()))?;
-    dir.file("fw_ver", identity.firmware)?;
+    dir.file("fw_ver", identity.firmware)
+}
 
-    let port = dir.dir(&format!("ports/{PORT}"));
+fn add_port(root: &Dir, view: PortView<'_>, interface: &str) -> io::Result<()> {
+    let adapter = view.adapter;
+    let port =
+        root.dir(ADAPTER_CLASS).dir(&adapter.name()).dir(&format!("ports/{}", adapter.port_num()));
     // The libraries answer with what these say at the time; this is for who goes round them.
     port_files(view, &view.attr())
         .into_iter()
@@ -109,25 +112,12 @@ fn add_adapter(
     if adapter.link == LinkLayer::InfiniBand {
         root.dir(NODES).link(adapter.issm_name(), ANY_DEVICE)?;
     }
-    add_gids(&port, adapter, interface)
-}
-
-fn add_gids(port: &Dir, adapter: Adapter, interface: &str) -> io::Result<()> {
-    for index in 0..adapter.gid_table_len() {
-        let gid = adapter.gid(index);
-        if index > 0 {
-            port.dir("gids").file(index, in_groups(&gid.unwrap_or_default().0))?;
-        }
-        match gid.map(|_| adapter.gid_type()) {
-            None => {}
-            Some(GidType::InfiniBand) => port.dir("gid_attrs/types").file(index, "IB/RoCE v1")?,
-            Some(GidType::RoceV2) => {
-                port.dir("gid_attrs/types").file(index, "RoCE v2")?;
-                port.dir("gid_attrs/ndevs").file(index, interface)?;
-            }
-        }
-    }
-    Ok(())
+    // An entry's attributes must exist beforehand, for a fault rule to move it there.
+    let moved = PortView::new(Adapter { has_moved_gids: true, ..adapter }, None);
+    let later = moved.adapter.gids().flat_map(|entry| gid_files(moved, entry.index, interface));
+    let mut files: BTreeMap<_, _> = later.collect();
+    files.extend((0..adapter.gid_table_len()).flat_map(|index| gid_files(view, index, interface)));
+    files.into_iter().try_for_each(|(name, line)| port.file(name, line))
 }
 
 /// A directory of the machine. It comes to exist with its first entry.

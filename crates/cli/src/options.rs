@@ -322,35 +322,33 @@ impl Options {
         if wire.is_some() && self.link == Some(LinkLayer::InfiniBand) {
             return Err(Error::InfiniBandOnWire);
         }
-        let hardware = self.adapter.as_ref().map_or(outer.hardware, |choice| choice.hardware);
-        if hardware != outer.hardware {
-            outer.link = hardware.usual_link();
-        }
-        let link = self.link.or(wire.map(|_| LinkLayer::Ethernet)).unwrap_or(outer.link);
-        match hardware {
+        let fabric = self.fabric.clone().unwrap_or(outer.fabric.clone());
+        let hardware = match &self.adapter {
+            Some(choice) => choice.hardware,
+            None if stays && outer.hardware != Hardware::default() => outer.hardware,
+            None => {
+                let there = Settings { fabric: fabric.clone(), ..outer.clone() };
+                crate::fabric::hardware_of(&there)?.unwrap_or(outer.hardware)
+            }
+        };
+        let link = self.link.or(wire.map(|_| LinkLayer::Ethernet));
+        let (link, devices) = match hardware {
             Hardware::Described(_) if self.link.is_some() => {
                 return Err(Error::FixedByFile("--link"));
             }
             Hardware::Described(_) if self.devices.is_some() => {
                 return Err(Error::FixedByFile("--devices"));
             }
-            Hardware::Described(ports) => outer.devices = ports.len() as u8,
-            Hardware::Named(_) if matches!(outer.hardware, Hardware::Described(_)) => {
-                outer.devices = 1
-            }
-            Hardware::Named(_) => {}
-        }
-        if !hardware.profiles().iter().any(|profile| profile.port.links.contains(&link)) {
-            return Err(Error::NoSuchLink(hardware.profiles()[0].name, settings::link_name(link)));
-        }
+            _ => adapters::fit(hardware, link, self.devices, &outer)?,
+        };
         let mut settings = Settings {
-            fabric: self.fabric.unwrap_or(outer.fabric),
+            fabric,
             host: self.host.or(outer.host.filter(|_| stays)),
             hardware,
             memlock: self.memlock.map_or(outer.memlock, |limit| limit.0),
             link,
             wire,
-            devices: self.devices.unwrap_or(outer.devices),
+            devices,
             chaos: chaos.unwrap_or(outer.chaos),
             seed: self.seed.unwrap_or(outer.seed),
             quiet: self.quiet || outer.quiet,

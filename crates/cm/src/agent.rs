@@ -9,9 +9,10 @@ use softverbs_device::{
 };
 use softverbs_os::clock;
 use softverbs_os::poller::Poller;
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::grh::{GRH_LEN, Grh};
 use softverbs_proto::ids::{Gid, Qpn};
-use softverbs_proto::limits::{MAX_WR, PORT};
+use softverbs_proto::limits::MAX_WR;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState, Transport};
 use softverbs_proto::region::Access;
 use softverbs_proto::work::{Completion, CompletionOpcode, Opcode, SendFlags, Status};
@@ -52,6 +53,8 @@ pub struct Arrival {
 
 pub struct Agent {
     pub context: Arc<Context>,
+    /// The port that serves the addresses that name no adapter.
+    pub adapter: Adapter,
     pd: Pd,
     qp: Qp,
     cq: Cq,
@@ -76,7 +79,7 @@ impl Alarm {
 }
 
 impl Agent {
-    pub fn new(context: Arc<Context>) -> Result<Self, Error> {
+    pub fn new(context: Arc<Context>, adapter: Adapter) -> Result<Self, Error> {
         let (pd, channel) = (Pd::privileged(&context)?, Channel::new(&context)?);
         let cq = Cq::new(&context, 2 * RECEIVES as u32, Some(&channel), 0)?;
         let cap = QpCap {
@@ -90,17 +93,18 @@ impl Agent {
         let qp =
             Qp::new(&pd, &QpInit { transport, send_cq: &cq, recv_cq: &cq, srq, cap, signal_all })?;
         for state in [QpState::Init, QpState::Rtr, QpState::Rts] {
-            let (attr, mask) = datagram_attr(state, GSI_QKEY).unwrap_or_default();
+            let (attr, mask) = datagram_attr(state, adapter, GSI_QKEY).unwrap_or_default();
             qp.modify(&attr, mask)?;
         }
-        let (adapter, host) = (context.adapter(), Gid::link_local(context.adapter().guid()));
+        let (adapter, host) = (context.fabric().present(adapter), Gid::link_local(adapter.guid()));
         let ah = Ah::out_of_band(&pd, &Route::new(adapter, host, host, adapter).vector(adapter))?;
         let buffer = Buffer::new(&pd, RECEIVES * SLOT, Access::LOCAL_WRITE)?;
 
         let alarm = Arc::new(Alarm { poller: Poller::new()?, departure: AtomicBool::new(false) });
         softverbs_os::poller::set_nonblocking(channel.fd())?;
         alarm.poller.watch(channel.fd(), 0)?;
-        let agent = Self { context, pd, qp, cq, channel, buffer, ah, alarm: alarm.clone() };
+        let agent =
+            Self { context, adapter, pd, qp, cq, channel, buffer, ah, alarm: alarm.clone() };
         (0..RECEIVES).try_for_each(|slot| agent.post_receive(slot))?;
         agent.context.fabric().on_peer_exit(move || alarm.note_departure());
         agent.cq.request_notification(false)?;
@@ -117,7 +121,7 @@ impl Agent {
 
     /// `sent` counts the messages that were taken. One that is not is lost, as on a wire.
     pub fn send(&self, peer: Peer, message: &Message, sent: &mut u64) {
-        let (adapter, mad) = (self.context.adapter(), message.encode());
+        let (adapter, mad) = (self.context.fabric().present(self.adapter), message.encode());
         if matches!(message.body, Body::Rtu(_)) {
             self.qp.expect_ready_to_use();
         }
@@ -169,7 +173,7 @@ impl Agent {
     fn parse(&self, src_qpn: Qpn, bytes: &[u8]) -> Option<Arrival> {
         let (header, rest) = bytes.split_first_chunk()?;
         let (mad, rest) = rest.split_first_chunk()?;
-        let other_host = self.context.adapter().uplink.and_then(|uplink| {
+        let other_host = self.adapter.uplink.and_then(|uplink| {
             Grh::parse(header).map(|grh| grh.sgid).filter(|&source| source != uplink.address)
         });
         let sent_at = rest.try_into().ok().map(u64::from_ne_bytes);
@@ -218,12 +222,15 @@ impl Agent {
 }
 
 /// What takes a UD QP into the state.
-pub fn datagram_attr(state: QpState, qkey: u32) -> Option<(QpAttr, AttrMask)> {
+pub fn datagram_attr(state: QpState, adapter: Adapter, qkey: u32) -> Option<(QpAttr, AttrMask)> {
     let mask = match state {
         QpState::Init => AttrMask::PKEY_INDEX | AttrMask::PORT | AttrMask::QKEY,
         QpState::Rtr => AttrMask::empty(),
         QpState::Rts => AttrMask::SQ_PSN,
         _ => return None,
     };
-    Some((QpAttr { state, qkey, port_num: PORT, ..QpAttr::default() }, mask | AttrMask::STATE))
+    Some((
+        QpAttr { state, qkey, port_num: adapter.port_num(), ..QpAttr::default() },
+        mask | AttrMask::STATE,
+    ))
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use softverbs_device::FabricView;
 use softverbs_device::status::Listing;
 use softverbs_os::Errno;
 use softverbs_os::fabric::Place;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::{Gid, Lid, Psn};
-use softverbs_proto::limits::{MAX_RD_ATOMIC, PORT};
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 use softverbs_proto::region::Access;
 use softverbs_wire::cm::CommId;
@@ -15,6 +15,7 @@ use softverbs_wire::cm::CommId;
 use crate::agent::datagram_attr;
 use crate::claim::Claim;
 use crate::event::Event;
+use crate::event::most_reads;
 use crate::event_counts::EventCounts;
 use crate::queue::EventQueue;
 use crate::route::gid_for;
@@ -218,16 +219,20 @@ impl Endpoint {
         }
     }
 
-    pub fn qp_attr(&self, state: QpState) -> Result<(QpAttr, AttrMask), Error> {
+    pub fn qp_attr(
+        &self,
+        fabric: FabricView<'_>,
+        state: QpState,
+    ) -> Result<(QpAttr, AttrMask), Error> {
         use AttrMask as M;
         const NO_SUCH_STEP: Error = Error::Invalid("only Init, RTR and RTS have attributes");
-        let adapter = self.addresses.adapter.ok_or(Error::WrongState)?;
+        let adapter = fabric.present(self.addresses.adapter.ok_or(Error::WrongState)?);
         if self.transport == Transport::Ud {
-            return datagram_attr(state, self.space.qkey()).ok_or(NO_SUCH_STEP);
+            return datagram_attr(state, adapter, self.space.qkey()).ok_or(NO_SUCH_STEP);
         }
         let mut attr = QpAttr { state, ..QpAttr::default() };
         if state == QpState::Init {
-            (attr.port_num, attr.access) = (PORT, self.access());
+            (attr.port_num, attr.access) = (adapter.port_num(), self.access());
         }
         let initial = M::STATE | M::PKEY_INDEX | M::PORT | M::ACCESS_FLAGS;
         let Some((Negotiated { param, remote_psn }, route)) =
@@ -241,7 +246,7 @@ impl Endpoint {
             QpState::Rtr => {
                 (attr.address, attr.path_mtu) = (route.vector(adapter), route.mtu);
                 (attr.dest_qpn, attr.rq_psn) = (param.qpn, self.psn);
-                attr.max_dest_rd_atomic = param.responder_resources.min(MAX_RD_ATOMIC);
+                attr.max_dest_rd_atomic = param.responder_resources.min(most_reads(adapter)[0]);
                 let responder = if_reliable(M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER);
                 M::STATE | M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN | responder
             }
@@ -249,7 +254,7 @@ impl Endpoint {
                 attr.sq_psn = remote_psn;
                 attr.timeout = self.options.ack_timeout.unwrap_or(route.path.ack_timeout);
                 (attr.retry_cnt, attr.rnr_retry) = (self.retry_count, param.rnr_retry_count);
-                attr.max_rd_atomic = param.initiator_depth.min(MAX_RD_ATOMIC);
+                attr.max_rd_atomic = param.initiator_depth.min(most_reads(adapter)[1]);
                 let retries = M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY;
                 M::STATE | M::SQ_PSN | if_reliable(retries | M::MAX_QP_RD_ATOMIC)
             }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use softverbs_os::Errno;
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::AddressVector;
 use softverbs_proto::ids::Qpn;
-use softverbs_proto::limits::MAX_RD_ATOMIC;
 
 use crate::Error;
 use crate::event_counts::{EventCounts, PendingAck};
@@ -58,9 +58,15 @@ pub struct ConnParam {
     pub ece: Ece,
 }
 
-/// Checks a count of responder resources, or an initiator depth.
-pub fn check_reads(count: u8) -> Result<u8, Error> {
-    if count > MAX_RD_ATOMIC {
+/// The most responder resources that a connection on the adapter can have, and its most initiator depth.
+pub fn most_reads(adapter: Adapter) -> [u8; 2] {
+    let limits = &adapter.profile.limits;
+    [limits.max_qp_rd_atom, limits.max_qp_init_rd_atom].map(|limit| limit as u8)
+}
+
+/// Checks a count of either against its limit.
+pub fn check_reads(count: u8, most: u8) -> Result<u8, Error> {
+    if count > most {
         return Err(Error::Invalid("more reads at once than the adapter's max_qp_rd_atom"));
     }
     Ok(count)

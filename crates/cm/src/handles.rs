@@ -11,6 +11,7 @@ use softverbs_os::Errno;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::{AddressVector, LinkLayer, Mtu};
 use softverbs_proto::ids::{Gid, Lid, Qpn};
+use softverbs_proto::profile::Features;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 
 use crate::endpoint::{Endpoint, Membership, Phase};
@@ -240,6 +241,9 @@ impl Id {
             if adapter.uplink.is_some() {
                 return Err(softverbs_device::Error::Unsupported("multicast under --wire").into());
             }
+            if !adapter.profile.has(Features::MULTICAST) {
+                return Err(softverbs_device::Error::Lacks(Features::MULTICAST).into());
+            }
             let (gid, lid) =
                 multicast::group(adapter.link, endpoint.space, group, softverbs_os::random())
                     .ok_or(Error::Invalid("the address names no multicast group"))?;
@@ -306,7 +310,7 @@ impl Id {
     /// The way to the peer's port.
     pub fn peer_vector(&self) -> Option<AddressVector> {
         let Addresses { route, adapter, .. } = self.addresses();
-        Some(route?.vector(adapter?))
+        Some(route?.vector(self.context().ok()?.fabric().present(adapter?)))
     }
 
     /// What takes a QP to `Init`, `Rtr` or `Rts`. A connected one gets past `Init`, and its access

@@ -34,7 +34,7 @@ mod route;
 pub use address::{Address, IbAddress, PortSpace, UDP_QKEY};
 pub use endpoint::{Addresses, IdOption};
 pub use error::Error;
-pub use event::{ConnParam, DatagramPeer, Ece, EventKind, check_reads};
+pub use event::{ConnParam, DatagramPeer, Ece, EventKind, check_reads, most_reads};
 pub use handles::{Channel, Event, Id};
 pub use route::Route;
 pub use softverbs_wire::cm::{Path, reason};

@@ -2,8 +2,9 @@
 
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::{AddressVector, GlobalRoute, LinkLayer, Mtu};
+use softverbs_proto::gids::GidType;
 use softverbs_proto::ids::Gid;
-use softverbs_proto::limits::PORT;
+use softverbs_proto::profile::Driver;
 use softverbs_wire::cm::{PERMISSIVE_LID, Path};
 
 use crate::address::loopback_like;
@@ -30,9 +31,12 @@ pub(crate) fn gid_for(adapter: Adapter, host: Gid) -> Gid {
     }
     match adapter.link {
         LinkLayer::InfiniBand => Gid::link_local(adapter.guid()),
-        LinkLayer::Ethernet if adapter.gid_index(host).is_some() => host,
-        // The table has none of the host's other addresses, and loopback leads to any adapter.
-        LinkLayer::Ethernet => loopback_like(host),
+        // The table has none of the host's other addresses. The first of the same IP version stands
+        // for them, which on the default adapter is loopback, and so leads to any adapter.
+        LinkLayer::Ethernet if adapter.profile.driver == Driver::Soft => {
+            adapter.gids().find(|entry| entry.gid == host).map_or(loopback_like(host), |_| host)
+        }
+        LinkLayer::Ethernet => adapter.source_for(host, GidType::RoceV2).map_or(host, |it| it.gid),
     }
 }
 
@@ -82,7 +86,9 @@ impl Route {
         let grh = (!path.subnet_local).then(|| GlobalRoute {
             dgid: path.remote_gid,
             flow_label: path.flow_label,
-            sgid_index: adapter.gid_index(path.local_gid).unwrap_or(0) as u8,
+            sgid_index: adapter
+                .source_for(path.local_gid, GidType::RoceV2)
+                .map_or(0, |it| it.index as u8),
             hop_limit: path.hop_limit,
             traffic_class: path.traffic_class,
         });
@@ -92,7 +98,7 @@ impl Route {
             sl: path.sl,
             src_path_bits: 0,
             static_rate: path.rate,
-            port_num: PORT,
+            port_num: adapter.port_num(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What a rule is matched against: a process, and a call or an operation in it.
 
+use softverbs_proto::adapter::DeviceName;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::Transport;
 use softverbs_proto::work::Opcode;
@@ -15,7 +16,7 @@ pub struct Process {
 /// What a call or an operation acts on, as far as it has an adapter and a QP.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Subject {
-    pub device: Option<u8>,
+    pub device: Option<DeviceName>,
     pub qpn: Option<Qpn>,
 }
 

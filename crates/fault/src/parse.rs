@@ -17,6 +17,7 @@ enum Verb {
     Delay,
     Drop,
     PortDown,
+    GidChange,
     DeviceFatal,
 }
 
@@ -29,6 +30,7 @@ const VERBS: Words<Verb> = Words {
         ("delay", Verb::Delay),
         ("drop", Verb::Drop),
         ("port-down", Verb::PortDown),
+        ("gid-change", Verb::GidChange),
         ("device-fatal", Verb::DeviceFatal),
     ],
 };
@@ -46,6 +48,7 @@ enum Key {
     After,
     For,
     Device,
+    Port,
     Qp,
     Transport,
     Process,
@@ -67,6 +70,7 @@ const KEYS: Words<Key> = Words {
         ("after", Key::After),
         ("for", Key::For),
         ("device", Key::Device),
+        ("port", Key::Port),
         ("qp", Key::Qp),
         ("transport", Key::Transport),
         ("process", Key::Process),
@@ -78,13 +82,14 @@ const KEYS: Words<Key> = Words {
 
 impl Verb {
     fn takes(self, key: Key) -> bool {
-        let is_timed = matches!(self, Self::PortDown | Self::DeviceFatal);
+        let is_timed = matches!(self, Self::PortDown | Self::GidChange | Self::DeviceFatal);
         match key {
             Key::Call | Key::Errno => self == Self::Fail,
             Key::Status => self == Self::Error,
             Key::Time => self == Self::Delay,
             Key::Op | Key::Transport => !is_timed && self != Self::Fail,
             Key::Nth | Key::Every | Key::Rate | Key::Qp => !is_timed,
+            Key::Port => matches!(self, Self::PortDown | Self::GidChange),
             Key::After | Key::For | Key::Device | Key::Process | Key::Program => true,
         }
     }
@@ -171,6 +176,7 @@ impl<'a> Fields<'a> {
             ),
             Verb::Drop => Action::Drop,
             Verb::PortDown => Action::PortDown,
+            Verb::GidChange => Action::GidChange,
             Verb::DeviceFatal => Action::DeviceFatal,
         })
     }
@@ -181,6 +187,7 @@ impl<'a> Fields<'a> {
             transport: self.word(Key::Transport, &TRANSPORTS)?,
             qpn: self.number(Key::Qp, values::qpn)?,
             device: self.number(Key::Device, values::device)?,
+            port: self.number(Key::Port, values::port)?,
             process: self.number(Key::Process, values::process)?,
             program: self.text(Key::Program).map(Into::into),
         })

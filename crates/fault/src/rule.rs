@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use softverbs_proto::adapter::{Adapter, DeviceName};
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::Transport;
 use softverbs_proto::work::Status;
@@ -37,13 +38,15 @@ pub enum Action {
     /// A message is lost on its way.
     Drop,
     PortDown,
+    /// The addresses in a GID table move to other entries.
+    GidChange,
     DeviceFatal,
 }
 
 impl Action {
     /// Whether it is the clock that sets it off, and no call or operation.
     pub fn is_timed(&self) -> bool {
-        matches!(self, Self::PortDown | Self::DeviceFatal)
+        matches!(self, Self::PortDown | Self::GidChange | Self::DeviceFatal)
     }
 }
 
@@ -53,7 +56,8 @@ pub(crate) struct Scope {
     pub operations: Operations,
     pub transport: Option<Transport>,
     pub qpn: Option<Qpn>,
-    pub device: Option<u8>,
+    pub device: Option<String>,
+    pub port: Option<u8>,
     pub process: Option<u32>,
     pub program: Option<String>,
 }
@@ -76,8 +80,18 @@ pub(crate) struct Choice {
 
 impl Rule {
     /// The adapter that the rule is narrowed to.
-    pub fn device(&self) -> Option<u8> {
-        self.scope.device
+    pub fn device(&self) -> Option<&str> {
+        self.scope.device.as_deref()
+    }
+
+    /// Whether a rule that the clock sets off is about this port.
+    pub fn covers(&self, adapter: Adapter) -> bool {
+        self.fits_device(Some(adapter.device_name()))
+            && fits(self.scope.port, Some(adapter.port_num()))
+    }
+
+    fn fits_device(&self, actual: Option<DeviceName>) -> bool {
+        self.device().is_none_or(|wanted| actual.is_some_and(|actual| actual.is(wanted)))
     }
 
     /// How long after its start the rule begins to hold.
@@ -112,7 +126,7 @@ impl Rule {
             }
             _ => false,
         };
-        is_of_kind && fits(scope.device, subject.device) && fits(scope.qpn, subject.qpn)
+        is_of_kind && self.fits_device(subject.device) && fits(scope.qpn, subject.qpn)
     }
 
     /// False if the posting of a receive never [matches](Self::matches), whatever its queue.

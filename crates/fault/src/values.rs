@@ -71,10 +71,17 @@ pub fn process(text: &str) -> Parsed<u32> {
     id.ok_or("a process id; for a name, use program=")
 }
 
-pub fn device(text: &str) -> Parsed<u8> {
-    const { assert!(MAX_ADAPTERS == 64) };
-    let index = text.strip_prefix("soft").and_then(|index| index.parse().ok());
-    index.filter(|&index| index < MAX_ADAPTERS).ok_or("a device from soft0 to soft63")
+/// Which names exist depends on `--adapter`, which a fabric's rules do not know.
+pub fn device(text: &str) -> Parsed<String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    let index = text.strip_prefix("soft").map(str::parse::<u8>);
+    let exists = index.is_none_or(|index| index.is_ok_and(|index| index < MAX_ADAPTERS));
+    let is_name = text.starts_with(char::is_alphabetic) && text.chars().all(is_plain);
+    (is_name && exists).then(|| text.into()).ok_or("a device's name, such as soft0 or mlx5_1")
+}
+
+pub fn port(text: &str) -> Parsed<u8> {
+    count(text).ok().and_then(|port| port.try_into().ok()).ok_or("a port's number, from 1")
 }
 
 /// `None` if it is no number at all.

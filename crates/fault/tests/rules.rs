@@ -5,6 +5,8 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use softverbs_fault::{Action, Dice, Event, Phase, Process, Rule, Subject, errno_name};
+use softverbs_proto::adapter::Adapter;
+use softverbs_proto::address::LinkLayer;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::Transport::{Rc, Uc, Ud};
 use softverbs_proto::work::{Opcode, Status};
@@ -62,7 +64,8 @@ fn a_refusal_names_the_word_and_the_nearest_valid_one() {
         ("delay,time=5", r#"time is "5", which is not a time with a unit"#),
         ("delay,time=1e30s", "up to 1000h"),
         ("drop,qp=0x1000000", "not a QP number"),
-        ("drop,device=mlx5_0", "from soft0 to soft63"),
+        ("drop,device=soft64", "such as soft0 or mlx5_1"),
+        ("drop,device=0", "such as soft0 or mlx5_1"),
         ("fail,call=ibv_reg_mr,errno=0", "its positive number"),
         ("drop,rate", "rate has no value"),
         ("drop,pid=1,process=2", "process is given twice"),
@@ -106,7 +109,10 @@ fn a_call_covers_its_variants() {
 
 #[test]
 fn a_rule_matches_only_within_its_scope() {
-    let subject = Subject { device: Some(1), qpn: Some(Qpn::new(0x1002)) };
+    let subject = Subject {
+        device: Some(Adapter::new(1, LinkLayer::InfiniBand).device_name()),
+        qpn: Some(Qpn::new(0x1002)),
+    };
     let write = |transport| Event::Request(Opcode::WriteWithImm, transport);
     for (text, event, expected) in [
         ("drop", write(Uc), true),

@@ -8,7 +8,8 @@ use softverbs_proto::address::LinkLayer;
 use softverbs_proto::attributes::PortAttr;
 use softverbs_proto::ids::{Gid, Pkey};
 use softverbs_proto::limits::MAX_ADAPTERS;
-use softverbs_subnet::{Port, find_host};
+use softverbs_proto::profile::Hardware;
+use softverbs_subnet::{Port, find_host, link};
 
 use crate::{Site, SiteError};
 
@@ -34,11 +35,12 @@ fn adapters_on(site: Option<&Site>, settings: &Settings) -> Result<Vec<Adapter>,
     }
     let ports = find_host(subnet, settings.host.as_deref());
     let ports = ports.map_err(|error| SiteError::Name(name, error))?;
-    if ports.len() < settings.devices.into() {
+    let is_described = matches!(settings.hardware, Hardware::Described(_));
+    if ports.len() < settings.devices.into() && !is_described {
         return Err(SiteError::TooFewPorts { wanted: settings.devices, cabled: ports.len() });
     }
     let adapter = |(index, port): (u8, Port<'_>)| {
-        Some(Adapter { port: port.identity(), ..Adapter::of(settings.hardware, index, link)? })
+        Some(Adapter::of(settings.hardware, index, link)?.at(port.identity()))
     };
     Ok((0..MAX_ADAPTERS).zip(ports).map_while(adapter).collect())
 }
@@ -79,18 +81,24 @@ impl Host {
 /// An adapter's port: as the subnet has it now, or without one, as it always is.
 #[derive(Clone, Copy)]
 pub struct PortView<'a> {
-    adapter: Adapter,
+    pub adapter: Adapter,
     pub end: Option<Port<'a>>,
 }
 
 impl<'a> PortView<'a> {
     pub fn new(adapter: Adapter, site: Option<&'a Site>) -> Self {
+        let site = site.filter(|_| adapter.link == LinkLayer::InfiniBand);
         let end = site.map(|site| site.subnet().end(adapter.port.id));
         Self { adapter, end: end.filter(|end| end.is_installed()) }
     }
 
     pub fn attr(self) -> PortAttr {
-        self.end.map_or_else(|| self.adapter.port_attr(), Port::attr)
+        let own = self.adapter.port_attr();
+        let Some(end) = self.end else { return own };
+        let attr = PortAttr { mtu: end.attr().mtu.min(own.mtu), ..end.attr() };
+        let PortAttr { active_width, active_speed, .. } =
+            if link::is_of_another_model(end, self.adapter) { own } else { attr };
+        PortAttr { active_width, active_speed, ..attr }
     }
 
     pub fn gid(self, index: u32) -> Option<Gid> {
@@ -102,10 +110,11 @@ impl<'a> PortView<'a> {
     }
 
     pub fn pkey(self, index: u16) -> Pkey {
-        self.end.map_or(Pkey::DEFAULT, |end| end.pkey(index))
+        self.end.map_or(if index == 0 { Pkey::DEFAULT } else { Pkey(0) }, |end| end.pkey(index))
     }
 
     pub fn description(self) -> String {
-        self.end.map_or_else(|| self.adapter.description(), |end| end.node().description())
+        let end = self.end.filter(|end| !link::is_of_another_model(*end, self.adapter));
+        end.map_or_else(|| self.adapter.description(), |end| end.node().description())
     }
 }

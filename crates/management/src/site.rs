@@ -40,7 +40,7 @@ impl Site {
         };
         site.change(|subnet, changes| {
             if subnet.is_one_switch() {
-                link::install(subnet, settings.devices, changes);
+                settings.adapters().for_each(|adapter| link::install(subnet, adapter, changes));
             }
         });
         Ok(site)

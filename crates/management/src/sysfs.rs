@@ -2,7 +2,8 @@
 
 use softverbs_os::settings::Settings;
 use softverbs_proto::adapter::Adapter;
-use softverbs_proto::attributes::PortAttr;
+use softverbs_proto::attributes::{LOOPBACK_NAME, PortAttr};
+use softverbs_proto::gids::GidType;
 use softverbs_subnet::Counter::{self, *};
 
 use crate::{Host, PortView, Site};
@@ -49,7 +50,6 @@ pub fn port_files(port: PortView<'_>, attr: &PortAttr) -> Vec<(String, String)> 
         ("lid_mask_count", attr.lmc.to_string()),
         ("sm_lid", format!("{:#x}", attr.sm_lid.0)),
         ("sm_sl", attr.sm_sl.to_string()),
-        ("gids/0", in_groups(&port.gid(0).unwrap_or_default().0)),
     ];
     let pkeys =
         port.pkeys().enumerate().map(|(index, key)| (format!("pkeys/{index}"), key.to_string()));
@@ -66,21 +66,47 @@ pub fn port_files(port: PortView<'_>, attr: &PortAttr) -> Vec<(String, String)> 
         .collect()
 }
 
-/// The line that the file at `path` has now, if that may differ from the one it was written with.
-pub fn current_line(path: &str, is_down: fn(&Settings, Adapter) -> bool) -> Option<String> {
-    let (adapter, file) = path.split_once("/ports/1/")?;
-    let is_constant = |it| file.trim_start_matches('/').starts_with(it) && file != "gids/0";
-    if ["gid", "link_layer"].into_iter().any(is_constant) {
-        return None;
-    }
-    let settings = Settings::from_env().ok()?;
-    let host = Host::new(Site::existing(&settings).ok()?, &settings).ok()?;
-    let name = adapter.split('/').rfind(|name| !name.is_empty())?;
-    let adapter = *host.adapters.iter().find(|adapter| adapter.name() == name)?;
-    let port = host.port(adapter);
-    let attr = if is_down(&settings, adapter) { port.attr().unplugged() } else { port.attr() };
-    let mut files = port_files(port, &attr).into_iter();
-    files.find(|(name, _)| name == file.trim_start_matches('/')).map(|(_, line)| line)
+/// The same for an entry of its GID table. An empty one has no type and no interface.
+pub fn gid_files(port: PortView<'_>, index: u32, interface: &str) -> Vec<(String, String)> {
+    let gid = (format!("gids/{index}"), in_groups(&port.gid(index).unwrap_or_default().0));
+    let kind = port.adapter.gid_entry(index).map(|entry| entry.kind);
+    let type_name = kind.map(|kind| if kind == GidType::RoceV2 { "RoCE v2" } else { "IB/RoCE v1" });
+    let interface = kind.filter(|&kind| kind != GidType::InfiniBand).map(|_| interface);
+    let attributes = [("types", type_name), ("ndevs", interface)].into_iter();
+    let attributes = attributes
+        .filter_map(|(dir, line)| Some((format!("gid_attrs/{dir}/{index}"), line?.into())));
+    [gid].into_iter().chain(attributes).collect()
+}
+
+/// What a file holds now.
+pub enum Current {
+    /// What it was written with.
+    Unchanged,
+    Line(String),
+    /// It is an attribute of an empty entry, which Linux does not let anyone read.
+    Unreadable,
+}
+
+/// `ruled` applies the process's fault rules to a port, and says whether they have it down.
+pub fn current(path: &str, ruled: fn(&Settings, Adapter) -> (Adapter, bool)) -> Current {
+    let find = || {
+        let (device, rest) = path.split_once("/ports/")?;
+        let (name, (number, file)) = (device.rsplit('/').next()?, rest.split_once('/')?);
+        let settings = Settings::from_env().ok()?;
+        let host = Host::new(Site::existing(&settings).ok()?, &settings).ok()?;
+        let is_named = |it: &&Adapter| it.name() == name && number.parse() == Ok(it.port_num());
+        let (adapter, is_down) = ruled(&settings, *host.adapters.iter().find(is_named)?);
+        let (port, is_gid) = (host.port(adapter), file.starts_with("gid"));
+        let files = if is_gid {
+            let interface = settings.interface().ok()?.map_or(LOOPBACK_NAME.into(), |it| it.name);
+            gid_files(port, file.rsplit('/').next()?.parse().ok()?, &interface)
+        } else {
+            port_files(port, &if is_down { port.attr().unplugged() } else { port.attr() })
+        };
+        let line = files.into_iter().find(|(name, _)| name == file).map(|(_, line)| line);
+        line.map(Current::Line).or(is_gid.then_some(Current::Unreadable))
+    };
+    find().unwrap_or(Current::Unchanged)
 }
 
 /// As in `100 Gb/sec (4X EDR)`.

@@ -109,6 +109,8 @@ impl Error {
             Self::Site(error) => error.errno(),
             Self::System(errno) | Self::Mistake(errno, _) | Self::Injected(errno) => *errno,
             Self::Inherited => Errno::IO,
+            Self::Address(AddressError::EmptyGid(..))
+            | Self::Modify(ModifyError::Address(AddressError::EmptyGid(..))) => Errno::NODATA,
             Self::Settings(_)
             | Self::OverLimit(_)
             | Self::Address(_)

@@ -1,5 +1,6 @@
 //! Adapters, their addresses, and which one an address leads to.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::address::{AddressVector, LinkLayer, Mtu};
@@ -7,21 +8,26 @@ use crate::attributes::{
     ACTIVE, DATA_LANES, DeviceAttr, PORT_CAPABILITIES, PORT_CAPABILITIES_2, PortAttr,
     SUBNET_TIMEOUT, SWITCH_LID,
 };
+use crate::gids::{self, GidAddress, GidSlot, GidType};
 use crate::grh::Grh;
 use crate::ids::{Gid, Lid};
-use crate::limits::{MAX_ADAPTERS, PORT};
-use crate::profile::{Features, Hardware, Name, Profile, SOFT};
+use crate::limits::MAX_ADAPTERS;
+use crate::profile::{Driver, Features, Hardware, Name, Profile, Roce, SOFT};
 
 /// A locally administered EUI-64, so that no vendor's adapter has the same.
 const FIRST_GUID: u64 = 0x0273_76ff_fe00_0001;
 /// Adapters' own IP addresses lie in the loopback range, which every host has.
 const FIRST_IP: Ipv4Addr = Ipv4Addr::new(127, 86, 0, 1);
+/// And their routable IPv6 addresses are unique local ones.
+const FIRST_IPV6: Ipv6Addr = Ipv6Addr::new(0xfd73, 0x7600, 0, 0, 0, 0, 0, 1);
 
-numbered! {
-    pub enum GidType {
-        InfiniBand = 0,
-        RoceV2 = 2,
-    }
+/// The id of a port has these bits more in a connection by RoCE v1, which to RoCE v2 is another network.
+/// No subnet has so many ports.
+pub const ROCE_V1_SIDE: u16 = 0xc000;
+
+/// The id of the port itself.
+pub const fn without_side(id: u16) -> u16 {
+    id % ROCE_V1_SIDE
 }
 
 /// One port of an adapter, as every process on the fabric knows it. Most adapters have no other.
@@ -33,6 +39,58 @@ pub struct Adapter {
     pub link: LinkLayer,
     pub port: EndPort,
     pub uplink: Option<Uplink>,
+    /// A fault rule has [moved](gids::moved) the entries of its GID table.
+    pub has_moved_gids: bool,
+}
+
+/// A device's name, which needs no allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeviceName(Name, u8);
+
+impl fmt::Display for DeviceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Name::Numbered(prefix) => write!(f, "{prefix}{}", self.1),
+            Name::Given(name) => f.write_str(name),
+        }
+    }
+}
+
+impl DeviceName {
+    /// Letter case does not matter.
+    pub fn is(self, text: &str) -> bool {
+        match self.0 {
+            Name::Numbered(prefix) => {
+                text.split_at_checked(prefix.len()).is_some_and(|(start, number)| {
+                    start.eq_ignore_ascii_case(prefix) && number.parse() == Ok(self.1)
+                })
+            }
+            Name::Given(name) => name.eq_ignore_ascii_case(text),
+        }
+    }
+}
+
+/// An entry of a GID table that is in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GidEntry {
+    pub index: u32,
+    pub gid: Gid,
+    pub kind: GidType,
+}
+
+impl GidEntry {
+    /// Whether packets with this source pass a router.
+    pub fn is_routable(self) -> bool {
+        let is_link_local = matches!(self.gid.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local());
+        self.kind == GidType::RoceV2 && !is_link_local
+    }
+}
+
+impl fmt::Display for GidEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let version = if self.kind == GidType::RoceV2 { 2 } else { 1 };
+        write!(f, "GID index {} ({}, RoCE v{version})", self.index, self.gid.ip())
+    }
 }
 
 /// The IP address at which an adapter speaks RoCEv2, and the interface that has it.
@@ -94,12 +152,24 @@ pub enum Route {
 /// Why an adapter cannot send by an address vector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AddressError {
-    #[error("port {0} does not exist; the adapter has port 1 only")]
-    NoSuchPort(u8),
+    #[error(
+        "port {0} does not exist; the adapter has {ports}",
+        ports = if *.1 == 1 { "port 1 only".into() } else { format!("ports 1 to {}", .1) }
+    )]
+    NoSuchPort(u8, u8),
+    #[error("the address has port {0}, but the QP is on port {1}; give both the same port_num")]
+    OtherPort(u8, u8),
     #[error("an address on Ethernet needs a global route: set is_global and the GID")]
     GrhRequired,
     #[error("GID index {0} is not in use")]
     NoSuchGid(u8),
+    #[error("GID index {0} is not in use; use {1}")]
+    EmptyGid(u8, GidEntry),
+    #[error(
+        "{0} cannot reach {1}, which is of the other IP version; give both ends entries of one kind, \
+         such as {2}"
+    )]
+    MixedFamilies(GidEntry, IpAddr, GidEntry),
     #[error("GID {0} and the --wire address are of different IP versions; use one on both hosts")]
     OtherFamily(IpAddr),
     #[error("there is no multicast under --wire")]
@@ -117,6 +187,7 @@ impl Adapter {
             link,
             port: EndPort { id, guid, node_guid, system_guid, lid, pkey_table_len: 1 },
             uplink: None,
+            has_moved_gids: false,
         }
     }
 
@@ -124,12 +195,25 @@ impl Adapter {
     pub fn of(hardware: Hardware, index: u8, link: LinkLayer) -> Option<Self> {
         let profile = hardware.profile(index)?;
         let link = if profile.port.links.contains(&link) { link } else { profile.port.links[0] };
-        Some(Self { profile, ..Self::new(index, link) })
+        let node = Self::new(index - (profile.port.number - 1), link).guid();
+        let adapter = Self { profile, ..Self::new(index, link) };
+        Some(adapter.at(EndPort { node_guid: node, system_guid: node, ..adapter.port }))
+    }
+
+    /// The same adapter at this place in a subnet.
+    #[must_use]
+    pub fn at(self, port: EndPort) -> Self {
+        let pkeys = if self.link == LinkLayer::InfiniBand { self.profile.port.pkeys } else { 1 };
+        Self { port: EndPort { pkey_table_len: port.pkey_table_len.max(pkeys), ..port }, ..self }
     }
 
     /// The index of its device's first port, which stands for the device.
     pub const fn device_index(self) -> u8 {
-        self.index - (self.profile.port.number - 1)
+        self.index - (self.port_num() - 1)
+    }
+
+    pub const fn port_num(self) -> u8 {
+        self.profile.port.number
     }
 
     /// Its profile's features, less those that only shared memory carries if it is on a network.
@@ -146,8 +230,10 @@ impl Adapter {
     #[must_use]
     pub fn on(self, uplink: Uplink) -> Self {
         let words = uplink.address.0.as_chunks().0.iter().map(|&word| u32::from_be_bytes(word));
-        let guid = self.guid() ^ u64::from(words.fold(0, |all, word| all ^ word)) << 8;
-        let port = EndPort { guid, node_guid: guid, system_guid: guid, ..self.port };
+        let host = u64::from(words.fold(0, |all, word| all ^ word)) << 8;
+        let [guid, node] = [self.port.guid, self.port.node_guid].map(|guid| guid ^ host);
+        let port =
+            EndPort { guid, node_guid: node, system_guid: node, pkey_table_len: 1, ..self.port };
         Self { link: LinkLayer::Ethernet, port, uplink: Some(uplink), ..self }
     }
 
@@ -162,10 +248,11 @@ impl Adapter {
     }
 
     pub fn name(self) -> String {
-        match self.profile.identity.device {
-            Name::Numbered(prefix) => format!("{prefix}{}", self.index),
-            Name::Given(name) => name.into(),
-        }
+        self.device_name().to_string()
+    }
+
+    pub const fn device_name(self) -> DeviceName {
+        DeviceName(self.profile.identity.device, self.index)
     }
 
     /// The name of its node in `/dev/infiniband`.
@@ -201,22 +288,79 @@ impl Adapter {
         Ipv4Addr::from_bits(FIRST_IP.to_bits() + self.port.id as u32)
     }
 
-    /// An entry of the port's GID table; `None` if it is empty.
-    pub fn gid(self, index: u32) -> Option<Gid> {
-        if let Some(uplink) = self.uplink {
-            // Also where scripts expect it of Soft-RoCE, 1, and of hardware, 3.
-            return (index <= 3).then_some(uplink.address);
+    /// The entries of the port's GID table that are in use.
+    pub fn gids(self) -> impl Iterator<Item = GidEntry> + Clone {
+        let slots = match self.link {
+            LinkLayer::Ethernet => self.gid_slots(),
+            _ => &[GidSlot { index: 0, kind: GidType::InfiniBand, address: GidAddress::LinkLocal }],
+        };
+        // Without room, nothing moves.
+        let room = if self.has_moved_gids { self.gid_table_len() } else { 0 };
+        gids::moved(slots, room).map(move |GidSlot { index, kind, address }| GidEntry {
+            index: index.into(),
+            gid: self.gid_for(address),
+            kind,
+        })
+    }
+
+    /// The layout of its GID table on Ethernet.
+    const fn gid_slots(self) -> &'static [GidSlot] {
+        match (self.profile.driver, self.profile.port.roce) {
+            (Driver::Soft, _) => gids::FORGIVING,
+            (_, Roce::V1) => gids::V1_ONLY,
+            (_, Roce::V2) => gids::V2_ONLY,
+            (_, Roce::Both) => gids::BOTH_VERSIONS,
         }
-        match (self.link, index) {
-            (LinkLayer::InfiniBand, 0) | (LinkLayer::Ethernet, 1) => {
-                Some(Gid::link_local(self.guid()))
+    }
+
+    fn gid_for(self, address: GidAddress) -> Gid {
+        let ip = match (address, self.uplink) {
+            // Scripts expect it at 1 of Soft-RoCE, and at 3 of hardware.
+            (_, Some(uplink)) if self.profile.driver == Driver::Soft => return uplink.address,
+            (GidAddress::LinkLocal, _) => return Gid::link_local(self.guid()),
+            (_, Some(uplink)) => return uplink.address,
+            (GidAddress::Ipv4, _) => self.ip().into(),
+            (GidAddress::Ipv6, _) => {
+                Ipv6Addr::from_bits(FIRST_IPV6.to_bits() + u128::from(self.port.id)).into()
             }
-            (LinkLayer::Ethernet, 0) => Some(IpAddr::V4(Ipv4Addr::LOCALHOST).into()),
-            (LinkLayer::Ethernet, 2) => Some(IpAddr::V6(Ipv6Addr::LOCALHOST).into()),
-            // Where scripts written for hardware expect the RoCEv2 IPv4 address.
-            (LinkLayer::Ethernet, 3) => Some(IpAddr::V4(self.ip()).into()),
-            _ => None,
-        }
+            (GidAddress::Ipv4Loopback, _) => Ipv4Addr::LOCALHOST.into(),
+            (GidAddress::Ipv6Loopback, _) => IpAddr::V6(Ipv6Addr::LOCALHOST),
+        };
+        ip.into()
+    }
+
+    /// `None` if the entry is empty.
+    pub fn gid_entry(self, index: u32) -> Option<GidEntry> {
+        self.gids().find(|entry| entry.index == index)
+    }
+
+    pub fn gid(self, index: u32) -> Option<Gid> {
+        self.gid_entry(index).map(|entry| entry.gid)
+    }
+
+    /// The entry that is the most likely to work on a cluster.
+    pub fn best_gid(self) -> Option<GidEntry> {
+        self.gids().min_by_key(|entry| (!entry.is_routable(), !entry.gid.ip().is_ipv4()))
+    }
+
+    /// The entry to send from in the name of `gid`: the one that has it, or else one of its IP
+    /// version. Of two versions of RoCE, it has the `preferred` one.
+    pub fn source_for(self, gid: Gid, preferred: GidType) -> Option<GidEntry> {
+        self.gids().min_by_key(|entry| {
+            let is_other_family = entry.gid.ip().is_ipv4() != gid.ip().is_ipv4();
+            (entry.gid != gid, is_other_family, entry.kind != preferred)
+        })
+    }
+
+    /// The entry that `address` sends from, if it has a global route.
+    pub fn source_of(self, address: &AddressVector) -> Option<GidEntry> {
+        self.gid_entry(address.grh?.sgid_index.into())
+    }
+
+    /// [`ROCE_V1_SIDE`] if `address` sends by RoCE v1, and otherwise zero.
+    pub fn side(self, address: &AddressVector) -> u16 {
+        let is_v1 = self.source_of(address).is_some_and(|entry| entry.kind == GidType::RoceV1);
+        if is_v1 { ROCE_V1_SIDE } else { 0 }
     }
 
     pub const fn gid_table_len(self) -> u32 {
@@ -226,25 +370,15 @@ impl Adapter {
         }
     }
 
-    pub fn gid_index(self, gid: Gid) -> Option<u32> {
-        (0..self.gid_table_len()).find(|&index| self.gid(index) == Some(gid))
-    }
-
     /// The id of the adapter that would alone have this IP address, or on a one-switch fabric this
     /// GID.
     pub fn id_of(gid: Gid) -> Option<u16> {
         let first = match gid.ip() {
+            IpAddr::V6(ip) if ip.is_unique_local() => IpAddr::V6(FIRST_IPV6).into(),
             IpAddr::V4(_) => IpAddr::V4(FIRST_IP).into(),
             IpAddr::V6(_) => Gid::link_local(FIRST_GUID),
         };
         u128::from_be_bytes(gid.0).wrapping_sub(u128::from_be_bytes(first.0)).try_into().ok()
-    }
-
-    pub const fn gid_type(self) -> GidType {
-        match self.link {
-            LinkLayer::InfiniBand => GidType::InfiniBand,
-            LinkLayer::Ethernet => GidType::RoceV2,
-        }
     }
 
     /// The network header of what it sends by `address`, if that has one.
@@ -266,22 +400,46 @@ impl Adapter {
     /// Checks that this adapter can send by `address`, and finds where that leads. On InfiniBand
     /// that is for the subnet to say.
     pub fn route(self, address: &AddressVector) -> Result<Route, AddressError> {
-        if address.port_num != PORT {
-            return Err(AddressError::NoSuchPort(address.port_num));
-        }
-        let by_gid = match address.grh {
-            Some(grh) if self.gid(grh.sgid_index.into()).is_none() => {
-                return Err(AddressError::NoSuchGid(grh.sgid_index));
-            }
-            Some(grh) => Some(match self.uplink {
-                Some(uplink) => uplink.route(grh.dgid)?,
-                None => Self::route_to_gid(grh.dgid),
-            }),
-            None => None,
+        self.check_port(address.port_num)?;
+        let Some(grh) = address.grh else {
+            let needs_gid = self.link == LinkLayer::Ethernet;
+            return if needs_gid { Err(AddressError::GrhRequired) } else { Ok(Route::AnyAdapter) };
         };
-        match self.link {
-            LinkLayer::Ethernet => by_gid.ok_or(AddressError::GrhRequired),
-            LinkLayer::InfiniBand => Ok(Route::AnyAdapter),
+        let is_vendors = self.link == LinkLayer::Ethernet && self.profile.driver != Driver::Soft;
+        let best = self.best_gid().filter(|_| is_vendors);
+        let source = self.source_of(address).ok_or(match best {
+            Some(best) => AddressError::EmptyGid(grh.sgid_index, best),
+            None => AddressError::NoSuchGid(grh.sgid_index),
+        })?;
+        let to = grh.dgid.ip();
+        if let Some(best) = best.filter(|_| !grh.dgid.is_multicast())
+            && source.gid.ip().is_ipv4() != to.is_ipv4()
+        {
+            return Err(AddressError::MixedFamilies(source, to, best));
+        }
+        match self.uplink {
+            _ if self.link == LinkLayer::InfiniBand => Ok(Route::AnyAdapter),
+            None => Ok(Self::route_to_gid(grh.dgid)),
+            Some(uplink) if !is_vendors || source.is_routable() || grh.dgid.is_multicast() => {
+                uplink.route(grh.dgid)
+            }
+            Some(uplink) if grh.dgid == uplink.address => Ok(Route::Adapter(self.port.id)),
+            // The link-local addresses of this host's adapters differ from ours in their last byte.
+            Some(_) if grh.dgid.0[..15] == Gid::link_local(self.guid()).0[..15] => Ok(
+                Self::route_to_gid(Gid::link_local(FIRST_GUID & !0xff | u64::from(grh.dgid.0[15]))),
+            ),
+            Some(_) => Ok(Route::Nowhere),
+        }
+    }
+
+    /// Checks that this is the port with that number.
+    pub fn check_port(self, port_num: u8) -> Result<(), AddressError> {
+        match self.profile.port.count {
+            _ if port_num == self.port_num() => Ok(()),
+            count if (1..=count).contains(&port_num) => {
+                Err(AddressError::OtherPort(port_num, self.port_num()))
+            }
+            count => Err(AddressError::NoSuchPort(port_num, count)),
         }
     }
 
@@ -344,8 +502,18 @@ impl Adapter {
 }
 
 impl Route {
+    /// The route of a connection, for which [`Adapter::side`] has given `side`.
+    #[must_use]
+    pub fn on_side(self, side: u16) -> Self {
+        match self {
+            Self::Adapter(id) => Self::Adapter(id | side),
+            other => other,
+        }
+    }
+
     pub fn reaches(self, adapter: u16) -> bool {
-        matches!(self, Self::AnyAdapter | Self::Wire) || self == Self::Adapter(adapter)
+        matches!(self, Self::AnyAdapter | Self::Wire) && adapter < ROCE_V1_SIDE
+            || self == Self::Adapter(adapter)
     }
 }
 
@@ -353,6 +521,7 @@ impl Route {
 mod tests {
     use super::*;
     use crate::address::GlobalRoute;
+    use crate::limits::PORT;
 
     const IB: Adapter = Adapter::new(0, LinkLayer::InfiniBand);
     const ROCE: Adapter = Adapter::new(0, LinkLayer::Ethernet);
@@ -387,10 +556,50 @@ mod tests {
         assert_eq!(here.route(&to(0, Some(ip("fd00::1").into()))), Err(other_family));
     }
 
+    fn mlx5(index: u8) -> Adapter {
+        Adapter::of("mlx5".parse().unwrap(), index, LinkLayer::Ethernet).unwrap()
+    }
+
+    fn by(sgid_index: u8, dgid: Option<Gid>) -> AddressVector {
+        let grh = dgid.map(|dgid| GlobalRoute { dgid, sgid_index, ..Default::default() });
+        AddressVector { grh, ..to(0, None) }
+    }
+
+    #[test]
+    fn a_connection_reaches_only_one_of_its_own_roce_version() {
+        let reaches = |from: u8, to: u8| {
+            let (out, back) = (by(from, mlx5(1).gid(to.into())), by(to, mlx5(0).gid(from.into())));
+            let route = mlx5(0).route(&out).unwrap().on_side(mlx5(0).side(&out));
+            route.reaches(mlx5(1).port.id | mlx5(1).side(&back))
+        };
+        assert_eq!([0, 1, 2, 3].map(|index| reaches(index, index)), [true; 4]);
+        assert_eq!([reaches(0, 1), reaches(1, 0), reaches(2, 3), reaches(3, 2)], [false; 4]);
+        assert!(matches!(
+            mlx5(0).route(&by(1, mlx5(1).gid(3))),
+            Err(AddressError::MixedFamilies(..))
+        ));
+    }
+
+    #[test]
+    fn only_a_routable_v2_gid_crosses_the_wire() {
+        let on = |ip: &str| mlx5(0).on(Uplink::new(ip.parse().unwrap(), 2, 1500).unwrap());
+        for (here, there) in [(on("10.0.0.1"), on("10.0.0.2")), (on("fd00::1"), on("fd00::2"))] {
+            let routes = |to: Adapter| {
+                [0, 1, 2, 3].map(|it| here.route(&by(it, to.gid(it.into()))).unwrap())
+            };
+            assert_eq!(
+                routes(there),
+                [Route::Nowhere, Route::Nowhere, Route::Nowhere, Route::Wire]
+            );
+            assert!(routes(here).iter().all(|route| route.reaches(0) && *route != Route::Wire));
+            assert_eq!(here.best_gid().map(|entry| entry.index), Some(3));
+        }
+    }
+
     #[test]
     fn the_port_and_the_source_gid_must_exist() {
         let no_port = AddressVector { port_num: 0, ..to(1, None) };
-        assert_eq!(IB.route(&no_port), Err(AddressError::NoSuchPort(0)));
+        assert_eq!(IB.route(&no_port), Err(AddressError::NoSuchPort(0, 1)));
         let grh = Some(GlobalRoute { sgid_index: 1, ..Default::default() });
         let no_gid = AddressVector { grh, ..to(1, None) };
         assert_eq!(IB.route(&no_gid), Err(AddressError::NoSuchGid(1)));

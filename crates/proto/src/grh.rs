@@ -89,6 +89,11 @@ impl Grh {
         })
     }
 
+    /// Whether the header is InfiniBand's, which on Ethernet means RoCE v1.
+    pub fn is_infiniband(bytes: &[u8; GRH_LEN]) -> bool {
+        bytes[0] >> 4 == 6 && bytes[6] == NEXT_HEADER_BTH
+    }
+
     /// The `sl` of the datagram's completion. RoCE has no service levels, and Mellanox adapters
     /// report the kind of IP header there instead; UCX drops datagrams that do not.
     pub fn reported_sl(&self, link: LinkLayer, sl: u8) -> u8 {

@@ -47,6 +47,7 @@ pub mod attributes;
 pub mod efa;
 pub mod ethernet;
 pub mod event;
+pub mod gids;
 pub mod grh;
 pub mod ids;
 pub mod limits;

@@ -1,7 +1,7 @@
 //! The most that the engine offers, and so that any profile can. Counts are per process.
 
 pub const MAX_ADAPTERS: u8 = 64;
-/// An adapter's only port.
+/// An adapter's first port, and most adapters' only one.
 pub const PORT: u8 = 1;
 /// The default partition with full membership, which a P_Key table starts with.
 pub const DEFAULT_PKEY: u16 = 0xffff;

@@ -4,7 +4,6 @@ mod connectionless;
 
 use crate::adapter::{Adapter, AddressError, Route};
 use crate::address::Mtu;
-use crate::limits::PORT;
 use crate::qp::{AttrMask as M, OverLimit, QpAttr, QpState, Transport, within};
 use crate::region::Access;
 use crate::retry::ENDLESS_RNR_RETRY;
@@ -160,9 +159,7 @@ pub fn modify(
 }
 
 fn check_values(adapter: Adapter, attr: &QpAttr, mask: M) -> Result<(), ModifyError> {
-    if attr.port_num != PORT {
-        return Err(AddressError::NoSuchPort(attr.port_num).into());
-    }
+    adapter.check_port(attr.port_num)?;
     if mask.contains(M::AV)
         && adapter.route(&attr.address)? == Route::Wire
         && attr.path_mtu > adapter.mtu()
@@ -171,7 +168,11 @@ fn check_values(adapter: Adapter, attr: &QpAttr, mask: M) -> Result<(), ModifyEr
         return Err(ModifyError::MtuTooLarge { asked, active });
     }
     if mask.contains(M::ALT_PATH) {
-        adapter.route(&attr.alternate.address)?;
+        // The other port of a device is what an alternate path is for.
+        match adapter.route(&attr.alternate.address) {
+            Ok(_) | Err(AddressError::OtherPort(..)) => {}
+            Err(error) => return Err(error.into()),
+        }
     }
     let unknown = attr.access.bits() & !QP_ACCESS.bits();
     if unknown != 0 {
@@ -191,6 +192,7 @@ fn check_values(adapter: Adapter, attr: &QpAttr, mask: M) -> Result<(), ModifyEr
 mod tests {
     use super::*;
     use crate::address::{AddressVector, LinkLayer};
+    use crate::limits::PORT;
     use QpState::{Init, Reset, Rtr, Rts};
 
     const ADAPTER: Adapter = Adapter::new(0, LinkLayer::InfiniBand);

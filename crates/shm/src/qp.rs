@@ -42,7 +42,7 @@ shareable! {
     }
 }
 
-/// What never changes about a QP.
+/// What never changes about a QP while it takes requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub qpn: Qpn,
@@ -96,8 +96,7 @@ pub struct Snapshot {
 impl QpRecord {
     /// The record is in the reset state, so no request looks further than this.
     pub fn open(&self, identity: &Identity) {
-        let Identity { qpn, transport, adapter, pd, receive_queue, receive_cq, matches_tags } =
-            *identity;
+        let Identity { receive_queue, receive_cq, matches_tags, .. } = *identity;
         self.queues.store(
             pack([receive_queue.0, receive_cq, matches_tags.into()], QUEUES),
             Ordering::Relaxed,
@@ -106,6 +105,11 @@ impl QpRecord {
         self.dc_key.store(0, Ordering::Relaxed);
         self.set_receive(None);
         self.set_pkey(Pkey::DEFAULT);
+        self.place(identity);
+    }
+
+    /// For a QP that chooses its port or its version of RoCE, which it does before it takes requests.
+    pub fn place(&self, &Identity { qpn, transport, adapter, pd, .. }: &Identity) {
         let word = pack([qpn.get(), transport as u32, adapter.into(), pd.0], IDENTITY);
         self.identity.store(word, Ordering::Relaxed);
     }

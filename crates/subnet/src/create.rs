@@ -9,7 +9,7 @@ use softverbs_proto::limits::{DEFAULT_PKEY, MAX_ADAPTERS, PORT};
 use softverbs_topology::{self as topology, Kind, MAX_UNICAST_LID, Speed, Topology, Width};
 
 use crate::agent::port_info::reset_info;
-use crate::bits::{bits, store_bytes};
+use crate::bits::bits;
 use crate::groups::create_broadcast_group;
 use crate::layout::{Shape, end, header, node, port, port_info, switch_info};
 use crate::link::lay_cable;
@@ -152,11 +152,7 @@ fn write_node(node: Node<'_>, described: &topology::Node) {
     node::SYSTEM_GUID.store(words, described.system_guid);
     node::KIND.store(words, described.kind as u8);
     node::PORT_COUNT.store(words, described.port_count());
-    node::DEVICE.store(words, described.device_id);
-    node::VENDOR.store(words, described.vendor_id);
-    let mut description = [0; 64];
-    description.iter_mut().zip(described.description.bytes()).for_each(|(to, byte)| *to = byte);
-    store_bytes(&words[node::DESCRIPTION], &description, 0);
+    node.set_identity(described.vendor_id, described.device_id, &described.description);
     switch_info::ENHANCED_PORT_0.store(node.switch_info(), described.enhanced_port0);
 
     let fastest = described.links().map(|(_, link)| link.speed).max().unwrap_or_default();

@@ -2,13 +2,18 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use softverbs_proto::adapter::Adapter;
+use softverbs_proto::address::LinkLayer;
+use softverbs_proto::profile::Profile;
+use softverbs_topology::{Speed, Width};
+
 use crate::bits::Bits;
 use crate::counters::Counter;
 use crate::layout::link::{ABSENT, DISABLED, FAILURES, PULLED, PortState, SPEED, STATE, WIDTH};
 use crate::layout::trap::Trap;
 use crate::layout::{header, switch_info};
 use crate::mad::Status;
-use crate::speeds::negotiate;
+use crate::speeds::{negotiate, set_ability};
 use crate::state::{Changes, Node, Port, Subnet};
 
 pub(crate) fn lay_cable(port: Port<'_>, absent: bool) {
@@ -92,7 +97,28 @@ pub fn switch_off(subnet: Subnet<'_>, changes: &mut Changes) {
     subnet.nodes().flat_map(Node::ports).for_each(|port| set_plugged(port, false, changes));
 }
 
-/// Cables the first `count` adapters of a one-switch fabric, if nobody has yet.
-pub fn install(subnet: Subnet<'_>, count: u8, changes: &mut Changes) {
-    (0..count).for_each(|index| set_flag(subnet.end(index.into()), ABSENT, false, changes));
+/// Cables an adapter of a one-switch fabric and gives its node its identity, if nobody has yet.
+pub fn install(subnet: Subnet<'_>, adapter: Adapter, changes: &mut Changes) {
+    let end = subnet.end(adapter.port.id);
+    if adapter.link != LinkLayer::InfiniBand || end.is_installed() {
+        return;
+    }
+    let (attr, (vendor, device)) = (adapter.port_attr(), node_ids(adapter.profile));
+    end.node().set_identity(vendor, device, &adapter.description());
+    let width = Width::ALL.into_iter().find(|width| width.bit() == attr.active_width);
+    let speed = Speed::ALL.into_iter().find(|&speed| 1 << speed as u8 == attr.active_speed);
+    for side in [Some(end), end.peer()].into_iter().flatten() {
+        width.zip(speed).inspect(|&(width, speed)| set_ability(side, width, speed));
+    }
+    set_flag(end, ABSENT, false, changes);
+}
+
+/// The vendor's and the device's ids in the NodeInfo of such an adapter.
+pub fn node_ids(profile: &Profile) -> (u32, u16) {
+    (profile.identity.vendor_id, profile.identity.vendor_part_id as u16)
+}
+
+/// Whether a program with another `--adapter` was the first to use this port of a one-switch fabric.
+pub fn is_of_another_model(end: Port<'_>, adapter: Adapter) -> bool {
+    end.subnet.is_one_switch() && end.node().ids() != node_ids(adapter.profile)
 }

@@ -31,6 +31,20 @@ pub(crate) fn link_choices(port: Port<'_>) -> [(&'static Choices, u64, u64); 4] 
     [(&WIDTHS, widths.into(), width.bit().into()), a, b, c]
 }
 
+/// Makes the port one that supports up to this width and speed, and has all of them enabled.
+pub(crate) fn set_ability(port: Port<'_>, width: Width, speed: Speed) {
+    port::WIDTH.store(port.words, width as u8);
+    port::SPEED.store(port.words, speed as u8);
+    enable_all(port);
+}
+
+pub(crate) fn enable_all(port: Port<'_>) {
+    for (choices, supported, _) in link_choices(port) {
+        choices.enabled.store(port.info(), supported);
+    }
+    port::FDR10_ENABLED.store(port.words, port.ability().1 == Speed::Fdr10);
+}
+
 fn allows(port: Port<'_>, speed: Speed) -> bool {
     let in_group = |(choices, speeds): &(&Choices, &[Speed])| {
         let bit = speeds.iter().position(|&it| it == speed)?;

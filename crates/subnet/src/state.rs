@@ -14,7 +14,7 @@ use softverbs_proto::attributes::{DATA_LANES, PORT_CAPABILITIES, PORT_CAPABILITI
 use softverbs_proto::ids::{Gid, Lid, Pkey};
 use softverbs_topology::{Kind, Speed, Width};
 
-use crate::bits::{Bits, bits, load_bytes};
+use crate::bits::{Bits, bits, load_bytes, store_bytes};
 use crate::counters::{Counter, Direction, Traffic};
 use crate::forward::{Cause, Heading};
 use crate::layout::link::{
@@ -194,6 +194,19 @@ impl<'a> Node<'a> {
 
     pub fn guid(self) -> u64 {
         node::GUID.load(self.words)
+    }
+
+    /// Those of its vendor and of its device.
+    pub(crate) fn ids(self) -> (u32, u16) {
+        (node::VENDOR.load(self.words) as u32, node::DEVICE.load(self.words) as u16)
+    }
+
+    pub(crate) fn set_identity(self, vendor: u32, device: u16, description: &str) {
+        node::VENDOR.store(self.words, vendor);
+        node::DEVICE.store(self.words, device);
+        let mut bytes = [0; 64];
+        bytes.iter_mut().zip(description.bytes()).for_each(|(to, byte)| *to = byte);
+        store_bytes(&self.words[node::DESCRIPTION], &bytes, 0);
     }
 
     pub fn description(self) -> String {

@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use softverbs_os::cancellation;
 use softverbs_os::fork::ProcessLocal;
 use softverbs_os::sync::Lock;
+use softverbs_proto::adapter::Adapter as Port;
 
 use super::made;
 use crate::arguments::{Out, allocate, store};
@@ -64,9 +65,16 @@ fn with_lock<T>(call: impl FnOnce(&mut [Adapter]) -> Result<T>) -> Result<T> {
     call(&mut adapters)
 }
 
-pub(super) fn open(index: u8) -> Result<(*mut ibv_context, *mut ibv_pd)> {
+/// The entry of the device that has this port.
+fn find(adapters: &mut [Adapter], port: Port) -> Result<&mut Adapter> {
+    // SAFETY: devices are never freed.
+    let index = |adapter: &Adapter| unsafe { &*adapter.device }.device.adapter().index;
+    Ok(adapters.iter_mut().find(|it| index(it) == port.device_index()).ok_or(Errno::NODEV)?)
+}
+
+pub(super) fn open(port: Port) -> Result<(*mut ibv_context, *mut ibv_pd)> {
     with(|adapters| {
-        let adapter = adapters.get_mut(usize::from(index)).ok_or(Errno::NODEV)?;
+        let adapter = find(adapters, port)?;
         let context = adapter.context()?;
         if adapter.pd.is_null() {
             // SAFETY: it stays open.
@@ -78,7 +86,7 @@ pub(super) fn open(index: u8) -> Result<(*mut ibv_context, *mut ibv_pd)> {
 
 pub(super) fn xrc_domain(context: &Context) -> Result<*mut ibv_xrcd> {
     with(|adapters| {
-        let adapter = adapters.get_mut(usize::from(context.adapter().index)).ok_or(Errno::NODEV)?;
+        let adapter = find(adapters, context.adapter())?;
         if adapter.xrcd.is_null() {
             let comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
             let init = ibv_xrcd_init_attr { comp_mask, fd: -1, oflags: libc::O_CREAT };

@@ -51,16 +51,17 @@ unsafe fn conn_param<'a>(
         (None, None) => (Qpn::default(), false),
     };
     let c = given.unwrap_or(&DEFAULTS);
-    let reads = |asked, most: u8| match asked {
+    let limits = id.manager.adapter().map_or([MAX_RD_ATOMIC; 2], cm::most_reads);
+    let reads = |asked, which: usize| match asked {
         _ if id.is_datagram() => Ok(0),
-        u8::MAX => Ok(most.min(MAX_RD_ATOMIC)),
-        asked => cm::check_reads(asked),
+        u8::MAX => Ok(most[which].min(limits[which])),
+        asked => cm::check_reads(asked, limits[which]),
     };
     let own_ece = |qp: &Qp| Ece { vendor_id: qp.pair.profile().identity.vendor_id, options: 0 };
     let param = ConnParam {
         qpn,
-        responder_resources: reads(c.responder_resources, most[0])?,
-        initiator_depth: reads(c.initiator_depth, most[1])?,
+        responder_resources: reads(c.responder_resources, 0)?,
+        initiator_depth: reads(c.initiator_depth, 1)?,
         flow_control: c.flow_control != 0,
         retry_count: c.retry_count,
         rnr_retry_count: c.rnr_retry_count,

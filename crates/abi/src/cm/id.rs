@@ -8,7 +8,7 @@ use std::sync::Arc;
 use softverbs_cm::{self as cm, ConnParam, Ece, PortSpace};
 use softverbs_observe::calls::{CallScope, Scoped};
 use softverbs_os::sync::Lock;
-use softverbs_proto::limits::{DEFAULT_PKEY, PORT};
+use softverbs_proto::limits::DEFAULT_PKEY;
 use softverbs_proto::qp::Transport;
 
 use super::addrinfo::Lookup;
@@ -91,7 +91,7 @@ impl Id {
     pub(super) fn publish(&self) -> Result {
         let addresses = self.manager.addresses();
         let newly_bound = addresses.adapter.filter(|_| self.public().verbs.is_null());
-        let opened = newly_bound.map(|adapter| adapters::open(adapter.index)).transpose()?;
+        let opened = newly_bound.map(adapters::open).transpose()?;
         self.update(|c| {
             let addr = &mut c.route.addr;
             addr.src_storage = address::encode(addresses.local).0;
@@ -100,8 +100,9 @@ impl Id {
                 peer.ss_family = address::encode(addresses.local).0.ss_family;
             }
             addr.dst_storage = peer;
-            if let Some((verbs, pd)) = opened {
-                (c.verbs, c.port_num, addr.addr.pkey) = (verbs, PORT, DEFAULT_PKEY.to_be());
+            if let Some(((verbs, pd), adapter)) = opened.zip(newly_bound) {
+                (c.verbs, c.port_num, addr.addr.pkey) =
+                    (verbs, adapter.port_num(), DEFAULT_PKEY.to_be());
                 c.pd = if c.pd.is_null() { pd } else { c.pd };
             }
             addr.addr.sgid.raw = addresses.local_gid().unwrap_or_default().0;

@@ -6,9 +6,9 @@ use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{OFlags, fcntl_getfl};
-use rustix::io::{DupFlags, FdFlags, dup3, fcntl_getfd};
-use softverbs_management::sysfs;
-use softverbs_observe::faults::is_ruled_down;
+use rustix::io::{DupFlags, Errno, FdFlags, dup3, fcntl_getfd};
+use softverbs_management::sysfs::{self, Current};
+use softverbs_observe::faults::{is_ruled_down, with_ruled_gids};
 use softverbs_os::mapping::SharedFile;
 use softverbs_os::redirect::Redirect;
 
@@ -29,16 +29,25 @@ pub unsafe fn substitute(fd: c_int, redirect: Redirect) -> Result {
     let closing = if closes { DupFlags::CLOEXEC } else { DupFlags::empty() };
     if let Some(claim) = crate::umad::adapter::open_issm(path, !flags.contains(OFlags::NONBLOCK))? {
         dup3(claim, fd, closing)?;
-    } else if let Some(line) = current_line(&path.to_string_lossy()) {
-        dup3(SharedFile::holding(format!("{line}\n").as_bytes())?.as_fd(), fd, closing)?;
+        return Ok(());
     }
-    Ok(())
+    match current(&path.to_string_lossy()) {
+        Current::Unchanged => Ok(()),
+        Current::Line(line) => {
+            Ok(dup3(SharedFile::holding(format!("{line}\n").as_bytes())?.as_fd(), fd, closing)?)
+        }
+        Current::Unreadable => Err(Errno::NOENT.into()),
+    }
 }
 
 /// Only a port's files cost an allocation, since an allocator may open the others.
-fn current_line(path: &str) -> Option<String> {
+fn current(path: &str) -> Current {
+    if !path.contains("/ports/") {
+        return Current::Unchanged;
+    }
     // This drops `.` and repeated slashes.
-    let plain: PathBuf =
-        path.contains("/ports/").then(|| Path::new(path).components().collect())?;
-    sysfs::current_line(&plain.to_string_lossy(), is_ruled_down)
+    let plain: PathBuf = Path::new(path).components().collect();
+    sysfs::current(&plain.to_string_lossy(), |settings, adapter| {
+        (with_ruled_gids(settings, adapter), is_ruled_down(settings, adapter))
+    })
 }

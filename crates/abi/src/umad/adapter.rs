@@ -10,9 +10,9 @@ use softverbs_os::Errno;
 use softverbs_os::redirect::NODES;
 use softverbs_os::settings::Settings;
 use softverbs_proto::adapter::Adapter;
-use softverbs_proto::limits::PORT;
+use softverbs_proto::profile::Driver;
 
-use super::{choose, host, not_found_errno, or_negative};
+use super::{choose, host, not_found_errno, or_negative, ports_of};
 use crate::arguments::{Out, c_string, store};
 use crate::errno::{INVALID, Result};
 use crate::sys::*;
@@ -25,7 +25,7 @@ fn describe_port(host: &Host, adapter: Adapter) -> umad_port {
     let pkeys: Box<[u16]> = port.pkeys().map(|key| key.0).collect();
     umad_port {
         ca_name: c_string(&adapter.name()),
-        portnum: PORT.into(),
+        portnum: adapter.port_num().into(),
         base_lid: attr.lid.0.into(),
         lmc: attr.lmc.into(),
         sm_lid: attr.sm_lid.0.into(),
@@ -81,14 +81,21 @@ pub unsafe extern "C" fn umad_get_ca(name: *const c_char, out: Out<umad_ca>) -> 
         let ((host, adapter), out) =
             (unsafe { choose(name, 0, Errno::NOENT) }?, out.ok_or(INVALID)?);
         let (attr, mut ports) = (adapter.attr(), [ptr::null_mut(); _]);
-        ports[usize::from(PORT)] = Box::into_raw(Box::new(describe_port(host, adapter)));
+        for (place, port) in ports[1..].iter_mut().zip(ports_of(host, adapter)) {
+            *place = Box::into_raw(Box::new(describe_port(host, port)));
+        }
+        let identity = &adapter.profile.identity;
         let ca = umad_ca {
             ca_name: c_string(&adapter.name()),
-            node_type: IBV_NODE_CA,
-            numports: PORT.into(),
-            fw_ver: c_string(adapter.profile.identity.firmware),
-            ca_type: c_string("softverbs"),
-            hw_ver: c_string("0"),
+            node_type: identity.node_type.into(),
+            numports: ports.iter().filter(|port| !port.is_null()).count() as c_int,
+            fw_ver: c_string(identity.firmware),
+            ca_type: c_string(if adapter.profile.driver == Driver::Soft {
+                "softverbs"
+            } else {
+                identity.hca_type
+            }),
+            hw_ver: c_string(&format!("{:x}", identity.hardware_version)),
             node_guid: attr.guid.to_be(),
             system_guid: attr.system_guid.to_be(),
             ports,
@@ -119,9 +126,10 @@ pub unsafe extern "C" fn umad_get_ca_portguids(
 ) -> c_int {
     or_negative(|| {
         // SAFETY: the caller's promise.
-        let (_, adapter) = unsafe { choose(name, 0, Errno::PERM) }?;
+        let (host, adapter) = unsafe { choose(name, 0, Errno::PERM) }?;
         // By port number, and only a switch has a port 0.
-        let all = [0, adapter.guid().to_be()];
+        let own = ports_of(host, adapter).map(|port| port.guid().to_be());
+        let all: Vec<_> = [0].into_iter().chain(own).collect();
         if guids.is_null() {
             return Ok(0);
         } else if max < all.len() as c_int {

@@ -5,9 +5,8 @@ use std::ptr;
 
 use softverbs_os::Errno;
 use softverbs_proto::adapter::Adapter;
-use softverbs_proto::limits::PORT;
 
-use super::{choose, host, or_negative};
+use super::{choose, devices, host, or_negative};
 use crate::arguments::{Out, c_string, store};
 use crate::errno::{INVALID, Result, or_errno, or_minus_one, or_null};
 use crate::sys::*;
@@ -20,12 +19,12 @@ unsafe fn fill<T>(array: *mut T, max: usize, describe: impl Fn(Adapter) -> T) ->
     if array.is_null() {
         return Err(INVALID);
     }
-    let adapters = host()?.adapters.iter().take(max);
-    for (at, &adapter) in adapters.clone().enumerate() {
+    let adapters = devices(host()?).take(max);
+    for (at, adapter) in adapters.clone().enumerate() {
         // SAFETY: the caller's promise.
         unsafe { array.add(at).write(describe(adapter)) };
     }
-    Ok(adapters.len() as c_int)
+    Ok(adapters.count() as c_int)
 }
 
 /// # Safety
@@ -37,7 +36,7 @@ pub unsafe extern "C" fn umad_get_cas_names(names: *mut CaName, max: c_int) -> c
 
 /// Each adapter has both interfaces, and so is a pair by itself.
 fn pair(adapter: Adapter) -> umad_ca_pair {
-    let (name, port) = (c_string(&adapter.name()), PORT.into());
+    let (name, port) = (c_string(&adapter.name()), adapter.port_num().into());
     umad_ca_pair {
         smi_name: name,
         smi_preferred_port: port,
@@ -85,11 +84,11 @@ unsafe fn unchain(head: *mut umad_device_node) -> Vec<*mut umad_device_node> {
 }
 
 pub extern "C" fn umad_get_ca_device_list() -> *mut umad_device_node {
-    let node = |adapter: &Adapter| {
+    let node = |adapter: Adapter| {
         let ca_name = CString::new(adapter.name()).unwrap_or_default().into_raw();
         Box::into_raw(Box::new(umad_device_node { next: ptr::null_mut(), ca_name }))
     };
-    or_null(|| Ok(chain(host()?.adapters.iter().map(node))))
+    or_null(|| Ok(chain(devices(host()?).map(node))))
 }
 
 /// # Safety

@@ -15,7 +15,6 @@ use softverbs_os::fork::{self, ProcessLocal};
 use softverbs_os::settings::Settings;
 use softverbs_os::{Errno, cancellation, say};
 use softverbs_proto::adapter::Adapter;
-use softverbs_proto::limits::PORT;
 
 use crate::errno::Result;
 
@@ -73,9 +72,19 @@ unsafe fn choose(
     let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_bytes());
     let named =
         host.adapters.iter().filter(|it| name.is_none_or(|name| name == it.name().as_bytes()));
+    let named = named.filter(|it| port == 0 || port == it.port_num().into());
     let adapter = named.min_by_key(|&&adapter| std::cmp::Reverse(host.port(adapter).attr().state));
-    let adapter = adapter.filter(|_| port == 0 || port == PORT.into());
     Ok((host, *adapter.ok_or(none)?))
+}
+
+/// The ports of the device that has this one.
+fn ports_of(host: &Host, adapter: Adapter) -> impl Iterator<Item = Adapter> + Clone {
+    host.adapters.iter().copied().filter(move |it| it.device_index() == adapter.device_index())
+}
+
+/// The first port of each device.
+fn devices(host: &Host) -> impl DoubleEndedIterator<Item = Adapter> + Clone {
+    host.adapters.iter().copied().filter(|adapter| adapter.port_num() == 1)
 }
 
 /// What a call fails with if nothing has the name and the port. rdma-core searches only when it is

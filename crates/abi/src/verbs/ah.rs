@@ -35,7 +35,12 @@ fn reply_address(
     let (context, wc) = context.zip(wc).ok_or(INVALID)?;
     let has_header = wc.wc_flags & u32::from(CompletionFlags::GRH.bits()) != 0;
     let header = has_header.then(|| header.ok_or(INVALID)).transpose()?;
-    Ok(softverbs_device::reply_address(context.adapter(), port_num, Lid(wc.slid), wc.sl, header)?)
+    Ok(softverbs_device::reply_address(
+        context.port(port_num.into())?,
+        Lid(wc.slid),
+        wc.sl,
+        header,
+    )?)
 }
 
 pub extern "C" fn ibv_create_ah(pd: Option<&Pd>, attr: Option<&ibv_ah_attr>) -> *mut Ah {

@@ -6,8 +6,8 @@ use std::mem::offset_of;
 use rustix::io::Errno;
 use softverbs_observe::calls;
 use softverbs_os::clock;
-use softverbs_proto::adapter::GidType;
-use softverbs_proto::limits::{MAX_MULTICAST_ATTACHMENTS, MAX_SGE, MAX_TAGS, PORT};
+use softverbs_proto::gids::GidType;
+use softverbs_proto::limits::{MAX_MULTICAST_ATTACHMENTS, MAX_SGE, MAX_TAGS};
 use softverbs_proto::profile::{Features, Profile};
 use softverbs_proto::tags::MAX_RENDEZVOUS_LEN;
 
@@ -91,18 +91,15 @@ fn device_attr(context: Option<&Context>) -> Result<ibv_device_attr> {
         max_srq: given(Features::SRQ, limits.max_srq),
         max_srq_wr: given(Features::SRQ, limits.max_srq_wr),
         max_srq_sge: given(Features::SRQ, limits.max_srq_sge),
-        max_pkeys: pkey_table_len(context),
+        max_pkeys: adapter.port.pkey_table_len,
         phys_port_cnt: port.count,
         ..Default::default()
     })
 }
 
-fn pkey_table_len(context: Option<&Context>) -> u16 {
-    context.map_or(1, |context| context.adapter().port.pkey_table_len)
-}
-
 fn port_attr(context: Option<&Context>, port: u8) -> Result<ibv_port_attr> {
-    let (attr, adapter) = (usable(context)?.query_port(port.into())?, usable(context)?.adapter());
+    let (attr, adapter) =
+        (usable(context)?.query_port(port.into())?, usable(context)?.port(port.into())?);
     Ok(ibv_port_attr {
         state: attr.state.into(),
         max_mtu: adapter.profile.port.max_mtu as u32,
@@ -110,7 +107,7 @@ fn port_attr(context: Option<&Context>, port: u8) -> Result<ibv_port_attr> {
         gid_tbl_len: adapter.gid_table_len() as c_int,
         port_cap_flags: attr.capabilities,
         max_msg_sz: adapter.profile.limits.max_msg_sz,
-        pkey_tbl_len: pkey_table_len(context),
+        pkey_tbl_len: adapter.port.pkey_table_len,
         lid: attr.lid.0,
         lmc: attr.lmc,
         sm_lid: attr.sm_lid.0,
@@ -311,8 +308,12 @@ pub unsafe extern "C" fn _ibv_query_gid_table(
     size: usize,
 ) -> isize {
     let fill = || {
-        let len = usable(context)?.adapter().gid_table_len();
-        let used = (0..len).filter_map(|index| gid_entry(context, PORT.into(), index).ok()?);
+        let opened = usable(context)?;
+        let ports =
+            (1..=opened.adapter().profile.port.count).filter_map(|it| opened.port(it.into()).ok());
+        let places = ports.flat_map(|port| port.gids().map(move |it| (port.port_num(), it.index)));
+        let used =
+            places.filter_map(|(port, index)| gid_entry(context, port.into(), index).ok()?);
         let count = used.clone().count();
         if entries.is_null() || flags != 0 || size < size_of::<ibv_gid_entry>() || capacity < count
         {
@@ -342,7 +343,7 @@ pub extern "C" fn ibv_query_pkey(
 
 pub extern "C" fn ibv_get_pkey_index(context: Option<&Context>, port_num: u8, pkey: u16) -> c_int {
     Call("ibv_get_pkey_index").on(context).or_minus_one(|| {
-        for index in 0..pkey_table_len(context) {
+        for index in 0..usable(context)?.port(port_num.into())?.port.pkey_table_len {
             if usable(context)?.query_pkey(port_num.into(), index.into())?.to_be() == pkey {
                 return Ok(index.into());
             }

@@ -2,30 +2,74 @@
 //!
 //! Every later release must read each format that was ever written.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 
 use softverbs_management::{Site, SiteError, kept};
 use softverbs_os::say;
 use softverbs_os::settings::Settings;
+use softverbs_proto::profile::Hardware;
 use softverbs_subnet::Plan;
 use softverbs_topology::Topology;
 
 use super::error::FabricError;
 
 const FORMAT_LINE: &str = "# softverbs fabric, format ";
-const FORMAT: u32 = 1;
+/// Format 2 has a line more, with the hosts' adapter. A fabric without one is written in format 1.
+const ADAPTER_LINE: &str = "# adapter: ";
 const WITH_MANAGER: &str = "# subnet manager: built-in";
 const WITHOUT_MANAGER: &str = "# subnet manager: none";
 
 pub struct Definition {
     pub topology: Topology,
     pub has_manager: bool,
+    pub hardware: Option<Hardware>,
+}
+
+/// What comes before the topology.
+struct Heading {
+    has_manager: bool,
+    hardware: Option<Hardware>,
+}
+
+impl Heading {
+    fn parse<S: AsRef<str>>(
+        settings: &Settings,
+        mut lines: impl Iterator<Item = S>,
+    ) -> Result<Self, FabricError> {
+        let damaged = || SiteError::Unreadable(settings.fabric.clone());
+        let mut next = || lines.next().ok_or_else(damaged);
+        let format = next()?.as_ref().strip_prefix(FORMAT_LINE).and_then(|it| it.parse().ok());
+        let has_adapter = match format.ok_or_else(damaged)? {
+            1 => false,
+            2 => true,
+            format => return Err(FabricError::TooNew(settings.fabric.clone(), format)),
+        };
+        let has_manager = match next()?.as_ref() {
+            WITH_MANAGER => true,
+            WITHOUT_MANAGER => false,
+            _ => return Err(damaged().into()),
+        };
+        let parse = |line: S| line.as_ref().strip_prefix(ADAPTER_LINE)?.parse().ok();
+        let hardware = has_adapter.then(|| parse(next()?).ok_or_else(damaged)).transpose()?;
+        Ok(Self { has_manager, hardware })
+    }
+}
+
+/// The adapter that the fabric was created with, if it was created with one.
+pub fn hardware_of(settings: &Settings) -> Result<Option<Hardware>, FabricError> {
+    let Ok(file) = File::open(kept::definition_path(settings)) else { return Ok(None) };
+    Ok(Heading::parse(settings, BufReader::new(file).lines().map_while(Result::ok))?.hardware)
 }
 
 impl Definition {
     pub fn create(self, settings: &Settings) -> Result<(), SiteError> {
         let manager = if self.has_manager { WITH_MANAGER } else { WITHOUT_MANAGER };
-        let text = format!("{FORMAT_LINE}{FORMAT}\n{manager}\n{}", self.topology);
+        let heading = match self.hardware {
+            Some(hardware) => format!("{FORMAT_LINE}2\n{manager}\n{ADAPTER_LINE}{hardware}"),
+            None => format!("{FORMAT_LINE}1\n{manager}"),
+        };
+        let text = format!("{heading}\n{}", self.topology);
         kept::create(settings, &text, &self.plan()?)
     }
 
@@ -33,19 +77,9 @@ impl Definition {
         let damaged = || SiteError::Unreadable(settings.fabric.clone());
         let path = kept::definition_path(settings);
         let text = fs::read_to_string(&path).map_err(|_| damaged())?;
-        let mut lines = text.lines();
-        let format = lines.next().and_then(|line| line.strip_prefix(FORMAT_LINE)?.parse().ok());
-        match format.ok_or_else(damaged)? {
-            FORMAT => {}
-            format => return Err(FabricError::TooNew(settings.fabric.clone(), format)),
-        }
-        let has_manager = match lines.next() {
-            Some(WITH_MANAGER) => true,
-            Some(WITHOUT_MANAGER) => false,
-            _ => return Err(damaged().into()),
-        };
+        let Heading { has_manager, hardware } = Heading::parse(settings, text.lines())?;
         let loaded = softverbs_topology::parse(&path.to_string_lossy(), text.as_bytes())?;
-        Ok(Self { topology: loaded.topology, has_manager })
+        Ok(Self { topology: loaded.topology, has_manager, hardware })
     }
 
     fn plan(self) -> Result<Plan, SiteError> {

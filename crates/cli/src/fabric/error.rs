@@ -19,6 +19,8 @@ pub enum FabricError {
     NoCable(String),
     #[error("fabric {0} is stored in format {1}, which needs a later version of softverbs")]
     TooNew(FabricName, u32),
+    #[error("a topology is an InfiniBand subnet, and the adapter {0} has no InfiniBand port")]
+    NotInfiniBand(&'static str),
     #[error("cannot write {0:?}: {1}")]
     Unwritable(PathBuf, io::Error),
 }

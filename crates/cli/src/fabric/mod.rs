@@ -12,12 +12,15 @@ use clap::{Subcommand, ValueEnum};
 use softverbs_management::{Site, SiteError, kept};
 use softverbs_os::settings::{FabricName, Settings};
 use softverbs_os::{fabric, say};
+use softverbs_proto::address::LinkLayer;
+use softverbs_proto::profile::Hardware;
 use softverbs_subnet::{Node, Port, PortState, Subnet, find_node};
-use softverbs_topology::{Cause, Kind, MAX_BYTES};
+use softverbs_topology::{Cause, Kind, MAX_BYTES, Topology};
 
 use self::definition::Definition;
-pub use self::definition::find_or_restart;
+pub use self::definition::{find_or_restart, hardware_of};
 pub use self::error::FabricError;
+use crate::adapters::{self, Choice};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -41,6 +44,9 @@ pub enum Action {
         /// Leave the ports in Init, for a subnet manager of your own
         #[arg(long)]
         no_sm: bool,
+        /// The hosts' adapter, for every run on the fabric that names no other [default: soft]
+        #[arg(long, value_name = "NAME|FILE", value_parser = adapters::parse_choice)]
+        adapter: Option<Choice>,
     },
     /// Show the fabrics that were created or are in use
     List,
@@ -74,7 +80,9 @@ pub enum Cable {
 pub fn execute(action: Action, outer: Settings) -> Result<String, FabricError> {
     let on = |fabric| Settings { fabric, ..outer.clone() };
     match action {
-        Action::Create { name, topology, no_sm } => create(&on(name), &topology, !no_sm)?,
+        Action::Create { name, topology, no_sm, adapter } => {
+            create(&on(name), &topology, !no_sm, adapter)?
+        }
         Action::List => return Ok(list(&outer)),
         Action::Destroy { name } => kept::destroy(&on(name))?,
         Action::Link { name, node, port, state } => link(&on(name), &node, port, state)?,
@@ -99,10 +107,33 @@ fn open_topology(path: &Path) -> io::Result<File> {
     }
 }
 
-fn create(settings: &Settings, file: &Path, has_manager: bool) -> Result<(), FabricError> {
-    let loaded = softverbs_topology::read(file, open_topology)?;
+fn create(
+    settings: &Settings,
+    file: &Path,
+    has_manager: bool,
+    adapter: Option<Choice>,
+) -> Result<(), FabricError> {
+    let mut loaded = softverbs_topology::read(file, open_topology)?;
     loaded.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
-    Ok(Definition { topology: loaded.topology, has_manager }.create(settings)?)
+    if let Some(choice) = &adapter {
+        choice.print_notes();
+        equip(&mut loaded.topology, choice.hardware)?;
+    }
+    let hardware = adapter.map(|choice| choice.hardware);
+    Ok(Definition { topology: loaded.topology, has_manager, hardware }.create(settings)?)
+}
+
+/// Makes the hosts show this adapter in their NodeInfo.
+fn equip(topology: &mut Topology, hardware: Hardware) -> Result<(), FabricError> {
+    let profiles = hardware.profiles();
+    let profile = profiles.iter().find(|it| it.port.links.contains(&LinkLayer::InfiniBand));
+    let ids = softverbs_subnet::link::node_ids(
+        profile.ok_or(FabricError::NotInfiniBand(profiles[0].name))?,
+    );
+    for host in topology.nodes.iter_mut().filter(|node| node.kind == Kind::Ca) {
+        (host.vendor_id, host.device_id) = ids;
+    }
+    Ok(())
 }
 
 fn link(settings: &Settings, node: &str, port: u8, state: Cable) -> Result<(), FabricError> {

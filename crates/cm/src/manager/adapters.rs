@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use softverbs_device::Context;
+use softverbs_device::{Context, Device};
 use softverbs_os::{Errno, host};
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::Gid;
+use softverbs_proto::profile::Features;
 
 use super::state::Manager;
 use crate::claim::{Claim, Target};
@@ -14,7 +15,16 @@ use crate::{Address, Error, Route};
 
 /// The adapter of this host whose port has this id.
 fn adapter_with_id(manager: &Manager, id: u16) -> Option<Adapter> {
-    manager.devices.iter().map(|(device, _)| device.adapter()).find(|it| it.port.id == id)
+    let mut ports = manager.devices.iter().flat_map(|(device, _)| device.ports());
+    ports.find(|it| it.port.id == id && it.profile.has(Features::CONNECTION_MANAGER)).copied()
+}
+
+/// The device that has this port, and its context if that is open.
+pub(super) fn device_of(
+    devices: &mut [(Device, Option<Arc<Context>>)],
+    port: Adapter,
+) -> Result<&mut (Device, Option<Arc<Context>>), Errno> {
+    devices.iter_mut().find(|it| it.0.adapter().index == port.device_index()).ok_or(Errno::NODEV)
 }
 
 /// The adapter that serves an address of this host; `None` if it is not one.
@@ -27,7 +37,7 @@ pub(super) fn adapter_for(manager: &Manager, address: Address) -> Result<Option<
         Address::Ip(address) => host::is_local(address)?,
         Address::Ib(address) => address.gid.ip().is_loopback(),
     };
-    Ok(is_local.then(|| manager.agent.context.adapter()))
+    Ok(is_local.then(|| manager.agent.adapter))
 }
 
 /// The adapter on which a listener takes a request for this IP address or GID.
@@ -39,7 +49,7 @@ pub(super) fn serving_adapter(manager: &Manager, claim: &Claim, target: Target) 
 
 /// The id of the adapter that alone has the address, or else of this host's first.
 pub(super) fn id_for(manager: &Manager, host: Gid) -> u16 {
-    manager.agent.context.fabric().id_of(host).unwrap_or(manager.agent.context.adapter().port.id)
+    manager.agent.context.fabric().id_of(host).unwrap_or(manager.agent.adapter.port.id)
 }
 
 /// The route between two adapters, with the LIDs that they have now.
@@ -58,7 +68,7 @@ pub(super) fn current_route(
 /// unseen.
 pub fn open_context(manager: &mut Manager, adapter: Adapter) -> Result<Arc<Context>, Error> {
     handle_adapter_failures(manager);
-    match manager.devices.get_mut(usize::from(adapter.index)).ok_or(Errno::NODEV)? {
+    match device_of(&mut manager.devices, adapter)? {
         (_, Some(context)) => Ok(context.clone()),
         (device, vacant) => Ok(vacant.insert(Arc::new(device.open()?)).clone()),
     }
@@ -72,7 +82,7 @@ pub(super) fn handle_adapter_failures(manager: &mut Manager) {
     {
         let index = failed.adapter().index;
         let is_on_it = |it: &&Endpoint| {
-            !it.is_removed && it.addresses.adapter.is_some_and(|its| its.index == index)
+            !it.is_removed && it.addresses.adapter.is_some_and(|its| its.device_index() == index)
         };
         // The oldest id gets its event first, as with Linux.
         let keys: Vec<_> =

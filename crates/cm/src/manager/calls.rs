@@ -20,7 +20,7 @@ use crate::claim::Target;
 use crate::endpoint::{Addresses, Phase};
 use crate::error::TOO_LONG;
 use crate::event_counts::Key;
-use crate::{ConnParam, Error, check_reads};
+use crate::{ConnParam, Error, check_reads, most_reads};
 
 /// About 4.3 seconds. It and the retries are what Linux asks for.
 const RESPONSE_TIMEOUT: u8 = 20;
@@ -31,8 +31,11 @@ const ONLY_ACCEPTS: Error = Error::Invalid("an XRC target only accepts connectio
 const NO_QP_ON_LISTENER: &str =
     "a listener has no QP; make it on the new id of an RDMA_CM_EVENT_CONNECT_REQUEST";
 
-fn check(param: &ConnParam) -> Result<(), Error> {
-    check_reads(param.responder_resources.max(param.initiator_depth)).map(drop)
+fn check(manager: &mut Manager, key: Key, param: &ConnParam) -> Result<(), Error> {
+    let [responder, initiator] =
+        most_reads(manager.endpoint(key)?.addresses.adapter.unwrap_or(manager.agent.adapter));
+    check_reads(param.responder_resources, responder)?;
+    check_reads(param.initiator_depth, initiator).map(drop)
 }
 
 pub fn connect(
@@ -41,7 +44,7 @@ pub fn connect(
     param: &ConnParam,
     data: &[u8],
 ) -> Result<(), Error> {
-    check(param)?;
+    check(manager, key, param)?;
     let endpoint = manager.endpoint(key)?;
     let (transport, starting_psn) = (endpoint.transport, endpoint.psn);
     let Addresses {
@@ -108,7 +111,7 @@ pub fn accept(
     param: &ConnParam,
     data: &[u8],
 ) -> Result<(), Error> {
-    check(param)?;
+    check(manager, key, param)?;
     send_reply(manager, key, param, data).inspect_err(|_| reject_after_failure(manager, key))?;
     manager.endpoint(key)?.awaits_accept = false;
     Ok(())
@@ -209,7 +212,8 @@ pub fn transition(
         }
         _ => {}
     }
-    manager.endpoint(key)?.qp_attr(state)
+    let context = manager.agent.context.clone();
+    manager.endpoint(key)?.qp_attr(context.fabric(), state)
 }
 
 /// Whether an event is unread, or will come after a disconnection.

@@ -24,6 +24,7 @@ use softverbs_device::Device;
 use softverbs_os::fork::{self, ProcessLocal};
 use softverbs_os::sync::Lock;
 use softverbs_os::{Errno, cancellation, host, thread};
+use softverbs_proto::profile::Features;
 use softverbs_wire::cm::{CommId, Machine};
 
 use crate::Error;
@@ -122,10 +123,20 @@ fn serve(agent: &Agent) {
 
 fn start() -> Result<Manager, Error> {
     let mut devices: Vec<_> = Device::list()?.into_iter().map(|it| (it, None)).collect();
-    let (first, context) = devices.first_mut().ok_or(Errno::NODEV)?;
-    let agent = Arc::new(Agent::new(Arc::clone(context.insert(Arc::new(first.open()?))))?);
+    let usual = devices.iter().flat_map(|(device, _)| device.ports().iter().copied());
+    let usual = usual.filter(|port| port.profile.has(Features::CONNECTION_MANAGER));
+    // An address belongs to a port that has a cable, if there is any.
+    let usual = usual.min_by_key(|port| !port.profile.port.is_up).ok_or(match devices.first() {
+        Some(_) => {
+            let why = "librdmacm does not work on this model of adapter";
+            Error::Address(Errno::NODEV, why.into())
+        }
+        None => Errno::NODEV.into(),
+    })?;
+    let (device, context) = adapters::device_of(&mut devices, usual)?;
+    let agent = Arc::new(Agent::new(Arc::clone(context.insert(Arc::new(device.open()?))), usual)?);
     let mut ports = agent.context.fabric().ports(agent.number())?;
-    let uplink = agent.context.adapter().uplink;
+    let uplink = agent.adapter.uplink;
     let gateway = uplink.map(|uplink| Gateway::new(uplink, &mut ports)).transpose()?;
     let seed =
         id_prefix(agent.number()) | softverbs_os::random() as CommId >> (CommId::BITS - ID_BITS);

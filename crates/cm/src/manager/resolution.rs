@@ -2,7 +2,6 @@
 
 use softverbs_os::Errno;
 use softverbs_proto::adapter::Adapter;
-use softverbs_proto::limits::PORT;
 
 use super::adapters::{adapter_for, current_route, open_context};
 use super::binding::{bind, listeners_for};
@@ -35,7 +34,7 @@ pub fn resolve_address(
     let (space, bound_adapter) = (endpoint.space, endpoint.addresses.adapter);
     let peer = destination(local, peer)?;
     let nearest = adapter_for(manager, peer)?;
-    let adapter = bound_adapter.or(nearest).unwrap_or(manager.agent.context.adapter());
+    let adapter = bound_adapter.or(nearest).unwrap_or(manager.agent.adapter);
 
     let way = if let Err(unresolved) = check_port(manager, adapter) {
         Err(unresolved)
@@ -63,7 +62,9 @@ pub fn resolve_address(
 }
 
 fn check_port(manager: &mut Manager, adapter: Adapter) -> Result<(), Unresolved> {
-    match open_context(manager, adapter).and_then(|context| Ok(context.query_port(PORT.into())?)) {
+    match open_context(manager, adapter)
+        .and_then(|context| Ok(context.query_port(adapter.port_num().into())?))
+    {
         Ok(port) if port.is_active() => Ok(()),
         Ok(_) => Err((Errno::NETUNREACH, format!("the port of {} is not active", adapter.name()))),
         Err(_) => Err((Errno::NODEV, format!("{} cannot be opened", adapter.name()))),

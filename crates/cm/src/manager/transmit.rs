@@ -5,7 +5,6 @@
 
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::Psn;
-use softverbs_proto::limits::PORT;
 use softverbs_wire::cm::Message;
 
 use super::incoming::report;
@@ -31,7 +30,9 @@ fn lets_pass(manager: &Manager, peer: Peer, message: &Message) -> bool {
     let Peer::Agent(peer) = peer else {
         // The wire records its packets itself.
         return !context.fabric().is_watched()
-            || context.query_port(PORT.into()).is_ok_and(|port| port.is_active());
+            || context
+                .query_port(manager.agent.adapter.port_num().into())
+                .is_ok_and(|port| port.is_active());
     };
     let addresses = addresses_for(manager, message);
     let rules_allow = !context.fabric().is_watched() || {
@@ -58,7 +59,7 @@ fn addresses_for(manager: &Manager, message: &Message) -> Addresses {
 
 fn path_of(manager: &Manager, Addresses { adapter, route, .. }: Addresses) -> (Adapter, Route) {
     adapter.zip(route).unwrap_or_else(|| {
-        let first = manager.agent.context.adapter();
+        let first = manager.agent.adapter;
         let host = first.gid(0).unwrap_or_default();
         (first, Route::new(first, host, host, first))
     })

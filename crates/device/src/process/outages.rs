@@ -1,4 +1,5 @@
-//! Follows the rules that the clock sets off: a port that is down, and an adapter that has failed.
+//! Follows the rules that the clock sets off: a port that is down, GIDs that have moved, and an
+//! adapter that has failed.
 //!
 //! Whoever needs to know brings the state up to date, so it is never behind the clock or a
 //! `softverbs fault` that has returned. The progress thread does so for a program that sleeps.
@@ -13,6 +14,7 @@ use softverbs_os::clock;
 use softverbs_os::fabric::{Board, MemberId, Notice};
 use softverbs_os::mapping::Mapped;
 use softverbs_os::sync::Lock;
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::limits::MAX_ADAPTERS;
 
@@ -30,6 +32,8 @@ pub struct Outages {
     pub contexts: Arc<Contexts>,
     pub subnet: Arc<Attachment>,
     pub progress: Arc<Progress>,
+    /// The host's ports, by their indices.
+    pub adapters: Vec<Adapter>,
     pub state: State,
 }
 
@@ -40,6 +44,7 @@ pub struct State {
     epoch: AtomicU64,
     until: AtomicU64,
     down: AtomicU64,
+    moved: AtomicU64,
     /// Some context has failed; and its QPs have yet to follow.
     has_failures: AtomicBool,
     has_new_failures: AtomicBool,
@@ -59,6 +64,13 @@ impl Outages {
     #[inline]
     pub fn port_is_down(&self, adapter: u8) -> bool {
         self.state.down.load(Ordering::Relaxed) >> adapter & 1 != 0
+    }
+
+    /// The port with its GID table as it is now.
+    pub fn present(&self, adapter: Adapter) -> Adapter {
+        self.follow();
+        let has_moved_gids = self.state.moved.load(Ordering::Relaxed) >> adapter.index & 1 != 0;
+        Adapter { has_moved_gids, ..adapter }
     }
 
     /// Whether the adapter has failed under the context with this serial number.
@@ -102,11 +114,12 @@ impl Outages {
     fn advance(&self) {
         let (state, history) = (&self.state, &mut *self.state.history.lock());
         let (epoch, now) = (self.board.rules.epoch(), clock::uptime());
-        let (rules, adapters) = (self.rules.current(), self.log.settings.devices);
-        let TimedState { down, failed, until } =
-            read_timed_rules(&rules, adapters, history.last.replace(now), now);
+        let TimedState { down, moved, failed, until } =
+            read_timed_rules(&self.rules.current(), &self.adapters, history.last.replace(now), now);
         if !state.has_left.load(Ordering::Relaxed) {
             self.set_down(down.lately);
+            self.set_moved(moved.lately);
+            self.set_moved(moved.now);
             self.set_down(down.now);
         }
         history.failed = failed.now;
@@ -137,10 +150,17 @@ impl Outages {
         }
     }
 
+    fn set_moved(&self, moved: u64) {
+        let changed = self.state.moved.swap(moved, Ordering::Relaxed) ^ moved;
+        for index in (0..MAX_ADAPTERS).filter(|index| changed >> index & 1 != 0) {
+            self.contexts.raise(index, EventKind::GidChange);
+        }
+    }
+
     /// Shows peers and management programs which ports are down.
     fn publish(&self) {
-        for OpenContext { adapter, .. } in self.contexts.all().iter().map(|context| &**context) {
-            self.log.segment.set_unplugged(*adapter, self.port_is_down(adapter.index));
+        for adapter in self.contexts.all().iter().flat_map(|context| context.ports()) {
+            self.log.segment.set_unplugged(adapter, self.port_is_down(adapter.index));
         }
         self.subnet.publish_outages(|adapter| self.port_is_down(adapter.index));
     }

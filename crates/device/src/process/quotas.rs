@@ -86,6 +86,10 @@ impl Quotas {
             return Ok(Share::default());
         }
         let (what, limit) = resource.limit(&adapter.profile.limits);
+        // An adapter that reports no such budget has enough for all its QPs.
+        if matches!((resource, limit), (Resource::ResponderResources, 0)) {
+            return Ok(Share::default());
+        }
         let index = usize::from(adapter.device_index()) * RESOURCES + resource as usize;
         self.add(index, amount.into(), limit.into()).map_err(|_| Error::Exhausted(what, limit))
     }

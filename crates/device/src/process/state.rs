@@ -129,6 +129,7 @@ impl Process {
                 contexts: contexts.clone(),
                 subnet: subnet.clone(),
                 progress: progress.clone(),
+                adapters: settings.adapters().collect(),
                 state: Default::default(),
             },
             captures: Captures::new(&fabric, &board, member, settings),

@@ -1,7 +1,7 @@
 //! What an address handle holds.
 
 use softverbs_observe::{Error, strict};
-use softverbs_proto::adapter::Adapter;
+use softverbs_proto::adapter::{Adapter, ROCE_V1_SIDE};
 use softverbs_proto::address::{AddressVector, LinkLayer};
 use softverbs_proto::grh::{GRH_LEN, Grh};
 use softverbs_proto::ids::Gid;
@@ -11,6 +11,7 @@ use crate::process::Process;
 
 /// An address that has been resolved for datagrams.
 pub struct Address {
+    /// Whose network header it has. RoCE v1 has InfiniBand's.
     link: LinkLayer,
     pub(crate) grh: Option<Grh>,
     pub(crate) sl: u8,
@@ -26,6 +27,7 @@ impl Address {
         adapter: Adapter,
         address: &AddressVector,
     ) -> Result<Self, Error> {
+        let adapter = process.outages.present(adapter);
         let destination = Destination::of(process, adapter, address)?;
         if !routing::exists(process, adapter, destination) {
             process.explainer.note_unreachable(address);
@@ -34,9 +36,13 @@ impl Address {
             strict::addressed(&process.log, adapter, address, "ibv_create_ah".into());
         }
         let grh = adapter.grh(address).map(|grh| process.subnet.with_present_gid(adapter, grh));
-        let reported_sl = grh.map_or(address.sl, |grh| grh.reported_sl(adapter.link, address.sl));
+        let (link, sl) = match adapter.side(address) {
+            ROCE_V1_SIDE => (LinkLayer::InfiniBand, 0),
+            _ => (adapter.link, address.sl),
+        };
+        let reported_sl = grh.map_or(sl, |grh| grh.reported_sl(link, sl));
         let group = grh.map(|grh| grh.dgid).filter(|&gid| adapter.is_group(gid, address.dlid));
-        Ok(Self { link: adapter.link, grh, sl: address.sl & 15, destination, group, reported_sl })
+        Ok(Self { link, grh, sl: address.sl & 15, destination, group, reported_sl })
     }
 
     /// The network header of a datagram of `len` bytes, if it has one.

@@ -27,6 +27,7 @@ use crate::carrier::udp;
 use crate::process::Process;
 use crate::process::counters::Attachments;
 use crate::process::multicast::Members;
+use crate::process::quotas::Share;
 
 pub struct QpContext {
     pub setup: Setup,
@@ -56,6 +57,8 @@ pub struct QpContext {
     pub faults: QpFaults,
     /// For explanations: the latest request that has met with a problem, by its number.
     pub history: Option<Box<(u32, RequestHistory)>>,
+    /// What `max_dest_rd_atomic` takes of the adapter's budget.
+    pub responder_resources: Share,
     /// Present under `--chaos`.
     pub chaos: Option<Box<QpChaos>>,
     /// Present on SRD.
@@ -104,6 +107,7 @@ impl QpContext {
             counters: None,
             faults: QpFaults::default(),
             history: None,
+            responder_resources: Share::default(),
             chaos: process.chaos.as_ref().map(|_| Box::default()),
         }
     }
@@ -128,6 +132,7 @@ impl QpContext {
             self.reads,
             self.faults,
             self.history,
+            self.responder_resources,
         ) = Default::default();
     }
 

@@ -21,7 +21,7 @@ pub fn with_oldest<T>(
         explainer: &process.explainer,
         attr: &qp.attr,
         pd: qp.setup.identity.pd,
-        port_mtu: qp.setup.adapter.mtu(),
+        adapter: qp.setup.adapter,
         wr_id: wqe.wr_id,
         len: sges.iter().map(|sge| u64::from(sge.length)).sum::<u64>().max(wqe.len.into()),
         sges,

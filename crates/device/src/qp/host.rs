@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU8;
 use std::time::{Duration, Instant};
 
 use softverbs_engine::requester::{Fragment, NotSent, RequesterHost, Sent, Work};
+use softverbs_observe::Error;
 use softverbs_observe::capture::UNANSWERED;
 use softverbs_observe::journal::Counter;
 use softverbs_os::memory::mark_payload_initialised;
@@ -41,6 +42,9 @@ impl<'a> Host<'a> {
     #[inline(always)]
     fn give_to_carrier(&mut self, fragment: &Fragment) -> Result<Sent, NotSent> {
         let (endpoint, qp) = (self.endpoint, &mut *self.qp);
+        if !fragment.work.opcode.runs_on(qp.transport()) {
+            return Err(reject_opcode(qp, fragment));
+        }
         buffers::check_before_sending(&endpoint.process, qp, fragment).map_err(NotSent::Failed)?;
         if qp.transport().names_destination() {
             match qp.transport() {
@@ -84,6 +88,16 @@ impl<'a> Host<'a> {
         }
         cause
     }
+}
+
+/// For a request that the profile's provider has not checked.
+#[cold]
+fn reject_opcode(qp: &mut QpContext, fragment: &Fragment) -> NotSent {
+    let cause = Error::WrongTransport(fragment.work.opcode, qp.transport());
+    if fragment.is_oldest {
+        qp.history().note_cause(cause);
+    }
+    NotSent::Failed(Status::LocalOperationError)
 }
 
 impl RequesterHost for Host<'_> {

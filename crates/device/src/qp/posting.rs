@@ -139,7 +139,7 @@ fn admit(
         return Err(Error::WrongState(qp.attr.state));
     } else if !profile.has(Features::for_opcode(request.opcode)) {
         return Err(Error::UnknownOpcode(request.opcode));
-    } else if !request.opcode.runs_on(transport) {
+    } else if !request.opcode.runs_on(transport) && !passes_unchecked(qp, request.opcode) {
         return Err(Error::WrongTransport(request.opcode, transport));
     } else if qp.send_slots_used() >= cap.max_send_wr {
         return Err(why_full(process, qp));
@@ -160,6 +160,14 @@ fn admit(
         _ => cap.max_send_sge,
     };
     within("num_sge", count as u64, most).map(drop).map_err(Error::RequestTooLarge)
+}
+
+/// Whether the provider leaves it to the adapter to find that an unreliable QP cannot do this.
+#[cold]
+fn passes_unchecked(qp: &QpContext, opcode: Opcode) -> bool {
+    !qp.setup.profile.posting.checks_transport
+        && matches!(qp.transport(), Transport::Uc | Transport::Ud)
+        && !opcode.is_local()
 }
 
 /// Inline data has passed [`admit`]. Other buffers count as `u32::MAX` bytes if they have more.
@@ -196,6 +204,9 @@ fn keep_extras(qp: &mut QpContext, request: &SendRequest<'_>, len: u32) -> Resul
         qp.queue.datagrams.push_back(path);
         qp.queue.targets.push_back(target);
         return Ok(buffers);
+    } else if qp.transport() == Transport::Ud && !opcode.runs_on(Transport::Ud) {
+        // It fails when its turn comes.
+        qp.queue.datagrams.push_back(DatagramPath::default());
     } else if qp.transport() == Transport::Ud {
         let Datagram { ah, qpn, .. } =
             request.datagram.ok_or(Error::Invalid("a datagram needs an address handle"))?;
@@ -289,7 +300,7 @@ fn before_post(endpoint: &Endpoint, qp: &mut QueuePair, epoch: u32) -> Result<()
 fn find_rules(process: &Process, qp: &mut QpContext, epoch: u32) -> Result<(), Error> {
     let (all, subject) = (
         process.rules.current(),
-        Subject { device: Some(qp.setup.adapter.index), qpn: Some(qp.setup.identity.qpn) },
+        Subject { device: Some(qp.setup.adapter.device_name()), qpn: Some(qp.setup.identity.qpn) },
     );
     let rules = if qp.is_manager() {
         SendRules::default()

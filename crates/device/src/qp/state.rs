@@ -8,7 +8,7 @@ use softverbs_engine::requester::Carrier;
 use softverbs_observe::{Error, explain, strict};
 use softverbs_os::Errno;
 use softverbs_os::udp::Marks;
-use softverbs_proto::adapter::Route;
+use softverbs_proto::adapter::{Adapter, Route};
 use softverbs_proto::address::Mtu;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 use softverbs_proto::transition;
@@ -16,12 +16,13 @@ use softverbs_wire::framing::service_of;
 
 use super::context::QpContext;
 use super::pair::QueuePair;
-use super::routing::Destination;
+use super::routing::{Destination, Paths};
 use super::{errors, rendezvous, schedule, sending};
 use crate::carrier::shm::FRAGMENT;
 use crate::carrier::{Endpoint, udp};
 use crate::process::Process;
 use crate::process::counters::{Counted, Counts};
+use crate::process::quotas::Resource;
 
 pub fn query(endpoint: &Endpoint, qp: &mut QueuePair) -> QpAttr {
     follow_record(endpoint, qp);
@@ -46,8 +47,19 @@ pub fn modify(
 ) -> Result<QpState, Error> {
     follow_record(endpoint, qp);
     sending::hurry(endpoint, qp);
-    let (process, adapter) = (&endpoint.process, qp.context.setup.adapter);
+    let (process, setup) = (&endpoint.process, &qp.context.setup);
+    let chosen =
+        mask.contains(AttrMask::PORT).then(|| process.contexts.port(setup.context, new.port_num));
+    let adapter = process.outages.present(chosen.flatten().unwrap_or(setup.adapter));
     let next = transition::modify(adapter, qp.context.transport(), &qp.context.attr, new, mask)?;
+    if mask.contains(AttrMask::MAX_DEST_RD_ATOMIC) && qp.context.attr.state == QpState::Init {
+        let wanted = next.max_dest_rd_atomic.into();
+        qp.context.responder_resources =
+            process.quotas.take(adapter, Resource::ResponderResources, wanted)?;
+    }
+    if mask.intersects(AttrMask::PORT | AttrMask::AV) {
+        place(process, &mut qp.context, adapter, &next);
+    }
     if let Some(target) = &qp.context.setup.target {
         target.apply(&next, mask);
         qp.context.attr = next;
@@ -67,6 +79,23 @@ pub fn modify(
     Ok(next.state)
 }
 
+/// Puts the QP on this port, and on the side of it that its version of RoCE has.
+fn place(process: &Process, qp: &mut QpContext, adapter: Adapter, attr: &QpAttr) {
+    if adapter.index != qp.setup.adapter.index {
+        qp.paths.reset(process, &qp.setup, attr.pkey_index);
+        qp.paths = Paths::new(process, adapter);
+    }
+    qp.setup.adapter = adapter;
+    qp.setup.identity.adapter = adapter.port.id | side(qp, attr);
+    qp.record(process).place(&qp.setup.identity);
+}
+
+/// Only a connection of two QPs has one version of RoCE. Other QPs take requests of both.
+fn side(qp: &QpContext, attr: &QpAttr) -> u16 {
+    let is_connected = matches!(qp.transport(), Transport::Rc | Transport::Uc);
+    if is_connected { qp.setup.adapter.side(&attr.address) } else { 0 }
+}
+
 fn apply(
     endpoint: &Endpoint,
     pair: &mut QueuePair,
@@ -78,6 +107,7 @@ fn apply(
     let mask = if qp.transport().is_connectionless() { mask - AttrMask::AV } else { mask };
     if mask.contains(AttrMask::AV) {
         qp.destination = Destination::of(process, qp.setup.adapter, &next.address)?;
+        qp.destination.route = qp.destination.route.on_side(side(qp, &next));
     }
     (qp.attr, qp.is_addressed) = (next, false);
     qp.faults.forget_rules();

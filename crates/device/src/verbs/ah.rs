@@ -6,6 +6,7 @@ use softverbs_observe::Error;
 use softverbs_observe::scoped_by;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::{AddressVector, GlobalRoute, LinkLayer};
+use softverbs_proto::gids::GidType;
 use softverbs_proto::grh::{GRH_LEN, Grh};
 use softverbs_proto::ids::Lid;
 
@@ -25,7 +26,8 @@ pub struct Ah {
 impl Ah {
     pub fn new(pd: &Pd, address: &AddressVector) -> Result<Self, Error> {
         let (process, vector) = (pd.process()?, *address);
-        let address = Address::resolve(process, pd.context().adapter, address)?;
+        let address =
+            Address::resolve(process, pd.context().port(address.port_num.into())?, address)?;
         let _share = pd.take(Resource::Ah)?;
         Ok(Self { pd: pd.clone(), number: process.numbers.ahs.take(Ok)?, address, vector, _share })
     }
@@ -62,7 +64,6 @@ impl Drop for Ah {
 /// The way back to a datagram's sender, from its completion and, if that says so, its header.
 pub fn reply_address(
     adapter: Adapter,
-    port_num: u8,
     slid: Lid,
     sl: u8,
     header: Option<&[u8; GRH_LEN]>,
@@ -70,10 +71,9 @@ pub fn reply_address(
     let reverse = |header| {
         let grh = Grh::parse(header).ok_or(Error::Invalid("the buffer holds no network header"))?;
         // A multicast address is not ours to send from, but one of its family is.
-        let same_family = |&index: &u32| {
-            adapter.gid(index).is_some_and(|gid| gid.ip().is_ipv4() == grh.sgid.ip().is_ipv4())
-        };
-        let index = adapter.gid_index(grh.dgid).or_else(|| (0..2).find(same_family));
+        let kind = if Grh::is_infiniband(header) { GidType::RoceV1 } else { GidType::RoceV2 };
+        let own = if grh.dgid.is_multicast() { grh.sgid } else { grh.dgid };
+        let index = adapter.source_for(own, kind).map(|entry| entry.index);
         Ok::<_, Error>(GlobalRoute {
             dgid: grh.sgid,
             flow_label: grh.flow_label,
@@ -83,7 +83,13 @@ pub fn reply_address(
         })
     };
     let grh = header.map(reverse).transpose()?;
-    Ok(AddressVector { grh, dlid: slid, sl, port_num, ..AddressVector::default() })
+    Ok(AddressVector {
+        grh,
+        dlid: slid,
+        sl,
+        port_num: adapter.port_num(),
+        ..AddressVector::default()
+    })
 }
 
 scoped_by!(Ah, pd);

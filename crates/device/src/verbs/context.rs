@@ -8,12 +8,12 @@ use softverbs_observe::calls::{self, CallScope, Scoped};
 use softverbs_observe::scoped_by;
 use softverbs_os::Errno;
 use softverbs_os::settings::Settings;
-use softverbs_proto::adapter::{Adapter, AddressError, GidType};
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::LinkLayer;
 use softverbs_proto::attributes::{DeviceAttr, LOOPBACK_INDEX, PortAttr};
 use softverbs_proto::event::EventKind;
+use softverbs_proto::gids::GidType;
 use softverbs_proto::ids::Gid;
-use softverbs_proto::limits::PORT;
 use softverbs_proto::profile::Features;
 use softverbs_proto::qp::within;
 
@@ -27,7 +27,7 @@ use crate::runtime::{self, Membership};
 /// An adapter that can be opened. Having one costs nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Device {
-    adapter: Adapter,
+    ports: Vec<Adapter>,
     settings: Settings,
 }
 
@@ -54,31 +54,36 @@ impl Device {
         let adapters = softverbs_management::adapters(settings).map_err(told)?;
         // A topology may give the host more than were asked for.
         let settings = Settings { devices: adapters.len() as u8, ..settings.clone() };
-        let device = |adapter| Self { adapter, settings: settings.clone() };
-        Ok(adapters.into_iter().map(device).collect())
+        let device = |ports: &[Adapter]| Self { ports: ports.into(), settings: settings.clone() };
+        Ok(adapters.chunk_by(|a, b| a.device_index() == b.device_index()).map(device).collect())
     }
 
-    /// Its name, GUID and addresses.
+    /// Its name, its GUID, and the addresses of its first port.
     pub fn adapter(&self) -> Adapter {
-        self.adapter
+        self.ports[0]
+    }
+
+    pub fn ports(&self) -> &[Adapter] {
+        &self.ports
     }
 
     pub fn open(&self) -> Result<Context, Error> {
         let attach = |it: Membership| {
-            it.runtime().process().subnet.attach(self.adapter, &self.settings).map(|()| it)
+            let subnet = &it.runtime().process().subnet;
+            self.ports.iter().try_for_each(|&port| subnet.attach(port, &self.settings)).map(|()| it)
         };
         let membership = Membership::new(&self.settings).and_then(attach).inspect_err(|error| {
-            calls::unusable(format!("cannot open {}", self.adapter.name()), error);
+            calls::unusable(format!("cannot open {}", self.adapter().name()), error);
         })?;
         let (runtime, process) = (membership.runtime().clone(), membership.runtime().process());
         let events = AsyncQueue::new()?;
         process.outages.follow();
-        let open = process.contexts.open(self.adapter, process.numbers.serial(), &events);
+        let open = process.contexts.open(&self.ports, process.numbers.serial(), &events);
         if !process.outages.may_open(&open) {
             return Err(Error::Injected(Errno::IO));
         }
         let shared =
-            Shared { runtime, adapter: self.adapter, events, open, handles: Default::default() };
+            Shared { runtime, adapter: self.adapter(), events, open, handles: Default::default() };
         Ok(Context { shared: Arc::new(shared), _membership: membership })
     }
 }
@@ -105,8 +110,14 @@ pub struct AsyncEvent {
 }
 
 impl Context {
+    /// Its first port.
     pub fn adapter(&self) -> Adapter {
         self.shared.adapter
+    }
+
+    /// The port with this number, as it is now.
+    pub fn port(&self, port_num: u32) -> Result<Adapter, Error> {
+        Ok(self.shared.port(port_num)?)
     }
 
     /// Checks that this model of adapter has the features.
@@ -138,11 +149,8 @@ impl Context {
     }
 
     pub fn query_port(&self, port: u32) -> Result<PortAttr, Error> {
-        let (adapter, process) = (self.adapter_with(port)?, self.shared.process());
-        let is_down = process.is_ours() && {
-            process.outages.follow();
-            process.outages.port_is_down(adapter.index)
-        };
+        let (adapter, process) = (self.port(port)?, self.shared.process());
+        let is_down = process.is_ours() && process.outages.port_is_down(adapter.index);
         process.subnet.site(adapter).inspect(|site| site.reap_managers());
         let attr = process.subnet.port(adapter).attr();
         Ok(if is_down { attr.unplugged() } else { attr })
@@ -150,23 +158,22 @@ impl Context {
 
     /// `None` for an entry that is empty.
     pub fn query_gid(&self, port: u32, index: u32) -> Result<Option<GidEntry>, Error> {
-        let adapter = self.adapter_with(port)?;
+        let adapter = self.port(port)?;
         let index = within("the GID index", index.into(), adapter.gid_table_len() - 1)?;
         let gid = self.shared.process().subnet.port(adapter).gid(index);
         let ifindex = if adapter.link == LinkLayer::Ethernet { LOOPBACK_INDEX } else { 0 };
         let ifindex = adapter.uplink.map_or(ifindex, |uplink| uplink.ifindex);
-        Ok(gid.map(|gid| GidEntry { gid, kind: adapter.gid_type(), ifindex }))
+        Ok(gid.zip(adapter.gid_entry(index)).map(|(gid, it)| GidEntry {
+            gid,
+            kind: it.kind,
+            ifindex,
+        }))
     }
 
     pub fn query_pkey(&self, port: u32, index: u32) -> Result<u16, Error> {
-        let adapter = self.adapter_with(port)?;
+        let adapter = self.port(port)?;
         within("the P_Key index", index.into(), u32::from(adapter.port.pkey_table_len) - 1)?;
         Ok(self.shared.process().subnet.port(adapter).pkey(index as u16).0)
-    }
-
-    fn adapter_with(&self, port: u32) -> Result<Adapter, AddressError> {
-        let port = port.try_into().unwrap_or(u8::MAX);
-        if port == PORT { Ok(self.adapter()) } else { Err(AddressError::NoSuchPort(port)) }
     }
 
     /// Readable while an event waits.
@@ -199,4 +206,8 @@ impl Drop for Context {
 
 scoped_by!(Context, shared);
 
-scoped_by!(Device, adapter);
+impl Scoped for Device {
+    fn scope(&self) -> CallScope {
+        self.adapter().scope()
+    }
+}

@@ -57,6 +57,11 @@ impl FabricView<'_> {
         Adapter { port, ..own }
     }
 
+    /// A port of this host, with its GID table as it is now.
+    pub fn present(self, adapter: Adapter) -> Adapter {
+        self.0.own_process().map_or(adapter, |process| process.outages.present(adapter))
+    }
+
     /// The id of the adapter that alone has this GID, or the IP address that it stands for.
     pub fn id_of(self, gid: Gid) -> Option<u16> {
         let Some(site) = self.0.process().subnet.site(self.0.adapter) else {

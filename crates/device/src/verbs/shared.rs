@@ -7,7 +7,7 @@ use std::sync::Arc;
 use softverbs_observe::calls::{CallScope, Scoped};
 use softverbs_observe::{Error, Object};
 use softverbs_os::sync::{Guard, Lock};
-use softverbs_proto::adapter::Adapter;
+use softverbs_proto::adapter::{Adapter, AddressError};
 use softverbs_proto::profile::Features;
 
 use crate::events::AsyncQueue;
@@ -21,6 +21,7 @@ pub type Handles = BTreeMap<(TypeId, u32), Arc<dyn Any + Send + Sync>>;
 
 pub struct Shared {
     pub runtime: Arc<Runtime>,
+    /// Its first port.
     pub adapter: Adapter,
     pub events: Arc<AsyncQueue>,
     pub open: Arc<OpenContext>,
@@ -49,6 +50,15 @@ impl Shared {
     /// `None` in a forked child.
     pub fn handles(&self) -> Option<Guard<'_, Handles>> {
         self.process().is_ours().then(|| self.handles.lock())
+    }
+
+    /// The port with this number, as it is now.
+    pub fn port(&self, port_num: u32) -> Result<Adapter, AddressError> {
+        let port_num = port_num.try_into().unwrap_or(u8::MAX);
+        let port = self.open.ports().find(|port| port.port_num() == port_num);
+        let port =
+            port.ok_or(AddressError::NoSuchPort(port_num, self.adapter.profile.port.count))?;
+        Ok(self.own_process().map_or(port, |process| process.outages.present(port)))
     }
 
     /// Checks that this model of adapter has the features.

@@ -92,7 +92,7 @@ impl<T: Scoped> Scoped for Option<&T> {
 impl Scoped for Adapter {
     fn scope(&self) -> CallScope {
         CallScope {
-            subject: Subject { device: Some(self.device_index()), qpn: None },
+            subject: Subject { device: Some(self.device_name()), qpn: None },
             profile: Some(self.profile),
             ..CallScope::default()
         }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use softverbs_proto::adapter::Route;
+use softverbs_proto::adapter::{ROCE_V1_SIDE, Route, without_side};
 use softverbs_proto::grh::GRH_LEN;
 use softverbs_proto::ids::{Key, PdId, Qpn};
 use softverbs_proto::qp::Transport;
@@ -191,15 +191,22 @@ impl RefusedRequest<'_> {
     fn explain_at(&self, refusal: Refusal, qp: &Responder, target: &str) -> String {
         let request = self.request;
         match refusal {
+            Refusal::NoSuchQp if request.route.reaches(qp.adapter ^ ROCE_V1_SIDE) => {
+                let [ours, theirs] = if qp.adapter < ROCE_V1_SIDE { [1, 2] } else { [2, 1] };
+                format!(
+                    "it is sent by RoCE v{ours}, but {target} is connected by RoCE v{theirs}; give both \
+                     ends a GID index of one type"
+                )
+            }
             Refusal::NoSuchQp => {
                 let led_to = match request.route {
-                    Route::Adapter(index) => format!("adapter {index}"),
+                    Route::Adapter(id) => format!("adapter {}", without_side(id)),
                     _ => "no adapter".into(),
                 };
                 format!(
                     "{target} is on adapter {}, but the address leads to {led_to}; use the LID or \
                      GID of the peer's own port",
-                    qp.adapter
+                    without_side(qp.adapter)
                 )
             }
             Refusal::NotReady => format!(

@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use softverbs_os::memory;
-use softverbs_proto::adapter::Route;
-use softverbs_proto::address::{AddressVector, Mtu};
+use softverbs_proto::adapter::{Adapter, Route};
+use softverbs_proto::address::AddressVector;
 use softverbs_proto::efa;
+use softverbs_proto::gids::GidType;
 use softverbs_proto::ids::{PdId, Qpn};
-use softverbs_proto::limits::MAX_MESSAGE;
 use softverbs_proto::qp::{QpAttr, Transport};
 use softverbs_proto::region::{Access, KeyFault};
 use softverbs_proto::responder::{Answer, Refusal, Request};
@@ -56,7 +56,7 @@ pub struct OldestRequest<'a> {
     pub explainer: &'a Explainer,
     pub attr: &'a QpAttr,
     pub pd: PdId,
-    pub port_mtu: Mtu,
+    pub adapter: Adapter,
     pub wr_id: u64,
     pub len: u64,
     pub sges: &'a [Sge],
@@ -225,7 +225,7 @@ impl OldestRequest<'_> {
     }
 
     fn wrong_length(&self) -> Option<String> {
-        let (len, mtu) = (self.len, self.port_mtu.bytes());
+        let (len, mtu) = (self.len, self.adapter.mtu().bytes());
         if self.request.opcode.is_one_word() {
             (len != 8).then(|| format!("its SGEs have {len} bytes; an atomic takes exactly 8"))
         } else if self.request.transport == Transport::Srd {
@@ -237,8 +237,9 @@ impl OldestRequest<'_> {
                 format!("it has {len} bytes, but a datagram must fit the MTU of {mtu}; split it")
             })
         } else {
-            (len > MAX_MESSAGE.into())
-                .then(|| format!("it has {len} bytes, above the limit of {MAX_MESSAGE}; split it"))
+            let most = self.adapter.profile.limits.max_msg_sz;
+            (len > most.into())
+                .then(|| format!("it has {len} bytes, above the limit of {most}; split it"))
         }
     }
 
@@ -293,9 +294,16 @@ impl OldestRequest<'_> {
                 "{} is stopped or starved, and its memory is out of reach meanwhile; let it run",
                 the_peer(peer.name())
             ),
-            (Some(_), Some(refusal)) => self.at_target(refusal),
+            (Some(_), Some(refusal)) => self.at_target(refusal) + &self.better_gid(refusal),
             (Some(_), None) => format!("nothing that it sends reaches QP {dest_qpn}"),
         }
+    }
+
+    /// Words to add, if the peer may not have heard it for its GID's type.
+    fn better_gid(&self, refusal: Refusal) -> String {
+        let has_versions = self.adapter.gids().any(|entry| entry.kind == GidType::RoceV1);
+        let best = self.adapter.best_gid().filter(|_| has_versions && refusal == Refusal::NoSuchQp);
+        best.map(|best| format!("; here, the usual one is {best}")).unwrap_or_default()
     }
 
     fn wrong_address(&self) -> String {
@@ -303,6 +311,17 @@ impl OldestRequest<'_> {
             transport if transport.names_destination() => *self.explainer.unreachable.lock(),
             _ => Some(self.attr.address),
         };
+        let adapter = self.adapter;
+        let source = address.and_then(|address| adapter.source_of(&address));
+        if let (Some(_), Some(source), Some(best)) = (adapter.uplink, source, adapter.best_gid())
+            && !source.is_routable()
+            && best.is_routable()
+        {
+            return format!(
+                "it is sent from {source}, but only a routable RoCE v2 GID reaches another host; use \
+                 {best}, and the peer's entry of that kind"
+            );
+        }
         let wanted = match address {
             Some(AddressVector { grh: Some(grh), dlid, .. }) => {
                 format!("GID {} with LID {}", grh.dgid.ip(), dlid.0)

@@ -9,5 +9,5 @@ mod timed;
 mod work;
 
 pub use rule_set::{ActiveRules, RuleSet};
-pub use timed::{AdapterMasks, TimedState, is_ruled_down, read_timed_rules};
+pub use timed::{AdapterMasks, TimedState, is_ruled_down, read_timed_rules, with_ruled_gids};
 pub use work::{InjectedFault, Obstacle, ReceiveRules, SendRules, post_receive};

@@ -1,4 +1,5 @@
-//! The rules that the clock sets off: a port that is down, and an adapter that has failed.
+//! The rules that the clock sets off: a port that is down, GIDs that have moved, and an
+//! adapter that has failed.
 
 use std::time::Duration;
 
@@ -19,47 +20,66 @@ pub struct AdapterMasks {
 #[derive(Default)]
 pub struct TimedState {
     pub down: AdapterMasks,
+    pub moved: AdapterMasks,
     pub failed: AdapterMasks,
     /// When a rule next begins or ceases to hold.
     pub until: Option<Duration>,
 }
 
-/// Whether a rule has the port down now, for a process that need not have opened its adapter.
+/// Whether the port is down now, by a rule or for lack of a cable. The process need not have opened it.
 pub fn is_ruled_down(settings: &Settings, adapter: Adapter) -> bool {
+    !adapter.profile.port.is_up || holds_now(settings, adapter, &Action::PortDown)
+}
+
+/// Likewise, the port with its GID table as the rules have it now.
+pub fn with_ruled_gids(settings: &Settings, adapter: Adapter) -> Adapter {
+    Adapter { has_moved_gids: holds_now(settings, adapter, &Action::GidChange), ..adapter }
+}
+
+fn holds_now(settings: &Settings, adapter: Adapter, action: &Action) -> bool {
     RuleSet::of(settings).current().0.iter().any(|active| {
         let rule = &active.listed.rule;
-        matches!(rule.action, Action::PortDown)
-            && rule.device().is_none_or(|index| index == adapter.index)
-            && active.holds_now()
+        rule.action == *action && rule.covers(adapter) && active.holds_now()
     })
 }
 
-/// What the rules ask of a process with this many `adapters`. Both times are since the machine started.
+/// What the rules ask of a process with these `adapters`. Both times are since the machine started.
 pub fn read_timed_rules(
     rules: &ActiveRules,
-    adapters: u8,
+    adapters: &[Adapter],
     last_look: Option<Duration>,
     now: Duration,
 ) -> TimedState {
-    let (mut state, present) = (TimedState::default(), u64::MAX >> (64 - adapters.clamp(1, 64)));
+    let mask_of = |covers: &dyn Fn(Adapter) -> bool| {
+        adapters.iter().filter(|&&it| covers(it)).fold(0, |mask, it| mask | 1 << it.index)
+    };
+    let uncabled = mask_of(&|adapter| !adapter.profile.port.is_up);
+    let down = AdapterMasks { now: uncabled, lately: uncabled };
+    let mut state = TimedState { down, ..TimedState::default() };
     for active in rules.0.iter() {
         let (rule, start) = (&active.listed.rule, active.listed.start);
         let (masks, effect) = match rule.action {
             Action::PortDown => (&mut state.down, "loses its link"),
+            Action::GidChange => (&mut state.moved, "has its GIDs moved"),
             Action::DeviceFatal => (&mut state.failed, "fails"),
             _ => continue,
         };
         let phase = rule.phase(now.saturating_sub(start));
         state.until =
             rule.end_of(phase).map(|age| start + age).into_iter().chain(state.until).min();
-        let mask = rule.device().map_or(present, |index| 1 << index) & present;
+        let mask = mask_of(&|adapter| rule.covers(adapter));
         let has_begun_lately = last_look.is_some_and(|last| last < start + rule.after());
         if mask != 0 && (phase == Phase::During || phase == Phase::Past && has_begun_lately) {
             masks.lately |= mask;
             masks.now |= if phase == Phase::During { mask } else { 0 };
-            match mask.is_power_of_two() {
-                true => active.fire(format_args!("soft{} {effect}", mask.ilog2())),
-                false => active.fire(format_args!("each adapter {effect}")),
+            let first = adapters[mask.trailing_zeros() as usize];
+            let name = first.device_name();
+            if mask != mask_of(&|adapter| adapter.device_name() == name) & mask {
+                active.fire(format_args!("each adapter {effect}"));
+            } else if mask.is_power_of_two() && first.profile.port.count > 1 {
+                active.fire(format_args!("port {} of {name} {effect}", first.port_num()));
+            } else {
+                active.fire(format_args!("{name} {effect}"));
             }
         }
     }

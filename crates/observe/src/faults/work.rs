@@ -148,7 +148,7 @@ impl SendRules {
                 let qpn = self.subject.qpn.unwrap_or_default();
                 rule.fire(format_args!("a request of QP {qpn} is held for {time:?}"));
             }
-            Action::Fail { .. } | Action::PortDown | Action::DeviceFatal => {}
+            Action::Fail { .. } | Action::PortDown | Action::GidChange | Action::DeviceFatal => {}
         }
         fault
     }

@@ -11,7 +11,7 @@ use crate::layout::port;
 use crate::layout::port_info::*;
 use crate::link::{set_disabled, set_state};
 use crate::mad::Status;
-use crate::speeds::link_choices;
+use crate::speeds::{enable_all, link_choices};
 use crate::state::{Changes, Port};
 
 const LINK_LOCAL_PREFIX: u64 = 0xfe80 << 48;
@@ -29,10 +29,7 @@ pub(crate) fn reset_info(port: Port<'_>) {
     DOWN_DEFAULT.store(info, PhysicalState::Polling as u8);
     NEIGHBOUR_MTU.store(info, Mtu::MAX as u8);
     LANES.store(info, DATA_LANES);
-    for (choices, supported, _) in link_choices(port) {
-        choices.enabled.store(info, supported);
-    }
-    port::FDR10_ENABLED.store(port.words, port.ability().1 == Speed::Fdr10);
+    enable_all(port);
 }
 
 /// `key` is the request's M_Key; without one, the port's own is never shown.

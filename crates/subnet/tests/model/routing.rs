@@ -103,7 +103,9 @@ fn without_a_manager_ports_wait() {
 #[test]
 fn the_one_switch_fabric_is_as_its_adapters_say() {
     let rig = Rig::new(&Plan::one_switch().unwrap());
-    rig.change(|changes| link::install(rig.subnet(), 3, changes));
+    for adapter in (0..3).map(|index| Adapter::new(index, LinkLayer::InfiniBand)) {
+        rig.change(|changes| link::install(rig.subnet(), adapter, changes));
+    }
     let (adapter, port) = (Adapter::new(2, LinkLayer::InfiniBand), rig.subnet().end(2));
     assert_eq!(port.identity(), adapter.port);
     assert_eq!(port.attr(), adapter.port_attr());

@@ -1,6 +1,6 @@
 //! Where an address leads.
 
-use softverbs_proto::adapter::{Adapter, AddressError, Route};
+use softverbs_proto::adapter::{Adapter, AddressError, Route, without_side};
 use softverbs_proto::address::AddressVector;
 use softverbs_proto::ids::Lid;
 use softverbs_subnet::Port;
@@ -56,7 +56,7 @@ impl Destination {
     /// The id of the port that has the address, whether or not that can be reached.
     pub fn port(self, process: &Process, adapter: Adapter) -> Option<u16> {
         match self.route {
-            Route::Adapter(id) => Some(id),
+            Route::Adapter(id) => Some(without_side(id)),
             _ => process.subnet.site(adapter)?.subnet().end_with_lid(self.dlid)?.id(),
         }
     }
