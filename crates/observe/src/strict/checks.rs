@@ -109,7 +109,9 @@ pub fn modified(log: &Log, adapter: Adapter, qpn: Qpn, attr: &QpAttr, mask: Attr
 
 #[cold]
 pub fn addressed(log: &Log, adapter: Adapter, address: &AddressVector, what: String) {
-    if adapter.link == LinkLayer::InfiniBand && address.dlid == Lid(0) && address.grh.is_some() {
+    // That of a DC target has no destination at all.
+    let has_gid = address.grh.is_some_and(|grh| grh.dgid != Default::default());
+    if adapter.link == LinkLayer::InfiniBand && address.dlid == Lid(0) && has_gid {
         let why = "the address has a GID but dlid 0, and InfiniBand switches forward by LID; set \
                    dlid too, or run a program for RoCE with --link ethernet";
         report(log, what, why.into());

@@ -1,0 +1,92 @@
+/* DC, through libmlx5's calls and through WQEs. */
+#include "direct.h"
+
+static const uint64_t KEY = 0x1122334455667788;
+
+/* Replaces the end's QP with one of DC, and takes that as far up as it goes. */
+static void become(struct end *end, enum mlx5dv_dc_type type)
+{
+	bool initiates = type == MLX5DV_DCTYPE_DCI;
+	struct ibv_qp_init_attr_ex init = {
+		.send_cq = end->cq,
+		.recv_cq = end->cq,
+		.srq = end->srq,
+		.cap = {.max_send_wr = initiates ? 16 : 0, .max_send_sge = initiates},
+		.qp_type = IBV_QPT_DRIVER,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | (initiates ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
+		.pd = end->pd,
+		.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE,
+	};
+	struct mlx5dv_qp_init_attr more = {
+		.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC, .dc_init_attr = {type, {initiates ? 0 : KEY}}};
+	int masks[] = {
+		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | (initiates ? 0 : IBV_QP_ACCESS_FLAGS),
+		[IBV_QPS_RTR] = IBV_QP_PATH_MTU | IBV_QP_AV | (initiates ? 0 : IBV_QP_MIN_RNR_TIMER),
+		[IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+				IBV_QP_MAX_QP_RD_ATOMIC,
+	};
+
+	end_destroy_qp(end);
+	end->qp = MUST(mlx5dv_create_qp(end->context, &init, &more));
+	for (int state = IBV_QPS_INIT; state <= (initiates ? IBV_QPS_RTS : IBV_QPS_RTR); state++) {
+		struct ibv_qp_attr attr = end_transition(end, state).attr;
+
+		CHECK_OK(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE | masks[state]));
+		if (state == IBV_QPS_RTS)
+			end->ah = MUST(ibv_create_ah(end->pd, &attr.ah_attr));
+	}
+	end->qpn = end->qp->qp_num;
+}
+
+static void open_dc(void)
+{
+	OPEN(.srq = true);
+	AT(A) become(a, MLX5DV_DCTYPE_DCI);
+	AT(B) become(b, MLX5DV_DCTYPE_DCT);
+	AT(A) fill(a->buffer, 100, 1);
+}
+
+CASE(a_batch_names_the_target_of_each_request, BOTH_LINKS)
+{
+	open_dc();
+	AT(B) RECEIVE(b, 7, 0, 100);
+	AT(A) {
+		struct ibv_qp_ex *qp = MUST(ibv_qp_to_qp_ex(a->qp));
+
+		ibv_wr_start(qp);
+		qp->wr_id = 1;
+		qp->wr_flags = IBV_SEND_SIGNALED;
+		ibv_wr_send(qp);
+		mlx5dv_wr_set_dc_addr(mlx5dv_qp_ex_from_ibv_qp_ex(qp), a->ah, b->qpn, KEY);
+		ibv_wr_set_sge(qp, a->mr->lkey, (uintptr_t)a->buffer, 100);
+		CHECK_OK(ibv_wr_complete(qp));
+		EXPECT(a, 1, SUCCESS);
+	}
+	AT(B) {
+		CHECK_EQ(EXPECT(b, 7, SUCCESS).src_qp, a->qpn);
+		CHECK_HOLDS(b, 0, 100, 1);
+	}
+}
+
+static uint16_t write_with_key(uint64_t key)
+{
+	struct wqe wqe = wqe_begin(&qa, MLX5_OPCODE_RDMA_WRITE, SIGNALLED);
+
+	wqe_address(&wqe, a->ah, b->qpn, key, false);
+	wqe_remote(&wqe, b->window.address, b->window.rkey);
+	wqe_pointer(&wqe, slice(a->mr, 0, 100));
+	return wqe_post(&qa, &wqe);
+}
+
+CASE(a_wqe_needs_the_key_of_its_target, BOTH_LINKS)
+{
+	listen_in();
+	open_dc();
+	AT(A) {
+		expose(&qa, a);
+		EXPECT_CQE(&qa, REQ, write_with_key(KEY));
+		fill(a->buffer, 100, 2);
+		EXPECT_ERROR(&qa, REQ_ERR, write_with_key(KEY + 1), REMOTE_ACCESS);
+	}
+	AT(B) CHECK_HOLDS(b, 0, 100, 1);
+}
