@@ -169,7 +169,7 @@ fn store_in_buffer(
 /// Does what follows once a request's data is in place.
 #[inline(always)]
 pub fn accept(host: &impl ResponderHost, request: &Request) {
-    if !matches!(request.transport, Transport::Ud | Transport::Srd) {
+    if !matches!(request.transport, Transport::Ud | Transport::Srd | Transport::RawPacket) {
         host.expect(request.next_psn());
     }
     if request.is_last() {

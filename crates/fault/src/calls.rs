@@ -15,7 +15,8 @@ pub const CALLS: &str = "\
     ibv_create_qp ibv_create_qp_ex ibv_modify_qp ibv_query_qp ibv_destroy_qp
     ibv_create_srq ibv_modify_srq ibv_query_srq ibv_destroy_srq
     ibv_create_ah ibv_create_ah_from_wc ibv_init_ah_from_wc ibv_destroy_ah
-    ibv_attach_mcast ibv_detach_mcast
+    ibv_attach_mcast ibv_detach_mcast ibv_create_flow ibv_destroy_flow
+    ibv_create_wq ibv_modify_wq ibv_destroy_wq ibv_create_rwq_ind_table ibv_destroy_rwq_ind_table
     ibv_alloc_mw ibv_bind_mw ibv_dealloc_mw ibv_alloc_null_mr
     ibv_rereg_mr ibv_advise_mr ibv_modify_cq ibv_alloc_td ibv_dealloc_td ibv_alloc_parent_domain
     ibv_alloc_dm ibv_free_dm ibv_reg_dm_mr ibv_alloc_buf ibv_reg_buf_mr ibv_query_ece ibv_set_ece

@@ -87,6 +87,7 @@ pub(crate) const TRANSPORTS: Words<Transport> = Words {
         ("xrc", Transport::XrcSend),
         ("dc", Transport::Dci),
         ("srd", Transport::Srd),
+        ("raw_packet", Transport::RawPacket),
     ],
 };
 

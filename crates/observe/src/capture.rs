@@ -16,6 +16,7 @@ use softverbs_wire::capture::Recording;
 
 // The comments on packets that are shown although they did not arrive, or were never sent.
 pub const UNANSWERED: &str = "no process has its destination";
+pub const UNSTEERED: &str = "no flow takes it";
 pub const PORT_DOWN: &str = "a fault rule has taken a port down";
 pub const DROPPED: &str = "a fault rule drops it";
 pub const INJECTED: &str = "a fault rule makes it up";

@@ -97,6 +97,10 @@ pub enum Object {
     Srq,
     #[error("QP")]
     Qp,
+    #[error("work queue")]
+    Wq,
+    #[error("indirection table")]
+    IndirectionTable,
 }
 
 impl Error {

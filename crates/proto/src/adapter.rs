@@ -223,7 +223,11 @@ impl Adapter {
             | Features::SRD
             | Features::TAG_MATCHING
             | Features::MULTICAST;
-        self.profile.features - self.uplink.map_or(Features::empty(), |_| local)
+        let mut features = self.profile.features - self.uplink.map_or(Features::empty(), |_| local);
+        if self.link != LinkLayer::Ethernet || self.uplink.is_some() {
+            features -= Features::RAW_PACKET;
+        }
+        features
     }
 
     /// The same adapter on a network, where its GUID must differ from those of other hosts.
@@ -460,12 +464,15 @@ impl Adapter {
         const MEM_WINDOW: u32 = 1 << 17;
         const XRC: u32 = 1 << 20;
         const MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
+        const RAW_IP_CSUM: u32 = 1 << 26;
+        const MANAGED_FLOW_STEERING: u32 = 1 << 29;
         let flags = [
             (Features::RC, CURR_QP_STATE_MOD | SYS_IMAGE_GUID | RC_RNR_NAK_GEN),
             (Features::SRQ_RESIZE, SRQ_RESIZE),
             (Features::WINDOWS_1, MEM_WINDOW),
             (Features::WINDOWS_2, MEM_WINDOW | MEM_WINDOW_TYPE_2B),
             (Features::XRC, XRC),
+            (Features::RAW_PACKET, RAW_IP_CSUM | MANAGED_FLOW_STEERING),
         ];
         let offered = flags.into_iter().filter(|&(feature, _)| self.features().contains(feature));
         DeviceAttr {

@@ -23,7 +23,7 @@ macro_rules! named {
 
 named! {
     QpState: "" "RESET INIT RTR RTS SQD SQE ERR";
-    Transport: "" "- - RC UC UD - - - - XRC_SEND XRC_RECV DCI DCT SRD";
+    Transport: "" "- - RC UC UD - - - RAW_PACKET XRC_SEND XRC_RECV DCI DCT SRD";
     Opcode: "IBV_WR_" "RDMA_WRITE RDMA_WRITE_WITH_IMM SEND SEND_WITH_IMM RDMA_READ \
         ATOMIC_CMP_AND_SWP ATOMIC_FETCH_AND_ADD LOCAL_INV BIND_MW SEND_WITH_INV - - - - FLUSH \
         ATOMIC_WRITE";

@@ -9,6 +9,8 @@ numbered! {
         Rc = 2,
         Uc = 3,
         Ud = 4,
+        /// Whole Ethernet frames, which flows steer to their receivers.
+        RawPacket = 8,
         /// The initiator of an extended reliable connection, which only sends.
         XrcSend = 9,
         /// Its target, which only receives, and does so for every SRQ of its domain.
@@ -26,7 +28,7 @@ numbered! {
 impl Transport {
     #[inline]
     pub const fn is_reliable(self) -> bool {
-        !matches!(self, Self::Uc | Self::Ud)
+        !matches!(self, Self::Uc | Self::Ud | Self::RawPacket)
     }
 
     /// Whether it is reliable without being tied to one peer.

@@ -99,7 +99,7 @@ fn check_qp(request: &Request, qp: &Responder) -> Result<(), Refusal> {
     ensure(request.transport.counterpart() == qp.transport, Refusal::WrongTransport)?;
     ensure(request.pkey.admits(qp.pkey), Refusal::WrongPkey)?;
     match qp.transport {
-        Transport::Uc => Ok(()),
+        Transport::Uc | Transport::RawPacket => Ok(()),
         Transport::Ud => ensure(request.key == qp.qkey, Refusal::WrongQkey),
         Transport::Srd => ensure(request.qkey == qp.qkey, Refusal::WrongQkey),
         // The acknowledgement would go to another QP, so the requester would hear nothing.

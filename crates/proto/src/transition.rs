@@ -53,6 +53,12 @@ fn masks(transport: Transport, from: QpState, to: QpState) -> Option<(M, M)> {
         Transport::Srd if (from, to) == (Rtr, Rts) => {
             return Some((M::SQ_PSN, M::CUR_STATE | M::QKEY | M::RNR_RETRY));
         }
+        // It takes the same steps as UD, with no attribute but its port.
+        Transport::RawPacket => {
+            let port = if (from, to) == (Reset, Init) { M::PORT } else { none };
+            let (_, optional) = masks(Transport::Ud, from, to)?;
+            return Some((port, optional & M::EN_SQD_ASYNC_NOTIFY));
+        }
         _ => {}
     }
     // RC takes everything that UC takes, and more.

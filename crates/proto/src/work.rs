@@ -36,6 +36,7 @@ impl Opcode {
                     && !matches!(self, Self::SendWithInvalidate | Self::Flush | Self::AtomicWrite)
             }
             Transport::Ud => matches!(self, Self::Send | Self::SendWithImm),
+            Transport::RawPacket => matches!(self, Self::Send),
             Transport::Srd => matches!(
                 self,
                 Self::Send | Self::SendWithImm | Self::Write | Self::WriteWithImm | Self::Read
@@ -140,12 +141,14 @@ bitflags::bitflags! {
         const FENCE = 1;
         const SIGNALED = 1 << 1;
         const SOLICITED = 1 << 2;
+        const IP_CSUM = 1 << 4;
     }
 
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct CompletionFlags: u8 {
         const GRH = 1;
         const WITH_IMM = 1 << 1;
+        const IP_CSUM_OK = 1 << 2;
         const WITH_INV = 1 << 3;
         const TM_SYNC_REQ = 1 << 4;
         const TM_MATCH = 1 << 5;
@@ -269,7 +272,8 @@ pub struct Completion {
     pub flags: CompletionFlags,
     pub sl: u8,
     pub byte_len: u32,
-    /// As the sender gave it, with no reordering of its bytes; or the key that was invalidated.
+    /// As the sender gave it, with no reordering of its bytes; or the key that was invalidated;
+    /// or the tag of a frame's flow.
     pub imm: u32,
     pub qpn: Qpn,
     pub src_qpn: Qpn,

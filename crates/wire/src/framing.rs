@@ -21,7 +21,8 @@ pub const fn service_of(transport: Transport) -> Service {
         // The formats of DC and SRD are not published, so a capture shows their packets as RC's.
         Transport::Rc | Transport::Dci | Transport::Dct | Transport::Srd => Service::Rc,
         Transport::Uc => Service::Uc,
-        Transport::Ud => Service::Ud,
+        // A raw packet QP adds no header, so nothing asks for its service.
+        Transport::Ud | Transport::RawPacket => Service::Ud,
         Transport::XrcSend | Transport::XrcRecv => Service::Xrc,
     }
 }

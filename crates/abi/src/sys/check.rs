@@ -25,6 +25,7 @@ const TYPES: &[&[Layout]] = &[
     cq::LAYOUTS,
     device::LAYOUTS,
     event::LAYOUTS,
+    flow::LAYOUTS,
     kernel::LAYOUTS,
     memory::LAYOUTS,
     mlx5::LAYOUTS,
@@ -98,7 +99,11 @@ fn verify(include: &Path, claims: &[String]) -> Result<String, String> {
 
 fn check_headers(include: &Path, absent: &[&str]) {
     let types = TYPES.iter().copied().flatten().filter(|layout| !absent.contains(&layout.name));
-    let constants = constants::CONSTANTS.iter().chain(cm::CONSTANTS).chain(mlx5::CONSTANTS);
+    let constants = constants::CONSTANTS
+        .iter()
+        .chain(cm::CONSTANTS)
+        .chain(flow::CONSTANTS)
+        .chain(mlx5::CONSTANTS);
     let constants = constants.filter(|(name, _)| !absent.contains(name));
     let claims: Vec<_> = types
         .flat_map(|layout| layout.claims(absent))

@@ -55,6 +55,7 @@ pub fn operations(single_threaded: bool) -> ibv_cq_ex {
         read_slid: reader!(slid: u32),
         read_sl: reader!(sl: u8),
         read_dlid_path_bits: reader!(dlid_path_bits: u8),
+        read_flow_tag: read_flow_tag as Slot,
         read_tm_info: read_tm_info as Slot,
         read_completion_ts: read_time as Slot,
         read_completion_wallclock_ns: read_wall_clock as Slot,
@@ -70,6 +71,12 @@ extern "C" fn read_tm_info(cq: &Cq, out: Out<ibv_wc_tm_info>) {
 
 extern "C" fn read_vendor_err(cq: &Cq) -> u32 {
     cq.queue.profile().vendor_error(cq.current.get().status)
+}
+
+/// A frame has its tag where other messages have their immediate data or their key.
+extern "C" fn read_flow_tag(cq: &Cq) -> u32 {
+    let Completion { flags, imm, .. } = cq.current.get();
+    if flags.intersects(CompletionFlags::WITH_IMM | CompletionFlags::WITH_INV) { 0 } else { imm }
 }
 
 extern "C" fn read_time(cq: &Cq) -> u64 {

@@ -77,7 +77,9 @@ pub unsafe fn create_ex(
         return Err(INVALID);
     }
     let flags = if has(IBV_CQ_INIT_ATTR_MASK_FLAGS) { attr.flags } else { 0 };
-    if flags & !FLAGS != 0 || attr.wc_flags & !u64::from(cq_ex::FIELDS) != 0 {
+    let has_tags = context.is_some_and(|it| it.ethernet_offer().is_ok_and(|it| it.has_newer_specs));
+    let fields = cq_ex::FIELDS | if has_tags { IBV_WC_EX_WITH_FLOW_TAG } else { 0 };
+    if flags & !FLAGS != 0 || attr.wc_flags & !u64::from(fields) != 0 {
         return Err(UNSUPPORTED);
     }
     // SAFETY: the caller's promise.

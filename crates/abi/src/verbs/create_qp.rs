@@ -13,6 +13,7 @@ use super::cq::Cq;
 use super::memory::Pd;
 use super::qp::{Hidden, Qp};
 use super::srq::Srq;
+use super::wq;
 use super::wr;
 use super::xrc::Xrcd;
 use crate::errno::{Call, INVALID, Result, UNSUPPORTED, invalid};
@@ -22,7 +23,7 @@ use crate::sys::*;
 fn transport(qp_type: u32, driver: Option<Transport>) -> Result<Transport> {
     let driver = driver.filter(|_| qp_type == IBV_QPT_DRIVER);
     Transport::from_qp_type(qp_type).or(driver).ok_or(match qp_type {
-        IBV_QPT_RAW_PACKET | IBV_QPT_DRIVER => UNSUPPORTED,
+        IBV_QPT_DRIVER => UNSUPPORTED,
         _ => invalid("qp_type is not a type of QP"),
     })
 }
@@ -118,7 +119,13 @@ pub unsafe fn create_ex(
         | IBV_QP_INIT_ATTR_CREATE_FLAGS
         | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     let has = |flags| init.comp_mask & flags != 0;
-    if has(!KNOWN) || has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && init.create_flags != 0 {
+    const RSS: u32 = IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH;
+    let (known, flags) = match init.qp_type {
+        // No context gets its own frames in any case.
+        IBV_QPT_RAW_PACKET => (KNOWN | RSS, IBV_QP_CREATE_BLOCK_SELF_MCAST_LB),
+        _ => (KNOWN, 0),
+    };
+    if has(!known) || has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && init.create_flags & !flags != 0 {
         return Err(UNSUPPORTED);
     }
     if init.qp_type == IBV_QPT_XRC_RECV && has(IBV_QP_INIT_ATTR_XRCD) {
@@ -127,6 +134,14 @@ pub unsafe fn create_ex(
     }
     if !has(IBV_QP_INIT_ATTR_PD) {
         return Err(invalid("comp_mask lacks IBV_QP_INIT_ATTR_PD"));
+    }
+    if has(RSS) {
+        // SAFETY: the caller's promise.
+        let pd = unsafe { Pd::argument(init.pd) }?.ok_or(invalid("the PD is null"))?;
+        let (context, qp_context) = (pd.public().context, init.qp_context);
+        let base = ibv_qp { context, qp_context, pd: init.pd, ..Default::default() };
+        // SAFETY: the caller's promise.
+        return Ok(into_object(pd, unsafe { wq::create_rss_qp(pd, init) }?, base, false));
     }
     let send_ops = has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then_some(&init.send_ops_flags).copied();
     // SAFETY: the caller's promise; the extended attributes begin with the plain ones.

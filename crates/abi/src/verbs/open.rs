@@ -9,7 +9,9 @@ use std::sync::Arc;
 use super::command_file::command_file;
 use super::context::{Context, Hidden, Opened};
 use super::device::Device;
-use super::{cq, create_cq, create_qp, dm, domain, memory, post, query, srq, window, xrc};
+use super::{
+    cq, create_cq, create_qp, dm, domain, flow, memory, post, query, srq, window, wq, xrc,
+};
 use crate::errno::{Call, INVALID};
 use crate::inventory::Inventory;
 use crate::object::Object;
@@ -47,6 +49,13 @@ pub(super) fn create(device: &Device, command_fd: OwnedFd, opened: Arc<Opened>) 
         query_device_ex: query::query_device_ex as Slot,
         create_cq_ex: create_cq::create_cq_ex as Slot,
         create_qp_ex: create_qp::create_qp_ex as Slot,
+        ibv_create_flow: flow::create_flow as Slot,
+        ibv_destroy_flow: flow::destroy_flow as Slot,
+        create_wq: wq::create_wq as Slot,
+        modify_wq: wq::modify_wq as Slot,
+        destroy_wq: wq::destroy_wq as Slot,
+        create_rwq_ind_table: wq::create_rwq_ind_table as Slot,
+        destroy_rwq_ind_table: wq::destroy_rwq_ind_table as Slot,
         open_qp: create_qp::open_qp as Slot,
         open_xrcd: xrc::open_xrcd as Slot,
         close_xrcd: xrc::close_xrcd as Slot,

@@ -187,7 +187,7 @@ pub unsafe fn send_all(
 /// # Safety
 /// `wr` is a list of requests whose SGEs are null or valid.
 #[inline(always)]
-unsafe fn post_receives(
+pub(super) unsafe fn post_receives(
     refuse: impl FnOnce(Error) -> c_int,
     wr: *mut ibv_recv_wr,
     bad: Out<*mut ibv_recv_wr>,

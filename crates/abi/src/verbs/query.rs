@@ -6,6 +6,7 @@ use std::mem::offset_of;
 use rustix::io::Errno;
 use softverbs_observe::calls;
 use softverbs_os::clock;
+use softverbs_proto::ethernet::rss::HashFields;
 use softverbs_proto::gids::GidType;
 use softverbs_proto::limits::{MAX_MULTICAST_ATTACHMENTS, MAX_SGE, MAX_TAGS};
 use softverbs_proto::profile::{Features, Profile};
@@ -180,6 +181,17 @@ pub unsafe extern "C" fn query_device_ex(
                 flags: IBV_TM_CAP_RC,
                 max_ops: MAX_TAGS,
                 max_sge: MAX_SGE,
+            };
+        }
+        if let Ok(offer) = usable(context)?.ethernet_offer() {
+            // A work queue counts as a QP, and a table costs only memory.
+            (all.max_wq_type_rq, all.raw_packet_caps) = (limits.max_qp, IBV_RAW_PACKET_CAP_IP_CSUM);
+            all.rss_caps = ibv_rss_caps {
+                supported_qpts: 1 << IBV_QPT_RAW_PACKET,
+                max_rwq_indirection_tables: limits.max_qp,
+                max_rwq_indirection_table_size: offer.max_table_len,
+                rx_hash_fields_mask: HashFields::all().bits().into(),
+                rx_hash_function: IBV_RX_HASH_FUNC_TOEPLITZ as u8,
             };
         }
         if has(Features::TIMESTAMPS) {

@@ -7,6 +7,7 @@ pub mod contexts;
 pub mod counters;
 pub mod cq;
 pub mod doorbells;
+mod flows;
 pub mod lanes;
 pub mod memory;
 pub mod multicast;

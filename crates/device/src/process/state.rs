@@ -32,6 +32,7 @@ use super::chaos::{Chaos, Outlet, Token, memory_of};
 use super::contexts::Contexts;
 use super::cq::{CompletionQueues, Credit};
 use super::doorbells::DoorbellList;
+use super::flows::Flows;
 use super::memory::OwnMemory;
 use super::multicast::Multicast;
 use super::null::NullMemory;
@@ -65,6 +66,7 @@ pub struct Process {
     pub doorbells: DoorbellList,
     pub null: NullMemory,
     pub multicast: Multicast,
+    pub flows: Flows,
     pub xrc: Xrc,
 
     pub log: Arc<Log>,
@@ -118,6 +120,7 @@ impl Process {
             doorbells: DoorbellList::default(),
             null: NullMemory::default(),
             multicast: Multicast::new(&fabric),
+            flows: Flows::new(&fabric),
             xrc: Xrc::default(),
             explainer: Explainer::new(&log, &fabric, member),
             receive_rules: ReceiveRules::default(),

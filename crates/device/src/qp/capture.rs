@@ -10,11 +10,13 @@ use softverbs_proto::address::AddressVector;
 use softverbs_proto::attributes::PortAttr;
 use softverbs_proto::grh::{GRH_LEN, Grh};
 use softverbs_proto::ids::{Lid, Qpn};
+use softverbs_proto::qp::Transport;
 use softverbs_proto::responder::{Refusal, Request};
 use softverbs_wire::capture::{Path, exchange};
 use softverbs_wire::packet::{Nak, Syndrome};
 
 use super::context::QpContext;
+use super::frame;
 use crate::carrier::shm::Response;
 use crate::process::Process;
 use crate::process::multicast::Members;
@@ -39,6 +41,8 @@ pub struct Captured {
     request: Request,
     /// The message sequence number of its response.
     msn: u32,
+    /// Present on a raw packet QP, whose frame is shown as it is.
+    frame: Option<Vec<u8>>,
 }
 
 impl Captured {
@@ -82,7 +86,11 @@ impl Captured {
             let len = request.mtu.bytes().min(wqe.len);
             request = Request { len, total: len, ..request };
         }
-        Some(Self { files, path, request, msn: qp.queue.number(0) })
+        let mut frame = (qp.transport() == Transport::RawPacket).then(Vec::new);
+        if let Some(bytes) = &mut frame {
+            frame::read(process, qp, fragment, bytes).ok()?;
+        }
+        Some(Self { files, path, request, msn: qp.queue.number(0), frame })
     }
 
     /// It is about to be published. Recording it now puts it before whatever it leads to.
@@ -98,6 +106,9 @@ impl Captured {
 
     /// It goes nowhere. Its buffers are not read, so its first packet is shown with zeros.
     pub fn record_loss(&self, why: &str) {
+        if let Some(frame) = &self.frame {
+            return self.files.record(|file| file.add_ethernet(frame, why));
+        }
         let blank = vec![0; self.request.mtu.bytes() as usize];
         if let Some(packet) = exchange::requests(&self.request, &blank).next() {
             self.files.record(|file| file.add_noted(&self.path, &packet, why));

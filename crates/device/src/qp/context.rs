@@ -8,6 +8,7 @@ use softverbs_engine::requester::{Fragment, Work};
 use softverbs_observe::explain::requester::RequestHistory;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::grh::GRH_LEN;
+use softverbs_proto::ids::Qpn;
 use softverbs_proto::limits::MAX_QP;
 use softverbs_proto::qp::{QpAttr, Transport};
 use softverbs_proto::read_depth::ReadSeries;
@@ -61,6 +62,8 @@ pub struct QpContext {
     pub responder_resources: Share,
     /// Present under `--chaos`.
     pub chaos: Option<Box<QpChaos>>,
+    /// Present once a raw packet QP has sent.
+    pub frame: Option<Box<FrameInProgress>>,
     /// Present on SRD.
     pub postponed: Option<Box<Postponed>>,
 }
@@ -73,6 +76,21 @@ pub struct QpChaos {
     pub is_ready_to_use: bool,
     /// The data of the requests whose buffers were read at the post, by their numbers.
     pub copies: VecDeque<(u32, Vec<u8>)>,
+}
+
+/// The latest frame of a raw packet QP, and the copies of it that are not yet on their way.
+#[derive(Default)]
+pub struct FrameInProgress {
+    /// That of its request.
+    pub number: u32,
+    pub bytes: Vec<u8>,
+    pub has_good_checksums: bool,
+    pub deliveries: VecDeque<Delivery>,
+}
+
+pub struct Delivery {
+    pub qpn: Qpn,
+    pub tag: u32,
 }
 
 /// The index of the QP that has made an attempt.
@@ -103,6 +121,7 @@ impl QpContext {
             lane: None,
             thread: 0,
             copies: None,
+            frame: None,
             reads: ReadSeries::default(),
             counters: None,
             faults: QpFaults::default(),
@@ -116,6 +135,7 @@ impl QpContext {
     pub fn clear(&mut self, process: &Process) {
         self.setup.sends_polled.0.store(0, Ordering::Relaxed);
         self.queue.clear();
+        self.frame = None;
         self.chaos.iter_mut().for_each(|chaos| **chaos = QpChaos::default());
         self.postponed.iter_mut().for_each(|postponed| **postponed = Postponed::default());
         self.paths.reset(process, &self.setup, 0);

@@ -16,7 +16,7 @@ use softverbs_proto::work::{Opcode, Status};
 use super::capture::Captured;
 use super::context::QpContext;
 use super::explain::with_oldest;
-use super::outgoing::{connected, connectionless, datagram, packet};
+use super::outgoing::{connected, connectionless, datagram, frame, packet};
 use super::postponed::Setback;
 use super::{buffers, completion, injection};
 use crate::carrier::udp::Outbox;
@@ -46,9 +46,10 @@ impl<'a> Host<'a> {
             return Err(reject_opcode(qp, fragment));
         }
         buffers::check_before_sending(&endpoint.process, qp, fragment).map_err(NotSent::Failed)?;
-        if qp.transport().names_destination() {
+        if qp.transport().names_destination() || qp.transport() == Transport::RawPacket {
             match qp.transport() {
                 Transport::Ud => datagram::send(endpoint, qp, *fragment, self.has_turn),
+                Transport::RawPacket => frame::send(endpoint, qp, *fragment, self.has_turn),
                 _ => connectionless::send(endpoint, qp, fragment, self.has_turn),
             }
         } else if qp.remote.is_some() {

@@ -13,6 +13,7 @@ pub mod direct;
 mod errors;
 mod explain;
 mod faults;
+mod frame;
 mod host;
 mod injection;
 mod outgoing;

@@ -3,6 +3,7 @@
 use softverbs_engine::packets::Sequencer;
 use softverbs_engine::requester::{Fragment, Requester};
 use softverbs_observe::explain::requester::{OldestRequest, RequestHistory, peer_is_gone};
+use softverbs_proto::qp::Transport;
 
 use super::context::QpContext;
 use super::explain::with_oldest;
@@ -51,7 +52,9 @@ impl QueuePair {
         if let Some(explanation) = qp.postponed.as_ref().and_then(|it| it.explanation()) {
             return Some(explanation);
         }
-        match qp.peer.as_ref().filter(|it| !qp.transport().names_destination() && it.is_gone()) {
+        let has_one_peer =
+            !qp.transport().names_destination() && qp.transport() != Transport::RawPacket;
+        match qp.peer.as_ref().filter(|it| has_one_peer && it.is_gone()) {
             Some(peer) => Some(peer_is_gone(qp.setup.identity.qpn, peer.view())),
             None => self.explain(process, |oldest, history| oldest.waiting_for(history))?,
         }

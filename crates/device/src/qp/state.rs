@@ -9,7 +9,7 @@ use softverbs_observe::{Error, explain, strict};
 use softverbs_os::Errno;
 use softverbs_os::udp::Marks;
 use softverbs_proto::adapter::{Adapter, Route};
-use softverbs_proto::address::Mtu;
+use softverbs_proto::address::{LinkLayer, Mtu};
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 use softverbs_proto::transition;
 use softverbs_wire::framing::service_of;
@@ -52,6 +52,10 @@ pub fn modify(
         mask.contains(AttrMask::PORT).then(|| process.contexts.port(setup.context, new.port_num));
     let adapter = process.outages.present(chosen.flatten().unwrap_or(setup.adapter));
     let next = transition::modify(adapter, qp.context.transport(), &qp.context.attr, new, mask)?;
+    let is_raw = qp.context.transport() == Transport::RawPacket;
+    if is_raw && mask.contains(AttrMask::PORT) && adapter.link != LinkLayer::Ethernet {
+        return Err(Error::Invalid("a raw packet QP needs an Ethernet port"));
+    }
     if mask.contains(AttrMask::MAX_DEST_RD_ATOMIC) && qp.context.attr.state == QpState::Init {
         let wanted = next.max_dest_rd_atomic.into();
         qp.context.responder_resources =
@@ -133,7 +137,9 @@ fn apply(
     if mask.contains(AttrMask::SQ_PSN) {
         pair.requester.start_at(next.sq_psn);
     }
-    if mask.intersects(AttrMask::AV | AttrMask::PATH_MTU | AttrMask::SQ_PSN) {
+    if mask.intersects(AttrMask::AV | AttrMask::PATH_MTU | AttrMask::SQ_PSN)
+        || pair.context.transport() == Transport::RawPacket
+    {
         choose_carrier(endpoint, pair);
     }
     sending::transmit(endpoint, pair, false);

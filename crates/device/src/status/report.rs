@@ -98,9 +98,10 @@ fn qp(segment: &Segment, inside: Inside<'_>, index: u32, qp: &Snapshot) -> Json 
     let mut pair = locked.as_mut().and_then(|slot| slot.as_deref_mut());
     let waiting = inside.zip(pair.as_mut()).and_then(|((own, _), pair)| pair.waiting_for(own));
     let context = pair.map(|pair| &pair.context);
-    let is_connected = !matches!(identity.transport, Transport::Ud | Transport::XrcRecv)
-        && !identity.transport.is_connectionless()
-        && !matches!(progress.state, QpState::Reset | QpState::Init);
+    let is_connected =
+        !matches!(identity.transport, Transport::Ud | Transport::RawPacket | Transport::XrcRecv)
+            && !identity.transport.is_connectionless()
+            && !matches!(progress.state, QpState::Reset | QpState::Init);
     let send_queue = context.map(|context| {
         object! {
             depth: context.setup.cap.max_send_wr,

@@ -11,6 +11,7 @@ use softverbs_os::settings::Settings;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::LinkLayer;
 use softverbs_proto::attributes::{DeviceAttr, LOOPBACK_INDEX, PortAttr};
+use softverbs_proto::ethernet::offer::Offer;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::gids::GidType;
 use softverbs_proto::ids::Gid;
@@ -127,6 +128,11 @@ impl Context {
 
     pub fn direct_access(&self) -> DirectAccess {
         DirectAccess::new(&self.shared)
+    }
+
+    /// Fails unless the adapter has raw packet QPs here.
+    pub fn ethernet_offer(&self) -> Result<Offer, Error> {
+        self.shared.ethernet_port().map(|(_, offer)| offer)
     }
 
     pub fn fabric(&self) -> FabricView<'_> {

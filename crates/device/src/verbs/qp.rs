@@ -1,12 +1,15 @@
 //! Queue pairs.
 
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use softverbs_observe::calls::{CallScope, Scoped};
 use softverbs_observe::faults::ActiveRules;
 use softverbs_observe::{Error, faults, strict};
+use softverbs_os::Errno;
 use softverbs_os::mapping::prefetch_for_writing;
+use softverbs_proto::ethernet::rss::Rss;
 use softverbs_proto::ids::{Gid, Lid, Qpn};
 use softverbs_proto::profile::Profile;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState, Transport};
@@ -20,6 +23,7 @@ use super::multicast;
 use super::open_qp::{OpenQp, destroyed};
 use super::pd::Pd;
 use super::send_batch::SendBatch;
+use super::shared::Shared;
 use super::srq::Srq;
 use super::xrc::Xrcd;
 use crate::events::Listener;
@@ -46,6 +50,13 @@ pub struct Qp {
     signal_all: bool,
     srq: Option<Srq>,
     _xrcd: Option<Xrcd>,
+    role: Option<Box<Role>>,
+}
+
+/// What a raw packet QP stands for, if it is not an ordinary one.
+pub(super) enum Role {
+    WorkQueue,
+    Rss { rss: Rss, _table: Arc<dyn Send + Sync> },
 }
 
 impl Qp {
@@ -65,6 +76,10 @@ impl Qp {
                 return Err(Error::Unsupported(
                     "DC or SRD under --wire: their packets are not published",
                 ));
+            }
+            Transport::RawPacket => {
+                pd.context().ethernet_port()?;
+                srq.map_or(Ok(()), |_| Err(Error::Unsupported("an SRQ for a raw packet QP")))?;
             }
             Transport::Dci => (recv_cq, srq) = (send_cq, None),
             Transport::Dct if srq.is_none() => {
@@ -86,7 +101,14 @@ impl Qp {
             cap,
             signal_all,
         )?;
-        Ok(Self { number: open.identity.qpn, open, signal_all, srq: srq.cloned(), _xrcd: None })
+        Ok(Self {
+            number: open.identity.qpn,
+            open,
+            signal_all,
+            srq: srq.cloned(),
+            _xrcd: None,
+            role: None,
+        })
     }
 
     /// A handle on a new XRC target QP, or on the one with this number. The QP lasts until the last
@@ -106,7 +128,28 @@ impl Qp {
         };
         let number = target.qpn;
         open.with(|_, qp| qp.context.setup.target = Some(target))?;
-        Ok(Self { open, number, signal_all: false, srq: None, _xrcd: Some(xrcd.clone()) })
+        Ok(Self {
+            open,
+            number,
+            signal_all: false,
+            srq: None,
+            _xrcd: Some(xrcd.clone()),
+            role: None,
+        })
+    }
+
+    pub(super) fn in_role(self, role: Role) -> Self {
+        // The program has no QP that a work queue's events could name, and an RSS QP has none.
+        self.open.events.mute();
+        Self { role: Some(Box::new(role)), ..self }
+    }
+
+    pub(super) fn rss(&self) -> Option<&Rss> {
+        if let Role::Rss { rss, .. } = self.role.as_deref()? { Some(rss) } else { None }
+    }
+
+    pub(super) fn context(&self) -> &Arc<Shared> {
+        self.open.pd.context()
     }
 
     pub fn number(&self) -> Qpn {
@@ -183,6 +226,9 @@ impl Qp {
 
     /// Sets the attributes that `mask` names, all or none, and returns the state that results.
     pub fn modify(&self, attr: &QpAttr, mask: AttrMask) -> Result<QpState, Error> {
+        if self.rss().is_some() {
+            return Err(Error::Unsupported("states of an RSS QP: it works from its creation"));
+        }
         if mask.contains(AttrMask::STATE) && matches!(attr.state, QpState::Reset | QpState::Error) {
             runtime::settle(self.open.pd.runtime()?, &self.open.slot);
         }
@@ -231,13 +277,13 @@ impl Qp {
             return Err(Error::Invalid("an XRC QP has no receive queue"));
         } else if self.transport() == Transport::Dci {
             return Err(Error::Invalid("a DC initiator has no receive queue"));
-        } else if record.progress().state == QpState::Reset
-            && self.profile().posting.checks_receive_state
-        {
-            return Err(Error::WrongState(QpState::Reset));
+        } else if record.progress().state == QpState::Reset {
+            self.check_receive_in_reset()?;
         }
         // A datagram that found no receive is lost, not kept for the next one.
-        if self.transport() == Transport::Ud && receives.shared()?.is_empty() {
+        if matches!(self.transport(), Transport::Ud | Transport::RawPacket)
+            && receives.shared()?.is_empty()
+        {
             runtime::catch_up(runtime);
         }
         match process.rules_for_receives() {
@@ -248,6 +294,23 @@ impl Qp {
             self.flush_receives(runtime);
         }
         Ok(())
+    }
+
+    #[cold]
+    fn check_receive_in_reset(&self) -> Result<(), Error> {
+        match self.role.as_deref() {
+            // mlx5 would take the receive, and forget it at the next change of state.
+            Some(Role::WorkQueue) => {
+                Err(Error::Invalid("move the work queue to IBV_WQS_RDY first"))
+            }
+            Some(Role::Rss { .. }) => {
+                Err(Error::Invalid("post to an RSS QP's work queues instead"))
+            }
+            None if self.profile().posting.checks_receive_state => {
+                Err(Error::WrongState(QpState::Reset))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Posts a receive that fault rules or `--strict` must see. Both leave the connection manager
@@ -302,8 +365,12 @@ impl Qp {
         multicast::detach(&self.open, gid, lid)
     }
 
-    /// A QP is in use while it is attached to a multicast group.
+    /// A QP is in use while it is attached to a multicast group, or has a flow.
     pub fn check_unused(&self) -> Result<(), Error> {
+        let has_flow = |process: &Process| process.flows.lead_to(self.number);
+        if self.transport() == Transport::RawPacket && self.open.pd.process().is_ok_and(has_flow) {
+            return Err(Error::Mistake(Errno::BUSY, "the QP still has a flow; first destroy that"));
+        }
         multicast::check_detached(&self.open)
     }
 

@@ -8,6 +8,7 @@ use softverbs_observe::calls::{CallScope, Scoped};
 use softverbs_observe::{Error, Object};
 use softverbs_os::sync::{Guard, Lock};
 use softverbs_proto::adapter::{Adapter, AddressError};
+use softverbs_proto::ethernet::offer::Offer;
 use softverbs_proto::profile::Features;
 
 use crate::events::AsyncQueue;
@@ -70,6 +71,14 @@ impl Shared {
     /// Counts one more object against the adapter's limit.
     pub fn take(&self, resource: Resource) -> Result<Share, Error> {
         self.own_process()?.quotas.take(self.adapter, resource, 1)
+    }
+
+    /// The number of the first port that has raw packet QPs, and what that offers.
+    pub fn ethernet_port(&self) -> Result<(u8, Offer), Error> {
+        self.require(Features::RAW_PACKET)?;
+        self.check_unwired("raw packet QPs under --wire")?;
+        (self.open.ports().find_map(|port| Some((port.port_num(), Offer::of(port)?))))
+            .ok_or(Error::Unsupported("raw packet QPs on InfiniBand; run with --link ethernet"))
     }
 
     /// For what only shared memory carries.

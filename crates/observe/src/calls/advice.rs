@@ -127,6 +127,8 @@ pub fn explain(error: &Error, subject: Option<Subject>) -> String {
 fn release(object: Object) -> &'static str {
     match object {
         Object::Pd => "first destroy its QPs, SRQs, address handles, windows and memory regions",
+        Object::Wq => "first destroy the indirection tables that have it",
+        Object::IndirectionTable => "first destroy the RSS QPs that use it",
         Object::Td => "first free the parent domains that have it",
         Object::Xrcd => "first destroy its SRQs and target QPs",
         Object::Mr => "first invalidate or free the windows that are bound to it",

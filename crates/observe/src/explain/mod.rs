@@ -5,6 +5,7 @@
 mod cause;
 mod explainer;
 mod failures;
+pub mod frame;
 pub mod requester;
 pub mod responder;
 pub mod waits;

@@ -2,5 +2,6 @@
 
 pub mod flow;
 pub mod frame;
+pub mod offer;
 pub mod rss;
 pub mod steering;

@@ -7,6 +7,9 @@ use super::frame::Fields;
 use super::rss::{HashFields, KEY_LEN, MAX_TABLE_LEN, Rss};
 use crate::ids::Qpn;
 
+/// On the whole fabric.
+pub const MAX_FLOWS: u32 = 1 << 12;
+
 /// An open device, as the whole fabric knows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Owner {

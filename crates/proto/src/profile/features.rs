@@ -69,6 +69,7 @@ impl Features {
             Transport::XrcSend | Transport::XrcRecv => Self::XRC,
             Transport::Dci | Transport::Dct => Self::DC,
             Transport::Srd => Self::SRD,
+            Transport::RawPacket => Self::RAW_PACKET,
         }
     }
 

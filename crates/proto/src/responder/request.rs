@@ -31,14 +31,15 @@ pub struct Request {
     pub len: u32,
     /// The length of the message.
     pub total: u32,
-    /// The R_Key, or a datagram's Q_Key.
+    /// The R_Key, or a datagram's Q_Key. For a frame, 1 if its checksums are right.
     pub key: u32,
     /// On SRD, the Q_Key, which a read or a write has beside its R_Key.
     pub qkey: u32,
     /// The remote address of the message's first byte.
     pub va: u64,
     /// The immediate data; or the key to invalidate; or the bytes to flush, zero for the region;
-    /// or, for a read or an atomic, how many [others are being answered](crate::read_depth).
+    /// or, for a read or an atomic, how many [others are being answered](crate::read_depth);
+    /// or the tag of a frame's flow.
     pub imm: u32,
     /// Empty unless it is a flush.
     pub placement: Placement,
@@ -88,6 +89,8 @@ impl Request {
         flags.set(CompletionFlags::GRH, self.has_grh);
         flags.set(CompletionFlags::WITH_IMM, self.opcode.has_immediate());
         flags.set(CompletionFlags::WITH_INV, self.opcode == Opcode::SendWithInvalidate);
+        let is_checked = self.transport == Transport::RawPacket && self.key != 0;
+        flags.set(CompletionFlags::IP_CSUM_OK, is_checked);
         Completion {
             wr_id: 0,
             status,

@@ -38,6 +38,13 @@ impl Recording {
         self.add_frame(&frame::ethernet(grh, source_port, id, datagram), "");
     }
 
+    /// A raw packet QP's frame. A capture of InfiniBand has no way to show one.
+    pub fn add_ethernet(&mut self, frame: &[u8], comment: &str) {
+        if self.link == LinkLayer::Ethernet {
+            self.add_frame(frame, comment);
+        }
+    }
+
     fn add_frame(&mut self, frame: &[u8], comment: &str) {
         let mut record = match self.link {
             LinkLayer::InfiniBand => pcapng::erf_header(self.time, frame.len()),

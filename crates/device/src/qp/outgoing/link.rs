@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 
 use softverbs_engine::requester::{Fragment, NotSent};
+use softverbs_os::mapping::write_bytes;
 use softverbs_proto::responder::Request;
 use softverbs_proto::work::Status;
 use softverbs_shm::ring::Addressing;
@@ -81,6 +82,36 @@ pub fn put(
             defer(process, qp, (peer, link), options, data, &request())
         }
         Err(Obstacle::BadBuffer(status)) => Err(NotSent::Failed(status)),
+    }
+}
+
+/// Puts an unreliable message, which has been read already, on the link to the QP's peer.
+pub fn put_copy(
+    endpoint: &Endpoint,
+    qp: &mut QpContext,
+    has_turn: bool,
+    request: &Request,
+    bytes: &[u8],
+) -> Result<(), NotSent> {
+    find(endpoint, qp)?;
+    let (peer, link) = qp.peer.as_ref().zip(qp.link.as_ref()).ok_or(NotSent::Lost)?;
+    let (process, sender) =
+        (&endpoint.process, Sender { attempt: qp.attempt, awaits_response: false });
+    match link.reserve(has_turn, bytes.len()) {
+        Ok(slot) => {
+            write_bytes(slot.payload, bytes);
+            let position = slot.publish(sender, (&Addressing::of(request), request));
+            peer.notify_of_requests(process, || link.awaits_response_before(position));
+            Ok(())
+        }
+        Err(full) => {
+            let outcome = full.defer(sender, request, |payload| {
+                write_bytes(payload, bytes);
+                Ok(())
+            });
+            peer.notify_of_requests(process, || false);
+            outcome
+        }
     }
 }
 

@@ -3,5 +3,6 @@
 pub mod connected;
 pub mod connectionless;
 pub mod datagram;
+pub mod frame;
 mod link;
 pub mod packet;
