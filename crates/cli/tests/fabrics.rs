@@ -38,5 +38,6 @@ stories! {
     a_capture_says_what_stopped_a_packet
     hosts_see_their_own_ports
     a_fabric_outlives_its_release
+    hosts_have_the_fabrics_adapter
     mistakes_are_refused
 }

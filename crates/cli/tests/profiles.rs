@@ -3,5 +3,5 @@
 mod common;
 
 fn main() -> std::io::Result<std::process::ExitCode> {
-    common::cases::main("profiles", &["-libverbs"])
+    common::cases::main("profiles", &["-libverbs", "-lrdmacm", "-libumad"])
 }

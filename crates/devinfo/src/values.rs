@@ -56,7 +56,8 @@ fn number(text: &str) -> Option<u64> {
     if words.next().is_some_and(|next| next.bytes().all(|byte| byte.is_ascii_digit())) {
         return None;
     }
-    let word = ["bytes", "khz", "kbps"].iter().find_map(|unit| word.strip_suffix(unit)).unwrap_or(&word);
+    let word =
+        ["bytes", "khz", "kbps"].iter().find_map(|unit| word.strip_suffix(unit)).unwrap_or(&word);
     match word.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),
         // The tool prints some unsigned counts as signed, so that "no limit" is -1.

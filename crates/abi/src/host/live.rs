@@ -5,8 +5,9 @@ use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use rustix::event::epoll;
 use rustix::fs::{OFlags, fcntl_getfl};
-use rustix::io::{DupFlags, Errno, FdFlags, dup3, fcntl_getfd};
+use rustix::io::{DupFlags, FdFlags, dup3, fcntl_getfd};
 use softverbs_management::sysfs::{self, Current};
 use softverbs_observe::faults::{is_ruled_down, with_ruled_gids};
 use softverbs_os::mapping::SharedFile;
@@ -36,7 +37,8 @@ pub unsafe fn substitute(fd: c_int, redirect: Redirect) -> Result {
         Current::Line(line) => {
             Ok(dup3(SharedFile::holding(format!("{line}\n").as_bytes())?.as_fd(), fd, closing)?)
         }
-        Current::Unreadable => Err(Errno::NOENT.into()),
+        // Reading an epoll descriptor fails with EINVAL, as reading that file does.
+        Current::Unreadable => Ok(dup3(epoll::create(epoll::CreateFlags::CLOEXEC)?, fd, closing)?),
     }
 }
 
