@@ -67,6 +67,19 @@ fn applications_on_ethernet() -> io::Result<()> {
 }
 
 #[test]
+fn nvidia_s_transports_on_infiniband() -> io::Result<()> {
+    let options = vec!["--adapter", "mlx5"];
+    run_script(Conditions { options, ..Conditions::default() }, "CASE_SECONDS=60 clients mlx5", 21)
+}
+
+#[test]
+fn nvidia_s_transports_on_ethernet() -> io::Result<()> {
+    let options = vec!["--adapter", "mlx5", "--link", "ethernet"];
+    let script = "CASE_SECONDS=60 clients ucx-{rc,ud,dc}-mlx5 mpi-{rc,dc}-x";
+    run_script(Conditions { options, ..Conditions::default() }, script, 5)
+}
+
+#[test]
 fn under_chaos() -> io::Result<()> {
     let options = vec!["--chaos", "--seed", "1"];
     // qperf and tgtd have races of their own, which the manual lists.

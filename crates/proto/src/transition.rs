@@ -160,16 +160,23 @@ pub fn modify(
         PATH_MIG_STATE => path_mig_state,
         DEST_QPN => dest_qpn,
     }
-    check_values(adapter, &next, mask)?;
+    check_values(adapter, transport, &next, mask)?;
     Ok(next)
 }
 
-fn check_values(adapter: Adapter, attr: &QpAttr, mask: M) -> Result<(), ModifyError> {
+fn check_values(
+    adapter: Adapter,
+    transport: Transport,
+    attr: &QpAttr,
+    mask: M,
+) -> Result<(), ModifyError> {
     adapter.check_port(attr.port_num)?;
-    if mask.contains(M::AV)
-        && adapter.route(&attr.address)? == Route::Wire
-        && attr.path_mtu > adapter.mtu()
-    {
+    let route = match mask.contains(M::AV).then(|| adapter.route(&attr.address)) {
+        // Such a QP's address has no destination.
+        Some(Err(AddressError::MixedFamilies(..))) if transport.is_connectionless() => None,
+        route => route.transpose()?,
+    };
+    if route == Some(Route::Wire) && attr.path_mtu > adapter.mtu() {
         let (asked, active) = (attr.path_mtu.bytes(), adapter.mtu().bytes());
         return Err(ModifyError::MtuTooLarge { asked, active });
     }
