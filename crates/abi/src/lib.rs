@@ -11,6 +11,7 @@
 
 mod arguments;
 mod cm;
+mod efa;
 mod errno;
 mod host;
 mod inventory;

@@ -108,7 +108,7 @@ fn add_port(root: &Dir, view: PortView<'_>, interface: &str) -> io::Result<()> {
     port_files(view, &view.attr())
         .into_iter()
         .try_for_each(|(name, line)| port.file(name, line))?;
-    port.file("link_layer", format!("{:?}", adapter.link))?;
+    port.file("link_layer", adapter.link_name())?;
     if adapter.link == LinkLayer::InfiniBand {
         root.dir(NODES).link(adapter.issm_name(), ANY_DEVICE)?;
     }

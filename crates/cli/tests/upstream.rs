@@ -38,3 +38,8 @@ fn mlx5_dc_devx_and_cqs() -> io::Result<()> {
     let filters = ["test_mlx5_dc", "test_mlx5_devx", "test_mlx5_cq"];
     run_tests(vec!["--adapter", "mlx5"], &filters, 10)
 }
+
+#[test]
+fn efa() -> io::Result<()> {
+    run_tests(vec!["--adapter", "efa"], &["test_efa"], 16)
+}

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod efa;
 mod host;
 mod ibmad;
 mod ibnetdisc;
@@ -38,4 +39,4 @@ pub const IN_MAD_CORE: &[Library] = &[ibmad::LIBRARY, ibnetdisc::LIBRARY];
 ///
 /// Every program loads the core, so a vendor's names there would hide the system's library on every
 /// adapter. The core has their code under other names, and each of these libraries jumps to it.
-pub const VENDORS: &[Library] = &[mlx5::LIBRARY];
+pub const VENDORS: &[Library] = &[mlx5::LIBRARY, efa::LIBRARY];

@@ -25,6 +25,7 @@ pub const CALLS: &str = "\
     ibv_open_xrcd ibv_close_xrcd ibv_open_qp ibv_get_srq_num ibv_create_srq_ex
     ibv_create_comp_cntr ibv_destroy_comp_cntr ibv_qp_attach_comp_cntr ibv_query_comp_cntr_caps
     ibv_post_send ibv_post_recv ibv_post_srq_recv
+    efadv_create_driver_qp efadv_create_qp_ex efadv_create_cq
     rdma_create_event_channel rdma_get_devices rdma_getaddrinfo rdma_create_id rdma_destroy_id
     rdma_migrate_id rdma_set_option rdma_bind_addr rdma_listen rdma_resolve_addr
     rdma_resolve_route rdma_resolve_addrinfo rdma_query_addrinfo rdma_create_ep rdma_get_request

@@ -174,6 +174,8 @@ pub enum AddressError {
     OtherFamily(IpAddr),
     #[error("there is no multicast under --wire")]
     MulticastOnWire,
+    #[error("an address on EFA needs is_global, and the GID that the peer got from ibv_query_gid")]
+    NoEfaAdapter,
 }
 
 impl Adapter {
@@ -228,6 +230,22 @@ impl Adapter {
             features -= Features::RAW_PACKET;
         }
         features
+    }
+
+    /// Whether it is on EFA's own network. That finds ports by their GIDs, as Ethernet does here, but
+    /// shows programs no link layer, no IP address and no network header.
+    pub fn is_efa(self) -> bool {
+        self.profile.driver == Driver::Efa && self.uplink.is_none()
+    }
+
+    /// The GID of the EFA adapter with this id.
+    pub fn efa_gid(id: u16) -> Gid {
+        Gid::link_local(FIRST_GUID + u64::from(id))
+    }
+
+    /// Its link layer, as sysfs has it.
+    pub fn link_name(self) -> String {
+        if self.is_efa() { "Unknown".into() } else { format!("{:?}", self.link) }
     }
 
     /// The same adapter on a network, where its GUID must differ from those of other hosts.
@@ -295,7 +313,7 @@ impl Adapter {
     /// The entries of the port's GID table that are in use.
     pub fn gids(self) -> impl Iterator<Item = GidEntry> + Clone {
         let slots = match self.link {
-            LinkLayer::Ethernet => self.gid_slots(),
+            LinkLayer::Ethernet if !self.is_efa() => self.gid_slots(),
             _ => &[GidSlot { index: 0, kind: GidType::InfiniBand, address: GidAddress::LinkLocal }],
         };
         // Without room, nothing moves.
@@ -405,6 +423,14 @@ impl Adapter {
     /// that is for the subnet to say.
     pub fn route(self, address: &AddressVector) -> Result<Route, AddressError> {
         self.check_port(address.port_num)?;
+        if self.is_efa() {
+            let is_efa_gid = |&id: &u16| {
+                id < MAX_ADAPTERS.into()
+                    && address.grh.is_some_and(|it| it.dgid == Self::efa_gid(id))
+            };
+            let id = address.grh.and_then(|grh| Self::id_of(grh.dgid)).filter(is_efa_gid);
+            return id.map(Route::Adapter).ok_or(AddressError::NoEfaAdapter);
+        }
         let Some(grh) = address.grh else {
             let needs_gid = self.link == LinkLayer::Ethernet;
             return if needs_gid { Err(AddressError::GrhRequired) } else { Ok(Route::AnyAdapter) };
@@ -493,10 +519,14 @@ impl Adapter {
             phys_state: LINK_UP,
             mtu: self.mtu(),
             lid: self.lid(),
-            lmc: 0,
+            lmc: self.is_efa().into(),
             sm_lid: if is_ethernet { Lid(0) } else { SWITCH_LID },
             sm_sl: 0,
-            capabilities: if is_ethernet { IP_BASED_GIDS } else { PORT_CAPABILITIES },
+            capabilities: match is_ethernet {
+                _ if self.is_efa() => 0,
+                true => IP_BASED_GIDS,
+                false => PORT_CAPABILITIES,
+            },
             capabilities_2: if is_ethernet { 0 } else { PORT_CAPABILITIES_2 },
             bad_pkeys: 0,
             active_width: self.profile.port.width,

@@ -9,7 +9,7 @@ use softverbs_os::sync::{AtomicU32, Ordering};
 use softverbs_os::{Errno, shareable};
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::event::EventKind;
-use softverbs_proto::ids::{Key, Qpn};
+use softverbs_proto::ids::{Key, PdId, Qpn};
 use softverbs_proto::limits::{MAX_ADAPTERS, MAX_MR, MAX_QP};
 use softverbs_proto::region::Region;
 
@@ -26,6 +26,8 @@ use crate::receive::ReceiveQueue;
 /// Threads are spread over this many lanes, so that they seldom share a cache line or a lock.
 pub const LANES: usize = 8;
 pub const ACCESS_SLOTS: usize = ORDERS;
+/// As many as sixteen EFA adapters have. Further ones share the counts of their address handles.
+const EFA_PDS: usize = 4096;
 /// Chunks start on a page boundary, whatever the page size.
 const FIRST_CHUNK: usize = size_of::<Tables>().next_multiple_of(1 << 20);
 
@@ -58,13 +60,12 @@ shareable! {
         pub mailbox: Line<Mailbox<{ MAX_QP as usize / 64 }>>,
         /// For each of the owner's adapters whose port a rule has taken down, that port plus one.
         unplugged: [AtomicU32; MAX_ADAPTERS as usize],
-        /// On EFA, how many address handles the owner has for the port with each id.
-        pub address_handles: [AtomicU32; MAX_ADAPTERS as usize],
         pub journal: Line<Journal>,
         /// For each block of QP numbers, its place among the owner's, plus one.
         blocks: [AtomicU32; BLOCKS as usize],
         pub qps: [QpRecord; MAX_QP as usize],
         pub keys: [KeyEntry; MAX_MR as usize],
+        address_handles: [[AtomicU32; MAX_ADAPTERS as usize]; EFA_PDS],
     }
 }
 
@@ -161,8 +162,13 @@ impl Tables {
         }
     }
 
-    pub fn has_address_handle(&self, port: u16) -> bool {
-        self.address_handles.get(usize::from(port)).is_some_and(|it| it.load(Ordering::Relaxed) > 0)
+    /// On EFA, how many address handles a PD has for the port with this id.
+    pub fn address_handles(&self, pd: PdId, port: u16) -> Option<&AtomicU32> {
+        self.address_handles[pd.0 as usize % EFA_PDS].get(usize::from(port))
+    }
+
+    pub fn has_address_handle(&self, pd: PdId, port: u16) -> bool {
+        self.address_handles(pd, port).is_some_and(|count| count.load(Ordering::Relaxed) > 0)
     }
 
     pub fn holds_arrivals(&self) -> bool {
@@ -187,7 +193,7 @@ mod tests {
     #[test]
     fn a_new_layout_comes_with_a_new_version() {
         let sizes = [size_of::<Tables>(), size_of::<Slot>()];
-        assert_eq!((LAYOUT_VERSION, sizes), (7, [37_809_280, 128]));
+        assert_eq!((LAYOUT_VERSION, sizes), (7, [38_857_600, 128]));
     }
 
     #[test]

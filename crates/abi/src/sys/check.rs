@@ -24,6 +24,7 @@ const TYPES: &[&[Layout]] = &[
     context::LAYOUTS,
     cq::LAYOUTS,
     device::LAYOUTS,
+    efa::LAYOUTS,
     event::LAYOUTS,
     flow::LAYOUTS,
     kernel::LAYOUTS,
@@ -37,6 +38,7 @@ const TYPES: &[&[Layout]] = &[
 const INCLUDES: &str = "#include <infiniband/verbs.h>\n#include <infiniband/sa.h>\n\
                         #include <rdma/ib_user_sa.h>\n#include <rdma/rdma_cma.h>\n\
                         #include <infiniband/mlx5dv.h>\n\
+                        #include <infiniband/efadv.h>\n\
                         #include <infiniband/ib.h>\n#include <infiniband/umad.h>\n";
 
 /// What rdma-core 44 lacks. Nothing else may go unchecked.
@@ -45,6 +47,7 @@ const NEWER: &str = "IBV_FLUSH_MR IBV_FLUSH_RANGE IBV_QP_EX_WITH_FLUSH
     ibv_mr_init_attr reg_mr_ex wr_flush IBV_RATE_800_GBPS IBV_RATE_1200_GBPS IBV_REG_MR_MASK_ADDR
     ibv_comp_cntr ibv_comp_cntr_caps ibv_comp_cntr_init_attr ibv_qp_attach_comp_cntr_attr
     IBV_COMP_CNTR_TYPE_BYTES IBV_COMP_CNTR_TYPE_WRS IBV_ODP_SUPPORT_ATOMIC_WRITE IBV_ODP_SUPPORT_FLUSH
+    inline_buf_size_ex efadv_sq_depth_attr efadv_rq_depth_attr efadv_mr_attr efadv_qp wc_is_unsolicited
     IBV_REG_MR_MASK_BUF IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC
     fds reg_c0 ooo_recv_wrs_caps max_dc_rd_atom max_dc_init_rd_atom MLX5DV_CONTEXT_MASK_MAX_DC_RD_ATOM
     devx umad_ca_pair RAI_DNS RAI_SA IBV_REG_MR_MASK_IOVA IBV_REG_MR_MASK_FD IBV_REG_MR_MASK_FD_OFFSET";

@@ -61,6 +61,7 @@ mod constants;
 mod context;
 mod cq;
 mod device;
+pub mod efa;
 mod event;
 mod flow;
 mod kernel;

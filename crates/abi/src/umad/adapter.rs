@@ -38,7 +38,7 @@ fn describe_port(host: &Host, adapter: Adapter) -> umad_port {
         port_guid: (gid as u64).to_be(),
         pkeys_size: pkeys.len() as u32,
         pkeys: Box::into_raw(pkeys).cast(),
-        link_layer: c_string(&format!("{:?}", attr.link)),
+        link_layer: c_string(&adapter.link_name()),
     }
 }
 

@@ -1,7 +1,9 @@
 //! Completion queues.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::ffi::c_int;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use softverbs_device as device;
@@ -22,7 +24,9 @@ pub struct Hidden {
     pub queue: device::Cq,
     /// Held from `start_poll` to `end_poll`; it guards `current`.
     pub(super) polling: Section,
-    pub(super) current: Cell<Completion>,
+    pub current: Cell<Completion>,
+    /// What a vendor library keeps with it.
+    pub vendor: OnceLock<Box<dyn Any>>,
     pub(super) _counted: Option<CountedCq>,
 }
 

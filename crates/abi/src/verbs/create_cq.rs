@@ -5,6 +5,7 @@ use softverbs_device::CqOptions;
 use softverbs_proto::profile::Features;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
 
 use super::channel::{Channel, CountedCq};
 use super::context::Context;
@@ -37,7 +38,13 @@ fn create(
         ..cq_ex::operations(single_threaded)
     };
     let _counted = channel.map(CountedCq::on);
-    let hidden = Hidden { queue, polling: Section::new(), current: Cell::default(), _counted };
+    let hidden = Hidden {
+        queue,
+        polling: Section::new(),
+        current: Cell::default(),
+        vendor: OnceLock::new(),
+        _counted,
+    };
     Ok(Cq::create_in_with_token(context, c, hidden, |cq, token| cq.queue.set_token(token)))
 }
 

@@ -122,8 +122,8 @@ fn port_attr(context: Option<&Context>, port: u8) -> Result<ibv_port_attr> {
         active_speed: attr.active_speed.min(128) as u8,
         active_speed_ex: attr.active_speed.into(),
         phys_state: attr.phys_state,
-        link_layer: attr.link as u8,
-        flags: if attr.grh_required { IBV_QPF_GRH_REQUIRED as u8 } else { 0 },
+        link_layer: if adapter.is_efa() { 0 } else { attr.link as u8 },
+        flags: if attr.grh_required && !adapter.is_efa() { IBV_QPF_GRH_REQUIRED as u8 } else { 0 },
         ..Default::default()
     })
 }

@@ -203,7 +203,11 @@ impl State {
             completion.time = clock::now();
         }
         if extras.is_on_efa {
-            efa::adapt(completion, |port| queues.segment.has_address_handle(port));
+            let segment = &queues.segment;
+            let qp = segment.qp(completion.qpn).and_then(|(_, record)| record.identity());
+            efa::adapt(completion, |port| {
+                qp.is_some_and(|it| segment.has_address_handle(it.pd, port))
+            });
         }
         self.export(queues, self.len() - 1, is_solicited);
     }

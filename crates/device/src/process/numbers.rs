@@ -75,6 +75,13 @@ impl Numbers {
         }
     }
 
+    /// libfabric finds an EFA QP by the low bits of its number, so those of live QPs must differ.
+    #[must_use]
+    pub fn with_dense_qps(mut self, is_dense: bool) -> Self {
+        self.qps.rest = if is_dense { 0 } else { REST };
+        self
+    }
+
     /// A number that is not zero and never comes again.
     pub fn serial(&self) -> u64 {
         self.serial.fetch_add(1, Ordering::Relaxed)

@@ -21,6 +21,7 @@ use softverbs_os::settings::Settings;
 use softverbs_os::sync::Lock;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::{Key, Qpn};
+use softverbs_proto::profile::Driver;
 use softverbs_proto::region::Access;
 use softverbs_proto::work::{Completion, CompletionOpcode, Status, window};
 use softverbs_shm::chunks::Extent;
@@ -111,7 +112,8 @@ impl Process {
             settings: settings.clone(),
             generation: Generation::current(),
             member,
-            numbers: Numbers::new(settings.wire.is_some()),
+            numbers: Numbers::new(settings.wire.is_some())
+                .with_dense_qps(settings.hardware.has_driver(Driver::Efa)),
             quotas: Quotas::new(settings.memlock),
             cqs: CompletionQueues::new(&log, &progress, requests.clone()),
             arena: Arena::new(&segment),

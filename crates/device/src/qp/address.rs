@@ -13,6 +13,7 @@ use crate::process::Process;
 pub struct Address {
     /// Whose network header it has. RoCE v1 has InfiniBand's.
     link: LinkLayer,
+    pub(crate) is_efa: bool,
     pub(crate) grh: Option<Grh>,
     pub(crate) sl: u8,
     pub(crate) destination: Destination,
@@ -42,12 +43,20 @@ impl Address {
         };
         let reported_sl = grh.map_or(sl, |grh| grh.reported_sl(link, sl));
         let group = grh.map(|grh| grh.dgid).filter(|&gid| adapter.is_group(gid, address.dlid));
-        Ok(Self { link, grh, sl: address.sl & 15, destination, group, reported_sl })
+        Ok(Self {
+            link,
+            is_efa: adapter.is_efa(),
+            grh,
+            sl: address.sl & 15,
+            destination,
+            group,
+            reported_sl,
+        })
     }
 
     /// The network header of a datagram of `len` bytes, if it has one.
     pub(crate) fn header(&self, len: u32) -> Option<[u8; GRH_LEN]> {
         // A longer one fails before it is sent.
-        self.grh.map(|grh| grh.encode(self.link, len.min(1 << 15) as u16))
+        self.grh.filter(|_| !self.is_efa).map(|grh| grh.encode(self.link, len.min(1 << 15) as u16))
     }
 }

@@ -210,6 +210,9 @@ fn keep_extras(qp: &mut QpContext, request: &SendRequest<'_>, len: u32) -> Resul
     } else if qp.transport() == Transport::Ud {
         let Datagram { ah, qpn, .. } =
             request.datagram.ok_or(Error::Invalid("a datagram needs an address handle"))?;
+        if ah.is_efa {
+            check_efa_request(qp, request)?;
+        }
         let header = ah.header(len.saturating_add(if opcode.has_immediate() { 4 } else { 0 }));
         let (destination, group) = (ah.destination, ah.group.filter(|_| qpn == Qpn::MULTICAST));
         qp.queue.datagrams.push_back(DatagramPath {
@@ -236,16 +239,17 @@ fn target_of_request(
         "a DC or SRD request needs an address, which only ibv_wr_* can give a read or a write";
     let Datagram { ah, qpn, qkey } = request.datagram.ok_or(Error::Invalid(NO_ADDRESS))?;
     let key = match qp.transport() {
-        Transport::Srd => {
-            let is_signalled = qp.setup.signal_all || request.flags.contains(SendFlags::SIGNALED);
-            efa::check_request(request.opcode, request.flags, is_signalled, request.payload)
-                .map_err(Error::Invalid)?;
-            qkey.into()
-        }
+        Transport::Srd => check_efa_request(qp, request).map(|()| qkey.into())?,
         _ => request.dc_key,
     };
     let path = DatagramPath { destination: ah.destination, qpn, sl: ah.sl, ..Default::default() };
     Ok((path, Target { key, grh: ah.grh, ..Target::default() }))
+}
+
+fn check_efa_request(qp: &QpContext, request: &SendRequest<'_>) -> Result<(), Error> {
+    let SendRequest { opcode, flags, payload, .. } = *request;
+    let is_signalled = qp.setup.signal_all || flags.contains(SendFlags::SIGNALED);
+    efa::check_request(opcode, flags, is_signalled, payload).map_err(Error::Invalid)
 }
 
 fn keep_operands(qp: &mut QpContext, request: &SendRequest<'_>) -> Result<Buffers, Error> {

@@ -149,7 +149,7 @@ impl<A: Access> Resources for HeldQp<'_, A> {
 
     #[inline(always)]
     fn has_address_handle(&self, port: u16) -> bool {
-        self.execution.segment.has_address_handle(port)
+        self.execution.segment.has_address_handle(self.qp.identity.pd, port)
     }
 }
 

@@ -1,10 +1,11 @@
 //! Address handles.
 
 use std::ops::Deref;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use softverbs_observe::Error;
 use softverbs_observe::scoped_by;
-use softverbs_proto::adapter::Adapter;
+use softverbs_proto::adapter::{Adapter, Route};
 use softverbs_proto::address::{AddressVector, GlobalRoute, LinkLayer};
 use softverbs_proto::gids::GidType;
 use softverbs_proto::grh::{GRH_LEN, Grh};
@@ -29,7 +30,22 @@ impl Ah {
         let address =
             Address::resolve(process, pd.context().port(address.port_num.into())?, address)?;
         let _share = pd.take(Resource::Ah)?;
-        Ok(Self { pd: pd.clone(), number: process.numbers.ahs.take(Ok)?, address, vector, _share })
+        let ah =
+            Self { pd: pd.clone(), number: process.numbers.ahs.take(Ok)?, address, vector, _share };
+        ah.efa_count().inspect(|count| _ = count.fetch_add(1, Ordering::Relaxed));
+        Ok(ah)
+    }
+
+    /// On EFA, the number that it shares with all handles for its GID.
+    pub fn efa_number(&self) -> Option<u16> {
+        match self.address.destination.route {
+            Route::Adapter(id) if self.address.is_efa => Some(id),
+            _ => None,
+        }
+    }
+
+    fn efa_count(&self) -> Option<&AtomicU32> {
+        self.pd.process().ok()?.segment.address_handles(self.pd.id(), self.efa_number()?)
     }
 
     /// What it was made of.
@@ -55,6 +71,7 @@ impl Deref for Ah {
 
 impl Drop for Ah {
     fn drop(&mut self) {
+        self.efa_count().inspect(|count| _ = count.fetch_sub(1, Ordering::Relaxed));
         if let Ok(process) = self.pd.process() {
             process.numbers.ahs.give_back(self.number);
         }

@@ -167,7 +167,11 @@ impl Context {
         let adapter = self.port(port)?;
         let index = within("the GID index", index.into(), adapter.gid_table_len() - 1)?;
         let gid = self.shared.process().subnet.port(adapter).gid(index);
-        let ifindex = if adapter.link == LinkLayer::Ethernet { LOOPBACK_INDEX } else { 0 };
+        let ifindex = if adapter.link == LinkLayer::Ethernet && !adapter.is_efa() {
+            LOOPBACK_INDEX
+        } else {
+            0
+        };
         let ifindex = adapter.uplink.map_or(ifindex, |uplink| uplink.ifindex);
         Ok(gid.zip(adapter.gid_entry(index)).map(|(gid, it)| GidEntry {
             gid,

@@ -117,7 +117,9 @@ impl Cq {
         (state.capacity, state.channel, state.events) =
             (capacity, inner.channel.clone(), Some(inner.events.clone()));
         (state.entries, state.ignores_overrun) = (memory, ignores_overrun);
-        state.extras = keeps_time.then(|| Box::new(Extras { keeps_time, ..Extras::default() }));
+        let is_on_efa = context.adapter().is_efa();
+        state.extras = (keeps_time || is_on_efa)
+            .then(|| Box::new(Extras { keeps_time, is_on_efa, ..Extras::default() }));
         state.audit = (process.settings.strict && !ignores_overrun)
             .then(|| Box::new(Audit::new(index, entries)));
         state.chaos = process.chaos.as_ref().map(|chaos| chaos.next_cq());

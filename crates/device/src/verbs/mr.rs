@@ -5,10 +5,12 @@ use std::sync::Arc;
 use softverbs_observe::scoped_by;
 use softverbs_observe::strict;
 use softverbs_observe::{Error, Object};
+use softverbs_os::Errno;
 use softverbs_os::mapping::page_size;
 use softverbs_os::memory;
 use softverbs_os::pinned::Pin;
 use softverbs_os::sync::Lock;
+use softverbs_proto::efa;
 use softverbs_proto::ids::{Key, PdId};
 use softverbs_proto::profile::Features;
 use softverbs_proto::region::{Access, Region, RegionKind, RegisterError};
@@ -59,6 +61,12 @@ fn deregistered() -> Error {
 /// Makes sure that the adapter can use the memory as `region` says.
 fn prepare(pd: &Pd, region: &Region) -> Result<(), Error> {
     let Region { access, address, len, .. } = *region;
+    if pd.context().adapter.is_efa() && !efa::ACCESS.contains(access) {
+        return Err(Error::Mistake(
+            Errno::OPNOTSUPP,
+            "a region on EFA takes no access flags but local write, remote read and remote write",
+        ));
+    }
     if access.intersects(Access::FLUSH_GLOBAL | Access::FLUSH_PERSISTENT) {
         pd.context().require(Features::FLUSH)?;
     }

@@ -5,9 +5,10 @@ use std::sync::atomic::AtomicPtr;
 
 use softverbs_chaos::Freedom;
 use softverbs_observe::Error;
+use softverbs_proto::efa;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::profile::Features;
-use softverbs_proto::qp::{QpCap, Transport};
+use softverbs_proto::qp::{QpCap, Transport, within};
 use softverbs_shm::qp::Identity;
 use softverbs_shm::receive::Shape;
 use softverbs_shm::ring::Slot;
@@ -69,6 +70,10 @@ impl OpenQp {
         }
         let mut cap = profile
             .grant(requested, srq.is_some() || transport.is_xrc() || transport == Transport::Dci)?;
+        if context.adapter.is_efa() {
+            let deepest = efa::deepest_receive_queue(&profile.limits, requested.max_recv_sge);
+            within("max_recv_wr, with that many SGEs,", requested.max_recv_wr.into(), deepest)?;
+        }
         if process.settings.chaos.has(Freedom::Grants) {
             let max_recv_sge = cap.max_recv_sge.min(requested.max_recv_sge);
             let max_recv_wr = cap.max_recv_wr.min(requested.max_recv_wr);

@@ -236,7 +236,7 @@ impl RefusedRequest<'_> {
                     .map_or(0, |(_, record)| record.dc_key.load(Ordering::Relaxed))
             ),
             Refusal::UnknownPeer => format!(
-                "the process with {target} has no address handle for the sender's GID, and EFA \
+                "the PD of {target} has no address handle for the sender's GID, and EFA \
                  needs one there for a read or a write; call ibv_create_ah at both ends"
             ),
             Refusal::WrongSource => format!(

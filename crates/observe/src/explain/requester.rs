@@ -225,7 +225,8 @@ impl OldestRequest<'_> {
     }
 
     fn wrong_length(&self) -> Option<String> {
-        let (len, mtu) = (self.len, self.adapter.mtu().bytes());
+        let len = self.len;
+        let mtu = if self.adapter.is_efa() { efa::MAX_SEND } else { self.adapter.mtu().bytes() };
         if self.request.opcode.is_one_word() {
             (len != 8).then(|| format!("its SGEs have {len} bytes; an atomic takes exactly 8"))
         } else if self.request.transport == Transport::Srd {

@@ -3,6 +3,7 @@
 use softverbs_engine::requester::{Fragment, NotSent, Sent};
 use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
+use softverbs_proto::efa;
 use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_proto::responder::Request;
 use softverbs_proto::work::Status;
@@ -22,7 +23,8 @@ pub fn send(
     has_turn: bool,
 ) -> Result<Sent, NotSent> {
     let DatagramPath { destination, group, qpn, .. } = qp.queue.datagrams[fragment.place];
-    if qp.wqe(&fragment).len > Mtu::MAX.bytes() {
+    let longest = if qp.setup.adapter.is_efa() { efa::MAX_SEND } else { Mtu::MAX.bytes() };
+    if qp.wqe(&fragment).len > longest {
         return Err(NotSent::Failed(Status::LocalLengthError));
     } else if let Some(group) = group {
         multicast(endpoint, qp, &fragment, group, has_turn)?;

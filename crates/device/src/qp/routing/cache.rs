@@ -30,10 +30,12 @@ pub struct Paths {
 
 impl Paths {
     pub fn new(process: &Process, adapter: Adapter) -> Self {
+        // A completion on EFA names the sender's port in its place.
+        let slid = Lid(if adapter.is_efa() { adapter.port.id } else { 0 });
         Self {
             epoch: Epoch::of(process.subnet.site(adapter)),
             current: (Destination::ANYWHERE, NO_EPOCH),
-            label: Label { route: Route::Nowhere, slid: Lid(0), pkey: Pkey::DEFAULT },
+            label: Label { route: Route::Nowhere, slid, pkey: Pkey::DEFAULT },
             tallies: Tallies::default(),
             known: Vec::new(),
             at: usize::MAX,

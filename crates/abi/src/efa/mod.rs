@@ -1,0 +1,6 @@
+//! libefa.
+
+mod arguments;
+pub mod cq;
+pub mod qp;
+pub mod query;
