@@ -101,7 +101,7 @@ enum Kind {
     Qp {
         direct: Option<DirectQp>,
         _reported: Reported,
-        qp: Qp,
+        qp: Box<Qp>,
     },
 }
 
@@ -252,7 +252,7 @@ impl Parts {
         let direct =
             DirectQp::new(hca, &qp, hca.uar(wanted.uar)?, (blocks, shape), (record, buffer))?;
         let number = qp.number().get();
-        Ok((Kind::Qp { direct: Some(direct), _reported, qp }, number))
+        Ok((Kind::Qp { direct: Some(direct), _reported, qp: Box::new(qp) }, number))
     }
 
     fn dct(&self, wanted: CreateDct) -> Result<(Kind, u32), Error> {
@@ -271,6 +271,6 @@ impl Parts {
         qp.set_dc_key(wanted.key)?;
         let (_reported, number) = (Reported::new(hca, &qp, wanted.reporting)?, qp.number().get());
         wanted.steps.iter().try_for_each(|(attr, mask)| qp.modify(attr, *mask).map(drop))?;
-        Ok((Kind::Qp { direct: None, _reported, qp }, number))
+        Ok((Kind::Qp { direct: None, _reported, qp: Box::new(qp) }, number))
     }
 }

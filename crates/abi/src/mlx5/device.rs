@@ -26,7 +26,7 @@ pub unsafe extern "C" fn mlx5dv_open_device(
 ) -> *mut Context {
     // SAFETY: the caller's promise.
     let (flags, mask) =
-        if attr.is_null() { (0, 0) } else { unsafe { ((*attr).flags, (*attr).comp_mask) } };
+        unsafe { if attr.is_null() { (0, 0) } else { ((*attr).flags, (*attr).comp_mask) } };
     if !mlx5dv_is_supported(device) || mask != 0 {
         or_null(|| Err(UNSUPPORTED))
     } else if flags & !MLX5DV_CONTEXT_FLAGS_DEVX != 0 {

@@ -49,7 +49,7 @@ const NEWER: &str = "IBV_FLUSH_MR IBV_FLUSH_RANGE IBV_QP_EX_WITH_FLUSH
     IBV_COMP_CNTR_TYPE_BYTES IBV_COMP_CNTR_TYPE_WRS IBV_ODP_SUPPORT_ATOMIC_WRITE IBV_ODP_SUPPORT_FLUSH
     inline_buf_size_ex efadv_sq_depth_attr efadv_rq_depth_attr efadv_mr_attr efadv_qp wc_is_unsolicited
     IBV_REG_MR_MASK_BUF IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC
-    fds reg_c0 ooo_recv_wrs_caps max_dc_rd_atom max_dc_init_rd_atom MLX5DV_CONTEXT_MASK_MAX_DC_RD_ATOM
+    fds ooo_recv_wrs_caps max_dc_rd_atom max_dc_init_rd_atom MLX5DV_CONTEXT_MASK_MAX_DC_RD_ATOM
     devx umad_ca_pair RAI_DNS RAI_SA IBV_REG_MR_MASK_IOVA IBV_REG_MR_MASK_FD IBV_REG_MR_MASK_FD_OFFSET";
 
 impl Layout {
@@ -120,7 +120,10 @@ fn types_and_constants_match_the_headers() {
     let installed = Path::new("/usr/include");
     let text = compile("-E", installed, "").expect("the headers of libibverbs-dev");
     let words: Vec<_> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
-    let absent: Vec<_> = NEWER.split_whitespace().filter(|name| !words.contains(name)).collect();
+    let mut absent: Vec<_> =
+        NEWER.split_whitespace().filter(|name| !words.contains(name)).collect();
+    // Older headers have this name too, in another structure.
+    absent.extend(absent.contains(&"ooo_recv_wrs_caps").then_some("reg_c0"));
     check_headers(installed, &absent);
 
     if let Some(prefix) = std::env::var_os("SOFTVERBS_TEST_RDMA_CORE") {
