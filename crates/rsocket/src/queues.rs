@@ -38,7 +38,7 @@ impl Queues {
             max_recv_sge: 1,
             max_inline_data: base.options.number(Number::Inline),
         };
-        // Control messages are sent inline, whatever the option says.
+        // Under --chaos a QP gets no more than it asks for, so it asks for all that it can have.
         let cap =
             context.adapter().profile.grant(cap, false).map_err(softverbs_device::Error::from)?;
         let channel = base.service.completion_channel(&context)?;

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use softverbs_device::{Buffer, Payload, Qp, SendRequest};
 use softverbs_proto::ids::Key;
 use softverbs_proto::region::Access;
-use softverbs_proto::work::{Opcode, SendFlags};
+use softverbs_proto::work::{Opcode, SendFlags, Sge};
 
 use crate::protocol::{Control, Ring, Stamp};
 use crate::queues::Queues;
@@ -20,17 +20,23 @@ pub struct Outbox {
     depth: usize,
     inline: usize,
     max_segment: usize,
+    /// If the QP cannot send control messages inline: a place for each request, and the next to use.
+    controls: Option<(Buffer, usize)>,
 }
 
 impl Outbox {
     pub fn new(queues: &Queues, options: &Options) -> Result<Self> {
         let size = |number| options.number(number) as usize;
+        let (depth, granted) = (size(Number::SendQueue), queues.qp.cap().max_inline_data as usize);
+        let controls = (granted < Control::LEN)
+            .then(|| Buffer::new(&queues.pd, depth * Control::LEN, Access::empty()));
         Ok(Self {
+            controls: controls.transpose()?.map(|buffer| (buffer, 0)),
             buffer: Buffer::new(&queues.pd, size(Number::SendBuffer), Access::empty())?,
             ring: Ring::new(size(Number::SendBuffer)),
             in_flight: VecDeque::new(),
-            depth: size(Number::SendQueue),
-            inline: size(Number::Inline),
+            depth,
+            inline: size(Number::Inline).min(granted),
             max_segment: size(Number::MaxSegment),
         })
     }
@@ -80,11 +86,17 @@ impl Outbox {
     }
 
     pub fn send(&mut self, qp: &Qp, control: Control, stamp: Stamp) -> Result {
-        self.post(
-            qp,
-            &stamped(Opcode::SendWithImm, Payload::Inline(&[&control.encode()]), stamp),
-            0,
-        )
+        let (bytes, sge) = (control.encode(), &mut [Sge::default()]);
+        let payload = match &mut self.controls {
+            None => Payload::Inline(&[&bytes]),
+            Some((buffer, next)) => {
+                buffer.write(*next * Control::LEN, &bytes);
+                sge[0] = buffer.sge(*next * Control::LEN, Control::LEN as u32);
+                *next = (*next + 1) % self.depth;
+                Payload::Registered(sge)
+            }
+        };
+        self.post(qp, &stamped(Opcode::SendWithImm, payload, stamp), 0)
     }
 
     fn post(&mut self, qp: &Qp, request: &SendRequest<'_>, held: usize) -> Result {
