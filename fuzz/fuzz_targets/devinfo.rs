@@ -2,13 +2,15 @@
 
 #![no_main]
 
+use softverbs_devinfo::Port;
 use softverbs_proto::profile::{FIGURES, SOFT, is_fit_word};
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     let Ok(machine) = softverbs_devinfo::read(file) else { return };
     for device in &machine.devices {
         assert!(is_fit_word(&device.name));
-        for (number, profile) in (1..).zip(&device.ports) {
+        for (number, Port { profile, gids }) in (1..).zip(&device.ports) {
+            assert!(gids.is_sorted_by(|a, b| a.index < b.index));
             assert_eq!(profile.port.number, number);
             assert_eq!(usize::from(profile.port.count), device.ports.len());
             assert!(FIGURES.iter().all(|figure| (figure.get)(profile) <= *figure.range.end()));

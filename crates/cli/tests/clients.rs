@@ -80,6 +80,31 @@ fn nvidia_s_transports_on_ethernet() -> io::Result<()> {
 }
 
 #[test]
+fn on_each_profile() -> io::Result<()> {
+    // Each has the index of its IPv4 GID. rsocket matters most where there is no inline data.
+    for (profile, gid, cases) in [
+        ("mlx5", 0, "rc-pingpong rping"),
+        ("mlx4", 0, "rc-pingpong rping"),
+        ("efa", 0, "ud-pingpong"),
+        ("bnxt_re", 3, "rc-pingpong rping"),
+        ("erdma", 1, "rc-pingpong rping"),
+        ("hns", 3, "rc-pingpong rping rstream"),
+        ("irdma", 1, "rc-pingpong rping"),
+        ("mana", 1, "rc-pingpong rping"),
+        ("mthca", 0, "rc-pingpong rping"),
+        ("qedr", 3, "rc-pingpong rping"),
+        ("pvrdma", 1, "rc-pingpong rping"),
+        ("ipath", 0, "rc-pingpong rping rstream riostream"),
+    ] {
+        let conditions =
+            Conditions { options: vec!["--adapter", profile], ..Conditions::default() };
+        let count = cases.split(' ').count() as u32;
+        run_script(conditions, &format!("RDMA_GID={gid} clients {cases}"), count)?;
+    }
+    Ok(())
+}
+
+#[test]
 fn under_chaos() -> io::Result<()> {
     let options = vec!["--chaos", "--seed", "1"];
     // qperf and tgtd have races of their own, which the manual lists.

@@ -7,18 +7,19 @@ use softverbs_proto::profile::{
 
 use crate::keys::IWARP;
 use crate::listing::{self, Fields};
+use crate::port::Port;
 use crate::problem::{Cause, Problem};
 use crate::remarks::Remarks;
 use crate::{driver, port};
 
+/// Its strings are not yet in its ports' profiles, since a profile owns nothing.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Device {
     pub name: String,
     pub firmware: String,
     pub board_id: String,
     pub hca_type: String,
-    /// A profile for each. The strings above are not in them, since a profile cannot own one.
-    pub ports: Vec<Profile>,
+    pub ports: Vec<Port>,
 }
 
 /// An adapter that has 0 of one of these is broken, or its output was edited.
@@ -80,10 +81,10 @@ impl Device {
         if known.is_none() {
             let remark = "no profile is for its driver, so it behaves as `soft` does within the \
                           file's limits";
-            remarks.others.push(remark.into());
+            remarks.say(remark.into());
         }
         if fields.number("max_qp").is_none() || listed.ports.is_empty() {
-            remarks.others.push(format!(
+            remarks.say(format!(
                 "the output is not that of -v, or is incomplete; the rest is from the profile {}",
                 profile.name
             ));
@@ -101,9 +102,12 @@ impl Device {
             [&self.name, &self.firmware, &self.board_id, &self.hca_type]
                 .map(|it| &*it.clone().leak());
         let device = Name::Given(name);
-        self.ports.iter().map(move |&port| Profile {
-            identity: Identity { device, firmware, board_id, hca_type, ..port.identity },
-            ..port
+        self.ports.iter().map(move |Port { profile, gids }| {
+            let mut profile = *profile;
+            profile.identity =
+                Identity { device, firmware, board_id, hca_type, ..profile.identity };
+            profile.port.gids = gids.clone().leak();
+            profile
         })
     }
 }
@@ -169,7 +173,7 @@ fn set_limits(
             // The profile's model lacks the feature, and the file may lack this line.
             (figure.set)(profile, (figure.get)(&SOFT));
         }
-        port::set_figure(profile, figure, key, fields, remarks);
+        port::set_figure(profile, key, key, fields, remarks);
     }
     // Linux reports the lesser of the send queue's limit and the receive queue's. If that is as in
     // the profile, the profile knows better.

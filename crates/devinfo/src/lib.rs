@@ -6,6 +6,7 @@
 
 mod device;
 mod driver;
+mod gids;
 mod keys;
 mod listing;
 mod machine;
@@ -17,5 +18,6 @@ mod values;
 
 pub use device::Device;
 pub use machine::{Machine, read};
+pub use port::Port;
 pub use problem::{Cause, MAX_BYTES, Problem};
 pub use remarks::Note;

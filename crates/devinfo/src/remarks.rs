@@ -23,10 +23,16 @@ impl fmt::Display for Note {
 pub struct Remarks {
     lowered: Vec<String>,
     pub lacking: Vec<&'static str>,
-    pub others: Vec<String>,
+    others: Vec<String>,
 }
 
 impl Remarks {
+    pub fn say(&mut self, remark: String) {
+        if !self.others.contains(&remark) {
+            self.others.push(remark);
+        }
+    }
+
     pub fn lower(&mut self, key: &str, ours: u64) {
         let remark = format!("{key} {ours}");
         if !self.lowered.contains(&remark) {

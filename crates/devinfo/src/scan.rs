@@ -55,9 +55,11 @@ pub fn is_prompt(line: &str) -> bool {
 }
 
 /// Removes a terminal's colour codes, and the backslashes with which Markdown escapes punctuation.
+/// All kinds of space become the ordinary one.
 pub fn plain(line: &str) -> String {
     let mut pieces = line.split("\x1b[");
     let first = pieces.next();
     let rest = pieces.map(|it| it.split_once(char::is_alphabetic).map_or("", |(_, text)| text));
-    first.into_iter().chain(rest).flat_map(|piece| piece.split('\\')).collect()
+    let space = |c: char| if c.is_whitespace() { ' ' } else { c };
+    first.into_iter().chain(rest).flat_map(str::chars).filter(|&c| c != '\\').map(space).collect()
 }

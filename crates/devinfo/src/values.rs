@@ -2,6 +2,7 @@
 
 use std::net::Ipv6Addr;
 
+use softverbs_proto::gids::{GidAddress, GidType};
 use softverbs_proto::profile::is_fit_word;
 
 use crate::scan::is_decoration;
@@ -81,18 +82,11 @@ fn coded(text: &str, expected: &'static str, names: &[(&str, u64)]) -> Result<u6
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
-    LinkLocal,
-    Ipv4,
-    Ipv6,
-}
-
 /// What an entry of a GID table tells, of which parts may be hidden or, in old releases, absent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gid {
-    pub family: Option<Family>,
-    pub is_v2: Option<bool>,
+    pub address: Option<GidAddress>,
+    pub kind: Option<GidType>,
 }
 
 impl Gid {
@@ -102,15 +96,16 @@ impl Gid {
         let has_prefix = |prefixes: &[&str]| prefixes.iter().any(|it| address.starts_with(it));
         // People hide the end of an address, so its start decides.
         let family = if has_prefix(&["fe80:"]) {
-            Some(Family::LinkLocal)
+            Some(GidAddress::LinkLocal)
         } else if has_prefix(&["::ffff:", "0000:0000:0000:0000:0000:ffff:"]) {
-            Some(Family::Ipv4)
+            Some(GidAddress::Ipv4)
         } else {
             let is_group = |group: &str| u16::from_str_radix(group, 16).is_ok_and(|it| it != 0);
             let starts_well = address.split_once(':').is_some_and(|(first, _)| is_group(first));
-            (starts_well || address.parse::<Ipv6Addr>().is_ok()).then_some(Family::Ipv6)
+            (starts_well || address.parse::<Ipv6Addr>().is_ok()).then_some(GidAddress::Ipv6)
         };
         let version = words(&text).skip(1).take(3).find(|word| ["v1", "v2"].contains(word));
-        Self { family, is_v2: version.map(|version| version == "v2") }
+        let kind = version.map(|it| if it == "v2" { GidType::RoceV2 } else { GidType::RoceV1 });
+        Self { address: family, kind }
     }
 }

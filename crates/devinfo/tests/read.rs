@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use softverbs_devinfo::{Cause, MAX_BYTES, Machine, Problem, read};
 use softverbs_proto::address::{LinkLayer, Mtu};
-use softverbs_proto::profile::{Driver, Features, Hardware, Limits, Profile, Roce};
+use softverbs_proto::profile::{Driver, Features, Hardware, Limits, Profile};
 
 const SAMPLE: &str = include_str!("files/two-adapters.txt");
 
@@ -13,7 +13,7 @@ fn load(text: &str) -> Machine {
 }
 
 fn first_port(text: &str) -> Profile {
-    load(text).devices[0].ports[0]
+    load(text).to_hardware().profiles()[0]
 }
 
 fn named(name: &str) -> &'static Profile {
@@ -41,7 +41,7 @@ fn the_files_values_go_on_top_of_the_drivers_profile() {
         [&device.name, &device.firmware, &device.board_id, &device.hca_type],
         ["rocep7s0f0", "22.40.1000", "LAB_0000000001", "MT4125"]
     );
-    let [profile] = device.ports[..] else { panic!("{device:?}") };
+    let profile = first_port(SAMPLE);
     let expected = Limits {
         max_qp: 65536,
         max_qp_wr: 8192,
@@ -72,13 +72,13 @@ fn the_files_values_go_on_top_of_the_drivers_profile() {
     assert_eq!((profile.driver, profile.errors), (Driver::Mlx5, mlx5.errors));
     assert_eq!((profile.identity.vendor_part_id, profile.identity.pci_device), (4125, 4125));
     let port = profile.port;
-    assert_eq!((port.links, port.roce), (&[LinkLayer::Ethernet][..], Roce::Both));
+    assert_eq!(port.links, [LinkLayer::Ethernet]);
     assert_eq!((port.ethernet_mtu, port.width, port.speed), (Mtu::B2048, 16, 64));
 }
 
 #[test]
 fn a_device_has_both_its_ports_and_loses_what_the_file_denies() {
-    let (ports, mlx4) = (&load(SAMPLE).devices[1].ports, named("mlx4"));
+    let (ports, mlx4) = (&load(SAMPLE).to_hardware().profiles()[1..], named("mlx4"));
     let summary =
         |Profile { port, .. }: &Profile| (port.number, port.count, port.is_up, port.speed);
     assert_eq!(ports.iter().map(summary).collect::<Vec<_>>(), [(1, 2, true, 8), (2, 2, false, 8)]);
@@ -90,6 +90,25 @@ fn a_device_has_both_its_ports_and_loses_what_the_file_denies() {
 }
 
 #[test]
+fn a_gid_table_keeps_its_layout() {
+    let layout = |text: &str| {
+        let slots = first_port(text).port.gids.iter();
+        slots.map(|it| format!("{} {:?} {:?}", it.index, it.kind, it.address)).collect::<Vec<_>>()
+    };
+    let expected = ["0 RoceV1 LinkLocal", "1 RoceV2 LinkLocal", "4 RoceV1 Ipv4", "5 RoceV2 Ipv4"];
+    assert_eq!(layout(SAMPLE), expected);
+    let untyped = SAMPLE.replace(", RoCE v1", "").replace(", RoCE v2", "");
+    for unclear in [untyped, SAMPLE.replace("::ffff:192.0.2.7", "XXXX")] {
+        assert_eq!(layout(&unclear), expected);
+        assert!(notes(&unclear)[0].ends_with("is guessed from its index"));
+    }
+    assert_eq!(layout(&SAMPLE.replace("::ffff:192.0.2.7", "2001:db8::7"))[3], "5 RoceV2 Ipv6");
+    let iwarp =
+        "hca_id: irdma0\ntransport: iWARP (1)\nport: 1\nlink_layer: Ethernet\ngid_tbl_len: 1\n";
+    assert_eq!(layout(iwarp), ["0 RoceV2 LinkLocal", "1 RoceV2 Ipv4"]);
+}
+
+#[test]
 fn what_cannot_be_provided_is_listed_once() {
     let first = &SAMPLE[..SAMPLE.find("hca_id:\tibp3s0").unwrap()];
     let expected = [
@@ -98,9 +117,7 @@ fn what_cannot_be_provided_is_listed_once() {
          MEM_MGT_EXTENSIONS, TSO",
         "ibp3s0: port 2 is not active, and is down here",
     ];
-    let mut found = notes(&format!("{SAMPLE}{}", first.replace("s0f0", "s0f1")));
-    found.retain(|note| !note.contains("GID"));
-    assert_eq!(found, expected);
+    assert_eq!(notes(&format!("{SAMPLE}{}", first.replace("s0f0", "s0f1"))), expected);
 }
 
 #[test]
@@ -117,7 +134,7 @@ fn it_reads_as_people_paste_it() {
         format!("\u{feff}{SAMPLE}"),
         SAMPLE.trim_end().into(),
         SAMPLE.replace('\t', "        "),
-        SAMPLE.replace('\t', "\u{a0}"),
+        SAMPLE.replace(['\t', ' '], "\u{a0}"),
         SAMPLE.replace('\t', ""),
         SAMPLE.replace('\n', "\r\n"),
         SAMPLE.replace('\n', "\r"),

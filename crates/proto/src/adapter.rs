@@ -12,7 +12,7 @@ use crate::gids::{self, GidAddress, GidSlot, GidType};
 use crate::grh::Grh;
 use crate::ids::{Gid, Lid};
 use crate::limits::MAX_ADAPTERS;
-use crate::profile::{Driver, Features, Hardware, Name, Profile, Roce, SOFT};
+use crate::profile::{Driver, Features, Hardware, Name, Profile, SOFT};
 
 /// A locally administered EUI-64, so that no vendor's adapter has the same.
 const FIRST_GUID: u64 = 0x0273_76ff_fe00_0001;
@@ -313,7 +313,7 @@ impl Adapter {
     /// The entries of the port's GID table that are in use.
     pub fn gids(self) -> impl Iterator<Item = GidEntry> + Clone {
         let slots = match self.link {
-            LinkLayer::Ethernet if !self.is_efa() => self.gid_slots(),
+            LinkLayer::Ethernet if !self.is_efa() => self.profile.port.gids,
             _ => &[GidSlot { index: 0, kind: GidType::InfiniBand, address: GidAddress::LinkLocal }],
         };
         // Without room, nothing moves.
@@ -323,16 +323,6 @@ impl Adapter {
             gid: self.gid_for(address),
             kind,
         })
-    }
-
-    /// The layout of its GID table on Ethernet.
-    const fn gid_slots(self) -> &'static [GidSlot] {
-        match (self.profile.driver, self.profile.port.roce) {
-            (Driver::Soft, _) => gids::FORGIVING,
-            (_, Roce::V1) => gids::V1_ONLY,
-            (_, Roce::V2) => gids::V2_ONLY,
-            (_, Roce::Both) => gids::BOTH_VERSIONS,
-        }
     }
 
     fn gid_for(self, address: GidAddress) -> Gid {

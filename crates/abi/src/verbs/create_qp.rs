@@ -5,6 +5,7 @@ use std::ptr;
 
 use softverbs_device::{self as device, QpInit};
 use softverbs_proto::ids::Qpn;
+use softverbs_proto::profile::check_basic_blocks;
 use softverbs_proto::qp::Transport;
 
 use super::builder::Builder;
@@ -54,6 +55,8 @@ pub unsafe fn create(
         cap: init.cap.into(),
         signal_all: init.sq_sig_all != 0,
     };
+    check_basic_blocks(pd.profile(), transport, send_ops, wanted.cap)
+        .map_err(device::Error::from)?;
     let pair = device::Qp::new(pd, &wanted)?;
     init.cap = pair.cap().into();
     let qp_base = ibv_qp {

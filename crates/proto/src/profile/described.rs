@@ -8,14 +8,30 @@ use std::fmt;
 
 use super::features::Features;
 use super::figures::{FIGURES, Figure};
-use super::model::{Driver, Name, Profile, Roce};
+use super::model::{Driver, Name, Profile};
 use super::vendors::ALL;
 use crate::address::{LinkLayer, Mtu};
+use crate::gids::{GidAddress, GidSlot, GidType};
 use crate::limits::MAX_ADAPTERS;
 
 const LINKS: [(&str, &[LinkLayer]); 2] =
     [("infiniband", &[LinkLayer::InfiniBand]), ("ethernet", &[LinkLayer::Ethernet])];
-const ROCE: [(&str, Roce); 3] = [("v1", Roce::V1), ("v2", Roce::V2), ("both", Roce::Both)];
+const GID_TYPES: [(&str, GidType); 2] = [("v1", GidType::RoceV1), ("v2", GidType::RoceV2)];
+const GID_ADDRESSES: [(&str, GidAddress); 5] = [
+    ("link-local", GidAddress::LinkLocal),
+    ("ipv4", GidAddress::Ipv4),
+    ("ipv6", GidAddress::Ipv6),
+    ("ipv4-loopback", GidAddress::Ipv4Loopback),
+    ("ipv6-loopback", GidAddress::Ipv6Loopback),
+];
+
+fn name_in<T: PartialEq>(table: &[(&'static str, T)], value: T) -> Option<&'static str> {
+    table.iter().find(|entry| entry.1 == value).map(|entry| entry.0)
+}
+
+fn value_in<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {
+    table.iter().find(|entry| entry.0 == name).map(|entry| entry.1)
+}
 
 /// Whether `word` can be a device's name or version. Those become files, and parts of messages.
 pub fn is_fit_word(word: &str) -> bool {
@@ -52,11 +68,13 @@ fn write_port(profile: &Profile, start: &Profile, f: &mut fmt::Formatter<'_>) ->
     write!(f, "{name},device={device},firmware={}", identity.firmware)?;
     write!(f, ",board_id={},hca_type={}", identity.board_id, identity.hca_type)?;
     write!(f, ",max_mtu={},ethernet_mtu={}", port.max_mtu.bytes(), port.ethernet_mtu.bytes())?;
-    for (name, _) in LINKS.iter().filter(|link| link.1 == port.links) {
+    if let Some(name) = name_in(&LINKS, port.links) {
         write!(f, ",link={name}")?;
     }
-    for (name, _) in ROCE.iter().filter(|roce| roce.1 == port.roce) {
-        write!(f, ",roce={name}")?;
+    for slot in port.gids.iter().filter(|_| port.gids != start.port.gids) {
+        let names = name_in(&GID_TYPES, slot.kind).zip(name_in(&GID_ADDRESSES, slot.address));
+        let (kind, address) = names.ok_or(fmt::Error)?;
+        write!(f, ",gid={}:{kind}:{address}", slot.index)?;
     }
     f.write_str(if port.is_up { "" } else { ",down" })?;
     for Figure { name, get, .. } in FIGURES.iter().filter(|it| (it.get)(profile) != (it.get)(start))
@@ -88,6 +106,7 @@ pub(super) fn read(text: &'static str) -> Option<Vec<Profile>> {
 fn read_port(text: &'static str) -> Option<Profile> {
     let mut words = text.split(',');
     let mut profile = start_of(words.next()?)?;
+    let mut gids = Vec::new();
     for word in words {
         let (key, value) = word.split_once('=').unwrap_or((word, ""));
         let optional = Some(value).filter(|value| value.is_empty() || is_fit_word(value));
@@ -100,8 +119,8 @@ fn read_port(text: &'static str) -> Option<Profile> {
             "hca_type" => identity.hca_type = optional?,
             "max_mtu" => port.max_mtu = mtu()?,
             "ethernet_mtu" => port.ethernet_mtu = mtu()?,
-            "link" => port.links = LINKS.iter().find(|link| link.0 == value)?.1,
-            "roce" => port.roce = ROCE.iter().find(|roce| roce.0 == value)?.1,
+            "link" => port.links = value_in(&LINKS, value)?,
+            "gid" => gids.push(read_gid(value)?),
             "down" => port.is_up = false,
             _ if key.starts_with(['+', '-']) => {
                 features.set(Features::from_name(&key[1..])?, key.starts_with('+'));
@@ -112,7 +131,21 @@ fn read_port(text: &'static str) -> Option<Profile> {
             }
         }
     }
+    let is_in_table = |slot: &GidSlot| slot.index < profile.port.ethernet_gids;
+    if !gids.is_sorted_by(|a, b| a.index < b.index) || !gids.iter().all(is_in_table) {
+        return None;
+    } else if !gids.is_empty() {
+        profile.port.gids = gids.leak();
+    }
     Some(profile)
+}
+
+/// As in `3:v2:ipv4`.
+fn read_gid(text: &str) -> Option<GidSlot> {
+    let (index, rest) = text.split_once(':')?;
+    let (kind, address) = rest.split_once(':')?;
+    let (kind, address) = (value_in(&GID_TYPES, kind)?, value_in(&GID_ADDRESSES, address)?);
+    Some(GidSlot { index: index.parse().ok()?, kind, address })
 }
 
 #[cfg(test)]
@@ -145,6 +178,8 @@ mod tests {
             "mlx5,device=a,max_sge=33",
             "mlx5,device=a,num_comp_vectors=0",
             "mlx5,device=a,+",
+            "mlx5,device=a,gid=255:v2:ipv4",
+            "mlx5,device=a,gid=1:v2:ipv4,gid=1:v1:ipv4",
             "mlx5,device=a,count=2",
             "mlx5,device=a,number=2",
             "mlx5,device=a;mlx5,device=a",

@@ -2,6 +2,7 @@
 //!
 //! A profile is data. The adapter reports it to programs, and enforces it.
 
+mod basic_blocks;
 mod described;
 mod features;
 mod figures;
@@ -10,12 +11,13 @@ mod model;
 mod soft;
 mod vendors;
 
+pub use basic_blocks::check_basic_blocks;
 pub use described::{is_fit_word, starting_from};
 pub use features::Features;
 pub use figures::{FIGURES, Figure};
 pub use hardware::Hardware;
 pub use model::{
-    Driver, Errors, Identity, Limits, Name, Port, Posting, Profile, Roce, Round, Rounding, errno,
+    Driver, Errors, Identity, Limits, Name, Port, Posting, Profile, Round, Rounding, errno,
 };
 pub use soft::SOFT;
 pub use vendors::ALL;

@@ -2,6 +2,7 @@
 
 use super::features::Features;
 use crate::address::{LinkLayer, Mtu};
+use crate::gids::GidSlot;
 use crate::qp::{OverLimit, QpCap, within};
 use crate::work::Status;
 
@@ -67,14 +68,6 @@ pub struct Identity {
     pub transport_type: u8,
 }
 
-/// The versions of RoCE for which each address has an entry in the GID table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Roce {
-    V1,
-    V2,
-    Both,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Port {
     /// Which port this is, and how many its device has.
@@ -92,7 +85,8 @@ pub struct Port {
     pub speed: u16,
     pub infiniband_gids: u16,
     pub ethernet_gids: u16,
-    pub roce: Roce,
+    /// The entries that are in use on Ethernet, in the order of their indices.
+    pub gids: &'static [GidSlot],
     /// The length of the P_Key table on InfiniBand.
     pub pkeys: u16,
 }
@@ -151,6 +145,8 @@ pub struct Rounding {
     pub min_cqe: u32,
     pub min_wr: u32,
     pub min_inline_data: u32,
+    /// A QP that asks for too much inline data gets the most there is, and no error.
+    pub lowers_inline_data: bool,
 }
 
 /// What the provider checks when a request is posted. What it lets pass is left to the adapter.
@@ -213,8 +209,9 @@ impl Profile {
             )
         };
         let QpCap { max_send_wr, max_send_sge, max_inline_data, .. } = asked;
-        // A driver that has no inline data does not look at how much is asked for.
-        let max_inline_data = if limits.max_inline_data == 0 { 0 } else { max_inline_data };
+        let most_inline =
+            if rounding.lowers_inline_data { limits.max_inline_data } else { u32::MAX };
+        let max_inline_data = max_inline_data.min(most_inline);
         Ok(QpCap {
             max_send_wr: depth("max_send_wr", max_send_wr, rounding.send_queue, limits.max_qp_wr)?,
             max_recv_wr,

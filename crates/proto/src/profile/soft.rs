@@ -3,10 +3,11 @@
 use super::features::Features;
 use super::model::errno::{EINVAL, ENOMEM};
 use super::model::{
-    Driver, Errors, Identity, Limits, Name, Port, Posting, Profile, Roce, Round, Rounding,
+    Driver, Errors, Identity, Limits, Name, Port, Posting, Profile, Round, Rounding,
 };
 use crate::address::{LinkLayer, Mtu};
 use crate::attributes::VENDOR_ID;
+use crate::gids;
 use crate::limits::*;
 
 pub const SOFT: Profile = Profile {
@@ -39,7 +40,7 @@ pub const SOFT: Profile = Profile {
         speed: 32,
         infiniband_gids: 8,
         ethernet_gids: 8,
-        roce: Roce::V2,
+        gids: gids::FORGIVING,
         pkeys: 1,
     },
     features: Features::all().difference(
@@ -85,6 +86,7 @@ pub const SOFT: Profile = Profile {
         min_cqe: 1,
         min_wr: 0,
         min_inline_data: MIN_INLINE,
+        lowers_inline_data: false,
     },
     posting: Posting {
         checks_send_state: true,

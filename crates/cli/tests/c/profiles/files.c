@@ -41,12 +41,19 @@ static const char PASTED[] = "me@node7:~$ ibv_devinfo -v\r\n"
 			     "  max_qp: 4\r\n"
 			     "  max_cq: 16777216\r\n"
 			     "    port: 1\r\n"
-			     "      active_mtu: 2048 (4)\r\n";
+			     "      active_mtu: 2048 (4)\r\n"
+			     "      link_layer: Ethernet\r\n"
+			     "      GID[  1]: fe80::xxxx:xxxx, RoCE v2\r\n"
+			     "      GID[  7]: ::ffff:192.0.2.7, RoCE v2\r\n";
 
 CASE(its_limits_are_enforced, ALONE NATIVE)
 {
 	save(PASTED);
-	SHOWS(succeed("run --adapter saved -- ibv_devinfo"), "*active_mtu:*2048*");
+	char *shown = succeed("run --adapter saved -- ibv_devinfo -v");
+
+	SHOWS(shown, "*active_mtu:*2048*");
+	SHOWS(shown, "*GID?  7?:*::ffff:127.*, RoCE v2");
+	CHECK(!strstr(shown, "GID[  3]"));
 	/* It makes its QPs before it looks for a server. */
 	struct output output = softverbs("run --adapter saved -- ibv_srq_pingpong -q 5 127.0.0.1");
 

@@ -25,7 +25,7 @@ static void meet_limit(size_t offset, const char *name)
 	CHECK_FAILS(create(a->options.type, &larger), NULL, EINVAL);
 	/* Programs find the inline size by trying, so that refusal is silent while they go on. */
 	if (!larger.max_inline_data)
-		SAID("*ibv_create_qp failed*: on %s (*), %s is *limit of %u*", model->profile, name, most);
+		SAID("*ibv_create_qp failed*: on %s (*), %s* is *limit of %u*", model->profile, name, most);
 }
 #define MEET_LIMIT(field) meet_limit(offsetof(struct ibv_qp_cap, field), #field)
 
@@ -36,13 +36,13 @@ CASE(sizes_of_a_qp, EVERY("local"))
 	MEET_LIMIT(max_recv_wr);
 	MEET_LIMIT(max_send_sge);
 	MEET_LIMIT(max_recv_sge);
-	if (model->most.max_inline_data) {
+	if (!(model->has & LOWERS_INLINE)) {
 		MEET_LIMIT(max_inline_data);
 	} else {
 		struct ibv_qp_cap cap = {1, 1, 1, 1, 64};
 
 		MUST(create(a->options.type, &cap));
-		CHECK_EQ(cap.max_inline_data, 0);
+		CHECK_EQ(cap.max_inline_data, model->most.max_inline_data);
 	}
 }
 
@@ -60,6 +60,41 @@ CASE(size_of_a_cq_and_rounding, EVERY("local"))
 	MUST(create(a->options.type, &cap));
 	CHECK_EQ(cap.max_send_wr, model->send_wr);
 	CHECK_EQ(cap.max_recv_wr, model->recv_wr);
+}
+
+/* The provider reports 32,768 requests, but that is the number of 64-byte blocks in a send queue. */
+CASE(a_send_queue_of_mlx5_counts_blocks, "local+mlx5")
+{
+	static const struct {
+		enum ibv_qp_type type;
+		uint64_t operations;
+		uint32_t max_inline, max_wr;
+	} shapes[] = {
+		{IBV_QPT_RC, 0, 60, 8192},
+		{IBV_QPT_RC, 0, 61, 6553},
+		{IBV_QPT_RC, 0, 828, 2048},
+		{IBV_QPT_UD, 0, 0, 16384},
+		{IBV_QPT_UD, 0, 956, 2048},
+		{IBV_QPT_RC, IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE, 28, 32768},
+	};
+
+	open_model();
+	CHECK_EQ(a->limits.max_qp_wr, 32768);
+	for (size_t i = 0; i < COUNT(shapes); i++) {
+		struct ibv_qp_init_attr_ex attr = {
+			.send_cq = a->cq,
+			.recv_cq = a->cq,
+			.cap = {shapes[i].max_wr + 1, 1, 1, 1, shapes[i].max_inline},
+			.qp_type = shapes[i].type,
+			.comp_mask = IBV_QP_INIT_ATTR_PD | (shapes[i].operations ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
+			.pd = a->pd,
+			.send_ops_flags = shapes[i].operations,
+		};
+
+		CHECK_FAILS(ibv_create_qp_ex(a->context, &attr), NULL, EINVAL);
+		attr.cap.max_send_wr--;
+		CHECK_OK(ibv_destroy_qp(MUST(ibv_create_qp_ex(a->context, &attr))));
+	}
 }
 
 CASE(reads_in_flight, WITH_RC("local"))

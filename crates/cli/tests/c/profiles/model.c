@@ -6,7 +6,7 @@
 enum { RC_UD = HAS_RC | HAS_UD, CLASSIC = RC_UD | HAS_UC | HAS_SRQ | HAS_ATOMICS };
 
 static const struct model MODELS[] = {
-	{"mlx5", "mlx5_0", 0x2c9, CLASSIC | HAS_WINDOWS, {32768, 32768, 30, 32, 828}, 4194303, 16,
+	{"mlx5", "mlx5_0", 0x2c9, CLASSIC | HAS_WINDOWS, {8192, 32768, 30, 32, 828}, 4194303, 16,
 	 127, 128, 128, ENOMEM, ENOMEM, EINVAL, 0x88, 0xf9},
 	{"mlx4", "mlx4_0", 0x2c9, CLASSIC | HAS_WINDOWS, {16351, 16384, 32, 32, 912}, 4194303, 16,
 	 127, 100, 128, ENOMEM, ENOMEM, ENOMEM, 0x88, 0xf9},
@@ -16,19 +16,21 @@ static const struct model MODELS[] = {
 	 100, 100, 100, ENOMEM, ENOMEM, ENOMEM, 7, 11},
 	{"erdma", "erdma_0", 0x1ded, HAS_RC | HAS_ATOMICS, {8192, 32768, 6, 1, 96}, 1048576, 128,
 	 128, 128, 128, -ENOMEM, -EINVAL, -EINVAL, 0, 0},
-	{"hns", "hns_0", 0x19e5, HAS_RC | HAS_SRQ | HAS_ATOMICS, {32768, 32768, 32, 32, 32}, 4194303, 128,
+	{"hns", "hns_0", 0x19e5, HAS_RC | HAS_SRQ | HAS_ATOMICS | LOWERS_INLINE,
+	 {32768, 32768, 32, 32, 32}, 4194303, 128,
 	 128, 128, 128, ENOMEM, EINVAL, EINVAL, 0, 0},
 	{"irdma", "irdma0", 0x8086, RC_UD | HAS_WINDOWS, {8127, 8127, 6, 6, 101}, 1048574, 8,
 	 100, 100, 100, ENOMEM, EINVAL, EINVAL, 0x10003, 0x10001},
-	{"mana", "mana_0", 0x1414, HAS_RC, {16384, 16384, 30, 15, 0}, 16384, 16,
+	{"mana", "mana_0", 0x1414, HAS_RC | LOWERS_INLINE, {16384, 16384, 30, 15, 0}, 16384, 16,
 	 100, 100, 100, ENOMEM, EINVAL, EINVAL, 0x162, 0xfff},
 	{"mthca", "mthca0", 0x2c9, CLASSIC, {16384, 16384, 27, 27, 444}, 131071, 4,
 	 127, 128, 128, -1, -1, -1, 0x88, 0xf9},
 	{"qedr", "qedr0", 0x1077, HAS_RC | HAS_SRQ | HAS_ATOMICS, {32767, 32767, 4, 4, 256}, 4194303, 32,
 	 100, 100, 100, -ENOMEM, -EINVAL, -ENOMEM, 0, 0},
-	{"pvrdma", "vmw_pvrdma0", 0x15ad, RC_UD | HAS_SRQ | HAS_ATOMICS, {1024, 1024, 16, 16, 0}, 262144, 16,
+	{"pvrdma", "vmw_pvrdma0", 0x15ad, RC_UD | HAS_SRQ | HAS_ATOMICS | LOWERS_INLINE,
+	 {1024, 1024, 16, 16, 0}, 262144, 16,
 	 128, 128, 128, ENOMEM, EINVAL, EINVAL, 0, 0},
-	{"ipath", "qib0", 0x1175, CLASSIC, {16383, 16383, 32, 32, 0}, 196607, 16,
+	{"ipath", "qib0", 0x1175, CLASSIC | LOWERS_INLINE, {16383, 16383, 32, 32, 0}, 196607, 16,
 	 100, 100, 100, ENOMEM, EINVAL, EINVAL, 0, 0},
 };
 
@@ -43,7 +45,8 @@ void open_model(void)
 			model = &MODELS[i];
 	CHECK(model);
 	listen_in();
-	OPEN(.type = model->has & HAS_RC ? IBV_QPT_RC : IBV_QPT_UD, .frugal = true, .signal_all = true);
+	OPEN(.type = model->has & HAS_RC ? IBV_QPT_RC : IBV_QPT_UD, .frugal = true, .global = true,
+	     .signal_all = true);
 	AT(A) {
 		CHECK_OK(strcmp(ibv_get_device_name(a->context->device), model->device));
 		CHECK_EQ(a->limits.vendor_id, model->vendor_id);

@@ -10,6 +10,8 @@
 #define EVERY(peer) WITH_RC(peer) " " peer "+efa"
 
 enum { HAS_RC = 1, HAS_UC = 2, HAS_UD = 4, HAS_SRQ = 8, HAS_ATOMICS = 16, HAS_WINDOWS = 32 };
+/* It grants less inline data than was asked for, where others fail. */
+enum { LOWERS_INLINE = 64 };
 
 struct model {
 	const char *profile, *device;

@@ -1,9 +1,10 @@
 //! What the vendors' profiles have in common.
 
 use crate::address::{LinkLayer, Mtu};
+use crate::gids;
 use crate::profile::features::Features;
 use crate::profile::model::errno::{EINVAL, ENOMEM};
-use crate::profile::model::{Errors, Limits, Port, Posting, Roce, Round, Rounding};
+use crate::profile::model::{Errors, Limits, Port, Posting, Round, Rounding};
 use crate::profile::soft::SOFT;
 use crate::work::Status;
 
@@ -21,7 +22,7 @@ pub const ETHERNET: Port = Port {
     links: &[LinkLayer::Ethernet],
     ethernet_mtu: Mtu::B1024,
     speed: EDR,
-    roce: Roce::Both,
+    gids: gids::BOTH_VERSIONS,
     ..SOFT.port
 };
 

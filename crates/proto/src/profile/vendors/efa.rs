@@ -5,6 +5,7 @@
 
 use super::base::*;
 use crate::address::Mtu;
+use crate::gids;
 use crate::profile::features::Features;
 use crate::profile::model::*;
 use crate::profile::soft::SOFT;
@@ -28,7 +29,7 @@ pub const EFA: Profile = Profile {
         transport_type: 4,
         ..SOFT.identity
     },
-    port: Port { ethernet_mtu: Mtu::B4096, ethernet_gids: 1, roce: Roce::V2, ..ETHERNET },
+    port: Port { ethernet_mtu: Mtu::B4096, ethernet_gids: 1, gids: gids::V2_ONLY, ..ETHERNET },
     features: all_of(&[
         Features::UD,
         Features::SRD,

@@ -4,6 +4,7 @@
 //! are figures that the firmware sets.
 
 use super::base::*;
+use crate::gids;
 use crate::profile::features::Features;
 use crate::profile::model::errno::*;
 use crate::profile::model::*;
@@ -26,7 +27,7 @@ pub const ERDMA: Profile = Profile {
     },
     port: Port {
         ethernet_gids: 16, // Guess.
-        roce: Roce::V2,
+        gids: gids::V2_ONLY,
         ..ETHERNET
     },
     features: all_of(&[

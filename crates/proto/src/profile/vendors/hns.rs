@@ -57,7 +57,13 @@ pub const HNS: Profile = Profile {
         num_comp_vectors: 63,
         ..BASIC
     }),
-    rounding: Rounding { srq: Round::PowerOfTwo, min_cqe: 64, min_wr: 64, ..POWERS_OF_TWO },
+    rounding: Rounding {
+        srq: Round::PowerOfTwo,
+        min_cqe: 64,
+        min_wr: 64,
+        lowers_inline_data: true,
+        ..POWERS_OF_TWO
+    },
     posting: SOFT.posting,
     errors: USUAL_ERRORS,
 };

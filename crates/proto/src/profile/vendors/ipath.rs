@@ -68,7 +68,7 @@ pub const IPATH: Profile = Profile {
         num_comp_vectors: 1,
         ..BASIC
     }),
-    rounding: EXACT,
+    rounding: Rounding { lowers_inline_data: true, ..EXACT },
     posting: SOFT.posting,
     errors: USUAL_ERRORS,
 };

@@ -7,6 +7,7 @@
 //! The hardware rounds a queue up to a power of two less some spare entries.
 
 use super::base::*;
+use crate::gids;
 use crate::profile::features::Features;
 use crate::profile::model::*;
 use crate::profile::soft::SOFT;
@@ -27,7 +28,7 @@ pub const IRDMA: Profile = Profile {
         firmware: "1.74",
         ..SOFT.identity
     },
-    port: Port { ethernet_gids: 32, roce: Roce::V2, ..ETHERNET },
+    port: Port { ethernet_gids: 32, gids: gids::V2_ONLY, ..ETHERNET },
     features: all_of(&[
         Features::RC,
         Features::UD,

@@ -5,6 +5,7 @@
 //! since only DPDK's driver can post to them.
 
 use super::base::*;
+use crate::gids;
 use crate::profile::features::Features;
 use crate::profile::model::*;
 use crate::profile::soft::SOFT;
@@ -24,7 +25,7 @@ pub const MANA: Profile = Profile {
         firmware: "0.0.0", // Guess.
         ..SOFT.identity
     },
-    port: Port { speed: HDR, ethernet_gids: 16, roce: Roce::V2, ..ETHERNET },
+    port: Port { speed: HDR, ethernet_gids: 16, gids: gids::V2_ONLY, ..ETHERNET },
     features: all_of(&[
         Features::RC,
         Features::DMABUF,
@@ -48,7 +49,7 @@ pub const MANA: Profile = Profile {
         max_res_rd_atom: 262_144, // Guess.
         ..BASIC
     }),
-    rounding: EXACT,
+    rounding: Rounding { lowers_inline_data: true, ..EXACT },
     posting: SOFT.posting,
     errors: Errors {
         vendor: &[

@@ -8,6 +8,7 @@
 
 use super::base::*;
 use crate::address::LinkLayer;
+use crate::gids;
 use crate::profile::features::Features;
 use crate::profile::model::errno::*;
 use crate::profile::model::*;
@@ -34,7 +35,7 @@ pub const MLX4: Profile = Profile {
         speed: FDR,
         infiniband_gids: 128, // Guess.
         ethernet_gids: 128,   // Guess.
-        roce: Roce::V1,
+        gids: gids::V1_ONLY,
         pkeys: 128,
         ..ETHERNET
     },

@@ -3,8 +3,8 @@
 //! Sources: rdma-core's `providers/mlx5`, and the output of `ibv_devinfo -v` in UCX's issues 8229
 //! (identity), 8139 (limits) and 10430 (the port on Ethernet).
 //!
-//! The provider of rdma-core 44 takes a request in any state, and so does this profile. That of
-//! rdma-core 65 refuses a send before RTS, and a receive in RESET.
+//! This profile takes a request in any state, as the provider did up to rdma-core 39. Later ones
+//! refuse a send before RTS, and a receive in RESET.
 
 use super::base::*;
 use crate::address::LinkLayer;
@@ -72,7 +72,8 @@ pub const MLX5: Profile = Profile {
         max_recv_sge: 32,
         max_sge: 30,
         max_sge_rd: 30,
-        max_inline_data: 828,
+        // For a QP that only sends. A plain RC QP has 828; see `basic_blocks`.
+        max_inline_data: 1004,
         max_cq: 1 << 24,
         max_cqe: 4_194_303,
         max_mr: 1 << 24,

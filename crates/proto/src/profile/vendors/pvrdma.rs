@@ -4,6 +4,7 @@
 //! hypervisor sets the limits, and no output of it was found, so they are guesses.
 
 use super::base::*;
+use crate::gids;
 use crate::profile::features::Features;
 use crate::profile::model::*;
 use crate::profile::soft::SOFT;
@@ -24,7 +25,7 @@ pub const PVRDMA: Profile = Profile {
     },
     port: Port {
         ethernet_gids: 6, // Guess.
-        roce: Roce::V2,
+        gids: gids::V2_ONLY,
         ..ETHERNET
     },
     features: all_of(&[
@@ -54,7 +55,7 @@ pub const PVRDMA: Profile = Profile {
         num_comp_vectors: 1,
         ..BASIC
     }),
-    rounding: Rounding { srq: Round::PowerOfTwo, ..POWERS_OF_TWO },
+    rounding: Rounding { srq: Round::PowerOfTwo, lowers_inline_data: true, ..POWERS_OF_TWO },
     posting: SOFT.posting,
     errors: USUAL_ERRORS,
 };
