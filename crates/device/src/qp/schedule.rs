@@ -109,15 +109,16 @@ pub fn forgo(process: &Process, qp: &QpContext, freedoms: impl IntoIterator<Item
 
 /// Tells the scheduler of a new QP.
 pub fn open(process: &Process, qp: &QpContext) {
-    use Freedom::{CqOrder, EarlyAck, Events, LateFill, Placement, Unfenced};
+    use Freedom::{CqOrder, EarlyAck, Events, FailedWc, LateFill, Placement, Unfenced};
     let (Some(chaos), identity) = (&process.chaos, &qp.setup.identity) else { return };
     let (ordinal, receives) = (chaos.next_qp(), identity.receive_queue.0.into());
     process.scheduled(|scheduler, _, _| scheduler.add_qp(identity.qpn, ordinal, receives));
     if identity.matches_tags {
         // A tag list's completions are in order with those of its QPs, and pass no scheduler.
         forgo(process, qp, [CqOrder, EarlyAck, Events, LateFill, Placement]);
-    } else if qp.postponed.is_some() {
-        // SRD has no fence, and `datagram-order` lets its requests pass its reads.
-        forgo(process, qp, [Unfenced]);
+    } else if qp.setup.adapter.is_efa() {
+        // It has no fence, and `datagram-order` lets its requests pass its reads. Its failed
+        // completions have a valid opcode, by which libfabric tells sends from receives.
+        forgo(process, qp, [Unfenced, FailedWc]);
     }
 }
