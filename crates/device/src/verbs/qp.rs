@@ -336,6 +336,9 @@ impl Qp {
             None => post(sges)?,
         }
         if process.settings.strict {
+            if process.segment.qps[self.open.index as usize].progress().state == QpState::Reset {
+                strict::posted_in_reset(&process.log, self.number, wr_id);
+            }
             strict::posted_receive(&process.log, Some((self.number, requested)), wr_id, sges);
             let cq = self.open.identity.receive_cq;
             process.cqs.audit(cq, |audit| audit.receive_posted(&process.log, self.number));

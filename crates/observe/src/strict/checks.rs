@@ -4,7 +4,7 @@ use softverbs_os::mapping::page_size;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::{AddressVector, LinkLayer};
 use softverbs_proto::ids::{Lid, Qpn};
-use softverbs_proto::qp::{AttrMask, QpAttr, QpCap};
+use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState};
 use softverbs_proto::work::{Opcode, Payload, SendFlags, Sge};
 
 use super::overlaps::RemoteBytes;
@@ -35,6 +35,14 @@ impl PostedSend<'_> {
     pub fn check(&self, log: &Log) {
         let Self { qpn, wr_id, opcode, .. } = *self;
         let what = || format!("{opcode} (wr_id {wr_id}) on QP {qpn}");
+        if matches!(self.attr.state, QpState::Reset | QpState::Init | QpState::Rtr) {
+            let why = format!(
+                "the QP is in {}, and most providers refuse that, mlx5's too since rdma-core 40; move \
+                 it to RTS first",
+                self.attr.state
+            );
+            report(log, what(), why);
+        }
         let QpCap { max_inline_data, max_send_sge, .. } = self.requested;
         match self.payload {
             Payload::Inline(pieces) => {
@@ -68,6 +76,14 @@ pub fn posted_receive(log: &Log, qp: Option<(Qpn, QpCap)>, wr_id: u64, sges: &[S
     };
     let what = || format!("a receive (wr_id {wr_id}) on QP {qpn}");
     check_sges(log, sges, ("max_recv_sge", requested.max_recv_sge), what);
+}
+
+/// A QP in the RESET state has taken a receive.
+#[cold]
+pub fn posted_in_reset(log: &Log, qpn: Qpn, wr_id: u64) {
+    let why = "the QP is in RESET, and most providers refuse that, mlx5's too since rdma-core 40; move it \
+               to INIT first";
+    report(log, format!("a receive (wr_id {wr_id}) on QP {qpn}"), why.into());
 }
 
 fn check_sges(log: &Log, sges: &[Sge], (field, most): (&str, u32), what: impl Fn() -> String) {

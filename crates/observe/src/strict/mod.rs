@@ -13,7 +13,7 @@ mod report;
 mod requests;
 
 pub use audit::Audit;
-pub use checks::{PostedSend, addressed, modified, posted_receive, registered};
+pub use checks::{PostedSend, addressed, modified, posted_in_reset, posted_receive, registered};
 pub use orphans::used_orphaned_pages;
 pub use overlaps::RemoteBytes;
 pub use report::{report, report_or_explain};

@@ -150,14 +150,12 @@ CASE(a_rule_moves_the_entries, ROCE("local"))
 
 CASE(rdma_cm_finds_the_entry_wherever_it_is, ALONE NATIVE)
 {
-	static const char *const pair = "-- sh -c 'rping -s -C 1 -p 7174 & "
-					"until rping -c -a 127.0.0.1 -C 1 -p 7174 -v; do sleep 0.1; done; wait'";
 	static const char *const options[] = {"", "--fault gid-change"};
 
 	for (size_t i = 0; i < COUNT(options); i++) {
 		char words[256];
 
-		snprintf(words, sizeof words, "run --isolate --adapter mlx5 --link ethernet %s %s", options[i], pair);
-		SHOWS(softverbs(words).text, "ping data: rdma-ping-0: *");
+		snprintf(words, sizeof words, "run --isolate --adapter mlx5 --link ethernet %s -- sh -c '%s'", options[i], RPING);
+		CHECK_OK(softverbs(words).status);
 	}
 }

@@ -18,3 +18,6 @@ void connect_by(struct source of_a, struct source of_b);
 const char *line_of(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Runs a case of this program in a run with these options, and checks that it passes. */
 void passes_under(const char *options, const char *name, const char *peer);
+
+/* A shell line that succeeds if rping moves data. The client's tries outlast the server's start. */
+#define RPING "timeout 30 rping -s -C 1 & for try in $(seq 50); do rping -c -a 127.0.0.1 -C 1 -V && break; done; wait $!"

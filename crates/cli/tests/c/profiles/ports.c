@@ -88,7 +88,7 @@ CASE(rdma_cm_takes_the_port_that_has_a_cable, ALONE NATIVE)
 	CHECK_OK(rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP));
 	CHECK_OK(rdma_resolve_addr(id, NULL, (struct sockaddr *)&address, 2000));
 	CHECK_EQ(id->port_num, 2);
-	CHECK_OK(system("rping -s -C 1 & until rping -c -a 127.0.0.1 -C 1; do sleep 0.1; done; wait"));
+	CHECK_OK(system(RPING));
 }
 
 CASE(qps_share_a_small_budget_of_responder_resources, ALONE NATIVE)

@@ -1,4 +1,4 @@
-/* What the provider of mlx5 leaves to the adapter. */
+/* Where providers differ in what they check, and adapters in what they have. */
 #include "paths.h"
 
 CASE(a_request_before_rts_waits_for_it, "local+mlx5 asleep+mlx5")
@@ -54,4 +54,14 @@ CASE(a_group_takes_only_so_many_qps_of_an_adapter, "local+irdma")
 		end_create_qp(a);
 	}
 	CHECK_EQ(ibv_attach_mcast(a->qp, &group, 0), ENOMEM);
+}
+
+CASE(strict_reports_what_newer_providers_refuse, ALONE NATIVE)
+{
+	struct output run =
+		softverbs("run --strict --adapter mlx5 -- \"$0\" unchecked::a_request_before_rts_waits_for_it local");
+
+	SHOWS(run.text, "*a receive (wr_id 9) *: the QP is in RESET, and most providers refuse that*");
+	SHOWS(run.text, "*IBV_WR_RDMA_WRITE (wr_id 1) *: the QP is in RESET, and most providers refuse that*");
+	CHECK_EQ(run.status, 1);
 }
