@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU8;
 use softverbs_engine::requester::Fragment;
 use softverbs_observe::capture::CaptureFiles;
 use softverbs_os::mapping::to_vec;
-use softverbs_proto::adapter::Adapter;
+use softverbs_proto::adapter::{Adapter, Route};
 use softverbs_proto::address::AddressVector;
 use softverbs_proto::attributes::PortAttr;
 use softverbs_proto::grh::{GRH_LEN, Grh};
@@ -77,12 +77,14 @@ impl Captured {
                 Path { dlid: datagram.destination.dlid, sl: request.sl, grh: target.grh, ..path };
         } else if let Some(datagram) = datagram {
             let header = qp.queue.data(wqe).0.first_chunk().filter(|_| datagram.has_grh);
-            path = Path {
-                dlid: datagram.destination.dlid,
-                sl: request.sl,
-                grh: header.and_then(Grh::parse),
-                ..path
+            let grh = match (datagram.destination.route, qp.setup.adapter) {
+                (Route::Adapter(id), adapter) if adapter.is_efa() => {
+                    let [sgid, dgid] = [adapter.port.id, id].map(Adapter::efa_gid);
+                    Some(Grh { sgid, dgid, traffic_class: 0, flow_label: 0, hop_limit: 1 })
+                }
+                _ => header.and_then(Grh::parse),
             };
+            path = Path { dlid: datagram.destination.dlid, sl: request.sl, grh, ..path };
             let len = request.mtu.bytes().min(wqe.len);
             request = Request { len, total: len, ..request };
         }

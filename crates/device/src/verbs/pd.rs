@@ -69,6 +69,8 @@ impl Pd {
         threads.map_or(Ok(()), |threads| context.shared.check_owns(&threads.0.context))?;
         if base.is_parent() {
             return Err(Error::Invalid("a parent domain cannot extend another"));
+        } else if lender.is_some() && context.adapter().is_efa() {
+            return Err(Error::Unsupported("a parent domain with allocators"));
         }
         let parent = Some(Parent { base: base.clone(), threads: threads.cloned(), lender });
         let (context, _share) = (context.shared.clone(), Share::default());

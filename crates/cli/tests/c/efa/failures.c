@@ -1,4 +1,5 @@
 /* An SRD request fails alone, with EFA's status, and with an explanation. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "srd.h"
@@ -142,6 +143,24 @@ CASE(fault_rules_fail_and_drop_single_requests, ON_EFA("asleep"))
 		CHECK_OK(softverbs("fault add drop,transport=srd,op=send,nth=1").status);
 	}
 	check_both_still_work();
+}
+
+CASE(strict_follows_each_request_to_its_own_completion, ON_EFA("asleep"))
+{
+	CHECK_OK(setenv("SOFTVERBS_STRICT", "1", 1));
+	listen_in();
+	SRD_CONNECT();
+	AT(A) {
+		SRD_POST(a, SEND, 8, .id = 1);
+		SRD_POST(a, WRITE, 8, .id = 2, .offset = 8);
+		EXPECT(a, 2, SUCCESS);
+		/* The write is over, although the send before it still waits for a receive. */
+		fill(a->buffer + 8, 8, 1);
+		SRD_POST(a, WRITE, 8, .id = 3, .offset = 8);
+		SAID_LINES(0);
+		SRD_POST(a, WRITE, 8, .id = 4, .offset = 8);
+		SAID("*strict: *(wr_id 4)*(wr_id 3)*SRD keeps no order*");
+	}
 }
 
 CASE(the_adapter_refuses_what_it_lacks, ON_EFA("local"))

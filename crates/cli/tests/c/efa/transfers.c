@@ -92,6 +92,14 @@ CASE(a_burst_arrives_out_of_order, ON_EFA("asleep") ON_EFA("polling") ON_EFA("as
 		CHECK_THAT(round, <, 20);
 }
 
+/* Without chaos, a request that finds nothing in flight is never overtaken. */
+CASE(chaos_lets_the_second_of_two_messages_arrive_first, ON_EFA("asleep+chaos"))
+{
+	SRD_CONNECT();
+	for (int round = 0; overtaken_in_a_burst(2, false) == 0; round++)
+		CHECK_THAT(round, <, 100);
+}
+
 CASE(each_message_arrives_once_after_waiting_for_its_receive, ON_EFA("asleep") ON_EFA("asleep+chaos"))
 {
 	SRD_CONNECT();
