@@ -92,21 +92,23 @@ impl Specs {
                     require!(rule, spec: SourcePort = src_port.to_ne_bytes());
                     require!(rule, spec: DestinationPort = dst_port.to_ne_bytes());
                 }
-                _ if !offer.has_newer_specs => {
-                    return Err(invalid(
-                        "the adapter takes Ethernet, IPv4, TCP and UDP specs only",
-                    ));
-                }
                 IBV_FLOW_SPEC_IPV4_EXT => {
                     let spec: ibv_flow_spec_ipv4_ext = self.next()?;
                     if spec.mask.ttl | spec.mask.flags != 0 {
                         return Err(not_offered("steering by IPv4's ttl or flags"));
+                    } else if spec.mask.proto | spec.mask.tos != 0 && !offer.has_newer_specs {
+                        return Err(not_offered("steering by IPv4's proto or tos"));
                     }
                     rule.pattern.require_ip(IPV4).map_err(contradiction)?;
                     require!(rule, spec: SourceIp = src_ip.to_ne_bytes());
                     require!(rule, spec: DestinationIp = dst_ip.to_ne_bytes());
                     require!(rule, spec: Protocol = proto.to_ne_bytes());
                     require!(rule, spec: TrafficClass = tos.to_ne_bytes());
+                }
+                _ if !offer.has_newer_specs => {
+                    return Err(invalid(
+                        "the adapter takes Ethernet, IPv4, TCP and UDP specs only",
+                    ));
                 }
                 IBV_FLOW_SPEC_IPV6 => {
                     let spec: ibv_flow_spec_ipv6 = self.next()?;

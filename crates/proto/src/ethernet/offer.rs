@@ -7,7 +7,7 @@ use crate::profile::Features;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Offer {
     pub last_priority: u16,
-    /// It has IPv6, the extended IPv4 spec, and actions.
+    /// It has IPv6, IPv4's protocol and type of service, and actions.
     pub has_newer_specs: bool,
     pub max_table_len: u32,
 }

@@ -193,3 +193,17 @@ CASE(rules_are_checked, RAW_ALONE)
 	CHECK_OK(ibv_destroy_flow(flow));
 	pair_close();
 }
+
+CASE(mlx4_steers_by_less, "local+mlx4+ethernet")
+{
+	open_receivers();
+	REFUSED(EINVAL, b->qp, ATTR(), {.ipv6 = {IBV_FLOW_SPEC_IPV6}});
+	REFUSED(EINVAL, b->qp, ATTR(), {.drop = {IBV_FLOW_SPEC_ACTION_DROP}});
+	REFUSED(EOPNOTSUPP, b->qp, ATTR(), {.ipv4_ext = {IBV_FLOW_SPEC_IPV4_EXT, .mask.tos = 0xff}});
+	REFUSED(EINVAL, b->qp, ATTR(.priority = 4096));
+	/* perftest gives addresses in this spec, which libibverbs turns into the plain one. */
+	FLOW(receivers[0], ATTR(.priority = 4095), TO_MAC(2),
+	     {.ipv4_ext = {IBV_FLOW_SPEC_IPV4_EXT, .val.dst_ip = inet_addr("10.0.0.1"), .mask.dst_ip = ~0u}});
+	STEERS(TO(0), .to = "10.0.0.1");
+	STEERS(0, .to = "10.0.0.2");
+}
