@@ -105,6 +105,12 @@ fn on_each_profile() -> io::Result<()> {
 }
 
 #[test]
+fn raw_ethernet() -> io::Result<()> {
+    let options = vec!["--adapter", "mlx5", "--link", "ethernet"];
+    run_script(Conditions { options, ..Conditions::default() }, "clients raw", 5)
+}
+
+#[test]
 fn under_chaos() -> io::Result<()> {
     let options = vec!["--chaos", "--seed", "1"];
     // qperf and tgtd have races of their own, which the manual lists.

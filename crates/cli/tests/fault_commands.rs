@@ -148,14 +148,15 @@ fn rping_fails_waits_and_recovers() -> io::Result<()> {
 fn rules_can_name_exactly_the_calls_that_are_observed() -> io::Result<()> {
     let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("../abi/src");
     let mut passing = BTreeSet::new();
-    for file in fs::read_dir(sources.join("verbs"))?.chain(fs::read_dir(sources.join("cm"))?) {
+    let [verbs, cm, efa] = ["verbs", "cm", "efa"].map(|folder| fs::read_dir(sources.join(folder)));
+    for file in verbs?.chain(cm?).chain(efa?) {
         let text = fs::read_to_string(file?.path())?;
         let calls = text.split("Call(\"").skip(1).filter_map(|rest| rest.split_once("\")"));
         passing.extend(calls.map(|(name, _)| name.to_owned()));
     }
     let only_when_refused = "ibv_wr_complete ibv_post_srq_ops ibv_memcpy_to_dm ibv_memcpy_from_dm \
         ibv_get_async_event ibv_get_cq_event ibv_poll_cq ibv_req_notify_cq ibv_start_poll \
-        rdma_ack_cm_event rdma_destroy_event_channel";
+        ibv_post_wq_recv rdma_ack_cm_event rdma_destroy_event_channel";
     let named =
         [softverbs_fault::CALLS, only_when_refused].into_iter().flat_map(str::split_whitespace);
     let named: BTreeSet<_> = named.map(String::from).collect();
