@@ -33,7 +33,10 @@ Examples:
 #[derive(Subcommand)]
 pub enum Command {
     /// Apply a rule to every program on the fabric, from now on
-    Add { rule: Rule },
+    Add {
+        #[arg(value_parser = |text: &str| text.parse().map(Box::<Rule>::new))]
+        rule: Box<Rule>,
+    },
     /// Show the rules, and how often each has fired
     List,
     /// Remove the rules that were added; ports come up again

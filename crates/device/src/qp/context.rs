@@ -10,7 +10,7 @@ use softverbs_proto::address::Mtu;
 use softverbs_proto::grh::GRH_LEN;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::limits::MAX_QP;
-use softverbs_proto::qp::{QpAttr, Transport};
+use softverbs_proto::qp::{QpAttr, QpState, Transport};
 use softverbs_proto::read_depth::ReadSeries;
 use softverbs_proto::responder::Request;
 use softverbs_proto::work::SendFlags;
@@ -33,6 +33,8 @@ use crate::process::quotas::Share;
 pub struct QpContext {
     pub setup: Setup,
     pub attr: QpAttr,
+    /// It has been moved from another state to RESET.
+    was_reset: bool,
     pub queue: SendQueue,
     pub destination: Destination,
     pub paths: Paths,
@@ -111,6 +113,7 @@ impl QpContext {
             postponed: (setup.identity.transport == Transport::Srd).then(Box::default),
             setup,
             attr: QpAttr::default(),
+            was_reset: false,
             queue,
             destination: Destination::default(),
             peer: None,
@@ -131,8 +134,17 @@ impl QpContext {
         }
     }
 
+    /// Whether the provider refuses a request that the QP's state is not ready for.
+    #[cold]
+    pub fn refuses_early_requests(&self) -> bool {
+        let posting = &self.setup.profile.posting;
+        posting.checks_state
+            || posting.checks_after_reset && self.was_reset && self.attr.state == QpState::Reset
+    }
+
     /// Returns to the RESET state.
     pub fn clear(&mut self, process: &Process) {
+        self.was_reset |= self.attr.state != QpState::Reset;
         self.setup.sends_polled.0.store(0, Ordering::Relaxed);
         self.queue.clear();
         self.frame = None;

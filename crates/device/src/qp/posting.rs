@@ -134,7 +134,7 @@ fn admit(
 ) -> Result<(), Error> {
     let (cap, profile) = (&qp.setup.cap, qp.setup.profile);
     if matches!(qp.attr.state, QpState::Reset | QpState::Init | QpState::Rtr)
-        && profile.posting.checks_send_state
+        && qp.refuses_early_requests()
     {
         return Err(Error::WrongState(qp.attr.state));
     } else if !profile.has(Features::for_opcode(request.opcode)) {

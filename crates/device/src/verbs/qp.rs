@@ -306,7 +306,9 @@ impl Qp {
             Some(Role::Rss { .. }) => {
                 Err(Error::Invalid("post to an RSS QP's work queues instead"))
             }
-            None if self.profile().posting.checks_receive_state => {
+            None if self.open.slot.with(|qp| qp.context.refuses_early_requests())
+                != Some(false) =>
+            {
                 Err(Error::WrongState(QpState::Reset))
             }
             None => Ok(()),

@@ -153,8 +153,9 @@ pub struct Rounding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Posting {
     /// If not, a request that is posted before RTS waits for that state.
-    pub checks_send_state: bool,
-    pub checks_receive_state: bool,
+    pub checks_state: bool,
+    /// Whether it refuses one all the same while the program has moved the QP back to RESET.
+    pub checks_after_reset: bool,
     /// If not, an opcode that the QP's transport lacks fails in its completion.
     pub checks_transport: bool,
 }

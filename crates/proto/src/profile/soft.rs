@@ -88,11 +88,7 @@ pub const SOFT: Profile = Profile {
         min_inline_data: MIN_INLINE,
         lowers_inline_data: false,
     },
-    posting: Posting {
-        checks_send_state: true,
-        checks_receive_state: true,
-        checks_transport: true,
-    },
+    posting: Posting { checks_state: true, checks_after_reset: true, checks_transport: true },
     errors: Errors {
         queue_full: ENOMEM,
         too_many_send_sges: ENOMEM,

@@ -25,6 +25,16 @@ CASE(a_request_before_rts_waits_for_it, "local+mlx5 asleep+mlx5")
 	}
 }
 
+CASE(a_qp_that_is_back_in_reset_refuses, "local+mlx5")
+{
+	CONNECT();
+	end_move(a, IBV_QPS_RESET);
+	CHECK_EQ(post(a, WORK(WRITE, 8)), EINVAL);
+	CHECK_EQ(receive(a, 1, 0, 8), EINVAL);
+	end_move(a, IBV_QPS_INIT);
+	POST(a, WRITE, 8);
+}
+
 CASE(a_read_on_an_unreliable_qp_fails_in_its_completion, "local+mlx5 local+mlx5+chaos")
 {
 	static const enum ibv_qp_type types[] = {IBV_QPT_UD, IBV_QPT_UC};

@@ -52,7 +52,7 @@ pub const POWERS_OF_TWO: Rounding = Rounding {
 
 /// The provider only writes the request into the queue.
 pub const UNCHECKED: Posting =
-    Posting { checks_send_state: false, checks_receive_state: false, checks_transport: false };
+    Posting { checks_state: false, checks_after_reset: false, checks_transport: false };
 
 /// The provider looks at the request, but not at the QP's state.
 pub const ANY_STATE: Posting = Posting { checks_transport: true, ..UNCHECKED };

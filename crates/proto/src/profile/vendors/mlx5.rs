@@ -3,8 +3,9 @@
 //! Sources: rdma-core's `providers/mlx5`, and the output of `ibv_devinfo -v` in UCX's issues 8229
 //! (identity), 8139 (limits) and 10430 (the port on Ethernet).
 //!
-//! This profile takes a request in any state, as the provider did up to rdma-core 39. Later ones
-//! refuse a send before RTS, and a receive in RESET.
+//! The provider took a request in any state up to rdma-core 39. Later ones refuse a send before RTS,
+//! and a receive in RESET. Programs rely on either, so this profile is between the two: a new QP takes
+//! requests on its way up, and one that has been moved back to RESET refuses them there.
 
 use super::base::*;
 use crate::address::LinkLayer;
@@ -100,7 +101,7 @@ pub const MLX5: Profile = Profile {
         min_inline_data: 60,
         ..POWERS_OF_TWO
     },
-    posting: UNCHECKED,
+    posting: Posting { checks_after_reset: true, ..UNCHECKED },
     errors: Errors {
         too_many_send_sges: ENOMEM,
         too_much_inline: ENOMEM,
