@@ -44,6 +44,11 @@ fn on_infiniband() -> io::Result<()> {
     run_suite("infiniband", 145)
 }
 
+#[test]
+fn on_mlx5() -> io::Result<()> {
+    run_tests(vec!["--adapter", "mlx5"], &[], 144)
+}
+
 /// Those of DC streams skip themselves, as do those of compressed and padded CQEs.
 #[test]
 fn mlx5_dc_devx_and_cqs() -> io::Result<()> {
