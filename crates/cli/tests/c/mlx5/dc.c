@@ -1,4 +1,6 @@
 /* DC, through libmlx5's calls and through WQEs. */
+#include <signal.h>
+
 #include "direct.h"
 
 static const uint64_t KEY = 0x1122334455667788;
@@ -65,6 +67,35 @@ CASE(a_batch_names_the_target_of_each_request, BOTH_LINKS)
 	AT(B) {
 		CHECK_EQ(EXPECT(b, 7, SUCCESS).src_qp, a->qpn);
 		CHECK_HOLDS(b, 0, 100, 1);
+	}
+}
+
+CASE(a_sender_that_is_killed_in_mid_message_aborts_its_receive, "asleep+mlx5" NATIVE)
+{
+	enum { LONG = 64 * MIB };
+
+	OPEN(.srq = true, .size = LONG);
+	AT(A) {
+		become(a, MLX5DV_DCTYPE_DCT);
+		RECEIVE(a, 7, 0, LONG);
+	}
+	AT(B) become(b, MLX5DV_DCTYPE_DCI);
+	if (here(B)) {
+		struct ibv_qp_ex *qp = MUST(ibv_qp_to_qp_ex(b->qp));
+
+		b->buffer[0] = 1;
+		ibv_wr_start(qp);
+		ibv_wr_send(qp);
+		mlx5dv_wr_set_dc_addr(mlx5dv_qp_ex_from_ibv_qp_ex(qp), b->ah, a->qpn, KEY);
+		ibv_wr_set_sge(qp, b->mr->lkey, (uintptr_t)b->buffer, LONG);
+		CHECK_OK(ibv_wr_complete(qp));
+		raise(SIGSTOP);
+	} else {
+		WAIT_UNTIL(*(volatile uint8_t *)a->buffer == 1);
+		EXPECT_NOTHING(a);
+		peer_kill();
+		EXPECT(a, 7, REM_ABORT_ERR);
+		CHECK_EQ(end_state(a), IBV_QPS_RTR);
 	}
 }
 
