@@ -22,6 +22,7 @@ fn run_script(conditions: Conditions, script: &str, cases: u32) -> io::Result<()
     let stage = Stage::new()?;
     stage.add_script("clients")?;
     stage.add_script("mpi-check.c")?;
+    stage.add_script("rma-check.c")?;
     let sandbox = Sandbox::new(&stage)?;
     let conditions = Conditions { private_network: true, ..conditions };
     let script = format!("PATH={}:$PATH; {script}", stage.root().display());
@@ -122,6 +123,12 @@ fn under_chaos() -> io::Result<()> {
 #[test]
 fn middleware_keeps_its_registration_caches_right() -> io::Result<()> {
     run_script(Conditions::default(), "CASE_SECONDS=60 clients caches", 5)
+}
+
+#[test]
+fn on_efa() -> io::Result<()> {
+    let conditions = Conditions { options: vec!["--adapter", "efa"], ..Conditions::default() };
+    run_script(conditions, "CASE_SECONDS=60 clients efa", 9)
 }
 
 #[test]
