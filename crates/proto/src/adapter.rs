@@ -229,6 +229,10 @@ impl Adapter {
         if self.link != LinkLayer::Ethernet || self.uplink.is_some() {
             features -= Features::RAW_PACKET;
         }
+        if self.link == LinkLayer::Ethernet && self.profile.driver == Driver::Mlx5 {
+            // Its published output shows no tag matching there.
+            features -= Features::TAG_MATCHING;
+        }
         features
     }
 

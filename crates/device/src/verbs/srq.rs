@@ -10,7 +10,7 @@ use softverbs_observe::{Error, Object};
 use softverbs_observe::{faults, strict};
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::Qpn;
-use softverbs_proto::profile::{Features, Profile};
+use softverbs_proto::profile::{Driver, Features, Profile};
 use softverbs_proto::qp::{QpCap, QpState, Transport, within};
 use softverbs_proto::work::Sge;
 use softverbs_shm::receive::Shape;
@@ -63,6 +63,8 @@ struct Inner {
 fn depth(pd: &Pd, max_wr: u32) -> Result<u32, Error> {
     let Profile { limits, rounding, .. } = pd.profile();
     match within("max_wr", max_wr.into(), limits.max_srq_wr)? {
+        // Neither its provider nor its driver has a least size.
+        0 if pd.profile().driver == Driver::Mlx5 => Ok(1),
         0 => Err(Error::Invalid("an SRQ needs room for at least one request")),
         depth if pd.process()?.settings.chaos.has(Freedom::Grants) => Ok(depth),
         depth => Ok(rounding.srq.apply(depth, limits.max_srq_wr)),

@@ -157,6 +157,20 @@ CASE(number_of_qps, "local+efa local+irdma" NATIVE)
 	MUST(create(IBV_QPT_UD, &cap));
 }
 
+CASE(srqs_of_mlx5, "local+mlx5 local+mlx5+ethernet")
+{
+	struct ibv_srq_init_attr attr = {.attr = {.max_wr = 100, .max_sge = 1}};
+	struct ibv_device_attr_ex device;
+
+	open_model();
+	MUST(ibv_create_srq(a->pd, &attr));
+	CHECK_EQ(attr.attr.max_wr, 127);
+	attr.attr.max_wr = 0;
+	MUST(ibv_create_srq(a->pd, &attr));
+	CHECK_OK(ibv_query_device_ex(a->context, NULL, &device));
+	CHECK_EQ(device.tm_caps.max_num_tags, a->port.link_layer == IBV_LINK_LAYER_ETHERNET ? 0 : 127);
+}
+
 CASE(number_of_srqs, "local+mthca")
 {
 	struct ibv_srq_init_attr attr = {.attr = {.max_wr = 1, .max_sge = 1}};
