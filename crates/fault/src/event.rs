@@ -1,7 +1,7 @@
 //! What a rule is matched against: a process, and a call or an operation in it.
 
-use softverbs_proto::adapter::DeviceName;
 use softverbs_proto::ids::Qpn;
+use softverbs_proto::profile::DeviceName;
 use softverbs_proto::qp::Transport;
 use softverbs_proto::work::Opcode;
 

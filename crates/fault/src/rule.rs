@@ -4,8 +4,9 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use softverbs_proto::adapter::{Adapter, DeviceName};
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::Qpn;
+use softverbs_proto::profile::DeviceName;
 use softverbs_proto::qp::Transport;
 use softverbs_proto::work::Status;
 

@@ -5,10 +5,10 @@ use softverbs_os::Errno;
 use softverbs_os::fabric::{JoinError, PortError};
 use softverbs_os::settings::SettingsError;
 use softverbs_os::udp::NotUsable;
-use softverbs_proto::adapter::AddressError;
 use softverbs_proto::profile::{Errors, Features};
 use softverbs_proto::qp::{OverLimit, QpState, Transport};
 use softverbs_proto::region::RegisterError;
+use softverbs_proto::route::AddressError;
 use softverbs_proto::transition::ModifyError;
 use softverbs_proto::work::Opcode;
 

@@ -1,6 +1,5 @@
-//! Adapters, their addresses, and which one an address leads to.
+//! Adapters, their addresses, and what they say about themselves.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::address::{AddressVector, LinkLayer, Mtu};
@@ -8,11 +7,10 @@ use crate::attributes::{
     ACTIVE, DATA_LANES, DeviceAttr, PORT_CAPABILITIES, PORT_CAPABILITIES_2, PortAttr,
     SUBNET_TIMEOUT, SWITCH_LID,
 };
-use crate::gids::{self, GidAddress, GidSlot, GidType};
+use crate::gids::{self, GidAddress, GidEntry, GidSlot, GidType};
 use crate::grh::Grh;
 use crate::ids::{Gid, Lid};
-use crate::limits::MAX_ADAPTERS;
-use crate::profile::{Driver, Features, Hardware, Name, Profile, SOFT};
+use crate::profile::{DeviceName, Driver, Features, Hardware, Profile, SOFT};
 
 /// A locally administered EUI-64, so that no vendor's adapter has the same.
 const FIRST_GUID: u64 = 0x0273_76ff_fe00_0001;
@@ -20,15 +18,6 @@ const FIRST_GUID: u64 = 0x0273_76ff_fe00_0001;
 const FIRST_IP: Ipv4Addr = Ipv4Addr::new(127, 86, 0, 1);
 /// And their routable IPv6 addresses are unique local ones.
 const FIRST_IPV6: Ipv6Addr = Ipv6Addr::new(0xfd73, 0x7600, 0, 0, 0, 0, 0, 1);
-
-/// The id of a port has these bits more in a connection by RoCE v1, which to RoCE v2 is another network.
-/// No subnet has so many ports.
-pub const ROCE_V1_SIDE: u16 = 0xc000;
-
-/// The id of the port itself.
-pub const fn without_side(id: u16) -> u16 {
-    id % ROCE_V1_SIDE
-}
 
 /// One port of an adapter, as every process on the fabric knows it. Most adapters have no other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,56 +30,6 @@ pub struct Adapter {
     pub uplink: Option<Uplink>,
     /// A fault rule has [moved](gids::moved) the entries of its GID table.
     pub has_moved_gids: bool,
-}
-
-/// A device's name, which needs no allocation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DeviceName(Name, u8);
-
-impl fmt::Display for DeviceName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            Name::Numbered(prefix) => write!(f, "{prefix}{}", self.1),
-            Name::Given(name) => f.write_str(name),
-        }
-    }
-}
-
-impl DeviceName {
-    /// Letter case does not matter.
-    pub fn is(self, text: &str) -> bool {
-        match self.0 {
-            Name::Numbered(prefix) => {
-                text.split_at_checked(prefix.len()).is_some_and(|(start, number)| {
-                    start.eq_ignore_ascii_case(prefix) && number.parse() == Ok(self.1)
-                })
-            }
-            Name::Given(name) => name.eq_ignore_ascii_case(text),
-        }
-    }
-}
-
-/// An entry of a GID table that is in use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct GidEntry {
-    pub index: u32,
-    pub gid: Gid,
-    pub kind: GidType,
-}
-
-impl GidEntry {
-    /// Whether packets with this source pass a router.
-    pub fn is_routable(self) -> bool {
-        let is_link_local = matches!(self.gid.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local());
-        self.kind == GidType::RoceV2 && !is_link_local
-    }
-}
-
-impl fmt::Display for GidEntry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let version = if self.kind == GidType::RoceV2 { 2 } else { 1 };
-        write!(f, "GID index {} ({}, RoCE v{version})", self.index, self.gid.ip())
-    }
 }
 
 /// The IP address at which an adapter speaks RoCEv2, and the interface that has it.
@@ -109,17 +48,6 @@ impl Uplink {
         let mtu = (1..=5).rev().filter_map(Mtu::from_raw).find(|mtu| mtu.bytes() <= room)?;
         Some(Self { address: address.into(), ifindex, mtu })
     }
-
-    /// Every address but its own is another host's.
-    fn route(self, to: Gid) -> Result<Route, AddressError> {
-        match (self.address.ip(), to.ip()) {
-            (own, to) if own == to => Ok(Route::AnyAdapter),
-            (_, to) if to.is_multicast() => Err(AddressError::MulticastOnWire),
-            (_, to) if to.is_unspecified() => Ok(Route::Nowhere),
-            (own, to) if own.is_ipv4() != to.is_ipv4() => Err(AddressError::OtherFamily(to)),
-            _ => Ok(Route::Wire),
-        }
-    }
 }
 
 /// An adapter's place in its subnet.
@@ -133,49 +61,6 @@ pub struct EndPort {
     /// When the port was looked at. A subnet manager may give it another.
     pub lid: Lid,
     pub pkey_table_len: u16,
-}
-
-/// Which adapters take a packet.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Route {
-    /// No port has the address: the switch drops the packet.
-    #[default]
-    Nowhere,
-    /// All adapters share the address, so the QP number alone decides.
-    AnyAdapter,
-    /// By [`EndPort::id`].
-    Adapter(u16),
-    /// Between two hosts. There, too, the QP number alone decides.
-    Wire,
-}
-
-/// Why an adapter cannot send by an address vector.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum AddressError {
-    #[error(
-        "port {0} does not exist; the adapter has {ports}",
-        ports = if *.1 == 1 { "port 1 only".into() } else { format!("ports 1 to {}", .1) }
-    )]
-    NoSuchPort(u8, u8),
-    #[error("the address has port {0}, but the QP is on port {1}; give both the same port_num")]
-    OtherPort(u8, u8),
-    #[error("an address on Ethernet needs a global route: set is_global and the GID")]
-    GrhRequired,
-    #[error("GID index {0} is not in use")]
-    NoSuchGid(u8),
-    #[error("GID index {0} is not in use; use {1}")]
-    EmptyGid(u8, GidEntry),
-    #[error(
-        "{0} cannot reach {1}, which is of the other IP version; give both ends entries of one kind, \
-         such as {2}"
-    )]
-    MixedFamilies(GidEntry, IpAddr, GidEntry),
-    #[error("GID {0} and the --wire address are of different IP versions; use one on both hosts")]
-    OtherFamily(IpAddr),
-    #[error("there is no multicast under --wire")]
-    MulticastOnWire,
-    #[error("an address on EFA needs is_global, and the GID that the peer got from ibv_query_gid")]
-    NoEfaAdapter,
 }
 
 impl Adapter {
@@ -278,7 +163,7 @@ impl Adapter {
     }
 
     pub const fn device_name(self) -> DeviceName {
-        DeviceName(self.profile.identity.device, self.index)
+        self.profile.identity.device.of(self.index)
     }
 
     /// The name of its node in `/dev/infiniband`.
@@ -373,12 +258,6 @@ impl Adapter {
         self.gid_entry(address.grh?.sgid_index.into())
     }
 
-    /// [`ROCE_V1_SIDE`] if `address` sends by RoCE v1, and otherwise zero.
-    pub fn side(self, address: &AddressVector) -> u16 {
-        let is_v1 = self.source_of(address).is_some_and(|entry| entry.kind == GidType::RoceV1);
-        if is_v1 { ROCE_V1_SIDE } else { 0 }
-    }
-
     pub const fn gid_table_len(self) -> u32 {
         match self.link {
             LinkLayer::Ethernet => self.profile.port.ethernet_gids as u32,
@@ -397,6 +276,12 @@ impl Adapter {
         u128::from_be_bytes(gid.0).wrapping_sub(u128::from_be_bytes(first.0)).try_into().ok()
     }
 
+    /// The same for a link-local GID of a host on a network, whose GUIDs differ only in their last byte.
+    pub fn id_beside(self, gid: Gid) -> Option<u16> {
+        let [own @ .., _] = Gid::link_local(self.guid()).0;
+        gid.0.starts_with(&own).then(|| gid.0[15].wrapping_sub(FIRST_GUID as u8).into())
+    }
+
     /// The network header of what it sends by `address`, if that has one.
     pub fn grh(self, address: &AddressVector) -> Option<Grh> {
         address.grh.map(|global| Grh {
@@ -411,69 +296,6 @@ impl Adapter {
     /// Whether a multicast group can have these addresses. Ethernet ignores the LID.
     pub fn is_group(self, gid: Gid, lid: Lid) -> bool {
         gid.is_multicast() && (self.link == LinkLayer::Ethernet || lid.is_multicast())
-    }
-
-    /// Checks that this adapter can send by `address`, and finds where that leads. On InfiniBand
-    /// that is for the subnet to say.
-    pub fn route(self, address: &AddressVector) -> Result<Route, AddressError> {
-        self.check_port(address.port_num)?;
-        if self.is_efa() {
-            let is_efa_gid = |&id: &u16| {
-                id < MAX_ADAPTERS.into()
-                    && address.grh.is_some_and(|it| it.dgid == Self::efa_gid(id))
-            };
-            let id = address.grh.and_then(|grh| Self::id_of(grh.dgid)).filter(is_efa_gid);
-            return id.map(Route::Adapter).ok_or(AddressError::NoEfaAdapter);
-        }
-        let Some(grh) = address.grh else {
-            let needs_gid = self.link == LinkLayer::Ethernet;
-            return if needs_gid { Err(AddressError::GrhRequired) } else { Ok(Route::AnyAdapter) };
-        };
-        let is_vendors = self.link == LinkLayer::Ethernet && self.profile.driver != Driver::Soft;
-        let best = self.best_gid().filter(|_| is_vendors);
-        let source = self.source_of(address).ok_or(match best {
-            Some(best) => AddressError::EmptyGid(grh.sgid_index, best),
-            None => AddressError::NoSuchGid(grh.sgid_index),
-        })?;
-        let to = grh.dgid.ip();
-        if let Some(best) = best.filter(|_| !grh.dgid.is_multicast())
-            && source.gid.ip().is_ipv4() != to.is_ipv4()
-        {
-            return Err(AddressError::MixedFamilies(source, to, best));
-        }
-        match self.uplink {
-            _ if self.link == LinkLayer::InfiniBand => Ok(Route::AnyAdapter),
-            None => Ok(Self::route_to_gid(grh.dgid)),
-            Some(uplink) if !is_vendors || source.is_routable() || grh.dgid.is_multicast() => {
-                uplink.route(grh.dgid)
-            }
-            Some(uplink) if grh.dgid == uplink.address => Ok(Route::Adapter(self.port.id)),
-            // The link-local addresses of this host's adapters differ from ours in their last byte.
-            Some(_) if grh.dgid.0[..15] == Gid::link_local(self.guid()).0[..15] => Ok(
-                Self::route_to_gid(Gid::link_local(FIRST_GUID & !0xff | u64::from(grh.dgid.0[15]))),
-            ),
-            Some(_) => Ok(Route::Nowhere),
-        }
-    }
-
-    /// Checks that this is the port with that number.
-    pub fn check_port(self, port_num: u8) -> Result<(), AddressError> {
-        match self.profile.port.count {
-            _ if port_num == self.port_num() => Ok(()),
-            count if (1..=count).contains(&port_num) => {
-                Err(AddressError::OtherPort(port_num, self.port_num()))
-            }
-            count => Err(AddressError::NoSuchPort(port_num, count)),
-        }
-    }
-
-    fn route_to_gid(gid: Gid) -> Route {
-        if [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)].contains(&gid.ip()) {
-            return Route::AnyAdapter;
-        }
-        Self::id_of(gid)
-            .filter(|&id| id < MAX_ADAPTERS.into())
-            .map_or(Route::Nowhere, Route::Adapter)
     }
 
     pub fn attr(self) -> DeviceAttr {
@@ -529,110 +351,5 @@ impl Adapter {
             subnet_timeout: if is_ethernet { 0 } else { SUBNET_TIMEOUT },
             grh_required: is_ethernet,
         }
-    }
-}
-
-impl Route {
-    /// The route of a connection, for which [`Adapter::side`] has given `side`.
-    #[must_use]
-    pub fn on_side(self, side: u16) -> Self {
-        match self {
-            Self::Adapter(id) => Self::Adapter(id | side),
-            other => other,
-        }
-    }
-
-    pub fn reaches(self, adapter: u16) -> bool {
-        matches!(self, Self::AnyAdapter | Self::Wire) && adapter < ROCE_V1_SIDE
-            || self == Self::Adapter(adapter)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::address::GlobalRoute;
-    use crate::limits::PORT;
-
-    const IB: Adapter = Adapter::new(0, LinkLayer::InfiniBand);
-    const ROCE: Adapter = Adapter::new(0, LinkLayer::Ethernet);
-
-    fn to(dlid: u16, dgid: Option<Gid>) -> AddressVector {
-        let grh = dgid.map(|dgid| GlobalRoute { dgid, ..Default::default() });
-        AddressVector { grh, dlid: Lid(dlid), port_num: PORT, ..Default::default() }
-    }
-
-    #[test]
-    fn ethernet_routes_by_gid_and_ignores_the_lid() {
-        let third = Adapter::new(2, ROCE.link);
-        let routes = [0, 1, 2, 3].map(|index| ROCE.route(&to(49152, third.gid(index))).unwrap());
-        let (any, own) = (Route::AnyAdapter, Route::Adapter(2));
-        assert_eq!(routes, [any, own, any, own]);
-        assert_eq!(ROCE.route(&to(1, None)), Err(AddressError::GrhRequired));
-    }
-
-    #[test]
-    fn an_uplink_has_the_interfaces_mtu_and_leads_to_other_hosts() {
-        let ip = |text: &str| text.parse::<IpAddr>().unwrap();
-        let mtus =
-            [335, 1500, 4175, 4176].map(|mtu| Some(Uplink::new(ip("10.0.0.1"), 2, mtu)?.mtu));
-        assert_eq!(mtus, [None, Some(Mtu::B1024), Some(Mtu::B2048), Some(Mtu::B4096)]);
-
-        let [here, there] =
-            ["10.0.0.1", "10.0.0.2"].map(|it| IB.on(Uplink::new(ip(it), 2, 1500).unwrap()));
-        assert_ne!(here.guid(), there.guid());
-        assert_eq!(here.route(&to(0, here.gid(0))), Ok(Route::AnyAdapter));
-        assert_eq!(here.route(&to(0, there.gid(0))), Ok(Route::Wire));
-        let other_family = AddressError::OtherFamily(ip("fd00::1"));
-        assert_eq!(here.route(&to(0, Some(ip("fd00::1").into()))), Err(other_family));
-    }
-
-    fn mlx5(index: u8) -> Adapter {
-        Adapter::of("mlx5".parse().unwrap(), index, LinkLayer::Ethernet).unwrap()
-    }
-
-    fn by(sgid_index: u8, dgid: Option<Gid>) -> AddressVector {
-        let grh = dgid.map(|dgid| GlobalRoute { dgid, sgid_index, ..Default::default() });
-        AddressVector { grh, ..to(0, None) }
-    }
-
-    #[test]
-    fn a_connection_reaches_only_one_of_its_own_roce_version() {
-        let reaches = |from: u8, to: u8| {
-            let (out, back) = (by(from, mlx5(1).gid(to.into())), by(to, mlx5(0).gid(from.into())));
-            let route = mlx5(0).route(&out).unwrap().on_side(mlx5(0).side(&out));
-            route.reaches(mlx5(1).port.id | mlx5(1).side(&back))
-        };
-        assert_eq!([0, 1, 2, 3].map(|index| reaches(index, index)), [true; 4]);
-        assert_eq!([reaches(0, 1), reaches(1, 0), reaches(2, 3), reaches(3, 2)], [false; 4]);
-        assert!(matches!(
-            mlx5(0).route(&by(1, mlx5(1).gid(3))),
-            Err(AddressError::MixedFamilies(..))
-        ));
-    }
-
-    #[test]
-    fn only_a_routable_v2_gid_crosses_the_wire() {
-        let on = |ip: &str| mlx5(0).on(Uplink::new(ip.parse().unwrap(), 2, 1500).unwrap());
-        for (here, there) in [(on("10.0.0.1"), on("10.0.0.2")), (on("fd00::1"), on("fd00::2"))] {
-            let routes = |to: Adapter| {
-                [0, 1, 2, 3].map(|it| here.route(&by(it, to.gid(it.into()))).unwrap())
-            };
-            assert_eq!(
-                routes(there),
-                [Route::Nowhere, Route::Nowhere, Route::Nowhere, Route::Wire]
-            );
-            assert!(routes(here).iter().all(|route| route.reaches(0) && *route != Route::Wire));
-            assert_eq!(here.best_gid().map(|entry| entry.index), Some(3));
-        }
-    }
-
-    #[test]
-    fn the_port_and_the_source_gid_must_exist() {
-        let no_port = AddressVector { port_num: 0, ..to(1, None) };
-        assert_eq!(IB.route(&no_port), Err(AddressError::NoSuchPort(0, 1)));
-        let grh = Some(GlobalRoute { sgid_index: 1, ..Default::default() });
-        let no_gid = AddressVector { grh, ..to(1, None) };
-        assert_eq!(IB.route(&no_gid), Err(AddressError::NoSuchGid(1)));
     }
 }

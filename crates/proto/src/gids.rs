@@ -3,8 +3,13 @@
 //! Linux gives each address of the port's interface an entry for each version of RoCE that the adapter
 //! speaks. The link-local address comes first, so index 0 is seldom the one that a cluster needs.
 
+use std::fmt;
+use std::net::IpAddr;
+
 use GidAddress::{Ipv4, Ipv4Loopback, Ipv6Loopback, LinkLocal};
 use GidType::{RoceV1, RoceV2};
+
+use crate::ids::Gid;
 
 numbered! {
     pub enum GidType {
@@ -26,12 +31,35 @@ pub enum GidAddress {
     Ipv6Loopback,
 }
 
-/// An entry that is in use.
+/// What kind of address an entry has, if it is in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct GidSlot {
     pub index: u16,
     pub kind: GidType,
     pub address: GidAddress,
+}
+
+/// An entry of a GID table that is in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GidEntry {
+    pub index: u32,
+    pub gid: Gid,
+    pub kind: GidType,
+}
+
+impl GidEntry {
+    /// Whether packets with this source pass a router.
+    pub fn is_routable(self) -> bool {
+        let is_link_local = matches!(self.gid.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local());
+        self.kind == GidType::RoceV2 && !is_link_local
+    }
+}
+
+impl fmt::Display for GidEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let version = if self.kind == GidType::RoceV2 { 2 } else { 1 };
+        write!(f, "GID index {} ({}, RoCE v{version})", self.index, self.gid.ip())
+    }
 }
 
 const fn slot(index: u16, kind: GidType, address: GidAddress) -> GidSlot {

@@ -59,6 +59,7 @@ pub mod read_depth;
 pub mod region;
 pub mod responder;
 pub mod retry;
+pub mod route;
 pub mod tags;
 pub mod transition;
 pub mod window;

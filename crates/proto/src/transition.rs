@@ -2,11 +2,12 @@
 
 mod connectionless;
 
-use crate::adapter::{Adapter, AddressError, Route};
+use crate::adapter::Adapter;
 use crate::address::Mtu;
 use crate::qp::{AttrMask as M, OverLimit, QpAttr, QpState, Transport, within};
 use crate::region::Access;
 use crate::retry::ENDLESS_RNR_RETRY;
+use crate::route::{self, AddressError, Route, check_port};
 
 /// Why a modification is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -170,8 +171,8 @@ fn check_values(
     attr: &QpAttr,
     mask: M,
 ) -> Result<(), ModifyError> {
-    adapter.check_port(attr.port_num)?;
-    let route = match mask.contains(M::AV).then(|| adapter.route(&attr.address)) {
+    check_port(adapter, attr.port_num)?;
+    let route = match mask.contains(M::AV).then(|| route::route(adapter, &attr.address)) {
         // Such a QP's address has no destination.
         Some(Err(AddressError::MixedFamilies(..))) if transport.is_connectionless() => None,
         route => route.transpose()?,
@@ -182,7 +183,7 @@ fn check_values(
     }
     if mask.contains(M::ALT_PATH) {
         // The other port of a device is what an alternate path is for.
-        match adapter.route(&attr.alternate.address) {
+        match route::route(adapter, &attr.alternate.address) {
             Ok(_) | Err(AddressError::OtherPort(..)) => {}
             Err(error) => return Err(error.into()),
         }

@@ -2,12 +2,12 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::{Key, Lid, PdId, Pkey, Psn, Qpn};
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::region::{Access, KeyFault, Region, RegionKind};
 use softverbs_proto::responder::{Place, Refusal, Request, Resources, Responder, admit};
+use softverbs_proto::route::Route;
 use softverbs_proto::work::{Opcode, Sge, window};
 
 const PD: PdId = PdId(7);
@@ -167,8 +167,8 @@ proptest! {
 #[test]
 fn a_refusal_survives_its_code() {
     let refusals: Vec<_> = (0..=u8::MAX).filter_map(Refusal::from_code).collect();
-    // Sixteen plain ones, and three that each come with any of seven faults of a key.
-    assert_eq!(refusals.len(), 16 + 3 * 7);
+    // Eighteen plain ones, and three that each come with any of seven faults of a key.
+    assert_eq!(refusals.len(), 18 + 3 * 7);
     assert_eq!(Refusal::from_code(0), None);
     for refusal in refusals {
         assert_eq!(Refusal::from_code(refusal.code()), Some(refusal));

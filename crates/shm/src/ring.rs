@@ -9,11 +9,11 @@ use softverbs_os::fabric::MemberId;
 use softverbs_os::mapping::{Line, prefetch};
 use softverbs_os::shareable;
 use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering};
-use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::{Lid, Pkey, Psn, Qpn};
 use softverbs_proto::qp::Transport;
 use softverbs_proto::responder::{Refusal, Request};
+use softverbs_proto::route::Route;
 use softverbs_proto::work::{Opcode, Placement};
 
 use crate::lock::{Held, SharedLock};

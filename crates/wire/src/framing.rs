@@ -1,12 +1,12 @@
 //! From a request to its packets' headers, and back.
 
-use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::grh::GRH_LEN;
 use softverbs_proto::ids::{Lid, Pkey, Psn, Qpn};
 use softverbs_proto::limits::DEFAULT_PKEY;
 use softverbs_proto::qp::Transport;
 use softverbs_proto::responder::Request;
+use softverbs_proto::route::Route;
 use softverbs_proto::work::{ATOMIC_LEN, Opcode, Placement};
 
 use crate::packet::{

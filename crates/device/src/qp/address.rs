@@ -1,10 +1,11 @@
 //! What an address handle holds.
 
 use softverbs_observe::{Error, strict};
-use softverbs_proto::adapter::{Adapter, ROCE_V1_SIDE};
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::{AddressVector, LinkLayer};
 use softverbs_proto::grh::{GRH_LEN, Grh};
 use softverbs_proto::ids::Gid;
+use softverbs_proto::route::{ROCE_V1_SIDE, side};
 
 use super::routing::{self, Destination};
 use crate::process::Process;
@@ -37,7 +38,7 @@ impl Address {
             strict::addressed(&process.log, adapter, address, "ibv_create_ah".into());
         }
         let grh = adapter.grh(address).map(|grh| process.subnet.with_present_gid(adapter, grh));
-        let (link, sl) = match adapter.side(address) {
+        let (link, sl) = match side(adapter, address) {
             ROCE_V1_SIDE => (LinkLayer::InfiniBand, 0),
             _ => (adapter.link, address.sl),
         };

@@ -5,13 +5,14 @@ use std::sync::atomic::AtomicU8;
 use softverbs_engine::requester::Fragment;
 use softverbs_observe::capture::CaptureFiles;
 use softverbs_os::mapping::to_vec;
-use softverbs_proto::adapter::{Adapter, Route};
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::AddressVector;
 use softverbs_proto::attributes::PortAttr;
 use softverbs_proto::grh::{GRH_LEN, Grh};
 use softverbs_proto::ids::{Lid, Qpn};
 use softverbs_proto::qp::Transport;
 use softverbs_proto::responder::{Refusal, Request};
+use softverbs_proto::route::Route;
 use softverbs_wire::capture::{Path, exchange};
 use softverbs_wire::packet::{Nak, Syndrome};
 

@@ -3,10 +3,10 @@
 use softverbs_engine::requester::{Fragment, NotSent};
 use softverbs_observe::capture::{DROPPED, INJECTED, PORT_DOWN};
 use softverbs_observe::faults::{InjectedFault, Obstacle};
-use softverbs_proto::adapter::Route;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::qp::Transport;
 use softverbs_proto::responder::Answer;
+use softverbs_proto::route::Route;
 use softverbs_proto::work::Status;
 use softverbs_wire::packet::Syndrome;
 

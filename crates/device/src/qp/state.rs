@@ -8,9 +8,10 @@ use softverbs_engine::requester::Carrier;
 use softverbs_observe::{Error, explain, strict};
 use softverbs_os::Errno;
 use softverbs_os::udp::Marks;
-use softverbs_proto::adapter::{Adapter, Route};
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::{LinkLayer, Mtu};
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
+use softverbs_proto::route::{self, Route};
 use softverbs_proto::transition;
 use softverbs_wire::framing::service_of;
 
@@ -97,7 +98,7 @@ fn place(process: &Process, qp: &mut QpContext, adapter: Adapter, attr: &QpAttr)
 /// Only a connection of two QPs has one version of RoCE. Other QPs take requests of both.
 fn side(qp: &QpContext, attr: &QpAttr) -> u16 {
     let is_connected = matches!(qp.transport(), Transport::Rc | Transport::Uc);
-    if is_connected { qp.setup.adapter.side(&attr.address) } else { 0 }
+    if is_connected { route::side(qp.setup.adapter, &attr.address) } else { 0 }
 }
 
 fn apply(

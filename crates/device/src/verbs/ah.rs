@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use softverbs_observe::Error;
 use softverbs_observe::scoped_by;
-use softverbs_proto::adapter::{Adapter, Route};
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::{AddressVector, GlobalRoute, LinkLayer};
 use softverbs_proto::gids::GidType;
 use softverbs_proto::grh::{GRH_LEN, Grh};
 use softverbs_proto::ids::Lid;
+use softverbs_proto::route::Route;
 
 use super::pd::Pd;
 use crate::process::quotas::{Resource, Share};

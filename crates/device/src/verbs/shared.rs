@@ -7,9 +7,10 @@ use std::sync::Arc;
 use softverbs_observe::calls::{CallScope, Scoped};
 use softverbs_observe::{Error, Object};
 use softverbs_os::sync::{Guard, Lock};
-use softverbs_proto::adapter::{Adapter, AddressError};
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ethernet::offer::Offer;
 use softverbs_proto::profile::Features;
+use softverbs_proto::route::AddressError;
 
 use crate::events::AsyncQueue;
 use crate::process::Process;

@@ -2,12 +2,12 @@
 
 use std::sync::atomic::Ordering;
 
-use softverbs_proto::adapter::{ROCE_V1_SIDE, Route, without_side};
 use softverbs_proto::grh::GRH_LEN;
 use softverbs_proto::ids::{Key, PdId, Qpn};
 use softverbs_proto::qp::Transport;
 use softverbs_proto::region::{Access, KeyFault, Region, RegionKind};
 use softverbs_proto::responder::{Refusal, Request, Responder};
+use softverbs_proto::route::{ROCE_V1_SIDE, Route, without_side};
 use softverbs_proto::work::{Opcode, Sge};
 use softverbs_shm::keys::index_of;
 use softverbs_shm::qp::Snapshot;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use softverbs_os::memory;
-use softverbs_proto::adapter::{Adapter, Route};
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::AddressVector;
 use softverbs_proto::efa;
 use softverbs_proto::gids::GidType;
@@ -12,6 +12,7 @@ use softverbs_proto::qp::{QpAttr, Transport};
 use softverbs_proto::region::{Access, KeyFault};
 use softverbs_proto::responder::{Answer, Refusal, Request};
 use softverbs_proto::retry::RetryReason;
+use softverbs_proto::route::Route;
 use softverbs_proto::work::{Sge, Status};
 use softverbs_shm::qp::QpRecord;
 

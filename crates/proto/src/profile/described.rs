@@ -8,7 +8,8 @@ use std::fmt;
 
 use super::features::Features;
 use super::figures::{FIGURES, Figure};
-use super::model::{Driver, Name, Profile};
+use super::model::{Driver, Profile};
+use super::name::Name;
 use super::vendors::ALL;
 use crate::address::{LinkLayer, Mtu};
 use crate::gids::{GidAddress, GidSlot, GidType};

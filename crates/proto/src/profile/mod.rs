@@ -8,6 +8,7 @@ mod features;
 mod figures;
 mod hardware;
 mod model;
+mod name;
 mod soft;
 mod vendors;
 
@@ -16,8 +17,7 @@ pub use described::{is_fit_word, starting_from};
 pub use features::Features;
 pub use figures::{FIGURES, Figure};
 pub use hardware::Hardware;
-pub use model::{
-    Driver, Errors, Identity, Limits, Name, Port, Posting, Profile, Round, Rounding, errno,
-};
+pub use model::{Driver, Errors, Identity, Limits, Port, Posting, Profile, Round, Rounding, errno};
+pub use name::{DeviceName, Name};
 pub use soft::SOFT;
 pub use vendors::ALL;

@@ -1,6 +1,7 @@
 //! The fields of a profile.
 
 use super::features::Features;
+use super::name::Name;
 use crate::address::{LinkLayer, Mtu};
 use crate::gids::GidSlot;
 use crate::qp::{OverLimit, QpCap, within};
@@ -39,14 +40,6 @@ pub enum Driver {
     Efa,
     /// One for which softverbs has no vendor library.
     Other,
-}
-
-/// A device's name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Name {
-    /// This, followed by the device's number on its host.
-    Numbered(&'static str),
-    Given(&'static str),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

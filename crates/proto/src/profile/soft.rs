@@ -2,9 +2,8 @@
 
 use super::features::Features;
 use super::model::errno::{EINVAL, ENOMEM};
-use super::model::{
-    Driver, Errors, Identity, Limits, Name, Port, Posting, Profile, Round, Rounding,
-};
+use super::model::{Driver, Errors, Identity, Limits, Port, Posting, Profile, Round, Rounding};
+use super::name::Name;
 use crate::address::{LinkLayer, Mtu};
 use crate::attributes::VENDOR_ID;
 use crate::gids;

@@ -1,11 +1,11 @@
 //! A request as the responder sees it.
 
-use crate::adapter::Route;
 use crate::address::Mtu;
 use crate::grh::GRH_LEN;
 use crate::ids::{Lid, Pkey, Psn, Qpn};
 use crate::qp::Transport;
 use crate::region::Access;
+use crate::route::Route;
 use crate::work::{Completion, CompletionFlags, CompletionOpcode, Opcode, Placement, Status};
 
 /// A run of consecutive packets of one message.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use softverbs_engine::requester::{Fragment, NotSent, Sent};
-use softverbs_proto::adapter::Route;
 use softverbs_proto::qp::Transport;
+use softverbs_proto::route::Route;
 use softverbs_shm::ring::Addressing;
 
 use super::link::{self, Options};

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use softverbs_engine::requester::{Fragment, NotSent, Sent};
-use softverbs_proto::adapter::Route;
 use softverbs_proto::efa;
 use softverbs_proto::qp::Transport;
+use softverbs_proto::route::Route;
 use softverbs_proto::work::{Opcode, Status};
 use softverbs_shm::ring::Addressing;
 

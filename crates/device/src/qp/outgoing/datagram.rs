@@ -1,11 +1,11 @@
 //! Sends a UD request: to one QP, to the members of a multicast group, or to another host.
 
 use softverbs_engine::requester::{Fragment, NotSent, Sent};
-use softverbs_proto::adapter::Route;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::efa;
 use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_proto::responder::Request;
+use softverbs_proto::route::Route;
 use softverbs_proto::work::Status;
 use softverbs_shm::ring::Addressing;
 

@@ -4,10 +4,10 @@ use softverbs_engine::requester::{Fragment, NotSent, Sent};
 use softverbs_observe::capture::UNSTEERED;
 use softverbs_observe::explain::frame::{self as explain, SentFrame};
 use softverbs_os::Errno;
-use softverbs_proto::adapter::Route;
 use softverbs_proto::ethernet::frame::{Fields, HEADER_LEN, max_len};
 use softverbs_proto::ethernet::steering::{Flow, Owner};
 use softverbs_proto::responder::Request;
+use softverbs_proto::route::Route;
 use softverbs_proto::work::Status;
 
 use super::link;

@@ -4,9 +4,10 @@
 //! tally of the QP's own, which the progress thread later adds to every port on the path.
 
 use softverbs_management::Epoch;
-use softverbs_proto::adapter::{Adapter, Route};
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::{Lid, Pkey};
 use softverbs_proto::responder::Request;
+use softverbs_proto::route::Route;
 use softverbs_subnet::Stop;
 
 use super::destination::Destination;

@@ -1,8 +1,9 @@
 //! Where an address leads.
 
-use softverbs_proto::adapter::{Adapter, AddressError, Route, without_side};
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::AddressVector;
 use softverbs_proto::ids::Lid;
+use softverbs_proto::route::{self, AddressError, Route, without_side};
 use softverbs_subnet::Port;
 
 use crate::process::Process;
@@ -27,7 +28,7 @@ impl Destination {
         adapter: Adapter,
         address: &AddressVector,
     ) -> Result<Self, AddressError> {
-        let route = adapter.route(address)?;
+        let route = route::route(adapter, address)?;
         let Some(site) = process.subnet.site(adapter) else {
             return Ok(Self { route, ..Self::ANYWHERE });
         };

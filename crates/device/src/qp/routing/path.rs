@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use softverbs_management::Site;
-use softverbs_proto::adapter::{Adapter, Route};
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::{Lid, Pkey};
 use softverbs_proto::qp::Transport;
+use softverbs_proto::route::Route;
 use softverbs_subnet::{Cause, Heading, Port, Subnet, Traffic};
 
 use super::destination::Destination;

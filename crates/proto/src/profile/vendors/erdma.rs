@@ -8,6 +8,7 @@ use crate::gids;
 use crate::profile::features::Features;
 use crate::profile::model::errno::*;
 use crate::profile::model::*;
+use crate::profile::name::Name;
 use crate::profile::soft::SOFT;
 use crate::work::Status;
 

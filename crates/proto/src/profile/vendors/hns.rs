@@ -6,6 +6,7 @@
 use super::base::*;
 use crate::profile::features::Features;
 use crate::profile::model::*;
+use crate::profile::name::Name;
 use crate::profile::soft::SOFT;
 
 pub const HNS: Profile = Profile {

@@ -10,6 +10,7 @@ use super::base::*;
 use crate::gids;
 use crate::profile::features::Features;
 use crate::profile::model::*;
+use crate::profile::name::Name;
 use crate::profile::soft::SOFT;
 use crate::work::Status;
 

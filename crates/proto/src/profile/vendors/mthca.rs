@@ -9,6 +9,7 @@ use crate::address::{LinkLayer, Mtu};
 use crate::profile::features::Features;
 use crate::profile::model::errno::*;
 use crate::profile::model::*;
+use crate::profile::name::Name;
 use crate::profile::soft::SOFT;
 
 pub const MTHCA: Profile = Profile {

@@ -7,6 +7,7 @@ use super::base::*;
 use crate::profile::features::Features;
 use crate::profile::model::errno::*;
 use crate::profile::model::*;
+use crate::profile::name::Name;
 use crate::profile::soft::SOFT;
 
 pub const QEDR: Profile = Profile {
