@@ -2,12 +2,13 @@
 //!
 //! Fixed tables come first. Receive queues follow in [`Chunks`].
 
-use softverbs_os::fabric::{BLOCK_BITS, BLOCKS};
+use softverbs_os::fabric::{BLOCK_BITS, BLOCKS, SHORT_BLOCK_BITS};
 use softverbs_os::mapping::{Line, Mapped, SharedFile};
 use softverbs_os::memory::{CopyOrder, ORDERS, PageMap};
 use softverbs_os::sync::{AtomicU32, Ordering};
 use softverbs_os::{Errno, shareable};
 use softverbs_proto::adapter::Adapter;
+use softverbs_proto::efa;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::{Key, PdId, Qpn};
 use softverbs_proto::limits::{MAX_ADAPTERS, MAX_MR, MAX_QP};
@@ -28,6 +29,7 @@ pub const LANES: usize = 8;
 pub const ACCESS_SLOTS: usize = ORDERS;
 /// As many as sixteen EFA adapters have. Further ones share the counts of their address handles.
 const EFA_PDS: usize = 4096;
+const SHORT_BLOCKS: usize = 1 << (efa::QPN_BITS - SHORT_BLOCK_BITS);
 /// Chunks start on a page boundary, whatever the page size.
 const FIRST_CHUNK: usize = size_of::<Tables>().next_multiple_of(1 << 20);
 
@@ -63,6 +65,8 @@ shareable! {
         pub journal: Line<Journal>,
         /// For each block of QP numbers, its place among the owner's, plus one.
         blocks: [AtomicU32; BLOCKS as usize],
+        /// The same, for an owner that takes short blocks.
+        short_blocks: [AtomicU32; SHORT_BLOCKS],
         pub qps: [QpRecord; MAX_QP as usize],
         pub keys: [KeyEntry; MAX_MR as usize],
         address_handles: [[AtomicU32; MAX_ADAPTERS as usize]; EFA_PDS],
@@ -113,18 +117,29 @@ impl Segment {
     }
 }
 
+#[inline(always)]
+fn index_in(places: &[AtomicU32], block_bits: u32, qpn: Qpn) -> Option<u32> {
+    let place = places.get((qpn.get() >> block_bits) as usize)?.load(Ordering::Acquire);
+    Some(place.checked_sub(1)? << block_bits | qpn.get() & ((1 << block_bits) - 1))
+}
+
 impl Tables {
     /// For the owner: QP numbers of `block` have the records from `place` blocks on.
-    pub fn add_block(&self, block: u32, place: u32) {
-        self.blocks[(block % BLOCKS) as usize].store(place + 1, Ordering::Release);
+    pub fn add_block(&self, block: u32, block_bits: u32, place: u32) {
+        let places = if block_bits == BLOCK_BITS { &self.blocks[..] } else { &self.short_blocks };
+        places[block as usize % places.len()].store(place + 1, Ordering::Release);
     }
 
     /// The index and the record for a QP number, if that is one of the owner's.
     #[inline(always)]
     pub fn qp(&self, qpn: Qpn) -> Option<(u32, &QpRecord)> {
-        let place = self.blocks.get((qpn.get() >> BLOCK_BITS) as usize)?.load(Ordering::Acquire);
-        let index = place.checked_sub(1)? << BLOCK_BITS | qpn.get() & ((1 << BLOCK_BITS) - 1);
+        let index = index_in(&self.blocks, BLOCK_BITS, qpn).or_else(|| self.short_index(qpn))?;
         Some((index, self.qps.get(index as usize)?))
+    }
+
+    #[cold]
+    fn short_index(&self, qpn: Qpn) -> Option<u32> {
+        index_in(&self.short_blocks, SHORT_BLOCK_BITS, qpn)
     }
 
     #[inline(always)]

@@ -33,10 +33,10 @@ impl Endpoint {
     /// A new QP's index in this process, and its number on the fabric.
     pub fn take_qp_number(&self) -> Result<(u32, Qpn), Error> {
         let Process { numbers, fabric, member, segment, .. } = &self.process;
-        numbers.take_qp(|place| {
+        numbers.take_qp(fabric.block_bits(), |place| {
             let block = if place == 0 { member.first_block() } else { fabric.extend(*member)? };
             self.udp.iter().try_for_each(|udp| udp.attract_block(block))?;
-            segment.add_block(block, place);
+            segment.add_block(block, fabric.block_bits(), place);
             Ok(block)
         })
     }

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use softverbs_observe::Error;
 use softverbs_os::Errno;
-use softverbs_os::fabric::BLOCK_BITS;
 use softverbs_os::sync::Lock;
 use softverbs_proto::ids::{Key, Qpn};
 use softverbs_proto::limits::{MAX_AH, MAX_COUNTERS, MAX_CQ, MAX_MR, MAX_PD, MAX_QP, MAX_SRQ};
@@ -91,14 +90,15 @@ impl Numbers {
     /// further block of numbers among the process's, and finds one.
     pub fn take_qp(
         &self,
+        block_bits: u32,
         add_block: impl FnOnce(u32) -> Result<u32, Error>,
     ) -> Result<(u32, Qpn), Error> {
         self.qps.take(|index| {
-            let (place, low) = (index >> BLOCK_BITS, index % (1 << BLOCK_BITS));
+            let (place, low) = (index >> block_bits, index % (1 << block_bits));
             if low == 0 {
                 self.block.store(add_block(place)?, Ordering::Relaxed);
             }
-            Ok((index, Qpn::new(self.block.load(Ordering::Relaxed) << BLOCK_BITS | low)))
+            Ok((index, Qpn::new(self.block.load(Ordering::Relaxed) << block_bits | low)))
         })
     }
 

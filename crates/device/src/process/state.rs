@@ -13,7 +13,7 @@ use softverbs_observe::journal;
 use softverbs_observe::log::Log;
 use softverbs_observe::strict::Requests;
 use softverbs_os::checkers::Checker;
-use softverbs_os::fabric::{BLOCK_BITS, Board, Fabric, MemberId};
+use softverbs_os::fabric::{Board, Fabric, MemberId};
 use softverbs_os::fork::Generation;
 use softverbs_os::mapping::{Mapped, to_vec};
 use softverbs_os::memory::mark_initialised;
@@ -178,7 +178,7 @@ impl Process {
 
     /// The member that has the QP number. This takes no lock and makes no connection.
     pub fn member_with(&self, qpn: Qpn) -> Option<MemberId> {
-        self.fabric.owner(qpn.get() >> BLOCK_BITS)
+        self.fabric.owner(self.fabric.block_of(qpn))
     }
 
     /// Under `--chaos`, runs `action` on the scheduler.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
-use softverbs_os::fabric::{BLOCK_BITS, Fabric, MemberId};
+use softverbs_os::fabric::{Fabric, MemberId};
 use softverbs_os::socket::Connection;
 use softverbs_os::sync::Lock;
 use softverbs_proto::address::AddressVector;
@@ -92,7 +92,8 @@ impl Explainer {
 
     /// The owner of `qpn`, if that has ended.
     pub(super) fn exited_owner(&self, qpn: Qpn) -> Option<ExitedPeer> {
-        let member = self.fabric.owner(qpn.get() >> BLOCK_BITS).filter(|&it| it != self.member)?;
+        let member =
+            self.fabric.owner(self.fabric.block_of(qpn)).filter(|&it| it != self.member)?;
         let known = self.exited.lock().iter().find(|it| it.member == member).cloned();
         known.or_else(|| {
             let name = Some(ProcessName::unnamed(self.fabric.pid_of_the_late(member)?));

@@ -6,6 +6,9 @@ pub const LAYOUT_VERSION: u32 = 7;
 /// QP numbers are dealt out in blocks, so that the high bits of one name its process.
 pub const BLOCK_BITS: u32 = 12;
 pub const BLOCKS: u32 = 1 << (24 - BLOCK_BITS);
+/// EFA's QP numbers have only 16 bits, so its processes take short blocks. They reach no other adapter,
+/// so it does no harm that one of those may have a QP with the same number.
+pub const SHORT_BLOCK_BITS: u32 = 8;
 /// The first block holds QP0 and QP1, and the last the multicast QP number.
 pub(super) const USABLE_BLOCKS: u32 = BLOCKS - 2 - SHARED_BLOCKS;
 /// The blocks before the last belong to no process. They number XRC target QPs.

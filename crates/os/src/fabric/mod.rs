@@ -37,7 +37,10 @@ use files::socket_path;
 pub use files::{Draft, path_of};
 pub use groups::Groups;
 pub use holds::{Holds, Inode, Want};
-pub use layout::{BLOCK_BITS, BLOCKS, FIRST_SHARED_BLOCK, LAYOUT_VERSION, MemberId, SHARED_BLOCKS};
+pub use layout::{
+    BLOCK_BITS, BLOCKS, FIRST_SHARED_BLOCK, LAYOUT_VERSION, MemberId, SHARED_BLOCKS,
+    SHORT_BLOCK_BITS,
+};
 use layout::{DIR_SUFFIX, USABLE_BLOCKS};
 pub use ports::{Place, Ports, Terms};
 pub use records::Records;
@@ -47,8 +50,6 @@ use table::{IN_USE, NEXT_BLOCK, owner_of, pid_at};
 
 /// While this file is there, the fabric stays although nobody is on it.
 const AWAITED: &str = "awaited";
-/// The blocks whose numbers fit EFA's addresses, less the one that has QP0.
-const EFA_BLOCKS: u32 = (1 << (efa::QPN_BITS - BLOCK_BITS)) - 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
@@ -64,10 +65,10 @@ pub enum JoinError {
     #[error("the fabric has no QP numbers left; end some programs, or choose another --fabric")]
     Full,
     #[error(
-        "EFA's 16-bit QP numbers leave room for {EFA_BLOCKS} processes on a fabric; end some, or \
+        "EFA's 16-bit QP numbers leave room for {0} processes on a fabric; end some, or \
          choose another --fabric"
     )]
-    FullOfEfa,
+    FullOfEfa(u32),
 }
 
 impl JoinError {
@@ -76,7 +77,7 @@ impl JoinError {
             Self::Dir(error) => error.errno(),
             Self::Incompatible { .. } => Errno::PROTO,
             Self::Locked(_) => Errno::BUSY,
-            Self::Full | Self::FullOfEfa => Errno::NOMEM,
+            Self::Full | Self::FullOfEfa(_) => Errno::NOMEM,
         }
     }
 }
@@ -89,6 +90,7 @@ pub struct Fabric {
     generation: Generation,
     /// How many blocks it takes QP numbers from.
     blocks: u32,
+    block_bits: u32,
 }
 
 impl Fabric {
@@ -103,7 +105,7 @@ impl Fabric {
             match outcome {
                 Ok(Some(mut fabric)) => {
                     if settings.hardware.has_driver(Driver::Efa) {
-                        fabric.blocks = EFA_BLOCKS;
+                        fabric.fit_efa(settings);
                     }
                     return match fabric.table.version().unwrap_or(0) {
                         LAYOUT_VERSION => Ok(fabric),
@@ -116,6 +118,16 @@ impl Fabric {
                 _ => crate::thread::sleep(Duration::from_micros(200)),
             }
         }
+    }
+
+    /// Keeps to the blocks whose numbers fit EFA's addresses, less the one that has QP0.
+    fn fit_efa(&mut self, settings: &Settings) {
+        // Other adapters, and the filter that steers the wire's packets, know only full blocks.
+        let is_alone = settings.hardware.profiles().iter().all(|it| it.driver == Driver::Efa);
+        if is_alone && settings.wire.is_none() {
+            self.block_bits = SHORT_BLOCK_BITS;
+        }
+        self.blocks = (1 << (efa::QPN_BITS - self.block_bits)) - 1;
     }
 
     fn try_join(path: PathBuf) -> Result<Option<Self>, DirError> {
@@ -132,7 +144,13 @@ impl Fabric {
 
     fn open(dir: PrivateDir) -> Result<Self, DirError> {
         let table = Table::open(&dir).map_err(|errno| DirError::io(dir.path(), errno))?;
-        Ok(Self { dir, table, generation: Generation::current(), blocks: USABLE_BLOCKS })
+        Ok(Self {
+            dir,
+            table,
+            generation: Generation::current(),
+            blocks: USABLE_BLOCKS,
+            block_bits: BLOCK_BITS,
+        })
     }
 
     /// Takes a first block of QP numbers, and with it an identity and a socket.
@@ -173,11 +191,24 @@ impl Fabric {
                 return Ok(block);
             }
         }
-        Err(if self.blocks == EFA_BLOCKS { JoinError::FullOfEfa } else { JoinError::Full })
+        Err(if self.blocks == USABLE_BLOCKS {
+            JoinError::Full
+        } else {
+            JoinError::FullOfEfa(self.blocks)
+        })
     }
 
     fn failed(&self, errno: Errno) -> JoinError {
         DirError::io(self.dir.path(), errno).into()
+    }
+
+    /// How many low bits of a QP number tell it from the others of its block.
+    pub fn block_bits(&self) -> u32 {
+        self.block_bits
+    }
+
+    pub fn block_of(&self, qpn: Qpn) -> u32 {
+        qpn.get() >> self.block_bits
     }
 
     /// Who took `block` last. It may have ended since.

@@ -1,5 +1,6 @@
 /* What SRD delivers, and in which order. */
 #include <string.h>
+#include <sys/mman.h>
 
 #include "srd.h"
 
@@ -159,4 +160,44 @@ CASE(a_datagram_leaves_room_for_a_header_that_it_lacks, ON_EFA("asleep"))
 		CHECK_EQ(wc.byte_len, GRH_SIZE + 100);
 		CHECK_HOLDS(b, GRH_SIZE, 100, 4);
 	}
+}
+
+/* A QP number has 16 bits, which all the processes of a job share. */
+enum { RANKS = 40 };
+
+static struct crowd {
+	_Atomic unsigned arrived, ready;
+	uint32_t qpns[RANKS];
+} *crowd;
+
+static void send_to_the_next_rank(void)
+{
+	const unsigned rank = crowd->arrived++;
+
+	SRD_CONNECT();
+	RECEIVE(b, 1, 0, 8);
+	CHECK_THAT(crowd->qpns[rank] = b->qpn, <, 1 << 16);
+	crowd->ready++;
+	WAIT_UNTIL(crowd->ready >= RANKS);
+	fill(a->buffer, 8, rank);
+	CHECK_OK(srd_post_to(a, WORK(SEND, 8, .id = 2), crowd->qpns[(rank + 1) % RANKS], QKEY));
+	EXPECT(a, 2, SUCCESS);
+	EXPECT(b, 1, SUCCESS);
+	CHECK_HOLDS(b, 0, 8, (rank + RANKS - 1) % RANKS);
+	/* The rank before this one may not have seen its acknowledgement yet. */
+	crowd->ready++;
+	WAIT_UNTIL(crowd->ready == 2 * RANKS);
+}
+
+CASE(a_job_may_have_many_ranks, ON_EFA("local") NATIVE)
+{
+	pid_t ranks[RANKS];
+
+	/* Not from `shared`, or the ranks would all get the same memory for their ends. */
+	crowd = mmap(NULL, sizeof *crowd, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	CHECK(crowd != MAP_FAILED);
+	for (unsigned i = 0; i < RANKS; i++)
+		ranks[i] = spawn(send_to_the_next_rank);
+	for (unsigned i = 0; i < RANKS; i++)
+		CHECK_OK(wait_status(ranks[i]));
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::{ArcSwap, Guard};
 use softverbs_os::Errno;
-use softverbs_os::fabric::{BLOCK_BITS, MemberId};
+use softverbs_os::fabric::MemberId;
 use softverbs_os::fork::PrivateFd;
 use softverbs_os::mapping::Mapped;
 use softverbs_os::memory::ProcessMemory;
@@ -122,7 +122,7 @@ impl Peers {
 
     /// The process that has the QP number, if any does. No call blocks, even if that is stopped.
     pub fn owner_of(&self, process: &Process, qpn: Qpn) -> Option<Arc<Peer>> {
-        let block = qpn.get() >> BLOCK_BITS;
+        let block = process.fabric.block_of(qpn);
         let known = self.list().by_block.get(&block).cloned();
         known.or_else(|| self.find_owner(process, block))
     }
