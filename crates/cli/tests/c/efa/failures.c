@@ -184,6 +184,14 @@ CASE(the_adapter_refuses_what_it_lacks, ON_EFA("local"))
 	CHECK_FAILS(ibv_reg_mr(a->pd, a->buffer, 8, FULL_ACCESS), NULL, EOPNOTSUPP);
 }
 
+CASE(it_does_not_become_a_roce_adapter_on_the_wire, ALONE NATIVE)
+{
+	struct output output = softverbs("run --adapter efa --wire 127.0.0.1 -- true");
+
+	CHECK(output.status);
+	SHOWS(output.text, "*--wire speaks RoCE v2, which EFA does not*");
+}
+
 CASE(another_adapter_is_not_taken_for_one, ALONE)
 {
 	struct efadv_device_attr attr;
