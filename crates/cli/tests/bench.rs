@@ -33,8 +33,11 @@ fn json_has_consistent_figures_for_every_case() {
 }
 
 #[test]
-fn the_table_is_complete_on_one_core() {
+fn the_table_is_complete_on_one_core_and_a_small_adapter() {
     let core = rustix::thread::sched_getcpu().to_string();
-    let table = report(Command::new("taskset").args(["--cpu-list", &core, SOFTVERBS, "bench"]));
+    // This adapter has a smaller MTU, and serves fewer reads, than the benchmark would take.
+    let mut command = Command::new("taskset");
+    command.args(["--cpu-list", &core, SOFTVERBS, "bench"]).env("SOFTVERBS_ADAPTER", "mthca");
+    let table = report(&mut command);
     assert_eq!(table.lines().filter(|line| line.ends_with(" MB/s")).count(), 12, "{table}");
 }

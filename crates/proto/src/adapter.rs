@@ -244,6 +244,11 @@ impl Adapter {
         self.gids().min_by_key(|entry| (!entry.is_routable(), !entry.gid.ip().is_ipv4()))
     }
 
+    /// The entry that softverbs' own programs send from. On its own adapter every entry works.
+    pub fn default_gid(self) -> Option<GidEntry> {
+        if self.profile.driver == Driver::Soft { self.gids().next() } else { self.best_gid() }
+    }
+
     /// The entry to send from in the name of `gid`: the one that has it, or else one of its IP
     /// version. Of two versions of RoCE, it has the `preferred` one.
     pub fn source_for(self, gid: Gid, preferred: GidType) -> Option<GidEntry> {

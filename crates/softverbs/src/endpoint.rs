@@ -22,8 +22,9 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub(crate) fn address(self) -> AddressVector {
-        let route = GlobalRoute { dgid: self.gid, hop_limit: 64, ..GlobalRoute::default() };
+    pub(crate) fn address(self, sgid_index: u8) -> AddressVector {
+        let route =
+            GlobalRoute { dgid: self.gid, sgid_index, hop_limit: 64, ..GlobalRoute::default() };
         // Ethernet has no LIDs.
         let grh = (self.lid == Lid(0)).then_some(route);
         AddressVector { grh, dlid: self.lid, port_num: PORT, ..AddressVector::default() }

@@ -79,7 +79,7 @@ impl QueuePair {
             lid: context.query_port(PORT.into()).trying_to(ACTION)?.lid,
             qpn: qp.number(),
             psn: Psn::new(softverbs_os::random() as u32),
-            gid: context.adapter().gid(0).unwrap_or_default(),
+            gid: context.adapter().default_gid().map(|entry| entry.gid).unwrap_or_default(),
         };
         let this = Self {
             failure_cause: qp.failure_cause(),
@@ -122,14 +122,16 @@ impl QueuePair {
         // Once for both steps, so that a refusal leaves it as it was.
         self.admit_change()?;
         let port = self.domain.context.query_port(PORT.into()).trying_to("connect")?;
+        let adapter = self.domain.context.adapter();
+        let fetches = adapter.profile.fetches(FETCHES);
         let attr = QpAttr {
-            address: peer.address(),
+            address: peer.address(adapter.default_gid().map_or(0, |entry| entry.index as u8)),
             path_mtu: port.mtu,
             dest_qpn: peer.qpn,
             rq_psn: peer.psn,
             sq_psn: self.endpoint.psn,
-            max_rd_atomic: FETCHES,
-            max_dest_rd_atomic: FETCHES,
+            max_rd_atomic: fetches,
+            max_dest_rd_atomic: fetches,
             min_rnr_timer: RNR_TIMER,
             timeout: self.options.timeout_code(),
             retry_cnt: self.options.retries,

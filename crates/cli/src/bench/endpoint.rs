@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use softverbs_device::{Buffer, Context, Cq, Device, Payload, Pd, Qp, QpInit, SendRequest};
 use softverbs_os::settings::Settings;
-use softverbs_proto::address::{AddressVector, GlobalRoute, Mtu};
+use softverbs_proto::address::{AddressVector, GlobalRoute};
 use softverbs_proto::ids::{Key, Qpn};
 use softverbs_proto::limits::PORT;
 use softverbs_proto::qp::{AttrMask as M, QpAttr, QpCap, QpState, Transport};
@@ -65,7 +65,11 @@ impl Endpoint {
 
         // Both processes are on the same adapter.
         let adapter = context.adapter();
-        let grh = adapter.gid(0).map(|dgid| GlobalRoute { dgid, ..GlobalRoute::default() });
+        let grh = adapter.default_gid().map(|entry| GlobalRoute {
+            dgid: entry.gid,
+            sgid_index: entry.index as u8,
+            ..GlobalRoute::default()
+        });
         let attr = QpAttr {
             access,
             port_num: PORT,
@@ -75,10 +79,10 @@ impl Endpoint {
                 port_num: PORT,
                 ..Default::default()
             },
-            path_mtu: Mtu::MAX,
+            path_mtu: adapter.profile.port.max_mtu,
             dest_qpn: Qpn::new(control.exchange(qp.number().get().into())? as u32),
-            max_rd_atomic: 16,
-            max_dest_rd_atomic: 16,
+            max_rd_atomic: adapter.profile.fetches(16),
+            max_dest_rd_atomic: adapter.profile.fetches(16),
             min_rnr_timer: 1,
             timeout: 18,
             retry_cnt: 7,

@@ -221,6 +221,11 @@ impl Profile {
         })
     }
 
+    /// The most reads and atomics that may be outstanding between two of its QPs, up to `wanted`.
+    pub fn fetches(&self, wanted: u8) -> u8 {
+        self.limits.max_qp_rd_atom.min(self.limits.max_qp_init_rd_atom).min(wanted.into()) as u8
+    }
+
     #[cold]
     pub fn vendor_error(&self, status: Status) -> u32 {
         self.errors.vendor.iter().find(|entry| entry.0 == status).map_or(0, |entry| entry.1)
