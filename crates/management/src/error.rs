@@ -29,7 +29,10 @@ pub enum SiteError {
          restart it with this version's `softverbs run --fabric {0} -- true`"
     )]
     Dormant(FabricName),
-    #[error("fabric {0} is an InfiniBand subnet; use another for --link ethernet or --wire")]
+    #[error(
+        "fabric {0} is an InfiniBand subnet; use another for --link ethernet or --wire, or for an \
+         adapter without InfiniBand"
+    )]
     NotEthernet(FabricName),
     #[error("--devices {wanted} is more than the {cabled} that the topology gives this host")]
     TooFewPorts { wanted: u8, cabled: usize },

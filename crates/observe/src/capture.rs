@@ -17,9 +17,16 @@ use softverbs_wire::capture::Recording;
 // The comments on packets that are shown although they did not arrive, or were never sent.
 pub const UNANSWERED: &str = "no process has its destination";
 pub const UNSTEERED: &str = "no flow takes it";
-pub const PORT_DOWN: &str = "a fault rule has taken a port down";
 pub const DROPPED: &str = "a fault rule drops it";
 pub const INJECTED: &str = "a fault rule makes it up";
+
+/// The comment on a packet whose own port, or whose destination's, is down.
+pub fn port_down(settings: &Settings) -> &'static str {
+    match settings.hardware.profiles().iter().all(|profile| profile.port.is_up) {
+        true => "a fault rule has taken a port down",
+        false => "its port or its peer's is down; use ports that ibv_query_port shows as active",
+    }
+}
 
 struct Sink {
     path: PathBuf,

@@ -44,6 +44,8 @@ pub enum AddressError {
     OtherPort(u8, u8),
     #[error("an address on Ethernet needs a global route: set is_global and the GID")]
     GrhRequired,
+    #[error("an address on Ethernet needs a global route: set is_global and the GID, and use {0}")]
+    GrhRequiredFrom(GidEntry),
     #[error("GID index {0} is not in use")]
     NoSuchGid(u8),
     #[error("GID index {0} is not in use; use {1}")]
@@ -102,11 +104,13 @@ pub fn route(adapter: Adapter, address: &AddressVector) -> Result<Route, Address
         return address.grh.and_then(|grh| on_efa(grh.dgid)).ok_or(AddressError::NoEfaAdapter);
     }
     let is_ethernet = adapter.link == LinkLayer::Ethernet;
-    let Some(grh) = address.grh else {
-        return if is_ethernet { Err(AddressError::GrhRequired) } else { Ok(Route::AnyAdapter) };
-    };
+    if address.grh.is_none() && !is_ethernet {
+        return Ok(Route::AnyAdapter);
+    }
     // On the default adapter, any entry reaches any address.
     let best = adapter.best_gid().filter(|_| is_ethernet && adapter.profile.driver != Driver::Soft);
+    let grh =
+        address.grh.ok_or(best.map_or(AddressError::GrhRequired, AddressError::GrhRequiredFrom))?;
     let source = adapter.source_of(address).ok_or(match best {
         Some(best) => AddressError::EmptyGid(grh.sgid_index, best),
         None => AddressError::NoSuchGid(grh.sgid_index),

@@ -1,7 +1,7 @@
 //! Gives `--chaos` and the fault rules their effect on a fragment that is about to be sent.
 
 use softverbs_engine::requester::{Fragment, NotSent};
-use softverbs_observe::capture::{DROPPED, INJECTED, PORT_DOWN};
+use softverbs_observe::capture::{DROPPED, INJECTED, port_down};
 use softverbs_observe::faults::{InjectedFault, Obstacle};
 use softverbs_proto::event::EventKind;
 use softverbs_proto::qp::Transport;
@@ -65,7 +65,7 @@ fn apply(endpoint: &Endpoint, qp: &mut QpContext, fragment: Fragment) -> Result<
         Some(Obstacle::Failure(status)) => Err(fail(endpoint, qp, fragment, status)),
         None if !is_cut_off => Ok(()),
         _ => {
-            let why = if is_cut_off { PORT_DOWN } else { DROPPED };
+            let why = if is_cut_off { port_down(&process.settings) } else { DROPPED };
             qp.history().note_cause(why);
             Captured::of(process, qp, fragment).inspect(|captured| captured.record_loss(why));
             Err(NotSent::Lost)

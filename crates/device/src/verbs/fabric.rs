@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use softverbs_observe::capture::PORT_DOWN;
+use softverbs_observe::capture::port_down;
 use softverbs_observe::{Error, strict};
 use softverbs_os::fabric::Ports;
 use softverbs_proto::adapter::Adapter;
@@ -103,7 +103,7 @@ impl FabricView<'_> {
         if let Some(files) = process.captures.files(process.member_with(peer)) {
             let (path, comment) = (
                 link_path(process, adapter, address, [QP1; 2]),
-                if passes { "" } else { PORT_DOWN },
+                if passes { "" } else { port_down(&process.settings) },
             );
             files.record(|file| file.add_noted(&path, &exchange::management(mad, psn), comment));
         }

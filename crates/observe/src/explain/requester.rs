@@ -8,6 +8,7 @@ use softverbs_proto::address::AddressVector;
 use softverbs_proto::efa;
 use softverbs_proto::gids::GidType;
 use softverbs_proto::ids::{PdId, Qpn};
+use softverbs_proto::profile::Driver;
 use softverbs_proto::qp::{QpAttr, Transport};
 use softverbs_proto::region::{Access, KeyFault};
 use softverbs_proto::responder::{Answer, Refusal, Request};
@@ -317,11 +318,15 @@ impl OldestRequest<'_> {
         let source = address.and_then(|address| adapter.source_of(&address));
         if let (Some(_), Some(source), Some(best)) = (adapter.uplink, source, adapter.best_gid())
             && !source.is_routable()
-            && best.is_routable()
+            && adapter.profile.driver != Driver::Soft
         {
+            let advice = match best.is_routable() {
+                true => format!("use {best}, and the peer's entry of that kind"),
+                false => format!("{} has none", adapter.device_name()),
+            };
             return format!(
-                "it is sent from {source}, but only a routable RoCE v2 GID reaches another host; use \
-                 {best}, and the peer's entry of that kind"
+                "it is sent from {source}, but only a routable RoCE v2 GID reaches another host; \
+                 {advice}"
             );
         }
         let wanted = match address {

@@ -108,6 +108,23 @@ CASE(only_a_routable_v2_gid_crosses_the_wire, "asleep+mlx5+wire" NATIVE)
 	check_write(1);
 }
 
+CASE(an_adapter_without_roce_v2_says_that_it_cannot_cross, "asleep+mlx4+wire" NATIVE)
+{
+	listen_in();
+	OPEN(.impatient = true);
+	connect_by(by(1), by(1));
+	AT(A) PERFORM(a, RETRY_EXC_ERR, WRITE, 8);
+	AT(A) SAID("*only a routable RoCE v2 GID reaches another host; mlx4_0 has none");
+}
+
+CASE(an_address_without_a_gid_is_told_the_index, ROCE("local"))
+{
+	listen_in();
+	OPEN();
+	CHECK_FAILS(ibv_create_ah(a->pd, &(struct ibv_ah_attr){.port_num = PORT}), NULL, EINVAL);
+	SAID("*needs a global route*, and use GID index 3 (127.*, RoCE v2)");
+}
+
 CASE(a_reply_has_the_version_of_its_datagram, ROCE("local"))
 {
 	CONNECT(.type = IBV_QPT_UD);

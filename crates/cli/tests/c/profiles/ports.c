@@ -91,6 +91,17 @@ CASE(rdma_cm_takes_the_port_that_has_a_cable, ALONE NATIVE)
 	CHECK_OK(system(RPING));
 }
 
+CASE(no_rule_is_blamed_for_a_port_without_a_cable, ALONE NATIVE)
+{
+	if (!is_on(DEVICE UP(1, "Ethernet") ON(2, "DOWN (1)", "Ethernet"), "ports::no_rule_is_blamed_for_a_port_without_a_cable"))
+		return;
+	listen_in();
+	OPEN(.impatient = true);
+	connect_by(port(2), port(2));
+	PERFORM(a, RETRY_EXC_ERR, WRITE, 8);
+	SAID("*its port or its peer's is down*");
+}
+
 CASE(qps_share_a_small_budget_of_responder_resources, ALONE NATIVE)
 {
 	if (!is_on(DEVICE " max_qp_rd_atom: 16\n max_res_rd_atom: 24\n" UP(1, "InfiniBand") UP(2, "InfiniBand"),
