@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 
 use softverbs_devinfo::{MAX_BYTES, Problem};
-use softverbs_os::settings::{Settings, link_name};
+use softverbs_os::settings::{Settings, link_name, network_name};
 use softverbs_proto::address::LinkLayer;
 use softverbs_proto::profile::{ALL, Features, Hardware, Profile};
 
@@ -120,7 +120,8 @@ pub fn list() -> String {
 }
 
 fn row(profile: &Profile) -> [String; 4] {
-    let links: Vec<_> = profile.port.links.iter().map(|&link| link_name(link)).collect();
+    let links: Vec<_> =
+        profile.port.links.iter().map(|&link| network_name(profile.driver, link)).collect();
     let transports = profile.features & Features::TRANSPORTS;
     let transports: Vec<_> = transports.iter_names().map(|(name, _)| name).collect();
     [profile.name.into(), profile.model.into(), links.join(", "), transports.join(", ")]

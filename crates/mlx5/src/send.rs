@@ -83,7 +83,7 @@ impl SendRing {
         };
         reader.buffer.is_used.store(true, Ordering::Relaxed);
         let start = reader.next;
-        let exists = self.port.batch(|batch| {
+        let exists = self.port.batch(reader.buffer.blocks, |batch| {
             while reader.next != posted
                 && batch.is_running()
                 && batch.outstanding() < reader.buffer.blocks as usize

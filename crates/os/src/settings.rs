@@ -11,7 +11,7 @@ use softverbs_fault::{MAX_RULES, Rule, SEPARATOR};
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::LinkLayer;
 use softverbs_proto::limits::MAX_ADAPTERS;
-use softverbs_proto::profile::Hardware;
+use softverbs_proto::profile::{Driver, Hardware};
 
 use crate::udp::{Interface, NotUsable};
 
@@ -91,6 +91,11 @@ pub fn link_name(link: LinkLayer) -> &'static str {
         LinkLayer::InfiniBand => "infiniband",
         LinkLayer::Ethernet => "ethernet",
     }
+}
+
+/// A port's network, for people to read. EFA's is no Ethernet to programs.
+pub fn network_name(driver: Driver, link: LinkLayer) -> &'static str {
+    if driver == Driver::Efa { "efa" } else { link_name(link) }
 }
 
 pub fn parse_link(text: &str) -> Result<LinkLayer, BadValue> {

@@ -27,6 +27,8 @@ pub struct Setup {
     pub cap: QpCap,
     /// What the program asked for.
     pub requested: QpCap,
+    /// The size of its direct send queue, once the program posts to that.
+    pub ring_blocks: Option<u32>,
     pub signal_all: bool,
     pub send_cq: u32,
     pub sends_polled: Entry<SendsPolled>,

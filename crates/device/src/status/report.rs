@@ -71,7 +71,7 @@ pub fn adapters(settings: &Settings) -> Json {
     let describe = |adapter: Adapter| {
         object! {
             name: adapter.name(),
-            link: softverbs_os::settings::link_name(adapter.link).to_owned(),
+            link: softverbs_os::settings::network_name(adapter.profile.driver, adapter.link).to_owned(),
             lid: u32::from(adapter.lid().0),
             guid: format!("{:#018x}", adapter.guid()),
             gid: adapter.gid(0).map(|gid| std::net::Ipv6Addr::from(gid.0).to_string()),
@@ -104,7 +104,7 @@ fn qp(segment: &Segment, inside: Inside<'_>, index: u32, qp: &Snapshot) -> Json 
             && !matches!(progress.state, QpState::Reset | QpState::Init);
     let send_queue = context.map(|context| {
         object! {
-            depth: context.setup.cap.max_send_wr,
+            depth: context.setup.ring_blocks.unwrap_or(context.setup.cap.max_send_wr),
             used: context.send_slots_used(),
             in_flight: (context.queue.len() + context.postponed.as_ref().map_or(0, |it| it.len())) as u64,
             completed: context.queue.completed(),

@@ -147,14 +147,14 @@ impl DirectSender {
         self.slot.with(|qp| qp.context.setup.events.is(&self.events).then(|| action(qp)))?
     }
 
-    /// Lets `fill` add requests, and then sends them.
-    pub fn batch<T>(&self, fill: impl FnOnce(&mut DirectBatch<'_>) -> T) -> Option<T> {
+    /// Lets `fill` add requests from a ring of so many `blocks`, and then sends them.
+    pub fn batch<T>(&self, blocks: u32, fill: impl FnOnce(&mut DirectBatch<'_>) -> T) -> Option<T> {
         self.with_pair(|qp| {
             // The ring is what limits such requests, so the sizes that the verbs granted do not.
             let setup = &mut qp.context.setup;
             let (max_send_wr, max_send_sge, max_inline_data) = (u32::MAX, u32::MAX, u32::MAX);
             setup.cap = QpCap { max_send_wr, max_send_sge, max_inline_data, ..setup.cap };
-            setup.requested = setup.cap;
+            (setup.requested, setup.ring_blocks) = (setup.cap, Some(blocks));
             // Each WQE says whether it wants a completion.
             setup.signal_all = false;
             let outcome = fill(&mut DirectBatch { access: &self.access, qp, has_pushed: false });

@@ -108,6 +108,7 @@ impl OpenQp {
             context: context.open.serial,
             cap,
             requested,
+            ring_blocks: None,
             signal_all,
             send_cq: send_cq.index(),
             sends_polled: process.cqs.sends_polled.entry(index),

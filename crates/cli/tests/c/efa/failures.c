@@ -192,6 +192,13 @@ CASE(it_does_not_become_a_roce_adapter_on_the_wire, ALONE NATIVE)
 	SHOWS(output.text, "*--wire speaks RoCE v2, which EFA does not*");
 }
 
+CASE(its_network_is_not_called_ethernet, ON_EFA("local") NATIVE)
+{
+	SRD_CONNECT();
+	SHOWS(softverbs("status").text, "  efa_0 * efa *");
+	SHOWS(softverbs("adapters").text, "efa * efa * SRD");
+}
+
 CASE(another_adapter_is_not_taken_for_one, ALONE)
 {
 	struct efadv_device_attr attr;

@@ -283,3 +283,10 @@ CASE(at_rest_the_adapter_looks_a_hundred_times_a_second, "local+mlx5" NATIVE)
 	CHECK_THAT(context_switches() - before, <=, 110 * (now() - start) + 5);
 	EXPECT_CQE(&qa, REQ, post_simple(&qa, a, MLX5_OPCODE_RDMA_WRITE, 8));
 }
+
+CASE(status_shows_the_size_of_the_ring, "local+mlx5" NATIVE)
+{
+	DIRECT();
+	EXPECT_CQE(&qa, REQ, post_simple(&qa, a, MLX5_OPCODE_RDMA_WRITE, 8));
+	SHOWS(softverbs("status").text, "*0x%06x  RC *  0/%u *", a->qpn, qa.qp.sq.wqe_cnt);
+}
