@@ -31,7 +31,7 @@ Examples:
   A test suite that meets no other, on two RoCE adapters:
     softverbs run --isolate --link ethernet --devices 2 -- make check
   The cluster's adapter, and its limit on locked memory:
-    softverbs run --adapter mlx5 --memlock 64M -- mpirun -n 4 ./job
+    softverbs run --adapter mlx5 --memlock 8M -- ./test-suite
   An adapter that reads late, reorders and acknowledges early, as hardware may:
     softverbs run --chaos --seed 7 -- ./test-suite
   Two hosts, over RoCEv2:
