@@ -135,19 +135,19 @@ impl ProcessMemory {
         self.copy(libc::SYS_preadv, order, to, address, 0)
     }
 
-    /// The same for memory that the process may be changing. On Intel processors, the kernel's
-    /// `rep movsb` tears the last word that it reads, unless that ends a page. So this reads on.
+    /// The same for memory that the process may be changing. The kernel copies a page's worth at a
+    /// time, and on Intel processors its `rep movsb` tears the last word of each step, unless the step
+    /// is one whole page. So this reads whole pages.
     pub fn read_whole_words(
         &self,
         order: &CopyOrder,
         to: &[AtomicU8],
         address: u64,
     ) -> Result<(), CopyError> {
-        let (lead, end) = (address as usize % WORD, address + to.len() as u64);
-        let beyond = (end + 64).next_multiple_of(WORD as u64).min(pages(end, 0).end) - end;
-        let mut words = vec![0; lead + to.len() + beyond as usize];
-        self.read(order, as_atomic(&mut words), address - lead as u64)?;
-        write_bytes(to, &words[lead..]);
+        let pages = pages(address, to.len() as u64);
+        let mut bytes = vec![0; (pages.end - pages.start) as usize];
+        self.read(order, as_atomic(&mut bytes), pages.start)?;
+        write_bytes(to, &bytes[(address - pages.start) as usize..]);
         Ok(())
     }
 
@@ -231,6 +231,36 @@ impl AsFd for ProcessMemory {
 mod tests {
     use super::*;
     use crate::mapping::Shareable;
+
+    #[test]
+    fn a_word_is_read_whole_wherever_the_kernel_s_steps_would_end() {
+        #[repr(align(4096))]
+        struct Pages([AtomicU64; 1536]);
+        let (memory, order) = (ProcessMemory::open_own().unwrap(), CopyOrder::zeroed());
+        let Pages(words) = &*Box::new(Pages(Shareable::zeroed()));
+        // The first word that is read, how many, and the one that changes.
+        for (first, count, changing) in [(511, 1, 511), (503, 9, 511), (8, 1024, 519), (8, 9, 16)] {
+            let (mut bytes, is_done) = (vec![0; 8 * count], AtomicU32::new(0));
+            let torn = std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    while is_done.load(Ordering::Relaxed) == 0 {
+                        words[changing].store(u64::MAX, Ordering::Relaxed);
+                        words[changing].store(0, Ordering::Relaxed);
+                    }
+                });
+                let is_torn = |_: &u32| {
+                    let (to, from) = (as_atomic(&mut bytes), words[first].as_ptr() as u64);
+                    let has_failed = memory.read_whole_words(&order, to, from).is_err();
+                    let word = &bytes[8 * (changing - first)..][..8];
+                    has_failed || word != [word[0]; 8]
+                };
+                let torn = (0..20_000).filter(is_torn).count();
+                is_done.store(1, Ordering::Relaxed);
+                torn
+            });
+            assert_eq!(torn, 0, "{count} words from word {first}");
+        }
+    }
 
     #[test]
     fn a_revoked_order_copies_nothing_until_it_is_renewed() {
