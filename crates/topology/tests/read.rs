@@ -12,7 +12,8 @@ const MODERN: &str = include_str!("files/modern.topo");
 const EARLY: &str = include_str!("files/early.topo");
 const LISTING: &str = include_str!("files/listing.ports");
 const BY_HAND: &str = include_str!("files/by-hand.net");
-const SAMPLES: [&str; 4] = [MODERN, EARLY, LISTING, BY_HAND];
+const REPORT: &str = include_str!("files/report.xml");
+const SAMPLES: [&str; 5] = [MODERN, EARLY, LISTING, BY_HAND, REPORT];
 
 fn load(text: &str) -> Loaded {
     parse("t", text.as_bytes()).unwrap()
@@ -45,7 +46,7 @@ fn read_among(files: &[(&str, &str)]) -> Result<Loaded, Problem> {
 
 #[test]
 fn ibnetdiscover_output() {
-    let Loaded { topology, warnings } = load(MODERN);
+    let Loaded { topology, warnings, .. } = load(MODERN);
     let expected = [
         "Switch 145 200000a00000100 'MF0;core:Q3400/U1 # rows=12' 200000a00000100/1/0",
         "Switch 41 200000a00000200 'edge  \"west\"' 200000a00000201/2/0",
@@ -103,7 +104,7 @@ fn port_listing() {
 
 #[test]
 fn ibsim_network_file() {
-    let Loaded { topology, warnings } = load(BY_HAND);
+    let Loaded { topology, warnings, .. } = load(BY_HAND);
     let expected = [
         "Switch 8 200000 'top' 200000/0/0",
         "Ca 1 100000 'alpha' 100001/0/0",
@@ -119,6 +120,114 @@ fn ibsim_network_file() {
     ];
     assert_eq!(summary(&topology), expected);
     assert_eq!(warnings, []);
+}
+
+#[test]
+fn opareport_output() {
+    let Loaded { topology, is_omni_path, warnings } = load(REPORT);
+    let expected = [
+        "Ca 1 200000b00000010 'alpha hfi1_0' 200000b00000010/16/1",
+        "Ca 1 200000b00000020 'R&D <\"2\">' 200000b00000020/0/0",
+        "Switch 48 200000a00000100 'edge' 200000a00000100/1/0",
+        "0.1 2.7 4xEDR",
+        "1.1 2.48 2xEDR",
+    ];
+    assert_eq!(summary(&topology), expected);
+    assert_eq!((is_omni_path, warnings), (true, vec![]));
+    assert!(!load("Ca 1 \"a\" # \"<b><Report>\"").is_omni_path);
+
+    let with_progress = format!("$ opareport 2>&1\nGetting Nodes...\r{REPORT}user@head:~> ");
+    let on_one_line = REPORT.replace('\n', "");
+    let padded = REPORT.replace("<NodeDesc>", "<NodeDesc>\n  <!-- name --> ");
+    for variant in [with_progress, on_one_line, padded, REPORT.replace("Node", "NODE")] {
+        assert_eq!(load(&variant).topology, topology);
+    }
+}
+
+/// Writes `{Name text}` out as an element, and `|` as a line end.
+fn xml(short: &str) -> String {
+    let (mut text, mut open) = (String::new(), Vec::new());
+    for piece in short.replace('|', "\n").split_inclusive(['{', '}']) {
+        let mut content = piece.trim_end_matches(['{', '}']);
+        if text.ends_with('<') {
+            let name;
+            (name, content) = content.split_once(' ').unwrap();
+            write!(text, "{name}>").unwrap();
+            open.push(name.to_owned());
+        }
+        text += content;
+        match piece.chars().last() {
+            Some('{') => text += "<",
+            Some('}') => write!(text, "</{}>", open.pop().unwrap()).unwrap(),
+            _ => {}
+        }
+    }
+    text
+}
+
+#[test]
+fn xml_written_by_hand_names_nodes_in_any_way() {
+    let Loaded { topology, warnings, .. } = load(&xml("{Topology \
+        {Nodes {FIs {Node {NodeDesc a}} {Node {NodeDesc b}{Port {PortGUID 0xb}}} {Nod {NodeDesc c}}}
+            {Switches {Node {NodeDesc s}{NodeGUID 0X50}}}}
+        {LinkSummary {Link {Port {NodeDesc a}{NodeGUID A0}} {Port {NodeDesc s}{PortNum 60}}}
+            {Link {Rate 75 Gb/s}{Port {NodeGUID 0x50}{PortNum 2}} {Port {PortGUID 0xB}}}
+            {Link {Rate 12.5G}{Port {NodeDesc c}{NodeType fi}} {Port {NodeDesc s}{PortNum 3}}}
+            {Link {Port {NodeDesc d}{NodeGUID }} {Port {NodeDesc s}{PortNum 4}}}}}"));
+    let expected = [
+        "Ca 1 a0 'a' a0/0/0",
+        "Ca 1 200000000000001 'b' b/0/0",
+        "Switch 60 50 's' 50/0/0",
+        "Ca 1 200000000000002 'c' 200000000000003/0/0",
+        "0.1 2.60 4xEDR",
+        "1.1 2.2 2xEDR",
+        "2.3 3.1 1xFDR",
+    ];
+    assert_eq!(summary(&topology), expected);
+    let expected = [
+        "t:1: skipped \"<Nod>\", which is not part of a topology",
+        "t:4: a link of 75g has three lanes; it runs on two",
+        "t:5: \"c\" is not among the file's nodes; it is added",
+        "t:6: \"d\" has no record; the link to it is left out",
+    ];
+    assert_eq!(warnings.iter().map(Problem::to_string).collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn bad_xml_has_a_place_and_a_cause() {
+    let node = |parts| format!("title|{{Report {{Nodes {{FIs {{Node {parts}}}}}}}}}");
+    let link = |parts| {
+        let nodes = "{Switches {Node {NodeGUID 1}{NodeDesc s}} {Node {NodeGUID 2}{NodeDesc s}}}";
+        let end = "{Port {NodeGUID 1}{PortNum 1}}";
+        format!("{{Report {{Nodes {nodes}}}|{{LinkSummary {{Link {end}{parts}}}}}}}")
+    };
+    let cases = [
+        (
+            "<Report><Nodes>".into(),
+            "t: the XML ends before its root element does; the file was cut",
+        ),
+        (node("|<a></b>"), "t:3: malformed XML: expected 'a' tag, not 'b' at 3:4"),
+        (node("{NodeDesc &x;}"), "t:2: malformed XML: unknown entity reference 'x'"),
+        (node("|{NodeGUID 1.2E+17}"), "t:3: expected a GUID, found \"1.2E+17\""),
+        (node("{NodeDesc a}|{NodeDesc b}"), "t:3: \"NodeDesc\" is given twice"),
+        (node(""), "t:2: expected a NodeGUID, a NodeDesc or a PortGUID, found none"),
+        (
+            node("{NodeDesc a}{NodeType \u{9b}2J}"),
+            "t:2: expected the node type FI or SW, found \"2J\"",
+        ),
+        (link(""), "t:2: expected two ports in a link, found 1"),
+        (link("{Rate 400g}"), "t:2: expected a rate of 12.5g, 25g, 37.5g, 50g, 75g or 100g, found"),
+        (link("{Port {NodeDesc s}}"), "t:2: several nodes have the description \"s\"; name this"),
+        (link("{Port {NodeGUID 2}}"), "t:2: expected a switch's PortNum, found none"),
+        (link("{Port {NodeGUID 2}{PortNum 255}}"), "t:2: expected a port number, found 255"),
+        (link("{Port {NodeGUID 2}{PortNum 0}}"), "t:2: \"0x0000000000000002\" has ports 1 to 48,"),
+    ];
+    for (text, expected) in cases {
+        let error = parse("t", xml(&text).as_bytes()).unwrap_err().to_string();
+        assert!(error.starts_with(expected), "{error}");
+    }
+    let deep = format!("<Report>{}{}</Report>", "<a>".repeat(100_000), "</a>".repeat(100_000));
+    assert_eq!(parse("t", deep.as_bytes()).unwrap_err().cause, Cause::Empty);
 }
 
 #[test]
@@ -145,15 +254,15 @@ fn the_way_a_file_was_saved_changes_nothing() {
 fn a_topology_reads_back_as_it_was_written() {
     for sample in SAMPLES {
         let original = load(sample).topology;
-        let Loaded { topology, warnings } = load(&original.to_string());
+        let Loaded { topology, warnings, .. } = load(&original.to_string());
         assert_eq!((topology, warnings), (original, vec![]));
     }
 }
 
 #[test]
 fn contradictions_have_a_place_and_a_cause() {
+    assert_eq!(parse("t", b"hello").unwrap_err().cause, Cause::Empty);
     let cases = [
-        ("hello", "t: no nodes: expected the output of ibnetdiscover, or a network file of ibsim"),
         ("[1] 'a'[1]", "t:1: a port line comes before any Switch, Ca or Rt record"),
         ("Switch 300 'a'", "t:1: a node has 1 to 254 ports, not 300"),
         ("Switch 'a'", r#"t:1: expected the number of ports, found "\"a\"""#),

@@ -141,7 +141,7 @@ impl Draft {
         let (lid, lmc) = if lid == 0 || lid == u16::MAX {
             (0, 0)
         } else if lid > MAX_UNICAST_LID || lmc > 7 || !lid.is_multiple_of(1 << lmc) {
-            self.report.warn(place, || Cause::BadLid { lid, lmc });
+            self.report.warn(place, || Cause::BadLid { lid: lid.into(), lmc });
             (0, 0)
         } else {
             (lid, lmc)

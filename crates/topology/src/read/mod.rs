@@ -1,4 +1,5 @@
-//! Reads topology files: ibnetdiscover's output, its `-p` listing, and ibsim's network files.
+//! Reads topology files: ibnetdiscover's output, its `-p` listing, ibsim's network files, and
+//! opareport's XML.
 //!
 //! Lines are gathered in a [`Draft`], since they refer to nodes that come later. Then the cables
 //! are joined and the addresses checked. Each step takes time in proportion to the input.
@@ -8,6 +9,8 @@ mod cabling;
 mod draft;
 mod limits;
 mod listing;
+#[cfg(feature = "xml")]
+mod opareport;
 mod problem;
 mod records;
 mod scan;
@@ -32,6 +35,8 @@ const HEADINGS: [&str; 5] = ["#", "Non-Chassis Nodes", "Chassis ", "Hostname:", 
 #[derive(Debug)]
 pub struct Loaded {
     pub topology: Topology,
+    /// Whether the file's format is one of Omni-Path's.
+    pub is_omni_path: bool,
     pub warnings: Vec<Problem>,
 }
 
@@ -51,11 +56,12 @@ pub fn read<R: Read>(
         draft: Draft::default(),
         records: Records::default(),
         listing: Listing::default(),
+        is_omni_path: false,
     };
     let outcome = reader.read(path);
-    let Draft { topology, report, .. } = reader.draft;
+    let Reader { draft: Draft { topology, report, .. }, is_omni_path, .. } = reader;
     match outcome {
-        Ok(()) => Ok(Loaded { topology, warnings: report.into_warnings() }),
+        Ok(()) => Ok(Loaded { topology, is_omni_path, warnings: report.into_warnings() }),
         Err(fault) => Err(report.problem(fault)),
     }
 }
@@ -75,6 +81,7 @@ struct Reader<'a> {
     draft: Draft,
     records: Records,
     listing: Listing,
+    is_omni_path: bool,
 }
 
 impl Reader<'_> {
@@ -99,6 +106,11 @@ impl Reader<'_> {
         self.budget = budget.ok_or(Cause::TooLong.at(Place { file, line: 0 }))?;
 
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        #[cfg(feature = "xml")]
+        if let Some(xml) = (file == 0).then(|| opareport::extract(&text)).flatten() {
+            self.is_omni_path = true;
+            return opareport::read(&mut self.draft, &xml);
+        }
         let line_end = if text.contains('\n') { '\n' } else { '\r' };
         self.stack.push(path.into());
         for (line, text) in (1..).zip(text.split(line_end)) {

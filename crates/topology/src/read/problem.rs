@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use super::limits::{MAX_BYTES, MAX_FILES, MAX_STATEMENTS};
+use super::limits::{MAX_BYTES, MAX_FILES, MAX_STATEMENTS, MAX_XML_NODES};
 use crate::{MAX_PORTS, MAX_UNICAST_LID};
 
 const MAX_WARNINGS: usize = 50;
@@ -30,13 +30,25 @@ pub enum Cause {
     TooLong,
     #[error("more than {MAX_STATEMENTS} lines of records, ports and settings")]
     TooManyLines,
+    #[error("more than {MAX_XML_NODES} elements and texts")]
+    TooManyElements,
+    #[error("malformed XML: {0}")]
+    Xml(String),
+    #[error("the XML ends before its root element does; the file was cut short")]
+    CutShort,
+    #[error("{0} is given twice")]
+    Repeated(String),
+    #[error("several nodes have the description {0}; name this one by its NodeGUID")]
+    Ambiguous(String),
     #[error("cannot include {0}: {1}")]
     Include(String, String),
     #[error("include loop: {0} includes itself")]
     IncludeLoop(String),
     #[error("includes nest too deeply (a loop?), or there are more than {MAX_FILES}")]
     TooManyIncludes,
-    #[error("no nodes: expected the output of ibnetdiscover, or a network file of ibsim")]
+    #[error(
+        "no nodes: expected the output of ibnetdiscover or `opareport -o topology`, or ibsim's input"
+    )]
     Empty,
     #[error("more nodes and ports than a subnet has LIDs ({MAX_UNICAST_LID})")]
     TooManyNodes,
@@ -64,12 +76,16 @@ pub enum Cause {
     LidTaken { lid: u16, owner: String, at: String },
     #[error("{0} has no record; the link to it is left out")]
     NoRecord(String),
+    #[error("{0} is not among the file's nodes; it is added")]
+    Unlisted(String),
+    #[error("a link of {0}g has three lanes; it runs on two")]
+    ThreeLanes(&'static str),
     #[error("{0} has no record; the command is skipped")]
     NoTarget(String),
     #[error("the two ends of this cable disagree; it runs at {0}")]
     RatesDiffer(String),
     #[error("LID {lid} with LMC {lmc} is no range of unicast LIDs; the port starts without one")]
-    BadLid { lid: u16, lmc: u8 },
+    BadLid { lid: u32, lmc: u8 },
     #[error("skipped {0}, which is not part of a topology")]
     Skipped(String),
     #[error("{0} more warnings")]
