@@ -23,9 +23,10 @@ mod refuse;
 mod rsocket;
 mod sanitizer;
 mod section;
-pub mod sys;
 mod umad;
 mod verbs;
+
+use softverbs_sys as sys;
 
 #[global_allocator]
 static HEAP: softverbs_os::heap::Allocator = softverbs_os::heap::Allocator;

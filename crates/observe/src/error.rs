@@ -49,10 +49,10 @@ pub enum Error {
     #[error("the adapter does not offer {}", .0.words())]
     Lacks(Features),
     #[error(
-        "it would lock {wanted} bytes beside the {locked} that are locked, above the --memlock limit \
+        "it would lock {wanted} bytes beside the {locked} that are locked, above the {setting} limit \
          of {limit}"
     )]
-    LockedMemory { wanted: u64, locked: u64, limit: u64 },
+    LockedMemory { wanted: u64, locked: u64, limit: u64, setting: &'static str },
     #[error("the limit of {1} {0} is reached")]
     Exhausted(&'static str, u32),
     #[error("the {0} is still in use")]

@@ -8,7 +8,7 @@
 //! - [`faults`] applies the rules of the run and of the fabric.
 //! - [`capture`] finds the files that a packet is recorded in.
 //! - [`strict`] finds what works here, but not on all hardware.
-//! - [`log`] and [`journal`] take what the others have to say.
+//! - [`log`] and [`journal`] take what the others have to say, and [`status`] reports it.
 
 pub mod calls;
 pub mod capture;
@@ -16,7 +16,11 @@ mod error;
 pub mod explain;
 pub mod faults;
 pub mod journal;
+pub mod json;
 pub mod log;
+mod regions;
+pub mod status;
 pub mod strict;
 
 pub use error::{Error, Object};
+pub use regions::Regions;

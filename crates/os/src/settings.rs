@@ -18,6 +18,7 @@ use crate::udp::{Interface, NotUsable};
 const DIR: &str = "SOFTVERBS_DIR";
 const FABRIC: &str = "SOFTVERBS_FABRIC";
 const HOST: &str = "SOFTVERBS_HOST";
+const REAL: &str = "SOFTVERBS_REAL";
 const ADAPTER: &str = "SOFTVERBS_ADAPTER";
 const MEMLOCK: &str = "SOFTVERBS_MEMLOCK";
 const LINK: &str = "SOFTVERBS_LINK";
@@ -153,6 +154,8 @@ pub struct Settings {
     pub fabric: FabricName,
     /// A node of a fabric that was created from a topology, if not its first host.
     pub host: Option<String>,
+    /// Programs use the machine's own adapters, so nothing that describes ours applies.
+    pub real: bool,
     pub hardware: Hardware,
     /// Described hardware has its own link layers, and its own number of ports.
     pub link: LinkLayer,
@@ -184,6 +187,7 @@ impl Default for Settings {
             dir: None,
             fabric: FabricName::default(),
             host: None,
+            real: false,
             hardware: Hardware::default(),
             link: LinkLayer::default(),
             devices: 1,
@@ -229,6 +233,7 @@ impl Settings {
             dir: Self::dir_from_env(),
             fabric: parsed(FABRIC, str::parse, default.fabric)?,
             host: get(HOST).map(|host| host.to_string_lossy().into()),
+            real: get(REAL).is_some_and(|value| value != "0"),
             hardware,
             link: parsed(LINK, parse_link, hardware.usual_link())?,
             memlock: parsed(MEMLOCK, parse_memlock, default.memlock)?,
@@ -268,6 +273,7 @@ impl Settings {
         variables.extend(self.dir.clone().map(|dir| (DIR, dir.into())));
         variables.extend(self.wire.map(|address| (WIRE, address.to_string().into())));
         variables.extend((!self.wire_offload).then(|| (WIRE_OFFLOAD, "0".into())));
+        variables.extend(self.real.then(|| (REAL, "1".into())));
         variables.extend(self.strict.then(|| (STRICT, "1".into())));
         variables.extend(self.run_dir.clone().map(|dir| (RUN_DIR, dir.into())));
         variables

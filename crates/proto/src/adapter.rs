@@ -216,6 +216,7 @@ impl Adapter {
 
     fn gid_for(self, address: GidAddress) -> Gid {
         let ip = match (address, self.uplink) {
+            (GidAddress::Given(gid), _) => return gid,
             // Scripts expect it at 1 of Soft-RoCE, and at 3 of hardware.
             (_, Some(uplink)) if self.profile.driver == Driver::Soft => return uplink.address,
             (GidAddress::LinkLocal, _) => return Gid::link_local(self.guid()),

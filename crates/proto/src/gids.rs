@@ -29,6 +29,8 @@ pub enum GidAddress {
     /// 127.0.0.1 and ::1, which only the default adapter has. They lead to any adapter of the fabric.
     Ipv4Loopback,
     Ipv6Loopback,
+    /// What a real adapter has in its table.
+    Given(Gid),
 }
 
 /// What kind of address an entry has, if it is in use.

@@ -28,6 +28,8 @@ shareable! {
         /// As the process itself knows it.
         pub pid: AtomicU32,
         pub name: Text<16>,
+        /// Its objects are on real adapters, so its segment holds nothing but this journal.
+        pub is_real: AtomicU32,
         pub counters: [AtomicU64; 24],
         /// Labelled with the time.
         pub errors: Notebook,

@@ -15,8 +15,8 @@ use super::qp::{start_qp, stop_qp};
 use crate::arguments::{Out, array, store};
 use crate::errno::{Call, Error, INVALID, Result};
 use crate::sys::cm::{RDMA_MAX_INIT_DEPTH, RDMA_MAX_RESP_RES, rdma_conn_param};
+use crate::sys::convert::qp_attr_to_c;
 use crate::sys::{ibv_ece, ibv_qp_attr};
-use crate::verbs::convert::qp_attr_to_c;
 use crate::verbs::qp::Qp;
 
 /// What a null `conn_param` stands for.

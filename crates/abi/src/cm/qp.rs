@@ -7,7 +7,7 @@ use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState};
 use super::done;
 use super::id::Id;
 use crate::errno::Result;
-use crate::verbs::convert::qp_attr_to_c;
+use crate::sys::convert::qp_attr_to_c;
 use crate::verbs::multicast::ibv_attach_mcast;
 use crate::verbs::qp::{Qp, ibv_modify_qp};
 

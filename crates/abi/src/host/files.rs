@@ -7,6 +7,7 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr;
 
+use softverbs_hooks::call_next;
 use softverbs_os::redirect::{Redirect, may_be_port_file};
 use softverbs_os::{Errno, last_errno};
 

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
+use softverbs_hooks::call_next;
 use softverbs_os::Errno;
 use softverbs_os::redirect::Redirect;
 

@@ -6,7 +6,6 @@ mod builder;
 pub mod channel;
 mod command_file;
 pub mod context;
-pub mod convert;
 pub mod counter;
 pub mod cq;
 mod cq_ex;

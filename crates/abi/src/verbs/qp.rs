@@ -8,10 +8,10 @@ use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::{AttrMask, QpState};
 
 use super::builder::Builder;
-use super::convert::{qp_attr_from_c, qp_attr_to_c};
 use crate::arguments::{Out, store};
-use crate::errno::{Call, Error, INVALID};
+use crate::errno::{Call, Error, INVALID, invalid};
 use crate::object::Object;
+use crate::sys::convert::{qp_attr_from_c, qp_attr_to_c};
 use crate::sys::*;
 
 /// Every QP has room for the extended structure, which begins with the plain one.
@@ -41,7 +41,7 @@ pub extern "C" fn ibv_modify_qp(qp: Option<&Qp>, attr: Option<&ibv_qp_attr>, mas
     Call("ibv_modify_qp").on(qp).or_errno(|| {
         let (qp, attr) = qp.zip(attr).ok_or(INVALID)?;
         let mask = AttrMask::from_bits_retain(mask);
-        let state = qp.pair.modify(&qp_attr_from_c(attr, mask)?, mask);
+        let state = qp.pair.modify(&qp_attr_from_c(attr, mask).map_err(invalid)?, mask);
         let state = state.map_err(|it| Error::from(it).about(Subject::Qp(qp.pair.number())))?;
         qp.note_state(state);
         if state == QpState::Reset {

@@ -100,6 +100,7 @@ impl Quotas {
         let page = page_size() as u64;
         let wanted = (address % page).saturating_add(len).div_ceil(page).saturating_mul(page);
         self.add(self.counts.len() - 1, wanted, limit).map_err(|locked| Error::LockedMemory {
+            setting: "--memlock",
             wanted,
             locked,
             limit,

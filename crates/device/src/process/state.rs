@@ -102,7 +102,7 @@ impl Process {
         rules.follow(&board);
         let (log, contexts) = (Log::new(settings, &segment), Arc::<Contexts>::default());
         let subnet = Arc::new(Attachment::new(&fabric, &contexts, &progress));
-        let (requests, chaos) = (Requests::new(&log), Chaos::new(settings));
+        let (requests, chaos) = (Requests::new(&log, segment.clone()), Chaos::new(settings));
         let watches_arrivals = requests.is_some() || chaos.is_some();
         // Neither sees what a sender does by itself, so that is only for a process that is stopped.
         // One under Valgrind is often so slow that it seems to be.

@@ -1,6 +1,5 @@
 //! What `softverbs status` learns of a fabric's processes.
 
-mod json;
 mod listeners;
 mod report;
 mod survey;

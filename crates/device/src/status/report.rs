@@ -3,21 +3,19 @@
 
 use std::os::fd::AsFd;
 
-use softverbs_observe::journal::{self, Counter, ProcessName};
+use softverbs_observe::json::Json;
+use softverbs_observe::{object, status};
 use softverbs_os::Errno;
 use softverbs_os::mapping::SharedFile;
 use softverbs_os::settings::Settings;
 use softverbs_os::socket::Connection;
 use softverbs_os::thread::Backoff;
 use softverbs_proto::adapter::Adapter;
-use softverbs_proto::ids::Key;
 use softverbs_proto::qp::{QpState, Transport};
-use softverbs_proto::region::{Access, Region, RegionKind};
 use softverbs_shm::qp::{Identity, Snapshot};
 use softverbs_shm::segment::Segment;
 use softverbs_wire::mad::GSI_QKEY;
 
-use super::json::{Json, object};
 use super::listeners;
 use crate::carrier::shm::Message;
 use crate::process::Process;
@@ -51,20 +49,16 @@ pub fn process(segment: &Segment, inside: Inside<'_>) -> Json {
     let regions = keys.into_iter().filter_map(|entry| {
         let key = entry.key()?;
         let found = entry.find(key).filter(|it| managers.iter().all(|qp| qp.pd != it.pd))?;
-        Some(region(key, &found))
+        Some(status::region(key, &found))
     });
-    let errors = journal::last_errors(segment)
-        .map(|(age, text)| object! { seconds_ago: age.as_secs(), text: text });
-    object! {
-        name: ProcessName::owner_of(segment).name,
+    let objects = object! {
         adapters: own.map(|own| adapters(&own.settings)),
         qps: qps.iter().map(|(index, snapshot)| qp(segment, inside, *index, snapshot)).collect::<Json>(),
         cqs: own.map(|own| cqs(own, &managers)),
         listeners: own.map(|_| listeners::all().into_iter().map(Json::from).collect::<Json>()),
         regions: regions.collect::<Json>(),
-        counters: Json::Object(Counter::all(segment).map(|(name, n)| (name, n.into())).collect()),
-        errors: errors.collect::<Json>(),
-    }
+    };
+    status::process(segment, objects)
 }
 
 pub fn adapters(settings: &Settings) -> Json {
@@ -154,20 +148,4 @@ fn cqs(own: &Process, managers: &[Identity]) -> Json {
         .filter(|(index, _)| managers.iter().all(|qp| qp.receive_cq != *index))
         .filter_map(describe)
         .collect()
-}
-
-fn region(key: Key, region: &Region) -> Json {
-    let rights = (region.access - Access::OPTIONAL).iter_names();
-    let kind = match region.kind {
-        RegionKind::Window | RegionKind::WindowOf(_) => "MW",
-        _ => "MR",
-    };
-    object! {
-        key: key.0,
-        type: kind.to_owned(),
-        pd: region.pd.0,
-        address: format!("{:#x}", region.iova),
-        length: region.len,
-        access: rights.map(|(name, _)| name.to_owned().into()).collect::<Json>(),
-    }
 }

@@ -9,13 +9,14 @@ use std::os::fd::AsFd;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use softverbs_observe::json::Json;
 use softverbs_os::fabric::{Fabric, JoinError, MemberId};
 use softverbs_os::settings::Settings;
 use softverbs_os::socket::{Connection, Received};
 use softverbs_os::{process, thread};
 use softverbs_shm::segment::Segment;
 
-use super::{json, report};
+use super::report;
 use crate::carrier::shm::Message;
 
 /// How long processes that are running get to answer.
@@ -88,11 +89,14 @@ fn await_report(member: MemberId, connection: &Connection, deadline: Instant) ->
         |segment: &Segment| segment.journal.member.load(Ordering::Relaxed) == member.raw();
     let files = pid.into_iter().flat_map(process::shared_files);
     let report = match files.filter_map(|file| Segment::open(file).ok()).find(is_its_own) {
+        Some(segment) if segment.journal.is_real.load(Ordering::Relaxed) != 0 => {
+            softverbs_observe::status::process(&segment, Json::Object(Vec::new()))
+        }
         Some(segment) => report::process(&segment, None),
         None => {
             let name =
                 pid.map(|pid| String::from_utf8_lossy(&process::name(Some(pid))).into_owned());
-            json::Json::Object(vec![("name", name.into())])
+            Json::Object(vec![("name", name.into())])
         }
     };
     Some(Process { pid, condition, report: report.to_string() })

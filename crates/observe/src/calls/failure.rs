@@ -71,6 +71,12 @@ impl Failure {
         self
     }
 
+    /// Gives it the number that a real adapter has given.
+    #[must_use]
+    pub fn numbered(self, errno: Errno) -> Self {
+        Self { errno, ..self }
+    }
+
     /// Gives it the number that this model of adapter would, and lets the explanation name that.
     #[cold]
     #[must_use]

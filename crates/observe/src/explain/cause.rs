@@ -5,125 +5,20 @@ use std::sync::atomic::Ordering;
 use softverbs_proto::grh::GRH_LEN;
 use softverbs_proto::ids::{Key, PdId, Qpn};
 use softverbs_proto::qp::Transport;
-use softverbs_proto::region::{Access, KeyFault, Region, RegionKind};
+use softverbs_proto::region::Access;
 use softverbs_proto::responder::{Refusal, Request, Responder};
 use softverbs_proto::route::{ROCE_V1_SIDE, Route, without_side};
 use softverbs_proto::work::{Opcode, Sge};
-use softverbs_shm::keys::index_of;
 use softverbs_shm::qp::Snapshot;
 use softverbs_shm::receive::{Receive, ReceiveQueue};
 use softverbs_shm::segment::Segment;
 
+use super::keys::KeyUse;
+use crate::Regions;
 use crate::journal::ProcessName;
 
 /// UCX 1.22 sends this placeholder where it has no key for its fence, and then hangs.
 const UCX_FENCE: (Opcode, u64, u32) = (Opcode::Read, 0, 0xff);
-
-pub fn range(start: u64, len: u64) -> String {
-    format!("{start:#x}..{:#x} ({len} bytes)", start.wrapping_add(len))
-}
-
-/// One use of a key.
-pub struct KeyUse<'a> {
-    /// That of the process whose key it should be.
-    pub segment: &'a Segment,
-    /// The field that holds it: `lkey` or `rkey`.
-    pub field: &'static str,
-    pub key: Key,
-    pub pd: PdId,
-    pub access: Access,
-    pub address: u64,
-    pub len: u32,
-}
-
-impl<'a> KeyUse<'a> {
-    pub fn local(segment: &'a Segment, pd: PdId, access: Access, sge: Sge) -> Self {
-        Self {
-            segment,
-            field: "lkey",
-            key: sge.lkey,
-            pd,
-            access,
-            address: sge.addr,
-            len: sge.length,
-        }
-    }
-
-    /// Where the bytes are.
-    pub fn check(&self) -> Result<u64, KeyFault> {
-        let region = self.segment.region(self.key).ok_or(KeyFault::Unknown)?;
-        region.translate(self.pd, self.access, self.address, self.len)
-    }
-
-    pub fn explain(&self, fault: KeyFault) -> String {
-        let key = format!("{} {:#x}", self.field, self.key.0);
-        let (owner, asked) =
-            (ProcessName::owner_of(self.segment), range(self.address, self.len.into()));
-        let entry = self.segment.keys.get(index_of(self.key));
-        let Some(region) = entry.and_then(|entry| entry.find_past_or_present(self.key)) else {
-            let cure = match self.field {
-                "rkey" => "check that the peer's rkey arrives whole, and in the right byte order",
-                _ => "use the lkey of the MR that holds the buffer",
-            };
-            return format!("{key} names no memory region of {owner}; {cure}");
-        };
-        let kind = if is_window(&region) { "memory window" } else { "MR" };
-        let covered = range(region.iova, region.len);
-        match fault {
-            KeyFault::Unknown if is_window(&region) => format!(
-                "{key} was of a memory window that {owner} no longer has bound; bind it again, and \
-                 pass on the new key"
-            ),
-            KeyFault::Unknown => format!(
-                "{key} was deregistered by {owner} (it covered {covered}); keep an MR until all \
-                 work on it has completed"
-            ),
-            KeyFault::OtherPd => format!(
-                "{key} belongs to another protection domain of {owner}: the {kind} is in PD {}, \
-                 the queue in PD {}; register the memory with the QP's PD",
-                region.pd.0, self.pd.0
-            ),
-            KeyFault::MissingRight => format!(
-                "the {kind} with {key} in {owner} lacks {}; add that to its access flags, which \
-                 are {}",
-                self.access - region.access,
-                region.access - Access::OPTIONAL
-            ),
-            KeyFault::OutOfRange => format!(
-                "{asked} is outside the {kind} with {key} in {owner}, which covers {covered}; {}",
-                self.overshoot(&region)
-            ),
-            KeyFault::Unmapped => format!(
-                "{owner} unmapped or protected memory in {asked} ({key}), and the MR has not kept \
-                 it, because it is on demand, its file was truncated, or a raw system call did it; \
-                 deregister memory before releasing it"
-            ),
-            KeyFault::OtherQp => format!(
-                "{key} is of a type 2 memory window that {owner} bound through another QP; bind \
-                 it through the QP that the request arrives at"
-            ),
-            KeyFault::WrongKind => format!(
-                "{key} is the wrong kind of key in {owner}; local buffers need an MR, and only a \
-                 type 2 window can be invalidated"
-            ),
-        }
-    }
-
-    fn overshoot(&self, region: &Region) -> String {
-        match self.address.checked_sub(region.iova) {
-            Some(offset) if offset <= region.len => {
-                let excess = offset.saturating_add(self.len.into()).saturating_sub(region.len);
-                format!("it ends {excess} bytes too far, so check the offset and the length")
-            }
-            _ if self.address < region.len => "give the buffer's address, not an offset".into(),
-            _ => "check that the address and the key belong together".into(),
-        }
-    }
-}
-
-fn is_window(region: &Region) -> bool {
-    matches!(region.kind, RegionKind::Window | RegionKind::WindowOf(_))
-}
 
 /// A request at its target.
 pub struct RefusedRequest<'a> {
@@ -169,27 +64,36 @@ impl RefusedRequest<'_> {
                 format!("{owner} has no QP {qpn}; check the QP number that was exchanged")
             };
         };
-        let target = format!("QP {qpn} of {owner}");
         let queue = self.segment.receive_queue(qp.identity.receive_queue);
-        match (refusal, queue.map_or(0, |queue| queue.posts())) {
-            (Refusal::NoReceive, _) if self.request.transport == Transport::XrcSend => {
-                format!(
-                    "XRC SRQ {} of {owner} has no receive posted; {POST_RECEIVES}",
-                    self.request.srqn
-                )
-            }
-            (Refusal::NoReceive, 0) => {
-                format!("{target} has no receive posted, and never had one; {POST_RECEIVES}")
-            }
-            (Refusal::NoReceive, posts) => {
-                format!("{target} has no receive posted, all {posts} being used; {POST_RECEIVES}")
-            }
-            _ => self.explain_at(refusal, &qp.responder, &target),
-        }
+        let record = self.segment.qp(qpn).map(|(_, record)| record);
+        let target = TargetQp {
+            request: self.request,
+            qp: &qp.responder,
+            regions: self.segment,
+            receives_posted: queue.map_or(0, |queue| queue.posts()),
+            receive: self.receive.map(|(queue, receive)| (queue.pd(), receive.sges().collect())),
+            dc_key: record.map_or(0, |record| record.dc_key.load(Ordering::Relaxed)),
+        };
+        target.explain(refusal)
     }
+}
 
-    fn explain_at(&self, refusal: Refusal, qp: &Responder, target: &str) -> String {
-        let request = self.request;
+/// A request, and the facts of the QP that has refused it.
+pub struct TargetQp<'a> {
+    pub request: &'a Request,
+    pub qp: &'a Responder,
+    pub regions: &'a dyn Regions,
+    /// How many its receive queue has ever had.
+    pub receives_posted: u64,
+    /// The receive that the request has taken: its queue's PD, and its buffers.
+    pub receive: Option<(PdId, Vec<Sge>)>,
+    pub dc_key: u64,
+}
+
+impl TargetQp<'_> {
+    pub fn explain(&self, refusal: Refusal) -> String {
+        let (request, qp, owner) = (self.request, self.qp, self.regions.owner());
+        let target = &format!("QP {} of {owner}", request.dest_qpn);
         match refusal {
             Refusal::NoSuchQp if request.route.reaches(qp.adapter ^ ROCE_V1_SIDE) => {
                 let [ours, theirs] = if qp.adapter < ROCE_V1_SIDE { [1, 2] } else { [2, 1] };
@@ -232,8 +136,7 @@ impl RefusedRequest<'_> {
             Refusal::WrongDcKey => format!(
                 "{target} has the DC key {:#x}, and the request has another; set remote_dc_key to \
                  the target's dct_access_key",
-                (self.segment.qp(request.dest_qpn))
-                    .map_or(0, |(_, record)| record.dc_key.load(Ordering::Relaxed))
+                self.dc_key
             ),
             Refusal::UnknownPeer => format!(
                 "the PD of {target} has no address handle for the sender's GID, and EFA \
@@ -307,13 +210,24 @@ impl RefusedRequest<'_> {
                  ibv_get_srq_num gave the peer",
                 request.srqn
             ),
-            Refusal::NoReceive => briefly(refusal, request.dest_qpn),
+            Refusal::NoReceive if request.transport == Transport::XrcSend => {
+                format!(
+                    "XRC SRQ {} of {owner} has no receive posted; {POST_RECEIVES}",
+                    request.srqn
+                )
+            }
+            Refusal::NoReceive => match self.receives_posted {
+                0 => format!("{target} has no receive posted, and never had one; {POST_RECEIVES}"),
+                all => {
+                    format!("{target} has no receive posted, all {all} being used; {POST_RECEIVES}")
+                }
+            },
         }
     }
 
     fn remote_key(&self, key: u32, qp: &Responder) -> KeyUse<'_> {
         KeyUse {
-            segment: self.segment,
+            regions: self.regions,
             field: "rkey",
             key: Key(key),
             pd: qp.pd,
@@ -325,21 +239,21 @@ impl RefusedRequest<'_> {
 
     /// The receive's first bad buffer, or else its first.
     fn faulty_buffer(&self) -> Option<KeyUse<'_>> {
-        let (queue, receive) = self.receive?;
-        (receive.sges().filter(|sge| sge.length > 0))
-            .map(|sge| KeyUse::local(self.segment, queue.pd(), Access::LOCAL_WRITE, sge))
+        let (pd, sges) = self.receive.as_ref()?;
+        (sges.iter().filter(|sge| sge.length > 0))
+            .map(|&sge| KeyUse::local(self.regions, *pd, Access::LOCAL_WRITE, sge))
             .min_by_key(|buffer| buffer.check().is_ok())
     }
 
     fn explain_room(&self, target: &str) -> String {
-        let Some((_, receive)) = self.receive else {
+        let Some((_, sges)) = &self.receive else {
             return format!(
                 "the message has {} bytes with its header, too many for the buffer that it matched \
                  at {target}; add a larger one",
                 self.request.total
             );
         };
-        let room: u64 = receive.sges().map(|sge| u64::from(sge.length)).sum();
+        let room: u64 = sges.iter().map(|sge| u64::from(sge.length)).sum();
         let needed = self.request.total.saturating_add(self.request.headroom());
         let message = match self.request.transport {
             Transport::Ud => {

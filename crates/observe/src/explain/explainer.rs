@@ -22,7 +22,7 @@ use crate::log::{HANG, Log};
 /// How many peers are remembered after their end.
 const MOST_EXITED: usize = 256;
 /// The topic of all error completions, so that a process with both ends explains a cause once.
-pub(super) const COMPLETION: &str = "completion";
+pub const COMPLETION: &str = "completion";
 
 /// The process at the other end of a request, on this host.
 #[derive(Clone, Copy)]

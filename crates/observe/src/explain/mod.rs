@@ -6,12 +6,14 @@ mod cause;
 mod explainer;
 mod failures;
 pub mod frame;
+mod keys;
+pub mod one_end;
 pub mod requester;
 pub mod responder;
 pub mod waits;
 pub mod wire;
 
-pub use cause::RefusedRequest;
-pub(crate) use cause::range;
-pub use explainer::{Explainer, PeerView};
+pub use cause::{RefusedRequest, TargetQp};
+pub use explainer::{COMPLETION, Explainer, PeerView};
 pub use failures::FailureCauses;
+pub use keys::range;

@@ -2,25 +2,22 @@
 
 use std::time::{Duration, Instant};
 
-use softverbs_os::memory;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::AddressVector;
-use softverbs_proto::efa;
 use softverbs_proto::gids::GidType;
 use softverbs_proto::ids::{PdId, Qpn};
 use softverbs_proto::profile::Driver;
 use softverbs_proto::qp::{QpAttr, Transport};
-use softverbs_proto::region::{Access, KeyFault};
 use softverbs_proto::responder::{Answer, Refusal, Request};
 use softverbs_proto::retry::RetryReason;
 use softverbs_proto::route::Route;
 use softverbs_proto::work::{Sge, Status};
 use softverbs_shm::qp::QpRecord;
 
-use super::cause::{KeyUse, RefusedRequest, briefly};
+use super::cause::{RefusedRequest, briefly};
 use super::explainer::{COMPLETION, Explainer, PeerView, is_management};
 use super::responder::Addressee;
-use super::wire;
+use super::{one_end, wire};
 use crate::journal::{Counter, ProcessName};
 use crate::log::{Finding, HANG};
 
@@ -188,21 +185,21 @@ impl OldestRequest<'_> {
     }
 
     fn name(&self) -> String {
-        let (opcode, qpn) = (self.request.opcode, self.qpn());
-        // Many programs put a pointer there.
-        match self.wr_id {
-            id @ 0..1_000_000 => format!("{opcode} (wr_id {id}) on QP {qpn}"),
-            id => format!("{opcode} (wr_id {id:#x}) on QP {qpn}"),
-        }
+        one_end::request_name(self.request.opcode, self.wr_id, self.qpn())
     }
 
     /// `None` if nothing is wrong with the request, as when a fault rule fails it.
     fn why_failed(&self, history: &RequestHistory, status: Status) -> Option<String> {
-        let own = history.own.clone();
+        let (own, Request { transport, opcode, .. }) = (history.own.clone(), self.request);
+        let (regions, access) = (&*self.explainer.log.segment, opcode.local_access());
         match (status, history.refusal) {
             // `own` may be about an earlier try, which was lost.
-            (Status::LocalLengthError, _) => self.wrong_length().or(own),
-            (Status::LocalProtectionError, _) => self.wrong_buffer().or(own),
+            (Status::LocalLengthError, _) => {
+                one_end::wrong_length(self.adapter, transport, opcode, self.len).or(own)
+            }
+            (Status::LocalProtectionError, _) => {
+                one_end::wrong_buffer(regions, self.pd, access, self.sges).or(own)
+            }
             _ if own.is_some() => own,
             (Status::RetryExceeded, _) if history.retried.is_some() || history.stalled => {
                 Some(self.why_unanswered(history))
@@ -224,38 +221,6 @@ impl OldestRequest<'_> {
             }
             _ => None,
         }
-    }
-
-    fn wrong_length(&self) -> Option<String> {
-        let len = self.len;
-        let mtu = if self.adapter.is_efa() { efa::MAX_SEND } else { self.adapter.mtu().bytes() };
-        if self.request.opcode.is_one_word() {
-            (len != 8).then(|| format!("its SGEs have {len} bytes; an atomic takes exactly 8"))
-        } else if self.request.transport == Transport::Srd {
-            let most = efa::longest_message(self.request.opcode);
-            (len > most.into())
-                .then(|| format!("it has {len} bytes, above SRD's limit of {most}; split it"))
-        } else if self.request.transport == Transport::Ud {
-            (len > mtu.into()).then(|| {
-                format!("it has {len} bytes, but a datagram must fit the MTU of {mtu}; split it")
-            })
-        } else {
-            let most = self.adapter.profile.limits.max_msg_sz;
-            (len > most.into())
-                .then(|| format!("it has {len} bytes, above the limit of {most}; split it"))
-        }
-    }
-
-    fn wrong_buffer(&self) -> Option<String> {
-        let (pd, access) = (self.pd, self.request.opcode.local_access());
-        self.sges.iter().find_map(|&sge| {
-            let buffer = KeyUse::local(&self.explainer.log.segment, pd, access, sge);
-            let is_there = |address| {
-                memory::fault_in(address, sge.length.into(), access.contains(Access::LOCAL_WRITE))
-                    .map_err(|_| KeyFault::Unmapped)
-            };
-            buffer.check().and_then(is_there).err().map(|fault| buffer.explain(fault))
-        })
     }
 
     fn at_target(&self, refusal: Refusal) -> String {
@@ -315,19 +280,11 @@ impl OldestRequest<'_> {
             _ => Some(self.attr.address),
         };
         let adapter = self.adapter;
-        let source = address.and_then(|address| adapter.source_of(&address));
-        if let (Some(_), Some(source), Some(best)) = (adapter.uplink, source, adapter.best_gid())
-            && !source.is_routable()
-            && adapter.profile.driver != Driver::Soft
+        let crosses_hosts = adapter.uplink.is_some() && adapter.profile.driver != Driver::Soft;
+        if let Some(why) = address.and_then(|it| one_end::unroutable(adapter, &it))
+            && crosses_hosts
         {
-            let advice = match best.is_routable() {
-                true => format!("use {best}, and the peer's entry of that kind"),
-                false => format!("{} has none", adapter.device_name()),
-            };
-            return format!(
-                "it is sent from {source}, but only a routable RoCE v2 GID reaches another host; \
-                 {advice}"
-            );
+            return why;
         }
         let wanted = match address {
             Some(AddressVector { grh: Some(grh), dlid, .. }) => {

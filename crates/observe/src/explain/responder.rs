@@ -15,7 +15,7 @@ use softverbs_shm::segment::Segment;
 use super::cause::RefusedRequest;
 use super::explainer::{COMPLETION, Explainer, PeerView, is_management};
 use crate::journal::Counter;
-use crate::log::Finding;
+use crate::log::{Finding, Log};
 
 /// A note for a requester holds the cause. One for a responder has a line before that.
 #[derive(Clone, Copy)]
@@ -143,14 +143,20 @@ pub fn overrun(explainer: &Explainer, (cq, capacity): (u32, u32), qpn: Qpn, stat
     if capacity == 0 || status == Status::Flushed {
         return;
     }
-    Counter::CqOverruns.add_to(&explainer.log.segment);
+    cq_overran(&explainer.log, (cq, capacity), &format!("QP {qpn}"));
+}
+
+/// Says so of a CQ with this number and capacity. `broken` names the QPs that fail with it.
+#[cold]
+pub fn cq_overran(log: &Log, (cq, capacity): (u32, u32), broken: &str) {
+    Counter::CqOverruns.add_to(&log.segment);
     let finding = Finding {
         topic: COMPLETION,
-        what: format!("CQ {cq} overran (IBV_EVENT_CQ_ERR), which breaks QP {qpn}"),
+        what: format!("CQ {cq} overran (IBV_EVENT_CQ_ERR), which breaks {broken}"),
         why: format!(
             "all its {capacity} entries were waiting to be polled; give it room for every \
              signalled send and every receive that its QPs can have outstanding"
         ),
     };
-    finding.tell(&explainer.log);
+    finding.tell(log);
 }

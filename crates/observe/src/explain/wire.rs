@@ -12,6 +12,7 @@ use softverbs_proto::work::Status;
 use softverbs_wire::packet::{Envelope, UDP_PORT};
 
 use super::explainer::COMPLETION;
+use super::one_end;
 use crate::capture::Captures;
 use crate::journal::Counter;
 use crate::log::{Finding, Log};
@@ -125,29 +126,15 @@ fn peer(attr: &QpAttr) -> String {
 
 /// The likely cause of a status that the other host has brought about.
 pub fn why_failed(attr: &QpAttr, status: Status) -> Option<String> {
-    let what = match status {
-        Status::RetryExceeded => {
-            return Some(format!(
-                "{} does not answer; check that its process runs, with --wire if on softverbs, \
+    if status == Status::RetryExceeded {
+        return Some(format!(
+            "{} does not answer; check that its process runs, with --wire if on softverbs, \
                  that the QP is ready with the right PSN, and that UDP port {UDP_PORT} is open \
                  both ways",
-                peer(attr)
-            ));
-        }
-        Status::RnrRetryExceeded => "has no receive posted; post receives before the peer sends",
-        Status::RemoteAccessError => {
-            "refused the rkey, the range or the access; compare them with the MR there"
-        }
-        Status::RemoteInvalidRequest => {
-            "found the request invalid; check its qp_access_flags, its path_mtu, the size of its \
-             receive, its max_dest_rd_atomic, and an atomic's alignment"
-        }
-        Status::RemoteOperationError => "could not carry it out; check its receive's lkey",
-        Status::BadResponse => "gave a response that is not of this request",
-        Status::LocalLengthError => "responded with another length; give both ends one path_mtu",
-        _ => return None,
-    };
-    Some(format!("{} {what}", peer(attr)))
+            peer(attr)
+        ));
+    }
+    Some(format!("{} {}", peer(attr), one_end::likely_cause(status)?))
 }
 
 pub(super) fn why_retried(attr: &QpAttr, reason: Option<RetryReason>) -> String {

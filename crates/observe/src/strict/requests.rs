@@ -20,12 +20,13 @@ use softverbs_proto::work::{
 use softverbs_shm::chunks::Extent;
 use softverbs_shm::qp::Identity;
 
-use super::buffers::{Buffer, checksum};
+use super::buffers::{Buffer, checksum, released_by};
 use super::checks::PostedSend;
 use super::orphans::used_orphaned_pages;
 use super::outstanding::{Cure, Outstanding};
 use super::overlaps::{Overlaps, RequestId, Space, Use};
 use super::report::report_at;
+use crate::Regions;
 use crate::log::{Finding, Log};
 
 /// A request of a send queue.
@@ -91,21 +92,37 @@ struct State {
 
 pub struct Requests {
     log: Arc<Log>,
+    regions: Arc<dyn Regions>,
     state: Lock<State>,
 }
 
 impl Requests {
     /// `None` without `--strict` and without a memory checker.
-    pub fn new(log: &Arc<Log>) -> Option<Arc<Self>> {
+    pub fn new(log: &Arc<Log>, regions: Arc<dyn Regions>) -> Option<Arc<Self>> {
         if log.settings.strict {
             freed::watch();
         }
-        let is_needed = log.settings.strict || Checker::present().is_some();
-        is_needed.then(|| Arc::new(Self { log: log.clone(), state: Lock::default() }))
+        let is_needed = log.settings.strict || Checker::present().is_some() && !log.settings.real;
+        is_needed.then(|| Arc::new(Self { log: log.clone(), regions, state: Lock::default() }))
     }
 
     fn is_strict(&self) -> bool {
         self.log.settings.strict
+    }
+
+    /// A real provider may copy to and from the buffers itself, which a checker would then report.
+    fn marks(&self, request: &Outstanding) -> Vec<Mark> {
+        if self.log.settings.real { Vec::new() } else { request.marks() }
+    }
+
+    /// A real adapter's copies cannot be seen, so its requests are checked when they are posted.
+    fn check_pages(&self, request: &Outstanding) {
+        for buffer in request.buffers.iter().filter(|_| self.log.settings.real) {
+            if let Some(release) = released_by(&*self.regions, buffer) {
+                let place = || request.place();
+                used_orphaned_pages(&self.log, &*self.regions, buffer.key, release, Some(&place));
+            }
+        }
     }
 
     pub fn send_posted(&self, posted: &PostedSend<'_>) {
@@ -117,15 +134,16 @@ impl Requests {
             |sge: &Sge| freed::is_free(&(sge.addr..sge.addr.saturating_add(sge.length.into())));
         let has_free_buffer = sges.iter().any(is_free);
         let (buffers, site) =
-            (Buffer::all_of(&log.segment, sges), self.is_strict().then(CallSite::here));
+            (Buffer::all_of(&*self.regions, sges), self.is_strict().then(CallSite::here));
         let request = Outstanding { opcode: Some(opcode), qpn: Some(qpn), wr_id, buffers, site };
         if has_free_buffer && !request.buffers.is_empty() {
             request.report_free_buffer(log);
         }
+        self.check_pages(&request);
         let is_checked = self.is_strict() && !fills;
-        let checksum = is_checked.then(|| checksum(&log.segment, &request.buffers)).flatten();
+        let checksum = is_checked.then(|| checksum(&*self.regions, &request.buffers)).flatten();
         let (is_signalled, uses) = (flags.contains(SendFlags::SIGNALED), Vec::new());
-        let marks = if fills { request.marks() } else { Vec::new() };
+        let marks = if fills { self.marks(&request) } else { Vec::new() };
 
         let state = &mut *self.state.lock();
         let queue = state.send_queues.entry(qpn).or_default();
@@ -140,7 +158,7 @@ impl Requests {
         if self.is_strict() {
             state.add_uses(log, &mut send, posted);
         }
-        let marks = if is_checked { send.request.marks() } else { Vec::new() };
+        let marks = if is_checked { self.marks(&send.request) } else { Vec::new() };
         if !marks.is_empty() {
             state.source_marks.entry(qpn).or_default().push_back((number, marks));
         }
@@ -155,14 +173,17 @@ impl Requests {
     /// The program polls a completion that ends its QP's requests before the one numbered `upto`.
     pub fn sends_polled(&self, completion: &Completion, upto: u32) {
         let log = &*self.log;
-        let check = |send: Send, has_reply: bool| {
+        let check = |state: &State, send: Send| {
+            let has_reply = state.has_reply(completion.qpn, &send);
             if has_reply || completion.status != Status::Success {
                 return;
             } else if send.request.has_free_buffer() {
                 return send.request.report_free_buffer(log);
             }
-            let now = || checksum(&log.segment, &send.request.buffers);
-            if send.checksum.is_some_and(|then| now().is_some_and(|now| now != then)) {
+            let now = || checksum(&*self.regions, &send.request.buffers);
+            let has_changed =
+                send.checksum.is_some_and(|then| now().is_some_and(|now| now != then));
+            if has_changed && !(log.settings.real && state.receives_into(&send.request)) {
                 send.request.report_changed(log);
             }
         };
@@ -182,9 +203,10 @@ impl Requests {
     /// Call it before the post. `qpn` is `None` for an SRQ.
     pub fn receive_posted(&self, queue: Extent, qpn: Option<Qpn>, wr_id: u64, sges: &[Sge]) {
         if self.is_strict() {
-            let (buffers, site) = (Buffer::all_of(&self.log.segment, sges), Some(CallSite::here()));
+            let (buffers, site) = (Buffer::all_of(&*self.regions, sges), Some(CallSite::here()));
             let receive = Outstanding { opcode: None, qpn, wr_id, buffers, site };
-            let (marks, state) = (receive.marks(), &mut *self.state.lock());
+            self.check_pages(&receive);
+            let (marks, state) = (self.marks(&receive), &mut *self.state.lock());
             let queue = state.receive_queues.entry(queue).or_default();
             queue.report_deregistered(&self.log);
             queue.receives.push_back((receive, marks));
@@ -216,6 +238,11 @@ impl Requests {
         {
             receive.report_free_buffer(&self.log);
         }
+    }
+
+    /// The program has polled a receive of another adapter, which may be a reply too.
+    pub fn received_elsewhere(&self) {
+        self.state.lock().receives_polled += 1;
     }
 
     /// A request of a peer is about to be executed on the QP. A send comes with the QP's receive queue.
@@ -320,7 +347,7 @@ impl Requests {
         let result = checkers::access(bytes.clone(), writes, explain, copy);
         if let Some(release) = release.get() {
             let place = || self.state.lock().all().find(|it| it.uses_bytes(&bytes))?.place();
-            used_orphaned_pages(log, &log.segment, key, release, Some(&place));
+            used_orphaned_pages(log, &*log.segment, key, release, Some(&place));
         }
         result
     }
@@ -353,22 +380,34 @@ impl State {
             .chain(self.receive_queues.values().flat_map(|queue| &queue.receives).map(|(it, _)| it))
     }
 
-    /// Removes the QP's oldest or latest requests while `ends` holds for their numbers. `each` gets
-    /// them, with whether a reply may have come.
-    fn end_sends(&mut self, qpn: Qpn, ends: impl Fn(u32) -> bool, each: impl Fn(Send, bool)) {
+    /// Removes the QP's oldest or latest requests while `ends` holds for their numbers. `each` gets them.
+    fn end_sends(&mut self, qpn: Qpn, ends: impl Fn(u32) -> bool, each: impl Fn(&Self, Send)) {
         if let Some(marks) = self.source_marks.get_mut(&qpn) {
             marks.retain(|(number, _)| !ends(*number));
         }
-        let Some(SendQueue { sends, fence, arrivals, .. }) = self.send_queues.get_mut(&qpn) else {
+        let Some(SendQueue { fence, .. }) = self.send_queues.get_mut(&qpn) else {
             return;
         };
         fence.take_if(|fence| ends(*fence));
         let ends = |send: &mut Send| ends(send.number);
-        while let Some(send) = sends.pop_front_if(ends).or_else(|| sends.pop_back_if(ends)) {
+        while let Some(SendQueue { sends, .. }) = self.send_queues.get_mut(&qpn)
+            && let Some(send) = sends.pop_front_if(ends).or_else(|| sends.pop_back_if(ends))
+        {
             send.uses.iter().for_each(|used| self.overlaps.remove(used, (qpn, send.number)));
-            let has_reply = send.has_reply(*arrivals, self.receives_polled);
-            each(send, has_reply);
+            each(self, send);
         }
+    }
+
+    fn has_reply(&self, qpn: Qpn, send: &Send) -> bool {
+        let arrivals = self.send_queues.get(&qpn).map_or(0, |queue| queue.arrivals);
+        send.has_reply(arrivals, self.receives_polled)
+    }
+
+    /// Whether a posted receive has bytes of the request's buffers. On a real adapter, a reply may
+    /// have filled those before its completion is polled.
+    fn receives_into(&self, request: &Outstanding) -> bool {
+        let mut receives = self.receive_queues.values().flat_map(|queue| &queue.receives);
+        receives.any(|(receive, _)| request.buffers.iter().any(|it| receive.uses_bytes(&it.bytes)))
     }
 
     /// Reports the outstanding requests that the new one races with, and then enters its own uses.

@@ -2,6 +2,7 @@
 
 use std::os::fd::BorrowedFd;
 
+use softverbs_observe::status::INQUIRY;
 use softverbs_os::Errno;
 use softverbs_os::fabric::MemberId;
 use softverbs_os::socket::Connection;
@@ -28,7 +29,7 @@ impl Message {
             Self::Hello(member) => (1, member.raw()),
             Self::Link { lane } => (2, lane as u32),
             Self::Wake => (3, 0),
-            Self::Inquiry => (4, 0),
+            Self::Inquiry => (INQUIRY, 0),
             Self::LastLink => (5, 0),
         };
         socket.send(kind << 32 | u64::from(value), fds)
@@ -39,7 +40,7 @@ impl Message {
             (1, member) => MemberId::from_raw(member).map(Self::Hello),
             (2, lane) => Some(Self::Link { lane: lane as usize }),
             (3, _) => Some(Self::Wake),
-            (4, _) => Some(Self::Inquiry),
+            (INQUIRY, _) => Some(Self::Inquiry),
             (5, _) => Some(Self::LastLink),
             _ => None,
         }

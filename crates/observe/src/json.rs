@@ -12,12 +12,12 @@ pub enum Json {
 }
 
 /// `object! { name: value, ... }`, of values that convert.
+#[macro_export]
 macro_rules! object {
     ($($name:ident: $value:expr),* $(,)?) => {
         Json::Object(vec![$((stringify!($name), Json::from($value))),*])
     };
 }
-pub(super) use object;
 
 impl From<bool> for Json {
     fn from(value: bool) -> Self {

@@ -31,8 +31,8 @@ macro_rules! c_types {
         )*
 
         #[cfg(test)]
-        pub(super) const LAYOUTS: &[$crate::sys::check::Layout] = &[$(
-            $crate::sys::check::Layout {
+        pub(super) const LAYOUTS: &[$crate::check::Layout] = &[$(
+            $crate::check::Layout {
                 name: stringify!($name),
                 place: concat!($(stringify!($outer), $(".", stringify!($path),)+)?),
                 size: size_of::<$name>(),
@@ -59,6 +59,7 @@ mod check;
 pub mod cm;
 mod constants;
 mod context;
+pub mod convert;
 mod cq;
 mod device;
 pub mod efa;

@@ -6,11 +6,9 @@ use softverbs_proto::qp::{AlternatePath, AttrMask, MigrationState, QpAttr, QpCap
 use softverbs_proto::region::Access;
 use softverbs_proto::work::Completion;
 
-use crate::errno::{Error, INVALID, Result, invalid};
-use crate::sys::*;
+use super::*;
 
-const BAD_MTU: Error =
-    invalid("path_mtu takes one of IBV_MTU_256 to IBV_MTU_4096, not a number of bytes");
+const BAD_MTU: &str = "path_mtu takes one of IBV_MTU_256 to IBV_MTU_4096, not a number of bytes";
 
 impl From<&ibv_ah_attr> for AddressVector {
     fn from(c: &ibv_ah_attr) -> Self {
@@ -69,7 +67,8 @@ impl From<QpCap> for ibv_qp_cap {
 }
 
 /// The attributes that `mask` names. The others may be uninitialised, and are not read.
-pub fn qp_attr_from_c(c: &ibv_qp_attr, mask: AttrMask) -> Result<QpAttr> {
+/// An error says which value is wrong.
+pub fn qp_attr_from_c(c: &ibv_qp_attr, mask: AttrMask) -> Result<QpAttr, &'static str> {
     let mut attr = QpAttr::default();
     macro_rules! take {
         ($($flag:ident => $field:ident = $value:expr,)+) => {$(
@@ -80,9 +79,9 @@ pub fn qp_attr_from_c(c: &ibv_qp_attr, mask: AttrMask) -> Result<QpAttr> {
     }
     take! {
         STATE => state =
-            QpState::from_raw(c.qp_state).ok_or(invalid("qp_state is not a state"))?,
+            QpState::from_raw(c.qp_state).ok_or("qp_state is not a state")?,
         CUR_STATE => cur_state =
-            QpState::from_raw(c.cur_qp_state).ok_or(invalid("cur_qp_state is not a state"))?,
+            QpState::from_raw(c.cur_qp_state).ok_or("cur_qp_state is not a state")?,
         EN_SQD_ASYNC_NOTIFY => en_sqd_async_notify = c.en_sqd_async_notify != 0,
         ACCESS_FLAGS => access = Access::from_bits_retain(c.qp_access_flags),
         PKEY_INDEX => pkey_index = c.pkey_index,
@@ -105,7 +104,7 @@ pub fn qp_attr_from_c(c: &ibv_qp_attr, mask: AttrMask) -> Result<QpAttr> {
         SQ_PSN => sq_psn = Psn::new(c.sq_psn),
         MAX_DEST_RD_ATOMIC => max_dest_rd_atomic = c.max_dest_rd_atomic,
         PATH_MIG_STATE => path_mig_state =
-            MigrationState::from_raw(c.path_mig_state).ok_or(INVALID)?,
+            MigrationState::from_raw(c.path_mig_state).ok_or("path_mig_state is not a state")?,
         DEST_QPN => dest_qpn = Qpn::new(c.dest_qp_num),
     }
     Ok(attr)
