@@ -25,6 +25,7 @@ const PURE: &[&str] = &[
     "prm",
     "proto",
     "subnet",
+    "timing",
     "topology",
     "wire",
 ];
