@@ -25,7 +25,7 @@ const CLASSES: [[u8; 2]; 4] = [[0x01, 1], [0x81, 1], [0x04, 1], [0x03, 2]];
 
 static PLAN: LazyLock<Plan> = LazyLock::new(|| {
     let loaded = softverbs_topology::parse("topology", TOPOLOGY.as_bytes()).unwrap();
-    Plan::new(loaded.topology, true).unwrap()
+    Plan::new(loaded.topology, true, Default::default()).unwrap()
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -12,7 +12,7 @@ pub fn profile_of(device: &Device) -> Option<&'static Profile> {
         profiles.next().filter(|_| profiles.next().is_none())
     };
     let of_part = |part| {
-        let name = mellanox_driver(part)?;
+        let name = driver_of_part(part)?;
         ALL.iter().find(|profile| profile.name == name)
     };
     let of_name = || {
@@ -28,8 +28,11 @@ pub fn profile_of(device: &Device) -> Option<&'static Profile> {
 }
 
 /// Mellanox has three drivers, and its adapters also appear under the vendor ids of resellers.
-fn mellanox_driver(part: u64) -> Option<&'static str> {
+/// TrueScale and Omni-Path share a vendor id.
+fn driver_of_part(part: u64) -> Option<&'static str> {
     match part {
+        0x24f0 | 0x24f1 => Some("hfi1"),
+        0x7220 | 0x7322 => Some("ipath"),
         0x5a44 | 0x5e8c | 0x6274 | 0x6278 | 0x6282 => Some("mthca"),
         0x1002..=0x1010 | 0x6340..=0x6372 | 0x6732..=0x676e => Some("mlx4"),
         0x1011..=0x102f | 0x2101 | 0xa2d2..=0xa2df => Some("mlx5"),

@@ -76,7 +76,7 @@ fn set_port(profile: &mut Profile, fields: &Fields, remarks: &mut Remarks) {
         remarks.say(format!("port {} is not active, and is down here", port.number));
     }
 
-    let mtu = |key| Mtu::from_raw(fields.number(key)?.try_into().ok()?);
+    let mtu = |key| Mtu::from_infiniband(fields.number(key)?.try_into().ok()?);
     port.max_mtu = mtu("max_mtu").unwrap_or(port.max_mtu);
     port.ethernet_mtu = mtu("active_mtu").unwrap_or(port.ethernet_mtu).min(port.max_mtu);
     if is_infiniband && port.is_up && mtu("active_mtu").is_some_and(|active| active < port.max_mtu)

@@ -3,6 +3,7 @@
 use softverbs_os::Errno;
 use softverbs_os::fabric::JoinError;
 use softverbs_os::settings::FabricName;
+use softverbs_proto::address::Architecture;
 use softverbs_subnet::{NameError, TooLarge};
 
 #[derive(Debug, thiserror::Error)]
@@ -34,6 +35,12 @@ pub enum SiteError {
          adapter without InfiniBand"
     )]
     NotEthernet(FabricName),
+    #[error(
+        "fabric {fabric} is an {} subnet, and the adapter {adapter} cannot join one; give \
+         `fabric create` and `run` the same --adapter",
+        architecture.name()
+    )]
+    OtherArchitecture { fabric: FabricName, architecture: Architecture, adapter: &'static str },
     #[error("--devices {wanted} is more than the {cabled} that the topology gives this host")]
     TooFewPorts { wanted: u8, cabled: usize },
 }

@@ -3,6 +3,7 @@
 use softverbs_os::Errno;
 use softverbs_os::dirs::DirError;
 use softverbs_os::fabric::{Draft, Fabric, JoinError, LAYOUT_VERSION};
+use softverbs_proto::address::Architecture;
 use softverbs_subnet::Plan;
 
 use crate::SiteError;
@@ -15,7 +16,21 @@ pub(crate) fn state_name() -> String {
     format!("{KEPT}/{STATE_PREFIX}{LAYOUT_VERSION}")
 }
 
-pub(crate) const ONE_SWITCH: &str = "subnet";
+/// A fabric that nobody created has a switch of each architecture that its programs use.
+pub(crate) fn one_switch_name(architecture: Architecture) -> &'static str {
+    match architecture {
+        Architecture::InfiniBand => "subnet",
+        Architecture::OmniPath => "subnet-opa",
+    }
+}
+
+/// The table of the programs that serve a subnet's requests.
+pub(crate) fn registry_name(architecture: Architecture) -> &'static str {
+    match architecture {
+        Architecture::InfiniBand => "agents",
+        Architecture::OmniPath => "agents-opa",
+    }
+}
 
 pub(crate) fn draft<'a>(fabric: &'a Fabric, plan: &Plan) -> Result<Draft<'a>, SiteError> {
     let (draft, mapping) = fabric.draft(8 * plan.words()).map_err(|errno| failed(fabric, errno))?;

@@ -30,7 +30,11 @@ fn adapters_on(site: Option<&Site>, settings: &Settings) -> Result<Vec<Adapter>,
             None => Ok(settings.adapters().collect()),
         };
     };
-    if !is_infiniband(settings) {
+    let architecture = subnet.architecture();
+    if architecture != settings.hardware.architecture() {
+        let adapter = settings.hardware.profiles()[0].name;
+        return Err(SiteError::OtherArchitecture { fabric: name, architecture, adapter });
+    } else if !is_infiniband(settings) {
         return Err(SiteError::NotEthernet(name));
     }
     let ports = find_host(subnet, settings.host.as_deref());
@@ -94,7 +98,9 @@ impl<'a> PortView<'a> {
 
     pub fn attr(self) -> PortAttr {
         let own = self.adapter.port_attr();
-        let Some(end) = self.end else { return own };
+        let Some(end) = self.end else {
+            return if self.adapter.profile.is_omni_path() { own.on_omni_path() } else { own };
+        };
         let attr = PortAttr { mtu: end.attr().mtu.min(own.mtu), ..end.attr() };
         let PortAttr { active_width, active_speed, .. } =
             if link::is_of_another_model(end, self.adapter) { own } else { attr };
@@ -110,7 +116,9 @@ impl<'a> PortView<'a> {
     }
 
     pub fn pkey(self, index: u16) -> Pkey {
-        self.end.map_or(if index == 0 { Pkey::DEFAULT } else { Pkey(0) }, |end| end.pkey(index))
+        let initial =
+            self.adapter.profile.port.architecture.initial_pkeys().get(usize::from(index));
+        self.end.map_or(initial.copied().unwrap_or(Pkey(0)), |end| end.pkey(index))
     }
 
     pub fn description(self) -> String {

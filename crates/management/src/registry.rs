@@ -69,18 +69,19 @@ pub(crate) struct Listing {
 /// The file whose locks say which agents and subnet managers are alive.
 pub(crate) struct Registry {
     fabric: Arc<Fabric>,
+    name: &'static str,
     /// Holds no lock, so that it shows all that are held. Opened on first use.
     observer: OnceLock<Table>,
 }
 
 impl Registry {
-    pub(crate) fn new(fabric: Arc<Fabric>) -> Self {
-        Self { fabric, observer: OnceLock::new() }
+    pub(crate) fn new(fabric: Arc<Fabric>, name: &'static str) -> Self {
+        Self { fabric, name, observer: OnceLock::new() }
     }
 
     /// Opens the file anew. The locks that are taken through the result end with it.
     pub(crate) fn locks(&self) -> Result<Table, Errno> {
-        self.fabric.table("agents")
+        self.fabric.table(self.name)
     }
 
     pub(crate) fn observer(&self) -> Result<&Table, Errno> {

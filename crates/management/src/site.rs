@@ -13,7 +13,7 @@ use softverbs_os::{Errno, thread};
 use softverbs_subnet::{Changes, Plan, Shape, Subnet, link, manager, transit, traps};
 
 use crate::SiteError;
-use crate::files::{DEFINITION, ONE_SWITCH, draft, failed, state_name};
+use crate::files::{DEFINITION, draft, failed, one_switch_name, registry_name, state_name};
 use crate::post::post;
 use crate::registry::{Registry, manager_lock};
 
@@ -31,7 +31,9 @@ impl Site {
         let site = match Self::find(&fabric, settings)? {
             Some(site) => site,
             None => {
-                match draft(&fabric, &Plan::one_switch()?)?.publish(ONE_SWITCH) {
+                let architecture = settings.hardware.architecture();
+                let plan = Plan::one_switch(architecture)?;
+                match draft(&fabric, &plan)?.publish(one_switch_name(architecture)) {
                     Ok(()) | Err(Errno::EXIST) => {}
                     Err(errno) => return Err(failed(&fabric, errno)),
                 }
@@ -57,7 +59,7 @@ impl Site {
 
     /// The subnet, if it was created or some program has needed it.
     pub fn existing(settings: &Settings) -> Result<Option<Self>, SiteError> {
-        Self::find_if(settings, &[DEFINITION, ONE_SWITCH])
+        Self::find_if(settings, &[DEFINITION, one_switch_name(settings.hardware.architecture())])
     }
 
     fn find_if(settings: &Settings, files: &[&str]) -> Result<Option<Self>, SiteError> {
@@ -75,7 +77,7 @@ impl Site {
             Err(Errno::NOENT) if fabric.dir().path().join(DEFINITION).exists() => {
                 return Err(SiteError::Dormant(settings.fabric.clone()));
             }
-            Err(Errno::NOENT) => fabric.map(ONE_SWITCH),
+            Err(Errno::NOENT) => fabric.map(one_switch_name(settings.hardware.architecture())),
             mapped => mapped,
         };
         let (mapping, len) = match mapped {
@@ -86,7 +88,7 @@ impl Site {
         };
         let shape = mapping.slice(0, len / 8).and_then(Shape::of).ok_or_else(unreadable)?;
         let (fabric, settings) = (fabric.clone(), settings.clone());
-        let registry = Registry::new(fabric.clone());
+        let registry = Registry::new(fabric.clone(), registry_name(shape.architecture()));
         Ok(Some(Self { fabric, settings, mapping, shape, registry }))
     }
 

@@ -131,7 +131,7 @@ impl CreateQp {
 }
 
 fn mtu(code: u32) -> Result<Mtu, BadCommand> {
-    Mtu::from_raw(code).ok_or(BadCommand::Invalid("mtu stands for none of the five sizes"))
+    Mtu::from_infiniband(code).ok_or(BadCommand::Invalid("mtu stands for none of the five sizes"))
 }
 
 fn address(qpc: &[u8], link: LinkLayer, port_num: u8) -> AddressVector {

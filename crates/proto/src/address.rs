@@ -1,6 +1,6 @@
 //! Address vectors and the properties of a path.
 
-use crate::ids::{Gid, Lid};
+use crate::ids::{Gid, Lid, Pkey};
 
 numbered! {
     #[derive(Default)]
@@ -8,6 +8,55 @@ numbered! {
         #[default]
         InfiniBand = 1,
         Ethernet = 2,
+    }
+}
+
+/// The kind of subnet that a port with the InfiniBand link layer belongs to. Linux gives an Omni-Path
+/// port that link layer too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Architecture {
+    #[default]
+    InfiniBand,
+    OmniPath,
+}
+
+impl Architecture {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::InfiniBand => "InfiniBand",
+            Self::OmniPath => "Omni-Path",
+        }
+    }
+
+    pub const fn service_levels(self) -> u8 {
+        match self {
+            Self::InfiniBand => 16,
+            Self::OmniPath => 32,
+        }
+    }
+
+    /// The largest MTU that a link can have.
+    pub const fn link_mtu(self) -> Mtu {
+        match self {
+            Self::InfiniBand => Mtu::MAX,
+            Self::OmniPath => Mtu::B10240,
+        }
+    }
+
+    /// The largest MTU that a QP can have, which is a power of two.
+    pub const fn path_mtu(self) -> Mtu {
+        match self {
+            Self::InfiniBand => Mtu::MAX,
+            Self::OmniPath => Mtu::B8192,
+        }
+    }
+
+    /// The start of a port's P_Key table until a manager sets it. Programs use the first entry.
+    pub const fn initial_pkeys(self) -> &'static [Pkey] {
+        match self {
+            Self::InfiniBand => &[Pkey::DEFAULT],
+            Self::OmniPath => &[Pkey(0x8001), Pkey::LIMITED_MANAGEMENT, Pkey::FULL_MANAGEMENT],
+        }
     }
 }
 
@@ -20,17 +69,29 @@ numbered! {
         B1024 = 3,
         B2048 = 4,
         B4096 = 5,
+        B8192 = 6,
+        B10240 = 7,
     }
 }
 
 impl Mtu {
+    /// The largest of InfiniBand and RoCE. Only Omni-Path has the two above it.
     pub const MAX: Self = Self::B4096;
 
-    pub const fn bytes(self) -> u32 {
-        128 << self as u32
+    /// Like [`Self::from_raw`], for the codes up to that of [`Self::MAX`].
+    pub fn from_infiniband(code: u32) -> Option<Self> {
+        Self::from_raw(code).filter(|&mtu| mtu <= Self::MAX)
     }
 
-    /// The packets, and so the PSNs, that `len` bytes take. An empty message takes one.
+    pub const fn bytes(self) -> u32 {
+        match self {
+            Self::B10240 => 10_240,
+            _ => 128 << self as u32,
+        }
+    }
+
+    /// The packets, and so the PSNs, that `len` bytes take on a QP with this
+    /// [MTU](Architecture::path_mtu). An empty message takes one.
     #[inline]
     pub const fn packets(self, len: u32) -> u32 {
         // The branch lets the compiler drop the shift where it knows the message to be short.

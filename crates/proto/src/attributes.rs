@@ -22,6 +22,10 @@ pub const PORT_CAPABILITIES: u32 =
 pub const PORT_CAPABILITIES_2: u16 = 1 << 1 | 1 << 4;
 /// The code for virtual lanes 0 to 7.
 pub const DATA_LANES: u8 = 4;
+/// Of an Omni-Path port: notices about this mask.
+pub const OPA_PORT_CAPABILITIES: u32 = 1 << 22;
+/// Omni-Path gives the number of data lanes, and not a code.
+pub const OPA_DATA_LANES: u8 = 8;
 /// 4.096 µs × 2^18: about a second.
 pub const SUBNET_TIMEOUT: u8 = 18;
 
@@ -88,6 +92,18 @@ impl PortAttr {
 
     pub fn is_active(&self) -> bool {
         self.state == ACTIVE
+    }
+
+    /// The same port as hfi1 shows it, which has no code for a link of two lanes.
+    pub fn on_omni_path(self) -> Self {
+        const IS_SM: u32 = 1 << 1;
+        Self {
+            capabilities: self.capabilities & (OPA_PORT_CAPABILITIES | IS_SM),
+            capabilities_2: 0,
+            active_width: if self.lanes() < 4 { 1 } else { self.active_width },
+            max_vl_num: OPA_DATA_LANES,
+            ..self
+        }
     }
 
     /// The same port with no link.

@@ -104,6 +104,9 @@ pub struct Pkey(pub u16);
 
 impl Pkey {
     pub const DEFAULT: Self = Self(crate::limits::DEFAULT_PKEY);
+    /// Omni-Path keeps InfiniBand's default partition for management.
+    pub const FULL_MANAGEMENT: Self = Self::DEFAULT;
+    pub const LIMITED_MANAGEMENT: Self = Self(Self::DEFAULT.partition());
     const FULL_MEMBER: u16 = 0x8000;
 
     /// Zero in an entry that is not in use.

@@ -22,6 +22,8 @@ pub enum ModifyError {
     WrongCurrentState { given: QpState, actual: QpState },
     #[error("path_mtu is {asked} bytes, but packets on the wire take {active}; use active_mtu")]
     MtuTooLarge { asked: u32, active: u32 },
+    #[error("path_mtu is {0} bytes, which only Omni-Path has; use active_mtu")]
+    OmniPathMtu(u32),
     #[error("qp_access_flags has {0:#x}, which is no access flag of a QP; clear that")]
     UnknownAccess(u32),
     #[error(transparent)]
@@ -162,7 +164,7 @@ pub fn modify(
         DEST_QPN => dest_qpn,
     }
     check_values(adapter, transport, &next, mask)?;
-    Ok(next)
+    Ok(QpAttr { path_mtu: next.path_mtu.min(adapter.profile.port.architecture.path_mtu()), ..next })
 }
 
 fn check_values(
@@ -177,6 +179,9 @@ fn check_values(
         Some(Err(AddressError::MixedFamilies(..))) if transport.is_connectionless() => None,
         route => route.transpose()?,
     };
+    if attr.path_mtu > adapter.profile.port.architecture.link_mtu() {
+        return Err(ModifyError::OmniPathMtu(attr.path_mtu.bytes()));
+    }
     if route == Some(Route::Wire) && attr.path_mtu > adapter.mtu() {
         let (asked, active) = (attr.path_mtu.bytes(), adapter.mtu().bytes());
         return Err(ModifyError::MtuTooLarge { asked, active });

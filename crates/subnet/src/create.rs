@@ -3,11 +3,12 @@
 use std::sync::atomic::AtomicU64;
 
 use softverbs_proto::adapter::Adapter;
-use softverbs_proto::address::LinkLayer;
+use softverbs_proto::address::{Architecture, LinkLayer};
 use softverbs_proto::attributes::{SWITCH_LID, VENDOR_ID};
-use softverbs_proto::limits::{DEFAULT_PKEY, MAX_ADAPTERS, PORT};
+use softverbs_proto::limits::{MAX_ADAPTERS, PORT};
 use softverbs_topology::{self as topology, Kind, MAX_UNICAST_LID, Speed, Topology, Width};
 
+use crate::agent::opa;
 use crate::agent::port_info::reset_info;
 use crate::bits::bits;
 use crate::groups::create_broadcast_group;
@@ -20,6 +21,9 @@ const MAX_BYTES: usize = 1 << 30;
 /// Forwarding tables have room for every LID while together they take no more than this.
 const ROOMY_TABLES: usize = 8 << 20;
 const PKEYS: u8 = 32;
+const OPA_PKEYS: u8 = 16;
+/// The vendor's and the device's ids of Intel's Omni-Path switch.
+const OPA_SWITCH: (u32, u16) = (0x1175, 0x2718);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TooLarge {
@@ -41,7 +45,11 @@ pub struct Plan {
 
 impl Plan {
     /// Without a manager, the ports wait in the Init state for one.
-    pub fn new(topology: Topology, has_manager: bool) -> Result<Self, TooLarge> {
+    pub fn new(
+        topology: Topology,
+        has_manager: bool,
+        architecture: Architecture,
+    ) -> Result<Self, TooLarge> {
         let mut ends = Vec::new();
         for (id, node) in topology.iter() {
             let cabled = node.links().map(|(number, _)| number).filter(|_| !node.is_switch());
@@ -68,8 +76,8 @@ impl Plan {
         let lids = top.max(2 * count + 2).max(ROOMY_TABLES / switches.max(1)).next_multiple_of(64);
         let lids = lids.min(usize::from(MAX_UNICAST_LID) + 1);
         let ports = nodes.iter().map(|node| node.ports.len()).sum();
-        let tables = nodes.iter().map(|node| table_words(node, lids)).sum();
-        let shape = Shape::new(nodes.len(), ports, ends.len(), lids, tables);
+        let tables = nodes.iter().map(|node| table_words(architecture, node, lids)).sum();
+        let shape = Shape::new([nodes.len(), ports, ends.len(), lids, tables], architecture);
         if shape.words() * 8 > MAX_BYTES {
             return Err(TooLarge::Tables((shape.words() * 8) >> 20));
         }
@@ -78,7 +86,7 @@ impl Plan {
 
     /// A switch with a port for each adapter that a host can have. They are absent until
     /// [`crate::link::install`] brings them in.
-    pub fn one_switch() -> Result<Self, TooLarge> {
+    pub fn one_switch(architecture: Architecture) -> Result<Self, TooLarge> {
         let describe = |kind, index, description: &str, ports| {
             let guid = Adapter::new(index, LinkLayer::InfiniBand).guid();
             let mut node = topology::Node::new(kind, guid, description, ports);
@@ -96,7 +104,7 @@ impl Plan {
             topology[port].lid = adapter.lid().0;
             topology.connect(port, switch.port(index + 1), Width::X4, Speed::Edr);
         }
-        Ok(Self { is_one_switch: true, ..Self::new(topology, true)? })
+        Ok(Self { is_one_switch: true, ..Self::new(topology, true, architecture)? })
     }
 
     pub fn words(&self) -> usize {
@@ -107,7 +115,8 @@ impl Plan {
     pub fn write(&self, words: &[AtomicU64]) {
         self.shape.write(words);
         let subnet = Subnet::new(words, &self.shape);
-        header::PKEYS.store(words, if self.is_one_switch { 1 } else { PKEYS });
+        let pkeys = if self.is_one_switch { 1 } else { PKEYS };
+        header::PKEYS.store(words, if subnet.is_omni_path() { OPA_PKEYS } else { pkeys });
         header::ONE_SWITCH.store(words, self.is_one_switch);
         header::HAS_MANAGER.store(words, self.has_manager);
         // In a switch, where pulling one host's cable does not cut everyone else off from it.
@@ -119,7 +128,7 @@ impl Plan {
             node::FIRST_PORT.store(node.words, ports as u64);
             node::TABLES.store(node.words, tables as u64);
             ports += described.ports.len();
-            tables += table_words(described, self.shape.lids);
+            tables += table_words(self.shape.architecture, described, self.shape.lids);
             write_node(node, described);
         }
         let find = |id: topology::PortId| subnet.node(id.node.0 as usize).port_unchecked(id.number);
@@ -142,8 +151,8 @@ impl Plan {
     }
 }
 
-fn table_words(node: &topology::Node, lids: usize) -> usize {
-    Shape::table_words(node.is_switch(), node.ports.len(), lids).iter().sum()
+fn table_words(architecture: Architecture, node: &topology::Node, lids: usize) -> usize {
+    Shape::table_words(architecture, node.is_switch(), node.ports.len(), lids).iter().sum()
 }
 
 fn write_node(node: Node<'_>, described: &topology::Node) {
@@ -152,13 +161,21 @@ fn write_node(node: Node<'_>, described: &topology::Node) {
     node::SYSTEM_GUID.store(words, described.system_guid);
     node::KIND.store(words, described.kind as u8);
     node::PORT_COUNT.store(words, described.port_count());
-    node.set_identity(described.vendor_id, described.device_id, &described.description);
+    let is_omni_path = node.subnet.is_omni_path();
+    let (vendor, device) = match is_omni_path && described.is_switch() {
+        true => OPA_SWITCH,
+        false => (described.vendor_id, described.device_id),
+    };
+    node.set_identity(vendor, device, &described.description);
     switch_info::ENHANCED_PORT_0.store(node.switch_info(), described.enhanced_port0);
 
     let fastest = described.links().map(|(_, link)| link.speed).max().unwrap_or_default();
     for (number, given) in (0..=u8::MAX).zip(&described.ports) {
         let port = node.port_unchecked(number);
         let (width, speed) = given.link.map_or((Width::X4, fastest), |it| (it.width, it.speed));
+        // Omni-Path has up to four lanes, each of 25 Gb/s as on EDR.
+        let (width, speed) =
+            if is_omni_path { (width.min(Width::X4), Speed::Edr) } else { (width, speed) };
         port::NODE.store(port.words, node.index);
         port::NUMBER.store(port.words, number);
         port::WIDTH.store(port.words, width as u8);
@@ -169,8 +186,13 @@ fn write_node(node: Node<'_>, described: &topology::Node) {
 
 fn write_port(port: Port<'_>, given: &topology::Port) {
     port::GUID.store(port.words, given.guid);
-    bits(0, 0, 16).store(&port.words[port::PKEYS], DEFAULT_PKEY);
+    for (index, pkey) in port.subnet.architecture().initial_pkeys().iter().enumerate() {
+        bits(2 * index, 0, 16).store(&port.words[port::PKEYS], pkey.0);
+    }
     port_info::LID.store(port.info(), given.lid);
     port_info::LMC.store(port.info(), given.lmc);
     reset_info(port);
+    if port.subnet.is_omni_path() {
+        opa::port_info::reset_info(port);
+    }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use softverbs_proto::address::Mtu;
 use softverbs_proto::attributes::SUBNET_TIMEOUT;
-use softverbs_proto::limits::DEFAULT_PKEY;
+use softverbs_proto::ids::Pkey;
 
 use crate::bits::{Bits, bits, load_bytes, store_bytes};
 use crate::forward::Heading;
@@ -75,10 +75,12 @@ pub(crate) fn group_members<'a>(
 
 pub(crate) fn create_broadcast_group(subnet: Subnet<'_>) {
     let mut record = [0; _];
-    record[..16].copy_from_slice(&0xff12_401b_ffff_0000_0000_0000_ffff_ffff_u128.to_be_bytes());
+    let Pkey(pkey) = subnet.architecture().initial_pkeys()[0];
+    let gid = 0xff12_401b << 96 | u128::from(pkey) << 80 | 0xffff_ffff;
+    record[..16].copy_from_slice(&gid.to_be_bytes());
     QKEY.set(&mut record, 0x0b1bu16);
     MLID.set(&mut record, FIRST_MLID);
-    PKEY.set(&mut record, DEFAULT_PKEY);
+    PKEY.set(&mut record, pkey);
     SCOPE.set(&mut record, LINK_LOCAL);
     // Exactly 2048 bytes and 10 Gb/s, as RFC 4391 networks have it by default.
     for (at, code) in BOUNDED.into_iter().zip([Mtu::B2048 as u8, 3, SUBNET_TIMEOUT]) {

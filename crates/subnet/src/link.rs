@@ -10,6 +10,7 @@ use softverbs_topology::{Speed, Width};
 use crate::bits::Bits;
 use crate::counters::Counter;
 use crate::layout::link::{ABSENT, DISABLED, FAILURES, PULLED, PortState, SPEED, STATE, WIDTH};
+use crate::layout::opa::{DownReason, info};
 use crate::layout::trap::Trap;
 use crate::layout::{header, switch_info};
 use crate::mad::Status;
@@ -32,7 +33,12 @@ fn trained(port: Port<'_>, mut word: u64) -> u64 {
 }
 
 /// Trains the link anew, unless `change` gives `None`.
-fn retrain(port: Port<'_>, changes: &mut Changes, change: impl Fn(u64) -> Option<u64>) {
+fn retrain(
+    port: Port<'_>,
+    reason: DownReason,
+    changes: &mut Changes,
+    change: impl Fn(u64) -> Option<u64>,
+) {
     let word = port.link().0;
     if change(word.load(Relaxed)).is_none() {
         return;
@@ -46,6 +52,9 @@ fn retrain(port: Port<'_>, changes: &mut Changes, change: impl Fn(u64) -> Option
     for side in [Some(port), port.peer()].into_iter().flatten() {
         changes.note(side);
         side.add(Counter::LinkDowned, was_up.into());
+        if was_up && port.subnet.is_omni_path() {
+            note_opa_failure(side, side == port, reason);
+        }
         if (was_up || side.state() != PortState::Down) && side.node().is_switch() {
             switch_info::PORT_STATE_CHANGE.store(side.node().switch_info(), true);
             side.end().raise(Trap::LinkState, changes);
@@ -53,21 +62,41 @@ fn retrain(port: Port<'_>, changes: &mut Changes, change: impl Fn(u64) -> Option
     }
 }
 
-fn set_flag(port: Port<'_>, field: Bits, value: bool, changes: &mut Changes) {
+/// An Omni-Path port keeps the reason until a manager clears it, and must be configured anew.
+fn note_opa_failure(port: Port<'_>, is_origin: bool, reason: DownReason) {
+    let (field, reason) = match reason {
+        _ if is_origin => (info::DOWN_REASON, reason),
+        // Without a cable, the neighbour could not say why.
+        DownReason::MediaRemoved => (info::NEIGHBOUR_DOWN_REASON, DownReason::NeighbourUnknown),
+        _ => (info::NEIGHBOUR_DOWN_REASON, reason),
+    };
+    field.store(port.opa_words(), reason as u8);
+    info::IS_CONFIGURED.store(port.opa_words(), false);
+    info::INIT_REASON.store(port.opa_words(), info::LINK_UP);
+}
+
+fn set_flag(port: Port<'_>, field: Bits, value: bool, reason: DownReason, changes: &mut Changes) {
     let value = value.into();
-    retrain(port, changes, |word| (field.of(word) != value).then(|| field.with(word, value)));
+    let change = |word| (field.of(word) != value).then(|| field.with(word, value));
+    retrain(port, reason, changes, change);
 }
 
 /// Pulls the cable, or plugs it back in.
 pub fn set_plugged(port: Port<'_>, plugged: bool, changes: &mut Changes) {
-    set_flag(port, PULLED, !plugged, changes);
+    if port.subnet.is_omni_path() {
+        let other = port.peer().filter(|_| plugged);
+        for side in other.into_iter().chain([port]) {
+            info::MEDIA_REMOVED.store(side.opa_words(), !plugged);
+        }
+    }
+    set_flag(port, PULLED, !plugged, DownReason::MediaRemoved, changes);
 }
 
 pub(crate) fn set_disabled(port: Port<'_>, disabled: bool, changes: &mut Changes) {
     let field = DISABLED[port.link().1];
     match disabled {
-        true => set_flag(port, field, true, changes),
-        false => retrain(port, changes, |word| Some(field.with(word, 0))),
+        true => set_flag(port, field, true, DownReason::Disabled, changes),
+        false => retrain(port, DownReason::Bounced, changes, |word| Some(field.with(word, 0))),
     }
 }
 
@@ -78,7 +107,9 @@ pub(crate) fn set_state(
     changes: &mut Changes,
 ) -> Result<(), Status> {
     if state == PortState::Down {
-        retrain(port, changes, |word| (STATE[0].of(word) != 0).then_some(word));
+        retrain(port, DownReason::Unknown, changes, |word| {
+            (STATE[0].of(word) != 0).then_some(word)
+        });
         return Ok(());
     }
     let ((word, side), state) = (port.link(), state as u64);
@@ -110,7 +141,7 @@ pub fn install(subnet: Subnet<'_>, adapter: Adapter, changes: &mut Changes) {
     for side in [Some(end), end.peer()].into_iter().flatten() {
         width.zip(speed).inspect(|&(width, speed)| set_ability(side, width, speed));
     }
-    set_flag(end, ABSENT, false, changes);
+    set_flag(end, ABSENT, false, DownReason::Unknown, changes);
 }
 
 /// The vendor's and the device's ids in the NodeInfo of such an adapter.

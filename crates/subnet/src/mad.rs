@@ -18,6 +18,47 @@ pub(crate) const DATA: usize = 64;
 /// The one attribute that every class but subnet management has.
 pub(crate) const CLASS_PORT_INFO: u16 = 1;
 
+/// Omni-Path's MADs have the same header. They are only as long as what they carry.
+pub mod opa {
+    use softverbs_proto::ids::Lid;
+
+    use super::{CLASS, class};
+
+    pub const BASE_VERSION: u8 = 0x80;
+    pub const CLASS_VERSION: u8 = 0x80;
+    pub const MAD_LEN: usize = 2048;
+    const FIRST_MLID: u32 = 0xf000_0000;
+
+    pub fn is_opa(mad: &[u8]) -> bool {
+        mad.first() == Some(&BASE_VERSION)
+    }
+
+    /// Where an SMP's attribute starts.
+    pub(crate) fn smp_data(mad: &[u8]) -> usize {
+        if mad[CLASS] == class::DIRECTED { 176 } else { 32 }
+    }
+
+    /// The 32 bits that stand for a LID in an attribute.
+    pub fn widen(lid: Lid) -> u32 {
+        match lid.0 {
+            0xffff => u32::MAX,
+            0xc000.. => FIRST_MLID | u32::from(lid.0 & 0x3fff),
+            unicast => unicast.into(),
+        }
+    }
+
+    /// The reverse. `None` for a LID that only 16B packets can carry, which no port here supports.
+    pub fn narrow(lid: u32) -> Option<Lid> {
+        let short = Lid(if lid >= FIRST_MLID { 0xc000 } else { 0 } | lid as u16);
+        (widen(short) == lid).then_some(short)
+    }
+}
+
+/// The most bytes that one packet carries of such a MAD.
+pub fn segment_len(mad: &[u8]) -> usize {
+    if opa::is_opa(mad) { opa::MAD_LEN } else { MAD_LEN }
+}
+
 pub mod class {
     pub const LID_ROUTED: u8 = 0x01;
     pub const ADMINISTRATION: u8 = 0x03;
@@ -56,7 +97,7 @@ pub mod method {
 }
 
 pub mod rmpp {
-    use super::{Bits, CLASS, MAD_LEN, bits, class};
+    use super::{Bits, CLASS, bits, class, segment_len};
 
     pub const VERSION: usize = 24;
     pub const TYPE: usize = 25;
@@ -80,7 +121,7 @@ pub mod rmpp {
     pub fn seal(mad: &mut [u8]) {
         let header = class::rmpp_header_len(mad[CLASS]).unwrap_or(HEADER_END);
         let data = mad.len() - header;
-        let segments = data.div_ceil(MAD_LEN - header).max(1);
+        let segments = data.div_ceil(segment_len(mad) - header).max(1);
         mad[VERSION..HEADER_END].fill(0);
         (mad[VERSION], mad[TYPE]) = (1, DATA);
         [ACTIVE, FIRST, SEGMENT].iter().for_each(|field| field.set(mad, 1u8));

@@ -11,7 +11,7 @@ use softverbs_proto::attributes::SUBNET_TIMEOUT;
 use crate::groups::route_groups;
 use crate::layout::link::PortState;
 use crate::layout::trap::Trap;
-use crate::layout::{header, port_info, switch_info};
+use crate::layout::{FIRST_MLID, MULTICAST_LIDS, header, opa, port_info, switch_info};
 use crate::link::set_state;
 use crate::routing::route_unicast;
 use crate::state::{Changes, Port, Subnet};
@@ -46,6 +46,13 @@ fn sweep<'a>(subnet: Subnet<'a>, manager: Port<'a>, changes: &mut Changes) {
     route_groups(subnet);
     for node in subnet.nodes() {
         switch_info::PORT_STATE_CHANGE.store(node.switch_info(), false);
+        if subnet.is_omni_path() {
+            let last_mlid = FIRST_MLID + (MULTICAST_LIDS - 1) as u16;
+            switch_info::MULTICAST_TOP.store(node.switch_info(), last_mlid);
+            for port in node.ports().filter(|port| port.state() != PortState::Down) {
+                opa::info::IS_CONFIGURED.store(port.opa_words(), true);
+            }
+        }
         for port in node.ports().filter(|&port| is_waiting(port)) {
             // It may have gone down meanwhile, or be armed already.
             let _ = set_state(port, PortState::Armed, changes);

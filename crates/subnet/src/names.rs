@@ -97,6 +97,9 @@ impl fmt::Display for Stop<'_> {
                 write!(f, "no entry in the P_Key table of {at} admits P_Key {pkey}")
             }
             Cause::ManagementKey => write!(f, "{at} is protected by another M_Key"),
+            Cause::ManagementPartition(pkey) => {
+                write!(f, "{at} is on Omni-Path, where an SMP needs P_Key 0xffff, and not {pkey}")
+            }
             Cause::Malformed => write!(f, "{at} discards the packet"),
         }
     }

@@ -21,7 +21,10 @@ impl Packet {
     /// Makes a request that has come to this end port the start of its response.
     pub fn turn_around(&mut self, end: Port<'_>) {
         self.pkey = end.key_for(self.pkey).unwrap_or(self.pkey);
-        self.mad.resize(MAD_LEN, 0);
+        match mad::opa::is_opa(&self.mad) {
+            true => self.mad.truncate(mad::opa::MAD_LEN),
+            false => self.mad.resize(MAD_LEN, 0),
+        }
         mad::turn_around(&mut self.mad);
     }
 }

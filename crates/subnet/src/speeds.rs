@@ -21,8 +21,8 @@ fn up_to(speeds: &[Speed], limit: Speed) -> u64 {
 /// Each group of choices, with the bits that the port supports and the one that is active.
 pub(crate) fn link_choices(port: Port<'_>) -> [(&'static Choices, u64, u64); 4] {
     let ((widest, fastest), (width, speed)) = (port.ability(), port.rate());
-    let widths =
-        Width::ALL.into_iter().filter(|&it| it == widest || it < widest && it != Width::X2);
+    let is_usual = |width| width != Width::X2 || port.subnet.is_omni_path();
+    let widths = Width::ALL.into_iter().filter(|&it| it == widest || it < widest && is_usual(it));
     let widths = widths.fold(0, |mask, width| mask | width.bit());
     let [a, b, c] = GROUPS.map(|(choices, speeds)| {
         let active = up_to(speeds, speed).checked_ilog2().map_or(0, |bit| 1 << bit);

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use softverbs_proto::adapter::EndPort;
-use softverbs_proto::address::{LinkLayer, Mtu};
+use softverbs_proto::address::{Architecture, LinkLayer, Mtu};
 use softverbs_proto::attributes::{DATA_LANES, PORT_CAPABILITIES, PORT_CAPABILITIES_2, PortAttr};
 use softverbs_proto::ids::{Gid, Lid, Pkey};
 use softverbs_topology::{Kind, Speed, Width};
@@ -18,8 +18,9 @@ use crate::bits::{Bits, bits, load_bytes, store_bytes};
 use crate::counters::{Counter, Direction, Traffic};
 use crate::forward::{Cause, Heading};
 use crate::layout::link::{
-    ABSENT, DISABLED, FAILURES, PhysicalState, PortState, SPEED, STATE, WIDTH, decode,
+    ABSENT, DISABLED, FAILURES, PULLED, PhysicalState, PortState, SPEED, STATE, WIDTH, decode,
 };
+use crate::layout::opa::{self, Map, MapKind};
 use crate::layout::port_info::{self, PKEY_VIOLATIONS};
 use crate::layout::trap::{OFFENDER_LID, OFFENDER_PKEY, Trap};
 use crate::layout::{
@@ -76,6 +77,16 @@ impl<'a> Subnet<'a> {
     /// Whether this is the fabric that nobody created from a topology.
     pub fn is_one_switch(self) -> bool {
         header::ONE_SWITCH.is_set(self.words)
+    }
+
+    #[inline]
+    pub fn architecture(self) -> Architecture {
+        self.shape.architecture
+    }
+
+    #[inline]
+    pub fn is_omni_path(self) -> bool {
+        self.architecture() == Architecture::OmniPath
     }
 
     pub(crate) fn part(self, range: &Range<usize>) -> &'a [AtomicU64] {
@@ -240,18 +251,21 @@ impl<'a> Node<'a> {
     #[inline]
     fn table(self, which: usize) -> &'a [AtomicU64] {
         let ports = usize::from(self.port_count()) + 1;
-        let sizes = Shape::table_words(self.is_switch(), ports, self.subnet.shape.lids);
+        let Shape { architecture, lids, .. } = *self.subnet.shape;
+        let sizes = Shape::table_words(architecture, self.is_switch(), ports, lids);
         let start = node::TABLES.load(self.words) as usize + sizes[..which].iter().sum::<usize>();
         let tables = self.subnet.part(&self.subnet.shape.tables);
         tables.get(start..start + sizes[which]).unwrap_or_default()
     }
 
-    /// The SL-to-VL table between two ports, flipped by [`DEFAULT_LANES`].
+    /// The SL-to-VL table between two ports, flipped by [`DEFAULT_LANES`]. On Omni-Path, the words
+    /// of their SC-to-SC table.
     #[inline]
     pub(crate) fn lanes(self, input: u8, output: u8) -> &'a [AtomicU64] {
         let row = if self.is_switch() { usize::from(input) } else { 0 };
         let at = row * (usize::from(self.port_count()) + 1) + usize::from(output);
-        self.table(0).get(at..=at).unwrap_or_default()
+        let len = Shape::lane_words(self.subnet.architecture());
+        self.table(0).get(at * len..(at + 1) * len).unwrap_or_default()
     }
 
     /// For each 16 ports, a mask for each multicast LID.
@@ -355,6 +369,18 @@ impl<'a> Port<'a> {
     #[inline]
     pub(crate) fn info(self) -> &'a [AtomicU64] {
         &self.words[port::INFO]
+    }
+
+    /// What it stores for Omni-Path. Empty on InfiniBand.
+    #[inline]
+    pub(crate) fn opa_words(self) -> &'a [AtomicU64] {
+        let all = self.subnet.part(&self.subnet.shape.opa_ports);
+        all.chunks_exact(opa::port::WORDS).nth(self.index as usize).unwrap_or_default()
+    }
+
+    #[inline]
+    pub(crate) fn opa_map(self, kind: MapKind) -> Map<'a> {
+        Map::of(self.opa_words(), kind)
     }
 
     #[inline]
@@ -483,9 +509,17 @@ impl<'a> Port<'a> {
             PortState::Down if self.link_field(DISABLED[self.link().1]) != 0 => {
                 PhysicalState::Disabled
             }
+            PortState::Down if self.lacks_media() => PhysicalState::Offline,
             PortState::Down => PhysicalState::Polling,
             _ => PhysicalState::LinkUp,
         }
+    }
+
+    /// Whether it is an Omni-Path port with no cable in it. Those notice that, and do not poll.
+    pub(crate) fn lacks_media(self) -> bool {
+        let is_pulled =
+            || self.link_field(PULLED) != 0 && opa::info::MEDIA_REMOVED.is_set(self.opa_words());
+        self.subnet.is_omni_path() && self.number() != 0 && (self.is_vacant() || is_pulled())
     }
 
     /// Whether it has no cable that the subnet could know of.
@@ -572,7 +606,7 @@ impl<'a> Port<'a> {
     /// As the verbs and sysfs show an end port.
     pub fn attr(self) -> PortAttr {
         let (width, speed) = self.rate();
-        PortAttr {
+        let attr = PortAttr {
             link: LinkLayer::InfiniBand,
             state: self.state() as u8,
             phys_state: self.physical_state() as u8,
@@ -590,7 +624,8 @@ impl<'a> Port<'a> {
             max_vl_num: DATA_LANES,
             subnet_timeout: port_info::SUBNET_TIMEOUT.load(self.info()) as u8,
             grh_required: false,
-        }
+        };
+        if self.subnet.is_omni_path() { attr.on_omni_path() } else { attr }
     }
 
     /// Only a program's manager needs to be told: the built-in one sees everything.
@@ -630,7 +665,7 @@ impl Stop<'_> {
             }
             Cause::PartitionIn(_) => Counter::RcvConstraintErrors,
             Cause::Misdelivered(_) | Cause::OutsideGroup(_) => return,
-            Cause::ManagementKey | Cause::Malformed => return,
+            Cause::ManagementKey | Cause::ManagementPartition(_) | Cause::Malformed => return,
         };
         self.at.add(counter, 1);
     }
@@ -691,7 +726,7 @@ impl<'a> Port<'a> {
         if self.state() < needed {
             return self.stop(Cause::Link);
         }
-        let mut input = self;
+        let (mut input, mut channel) = (self, heading.sl);
         for hop in 0..MAX_HOPS {
             let (node, end) = (input.node(), input.end());
             if end.has_lid(dlid) {
@@ -706,7 +741,11 @@ impl<'a> Port<'a> {
                 false => return input.stop(Cause::Misdelivered(dlid)),
             };
             if let Some(pkey) = pkey {
-                input.check_passage(output, pkey, heading.sl)?;
+                input.check_partition(output, pkey)?;
+                channel = input.channel_to(output, channel);
+                if output.lane_from(input, channel).is_none() {
+                    return output.stop(Cause::NoLane(heading.sl));
+                }
             }
             input = output.cross(needed)?;
             visit(output);
@@ -714,21 +753,42 @@ impl<'a> Port<'a> {
         input.stop(Cause::Loop(dlid))
     }
 
-    fn check_passage(self, output: Self, pkey: Pkey, sl: u8) -> Result<(), Stop<'a>> {
+    fn check_partition(self, output: Self, pkey: Pkey) -> Result<(), Stop<'a>> {
         if port_info::ENFORCE_INBOUND.is_set(self.info()) && !self.lets_in(pkey) {
             return self.stop(Cause::PartitionIn(pkey));
         }
         if port_info::ENFORCE_OUTBOUND.is_set(output.info()) && !output.admits(pkey) {
             return output.stop(Cause::PartitionOut(pkey));
         }
-        let (lanes, lane) = (
-            self.node().lanes(self.number(), output.number()),
-            bits(0, 4 * usize::from(sl & 15), 4),
-        );
-        match lanes.is_empty() || lane.load(lanes) ^ lane.of(DEFAULT_LANES) == MANAGEMENT_LANE {
-            true => output.stop(Cause::NoLane(sl)),
-            false => Ok(()),
+        Ok(())
+    }
+
+    /// The service channel on which a packet that is at this port leaves by `output`. It has come on
+    /// `channel`, or starts at this end port with that service level. InfiniBand has no channels, and
+    /// there the service level stands for one.
+    #[inline]
+    pub fn channel_to(self, output: Self, channel: u8) -> u8 {
+        match self.id() {
+            _ if !self.subnet.is_omni_path() => channel,
+            Some(_) => self.opa_map(MapKind::SlToSc).get(channel),
+            None => {
+                Map::between_ports(self.node().lanes(self.number(), output.number())).get(channel)
+            }
         }
+    }
+
+    /// The data lane on which this port sends what has come by `input`, and leaves on `channel`.
+    #[inline]
+    pub fn lane_from(self, input: Self, channel: u8) -> Option<u8> {
+        if self.subnet.is_omni_path() {
+            let lane = self.opa_map(MapKind::ScToVlt).get(channel);
+            let is_operational = opa::info::OPERATIONAL_LANES.load(self.opa_words()) > lane.into();
+            return (channel != opa::MANAGEMENT && is_operational).then_some(lane);
+        }
+        let lanes = self.node().lanes(input.number(), self.number());
+        let entry = bits(0, 4 * usize::from(channel & 15), 4);
+        let lane = (!lanes.is_empty()).then(|| entry.load(lanes) ^ entry.of(DEFAULT_LANES))?;
+        (lane != MANAGEMENT_LANE).then_some(lane as u8)
     }
 }
 

@@ -1,31 +1,48 @@
 //! Taking a MAD to its destination, and back again if an agent there answers it (IBA 14.2.2).
 
-use softverbs_proto::ids::Lid;
+use softverbs_proto::ids::{Lid, Pkey};
 
 use crate::admin::answer_sa_mad;
 use crate::agent::performance::answer_performance_mad;
 use crate::agent::request::Request;
 use crate::agent::smp::is_for_manager;
 use crate::agent::trap::repress;
-use crate::agent::{answer_smp, check_key};
+use crate::agent::{self, answer_smp, check_key};
 use crate::bits::{Bits, bits};
 use crate::counters::Traffic;
 use crate::forward::{Cause, Heading};
 use crate::layout::link::PortState;
-use crate::mad::{self, CLASS, MAD_LEN, METHOD, RETURNING, Status, class, method};
+use crate::mad::{self, CLASS, MAD_LEN, METHOD, RETURNING, Status, class, method, opa};
 use crate::packet::Packet;
 use crate::state::{Changes, Port, Stop};
 
 const HOP_POINTER: usize = 6;
 const HOP_COUNT: usize = 7;
-const DIRECTED_SLID: Bits = bits(32, 0, 16);
-const DIRECTED_DLID: Bits = bits(34, 0, 16);
-const INITIAL_PATH: usize = 128;
-const RETURN_PATH: usize = 192;
 const MAX_HOPS: usize = 63;
 pub(crate) const PERMISSIVE_LID: Lid = Lid(0xffff);
 /// LRH, BTH, DETH and ICRC.
 const HEADERS: usize = 8 + 12 + 8 + 4;
+
+/// Where an SMP has the parts of its directed route.
+struct DirectedRoute {
+    slid: Bits,
+    dlid: Bits,
+    initial_path: usize,
+    return_path: usize,
+}
+
+const ROUTE: DirectedRoute = DirectedRoute {
+    slid: bits(32, 0, 16),
+    dlid: bits(34, 0, 16),
+    initial_path: 128,
+    return_path: 192,
+};
+const OPA_ROUTE: DirectedRoute = DirectedRoute {
+    slid: bits(32, 0, 32),
+    dlid: bits(36, 0, 32),
+    initial_path: 40,
+    return_path: 104,
+};
 
 /// Who in the subnet itself takes a request.
 #[derive(Clone, Copy)]
@@ -36,9 +53,30 @@ enum Server {
 }
 
 fn traffic_of(packet: &Packet) -> Traffic {
-    let packets = packet.mad.len().div_ceil(MAD_LEN) as u64;
+    let len = packet.mad.len();
+    let packets = len.div_ceil(mad::segment_len(&packet.mad));
+    let bytes = packets * HEADERS + if opa::is_opa(&packet.mad) { len } else { packets * MAD_LEN };
     let sl = (!class::is_subnet_management(packet.mad[CLASS])).then_some(packet.sl);
-    Traffic { packets, bytes: packets * (MAD_LEN + HEADERS) as u64, is_multicast: false, sl }
+    Traffic { packets: packets as u64, bytes: bytes as u64, is_multicast: false, sl }
+}
+
+/// Whether it is one of Omni-Path's MADs, on a subnet that knows those.
+fn is_opa(port: Port<'_>, mad: &[u8]) -> bool {
+    port.subnet.is_omni_path() && opa::is_opa(mad)
+}
+
+fn is_whole(from: Port<'_>, mad: &[u8]) -> bool {
+    match mad.len() {
+        ..mad::HEADER_LEN => false,
+        len if is_opa(from, mad) => len >= opa::smp_data(mad),
+        len => len >= MAD_LEN || mad::rmpp::is_active(mad),
+    }
+}
+
+/// On Omni-Path, only full members of the management partition may manage other nodes, and limited
+/// members their own.
+fn may_manage(request: &Request<'_, '_>, pkey: Pkey) -> bool {
+    pkey == Pkey::FULL_MANAGEMENT || request.is_local && pkey == Pkey::LIMITED_MANAGEMENT
 }
 
 fn server_for(packet: &Packet, end: Port<'_>) -> Option<Server> {
@@ -66,8 +104,7 @@ pub fn send<'a>(
     now: u32,
     changes: &mut Changes,
 ) -> Result<Port<'a>, Stop<'a>> {
-    let has_header = packet.mad.len() >= mad::HEADER_LEN;
-    if !has_header || packet.mad.len() < MAD_LEN && !mad::rmpp::is_active(&packet.mad) {
+    if !is_whole(from, &packet.mad) {
         return from.stop(Cause::Malformed);
     }
     let input = deliver(from, packet, changes)?;
@@ -78,23 +115,56 @@ pub fn send<'a>(
         repress(&mut request, &packet.mad);
         return input.stop(Cause::Malformed);
     }
-    if matches!(server, Server::Management) && !check_key(&mut request, &packet.mad) {
-        return input.end().stop(Cause::ManagementKey);
+    let is_opa = is_opa(from, &packet.mad);
+    if matches!(server, Server::Management) {
+        // hfi1 answers the InfiniBand SMPs of its own programs whatever their P_Key.
+        let needs_pkey = is_opa || from.subnet.is_omni_path() && !request.is_local;
+        if needs_pkey && !may_manage(&request, packet.pkey) {
+            return input.end().stop(Cause::ManagementPartition(packet.pkey));
+        } else if !check_key(&mut request, &packet.mad) {
+            return input.end().stop(Cause::ManagementKey);
+        }
     }
     packet.turn_around(input.end());
     // First, since an agent answers before it does what would cut the way back.
     let back = deliver(input.end(), packet, request.changes);
-    let version = if matches!(server, Server::Administration) { 2 } else { 1 };
-    let outcome = match server {
-        _ if packet.mad[..3] != [1, packet.mad[CLASS], version] => Err(Status::BAD_VERSION),
-        Server::Management => answer_smp(&mut request, &mut packet.mad),
-        Server::Performance => answer_performance_mad(&mut request, &mut packet.mad),
-        Server::Administration => answer_sa_mad(&mut request, &mut packet.mad),
+    let outcome = match is_opa {
+        true => serve_opa(server, &mut request, &mut packet.mad),
+        false => serve(server, &mut request, &mut packet.mad),
     };
     if let Err(status) = outcome {
         status.write(&mut packet.mad);
     }
     back.map(Port::end)
+}
+
+fn serve(server: Server, request: &mut Request<'_, '_>, mad: &mut Vec<u8>) -> Result<(), Status> {
+    let version = if matches!(server, Server::Administration) { 2 } else { 1 };
+    match server {
+        _ if mad[..3] != [1, mad[CLASS], version] => Err(Status::BAD_VERSION),
+        Server::Management if request.input.subnet.is_omni_path() => {
+            agent::opa::answer_infiniband_smp(request, mad)
+        }
+        Server::Management => answer_smp(request, mad),
+        Server::Performance => answer_performance_mad(request, mad),
+        Server::Administration => answer_sa_mad(request, mad),
+    }
+}
+
+/// The server gets the MAD with room for the longest response, and cuts it to the length of its own.
+fn serve_opa(
+    server: Server,
+    request: &mut Request<'_, '_>,
+    mad: &mut Vec<u8>,
+) -> Result<(), Status> {
+    if mad[mad::CLASS_VERSION] != opa::CLASS_VERSION {
+        return Err(Status::BAD_VERSION);
+    }
+    mad.resize(opa::MAD_LEN, 0);
+    match server {
+        Server::Management => agent::opa::answer_smp(request, mad),
+        Server::Performance | Server::Administration => Err(Status::UNSUPPORTED),
+    }
 }
 
 /// Gives the port by which the packet enters its destination.
@@ -131,9 +201,16 @@ fn direct<'a>(from: Port<'a>, packet: &mut Packet) -> Result<Port<'a>, Stop<'a>>
     }
     let returning = RETURNING.get(&packet.mad) != 0;
     let is_routed = |lid: &Lid| ![Lid(0), PERMISSIVE_LID].contains(lid);
-    let ends =
-        if returning { [DIRECTED_DLID, DIRECTED_SLID] } else { [DIRECTED_SLID, DIRECTED_DLID] };
-    let [near, far] = ends.map(|field| Some(Lid(field.get(&packet.mad) as u16)).filter(is_routed));
+    let is_opa = is_opa(from, &packet.mad);
+    let DirectedRoute { slid, dlid, initial_path, return_path } =
+        if is_opa { OPA_ROUTE } else { ROUTE };
+    let ends = if returning { [dlid, slid] } else { [slid, dlid] };
+    let read = |field: Bits| match field.get(&packet.mad) {
+        lid if is_opa && lid != PERMISSIVE_LID.0.into() => opa::narrow(lid as u32),
+        lid => Some(Lid(lid as u16)),
+    };
+    let [Some(near), Some(far)] = ends.map(read) else { return from.stop(Cause::Malformed) };
+    let [near, far] = [near, far].map(|lid| Some(lid).filter(is_routed));
 
     let mut input = from;
     if near.is_some() && is_routed(&packet.lid) {
@@ -141,7 +218,7 @@ fn direct<'a>(from: Port<'a>, packet: &mut Packet) -> Result<Port<'a>, Stop<'a>>
     }
     for step in 0..hops {
         let hop = if returning { hops - step } else { step + 1 };
-        let number = packet.mad[hop + if returning { RETURN_PATH } else { INITIAL_PATH }];
+        let number = packet.mad[hop + if returning { return_path } else { initial_path }];
         let output = match input.node().is_switch() {
             true => input.node().port(number),
             // Programs know each port of a host as port 1 of an adapter.
@@ -151,7 +228,7 @@ fn direct<'a>(from: Port<'a>, packet: &mut Packet) -> Result<Port<'a>, Stop<'a>>
         input = output.cross(PortState::Init)?;
         output.carry(traffic);
         if !returning {
-            packet.mad[RETURN_PATH + hop] = input.number();
+            packet.mad[return_path + hop] = input.number();
         }
     }
     packet.mad[HOP_POINTER] = if returning { 0 } else { hops as u8 + 1 };

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use softverbs_management::mad::{CLASS, MAD_LEN, class};
+use softverbs_management::mad::{CLASS, class, segment_len};
 use softverbs_management::port::{MadPort, Message, Packet, RetryPolicy};
 use softverbs_management::{Outages, Registration};
 use softverbs_observe::faults::is_ruled_down;
@@ -199,7 +199,7 @@ fn header_of(message: &Message, port: &MadPort) -> ib_user_mad {
     }
     let Packet { lid, path_bits, sl, pkey, ref mad } = message.packet;
     let qpn = u32::from(!class::is_subnet_management(mad[CLASS]));
-    let pkey_index = port.end().pkeys().position(|own| own.admits(pkey)).unwrap_or(0) as u16;
+    let pkey_index = port.pkey_index(pkey);
     ib_user_mad {
         agent_id: message.agent,
         length: (size_of::<Buffer>() + mad.len()) as u32,
@@ -223,14 +223,16 @@ unsafe fn take(id: c_int, buffer: *mut Buffer, length: &mut c_int) -> Result<Opt
     let (port, room) = (find(id)?, usize::try_from(*length).or(Err(INVALID))?);
     let copy = |message: &Message| {
         let mad = &message.packet.mad;
-        if room < mad.len().min(MAD_LEN) {
+        let first_segment = mad.len().min(segment_len(mad));
+        if room < first_segment {
             return (false, Err(INVALID));
         }
         let fits = mad.len() <= room;
         // SAFETY: the caller's promise, and no more is copied than there is room for.
         unsafe {
             buffer.write(Buffer { header: header_of(message, &port) });
-            umad_get_mad(buffer).copy_from(mad.as_ptr(), if fits { mad.len() } else { MAD_LEN });
+            umad_get_mad(buffer)
+                .copy_from(mad.as_ptr(), if fits { mad.len() } else { first_segment });
         }
         *length = mad.len() as c_int;
         (fits, if fits { Ok(message.agent as c_int) } else { Err(Errno::NOSPC.into()) })

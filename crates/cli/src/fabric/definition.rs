@@ -83,7 +83,8 @@ impl Definition {
     }
 
     fn plan(self) -> Result<Plan, SiteError> {
-        Ok(Plan::new(self.topology, self.has_manager)?)
+        let architecture = self.hardware.unwrap_or_default().architecture();
+        Ok(Plan::new(self.topology, self.has_manager, architecture)?)
     }
 }
 

@@ -106,7 +106,7 @@ fn admit_req(
 ) -> Result<Admission, Refusal> {
     let service = req.service().ok_or(Refusal::Reject(reason::INVALID_TRANSPORT))?;
     let transport = service.counterpart();
-    let mtu = Mtu::from_raw(req.mtu.into()).ok_or(Refusal::Reject(reason::INVALID_MTU))?;
+    let mtu = Mtu::from_infiniband(req.mtu.into()).ok_or(Refusal::Reject(reason::INVALID_MTU))?;
     let route = Some(Route { path: req.path.reversed(), mtu });
     let (service_id, private_data) = (req.service_id, &req.private_data);
     let (listener, mut endpoint, event) =

@@ -10,6 +10,7 @@ use softverbs_os::Errno;
 use softverbs_os::udp::Marks;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::{LinkLayer, Mtu};
+use softverbs_proto::ids::Pkey;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 use softverbs_proto::route::{self, Route};
 use softverbs_proto::transition;
@@ -206,7 +207,11 @@ pub fn follow_adapter(endpoint: &Endpoint, qp: &mut QueuePair) {
 
 /// Shows responders the key that the port's table has at the QP's index.
 pub fn follow_pkey(process: &Process, qp: &QpContext) {
-    let pkey = process.subnet.port(qp.setup.adapter).pkey(qp.attr.pkey_index);
+    // The connection manager's messages go round the subnet, and so are in none of its partitions.
+    let pkey = match qp.is_manager() {
+        true => Pkey::DEFAULT,
+        false => process.subnet.port(qp.setup.adapter).pkey(qp.attr.pkey_index),
+    };
     match qp.setup.target.as_ref().and_then(|target| target.shared()) {
         Some(target) => target.record.set_pkey(pkey),
         None => qp.record(process).set_pkey(pkey),

@@ -91,12 +91,14 @@ impl Exchange {
     }
 
     /// The packet as it is to be sent, unless it is a part of RMPP that the port deals with.
+    /// `is_opa` says that both the MAD and the port are Omni-Path's.
     pub fn prepare(
         &mut self,
         first_agent: u32,
         agent: u32,
         mut packet: Packet,
         retry_policy: Option<RetryPolicy>,
+        is_opa: bool,
     ) -> Result<Option<Packet>, Errno> {
         if packet.mad.len() < rmpp::HEADER_END || agent >= MAX_AGENTS {
             return Err(Errno::INVAL);
@@ -108,9 +110,9 @@ impl Exchange {
         let is_whole = what.whole_transfers && rmpp::is_active(&packet.mad);
         if is_whole {
             rmpp::seal(&mut packet.mad);
-        } else if packet.mad.len() > MAD_LEN {
+        } else if packet.mad.len() > if is_opa { mad::opa::MAD_LEN } else { MAD_LEN } {
             return Err(Errno::INVAL);
-        } else {
+        } else if !is_opa {
             packet.mad.resize(MAD_LEN, 0);
         }
         if !is_whole && rmpp::is_active(&packet.mad) {

@@ -17,6 +17,7 @@ use softverbs_os::Errno;
 use softverbs_os::poller::Poller;
 use softverbs_os::readiness::Readiness;
 use softverbs_os::sync::Lock;
+use softverbs_proto::ids::Pkey;
 pub use softverbs_subnet::Packet;
 use softverbs_subnet::Port;
 use softverbs_subnet::mad::{self, CLASS, class};
@@ -67,6 +68,14 @@ impl MadPort {
         self.shared.port()
     }
 
+    /// The entry of that table under which a MAD with this key arrives. hfi1 tells its programs which
+    /// of the two management keys it had.
+    pub fn pkey_index(&self, pkey: Pkey) -> u16 {
+        let is_exact = self.shared.site.subnet().is_omni_path();
+        let same = self.end().pkeys().position(|own| own == pkey).filter(|_| is_exact);
+        same.or_else(|| self.end().pkeys().position(|own| own.admits(pkey))).unwrap_or(0) as u16
+    }
+
     /// Gives the new agent's index.
     pub fn register(&self, what: Registration) -> Result<u32, Errno> {
         let shared = &self.shared;
@@ -93,8 +102,9 @@ impl MadPort {
         retry_policy: Option<RetryPolicy>,
     ) -> Result<(), Errno> {
         let shared = &self.shared;
+        let is_opa = shared.is_opa(&packet.mad);
         let prepare =
-            |it: &mut Exchange| it.prepare(shared.first_agent, agent, packet, retry_policy);
+            |it: &mut Exchange| it.prepare(shared.first_agent, agent, packet, retry_policy, is_opa);
         let Some(packet) = shared.with_exchange(prepare)? else { return Ok(()) };
         let transaction = mad::TRANSACTION.get(&packet.mad);
         if dest_qpn == 1 || class::is_subnet_management(packet.mad[CLASS]) {

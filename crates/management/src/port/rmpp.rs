@@ -9,7 +9,7 @@ use softverbs_subnet::Packet;
 use softverbs_subnet::mad::rmpp::{
     self, ACK, DATA, FIRST, HEADER_END, LAST, PAYLOAD_LEN, SEGMENT, TYPE,
 };
-use softverbs_subnet::mad::{CLASS, MAD_LEN, METHOD, TRANSACTION, class, method};
+use softverbs_subnet::mad::{CLASS, MAD_LEN, METHOD, TRANSACTION, class, method, opa, segment_len};
 
 /// Older ones are forgotten, as if they had timed out.
 const MAX_TRANSFERS: usize = 64;
@@ -51,12 +51,12 @@ fn keep(transfers: &mut VecDeque<Transfer>, transfer: Transfer) {
 impl Transfer {
     fn count(&self) -> u64 {
         let (mad, header) = (&self.packet.mad, header_len(&self.packet.mad));
-        (mad.len() - header).div_ceil(MAD_LEN - header).max(1) as u64
+        (mad.len() - header).div_ceil(segment_len(mad) - header).max(1) as u64
     }
 
     fn next_segment(&mut self) -> Packet {
         let (whole, header) = (&self.packet.mad, header_len(&self.packet.mad));
-        let mut chunks = whole[header..].chunks(MAD_LEN - header);
+        let mut chunks = whole[header..].chunks(segment_len(whole) - header);
         let mut mad =
             [&whole[..header], chunks.nth(self.segments as usize).unwrap_or_default()].concat();
         self.segments += 1;
@@ -68,7 +68,9 @@ impl Transfer {
             SEGMENT.set(&mut mad, self.segments);
             PAYLOAD_LEN.set(&mut mad, payload as u64);
         }
-        mad.resize(MAD_LEN, 0);
+        if !opa::is_opa(&mad) {
+            mad.resize(MAD_LEN, 0);
+        }
         Packet { mad, ..self.packet }
     }
 }
@@ -113,8 +115,8 @@ impl Transfers {
         let is_next = SEGMENT.get(mad) == transfer.segments + 1;
         let is_last = is_next && LAST.get(mad) != 0;
         if is_next {
-            let end = if is_last { HEADER_END + PAYLOAD_LEN.get(mad) as usize } else { MAD_LEN };
-            transfer.packet.mad.extend(&mad[header..end.clamp(header, MAD_LEN)]);
+            let end = if is_last { HEADER_END + PAYLOAD_LEN.get(mad) as usize } else { mad.len() };
+            transfer.packet.mad.extend(&mad[header..end.clamp(header, mad.len())]);
             transfer.segments += 1;
         }
         let mut ack = Packet { mad: mad.clone(), ..segment };

@@ -37,6 +37,11 @@ impl Shared {
         self.site.subnet().end(self.end)
     }
 
+    /// Whether it is one of Omni-Path's MADs, on a port that knows those.
+    pub(super) fn is_opa(&self, mad: &[u8]) -> bool {
+        mad::opa::is_opa(mad) && self.site.subnet().is_omni_path()
+    }
+
     /// Keeps the descriptor in step with the queue.
     pub(super) fn with_exchange<T>(&self, action: impl FnOnce(&mut Exchange) -> T) -> T {
         let exchange = &mut self.exchange.lock();
@@ -75,7 +80,8 @@ impl Shared {
                         return self.exchange.lock().record_failure(transaction, stop.to_string());
                     }
                 };
-            if mad::BASE_VERSION.get(&packet.mad) != 1 && !mad::is_response(&packet.mad) {
+            let is_known = mad::BASE_VERSION.get(&packet.mad) == 1 || self.is_opa(&packet.mad);
+            if !is_known && !mad::is_response(&packet.mad) {
                 let reason = "Linux drops a MAD whose base version is not 1".into();
                 return self.exchange.lock().record_failure(transaction, reason);
             }

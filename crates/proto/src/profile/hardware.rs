@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use super::described;
 use super::model::{Driver, Profile};
 use super::vendors::ALL;
-use crate::address::LinkLayer;
+use crate::address::{Architecture, LinkLayer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Hardware {
@@ -44,6 +44,13 @@ impl Hardware {
     pub fn usual_link(self) -> LinkLayer {
         let links = self.profiles().iter().map(|profile| profile.port.links[0]);
         links.min_by_key(|&link| link != LinkLayer::InfiniBand).unwrap_or_default()
+    }
+
+    /// That of the host's subnet. A host is on only one, so with ports of both kinds it is InfiniBand.
+    pub fn architecture(self) -> Architecture {
+        let on_subnet = |profile: &&Profile| profile.port.links.contains(&LinkLayer::InfiniBand);
+        let kinds = self.profiles().iter().filter(on_subnet).map(|it| it.port.architecture);
+        kinds.min_by_key(|&kind| kind != Architecture::InfiniBand).unwrap_or_default()
     }
 
     pub fn has_driver(self, driver: Driver) -> bool {

@@ -2,7 +2,7 @@
 
 use super::features::Features;
 use super::name::Name;
-use crate::address::{LinkLayer, Mtu};
+use crate::address::{Architecture, LinkLayer, Mtu};
 use crate::gids::GidSlot;
 use crate::qp::{OverLimit, QpCap, within};
 use crate::work::Status;
@@ -68,6 +68,7 @@ pub struct Port {
     pub count: u8,
     /// The link layers that it can have, the usual one first.
     pub links: &'static [LinkLayer],
+    pub architecture: Architecture,
     /// False if it has no cable.
     pub is_up: bool,
     pub max_mtu: Mtu,
@@ -182,6 +183,10 @@ impl Profile {
     #[inline]
     pub const fn has(&self, features: Features) -> bool {
         self.features.contains(features)
+    }
+
+    pub const fn is_omni_path(&self) -> bool {
+        matches!(self.port.architecture, Architecture::OmniPath)
     }
 
     /// What the adapter grants for this request. A QP on an SRQ has no receive queue of its own.

@@ -4,7 +4,7 @@ use super::features::Features;
 use super::model::errno::{EINVAL, ENOMEM};
 use super::model::{Driver, Errors, Identity, Limits, Port, Posting, Profile, Round, Rounding};
 use super::name::Name;
-use crate::address::{LinkLayer, Mtu};
+use crate::address::{Architecture, LinkLayer, Mtu};
 use crate::attributes::VENDOR_ID;
 use crate::gids;
 use crate::limits::*;
@@ -31,6 +31,7 @@ pub const SOFT: Profile = Profile {
         number: 1,
         count: 1,
         links: &[LinkLayer::InfiniBand, LinkLayer::Ethernet],
+        architecture: Architecture::InfiniBand,
         is_up: true,
         max_mtu: Mtu::MAX,
         ethernet_mtu: Mtu::MAX,

@@ -1,6 +1,7 @@
 //! The agents of every node: subnet management (IBA 14.2) and performance (IBA 16.1).
 
 pub(crate) mod node_info;
+pub(crate) mod opa;
 pub(crate) mod performance;
 pub(crate) mod port_info;
 pub(crate) mod request;

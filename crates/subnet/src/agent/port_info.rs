@@ -1,5 +1,7 @@
 //! PortInfo (IBA 14.2.5.6): reading and setting it.
 
+use std::sync::atomic::AtomicU64;
+
 use softverbs_proto::address::Mtu;
 use softverbs_proto::attributes::DATA_LANES;
 use softverbs_topology::{MAX_UNICAST_LID, Speed};
@@ -70,7 +72,7 @@ fn check_info(port: Port<'_>, new: &Data) -> Result<(), Status> {
 pub(crate) fn set_info(port: Port<'_>, new: &Data, changes: &mut Changes) -> Result<(), Status> {
     check_info(port, new)?;
     let info = port.info();
-    let take = |fields: &[Bits]| fields.iter().filter(|it| it.store(info, it.get(new))).count() > 0;
+    let take = |fields: &[Bits]| take(info, fields, new);
     take(&[HIGH_LIMIT, STALL_AND_LIFETIME, ERROR_THRESHOLDS]);
     // Zero means no change in these.
     for field in [NEIGHBOUR_MTU, LANES, DOWN_DEFAULT].into_iter().filter(|it| it.get(new) != 0) {
@@ -78,17 +80,7 @@ pub(crate) fn set_info(port: Port<'_>, new: &Data, changes: &mut Changes) -> Res
     }
     enable(port, new);
     if port.end() == port {
-        take(&KEYS);
-        let (before, reregister) = (port.lids(), REREGISTER.get(new) != 0);
-        if reregister {
-            port::REREGISTRATIONS.update(port.words, |count| count + 1);
-        }
-        if take(&ADDRESSES) || reregister {
-            changes.note(port);
-        }
-        if port.lids() != before {
-            port.subnet.want_sweep();
-        }
+        set_addresses(port, new, changes);
     } else {
         changes.paths |= take(&[ENFORCE_INBOUND, ENFORCE_OUTBOUND]);
     }
@@ -103,6 +95,26 @@ pub(crate) fn set_info(port: Port<'_>, new: &Data, changes: &mut Changes) -> Res
         (None, None) => {}
     }
     Ok(())
+}
+
+/// Stores these fields of `new`, and says whether that changed any.
+pub(super) fn take(words: &[AtomicU64], fields: &[Bits], new: &[u8]) -> bool {
+    fields.iter().filter(|field| field.store(words, field.get(new))).count() > 0
+}
+
+/// Gives an end port its keys and addresses, and tells its host.
+pub(super) fn set_addresses(end: Port<'_>, new: &Data, changes: &mut Changes) {
+    take(end.info(), &KEYS, new);
+    let (before, reregister) = (end.lids(), REREGISTER.get(new) != 0);
+    if reregister {
+        port::REREGISTRATIONS.update(end.words, |count| count + 1);
+    }
+    if take(end.info(), &ADDRESSES, new) || reregister {
+        changes.note(end);
+    }
+    if end.lids() != before {
+        end.subnet.want_sweep();
+    }
 }
 
 /// Takes effect when the link next trains.

@@ -31,7 +31,7 @@ impl<'a> Block<'a> {
         load_bytes(data, self.words, self.flip);
     }
 
-    fn write(self, data: &[u8]) -> bool {
+    pub fn write(self, data: &[u8]) -> bool {
         store_bytes(self.words, data, self.flip)
     }
 }
@@ -64,7 +64,7 @@ pub(crate) fn arbitration_block<'a>(port: Port<'a>, block: u8) -> Option<Block<'
 }
 
 /// A host's agent ignores the port that a table's modifier names.
-fn table_port<'a>(request: &Request<'a, '_>, number: u32) -> Result<Port<'a>, Status> {
+pub(super) fn table_port<'a>(request: &Request<'a, '_>, number: u32) -> Result<Port<'a>, Status> {
     if request.input.node().is_switch() { request.port(number) } else { Ok(request.input) }
 }
 
@@ -92,7 +92,7 @@ pub(super) fn exchange_table(
     Ok(())
 }
 
-fn exchange_pkeys(
+pub(super) fn exchange_pkeys(
     request: &mut Request<'_, '_>,
     port: Port<'_>,
     block: usize,

@@ -20,6 +20,7 @@ numbered! {
         Polling = 2,
         Disabled = 3,
         LinkUp = 5,
+        Offline = 9,
     }
 }
 

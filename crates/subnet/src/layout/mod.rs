@@ -3,12 +3,15 @@
 //! Any change to this layout needs a new `LAYOUT_VERSION` in `softverbs_os::fabric`.
 
 pub mod link;
+pub mod opa;
 pub mod port_info;
 pub mod switch_info;
 pub mod trap;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use softverbs_proto::address::Architecture;
 
 use crate::bits::{Bits, bits};
 use crate::counters::{Counter, Direction};
@@ -28,6 +31,7 @@ pub(crate) mod header {
     pub const HAS_MANAGER: Bits = bits(25, 1, 1);
     /// A trap may be waiting for its repression.
     pub const TRAPS: Bits = bits(25, 2, 1);
+    pub const OMNI_PATH: Bits = bits(25, 3, 1);
     /// The end port at which the built-in manager answers.
     pub const MANAGER: Bits = bits(26, 0, 16);
     /// Counts of changes that call for a sweep, and of those that have had one.
@@ -115,12 +119,18 @@ pub struct Shape {
     pub(crate) members: Range<usize>,
     pub(crate) services: Range<usize>,
     pub(crate) tables: Range<usize>,
+    /// Empty on InfiniBand.
+    pub(crate) opa_ports: Range<usize>,
+    pub(crate) architecture: Architecture,
     /// The entries of a linear forwarding table: a multiple of 64.
     pub(crate) lids: usize,
 }
 
 impl Shape {
-    pub(crate) fn new(nodes: usize, ports: usize, ends: usize, lids: usize, tables: usize) -> Self {
+    /// `sizes` are in the order of [`Self::SIZES`].
+    pub(crate) fn new(sizes: [usize; 5], architecture: Architecture) -> Self {
+        let [nodes, ports, ends, lids, tables] = sizes;
+        let opa_ports = if architecture == Architecture::OmniPath { ports } else { 0 };
         let mut next = header::WORDS;
         let mut take = |len| {
             next += len;
@@ -133,7 +143,9 @@ impl Shape {
             groups: take(MULTICAST_LIDS * GROUP_WORDS),
             members: take(1024 + 4 * ends),
             services: take(SERVICES * SERVICE_WORDS),
+            opa_ports: take(opa_ports * opa::port::WORDS),
             tables: take(tables),
+            architecture,
             lids,
         }
     }
@@ -142,8 +154,11 @@ impl Shape {
     pub fn of(words: &[AtomicU64]) -> Option<Self> {
         let head =
             words.get(..header::WORDS).filter(|it| it[0].load(Ordering::Acquire) == MAGIC)?;
-        let [nodes, ports, ends, lids, tables] = Self::SIZES.map(|field| field.load(head) as usize);
-        let shape = Self::new(nodes, ports, ends, lids, tables);
+        let sizes @ [nodes, ports, ends, ..] = Self::SIZES.map(|field| field.load(head) as usize);
+        let shape = match header::OMNI_PATH.is_set(head) {
+            true => Self::new(sizes, Architecture::OmniPath),
+            false => Self::new(sizes, Architecture::InfiniBand),
+        };
         (nodes * ports * ends > 0 && shape.words() == words.len()).then_some(shape)
     }
 
@@ -156,18 +171,35 @@ impl Shape {
         for (field, size) in Self::SIZES.into_iter().zip(sizes) {
             field.store(words, size as u64);
         }
+        header::OMNI_PATH.store(words, self.architecture == Architecture::OmniPath);
         words[0].store(MAGIC, Ordering::Release);
+    }
+
+    pub fn architecture(&self) -> Architecture {
+        self.architecture
     }
 
     pub fn words(&self) -> usize {
         self.tables.end
     }
 
+    /// The words of the table between two ports: SL-to-VL, or on Omni-Path SC-to-SC.
+    #[inline]
+    pub(crate) fn lane_words(architecture: Architecture) -> usize {
+        if architecture == Architecture::OmniPath { opa::MAP_WORDS } else { 1 }
+    }
+
     /// The words of a node's lane, multicast and linear tables.
-    pub(crate) fn table_words(is_switch: bool, ports: usize, lids: usize) -> [usize; 3] {
+    pub(crate) fn table_words(
+        architecture: Architecture,
+        is_switch: bool,
+        ports: usize,
+        lids: usize,
+    ) -> [usize; 3] {
+        let row = ports * Self::lane_words(architecture);
         match is_switch {
-            true => [ports * ports, ports.div_ceil(16) * MULTICAST_LIDS / 4, lids / 8],
-            false => [ports, 0, 0],
+            true => [ports * row, ports.div_ceil(16) * MULTICAST_LIDS / 4, lids / 8],
+            false => [row, 0, 0],
         }
     }
 }

@@ -6,6 +6,7 @@ mod routing;
 
 use std::sync::atomic::AtomicU64;
 
+use softverbs_proto::address::Architecture;
 use softverbs_proto::ids::{Lid, Pkey};
 use softverbs_subnet::mad::{ATTRIBUTE, MAD_LEN, MODIFIER, class};
 use softverbs_subnet::{Changes, Packet, Plan, Port, Shape, Subnet, find_node, manager, transit};
@@ -45,7 +46,7 @@ impl Rig {
             cable(leaves[switch], 3 + side, spines[switch / 2 * 2 + side], 1 + switch % 2);
             cable(spines[switch], 3 + side, cores[switch % 2 * 2 + side], 1 + switch / 2);
         }
-        Self::new(&Plan::new(topology, has_manager).unwrap())
+        Self::new(&Plan::new(topology, has_manager, Architecture::InfiniBand).unwrap())
     }
 
     fn subnet(&self) -> Subnet<'_> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use softverbs_proto::adapter::Adapter;
-use softverbs_proto::address::LinkLayer;
+use softverbs_proto::address::{Architecture, LinkLayer};
 use softverbs_proto::ids::{Lid, Pkey};
 use softverbs_subnet::{
     Changes, Heading, NameError, Node, Plan, Port, PortState, Stop, TooLarge, find_host, link,
@@ -102,7 +102,7 @@ fn without_a_manager_ports_wait() {
 
 #[test]
 fn the_one_switch_fabric_is_as_its_adapters_say() {
-    let rig = Rig::new(&Plan::one_switch().unwrap());
+    let rig = Rig::new(&Plan::one_switch(Architecture::InfiniBand).unwrap());
     for adapter in (0..3).map(|index| Adapter::new(index, LinkLayer::InfiniBand)) {
         rig.change(|changes| link::install(rig.subnet(), adapter, changes));
     }
@@ -121,7 +121,7 @@ fn a_host_is_found_by_description_guid_or_name() {
     {
         topology.add(softverbs_topology::Node::new(Kind::Ca, guid, description, 1));
     }
-    let rig = Rig::new(&Plan::new(topology, true).unwrap());
+    let rig = Rig::new(&Plan::new(topology, true, Architecture::InfiniBand).unwrap());
     let find = |name| Ok(find_host(rig.subnet(), Some(name))?.iter().map(|it| it.guid()).collect());
     for name in ["a mlx5_2", "0x20", "0x21", "H-0000000000000020", "0000:0000:0000:0021"] {
         assert_eq!(find(name), Ok(vec![0x21]), "{name}");
@@ -138,5 +138,8 @@ fn a_host_is_found_by_description_guid_or_name() {
 fn tables_past_the_limit_are_refused() {
     let switch = |guid| softverbs_topology::Node::new(Kind::Switch, guid, "", 254);
     let topology = Topology { nodes: (1..2000).map(switch).collect() };
-    assert!(matches!(Plan::new(topology, true), Err(TooLarge::Tables(_))));
+    assert!(matches!(
+        Plan::new(topology, true, Architecture::InfiniBand),
+        Err(TooLarge::Tables(_))
+    ));
 }

@@ -6,6 +6,7 @@ mod base;
 mod bnxt_re;
 mod efa;
 mod erdma;
+mod hfi1;
 mod hns;
 mod ipath;
 mod irdma;
@@ -34,4 +35,5 @@ pub static ALL: &[&Profile] = &[
     &qedr::QEDR,
     &pvrdma::PVRDMA,
     &ipath::IPATH,
+    &hfi1::HFI1,
 ];
