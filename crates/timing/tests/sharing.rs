@@ -204,7 +204,10 @@ proptest! {
         flows in prop::collection::vec((prop::collection::vec(any_hop(), 1..4), 1..20u64, 0..400_000u64), 1..8),
     ) {
         let mut rig = Rig::default();
-        for (hops, fragments, pause) in flows {
+        for (mut hops, fragments, pause) in flows {
+            // No path crosses a link twice.
+            hops.sort_by_key(|hop| hop.port);
+            hops.dedup_by_key(|hop| hop.port);
             rig.add(hops, fragments * FRAGMENT);
             rig.run(pause);
             for port in 0..5 {
