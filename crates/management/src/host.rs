@@ -9,7 +9,8 @@ use softverbs_proto::attributes::PortAttr;
 use softverbs_proto::ids::{Gid, Pkey};
 use softverbs_proto::limits::MAX_ADAPTERS;
 use softverbs_proto::profile::Hardware;
-use softverbs_subnet::{Port, find_host, link};
+use softverbs_subnet::{Port, cable, find_host, link};
+use softverbs_timing::Cable;
 
 use crate::{Site, SiteError};
 
@@ -53,13 +54,14 @@ fn adapters_on(site: Option<&Site>, settings: &Settings) -> Result<Vec<Adapter>,
 pub struct Host {
     pub adapters: Vec<Adapter>,
     pub site: Option<Arc<Site>>,
+    cable: Cable,
 }
 
 impl Host {
     pub fn new(site: Option<Site>, settings: &Settings) -> Result<Self, SiteError> {
         let adapters = adapters_on(site.as_ref(), settings)?;
         let site = site.filter(|_| is_infiniband(settings)).map(Arc::new);
-        Ok(Self { adapters, site })
+        Ok(Self { adapters, site, cable: settings.cable })
     }
 
     /// Makes the subnet, if it is that of a single switch and nobody has needed it yet.
@@ -78,7 +80,7 @@ impl Host {
 
     pub fn port(&self, adapter: Adapter) -> PortView<'_> {
         self.site.iter().for_each(|site| site.reap_managers());
-        PortView::new(adapter, self.site.as_deref())
+        PortView::new(adapter, self.site.as_deref()).with_cable(self.cable)
     }
 }
 
@@ -87,16 +89,31 @@ impl Host {
 pub struct PortView<'a> {
     pub adapter: Adapter,
     pub end: Option<Port<'a>>,
+    cable: Cable,
 }
 
 impl<'a> PortView<'a> {
     pub fn new(adapter: Adapter, site: Option<&'a Site>) -> Self {
         let site = site.filter(|_| adapter.link == LinkLayer::InfiniBand);
         let end = site.map(|site| site.subnet().end(adapter.port.id));
-        Self { adapter, end: end.filter(|end| end.is_installed()) }
+        Self { adapter, end: end.filter(|end| end.is_installed()), cable: Cable::default() }
+    }
+
+    /// As a program sees it whose options say this of its cables.
+    #[must_use]
+    pub fn with_cable(self, cable: Cable) -> Self {
+        Self { cable, ..self }
     }
 
     pub fn attr(self) -> PortAttr {
+        let attr = self.trained_attr();
+        attr.at_rate(match self.end {
+            Some(end) => cable::rate(end, self.cable),
+            None => self.cable.bits(attr.megabits()),
+        })
+    }
+
+    fn trained_attr(self) -> PortAttr {
         let own = self.adapter.port_attr();
         let Some(end) = self.end else {
             return if self.adapter.profile.is_omni_path() { own.on_omni_path() } else { own };

@@ -10,7 +10,7 @@ use softverbs_os::fabric::{self, Fabric, Hold};
 use softverbs_os::mapping::Mapping;
 use softverbs_os::settings::Settings;
 use softverbs_os::{Errno, thread};
-use softverbs_subnet::{Changes, Plan, Shape, Subnet, link, manager, transit, traps};
+use softverbs_subnet::{Changes, Plan, Shape, Subnet, cable, link, manager, transit, traps};
 
 use crate::SiteError;
 use crate::files::{DEFINITION, draft, failed, one_switch_name, registry_name, state_name};
@@ -45,7 +45,17 @@ impl Site {
                 settings.adapters().for_each(|adapter| link::install(subnet, adapter, changes));
             }
         });
+        if cable::is_any_set(site.subnet()) {
+            site.expect_timing()?;
+        }
         Ok(site)
+    }
+
+    /// Has senders look for the rates and delays of their paths. Call it before a link gets one.
+    pub fn expect_timing(&self) -> Result<(), SiteError> {
+        let board = self.fabric.board().map_err(|errno| failed(&self.fabric, errno))?;
+        board.expect_timing();
+        Ok(())
     }
 
     pub fn join(settings: &Settings) -> Result<Self, SiteError> {

@@ -27,7 +27,7 @@ const COUNTERS: [(&str, Option<Counter>); 21] = [
     ("port_xmit_data", Some(XmitData)),
     ("port_xmit_discards", Some(XmitDiscards)),
     ("port_xmit_packets", Some(XmitPackets)),
-    ("port_xmit_wait", None),
+    ("port_xmit_wait", Some(XmitWait)),
     ("symbol_error", None),
     ("unicast_rcv_packets", Some(UnicastRcvPackets)),
     ("unicast_xmit_packets", Some(UnicastXmitPackets)),
@@ -112,7 +112,7 @@ pub fn current(path: &str, ruled: fn(&Settings, Adapter) -> (Adapter, bool)) -> 
 /// As in `100 Gb/sec (4X EDR)`.
 fn rate(port: &PortAttr) -> String {
     let (lanes, (name, _)) = (port.lanes(), port.lane_speed());
-    format!("{} Gb/sec ({lanes}X {name})", f64::from(port.megabits()) / 1000.0)
+    format!("{} Gb/sec ({lanes}X {name})", port.bits_per_second() as f64 / 1e9)
 }
 
 /// Hexadecimal, with a colon after every two bytes.

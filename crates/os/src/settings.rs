@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use softverbs_chaos::Freedoms;
 use softverbs_fault::{MAX_RULES, Rule, SEPARATOR};
@@ -12,6 +13,7 @@ use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::LinkLayer;
 use softverbs_proto::limits::MAX_ADAPTERS;
 use softverbs_proto::profile::{Driver, Hardware};
+use softverbs_timing::{Cable, Rate};
 
 use crate::udp::{Interface, NotUsable};
 
@@ -23,6 +25,9 @@ const ADAPTER: &str = "SOFTVERBS_ADAPTER";
 const MEMLOCK: &str = "SOFTVERBS_MEMLOCK";
 const LINK: &str = "SOFTVERBS_LINK";
 const DEVICES: &str = "SOFTVERBS_DEVICES";
+const RATE: &str = "SOFTVERBS_RATE";
+const DELAY: &str = "SOFTVERBS_DELAY";
+const CABLE_SINCE: &str = "SOFTVERBS_CABLE_SINCE";
 const CAPTURE: &str = "SOFTVERBS_CAPTURE";
 const FAULTS: &str = "SOFTVERBS_FAULTS";
 const FAULT_TALLY: &str = "SOFTVERBS_FAULT_TALLY";
@@ -118,6 +123,15 @@ fn parse_memlock(text: &str) -> Result<Option<u64>, BadValue> {
     bytes.map_err(|_| BadValue { value: text.into(), expected })
 }
 
+pub fn parse_rate(text: &str) -> Result<Rate, BadValue> {
+    text.parse().map_err(|expected| BadValue { value: text.into(), expected })
+}
+
+pub fn parse_delay(text: &str) -> Result<Duration, BadValue> {
+    softverbs_timing::parse_delay(text)
+        .map_err(|expected| BadValue { value: text.into(), expected })
+}
+
 pub fn parse_devices(text: &str) -> Result<u8, BadValue> {
     const { assert!(MAX_ADAPTERS == 64) };
     (text.parse().ok().filter(|count| (1..=MAX_ADAPTERS).contains(count)))
@@ -162,6 +176,8 @@ pub struct Settings {
     pub devices: u8,
     /// How many bytes of regions and queues a process may have.
     pub memlock: Option<u64>,
+    /// The cable from each of its ports to its switch.
+    pub cable: Cable,
     /// A [`crate::capture::CaptureFile`], by its absolute path.
     pub capture: Option<PathBuf>,
     pub faults: Vec<Rule>,
@@ -192,6 +208,7 @@ impl Default for Settings {
             link: LinkLayer::default(),
             devices: 1,
             memlock: None,
+            cable: Cable::default(),
             capture: None,
             faults: Vec::new(),
             fault_tally: None,
@@ -238,6 +255,11 @@ impl Settings {
             link: parsed(LINK, parse_link, hardware.usual_link())?,
             memlock: parsed(MEMLOCK, parse_memlock, default.memlock)?,
             devices: parsed(DEVICES, parse_devices, default.devices)?,
+            cable: Cable {
+                rate: parsed(RATE, |text| parse_rate(text).map(Some), None)?,
+                delay: parsed(DELAY, |text| parse_delay(text).map(Some), None)?,
+                since: parsed(CABLE_SINCE, parse_seed, 0)?,
+            },
             capture: get(CAPTURE).and_then(|file| std::path::absolute(file).ok()),
             faults: parsed(FAULTS, parse_faults, default.faults)?,
             fault_tally: get(FAULT_TALLY).map(Into::into),
@@ -269,6 +291,10 @@ impl Settings {
         }
         variables.extend((!self.chaos.is_empty()).then(|| (CHAOS, self.chaos.to_string().into())));
         variables.push((SEED, self.seed.to_string().into()));
+        let Cable { rate, delay, since } = self.cable;
+        variables.extend(rate.map(|rate| (RATE, rate.to_string().into())));
+        variables.extend(delay.map(|delay| (DELAY, format!("{}ns", delay.as_nanos()).into())));
+        variables.extend((since > 0).then(|| (CABLE_SINCE, since.to_string().into())));
         variables.extend(self.capture.clone().map(|file| (CAPTURE, file.into())));
         variables.extend(self.dir.clone().map(|dir| (DIR, dir.into())));
         variables.extend(self.wire.map(|address| (WIRE, address.to_string().into())));

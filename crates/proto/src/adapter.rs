@@ -353,6 +353,7 @@ impl Adapter {
             bad_pkeys: 0,
             active_width: self.profile.port.width,
             active_speed: self.profile.port.speed,
+            rate: None,
             max_vl_num: if is_ethernet { 1 } else { DATA_LANES },
             subnet_timeout: if is_ethernet { 0 } else { SUBNET_TIMEOUT },
             grh_required: is_ethernet,

@@ -55,6 +55,8 @@ pub struct PortAttr {
     pub bad_pkeys: u16,
     pub active_width: u8,
     pub active_speed: u16,
+    /// In bits per second, if its cable has been given a rate.
+    pub rate: Option<u64>,
     pub max_vl_num: u8,
     pub subnet_timeout: u8,
     pub grh_required: bool,
@@ -86,8 +88,30 @@ impl PortAttr {
         }
     }
 
+    /// What its width and speed give.
     pub fn megabits(&self) -> u32 {
         self.lanes() * self.lane_speed().1
+    }
+
+    pub fn bits_per_second(&self) -> u64 {
+        self.rate.unwrap_or(1_000_000 * u64::from(self.megabits()))
+    }
+
+    /// The same port with a cable of this rate. It has the slowest width and speed that reach that,
+    /// since those have codes only for the rates of real links.
+    #[must_use]
+    pub fn at_rate(self, rate: Option<u64>) -> Self {
+        const WIDTHS: [u8; 3] = [2, 1, 16];
+        const SPEEDS: [u16; 8] = [1, 2, 4, 16, 32, 64, 128, 256];
+        let Some(bits) = rate else { return self };
+        let others = WIDTHS.into_iter().flat_map(|active_width| {
+            SPEEDS.map(|active_speed| Self { active_width, active_speed, ..self })
+        });
+        let distance = |port: &Self| {
+            let own = 1_000_000 * u64::from(port.megabits());
+            (own < bits, own.abs_diff(bits))
+        };
+        Self { rate, ..[self].into_iter().chain(others).min_by_key(distance).unwrap_or(self) }
     }
 
     pub fn is_active(&self) -> bool {

@@ -14,6 +14,8 @@ pub enum Counter {
     LinkDowned,
     SwitchRelayErrors,
     XmitDiscards,
+    /// In ticks of [`crate::cable::WAIT_TICK`].
+    XmitWait,
     XmitConstraintErrors,
     RcvConstraintErrors,
 }

@@ -6,11 +6,13 @@ use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::{Architecture, LinkLayer};
 use softverbs_proto::attributes::{SWITCH_LID, VENDOR_ID};
 use softverbs_proto::limits::{MAX_ADAPTERS, PORT};
+use softverbs_timing::Cable;
 use softverbs_topology::{self as topology, Kind, MAX_UNICAST_LID, Speed, Topology, Width};
 
 use crate::agent::opa;
 use crate::agent::port_info::reset_info;
 use crate::bits::bits;
+use crate::cable;
 use crate::groups::create_broadcast_group;
 use crate::layout::{Shape, end, header, node, port, port_info, switch_info};
 use crate::link::lay_cable;
@@ -41,6 +43,7 @@ pub struct Plan {
     shape: Shape,
     has_manager: bool,
     is_one_switch: bool,
+    cable: Cable,
 }
 
 impl Plan {
@@ -81,7 +84,20 @@ impl Plan {
         if shape.words() * 8 > MAX_BYTES {
             return Err(TooLarge::Tables((shape.words() * 8) >> 20));
         }
-        Ok(Self { topology, ends, shape, has_manager, is_one_switch: false })
+        Ok(Self {
+            topology,
+            ends,
+            shape,
+            has_manager,
+            is_one_switch: false,
+            cable: Cable::default(),
+        })
+    }
+
+    /// The same with this rate and delay on every link.
+    #[must_use]
+    pub fn with_cables(self, cable: Cable) -> Self {
+        Self { cable, ..self }
     }
 
     /// A switch with a port for each adapter that a host can have. They are absent until
@@ -144,6 +160,7 @@ impl Plan {
             port::PEER.store(near.words, far.index() + 1);
             port::PEER.store(far.words, near.index() + 1);
             lay_cable(near, self.is_one_switch);
+            cable::set(near, self.cable, &mut Changes::default());
         }
         create_broadcast_group(subnet);
         subnet.want_sweep();

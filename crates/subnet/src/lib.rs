@@ -6,7 +6,8 @@
 //!
 //! - `layout` says where everything is among the words, and `state` has the views that read them
 //!   and follow the forwarding tables.
-//! - `link` and `speeds` train links. `agent` has what every node runs.
+//! - `link` and `speeds` train links, and `cable` has their rates and delays.
+//! - `agent` has what every node runs.
 //! - `manager`, `routing`, `groups` and `admin` are the built-in subnet manager and administrator.
 //! - `transit` takes a MAD to whoever answers it, and `create` writes a new subnet.
 
@@ -15,6 +16,7 @@
 mod admin;
 mod agent;
 mod bits;
+pub mod cable;
 mod counters;
 mod create;
 mod forward;

@@ -2,6 +2,7 @@
 
 use softverbs_topology::{Speed, Width};
 
+use crate::cable;
 use crate::layout::port;
 use crate::layout::port_info::{Choices, EXT_SPEEDS, EXT_SPEEDS_2, SPEEDS, WIDTHS};
 use crate::state::Port;
@@ -20,7 +21,7 @@ fn up_to(speeds: &[Speed], limit: Speed) -> u64 {
 
 /// Each group of choices, with the bits that the port supports and the one that is active.
 pub(crate) fn link_choices(port: Port<'_>) -> [(&'static Choices, u64, u64); 4] {
-    let ((widest, fastest), (width, speed)) = (port.ability(), port.rate());
+    let ((widest, fastest), (width, speed)) = (port.ability(), cable::reported_rate(port));
     let is_usual = |width| width != Width::X2 || port.subnet.is_omni_path();
     let widths = Width::ALL.into_iter().filter(|&it| it == widest || it < widest && is_usual(it));
     let widths = widths.fold(0, |mask, width| mask | width.bit());

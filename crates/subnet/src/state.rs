@@ -621,6 +621,7 @@ impl<'a> Port<'a> {
             bad_pkeys: port_info::PKEY_VIOLATIONS.load(self.info()) as u16,
             active_width: width.bit(),
             active_speed: 1 << speed as u8,
+            rate: None,
             max_vl_num: DATA_LANES,
             subnet_timeout: port_info::SUBNET_TIMEOUT.load(self.info()) as u8,
             grh_required: false,

@@ -32,7 +32,7 @@ fn describe_port(host: &Host, adapter: Adapter) -> umad_port {
         sm_sl: attr.sm_sl.into(),
         state: attr.state.into(),
         phys_state: attr.phys_state.into(),
-        rate: attr.megabits() / 1000,
+        rate: (attr.bits_per_second() / 1_000_000_000).max(1) as u32,
         capmask: attr.capabilities.to_be(),
         gid_prefix: ((gid >> 64) as u64).to_be(),
         port_guid: (gid as u64).to_be(),

@@ -240,9 +240,9 @@ pub extern "C" fn ibv_query_port_speed(
     port_num: u32,
     speed: Out<u64>,
 ) -> c_int {
-    Call("ibv_query_port_speed")
-        .on(context)
-        .or_errno(|| store(speed, (usable(context)?.query_port(port_num)?.megabits() / 100).into()))
+    Call("ibv_query_port_speed").on(context).or_errno(|| {
+        store(speed, usable(context)?.query_port(port_num)?.bits_per_second().div_ceil(100_000_000))
+    })
 }
 
 /// As with hardware, the whole count of ticks is in `tv_nsec`.

@@ -158,7 +158,7 @@ impl Context {
         let (adapter, process) = (self.port(port)?, self.shared.process());
         let is_down = process.is_ours() && process.outages.port_is_down(adapter.index);
         process.subnet.site(adapter).inspect(|site| site.reap_managers());
-        let attr = process.subnet.port(adapter).attr();
+        let attr = process.subnet.port(adapter).with_cable(process.settings.cable).attr();
         Ok(if is_down { attr.unplugged() } else { attr })
     }
 

@@ -1,9 +1,11 @@
-//! A fabric's notice board: its fault rules, and the members whose traffic needs a closer look.
+//! A fabric's notice board: its fault rules, its members' cables, and the members whose traffic needs a
+//! closer look.
 
 use std::sync::atomic::AtomicU8;
 
 use rustix::io::Errno;
 use softverbs_fault::Rule;
+use softverbs_timing::Cable;
 
 use super::layout::{BLOCKS, DIR_SUFFIX, LAYOUT_VERSION, MemberId};
 use super::table::{Table, owner_of};
@@ -12,7 +14,7 @@ use crate::mapping::{Line, Mapped};
 use crate::rules::Rules;
 use crate::settings::Settings;
 use crate::shareable;
-use crate::sync::{AtomicU32, Ordering};
+use crate::sync::{AtomicU32, AtomicU64, Ordering};
 
 const HAS_RULES: u32 = 1 << 31;
 
@@ -23,6 +25,10 @@ shareable! {
         pub rules: Rules,
         /// By a member's first block.
         notices: [AtomicU8; BLOCKS as usize],
+        /// Not zero once anything on the fabric has been given a rate or a delay.
+        timing: Line<AtomicU32>,
+        /// By a member's first block, too.
+        cables: [[AtomicU64; 3]; BLOCKS as usize],
     }
 }
 
@@ -89,6 +95,32 @@ impl Board {
         self.attention.fetch_add(u32::from(!notice.is_empty()), Ordering::Relaxed);
         let old = self.notices[block as usize].swap(notice.bits(), Ordering::Release);
         self.attention.fetch_sub(u32::from(old != 0), Ordering::Relaxed);
+    }
+
+    /// While this is false, senders need not find out whether their paths take time.
+    #[inline]
+    pub fn has_timing(&self) -> bool {
+        self.timing.load(Ordering::Relaxed) != 0
+    }
+
+    /// Call it before senders can see the rate or the delay.
+    pub fn expect_timing(&self) {
+        self.timing.store(1, Ordering::SeqCst);
+    }
+
+    /// What the member's options say of the cables at its ports.
+    pub fn cable(&self, member: MemberId) -> Cable {
+        let words = &self.cables[member.first_block() as usize];
+        Cable::from_words(words.each_ref().map(|word| word.load(Ordering::Relaxed)))
+    }
+
+    /// Every member calls this before it has a QP, and so before any peer looks.
+    pub fn post_cable(&self, member: MemberId, cable: Cable) {
+        if cable.is_timed() {
+            self.expect_timing();
+        }
+        let words = self.cables[member.first_block() as usize].iter().zip(cable.to_words());
+        words.for_each(|(word, value)| word.store(value, Ordering::Relaxed));
     }
 
     pub(super) fn add_rule(&self, rule: &Rule) -> bool {

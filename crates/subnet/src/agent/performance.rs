@@ -23,6 +23,8 @@ mod attribute {
 
 const PORT_SELECT: usize = 1;
 const COUNTER_SELECT: Bits = bits(2, 0, 16);
+/// In PortCounters, it goes on with bits 16 and up.
+const COUNTER_SELECT_2: Bits = bits(18, 0, 8);
 const ALL_PORTS: u8 = 0xff;
 const EVERY_OPCODE: u8 = 0xff;
 
@@ -43,6 +45,7 @@ const PORT_COUNTERS: &[Entry] = &[
     (RcvData, 13, bits(28, 0, 32)),
     (XmitPackets, 14, bits(32, 0, 32)),
     (RcvPackets, 15, bits(36, 0, 32)),
+    (XmitWait, 16, bits(40, 0, 32)),
 ];
 
 const EXTENDED: &[Entry] = &[
@@ -91,9 +94,10 @@ pub fn answer_performance_mad(request: &mut Request<'_, '_>, mad: &mut [u8]) -> 
         _ => return Err(Status::UNSUPPORTED),
     };
     let ports = selected_ports(request, data)?;
+    let resets = resets(request, data);
     data[4..].fill(0);
     for &(counter, bit, place) in entries {
-        if resets(request, data, bit) {
+        if resets >> bit & 1 != 0 {
             ports.iter().for_each(|port| port.clear(counter));
         }
         let counts = ports.iter().map(|port| port.counter(counter));
@@ -108,10 +112,11 @@ fn read_level_counters(
     data: &mut [u8],
 ) -> Result<(), Status> {
     let ports = selected_ports(request, data)?;
+    let resets = resets(request, data);
     data[4..].fill(0);
     for sl in 0..16 {
         let counter = level_data(direction, sl);
-        if resets(request, data, sl) {
+        if resets >> sl & 1 != 0 {
             ports.iter().for_each(|port| _ = counter.store(port.words, 0u8));
         }
         let sum = ports.iter().map(|port| counter.load(port.words)).sum();
@@ -130,6 +135,8 @@ fn selected_ports<'a>(request: &Request<'a, '_>, data: &[u8]) -> Result<Vec<Port
     })
 }
 
-fn resets(request: &Request<'_, '_>, data: &[u8], bit: u8) -> bool {
-    request.method == method::SET && COUNTER_SELECT.get(data) >> bit & 1 != 0
+/// The bits of the counters that the request resets.
+fn resets(request: &Request<'_, '_>, data: &[u8]) -> u64 {
+    let selected = COUNTER_SELECT.get(data) | COUNTER_SELECT_2.get(data) << 16;
+    if request.method == method::SET { selected } else { 0 }
 }

@@ -73,7 +73,8 @@ pub(crate) fn set_info(port: Port<'_>, new: &Data, changes: &mut Changes) -> Res
     check_info(port, new)?;
     let info = port.info();
     let take = |fields: &[Bits]| take(info, fields, new);
-    take(&[HIGH_LIMIT, STALL_AND_LIFETIME, ERROR_THRESHOLDS]);
+    take(&[STALL_AND_LIFETIME, ERROR_THRESHOLDS]);
+    changes.paths |= take(&[HIGH_LIMIT]);
     // Zero means no change in these.
     for field in [NEIGHBOUR_MTU, LANES, DOWN_DEFAULT].into_iter().filter(|it| it.get(new) != 0) {
         take(&[field]);

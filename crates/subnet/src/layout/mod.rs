@@ -32,6 +32,8 @@ pub(crate) mod header {
     /// A trap may be waiting for its repression.
     pub const TRAPS: Bits = bits(25, 2, 1);
     pub const OMNI_PATH: Bits = bits(25, 3, 1);
+    /// Some link has been given a rate or a delay.
+    pub const CABLES: Bits = bits(25, 7, 1);
     /// The end port at which the built-in manager answers.
     pub const MANAGER: Bits = bits(26, 0, 16);
     /// Counts of changes that call for a sweep, and of those that have had one.
@@ -89,7 +91,8 @@ pub(crate) mod port {
     pub const ARBITRATION: Range<usize> = PKEYS.end..PKEYS.end + 4;
     /// For each direction and service level, 32 bits that count data.
     pub const LEVELS: Range<usize> = ARBITRATION.end..ARBITRATION.end + 16;
-    pub const WORDS: usize = LEVELS.end;
+    pub const CABLE: Range<usize> = LEVELS.end..LEVELS.end + 4;
+    pub const WORDS: usize = CABLE.end;
 }
 
 pub(crate) mod end {

@@ -256,7 +256,7 @@ fn set_fields(port: Port<'_>, new: &[u8], changes: &mut Changes) {
 
     let shared = ADDRESSES.iter().chain(&ENFORCEMENT).chain([&HIGH_LIMIT]);
     shared.for_each(|(field, stored)| stored.set(&mut info, field.get(new)));
-    take(port.info(), &[common::HIGH_LIMIT], &info);
+    changes.paths |= take(port.info(), &[common::HIGH_LIMIT], &info);
     if port.end() == port {
         common::REREGISTER.set(&mut info, REREGISTER.get(new));
         set_addresses(port, &info, changes);
