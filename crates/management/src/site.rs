@@ -10,7 +10,9 @@ use softverbs_os::fabric::{self, Fabric, Hold};
 use softverbs_os::mapping::Mapping;
 use softverbs_os::settings::Settings;
 use softverbs_os::{Errno, thread};
-use softverbs_subnet::{Changes, Plan, Shape, Subnet, cable, link, manager, transit, traps};
+use softverbs_subnet::{
+    Changes, Packet, Plan, Port, Shape, Subnet, cable, link, manager, reports, transit, traps,
+};
 
 use crate::SiteError;
 use crate::files::{DEFINITION, draft, failed, one_switch_name, registry_name, state_name};
@@ -118,15 +120,21 @@ impl Site {
         changes.traps.sort_unstable();
         changes.traps.dedup();
         for end in changes.traps.iter().map(|&id| subnet.end(id)) {
-            for mut trap in traps(end) {
-                if let Ok(to) = transit::send(end, &mut trap, now(), &mut Changes::default())
-                    && let Some(agent) = self.registry.agent_for(to, &trap)
-                {
-                    post(&self.fabric, agent, to, &trap);
-                }
-            }
+            traps(end).for_each(|trap| self.send_from(end, trap));
+        }
+        for report in reports(subnet, changes) {
+            subnet.built_in_manager().inspect(|&manager| self.send_from(manager, report));
         }
         outcome
+    }
+
+    /// Sends what a node of the subnet has to say by itself, to the program that takes it.
+    fn send_from(&self, end: Port<'_>, mut packet: Packet) {
+        if let Ok(to) = transit::send(end, &mut packet, now(), &mut Changes::default())
+            && let Some(agent) = self.registry.agent_for(to, &packet)
+        {
+            post(&self.fabric, agent, to, &packet);
+        }
     }
 
     /// Sets the port's IsSM bit until the descriptor is closed, as opening Linux's `issm` does.

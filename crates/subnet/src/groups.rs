@@ -22,7 +22,7 @@ pub(crate) type Record = [u8; 56];
 pub(crate) type Group = (usize, Record);
 
 pub(crate) const PORT_GID: std::ops::Range<usize> = 16..32;
-const QKEY: Bits = bits(32, 0, 32);
+pub(crate) const QKEY: Bits = bits(32, 0, 32);
 pub(crate) const MLID: Bits = bits(36, 0, 16);
 pub(crate) const PKEY: Bits = bits(40, 0, 16);
 /// The MTU, the rate and the lifetime.

@@ -9,6 +9,7 @@
 //! - `link` and `speeds` train links, and `cable` has their rates and delays.
 //! - `agent` has what every node runs.
 //! - `manager`, `routing`, `groups` and `admin` are the built-in subnet manager and administrator.
+//!   `subscriptions` has the administrator's reports, and `member` a host's requests to it.
 //! - `transit` takes a MAD to whoever answers it, and `create` writes a new subnet.
 
 #![forbid(unsafe_code)]
@@ -25,11 +26,13 @@ mod layout;
 pub mod link;
 pub mod mad;
 pub mod manager;
+pub mod member;
 mod names;
 mod packet;
 mod routing;
 mod speeds;
 mod state;
+mod subscriptions;
 pub mod transit;
 
 pub use agent::trap::{repeat_traps, traps};
@@ -41,3 +44,4 @@ pub use layout::link::{PhysicalState, PortState};
 pub use names::{NameError, find_host, find_node};
 pub use packet::Packet;
 pub use state::{Changes, Node, Port, Stop, Subnet};
+pub use subscriptions::reports;

@@ -89,6 +89,7 @@ pub mod method {
     pub const GET: u8 = 0x01;
     pub const SET: u8 = 0x02;
     pub const TRAP: u8 = 0x05;
+    pub const REPORT: u8 = 0x06;
     pub const TRAP_REPRESS: u8 = 0x07;
     pub const GET_TABLE: u8 = 0x12;
     pub const GET_MULTI: u8 = 0x14;

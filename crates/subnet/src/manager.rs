@@ -15,6 +15,7 @@ use crate::layout::{FIRST_MLID, MULTICAST_LIDS, header, opa, port_info, switch_i
 use crate::link::set_state;
 use crate::routing::route_unicast;
 use crate::state::{Changes, Port, Subnet};
+use crate::subscriptions::note_ports_in_service;
 
 /// Has the manager react to what has changed, also for a process that died before it could, and
 /// then starts a new epoch if paths may differ.
@@ -59,6 +60,7 @@ fn sweep<'a>(subnet: Subnet<'a>, manager: Port<'a>, changes: &mut Changes) {
             let _ = set_state(port, PortState::Active, changes);
         }
     }
+    note_ports_in_service(subnet, changes);
 }
 
 /// Ports keep their LIDs, unless an earlier port has one of them.

@@ -22,7 +22,7 @@ use crate::layout::link::{
 };
 use crate::layout::opa::{self, Map, MapKind};
 use crate::layout::port_info::{self, PKEY_VIOLATIONS};
-use crate::layout::trap::{OFFENDER_LID, OFFENDER_PKEY, Trap};
+use crate::layout::trap::{Notice, OFFENDER_LID, OFFENDER_PKEY, Trap};
 use crate::layout::{
     DEFAULT_LANES, FIRST_MLID, MULTICAST_LIDS, Shape, end, header, level_data, node, port,
     switch_info,
@@ -37,9 +37,15 @@ pub struct Changes {
     pub ports: Vec<u16>,
     /// End ports that have a trap to send.
     pub traps: Vec<u16>,
+    /// For [`crate::reports`].
+    pub(crate) notices: Vec<Notice>,
 }
 
 impl Changes {
+    pub(crate) fn announce(&mut self, subnet: Subnet<'_>, notice: Notice) {
+        self.notices.extend(subnet.has_had_subscribers().then_some(notice));
+    }
+
     pub(crate) fn note(&mut self, port: Port<'_>) {
         self.paths = true;
         self.ports.extend(port.id().filter(|_| port::WATCHED.is_set(port.words)));
@@ -151,6 +157,14 @@ impl<'a> Subnet<'a> {
     pub fn built_in_manager(self) -> Option<Port<'a>> {
         (header::HAS_MANAGER.is_set(self.words) && self.claims().next().is_none())
             .then(|| self.end(header::MANAGER.load(self.words) as u16))
+    }
+
+    pub(crate) fn reports(self) -> &'a AtomicU64 {
+        &self.words[header::REPORTS]
+    }
+
+    pub(crate) fn has_had_subscribers(self) -> bool {
+        self.reports().load(Relaxed) != 0
     }
 
     pub(crate) fn want_sweep(self) {
@@ -636,6 +650,8 @@ impl<'a> Port<'a> {
             header::TRAPS.store(self.subnet.words, true);
             // A flood of violations is not to become one of traps.
             changes.traps.extend(self.id().filter(|_| is_new || trap == Trap::LinkState));
+        } else if let Some(id) = self.id() {
+            changes.announce(self.subnet, Notice::Trap { id, trap });
         }
     }
 

@@ -1,5 +1,6 @@
 //! The built-in subnet administrator (IBA 15).
 
+mod inform;
 mod multicast;
 mod multipath;
 mod path;
@@ -13,6 +14,7 @@ use softverbs_wire::mad::MAD_LEN;
 use crate::agent::request::Request;
 use crate::bits::{Bits, bits};
 use crate::mad::{self, ATTRIBUTE, CLASS_PORT_INFO, HEADER_LEN, MODIFIER, Status, method, rmpp};
+use inform::{find_subscriptions, subscribe};
 use multicast::{find_members, join, leave};
 use multipath::find_paths_among;
 use path::find_paths;
@@ -28,10 +30,12 @@ const CAPABILITIES: u16 = 1 << 9 | 1 << 13;
 /// Whole PortInfo records, and the extended speeds in them.
 const CAPABILITIES_2: u32 = 1 << 6 | 1 << 7;
 
+const INFORM_INFO: u16 = 0x03;
 const SERVICE_RECORD: u16 = 0x31;
 const PATH_RECORD: u16 = 0x35;
 const MEMBER_RECORD: u16 = 0x38;
 const MULTIPATH_RECORD: u16 = 0x3a;
+const INFORM_INFO_RECORD: u16 = 0xf3;
 
 /// Turns a request into its response, which for a table is a whole RMPP transfer.
 pub fn answer_sa_mad(request: &mut Request<'_, '_>, mad: &mut Vec<u8>) -> Result<(), Status> {
@@ -83,10 +87,12 @@ fn serve(
         (GET | GET_TABLE, PATH_RECORD) => find_paths(query),
         (GET | GET_TABLE, MEMBER_RECORD) => find_members(query),
         (GET | GET_TABLE, SERVICE_RECORD) => find_services(query, request.now),
+        (GET | GET_TABLE, INFORM_INFO_RECORD) => find_subscriptions(query),
         (GET | GET_TABLE, _) => find_records(query, attribute, request.now),
         (GET_MULTI, MULTIPATH_RECORD) => find_paths_among(query),
-        (SET, MEMBER_RECORD) => join(query),
-        (DELETE, MEMBER_RECORD) => leave(query),
+        (SET, MEMBER_RECORD) => join(query, request.changes),
+        (DELETE, MEMBER_RECORD) => leave(query, request.changes),
+        (SET, INFORM_INFO) => subscribe(query, query.subnet.end_with_lid(request.source)),
         (SET, SERVICE_RECORD) => register_service(query, request.now),
         (DELETE, SERVICE_RECORD) => delete_service(query, request.now),
         (SET | DELETE | GET_MULTI, _) => Err(Status::UNSUPPORTED),

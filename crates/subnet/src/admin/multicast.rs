@@ -15,9 +15,10 @@ use crate::groups::{
     BOUNDED, BROADCAST, Group, JOIN_STATE, KEEPS, MEMBER_END, MEMBER_GROUP, MEMBER_STATE, MLID,
     PKEY, PORT_GID, Record, SCOPE, group_members, group_slots, groups, route_group, set_group,
 };
+use crate::layout::trap::Notice;
 use crate::layout::{FIRST_MLID, GROUP_WORDS};
 use crate::mad::Status;
-use crate::state::Port;
+use crate::state::{Changes, Port};
 
 const FORM: Form = Form {
     len: size_of::<Record>(),
@@ -66,7 +67,7 @@ fn membership<'a>(query: &mut Query<'a>) -> Result<(Port<'a>, u64, Option<Group>
     Ok((port.ok_or(INVALID_GID)?, state.ok_or(INVALID_REQUEST)?, group))
 }
 
-pub(super) fn join(query: &mut Query<'_>) -> Result<(), Status> {
+pub(super) fn join(query: &mut Query<'_>, changes: &mut Changes) -> Result<(), Status> {
     let ((port, state, existing), bounds) = (membership(query)?, read_bounds(query));
     let (subnet, pattern) = (query.subnet, query.pattern(&FORM));
     let (group, record) = match existing {
@@ -88,6 +89,9 @@ pub(super) fn join(query: &mut Query<'_>) -> Result<(), Status> {
     let known = group_members(subnet, group).find(|member| member.1 == port);
     let (slot, _, before) = known.or_else(vacant).ok_or(NO_RESOURCES)?;
     set_group(subnet, group, Some(&record));
+    if existing.is_none() {
+        changes.announce(subnet, Notice::Group { gid: Gid::read(&record, 0, 128), exists: true });
+    }
     let word = MEMBER_END.with(MEMBER_GROUP.with(0, group as u64), port.id().unwrap_or(0).into());
     slot.store(MEMBER_STATE.with(word, before | state), Ordering::Relaxed);
     route_group(subnet, group);
@@ -125,7 +129,7 @@ fn new_group(query: &Query<'_>, creator: Port<'_>, bounds: [Bound; 3]) -> Result
     Ok((group, record))
 }
 
-pub(super) fn leave(query: &mut Query<'_>) -> Result<(), Status> {
+pub(super) fn leave(query: &mut Query<'_>, changes: &mut Changes) -> Result<(), Status> {
     let ((port, state, existing), subnet) = (membership(query)?, query.subnet);
     let (group, record) = existing.ok_or(INVALID_REQUEST)?;
     let held = group_members(subnet, group).find(|it| it.1 == port && it.2 & state != 0);
@@ -135,6 +139,7 @@ pub(super) fn leave(query: &mut Query<'_>) -> Result<(), Status> {
     if group != BROADCAST && !group_members(subnet, group).any(|(.., state)| state & KEEPS != 0) {
         group_members(subnet, group).for_each(|(slot, ..)| slot.store(0, Ordering::Relaxed));
         set_group(subnet, group, None);
+        changes.announce(subnet, Notice::Group { gid: Gid::read(&record, 0, 128), exists: false });
     }
     route_group(subnet, group);
     query.answer(&of_member(record, port, before & state));

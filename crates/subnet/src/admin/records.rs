@@ -36,7 +36,6 @@ const LINK: Form = Form { len: 8, widths: &[16, 8, 8, 16] };
 const GUID_INFO: Form = Form { len: 72, widths: &[16, 8, 8, 32, 64] };
 const PKEYS: Form = Form { len: 72, widths: &[16, 16, 8] };
 const ARBITRATION: Form = Form { len: 72, widths: &[16, 8, 8] };
-const SUBSCRIPTION: Form = Form { len: 64, widths: &[] };
 
 const CAPABILITY_COMPONENT: u32 = 7;
 
@@ -66,7 +65,6 @@ pub(super) fn find_records(query: &mut Query<'_>, attribute: u16, now: u32) -> R
         0x33 => (PKEYS, |it| it.pkeys()),
         0x36 => (ARBITRATION, |it| it.arbitration()),
         // It takes no subscriptions, so there are none.
-        0xf3 => (SUBSCRIPTION, |_| Ok(())),
         _ => return Err(Status::UNSUPPORTED),
     };
     let lid = query.take(0).then(|| Lid(LID.get(&query.template) as u16));

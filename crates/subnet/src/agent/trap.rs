@@ -14,14 +14,14 @@ use crate::mad::{ATTRIBUTE, DATA, MAD_LEN, TRANSACTION, class, method, opa};
 use crate::packet::Packet;
 use crate::state::{Changes, Port, Subnet};
 
-const NUMBER: Bits = bits(4, 0, 16);
+pub(crate) const NUMBER: Bits = bits(4, 0, 16);
 
 /// Where a trap has its notice, the notice its details, and those their fields.
-struct Format {
+pub(crate) struct Format {
     version: u8,
     mad_len: usize,
     notice: usize,
-    issuer: Bits,
+    pub issuer: Bits,
     details: usize,
     switch_lid: Bits,
     first_lid: Bits,
@@ -32,7 +32,7 @@ struct Format {
     attribute: Bits,
 }
 
-const INFINIBAND: Format = Format {
+pub(crate) const INFINIBAND: Format = Format {
     version: 1,
     mad_len: MAD_LEN,
     notice: DATA,
@@ -99,7 +99,7 @@ pub fn traps(end: Port<'_>) -> impl Iterator<Item = Packet> {
     })
 }
 
-fn write_notice(end: Port<'_>, trap: Trap, format: &Format, notice: &mut [u8]) {
+pub(crate) fn write_notice(end: Port<'_>, trap: Trap, format: &Format, notice: &mut [u8]) {
     const GENERIC: u8 = 0x80;
     let ((number, kind), Lid(lid)) = (trap.code(), end.lid());
     notice[..4].copy_from_slice(&[GENERIC | kind, 0, 0, end.node().kind() as u8]);

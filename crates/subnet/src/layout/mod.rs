@@ -39,6 +39,8 @@ pub(crate) mod header {
     /// Counts of changes that call for a sweep, and of those that have had one.
     pub const WANTED: usize = 4;
     pub const SWEPT: usize = 5;
+    /// Numbers the administrator's reports. It is zero until someone has subscribed to them.
+    pub const REPORTS: usize = 6;
     /// End ports that a program's subnet manager runs on, each plus one.
     pub const CLAIMS: Range<usize> = 8..24;
     /// In cache lines of its own, since every send reads it.
@@ -107,6 +109,7 @@ pub(crate) const MULTICAST_LIDS: usize = 512;
 pub(crate) const GROUP_WORDS: usize = 8;
 pub(crate) const SERVICE_WORDS: usize = 23;
 const SERVICES: usize = 64;
+pub(crate) const SUBSCRIPTION_WORDS: usize = 6;
 /// Service level n travels on lane n modulo 8.
 pub(crate) const DEFAULT_LANES: u64 = 0x0123_4567_0123_4567;
 /// No port, for eight LIDs.
@@ -121,6 +124,9 @@ pub struct Shape {
     pub(crate) groups: Range<usize>,
     pub(crate) members: Range<usize>,
     pub(crate) services: Range<usize>,
+    pub(crate) subscriptions: Range<usize>,
+    /// A bit for each end port that the last sweep has reached.
+    pub(crate) in_service: Range<usize>,
     pub(crate) tables: Range<usize>,
     /// Empty on InfiniBand.
     pub(crate) opa_ports: Range<usize>,
@@ -146,6 +152,8 @@ impl Shape {
             groups: take(MULTICAST_LIDS * GROUP_WORDS),
             members: take(1024 + 4 * ends),
             services: take(SERVICES * SERVICE_WORDS),
+            subscriptions: take((256 + 4 * ends) * SUBSCRIPTION_WORDS),
+            in_service: take(ends.div_ceil(64)),
             opa_ports: take(opa_ports * opa::port::WORDS),
             tables: take(tables),
             architecture,

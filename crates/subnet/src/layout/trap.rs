@@ -1,5 +1,7 @@
 //! The traps that a port can have pending, and the details that it stores for them.
 
+use softverbs_proto::ids::Gid;
+
 use crate::bits::{Bits, bits};
 
 /// The last violation's details, in the port's `OFFENDER` word.
@@ -33,4 +35,12 @@ impl Trap {
             Self::BadPkey => (257, 2),
         }
     }
+}
+
+/// What the built-in administrator tells its subscribers. Ports are named by their ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    Trap { id: u16, trap: Trap },
+    Port { id: u16, is_in_service: bool },
+    Group { gid: Gid, exists: bool },
 }

@@ -3,6 +3,7 @@
 mod administration;
 mod agents;
 mod routing;
+mod subscriptions;
 
 use std::sync::atomic::AtomicU64;
 
