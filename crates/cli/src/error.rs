@@ -14,6 +14,7 @@ use crate::adapters::NoSuchLink;
 use crate::bench::BenchError;
 use crate::cache::CacheError;
 use crate::fabric::FabricError;
+use crate::wire::NoAddress;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -29,6 +30,10 @@ pub enum Error {
     Subnet(#[from] FabricError),
     #[error(transparent)]
     Interface(#[from] NotUsable),
+    #[error(transparent)]
+    NoAddress(#[from] NoAddress),
+    #[error("cannot answer other hosts: {0}")]
+    Standby(softverbs_device::Error),
     #[error(transparent)]
     Port(#[from] PortError),
     #[error("--wire carries RoCEv2, which runs on Ethernet; leave out --link infiniband")]

@@ -20,6 +20,7 @@ mod program;
 mod run;
 mod shell;
 mod status;
+mod wire;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -1,7 +1,6 @@
 //! The command line.
 
 use std::ffi::OsString;
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use softverbs_proto::address::LinkLayer;
 use softverbs_proto::profile::{Driver, Hardware};
 
 use crate::adapters::{self, Choice, Memlock};
+use crate::wire::Wire;
 use crate::{Error, capture, faults};
 
 const EXAMPLES: &str = "\
@@ -261,9 +261,10 @@ pub struct Options {
     /// Write all traffic to this file as pcapng, for Wireshark
     #[arg(long, value_name = "FILE")]
     pub capture: Option<PathBuf>,
-    /// Also speak RoCEv2 with other hosts, on this local IP address; implies --link ethernet
-    #[arg(long, value_name = "ADDRESS", value_parser = settings::parse_wire)]
-    wire: Option<IpAddr>,
+    /// Also speak RoCEv2 with other hosts, on this local IP address, or on the one that this host has
+    /// on an interface (eth0) or in a subnet (10.0.0.0/24); implies --link ethernet
+    #[arg(long, value_name = "ADDRESS|INTERFACE|SUBNET")]
+    wire: Option<Wire>,
     /// Do not explain failed operations on standard error
     #[arg(long)]
     quiet: bool,
@@ -295,7 +296,7 @@ impl Options {
     pub fn to_arguments(&self) -> Vec<String> {
         let link = self.link.map(|link| ("--link", settings::link_name(link).into()));
         let devices = self.devices.map(|count| ("--devices", count.to_string()));
-        let wire = self.wire.map(|address| ("--wire", address.to_string()));
+        let wire = self.wire.as_ref().map(|wire| ("--wire", wire.to_string()));
         let faults = self.faults.iter().map(|rule| ("--fault", rule.to_string()));
         let adapter = self.adapter.as_ref().map(|choice| ("--adapter", choice.argument.clone()));
         let size = |Memlock(bytes)| bytes.map_or("unlimited".into(), |bytes| format!("{bytes}B"));
@@ -318,7 +319,7 @@ impl Options {
             (outer.faults, outer.fault_tally) = (self.faults, None);
         }
         let stays = self.fabric.as_ref().is_none_or(|fabric| *fabric == outer.fabric);
-        let wire = self.wire.or(outer.wire);
+        let wire = self.wire.as_ref().map(Wire::address).transpose()?.or(outer.wire);
         if wire.is_some() && self.link == Some(LinkLayer::InfiniBand) {
             return Err(Error::InfiniBandOnWire);
         }

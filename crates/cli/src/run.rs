@@ -8,6 +8,7 @@ use std::path::Path;
 use std::process::Command;
 
 use softverbs_chaos::Plan;
+use softverbs_device::LauncherStandby;
 use softverbs_os::child::{self, Watched};
 use softverbs_os::fabric::{self, Fabric, JoinError};
 use softverbs_os::run::{RunDir, STRICT_TOPIC};
@@ -34,13 +35,20 @@ pub struct Duties {
     pub tell_seed: bool,
 }
 
+impl Duties {
+    fn has_any(self) -> bool {
+        self.isolate || self.collect || self.tally || self.capture || self.tell_seed
+    }
+}
+
 pub fn run(
     mut settings: Settings,
     duties: Duties,
     program: &OsStr,
     arguments: &[OsString],
 ) -> Result<Infallible, Error> {
-    if !duties.isolate && !duties.collect && !duties.tally && !duties.capture && !duties.tell_seed {
+    // On the wire it stays in order to tell other hosts, should the command be killed.
+    if !duties.has_any() && settings.wire.is_none() {
         // Become the command, so that whoever started us holds its process id.
         let mut command = command(&settings, program, arguments)?;
         return Err(not_started(program, child::exec(&mut command)));
@@ -58,8 +66,11 @@ pub fn run(
     // Its rules, links and counters then last from one of the command's programs to the next.
     let hold = Fabric::join(&settings)?;
     tally.iter().for_each(|tally| tally.start(&settings));
+    let mut standby = LauncherStandby::join(&settings).map_err(Error::Standby)?;
     let child = Watched::spawn(&mut command).map_err(|error| not_started(program, error))?;
+    standby.iter_mut().for_each(LauncherStandby::start);
     let status = child.wait().map_err(|error| Error::Io("wait for the command", error))?;
+    drop(standby);
     tally.into_iter().for_each(|tally| tally.report(&settings));
     settings.capture.iter().filter(|_| duties.capture).for_each(|file| crate::capture::end(file));
     drop(hold);

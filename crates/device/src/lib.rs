@@ -43,6 +43,7 @@ pub mod status;
 mod verbs;
 mod xrc;
 
+pub use carrier::udp::LauncherStandby;
 pub use events::Listener;
 pub use process::counters::Counted;
 pub use process::cq::{CqRing, Origin};

@@ -6,7 +6,8 @@
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use softverbs_os::fabric::{BLOCK_BITS, Ports, Terms};
+use softverbs_device::FabricView;
+use softverbs_os::fabric::{BLOCK_BITS, EVERY_AGENT, FinalMessages, Ports, Terms};
 use softverbs_os::udp::{self, Interface};
 use softverbs_os::{Errno, host};
 use softverbs_proto::adapter::Uplink;
@@ -16,8 +17,6 @@ use softverbs_wire::packet::UDP_PORT;
 
 use crate::{Address, Error, Route};
 
-/// Records in the table of ports, at two spaces' port zero, which nobody can bind.
-pub(super) const EVERY_AGENT: u32 = 0;
 pub(super) const NO_TERMS: Terms = [0; _];
 /// Above these bits, a communication ID has the block of its agent's QP number.
 pub const ID_BITS: u32 = CommId::BITS - (24 - BLOCK_BITS);
@@ -28,6 +27,8 @@ pub struct Gateway {
     /// The agent that receives as QP1, once that is known.
     pub qp1: Option<Qpn>,
     pub held: Vec<(Instant, Gid, Message)>,
+    /// For a survivor to send, if this process is killed.
+    pub final_messages: FinalMessages,
 }
 
 /// What all communication IDs of this agent have in common.
@@ -36,9 +37,10 @@ pub fn id_prefix(agent: Qpn) -> CommId {
 }
 
 impl Gateway {
-    pub fn new(uplink: Uplink, ports: &mut Ports) -> Result<Self, Error> {
+    pub fn new(fabric: FabricView<'_>, uplink: Uplink, ports: &mut Ports) -> Result<Self, Error> {
+        let final_messages = fabric.final_messages(uplink.address.ip())?;
         ports.take(EVERY_AGENT, &NO_TERMS, None, |_| false)?;
-        Ok(Self { uplink, qp1: None, held: Vec::new() })
+        Ok(Self { uplink, qp1: None, held: Vec::new(), final_messages })
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {

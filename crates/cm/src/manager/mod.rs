@@ -137,10 +137,14 @@ fn start() -> Result<Manager, Error> {
     let agent = Arc::new(Agent::new(Arc::clone(context.insert(Arc::new(device.open()?))), usual)?);
     let mut ports = agent.context.fabric().ports(agent.number())?;
     let uplink = agent.adapter.uplink;
-    let gateway = uplink.map(|uplink| Gateway::new(uplink, &mut ports)).transpose()?;
+    let gateway = uplink
+        .map(|uplink| Gateway::new(agent.context.fabric(), uplink, &mut ports))
+        .transpose()?;
     let seed =
         id_prefix(agent.number()) | softverbs_os::random() as CommId >> (CommId::BITS - ID_BITS);
+    let mut machine = Machine::new(seed).varying(ID_BITS);
     if gateway.is_some() {
+        machine.track_final_messages();
         fork::at_exit(disconnect_at_exit);
     }
     let its_agent = agent.clone();
@@ -150,7 +154,7 @@ fn start() -> Result<Manager, Error> {
     let mut manager = Manager {
         agent,
         devices,
-        machine: Machine::new(seed).varying(ID_BITS),
+        machine,
         gateway,
         ports,
         outbox: Outbox::default(),

@@ -3,12 +3,13 @@
 use std::net::IpAddr;
 use std::time::Instant;
 
+use softverbs_os::fabric::EVERY_AGENT;
 use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_wire::cm::{Body, IpHeader, Message, Req, SidrReq};
 
 use super::binding::listeners_for;
 use super::explain;
-use super::gateway::{EVERY_AGENT, ID_BITS, NO_TERMS, id_prefix};
+use super::gateway::{ID_BITS, NO_TERMS, id_prefix};
 use super::state::Manager;
 use super::transmit::flush;
 use crate::agent::Peer;
@@ -91,6 +92,8 @@ fn pass_on(
 pub(super) fn disconnect_other_hosts(manager: &mut Manager) {
     manager.machine.abandon(Instant::now(), |peer| matches!(peer, Peer::Host(_)));
     flush(manager);
+    let fabric = manager.agent.context.fabric();
+    manager.gateway.iter().for_each(|gateway| fabric.withdraw(&gateway.final_messages));
 }
 
 /// What a request asks for, and at which address; `None` for any other message.
@@ -103,6 +106,7 @@ fn service(body: &Body) -> Option<(u64, Option<IpAddr>)> {
     Some((*service_id, IpHeader::parse(data).map(|header| header.destination)))
 }
 
+/// In the table of ports, this is another port zero.
 const QP1_AGENT: u32 = 1 << 16;
 /// Requests that wait for a listener. Further ones are rejected at once.
 const MOST_HELD: usize = 256;

@@ -3,6 +3,8 @@
 //! Each message is shown to the subnet, captures and fault rules, on the path that it would take
 //! from QP1.
 
+use std::time::Instant;
+
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::Psn;
 use softverbs_wire::cm::Message;
@@ -17,10 +19,23 @@ pub(super) fn flush(manager: &mut Manager) {
     while let Some((connection, event)) = manager.machine.poll_event() {
         report(manager, connection, event);
     }
+    note_final_messages(manager);
     while let Some((peer, message)) = manager.machine.poll_transmit() {
         if lets_pass(manager, peer, &message) {
             manager.agent.send(peer, &message, &mut manager.sent);
         }
+    }
+}
+
+/// Processes of this host need none, since they see each other end.
+fn note_final_messages(manager: &mut Manager) {
+    let Some(gateway) = &mut manager.gateway else { return };
+    while let Some((connection, message)) = manager.machine.poll_final_message(Instant::now()) {
+        let message = match message {
+            Some((Peer::Host(host), message)) => Some((host, message.encode())),
+            _ => None,
+        };
+        gateway.final_messages.set(connection, message);
     }
 }
 

@@ -9,7 +9,7 @@ use softverbs_wire::packet::Service;
 
 use super::state::Runtime;
 use crate::carrier::udp::inbox::{self, Incoming, Reader};
-use crate::carrier::udp::{Port, deliver_datagram};
+use crate::carrier::udp::{Port, deliver_datagram, management};
 use crate::process::Process;
 use crate::qp::packets;
 
@@ -42,6 +42,7 @@ pub fn receive(runtime: &Runtime, udp: &Port, reader: Reader) -> ReceiveSummary 
                 .filter(|&qpn| qpn != QP1)
                 .unwrap_or(udp.manager());
             match (packet.headers.service, index_of(process, qpn)) {
+                (_, None) if management::answer(process, udp, &packet) => {}
                 (_, None) => dropped(&process.log, packet.source, Dropped::Misaddressed),
                 (Service::Ud, _) => deliver_datagram(process, udp, qpn, &packet),
                 (_, Some(index)) => deliver_run(runtime, index, packet, batch),

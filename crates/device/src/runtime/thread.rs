@@ -75,8 +75,10 @@ pub fn run(runtime: &Runtime) {
         let timeout = (timeout.into_iter().chain(progress.timers.time_to_next(TICK)))
             .chain(pace.as_ref().map(Pace::nap))
             .min();
-        let timeout =
-            runtime.endpoint.udp.as_ref().map_or(timeout, |udp| udp.before_wait(process, timeout));
+        let timeout = runtime.endpoint.udp.as_ref().map_or(timeout, |udp| {
+            let standby = udp::management::stand_by(process, udp);
+            udp.before_wait(process, timeout).into_iter().chain(standby).min()
+        });
         is_woken = progress.poller.wait(timeout, |token| handle_socket(runtime, token))
             || timeout == Some(Duration::ZERO);
     }
@@ -105,7 +107,7 @@ fn follow_fabric(runtime: &Runtime) {
 fn handle_socket(runtime: &Runtime, token: u64) {
     let (endpoint, process) = (&*runtime.endpoint, runtime.process());
     if let Some(udp) = endpoint.udp.as_ref().filter(|_| token >= udp::SOCKET) {
-        return udp.handle_socket(token);
+        return udp.handle_socket(&process.progress.poller, token);
     }
     endpoint.peers.handle_socket(process, token, |event| match event {
         SocketEvent::Introduced => relay_late_events(endpoint),

@@ -1,10 +1,11 @@
 //! What a connection manager needs of the fabric, which on hardware the kernel would know.
 
 use std::fmt;
+use std::net::IpAddr;
 
 use softverbs_observe::capture::port_down;
 use softverbs_observe::{Error, strict};
-use softverbs_os::fabric::Ports;
+use softverbs_os::fabric::{FinalMessages, Ports};
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::AddressVector;
 use softverbs_proto::ids::{Gid, Psn, Qpn};
@@ -31,6 +32,16 @@ impl FabricView<'_> {
     /// From now on, that manager gets what other hosts send to QP1. It sends as QP1 in any case.
     pub fn receive_as_qp1(self) -> Result<(), Error> {
         self.0.own_runtime()?.endpoint.udp.iter().try_for_each(|udp| udp.attract_qp1())
+    }
+
+    /// Starts the file of what a survivor is to tell other hosts, if this process is killed.
+    pub fn final_messages(self, address: IpAddr) -> Result<FinalMessages, Error> {
+        Ok(self.0.own_process()?.fabric.final_messages(address)?)
+    }
+
+    /// For a process that has sent them itself.
+    pub fn withdraw(self, messages: &FinalMessages) {
+        messages.remove(self.0.process().fabric.dir());
     }
 
     /// Whether the process that has the QP number lives. If so, its end will be noticed.

@@ -1,6 +1,6 @@
 //! Starting a command so that it cannot tell a launcher was there, and standing in for it.
 //!
-//! Everything here assumes a process with one thread.
+//! The process has one thread until the command is started, and any later one blocks all signals.
 
 mod descendants;
 mod signals;

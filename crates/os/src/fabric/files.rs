@@ -1,5 +1,6 @@
 //! Paths in a fabric's directory, and files that appear there only once they are complete.
 
+use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::PathBuf;
 
@@ -72,4 +73,9 @@ pub(super) fn map(dir: &PrivateDir, name: &str) -> Result<(Mapping, usize)> {
     let file = SharedFile::from(fd);
     let len = file.size()?;
     Ok((file.map(0, len)?, len))
+}
+
+/// How the names of an address's files start. Containers that share a fabric may each have the address.
+pub(super) fn wire_prefix(address: IpAddr) -> String {
+    format!("wire-{address}-{:x}", crate::host::network_namespace())
 }

@@ -5,12 +5,15 @@
 
 mod board;
 mod files;
+mod final_messages;
 mod groups;
 mod holds;
 mod layout;
+mod port_watch;
 mod ports;
 mod records;
 mod shared_port;
+mod steering;
 mod table;
 
 use std::ffi::OsString;
@@ -35,6 +38,7 @@ use board::capture_link;
 pub use board::{Board, Notice};
 use files::socket_path;
 pub use files::{Draft, path_of};
+pub use final_messages::FinalMessages;
 pub use groups::Groups;
 pub use holds::{Holds, Inode, Want};
 pub use layout::{
@@ -42,7 +46,8 @@ pub use layout::{
     SHORT_BLOCK_BITS,
 };
 use layout::{DIR_SUFFIX, USABLE_BLOCKS};
-pub use ports::{Place, Ports, Terms};
+pub use port_watch::PortWatch;
+pub use ports::{EVERY_AGENT, Place, Ports, Terms};
 pub use records::Records;
 pub use shared_port::{PortError, SharedPort};
 pub use table::{Hold, Table};
@@ -341,7 +346,23 @@ impl Fabric {
         SharedPort::check(&self.dir, address)
     }
 
-    /// Call [`SharedPort::welcome`] from now on, whenever [`SharedPort::door`] is readable.
+    /// Starts this process's file of them.
+    pub fn final_messages(&self, address: IpAddr) -> Result<FinalMessages, Errno> {
+        FinalMessages::create(&self.dir, address)
+    }
+
+    /// Takes over the files of the address's processes that have ended.
+    pub fn abandoned_messages(&self, address: IpAddr) -> Vec<FinalMessages> {
+        FinalMessages::abandoned(&self.dir, address)
+    }
+
+    /// Whether any process with the address uses the connection manager.
+    pub fn has_agent(&self, address: IpAddr) -> bool {
+        let ports = self.ports(Qpn::default(), Some(address));
+        ports.is_ok_and(|ports| ports.holders(EVERY_AGENT).next().is_some())
+    }
+
+    /// Keep a [`PortWatch`] on the result, or no further process can share the port.
     pub fn share_port(&self, address: SocketAddr) -> Result<SharedPort, PortError> {
         SharedPort::join(&self.dir, address)
     }

@@ -22,6 +22,9 @@ const VACANT: u64 = 1;
 /// Owners' bytes lie far beyond the records.
 const FIRST_OWNER: u64 = 1 << 62;
 
+/// Under `--wire`, each agent holds this port. It is a port zero, which nobody can bind.
+pub const EVERY_AGENT: u32 = 0;
+
 /// On what terms a port is held. They mean nothing here.
 pub type Terms = [u8; 22];
 

@@ -14,22 +14,24 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_RSH, BPF_W};
 use rustix::fs::{AtFlags, unlinkat};
 use rustix::io::Errno;
 use rustix::net::sockopt;
 
-use super::files::socket_path;
-use super::layout::{BLOCK_BITS, BLOCKS};
+use super::files::{socket_path, wire_prefix};
+use super::steering::attach;
 use super::table::{Hold, Table};
 use crate::dirs::PrivateDir;
 use crate::socket::{Connection, Listener, Received};
 use crate::sync::Lock;
+use crate::thread;
 use crate::udp::Socket;
-use crate::{host, thread};
 
+const MAX_PROCESSES: usize = 256;
+/// A launcher keeps only one of the first slots, so that launchers never crowd programs out.
+const MAX_LAUNCHERS: usize = 16;
 /// The store's queue holds this many with the smallest of the usual limits on socket buffers.
-const MAX_SLOTS: usize = 256;
+const MAX_SLOTS: usize = MAX_PROCESSES + MAX_LAUNCHERS;
 const SETUP_LOCK: u64 = 0;
 const RECORD: usize = 32;
 /// How long a process waits for others, which only a stopped one makes it do.
@@ -46,7 +48,7 @@ pub enum PortError {
     Taken(SocketAddr),
     #[error("UDP port {0} is held only by stopped processes; continue one of them")]
     Stopped(SocketAddr),
-    #[error("UDP port {0} is shared by {MAX_SLOTS} processes, which is the most")]
+    #[error("UDP port {0} is shared by {MAX_PROCESSES} processes, which is the most")]
     Full(SocketAddr),
     #[error("cannot use UDP port {0}: {1}")]
     System(SocketAddr, Errno),
@@ -81,9 +83,8 @@ struct Slots {
 }
 
 impl Slots {
-    /// Containers that share a fabric may each have the address.
     fn open(dir: &PrivateDir, address: SocketAddr) -> Result<Self, Errno> {
-        let name = format!("wire-{}-{:x}", address.ip(), host::network_namespace());
+        let name = wire_prefix(address.ip());
         Ok(Self { file: Table::open_named(dir, &name)?, name })
     }
 
@@ -204,24 +205,6 @@ fn add_to_store(store: &SocketStore, socket: Socket) -> Result<Socket, Errno> {
     store[0].send(0, &[socket.as_fd()]).map(|()| socket)
 }
 
-/// Has the kernel give each block's packets to its slot, and all others to `fallback`.
-fn attach(socket: &Socket, routes: &[(u16, usize)], fallback: u32) -> Result<(), Errno> {
-    let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut steps = vec![
-        // The BTH's second word ends with the QP number.
-        step(BPF_LD | BPF_W | BPF_ABS, 4, 0),
-        step(BPF_ALU | BPF_RSH, BLOCK_BITS, 0),
-        step(BPF_ALU | BPF_AND, BLOCKS - 1, 0),
-    ];
-    for &(block, slot) in routes {
-        steps.extend([step(BPF_JMP | BPF_JEQ, block.into(), 1), step(BPF_RET, slot as u32, 0)]);
-    }
-    steps.push(step(BPF_RET, fallback, 0));
-    // A little-endian `sock_fprog`. The struct itself has padding, which Valgrind would report.
-    let program = [steps.len(), steps.as_ptr().expose_provenance()];
-    socket.set(libc::SOL_SOCKET, libc::SO_ATTACH_REUSEPORT_CBPF, &program)
-}
-
 impl SharedPort {
     pub(super) fn check(dir: &PrivateDir, address: SocketAddr) -> Result<(), PortError> {
         let check = |slots: Slots| {
@@ -241,15 +224,36 @@ impl SharedPort {
         Slots::open(dir, address).and_then(join).map_err(|errno| PortError::new(address, errno))
     }
 
-    pub fn door(&self) -> BorrowedFd<'_> {
+    /// Readable while processes wait for [`Self::welcome`].
+    pub(super) fn door(&self) -> BorrowedFd<'_> {
         self.door.as_fd()
     }
 
-    /// Hands the store to the processes that are asking for it.
-    pub fn welcome(&self) {
-        while let Ok(Some(connection)) = self.door.accept() {
-            let _ = connection.send(0, &self.store.each_ref().map(AsFd::as_fd));
-        }
+    /// Hands the store to the next process that is asking for it.
+    pub(super) fn welcome(&self) -> Option<Connection> {
+        let connection = self.door.accept().ok()??;
+        let _ = connection.send(0, &self.store.each_ref().map(AsFd::as_fd));
+        Some(connection)
+    }
+
+    /// The slots of the other processes, lowest first.
+    pub(super) fn others(&self) -> Vec<usize> {
+        self.slots.taken().into_iter().map(|(slot, _)| slot).collect()
+    }
+
+    pub(super) fn call(&self, dir: &PrivateDir, slot: usize) -> Result<Connection, Errno> {
+        Connection::connect(&socket_path(dir, &self.slots.listener_name(slot)))
+    }
+
+    /// Whether a launcher may keep this share. Some sandboxes let only one process have the port.
+    pub fn suits_launcher(&self) -> bool {
+        self.slot < MAX_LAUNCHERS && self.reroute().is_ok()
+    }
+
+    /// Takes the packets away from the processes that have ended.
+    pub(super) fn reroute(&self) -> Result<(), Errno> {
+        let blocks = self.blocks.lock();
+        self.slots.with_setup_lock(|| self.attach(&blocks))
     }
 
     /// From now on, the packets for the block's QP numbers come to this process.
@@ -267,24 +271,26 @@ impl SharedPort {
 
     /// Writes `bytes` to the file, and makes the kernel's program agree with that.
     fn steer(&self, blocks: &[u16], at: u64, bytes: &[u8]) -> Result<(), PortError> {
-        let Slots { file, .. } = &self.slots;
+        let is_alone = || self.slot == 0 && self.others().is_empty();
         let steer = || {
-            file.write(at, bytes)?;
-            let taken = self.slots.taken();
-            let mut routes: Vec<_> = blocks.iter().map(|&block| (block, self.slot)).collect();
-            for (slot, record) in &taken {
-                let theirs = record.as_chunks().0.iter().map(|&block| u16::from_le_bytes(block));
-                routes.extend(theirs.take_while(|&block| block != 0).map(|block| (block, *slot)));
-            }
-            let wanted = file.get(SETUP_LOCK) as usize;
-            let lives = taken.iter().any(|&(slot, _)| slot == wanted);
-            let fallback = if lives { wanted } else { self.slot };
-            let is_alone = self.slot == 0 && taken.is_empty();
-            attach(&self.socket, &routes, fallback as u32)
-                .or_else(|errno| is_alone.then_some(()).ok_or(errno))
+            self.slots.file.write(at, bytes)?;
+            self.attach(blocks).or_else(|errno| is_alone().then_some(()).ok_or(errno))
         };
         self.slots
             .with_setup_lock(steer)
             .map_err(|errno| PortError::new(self.socket.address(), errno))
+    }
+
+    /// The caller holds the setup lock.
+    fn attach(&self, blocks: &[u16]) -> Result<(), Errno> {
+        let mut routes: Vec<_> = blocks.iter().map(|&block| (block, self.slot)).collect();
+        for (slot, record) in self.slots.taken() {
+            let theirs = record.as_chunks().0.iter().map(|&block| u16::from_le_bytes(block));
+            routes.extend(theirs.take_while(|&block| block != 0).map(|block| (block, slot)));
+        }
+        // A process with QPs can say more about a number that names none than a launcher can.
+        let wanted = self.slots.file.get(SETUP_LOCK) as usize;
+        let fallback = routes.iter().map(|&(_, slot)| slot).min_by_key(|&slot| slot != wanted);
+        attach(&self.socket, &routes, fallback.unwrap_or(self.slot) as u32)
     }
 }

@@ -50,37 +50,58 @@ impl Interface {
     }
 }
 
-fn name_of(ip: IpAddr) -> Result<Option<String>, Errno> {
-    let mut list = std::ptr::null_mut();
-    // SAFETY: it writes one pointer.
-    if unsafe { libc::getifaddrs(&mut list) } != 0 {
-        return Err(crate::last_errno());
+/// An entry of `ip address`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assignment {
+    /// The interface's name, or an alias such as `eth0:1`.
+    pub label: String,
+    /// `None` for the interface itself, which is listed even if it has no address.
+    pub address: Option<IpAddr>,
+}
+
+impl Assignment {
+    pub fn interface(&self) -> &str {
+        self.label.split_once(':').map_or(&self.label, |(name, _)| name)
     }
-    // SAFETY: until it is freed, the list's entries, names and addresses are valid or null, and an
-    // address is of the type that its family says.
-    unsafe {
-        let has_it = |entry: &&libc::ifaddrs| {
-            let theirs = match entry.ifa_addr.as_ref().map(|address| address.sa_family.into()) {
-                Some(libc::AF_INET) => {
-                    let address = (*entry.ifa_addr.cast::<libc::sockaddr_in>()).sin_addr;
-                    IpAddr::V4(Ipv4Addr::from(address.s_addr.to_ne_bytes()))
-                }
-                Some(libc::AF_INET6) => {
-                    let address = (*entry.ifa_addr.cast::<libc::sockaddr_in6>()).sin6_addr;
-                    IpAddr::V6(Ipv6Addr::from(address.s6_addr))
-                }
-                _ => return false,
+
+    /// In the kernel's order, which puts an interface's primary address before its others.
+    pub fn all() -> Result<Vec<Self>, Errno> {
+        let mut list = std::ptr::null_mut();
+        // SAFETY: it writes one pointer.
+        if unsafe { libc::getifaddrs(&mut list) } != 0 {
+            return Err(crate::last_errno());
+        }
+        // SAFETY: until it is freed, the list's entries, names and addresses are valid or null, and an
+        // address is of the type that its family says.
+        unsafe {
+            let read = |entry: &libc::ifaddrs| Self {
+                label: CStr::from_ptr(entry.ifa_name).to_string_lossy().into(),
+                address: match entry.ifa_addr.as_ref().map(|address| address.sa_family.into()) {
+                    Some(libc::AF_INET) => {
+                        let address = (*entry.ifa_addr.cast::<libc::sockaddr_in>()).sin_addr;
+                        Some(Ipv4Addr::from(address.s_addr.to_ne_bytes()).into())
+                    }
+                    Some(libc::AF_INET6) => {
+                        let address = (*entry.ifa_addr.cast::<libc::sockaddr_in6>()).sin6_addr;
+                        Some(Ipv6Addr::from(address.s6_addr).into())
+                    }
+                    _ => None,
+                },
             };
-            // Loopback has all of 127.0.0.0/8.
-            theirs == ip || [theirs, ip].iter().all(|it| it.is_ipv4() && it.is_loopback())
-        };
-        let mut entries = std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref());
-        let label = entries.find(has_it).map(|it| CStr::from_ptr(it.ifa_name).to_string_lossy());
-        // An alias is labelled `eth0:1`.
-        let name = label.and_then(|label| Some(label.split(':').next()?.to_owned()));
-        libc::freeifaddrs(list);
-        Ok(name)
+            let entries = std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref());
+            let all = entries.map(read).collect();
+            libc::freeifaddrs(list);
+            Ok(all)
+        }
     }
+}
+
+fn name_of(ip: IpAddr) -> Result<Option<String>, Errno> {
+    // Loopback has all of 127.0.0.0/8.
+    let has_it =
+        |theirs| theirs == ip || [theirs, ip].iter().all(|it| it.is_ipv4() && it.is_loopback());
+    let found = Assignment::all()?.into_iter().find(|it| it.address.is_some_and(has_it));
+    Ok(found.map(|it| it.interface().into()))
 }
 
 fn index_and_mtu(name: &str) -> Result<(u32, u32), Errno> {

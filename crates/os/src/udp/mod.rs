@@ -20,7 +20,7 @@ use softverbs_proto::ids::Gid;
 
 use crate::fork::PrivateFd;
 pub use batch::{Arrival, Batch};
-pub use interface::{Interface, NotUsable};
+pub use interface::{Assignment, Interface, NotUsable};
 
 /// Asked for in each direction. The kernel grants up to `net.core.rmem_max` and `wmem_max`.
 const BUFFER: usize = 4 << 20;

@@ -73,6 +73,13 @@ pub(super) struct Step {
     pub events: Vec<Event>,
 }
 
+impl Step {
+    pub fn at(now: Instant) -> Self {
+        Self { now, messages: Vec::new(), events: Vec::new() }
+    }
+}
+
+#[derive(Clone)]
 pub(super) struct Connection {
     pub state: State,
     pub deadline: Option<Instant>,
@@ -270,6 +277,16 @@ impl Connection {
         {
             self.disconnect(step);
         }
+    }
+
+    /// What the peer would have to be told, if this manager ended now.
+    pub fn final_message(&self, now: Instant) -> Option<Message> {
+        let mut step = Step::at(now);
+        match self.state {
+            State::DreqSent => self.repeat(&mut step),
+            _ => self.clone().release(&mut step),
+        }
+        step.messages.pop()
     }
 
     /// Acts as if the peer had released its end, which it can no longer do.

@@ -27,6 +27,8 @@ pub struct Machine<P> {
     id_mask: CommId,
     transmits: VecDeque<(P, Message)>,
     events: VecDeque<(CommId, Event)>,
+    /// Present if its user wants [`Self::poll_final_message`].
+    changed: Option<BTreeSet<CommId>>,
 }
 
 impl<P: Copy + Ord> Machine<P> {
@@ -41,6 +43,7 @@ impl<P: Copy + Ord> Machine<P> {
             id_mask: CommId::MAX,
             transmits: VecDeque::new(),
             events: VecDeque::new(),
+            changed: None,
         }
     }
 
@@ -48,6 +51,18 @@ impl<P: Copy + Ord> Machine<P> {
     #[must_use]
     pub fn varying(self, bits: u32) -> Self {
         Self { id_mask: CommId::MAX >> (CommId::BITS - bits), ..self }
+    }
+
+    /// From now on, also drain [`Self::poll_final_message`].
+    pub fn track_final_messages(&mut self) {
+        self.changed = Some(BTreeSet::new());
+    }
+
+    /// A connection that has changed, and what its peer must be told if this manager is killed.
+    pub fn poll_final_message(&mut self, now: Instant) -> Option<(CommId, Option<(P, Message)>)> {
+        let id = self.changed.as_mut()?.pop_first()?;
+        let message = |(peer, it): &(P, Connection)| Some((*peer, it.final_message(now)?));
+        Some((id, self.connections.get(&id).and_then(message)))
     }
 
     pub fn peer(&self, id: CommId) -> Option<P> {
@@ -187,16 +202,13 @@ impl<P: Copy + Ord> Machine<P> {
     /// A message that belongs to no connection.
     fn handle_unknown_connection(&mut self, now: Instant, peer: P, message: &Message) {
         let Message { transaction, ece_options, body } = *message;
-        let rej = |remote_id, subject, reason| {
-            Body::Rej(Rej { remote_id, subject, reason, ..Rej::default() })
-        };
         let answer = match body {
             Body::Req(Req { local_id: 0, .. }) | Body::SidrReq(SidrReq { request_id: 0, .. }) => {
                 return;
             }
             Body::Req(_) | Body::SidrReq(_) if self.connections.len() >= CROWDED => return,
             Body::Req(req) if self.end_stale(now, peer, req.qpn) => {
-                rej(req.local_id, subject::REQ, reason::STALE_CONNECTION)
+                Some(rejection(message, subject::REQ, reason::STALE_CONNECTION))
             }
             Body::Req(req) => {
                 let id = self.open(now, peer, |_, id| Connection::requested(id, transaction, &req));
@@ -207,13 +219,9 @@ impl<P: Copy + Ord> Machine<P> {
                     self.open(now, peer, |_, id| Connection::sidr_requested(id, transaction, &req));
                 return self.events.push_back((id, Event::SidrRequest(req)));
             }
-            Body::Rep(rep) => rej(rep.local_id, subject::REP, reason::INVALID_COMM_ID),
-            Body::Dreq(dreq) => {
-                Body::Drep(Confirmation { local_id: dreq.remote_id, remote_id: dreq.local_id })
-            }
-            _ => return,
+            _ => answer_without_listener(message),
         };
-        self.transmits.push_back((peer, Message::new(transaction, answer)));
+        self.transmits.extend(answer.map(|answer| (peer, answer)));
     }
 
     /// A peer that offers a QP which we think is connected has forgotten that (IBA 12.9.8.3.1).
@@ -234,7 +242,7 @@ impl<P: Copy + Ord> Machine<P> {
                 break self.last_id;
             }
         };
-        let mut step = Step { now, messages: Vec::new(), events: Vec::new() };
+        let mut step = Step::at(now);
         let connection = make(&mut step, id);
         self.file(id, peer, connection, step);
         id
@@ -255,13 +263,14 @@ impl<P: Copy + Ord> Machine<P> {
         if let Some(deadline) = connection.deadline {
             self.deadlines.remove(&(deadline, id));
         }
-        let mut step = Step { now, messages: Vec::new(), events: Vec::new() };
+        let mut step = Step::at(now);
         let outcome = change(&mut connection, &mut step);
         self.file(id, peer, connection, step);
         Ok(outcome)
     }
 
     fn file(&mut self, id: CommId, peer: P, connection: Connection, step: Step) {
+        self.changed.iter_mut().for_each(|changed| _ = changed.insert(id));
         self.transmits.extend(step.messages.into_iter().map(|message| (peer, message)));
         if !connection.released {
             self.events.extend(step.events.into_iter().map(|event| (id, event)));
@@ -275,6 +284,32 @@ impl<P: Copy + Ord> Machine<P> {
         self.deadlines.extend(connection.deadline.map(|deadline| (deadline, id)));
         self.connections.insert(id, (peer, connection));
     }
+}
+
+/// What a manager says that has neither connections nor listeners.
+pub fn answer_without_listener(message: &Message) -> Option<Message> {
+    let answer = |body| Message::new(message.transaction, body);
+    Some(match message.body {
+        Body::Req(_) => rejection(message, subject::REQ, reason::INVALID_SERVICE_ID),
+        Body::Rep(_) => rejection(message, subject::REP, reason::INVALID_COMM_ID),
+        Body::SidrReq(SidrReq { request_id, service_id, .. }) => {
+            let status = sidr_status::UNSUPPORTED;
+            answer(Body::SidrRep(SidrRep { request_id, status, service_id, ..SidrRep::default() }))
+        }
+        Body::Dreq(dreq) => {
+            answer(Body::Drep(Confirmation { local_id: dreq.remote_id, remote_id: dreq.local_id }))
+        }
+        _ => return None,
+    })
+}
+
+/// For a message that has not become part of a connection.
+fn rejection(message: &Message, subject: u8, reason: u16) -> Message {
+    let (remote_id, _) = message.body.ids();
+    Message::new(
+        message.transaction,
+        Body::Rej(Rej { remote_id, subject, reason, ..Rej::default() }),
+    )
 }
 
 /// Removes the entry, unless another connection has taken the key over.

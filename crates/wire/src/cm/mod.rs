@@ -7,5 +7,5 @@ mod message;
 
 pub use connection::{Event, State, WrongState};
 pub use ip::{IP_HEADER_LEN, IpHeader};
-pub use machine::Machine;
+pub use machine::{Machine, answer_without_listener};
 pub use message::*;

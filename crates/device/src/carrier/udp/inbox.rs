@@ -71,19 +71,21 @@ fn unpack<'a>(
     }
     (0..=u16::MAX).zip(bytes.chunks_mut(segment)).filter_map(move |(likely_id, datagram)| {
         let checked = check(&envelope, likely_id, datagram);
-        let (headers, len) =
+        let Packet { headers, payload } =
             checked.inspect_err(|&why| explain::dropped(&process.log, source, why)).ok()?;
+        let len = payload.len();
         let payload = as_atomic(&mut datagram[headers.encoded_len()..][..len]);
         Some(Incoming { source, marks, headers, payload })
     })
 }
 
-/// The headers of a datagram that passes, and the length of its payload.
-fn check(
+/// The packet in a datagram that passes.
+#[inline]
+pub(super) fn check<'a>(
     envelope: &Envelope,
     likely_id: u16,
-    datagram: &[u8],
-) -> Result<(Headers, usize), Dropped> {
+    datagram: &'a [u8],
+) -> Result<Packet<'a>, Dropped> {
     let Packet { headers, payload } = Packet::parse(datagram).map_err(|_| Dropped::Malformed)?;
     if payload.len() > Mtu::MAX.bytes() as usize {
         return Err(Dropped::Malformed);
@@ -93,5 +95,5 @@ fn check(
     if envelope.source == envelope.destination || !Pkey(headers.bth.pkey).admits(Pkey::DEFAULT) {
         return Err(Dropped::Misaddressed);
     }
-    Ok((headers, payload.len()))
+    Ok(Packet { headers, payload })
 }

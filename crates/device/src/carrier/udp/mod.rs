@@ -4,12 +4,16 @@
 //! nobody polls, and only then asks the kernel to wake it for a packet.
 
 pub mod inbox;
+mod launcher;
+pub mod management;
 mod outbox;
 mod port;
 mod responder;
+mod standby;
 mod unsent;
 mod watch;
 
+pub use launcher::LauncherStandby;
 pub use outbox::{Destination, Outbox};
 pub use port::{Port, SOCKET};
 pub use responder::{PacketResponder, deliver_datagram};

@@ -18,15 +18,16 @@ use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_shm::segment::LANES;
 use softverbs_wire::packet::UDP_PORT;
 
+use super::standby::Standby;
 use super::unsent::Unsent;
 use super::watch::Watch;
 use crate::process::Process;
 use crate::process::lanes::lane;
 use crate::process::progress::TICK;
 
-/// The tokens that the progress thread's poller gives for processes that ask to share the port, and
-/// for the UDP socket.
-const JOIN_REQUESTS: u64 = u64::MAX - 1;
+/// The tokens that the progress thread's poller gives for the processes that share the port, and for
+/// the UDP socket.
+const OTHER_PROCESSES: u64 = u64::MAX - 1;
 pub const SOCKET: u64 = u64::MAX - 2;
 /// More in flight than this gains nothing between hosts that are near each other.
 const LARGEST_WINDOW: usize = 1 << 20;
@@ -47,6 +48,8 @@ pub struct Port {
     source: SocketAddr,
     /// Empty once the process has left its fabric.
     pub(super) port: ArcSwapOption<SharedPort>,
+    /// So is this.
+    pub(super) standby: Lock<Option<Standby>>,
     /// In bytes.
     largest_window: usize,
     pub(super) batch: Lock<Batch>,
@@ -76,13 +79,14 @@ impl Port {
         let Some(Interface { uplink, .. }) = settings.interface()? else { return Ok(None) };
         let port = fabric.share_port(Interface::socket_address(&uplink, UDP_PORT))?;
         let room = port.socket.prepare_to_receive(settings.wire_offload);
-        poller.watch(port.door(), JOIN_REQUESTS)?;
+        let standby = Lock::new(Some(Standby::new(&port, poller, OTHER_PROCESSES)?));
         fabric.shuffle_blocks();
         Ok(Some(Box::new(Self {
             address: uplink.address,
             source: Interface::socket_address(&uplink, 0),
             segments: AtomicBool::new(settings.wire_offload && port.socket.can_segment()),
             port: ArcSwapOption::new(Some(Arc::new(port))),
+            standby,
             // The peer's buffer is likely to be like ours, and the kernel's records take half of it.
             largest_window: (room / 2).min(LARGEST_WINDOW),
             batch: Lock::default(),
@@ -100,6 +104,7 @@ impl Port {
     /// Gives up the share, which objects that outlive their context would otherwise keep.
     pub fn close(&self) {
         self.port.store(None);
+        *self.standby.lock() = None;
     }
 
     /// In packets.
@@ -132,9 +137,11 @@ impl Port {
             .as_ref()
     }
 
-    /// Lets the processes join that wait to share the port. Packets are read by [`super::inbox`].
-    pub fn handle_socket(&self, token: u64) {
-        self.port.load().iter().filter(|_| token == JOIN_REQUESTS).for_each(|port| port.welcome());
+    /// Notices the processes that come to the port or leave it. Packets are read by [`super::inbox`].
+    pub fn handle_socket(&self, poller: &Poller, token: u64) {
+        if let (OTHER_PROCESSES, Some(port)) = (token, &*self.port.load()) {
+            self.standby.lock().iter_mut().for_each(|it| it.handle_sockets(port, poller));
+        }
     }
 
     /// From now on, the packets for this block of QP numbers come to this process.
