@@ -86,6 +86,8 @@ impl Run {
                     conditions.private_network = true;
                 }
                 "chaos" => conditions.options.extend(["--chaos", "--seed", "1"]),
+                "timed" => conditions.options.extend(["--rate", "2Gb/s", "--delay", "20us"]),
+                "slow" => conditions.options.extend(["--rate", "100Mb/s", "--delay", "5ms"]),
                 "two_devices" => conditions.options.extend(["--devices", "2"]),
                 "shared_fabric" => conditions.shared_fabric = true,
                 "valgrind" => conditions.valgrind = true,

@@ -11,6 +11,8 @@
  *   wire          A and B are the hosts --wire 127.0.0.1 and --wire 127.0.0.2
  *   two_devices   softverbs run --devices 2
  *   chaos         softverbs run --chaos --seed 1
+ *   timed         softverbs run --rate 2Gb/s --delay 20us
+ *   slow          softverbs run --rate 100Mb/s --delay 5ms
  *   valgrind      under memcheck, whose errors fail the case
  *   exclusive     no other case runs meanwhile
  *   full          it takes long, so only `scripts/test --full` runs it
@@ -38,6 +40,9 @@
 #define WIRED " asleep+wire"
 /* Not for memcheck: it is too heavy, minds the clock, or does on purpose what that reports. */
 #define NATIVE " native"
+
+/* In the setting `slow`, the least that these bytes take to cross so many cables, in microseconds. */
+static inline long slow_us(int cables, size_t bytes) { return 5000 * cables + bytes * 8 / 100; }
 
 struct test_case {
 	const char *file, *name, *settings;
