@@ -121,7 +121,7 @@ pub fn list() -> String {
 
 fn row(profile: &Profile) -> [String; 4] {
     let links: Vec<_> =
-        profile.port.links.iter().map(|&link| network_name(profile.driver, link)).collect();
+        profile.port.links.iter().map(|&link| network_name(profile, link)).collect();
     let transports = profile.features & Features::TRANSPORTS;
     let transports: Vec<_> = transports.iter_names().map(|(name, _)| name).collect();
     [profile.name.into(), profile.model.into(), links.join(", "), transports.join(", ")]

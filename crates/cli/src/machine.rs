@@ -94,10 +94,24 @@ fn add_device(root: &Dir, adapter: Adapter, view: PortView<'_>, interface: &str)
         dir.file("hca_type", identity.hca_type)?;
         dir.file("hw_rev", format!("{:#x}", identity.hardware_version))?;
     }
+    if adapter.profile.is_omni_path() {
+        add_hfi1_files(&dir, adapter)?;
+    }
     dir.file("node_desc", view.description())?;
     dir.file("node_guid", in_groups(&attr.guid.to_be_bytes()))?;
     dir.file("sys_image_guid", in_groups(&attr.system_guid.to_be_bytes()))?;
     dir.file("fw_ver", identity.firmware)
+}
+
+/// It has no contexts for PSM2, whose device is not there.
+fn add_hfi1_files(dir: &Dir, adapter: Adapter) -> io::Result<()> {
+    let (revision, guid) = (adapter.profile.identity.hardware_version, adapter.port.node_guid);
+    dir.file("hw_rev", format!("{revision:x}"))?;
+    dir.file("boardversion", format!("ChipABI 3.0, ChipRev 7.{revision}, SW Compat 3"))?;
+    dir.file("serial", format!("{:#010x}", guid & 0xff_ffff | guid >> 11 & 0xf00_0000))?;
+    // The temperature, its three limits, and whether each is passed.
+    dir.file("tempsense", "40.00 0.00 105.00 105.00 0 0 0")?;
+    ["nctxts", "nfreectxts"].into_iter().try_for_each(|name| dir.file(name, 0))
 }
 
 fn add_port(root: &Dir, view: PortView<'_>, interface: &str) -> io::Result<()> {

@@ -9,7 +9,7 @@ use softverbs_proto::attributes::PortAttr;
 use softverbs_proto::ids::{Gid, Pkey};
 use softverbs_proto::limits::MAX_ADAPTERS;
 use softverbs_proto::profile::Hardware;
-use softverbs_subnet::{Port, cable, find_host, link};
+use softverbs_subnet::{Channels, Port, cable, find_host, link};
 use softverbs_timing::Cable;
 
 use crate::{Site, SiteError};
@@ -136,6 +136,12 @@ impl<'a> PortView<'a> {
         let initial =
             self.adapter.profile.port.architecture.initial_pkeys().get(usize::from(index));
         self.end.map_or(initial.copied().unwrap_or(Pkey(0)), |end| end.pkey(index))
+    }
+
+    /// `None` unless the adapter is Omni-Path's.
+    pub fn channels(self) -> Option<Channels> {
+        let present = || self.end.and_then(Channels::of).unwrap_or_else(Channels::initial);
+        self.adapter.profile.is_omni_path().then(present)
     }
 
     pub fn description(self) -> String {

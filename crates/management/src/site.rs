@@ -10,6 +10,7 @@ use softverbs_os::fabric::{self, Fabric, Hold};
 use softverbs_os::mapping::Mapping;
 use softverbs_os::settings::Settings;
 use softverbs_os::{Errno, thread};
+use softverbs_proto::profile::{ALL, Hardware};
 use softverbs_subnet::{
     Changes, Packet, Plan, Port, Shape, Subnet, cable, link, manager, reports, transit, traps,
 };
@@ -72,6 +73,18 @@ impl Site {
     /// The subnet, if it was created or some program has needed it.
     pub fn existing(settings: &Settings) -> Result<Option<Self>, SiteError> {
         Self::find_if(settings, &[DEFINITION, one_switch_name(settings.hardware.architecture())])
+    }
+
+    /// The same for a command that has no adapter. If no program on the fabric has hardware like that
+    /// of `settings`, this is the switch of the other architecture.
+    pub fn existing_of_any_kind(settings: &Settings) -> Result<Option<Self>, SiteError> {
+        let own = settings.hardware.architecture();
+        match (Self::existing(settings)?, ALL.iter().find(|it| it.port.architecture != own)) {
+            (None, Some(other)) => {
+                Self::existing(&Settings { hardware: Hardware::Named(other), ..settings.clone() })
+            }
+            (site, _) => Ok(site),
+        }
     }
 
     fn find_if(settings: &Settings, files: &[&str]) -> Result<Option<Self>, SiteError> {

@@ -2,8 +2,10 @@
 
 use softverbs_os::settings::Settings;
 use softverbs_proto::adapter::Adapter;
+use softverbs_proto::address::Mtu;
 use softverbs_proto::attributes::{LOOPBACK_NAME, PortAttr};
 use softverbs_proto::gids::GidType;
+use softverbs_subnet::Channels;
 use softverbs_subnet::Counter::{self, *};
 
 use crate::{Host, PortView, Site};
@@ -62,8 +64,20 @@ pub fn port_files(port: PortView<'_>, attr: &PortAttr) -> Vec<(String, String)> 
         .into_iter()
         .map(|(name, line)| (name.into(), line))
         .chain(pkeys)
+        .chain(port.channels().into_iter().flat_map(channel_files))
         .chain(counters)
         .collect()
+}
+
+/// The tables that hfi1 adds to a port's directory.
+fn channel_files(channels: Channels) -> Vec<(String, String)> {
+    let mtus = channels.lane_mtus.map(|mtu| mtu.map_or(0, Mtu::bytes));
+    let [levels, lanes] = [channels.sl_to_sc, channels.sc_to_vl].map(|table| table.map(u32::from));
+    let files = |(dir, table): (&'static str, &[u32])| {
+        let file = |(index, entry): (_, &u32)| (format!("{dir}/{index}"), entry.to_string());
+        table.iter().enumerate().map(file).collect::<Vec<_>>()
+    };
+    [("sl2sc", &levels[..]), ("sc2vl", &lanes), ("vl2mtu", &mtus)].map(files).concat()
 }
 
 /// The same for an entry of its GID table. An empty one has no type and no interface.

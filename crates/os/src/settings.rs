@@ -12,7 +12,7 @@ use softverbs_fault::{MAX_RULES, Rule, SEPARATOR};
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::LinkLayer;
 use softverbs_proto::limits::MAX_ADAPTERS;
-use softverbs_proto::profile::{Driver, Hardware};
+use softverbs_proto::profile::{Driver, Hardware, Profile};
 use softverbs_timing::{Cable, Rate};
 
 use crate::udp::{Interface, NotUsable};
@@ -100,8 +100,12 @@ pub fn link_name(link: LinkLayer) -> &'static str {
 }
 
 /// A port's network, for people to read. EFA's is no Ethernet to programs.
-pub fn network_name(driver: Driver, link: LinkLayer) -> &'static str {
-    if driver == Driver::Efa { "efa" } else { link_name(link) }
+pub fn network_name(profile: &Profile, link: LinkLayer) -> &'static str {
+    match profile.driver {
+        Driver::Efa => "efa",
+        _ if profile.is_omni_path() => "omni-path",
+        _ => link_name(link),
+    }
 }
 
 pub fn parse_link(text: &str) -> Result<LinkLayer, BadValue> {

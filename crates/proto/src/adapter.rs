@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use crate::address::{AddressVector, LinkLayer, Mtu};
+use crate::address::{AddressVector, Architecture, LinkLayer, Mtu, opa_port_guid};
 use crate::attributes::{
     ACTIVE, DATA_LANES, DeviceAttr, PORT_CAPABILITIES, PORT_CAPABILITIES_2, PortAttr,
     SUBNET_TIMEOUT, SWITCH_LID,
@@ -82,9 +82,18 @@ impl Adapter {
     pub fn of(hardware: Hardware, index: u8, link: LinkLayer) -> Option<Self> {
         let profile = hardware.profile(index)?;
         let link = if profile.port.links.contains(&link) { link } else { profile.port.links[0] };
-        let node = Self::new(index - (profile.port.number - 1), link).guid();
+        let [guid, node] = [index, index - (profile.port.number - 1)]
+            .map(|index| Self::one_switch_guid(hardware.architecture(), index));
         let adapter = Self { profile, ..Self::new(index, link) };
-        Some(adapter.at(EndPort { node_guid: node, system_guid: node, ..adapter.port }))
+        Some(adapter.at(EndPort { guid, node_guid: node, system_guid: node, ..adapter.port }))
+    }
+
+    /// The GUID of the node and the port with this index on a one-switch fabric.
+    pub const fn one_switch_guid(architecture: Architecture, index: u8) -> u64 {
+        match architecture {
+            Architecture::InfiniBand => FIRST_GUID + index as u64,
+            Architecture::OmniPath => opa_port_guid(FIRST_GUID + index as u64, 1),
+        }
     }
 
     /// The same adapter at this place in a subnet.

@@ -60,6 +60,13 @@ impl Architecture {
     }
 }
 
+/// The GUID that a host's port must have on Omni-Path: its node's, with the port's number in two of
+/// the bits. The fabric manager takes any other for a forgery, and quarantines the host.
+pub const fn opa_port_guid(node_guid: u64, port: u8) -> u64 {
+    const SHIFT: u32 = 30;
+    node_guid & !(3 << SHIFT) | (port.saturating_sub(1) as u64 & 3) << SHIFT
+}
+
 numbered! {
     #[derive(Default, PartialOrd, Ord)]
     pub enum Mtu {

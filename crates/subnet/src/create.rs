@@ -104,7 +104,7 @@ impl Plan {
     /// [`crate::link::install`] brings them in.
     pub fn one_switch(architecture: Architecture) -> Result<Self, TooLarge> {
         let describe = |kind, index, description: &str, ports| {
-            let guid = Adapter::new(index, LinkLayer::InfiniBand).guid();
+            let guid = Adapter::one_switch_guid(architecture, index);
             let mut node = topology::Node::new(kind, guid, description, ports);
             node.ports.iter_mut().for_each(|port| port.guid = guid);
             topology::Node { vendor_id: VENDOR_ID, device_id: kind as u16, ..node }

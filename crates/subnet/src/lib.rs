@@ -18,6 +18,7 @@ mod admin;
 mod agent;
 mod bits;
 pub mod cable;
+mod channels;
 mod counters;
 mod create;
 mod forward;
@@ -36,6 +37,7 @@ mod subscriptions;
 pub mod transit;
 
 pub use agent::trap::{repeat_traps, traps};
+pub use channels::{Channels, arriving_level};
 pub use counters::{Counter, Traffic};
 pub use create::{Plan, TooLarge};
 pub use forward::{Cause, Heading};

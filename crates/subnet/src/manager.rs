@@ -6,15 +6,16 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use softverbs_proto::attributes::SUBNET_TIMEOUT;
+use softverbs_proto::attributes::{OPA_DATA_LANES, SUBNET_TIMEOUT};
 
+use crate::bits::bits;
 use crate::groups::route_groups;
 use crate::layout::link::PortState;
 use crate::layout::trap::Trap;
 use crate::layout::{FIRST_MLID, MULTICAST_LIDS, header, opa, port_info, switch_info};
 use crate::link::set_state;
 use crate::routing::route_unicast;
-use crate::state::{Changes, Port, Subnet};
+use crate::state::{Changes, Node, Port, Subnet};
 use crate::subscriptions::note_ports_in_service;
 
 /// Has the manager react to what has changed, also for a process that died before it could, and
@@ -48,11 +49,7 @@ fn sweep<'a>(subnet: Subnet<'a>, manager: Port<'a>, changes: &mut Changes) {
     for node in subnet.nodes() {
         switch_info::PORT_STATE_CHANGE.store(node.switch_info(), false);
         if subnet.is_omni_path() {
-            let last_mlid = FIRST_MLID + (MULTICAST_LIDS - 1) as u16;
-            switch_info::MULTICAST_TOP.store(node.switch_info(), last_mlid);
-            for port in node.ports().filter(|port| port.state() != PortState::Down) {
-                opa::info::IS_CONFIGURED.store(port.opa_words(), true);
-            }
+            configure_opa(node);
         }
         for port in node.ports().filter(|&port| is_waiting(port)) {
             // It may have gone down meanwhile, or be armed already.
@@ -61,6 +58,26 @@ fn sweep<'a>(subnet: Subnet<'a>, manager: Port<'a>, changes: &mut Changes) {
         }
     }
     note_ports_in_service(subnet, changes);
+}
+
+/// Leaves the service channels as they are, and sets what a manager that takes over expects to find.
+fn configure_opa(node: Node<'_>) {
+    let last_mlid = FIRST_MLID + (MULTICAST_LIDS - 1) as u16;
+    switch_info::MULTICAST_TOP.store(node.switch_info(), last_mlid);
+    for port in node.ports().filter(|port| port.state() != PortState::Down) {
+        let words = port.opa_words();
+        if let Some(host) = port.peer().filter(|peer| node.is_switch() && peer.id().is_some()) {
+            let [lid, lmc] = opa::info::NEIGHBOUR_LIDS;
+            lid.store(words, host.lid().0);
+            lmc.store(words, host.lmc());
+        }
+        if opa::info::IS_CONFIGURED.store(words, true) && port.number() != 0 {
+            // All data lanes share all of the neighbour's buffer.
+            let limits = (0..=usize::from(OPA_DATA_LANES)).map(|at| bits(2 + 4 * at, 0, 16));
+            let table = &words[opa::port::BUFFER_CONTROL];
+            limits.for_each(|limit| _ = limit.store(table, opa::BUFFER_SPACE));
+        }
+    }
 }
 
 /// Ports keep their LIDs, unless an earlier port has one of them.

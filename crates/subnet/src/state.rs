@@ -24,8 +24,7 @@ use crate::layout::opa::{self, Map, MapKind};
 use crate::layout::port_info::{self, PKEY_VIOLATIONS};
 use crate::layout::trap::{Notice, OFFENDER_LID, OFFENDER_PKEY, Trap};
 use crate::layout::{
-    DEFAULT_LANES, FIRST_MLID, MULTICAST_LIDS, Shape, end, header, level_data, node, port,
-    switch_info,
+    DEFAULT_LANES, FIRST_MLID, Shape, end, header, level_data, node, port, switch_info,
 };
 
 /// The changes that others must be told of. [`crate::manager::settle`] publishes it.
@@ -304,8 +303,9 @@ impl<'a> Node<'a> {
 
     /// Where its table has the mask that covers a port, for the group at this place.
     pub(crate) fn group_mask(self, group: usize, port: u8) -> Option<Bits> {
-        let at = 2 * (usize::from(port / 16) * MULTICAST_LIDS + group);
-        (group < MULTICAST_LIDS && at / 8 < self.multicast_table().len()).then(|| bits(at, 0, 16))
+        let groups = Shape::multicast_lids(self.subnet.architecture());
+        let at = 2 * (usize::from(port / 16) * groups + group);
+        (group < groups && at / 8 < self.multicast_table().len()).then(|| bits(at, 0, 16))
     }
 
     /// The external port that the linear forwarding table names.

@@ -176,6 +176,10 @@ fn deliver<'a>(
     if packet.mad[CLASS] == class::DIRECTED {
         return direct(from, packet);
     }
+    // That is how a program reaches the agents of an hfi1 port that has no LID yet.
+    if packet.lid == PERMISSIVE_LID && from.subnet.is_omni_path() {
+        return Ok(from);
+    }
     let low_bits = |port: Port<'a>, bits: u16| bits & ((1 << port.lmc()) - 1);
     let source = Lid(from.lid().0 | low_bits(from, packet.path_bits.into()));
     let input = route(from, packet, packet.lid).inspect_err(|stop| stop.count(source, changes))?;

@@ -21,6 +21,13 @@ pub enum FabricError {
     TooNew(FabricName, u32),
     #[error("a topology is an InfiniBand subnet, and the adapter {0} has no InfiniBand port")]
     NotInfiniBand(&'static str),
+    #[error("{0:?} is a router, and Omni-Path has none; remove it from the topology")]
+    OmniPathRouter(String),
+    #[error(
+        "on Omni-Path, ports of {0:?} and {1:?} would both have the GUID {2:#018x}; a host may have \
+         four ports, and nodes' GUIDs must differ in other bits than 30 and 31"
+    )]
+    OmniPathGuid(String, String, u64),
     #[error("cannot write {0:?}: {1}")]
     Unwritable(PathBuf, io::Error),
 }

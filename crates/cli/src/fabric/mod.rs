@@ -4,6 +4,7 @@ mod definition;
 mod draw;
 mod error;
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,7 +13,7 @@ use clap::{Subcommand, ValueEnum};
 use softverbs_management::{Site, SiteError, kept};
 use softverbs_os::settings::{FabricName, Settings};
 use softverbs_os::{fabric, say};
-use softverbs_proto::address::LinkLayer;
+use softverbs_proto::address::{Architecture, LinkLayer, opa_port_guid};
 use softverbs_proto::profile::Hardware;
 use softverbs_subnet::{Node, Port, PortState, Subnet, find_node};
 use softverbs_topology::{Cause, Kind, MAX_BYTES, Topology};
@@ -93,7 +94,7 @@ pub fn execute(action: Action, outer: Settings) -> Result<String, FabricError> {
 
 /// The subnet of a fabric that was created or is in use.
 fn open(settings: &Settings) -> Result<Site, FabricError> {
-    let site = find_or_restart(settings, Site::existing)?;
+    let site = find_or_restart(settings, Site::existing_of_any_kind)?;
     Ok(site.ok_or_else(|| SiteError::NotCreated(settings.fabric.clone()))?)
 }
 
@@ -133,6 +134,30 @@ fn equip(topology: &mut Topology, hardware: Hardware) -> Result<(), FabricError>
     for host in topology.nodes.iter_mut().filter(|node| node.kind == Kind::Ca) {
         (host.vendor_id, host.device_id) = ids;
     }
+    match hardware.architecture() {
+        Architecture::InfiniBand => Ok(()),
+        Architecture::OmniPath => fit_to_omni_path(topology),
+    }
+}
+
+/// Gives the hosts' ports the GUIDs that Omni-Path derives from those of their nodes.
+fn fit_to_omni_path(topology: &mut Topology) -> Result<(), FabricError> {
+    let mut owners = HashMap::new();
+    for node in &mut topology.nodes {
+        if node.kind == Kind::Router {
+            return Err(FabricError::OmniPathRouter(node.description.clone()));
+        }
+        let ends = if node.is_switch() { 0..=0 } else { 1..=node.port_count() };
+        for number in ends {
+            let port = &mut node.ports[usize::from(number)];
+            if number > 0 {
+                port.guid = opa_port_guid(node.guid, number);
+            }
+            if let Some(first) = owners.insert(port.guid, node.description.clone()) {
+                return Err(FabricError::OmniPathGuid(first, node.description.clone(), port.guid));
+            }
+        }
+    }
     Ok(())
 }
 
@@ -166,11 +191,13 @@ fn list(outer: &Settings) -> String {
     let names: Vec<FabricName> = fabric::names(outer).iter().flat_map(|it| it.parse()).collect();
     let width = names.iter().map(|name| name.to_string().len()).max().unwrap_or(0);
     let line = |fabric: FabricName| {
-        let summary = match Site::existing(&Settings { fabric: fabric.clone(), ..outer.clone() }) {
-            Ok(Some(site)) => summarise(site.subnet()),
-            Ok(None) => "one switch".into(),
-            Err(error) => error.to_string(),
-        };
+        let summary =
+            match Site::existing_of_any_kind(&Settings { fabric: fabric.clone(), ..outer.clone() })
+            {
+                Ok(Some(site)) => summarise(site.subnet()),
+                Ok(None) => "one switch".into(),
+                Err(error) => error.to_string(),
+            };
         format!("{:width$}  {summary}\n", fabric.to_string())
     };
     names.into_iter().map(line).collect()

@@ -65,7 +65,7 @@ pub fn adapters(settings: &Settings) -> Json {
     let describe = |adapter: Adapter| {
         object! {
             name: adapter.name(),
-            link: softverbs_os::settings::network_name(adapter.profile.driver, adapter.link).to_owned(),
+            link: softverbs_os::settings::network_name(adapter.profile, adapter.link).to_owned(),
             lid: u32::from(adapter.lid().0),
             guid: format!("{:#018x}", adapter.guid()),
             gid: adapter.gid(0).map(|gid| std::net::Ipv6Addr::from(gid.0).to_string()),

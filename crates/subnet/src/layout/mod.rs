@@ -200,6 +200,13 @@ impl Shape {
         if architecture == Architecture::OmniPath { opa::MAP_WORDS } else { 1 }
     }
 
+    /// The entries of a multicast forwarding table. Omni-Path's manager expects as many as its
+    /// switches have, which is more than the built-in administrator has groups.
+    #[inline]
+    pub(crate) fn multicast_lids(architecture: Architecture) -> usize {
+        if architecture == Architecture::OmniPath { 8192 } else { MULTICAST_LIDS }
+    }
+
     /// The words of a node's lane, multicast and linear tables.
     pub(crate) fn table_words(
         architecture: Architecture,
@@ -209,7 +216,9 @@ impl Shape {
     ) -> [usize; 3] {
         let row = ports * Self::lane_words(architecture);
         match is_switch {
-            true => [ports * row, ports.div_ceil(16) * MULTICAST_LIDS / 4, lids / 8],
+            true => {
+                [ports * row, ports.div_ceil(16) * Self::multicast_lids(architecture) / 4, lids / 8]
+            }
             false => [row, 0, 0],
         }
     }

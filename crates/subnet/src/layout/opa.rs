@@ -3,9 +3,9 @@
 //! Its addresses, keys, link and forwarding tables are those of any port, in InfiniBand's layout.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::bits::{Bits, bits, load_bytes, store_bytes};
+use crate::bits::{Bits, bits, store_bytes};
 
 pub(crate) mod port {
     use super::*;
@@ -21,6 +21,8 @@ pub(crate) mod port {
 pub(crate) mod info {
     use super::*;
 
+    /// On a switch's external port, the LID and the LMC that its neighbour may send with.
+    pub const NEIGHBOUR_LIDS: [Bits; 2] = [bits(0, 0, 32), bits(22, 4, 4)];
     pub const IS_CONFIGURED: Bits = bits(17, 2, 1);
     /// The cable was pulled at this end. In the attribute, the reason for being offline covers it.
     pub const MEDIA_REMOVED: Bits = bits(17, 6, 1);
@@ -38,6 +40,9 @@ pub(crate) mod info {
     /// The value of `INIT_REASON` for a link that has just come up.
     pub const LINK_UP: u8 = 1;
 }
+
+/// The buffer that a port has for all its lanes, in units of 64 bytes.
+pub(crate) const BUFFER_SPACE: u64 = 2176;
 
 /// Why a link last went down.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -94,17 +99,20 @@ impl<'a> Map<'a> {
         Self { words, initial: &IDENTITY }
     }
 
+    /// The table as it is at power-on.
+    pub fn initial(kind: MapKind) -> Self {
+        Self::of(&[], kind)
+    }
+
+    #[inline]
     pub fn get(self, index: u8) -> u8 {
-        let mut entries = [0; MAP_LEN];
-        self.read(&mut entries);
-        entries[usize::from(index) % MAP_LEN]
+        let at = usize::from(index) % MAP_LEN;
+        let stored = self.words.get(at / 8).map_or(0, |word| word.load(Ordering::Relaxed));
+        (stored ^ self.initial[at / 8]).to_be_bytes()[at % 8]
     }
 
     pub fn read(self, data: &mut [u8]) {
-        for ((bytes, word), &flip) in data.chunks_mut(8).zip(self.words.chunks(1)).zip(self.initial)
-        {
-            load_bytes(bytes, word, flip);
-        }
+        (0..MAP_LEN as u8).zip(data).for_each(|(index, entry)| *entry = self.get(index));
     }
 
     /// Says whether that changed it. An entry has five bits.

@@ -29,6 +29,7 @@ pub(crate) mod id {
     pub const SWITCH_PORT_CONGESTION_SETTING: u16 = 0x8e;
     pub const HFI_CONGESTION_LOG: u16 = 0x8f;
     pub const HFI_CONGESTION_SETTING: u16 = 0x90;
+    pub const HFI_CONGESTION_TABLE: u16 = 0x91;
 }
 
 /// One attribute of a request, while it becomes that of the response.

@@ -6,7 +6,7 @@ use super::attribute::{Attribute, one_or_rest};
 use crate::agent::request::Request;
 use crate::agent::tables::{self, linear_block, table_port};
 use crate::bits::{Bits, bits};
-use crate::layout::MULTICAST_LIDS;
+use crate::layout::Shape;
 use crate::mad::Status;
 use crate::state::Node;
 
@@ -61,17 +61,17 @@ pub(super) fn exchange_multicast(
     attribute: &mut Attribute<'_>,
 ) -> Result<(), Status> {
     const ALL_BLOCKS: u8 = 20;
-    const LAST_BLOCK: usize = MULTICAST_LIDS / GROUPS_IN_BLOCK - 1;
+    let last = Shape::multicast_lids(request.input.subnet.architecture()) / GROUPS_IN_BLOCK - 1;
     let (node, first_port) = (request.input.node(), 64 * (attribute.modifier >> 22 & 3) as u8);
     let (first, is_for_all) =
         (attribute.modifier as usize & 0xfffff, attribute.has_flag(ALL_BLOCKS));
-    if first + attribute.count() > LAST_BLOCK + 1 || first_port > node.port_count() {
+    if first + attribute.count() > last + 1 || first_port > node.port_count() {
         return Err(Status::INVALID);
     }
     for ((data, new), at) in attribute.blocks(BLOCK_LEN)?.zip(first..) {
         if let Some(new) = new {
             for (stored, given) in
-                one_or_rest(at, is_for_all, LAST_BLOCK).flat_map(|at| masks(node, at, first_port))
+                one_or_rest(at, is_for_all, last).flat_map(|at| masks(node, at, first_port))
             {
                 request.changes.paths |= stored.store(node.multicast_table(), given.get(new));
             }

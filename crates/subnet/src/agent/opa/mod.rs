@@ -4,6 +4,7 @@
 
 pub(crate) mod attribute;
 mod cable_info;
+mod congestion;
 mod forwarding;
 mod lanes;
 mod link_state;
@@ -114,23 +115,7 @@ fn dispatch(
         NODE_DESCRIPTION if is_get => write_description(node, attribute.single(64)?.0),
         NODE_INFO if is_get => node_info::write_node_info(input, attribute)?,
         CABLE_INFO if is_get => cable_info::write_cable_info(request, attribute)?,
-        _ => {
-            let len = congestion_len(id, node.is_switch(), attribute.count()).filter(|_| is_get);
-            attribute.single(len.ok_or(Status::UNSUPPORTED)?)?;
-        }
+        _ => congestion::exchange(node, id, attribute)?,
     }
     Ok(())
-}
-
-/// No node controls congestion. Zeros say so, and that its logs are empty and its settings off.
-fn congestion_len(id: u16, is_switch: bool, count: usize) -> Option<usize> {
-    match id {
-        CONGESTION_INFO => Some(4),
-        SWITCH_CONGESTION_LOG if is_switch => Some(1576),
-        SWITCH_CONGESTION_SETTING if is_switch => Some(76),
-        SWITCH_PORT_CONGESTION_SETTING if is_switch => Some(4 * count),
-        HFI_CONGESTION_LOG => Some(1548),
-        HFI_CONGESTION_SETTING => Some(198),
-        _ => None,
-    }
 }

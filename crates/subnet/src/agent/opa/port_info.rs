@@ -13,9 +13,10 @@ use crate::agent::port_info::{set_addresses, take, write_info};
 use crate::agent::request::Request;
 use crate::agent::smp::Data;
 use crate::bits::{Bits, bits, load_bytes};
+use crate::channels::Channels;
 use crate::layout::link::PortState;
 use crate::layout::opa::info::*;
-use crate::layout::opa::{MANAGEMENT, port};
+use crate::layout::opa::{BUFFER_SPACE, port};
 use crate::layout::port_info as common;
 use crate::mad::Status;
 use crate::state::{Changes, Port};
@@ -105,7 +106,7 @@ const FIXED: [(Bits, u64); 16] = [
     // Buffers are counted in units of 64 bytes: those for management, and all of them.
     (bits(101, 1, 12), 272),
     (bits(103, 5, 3), 3),
-    (bits(228, 0, 16), 2176),
+    (bits(228, 0, 16), BUFFER_SPACE),
     // The depth of the replay buffer, and that of the wire.
     (bits(234, 0, 16), 128 << 8 | 12),
     (bits(237, 4, 4), Mtu::B10240 as u64),
@@ -119,8 +120,9 @@ pub(crate) fn reset_info(port: Port<'_>) {
     SA_QP.store(words, 1u8);
     DOWNGRADES_ENABLED.store(words, ALL_WIDTHS);
     DISTANCE_ENABLED.store(words, 1u8);
-    (0..OPA_DATA_LANES).for_each(|lane| _ = lane_mtu(lane).store(words, Mtu::B10240 as u8));
-    lane_mtu(MANAGEMENT).store(words, Mtu::B2048 as u8);
+    for (lane, mtu) in (0..).zip(Channels::initial().lane_mtus) {
+        lane_mtu(lane).store(words, mtu.map_or(0, |mtu| mtu as u8));
+    }
     common::NEIGHBOUR_MTU.store(port.info(), Mtu::B10240 as u8);
 }
 
@@ -262,8 +264,7 @@ fn set_fields(port: Port<'_>, new: &[u8], changes: &mut Changes) {
         set_addresses(port, &info, changes);
     } else {
         changes.paths |= take(port.info(), &ENFORCEMENT.map(|(_, stored)| stored), &info);
-        // There they are the neighbour's.
-        take(words, &[LID, LMC], new);
+        take(words, &NEIGHBOUR_LIDS, new);
     }
 }
 

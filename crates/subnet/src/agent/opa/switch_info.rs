@@ -5,7 +5,7 @@ use softverbs_proto::ids::Lid;
 use super::attribute::Attribute;
 use crate::agent::request::Request;
 use crate::bits::{Bits, bits};
-use crate::layout::{MULTICAST_LIDS, switch_info as stored};
+use crate::layout::{Shape, switch_info as stored};
 use crate::mad::{Status, opa};
 use crate::state::{Changes, Node};
 
@@ -34,7 +34,7 @@ pub(super) fn exchange(
     let outcome = new.map_or(Ok(()), |new| set(node, new, request.changes));
     let info = node.switch_info();
     LINEAR_CAP.set(data, node.subnet.shape.lids as u64);
-    MULTICAST_CAP.set(data, MULTICAST_LIDS as u64);
+    MULTICAST_CAP.set(data, Shape::multicast_lids(node.subnet.architecture()) as u64);
     LINEAR_TOP.set(data, stored::TOP.load(info));
     MULTICAST_TOP.set(data, opa::widen(Lid(stored::MULTICAST_TOP.load(info) as u16)));
     LIFETIME.set(data, stored::LIFETIME.load(info));
