@@ -22,10 +22,11 @@ use softverbs_wire::packet::{MAX_HEADERS_LEN, Packet};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&[kind, loss], steps)) = input.split_first_chunk() else { return };
-    let transport = if kind % 4 == 0 { Transport::Uc } else { Transport::Rc };
+    let transports = [Transport::Uc, Transport::Rc, Transport::XrcSend, Transport::Dci, Transport::Srd];
+    let transport = transports[usize::from(kind) % transports.len()];
     let weather = Weather { loss: (loss % 101).into(), ..Weather::default() };
     let mut rig = Rig::new(transport, rig::attr(Mtu::B256, 0), weather);
-    rig.target.receives = (kind / 4).into();
+    rig.target.receives = (kind / 5).into();
     for &[action, words, headers @ ..] in steps.as_chunks::<{ 2 + MAX_HEADERS_LEN }>().0 {
         let opcode = Opcode::from_raw((action % 32).into());
         if let Some(opcode) = opcode.filter(|it| it.runs_on(transport) && !it.is_local()) {

@@ -42,10 +42,6 @@ pub enum Error {
     NoSuchLink(#[from] NoSuchLink),
     #[error("the adapters of a file have their own number and link layers; leave out {0}")]
     FixedByFile(&'static str),
-    #[error(
-        "--wire speaks RoCE v2, which EFA does not; leave out --wire, or choose another --adapter"
-    )]
-    EfaOnWire,
     #[error("the benchmark failed: {0}")]
     Bench(#[from] BenchError),
     #[error("env leaves no process to end an isolated fabric; use run --isolate, or --fabric NAME")]
@@ -91,7 +87,6 @@ impl Error {
             | Self::JobsOnWire
             | Self::NoSuchLink(..)
             | Self::FixedByFile(_)
-            | Self::EfaOnWire
             | Self::InfiniBandOnWire => 2,
             Self::RunFailed(status) => *status,
             Self::NotFound(_) | Self::NoInterpreter(_) => 127,

@@ -9,7 +9,7 @@ use softverbs_chaos::Freedoms;
 use softverbs_fault::{MAX_RULES, Rule, parse_duration};
 use softverbs_os::settings::{self, FabricName, Settings};
 use softverbs_proto::address::LinkLayer;
-use softverbs_proto::profile::{Driver, Hardware};
+use softverbs_proto::profile::Hardware;
 
 use crate::adapters::{self, Choice, Memlock};
 use crate::wire::Wire;
@@ -332,9 +332,6 @@ impl Options {
                 crate::fabric::hardware_of(&there)?.unwrap_or(outer.hardware)
             }
         };
-        if wire.is_some() && hardware.has_driver(Driver::Efa) {
-            return Err(Error::EfaOnWire);
-        }
         let link = self.link.or(wire.map(|_| LinkLayer::Ethernet));
         let (link, devices) = match hardware {
             Hardware::Described(_) if self.link.is_some() => {

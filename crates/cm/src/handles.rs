@@ -238,9 +238,6 @@ impl Id {
             else {
                 return Err(Error::WrongState);
             };
-            if adapter.uplink.is_some() {
-                return Err(softverbs_device::Error::Unsupported("multicast under --wire").into());
-            }
             if !adapter.profile.has(Features::MULTICAST) {
                 return Err(softverbs_device::Error::Lacks(Features::MULTICAST).into());
             }

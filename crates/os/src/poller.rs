@@ -1,7 +1,7 @@
 //! Waiting for sockets, a timeout or another thread.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::event::epoll::{self, EventData, EventFlags};
@@ -70,6 +70,13 @@ impl Poller {
                 false
             }
         }
+    }
+}
+
+/// It is readable while [`Poller::wait`] has something to report.
+impl AsFd for Poller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
     }
 }
 

@@ -38,15 +38,20 @@ pub struct Uplink {
     pub address: Gid,
     pub ifindex: u32,
     pub mtu: Mtu,
+    /// The same for an adapter that has DC or SRD, whose packets have longer headers.
+    connectionless_mtu: Mtu,
 }
 
 impl Uplink {
     /// `None` if the interface's MTU has no room for the smallest packets.
     pub fn new(address: IpAddr, ifindex: u32, interface_mtu: u32) -> Option<Self> {
-        // For the headers: what Linux leaves, and on IPv6 what a write with immediate takes.
-        let room = interface_mtu.saturating_sub(if address.is_ipv4() { 80 } else { 84 });
-        let mtu = (1..=5).rev().filter_map(Mtu::from_raw).find(|mtu| mtu.bytes() <= room)?;
-        Some(Self { address: address.into(), ifindex, mtu })
+        let largest = |headers: u32| {
+            (1..=5).rev().filter_map(Mtu::from_raw).find(|it| it.bytes() + headers <= interface_mtu)
+        };
+        // On IPv4, Linux leaves 80 bytes. The others are what a write with immediate takes.
+        let [usual, connectionless] = if address.is_ipv4() { [80, 84] } else { [88, 104] };
+        let (mtu, connectionless_mtu) = (largest(usual)?, largest(connectionless)?);
+        Some(Self { address: address.into(), ifindex, mtu, connectionless_mtu })
     }
 }
 
@@ -112,14 +117,9 @@ impl Adapter {
         self.profile.port.number
     }
 
-    /// Its profile's features, less those that only shared memory carries if it is on a network.
+    /// Its profile's features, less those that its link does not have.
     pub fn features(self) -> Features {
-        let local = Features::XRC
-            | Features::DC
-            | Features::SRD
-            | Features::TAG_MATCHING
-            | Features::MULTICAST;
-        let mut features = self.profile.features - self.uplink.map_or(Features::empty(), |_| local);
+        let mut features = self.profile.features;
         if self.link != LinkLayer::Ethernet || self.uplink.is_some() {
             features -= Features::RAW_PACKET;
         }
@@ -133,10 +133,10 @@ impl Adapter {
     /// Whether it is on EFA's own network. That finds ports by their GIDs, as Ethernet does here, but
     /// shows programs no link layer, no IP address and no network header.
     pub fn is_efa(self) -> bool {
-        self.profile.driver == Driver::Efa && self.uplink.is_none()
+        self.profile.driver == Driver::Efa
     }
 
-    /// The GID of the EFA adapter with this id.
+    /// The GID of the EFA adapter with this id, unless that is on a network.
     pub fn efa_gid(id: u16) -> Gid {
         Gid::link_local(FIRST_GUID + u64::from(id))
     }
@@ -148,7 +148,10 @@ impl Adapter {
 
     /// The same adapter on a network, where its GUID must differ from those of other hosts.
     #[must_use]
-    pub fn on(self, uplink: Uplink) -> Self {
+    pub fn on(self, mut uplink: Uplink) -> Self {
+        if self.profile.features.intersects(Features::DC | Features::SRD) {
+            uplink.mtu = uplink.connectionless_mtu;
+        }
         let words = uplink.address.0.as_chunks().0.iter().map(|&word| u32::from_be_bytes(word));
         let host = u64::from(words.fold(0, |all, word| all ^ word)) << 8;
         let [guid, node] = [self.port.guid, self.port.node_guid].map(|guid| guid ^ host);
@@ -228,6 +231,7 @@ impl Adapter {
             (GidAddress::Given(gid), _) => return gid,
             // Scripts expect it at 1 of Soft-RoCE, and at 3 of hardware.
             (_, Some(uplink)) if self.profile.driver == Driver::Soft => return uplink.address,
+            (_, Some(uplink)) if self.is_efa() => return uplink.address,
             (GidAddress::LinkLocal, _) => return Gid::link_local(self.guid()),
             (_, Some(uplink)) => return uplink.address,
             (GidAddress::Ipv4, _) => self.ip().into(),

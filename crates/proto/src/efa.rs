@@ -10,6 +10,9 @@ pub const MAX_SEND: u32 = 8928;
 /// The longest RDMA read or write.
 pub const MAX_RDMA: u32 = 1 << 30;
 
+/// How many numbers there are for address handles: one for each adapter, or on a network each host.
+pub const PEERS: usize = 2048;
+
 /// QP numbers have this many bits.
 pub const QPN_BITS: u32 = 16;
 /// The rights that a region can have.

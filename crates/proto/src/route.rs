@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::adapter::Adapter;
-use crate::address::{AddressVector, LinkLayer};
+use crate::address::{AddressVector, GlobalRoute, LinkLayer};
 use crate::gids::{GidEntry, GidType};
 use crate::ids::Gid;
 use crate::limits::MAX_ADAPTERS;
@@ -57,8 +57,6 @@ pub enum AddressError {
     MixedFamilies(GidEntry, IpAddr, GidEntry),
     #[error("GID {0} and the --wire address are of different IP versions; use one on both hosts")]
     OtherFamily(IpAddr),
-    #[error("there is no multicast under --wire")]
-    MulticastOnWire,
     #[error("an address on EFA needs is_global, and the GID that the peer got from ibv_query_gid")]
     NoEfaAdapter,
 }
@@ -101,7 +99,8 @@ pub fn check_port(adapter: Adapter, port_num: u8) -> Result<(), AddressError> {
 pub fn route(adapter: Adapter, address: &AddressVector) -> Result<Route, AddressError> {
     check_port(adapter, address.port_num)?;
     if adapter.is_efa() {
-        return address.grh.and_then(|grh| on_efa(grh.dgid)).ok_or(AddressError::NoEfaAdapter);
+        let route = |grh: GlobalRoute| on_efa(adapter, grh.dgid);
+        return address.grh.and_then(route).ok_or(AddressError::NoEfaAdapter);
     }
     let is_ethernet = adapter.link == LinkLayer::Ethernet;
     if address.grh.is_none() && !is_ethernet {
@@ -137,16 +136,18 @@ fn on_fabric(to: Gid) -> Route {
     if loopback.contains(&to.ip()) { Route::AnyAdapter } else { by_id(Adapter::id_of(to)) }
 }
 
-fn on_efa(to: Gid) -> Option<Route> {
-    let id = Adapter::id_of(to).filter(|&id| to == Adapter::efa_gid(id));
-    Some(by_id(id)).filter(|&route| route != Route::Nowhere)
+fn on_efa(adapter: Adapter, to: Gid) -> Option<Route> {
+    let route = match adapter.uplink {
+        Some(uplink) => on_network(uplink.address, to).ok().filter(|_| !to.is_multicast())?,
+        None => by_id(Adapter::id_of(to).filter(|&id| to == Adapter::efa_gid(id))),
+    };
+    Some(route).filter(|&route| route != Route::Nowhere)
 }
 
-/// Every address but its own is another host's.
+/// Every address but its own is another host's, or a group's.
 fn on_network(own: Gid, to: Gid) -> Result<Route, AddressError> {
     match (own.ip(), to.ip()) {
         (own, to) if own == to => Ok(Route::AnyAdapter),
-        (_, to) if to.is_multicast() => Err(AddressError::MulticastOnWire),
         (_, to) if to.is_unspecified() => Ok(Route::Nowhere),
         (own, to) if own.is_ipv4() != to.is_ipv4() => Err(AddressError::OtherFamily(to)),
         _ => Ok(Route::Wire),
@@ -157,7 +158,7 @@ fn on_network(own: Gid, to: Gid) -> Result<Route, AddressError> {
 mod tests {
     use super::*;
     use crate::adapter::Uplink;
-    use crate::address::{GlobalRoute, Mtu};
+    use crate::address::Mtu;
     use crate::ids::Lid;
     use crate::limits::PORT;
 

@@ -176,7 +176,11 @@ fn check_values(
     check_port(adapter, attr.port_num)?;
     let route = match mask.contains(M::AV).then(|| route::route(adapter, &attr.address)) {
         // Such a QP's address has no destination.
-        Some(Err(AddressError::MixedFamilies(..))) if transport.is_connectionless() => None,
+        Some(Err(AddressError::MixedFamilies(..) | AddressError::OtherFamily(_)))
+            if transport.is_connectionless() =>
+        {
+            None
+        }
         route => route.transpose()?,
     };
     if attr.path_mtu > adapter.profile.port.architecture.link_mtu() {

@@ -69,7 +69,7 @@ shareable! {
         short_blocks: [AtomicU32; SHORT_BLOCKS],
         pub qps: [QpRecord; MAX_QP as usize],
         pub keys: [KeyEntry; MAX_MR as usize],
-        address_handles: [[AtomicU32; MAX_ADAPTERS as usize]; EFA_PDS],
+        address_handles: [[AtomicU32; softverbs_proto::efa::PEERS]; EFA_PDS],
     }
 }
 
@@ -177,7 +177,7 @@ impl Tables {
         }
     }
 
-    /// On EFA, how many address handles a PD has for the port with this id.
+    /// On EFA, how many address handles a PD has for the peer with this number.
     pub fn address_handles(&self, pd: PdId, port: u16) -> Option<&AtomicU32> {
         self.address_handles[pd.0 as usize % EFA_PDS].get(usize::from(port))
     }

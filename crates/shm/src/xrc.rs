@@ -53,6 +53,7 @@ shareable! {
         local_route: AtomicU64,
         global_route: AtomicU64,
         gid: [AtomicU64; 2],
+        messages: AtomicU32,
     }
 }
 
@@ -81,6 +82,11 @@ impl Targets {
     /// Goes round all numbers, so that a stale one names nothing for a long time.
     pub fn next_number(&self) -> Qpn {
         Qpn::new(FIRST_QPN + self.next.fetch_add(1, Ordering::Relaxed) % TARGETS)
+    }
+
+    /// Whether a target can have the number.
+    pub fn has_number(qpn: Qpn) -> bool {
+        (FIRST_QPN..FIRST_QPN + TARGETS).contains(&qpn.get())
     }
 
     /// Where in the file the target with a number from [`Self::next_number`] is.
@@ -176,6 +182,11 @@ impl Target<'_> {
         for (word, &half) in self.attributes.gid.iter().zip(route.dgid.0.as_chunks().0) {
             word.store(u64::from_ne_bytes(half), Ordering::Relaxed);
         }
+    }
+
+    /// How many messages it has completed for another host, which its acknowledgements say.
+    pub fn messages(&self) -> &AtomicU32 {
+        &self.attributes.messages
     }
 
     /// The address, and the index of the P_Key.

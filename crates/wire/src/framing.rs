@@ -10,7 +10,7 @@ use softverbs_proto::route::Route;
 use softverbs_proto::work::{ATOMIC_LEN, Opcode, Placement};
 
 use crate::packet::{
-    AtomicEth, Bth, Deth, Feth, Headers, Operation, Position, Reth, Service, XrcEth,
+    AtomicEth, Bth, Deth, Feth, Headers, InitiatorEth, Operation, Position, Reth, Service, XrcEth,
 };
 
 /// The selectivity of a flush that covers its whole region.
@@ -18,8 +18,9 @@ const WHOLE_REGION: u8 = 1;
 
 pub const fn service_of(transport: Transport) -> Service {
     match transport {
-        // The formats of DC and SRD are not published, so a capture shows their packets as RC's.
-        Transport::Rc | Transport::Dci | Transport::Dct | Transport::Srd => Service::Rc,
+        Transport::Rc => Service::Rc,
+        Transport::Dci | Transport::Dct => Service::Dc,
+        Transport::Srd => Service::Srd,
         Transport::Uc => Service::Uc,
         // A raw packet QP adds no header, so nothing asks for its service.
         Transport::Ud | Transport::RawPacket => Service::Ud,
@@ -33,6 +34,7 @@ pub fn bth(dest_qpn: Qpn, psn: Psn) -> Bth {
 
 /// The headers of the packet that carries `request`. Its `len` is that of the payload, or for a read
 /// that of the data to fetch. An atomic's operands are what to add or compare, and what to swap in.
+/// On DC and SRD, the caller adds what a request does not tell of its connection.
 #[inline]
 pub fn headers(request: &Request, [first, swap]: [u64; 2]) -> Headers {
     let Request { opcode, key, va, imm, total, offset, len, .. } = *request;
@@ -41,6 +43,13 @@ pub fn headers(request: &Request, [first, swap]: [u64; 2]) -> Headers {
         service: service_of(request.transport),
         bth: bth(request.dest_qpn, request.psn),
         xrc: XrcEth { srq: request.srqn.get() },
+        initiator: InitiatorEth {
+            src_qpn: request.src_qpn,
+            mtu: request.mtu as u8,
+            oldest: request.psn,
+            key: request.qkey.into(),
+            ..InitiatorEth::default()
+        },
         deth: Deth { qkey: key, src_qpn: request.src_qpn },
         reth: Reth { va, rkey: key, len: total },
         immediate: imm.to_ne_bytes(),
@@ -108,6 +117,8 @@ pub fn request(headers: &Headers, len: u32, src_qpn: Qpn, mtu: Mtu) -> Request {
             Service::Uc => Transport::Uc,
             Service::Ud => Transport::Ud,
             Service::Xrc => Transport::XrcSend,
+            Service::Dc => Transport::Dci,
+            Service::Srd => Transport::Srd,
         },
         opcode,
         solicited: headers.bth.solicited,
@@ -120,7 +131,7 @@ pub fn request(headers: &Headers, len: u32, src_qpn: Qpn, mtu: Mtu) -> Request {
         src_qpn,
         dest_qpn: headers.bth.dest_qpn,
         srqn: Qpn::new(headers.xrc.srq),
-        qkey: 0,
+        qkey: if headers.service == Service::Srd { headers.initiator.key as u32 } else { 0 },
         psn: headers.bth.psn,
         offset: 0,
         len,

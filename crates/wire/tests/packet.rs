@@ -5,9 +5,9 @@ mod common;
 use common::frames;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use softverbs_proto::ids::Psn;
+use softverbs_proto::ids::{Psn, Qpn};
 use softverbs_wire::packet::{
-    Feth, Headers, Malformed, Nak, Operation, Packet, Reth, Service, Syndrome, XrcEth,
+    Feth, Headers, InitiatorEth, Malformed, Nak, Operation, Packet, Reth, Service, Syndrome, XrcEth,
 };
 
 fn headers(capture: &str) -> Vec<Headers> {
@@ -84,6 +84,34 @@ fn an_xrc_flush_has_its_headers_in_order() {
 }
 
 #[test]
+fn dc_and_srd_have_the_opcodes_of_a_manufacturer_and_name_their_connection() {
+    let (src_qpn, oldest) = (Qpn::new(0x05_0607), Psn::new(0x08_090a));
+    let request = Headers {
+        service: Service::Dc,
+        operation: Operation::ReadRequest,
+        connection: 0x0102_0304,
+        initiator: InitiatorEth { timeout: 14, retry_cnt: 7, src_qpn, mtu: 3, oldest, key: 0x0b },
+        reth: Reth { va: 0x0c << 56, rkey: 0, len: 0 },
+        ..Default::default()
+    };
+    let encode = |headers| {
+        let mut bytes = Vec::new();
+        Packet { headers, payload: &[] }.encode(&frames("ud")[0].envelope, 0, &mut bytes);
+        bytes
+    };
+    let bytes = encode(request);
+    assert_eq!(bytes[0], 0xcc);
+    assert_eq!(
+        bytes[12..33],
+        [1, 2, 3, 4, 0x77, 5, 6, 7, 3, 8, 9, 10, 0, 0, 0, 0, 0, 0, 0, 11, 12]
+    );
+    assert_eq!(Packet::parse(&bytes).unwrap().headers, request);
+    let ack =
+        encode(Headers { service: Service::Srd, operation: Operation::Acknowledge, ..request });
+    assert_eq!((ack[0], &ack[12..16], ack.len()), (0xf1, &[1, 2, 3, 4][..], 24));
+}
+
+#[test]
 fn malformed_datagrams_say_why() {
     let parse = |start: [u8; 2], len: usize| {
         let mut datagram = vec![0; len];
@@ -96,6 +124,8 @@ fn malformed_datagrams_say_why() {
     assert_eq!(parse([0x04, 0x10], 16), Some(Malformed::Length));
     assert_eq!(parse([0x11, 0], 24), Some(Malformed::Length));
     assert_eq!(parse([0x2c, 0], 32), Some(Malformed::Opcode(0x2c)));
+    assert_eq!(parse([0xc4, 0], 32), Some(Malformed::Short));
+    assert_eq!(parse([0xf4, 0], 64), Some(Malformed::Opcode(0xf4)));
     assert_eq!(parse([0x04, 1], 16), Some(Malformed::Version(1)));
 }
 
@@ -109,7 +139,7 @@ proptest! {
 
     #[test]
     fn whatever_parses_survives_a_round_trip(
-        mut words in prop::collection::vec(any::<[u8; 4]>(), 1..16),
+        mut words in prop::collection::vec(any::<[u8; 4]>(), 1..20),
         id: u16,
     ) {
         words[0][1] &= 0xf0;

@@ -5,7 +5,6 @@ use std::mem::offset_of;
 use std::ptr;
 
 use rustix::io::Errno;
-use softverbs_proto::adapter::Adapter;
 use softverbs_proto::efa::UNKNOWN_SENDER;
 
 use super::arguments::{profile_of, read};
@@ -62,11 +61,13 @@ pub extern "C" fn efadv_cq_from_ibv_cq_ex(cq: Option<&Cq>) -> *mut efadv_cq {
 /// Returns zero or a negative error number.
 extern "C" fn read_sgid(own: &EfaCq, gid: Out<[u8; 16]>) -> c_int {
     // SAFETY: the CQ outlives what it owns.
-    let completion = unsafe { &*own.cq }.current.get();
+    let cq = unsafe { &*own.cq };
+    let completion = cq.current.get();
     if completion.slid != UNKNOWN_SENDER {
         return -Errno::NOENT.raw_os_error();
     }
-    store(gid, Adapter::efa_gid(completion.source).0).map_or_else(|error| -error.report(), |()| 0)
+    store(gid, cq.queue.efa_sender(completion.source).0)
+        .map_or_else(|error| -error.report(), |()| 0)
 }
 
 /// No QP can be made whose writes with immediate data take no receive.

@@ -85,6 +85,7 @@ impl Run {
                     conditions.options.extend(["--wire", "127.0.0.1"]);
                     conditions.private_network = true;
                 }
+                "lossy" => conditions.lossy = true,
                 "chaos" => conditions.options.extend(["--chaos", "--seed", "1"]),
                 "timed" => conditions.options.extend(["--rate", "2Gb/s", "--delay", "20us"]),
                 "slow" => conditions.options.extend(["--rate", "100Mb/s", "--delay", "5ms"]),

@@ -28,6 +28,8 @@ pub struct Conditions {
     pub valgrind: bool,
     /// Use a network namespace with only loopback, where one can be made.
     pub private_network: bool,
+    /// Have that lose some RoCEv2 packets.
+    pub lossy: bool,
 }
 
 pub struct Outcome {
@@ -99,7 +101,7 @@ impl<'a> Sandbox<'a> {
         let mut command = Command::new("timeout");
         command.arg("--kill-after=5").arg(TIME_LIMIT_SECONDS.to_string());
         if conditions.private_network {
-            command.arg(script("private-network"));
+            command.arg(script("private-network")).args(conditions.lossy.then_some("--lossy"));
         }
         if let Some(id) = ordinary_user() {
             command.args(["setpriv", "--clear-groups"]);

@@ -1,6 +1,7 @@
 //! Multicast groups. The sender does the switch's job, and makes a copy for each attached QP.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwapOption;
@@ -10,6 +11,7 @@ use softverbs_proto::ids::{Gid, Qpn};
 
 pub struct Multicast {
     fabric: Arc<Fabric>,
+    wire: Option<IpAddr>,
     /// Opened on first use.
     groups: OnceLock<Groups>,
     known: ArcSwapOption<Known>,
@@ -24,8 +26,13 @@ struct Known {
 }
 
 impl Multicast {
-    pub fn new(fabric: &Arc<Fabric>) -> Self {
-        Self { fabric: fabric.clone(), groups: OnceLock::new(), known: ArcSwapOption::empty() }
+    pub fn new(fabric: &Arc<Fabric>, wire: Option<IpAddr>) -> Self {
+        Self {
+            fabric: fabric.clone(),
+            wire,
+            groups: OnceLock::new(),
+            known: ArcSwapOption::empty(),
+        }
     }
 
     /// `None` if no QP of this process has ever been attached.
@@ -36,7 +43,7 @@ impl Multicast {
     pub fn groups(&self) -> Result<&Groups, Errno> {
         match self.opened() {
             Some(groups) => Ok(groups),
-            None => self.fabric.groups().map(|groups| self.groups.get_or_init(|| groups)),
+            None => self.fabric.groups(self.wire).map(|groups| self.groups.get_or_init(|| groups)),
         }
     }
 

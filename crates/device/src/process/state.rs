@@ -89,6 +89,11 @@ pub struct Process {
 }
 
 impl Process {
+    /// Whether the port with this index is one of an EFA adapter.
+    pub fn is_efa(&self, index: u8) -> bool {
+        self.settings.hardware.profile(index).is_some_and(|it| it.driver == Driver::Efa)
+    }
+
     pub fn new(
         settings: &Settings,
         fabric: Fabric,
@@ -121,7 +126,7 @@ impl Process {
             windows: Windows::new(&segment),
             doorbells: DoorbellList::default(),
             null: NullMemory::default(),
-            multicast: Multicast::new(&fabric),
+            multicast: Multicast::new(&fabric, settings.wire),
             flows: Flows::new(&fabric),
             xrc: Xrc::default(),
             explainer: Explainer::new(&log, &fabric, member),

@@ -42,6 +42,8 @@ pub struct Captured {
     request: Request,
     /// The message sequence number of its response.
     msn: u32,
+    /// The DC key, or the Q_Key of SRD.
+    key: u64,
     /// Present on a raw packet QP, whose frame is shown as it is.
     frame: Option<Vec<u8>>,
 }
@@ -93,7 +95,8 @@ impl Captured {
         if let Some(bytes) = &mut frame {
             frame::read(process, qp, fragment, bytes).ok()?;
         }
-        Some(Self { files, path, request, msn: qp.queue.number(0), frame })
+        let key = qp.queue.targets.get(fragment.place).map_or(0, |target| target.key);
+        Some(Self { files, path, request, msn: qp.queue.number(0), key, frame })
     }
 
     /// It is about to be published. Recording it now puts it before whatever it leads to.
@@ -102,7 +105,7 @@ impl Captured {
             payload.get(if self.request.has_grh { GRH_LEN } else { 0 }..).unwrap_or_default(),
         );
         self.files.record(|file| {
-            exchange::requests(&self.request, &data)
+            exchange::requests(&self.request, self.key, &data)
                 .for_each(|packet| file.add(&self.path, &packet));
         });
     }
@@ -113,7 +116,7 @@ impl Captured {
             return self.files.record(|file| file.add_ethernet(frame, why));
         }
         let blank = vec![0; self.request.mtu.bytes() as usize];
-        if let Some(packet) = exchange::requests(&self.request, &blank).next() {
+        if let Some(packet) = exchange::requests(&self.request, self.key, &blank).next() {
             self.files.record(|file| file.add_noted(&self.path, &packet, why));
         }
     }
@@ -131,7 +134,7 @@ impl Captured {
                 return self.record_nak(Syndrome::Nak(Nak::Sequence), "");
             }
             Response::Refused(refusal, rnr_timer, _) => {
-                return Syndrome::of(refusal.answer(rnr_timer))
+                return Syndrome::of(refusal.answer_on(self.request.transport, rnr_timer))
                     .into_iter()
                     .for_each(|it| self.record_nak(it, ""));
             }

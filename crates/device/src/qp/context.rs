@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering;
 
 use softverbs_engine::requester::{Fragment, Work};
 use softverbs_observe::explain::requester::RequestHistory;
-use softverbs_proto::address::Mtu;
+use softverbs_proto::address::{GlobalRoute, Mtu};
 use softverbs_proto::grh::GRH_LEN;
-use softverbs_proto::ids::Qpn;
+use softverbs_proto::ids::{Psn, Qpn};
 use softverbs_proto::limits::MAX_QP;
 use softverbs_proto::qp::{QpAttr, QpState, Transport};
 use softverbs_proto::read_depth::ReadSeries;
@@ -46,8 +46,10 @@ pub struct QpContext {
     pub addressing: Addressing,
     /// `link` and `addressing` still hold. This is cleared when `peer`, `lane` or `attr` changes.
     pub is_addressed: bool,
-    /// Present if the QP is connected to another host.
+    /// Present if the QP is connected to another host. On DC and SRD, the latest request decides.
     pub remote: Option<udp::Destination>,
+    /// On DC and SRD, the one with `remote`, unless that has ended.
+    pub connection: Option<Connection>,
     pub attempt: AttemptId,
     /// The lane whose links it sends on.
     pub lane: Option<usize>,
@@ -68,6 +70,18 @@ pub struct QpContext {
     pub frame: Option<Box<FrameInProgress>>,
     /// Present on SRD.
     pub postponed: Option<Box<Postponed>>,
+}
+
+/// The initiator's end of a DC or SRD connection with another host.
+#[derive(Clone, Copy)]
+pub struct Connection {
+    pub number: u32,
+    /// The DC key, or the Q_Key.
+    pub key: u64,
+    /// The first PSN that had no response, when a packet last went out with none before it.
+    pub oldest: Psn,
+    /// The number of the first request of which nothing has been sent.
+    pub unsent: u32,
 }
 
 #[derive(Default)]
@@ -121,6 +135,7 @@ impl QpContext {
             addressing: Addressing::default(),
             is_addressed: false,
             remote: None,
+            connection: None,
             lane: None,
             thread: 0,
             copies: None,
@@ -147,7 +162,7 @@ impl QpContext {
         self.was_reset |= self.attr.state != QpState::Reset;
         self.setup.sends_polled.0.store(0, Ordering::Relaxed);
         self.queue.clear();
-        self.frame = None;
+        (self.frame, self.connection) = (None, None);
         self.chaos.iter_mut().for_each(|chaos| **chaos = QpChaos::default());
         self.postponed.iter_mut().for_each(|postponed| **postponed = Postponed::default());
         self.paths.reset(process, &self.setup, 0);
@@ -251,6 +266,23 @@ impl QpContext {
             srqn: wqe.srqn,
             placement: wqe.placement,
         }
+    }
+
+    /// On DC and SRD, how many of the queued requests the other host may have seen.
+    pub fn begun_on_connection(&self) -> usize {
+        let begun = self.connection.map_or(0, |it| it.unsent.wrapping_sub(self.queue.number(0)));
+        // Requests that send nothing may have completed since.
+        Some(begun as usize).filter(|&begun| begun <= self.queue.len()).unwrap_or(0)
+    }
+
+    /// For explanations: the attributes, as if the QP were connected to the host that it sends to.
+    pub fn attr_with_peer(&self) -> QpAttr {
+        let mut attr = self.attr;
+        if let Some(remote) = self.remote.filter(|_| self.transport().is_connectionless()) {
+            attr.dest_qpn = remote.qpn;
+            attr.address.grh = Some(GlobalRoute { dgid: remote.host, ..GlobalRoute::default() });
+        }
+        attr
     }
 
     /// What has happened to the oldest request.

@@ -18,6 +18,7 @@ use crate::carrier::shm::FRAGMENT;
 use crate::process::Process;
 use crate::process::chaos::Token;
 use crate::process::cq::Credit;
+use crate::responder::REMOTE_SENDER;
 
 /// The oldest request has failed.
 #[cold]
@@ -158,6 +159,9 @@ pub fn abort_abandoned_receives(endpoint: &Endpoint, qp: &QpContext) {
     process.collect_receives();
     let peers = endpoint.peers.list();
     let is_being_filled = |receive: &Receive<'_>| {
+        if receive.sender() == REMOTE_SENDER {
+            return Some(true);
+        }
         let peer = peers.member(process.member_with(receive.sender())?)?;
         let (_, sender) = peer.segment().filter(|_| !peer.is_gone())?.qp(receive.sender())?;
         Some(sender.progress().state == QpState::Rts && sender.receive() == Some(receive.number))

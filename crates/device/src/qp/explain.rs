@@ -19,7 +19,7 @@ pub fn with_oldest<T>(
     let sges = qp.queue.data(wqe).1;
     let oldest = OldestRequest {
         explainer: &process.explainer,
-        attr: &qp.attr,
+        attr: &qp.attr_with_peer(),
         pd: qp.setup.identity.pd,
         adapter: qp.setup.adapter,
         wr_id: wqe.wr_id,

@@ -50,7 +50,7 @@ impl<'a> Host<'a> {
             match qp.transport() {
                 Transport::Ud => datagram::send(endpoint, qp, *fragment, self.has_turn),
                 Transport::RawPacket => frame::send(endpoint, qp, *fragment, self.has_turn),
-                _ => connectionless::send(endpoint, qp, fragment, self.has_turn),
+                _ => connectionless::send(endpoint, qp, fragment, self.has_turn, &mut self.outbox),
             }
         } else if qp.remote.is_some() {
             packet::send(endpoint, qp, *fragment, &mut self.outbox)
@@ -78,7 +78,8 @@ impl<'a> Host<'a> {
     /// without holding up the others.
     #[cold]
     fn note_not_sent(&mut self, fragment: Fragment, cause: NotSent) -> NotSent {
-        if cause != NotSent::Lost || !fragment.is_oldest {
+        // What another host may have seen is sent again on the same connection.
+        if cause != NotSent::Lost || !fragment.is_oldest || self.qp.begun_on_connection() > 0 {
             return cause;
         } else if let Some(postponed) = &mut self.qp.postponed {
             return postponed.set_back(Setback::Retry(RetryReason::Timeout));

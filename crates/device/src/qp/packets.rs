@@ -4,35 +4,31 @@ use std::iter::Peekable;
 
 use softverbs_engine::packets::{self, Discard, Sequencer};
 use softverbs_observe::explain::wire::Dropped;
-use softverbs_observe::journal::Counter;
-use softverbs_proto::ids::Gid;
 use softverbs_proto::qp::{QpAttr, QpState};
 use softverbs_wire::framing::service_of;
-use softverbs_wire::packet::Service;
 
 use super::outgoing::packet::outbox;
 use super::pair::QueuePair;
-use super::sending;
+use super::{sending, unordered};
 use crate::carrier::Endpoint;
-use crate::carrier::udp::PacketResponder;
 use crate::carrier::udp::inbox::Incoming;
+use crate::carrier::udp::{PacketResponder, Responder, count_discard};
 use crate::process::Process;
 
-/// Whether the QP takes such packets from `source`.
+/// Whether the QP takes this packet, and others like it.
 pub fn check_sender(
     process: &Process,
     qp: &QueuePair,
-    service: Service,
-    source: Gid,
+    packet: &Incoming<'_>,
 ) -> Result<(), Dropped> {
-    let qp = &qp.context;
+    let (qp, Incoming { source, headers, .. }) = (&qp.context, packet);
     match qp.record(process).progress().state {
         QpState::Reset | QpState::Init | QpState::Error => Err(Dropped::Misaddressed),
-        _ if service != service_of(qp.transport()) => Err(Dropped::Misaddressed),
-        _ if qp.remote.is_none_or(|remote| remote.host != source) => {
-            Err(Dropped::WrongSource(qp.setup.identity.qpn))
-        }
-        _ => Ok(()),
+        _ if headers.service != service_of(qp.transport()) => Err(Dropped::Misaddressed),
+        _ if qp.remote.is_some_and(|remote| remote.host == *source) => Ok(()),
+        // A late copy of a response, from the host before this one.
+        _ if qp.transport().is_connectionless() => Err(Dropped::Misaddressed),
+        _ => Err(Dropped::WrongSource(qp.setup.identity.qpn)),
     }
 }
 
@@ -44,7 +40,8 @@ pub fn handle_packets<'a>(
 ) {
     let packets = &mut packets.peekable();
     // They are taken in order, since a request may be the reply to what a response completes.
-    while let Some(is_response) = packets.peek().map(is_response).filter(|_| qp.sequencer.is_some())
+    while let Some(is_response) =
+        packets.peek().map(is_response).filter(|&it| it || qp.sequencer.is_some())
     {
         if is_response {
             handle_responses(endpoint, qp, packets);
@@ -54,7 +51,10 @@ pub fn handle_packets<'a>(
             while let Some(Incoming { headers, payload, .. }) =
                 packets.next_if(|it| !self::is_response(it))
             {
-                count(&endpoint.process, sequencer.handle_request(attr, &headers, payload, host));
+                count_discard(
+                    &endpoint.process,
+                    sequencer.handle_request(attr, &headers, payload, host),
+                );
             }
         });
     }
@@ -74,16 +74,20 @@ fn handle_responses<'a>(
         // Deregistration waits for the outbox, and so for the data that a response brings.
         host.outbox = outbox(endpoint, host.qp);
         while let Some(Incoming { headers, payload, .. }) = packets.next_if(is_response) {
-            count(&endpoint.process, packets::handle_response(requester, host, &headers, payload));
+            let outcome = match host.qp.connection.map_or(0, |it| it.number) == headers.connection {
+                true => packets::handle_response(requester, host, &headers, payload),
+                false => Err(Discard::Duplicate),
+            };
+            count_discard(&endpoint.process, outcome);
         }
     }
     sending::blame_remote_host(qp);
+    unordered::note_answer(qp);
     sending::transmit(endpoint, qp, false);
 }
 
 /// Sends more of the responses that the QP owes.
 pub fn respond(endpoint: &Endpoint, qp: &mut QueuePair) {
-    qp.is_listed_as_responder = false;
     respond_after(endpoint, qp, |_, _, _| {});
 }
 
@@ -97,20 +101,10 @@ fn respond_after(
     else {
         return;
     };
-    let host = &mut PacketResponder { process, record: context.record(process), outbox };
+    let host = &mut PacketResponder { process, record: Some(context.record(process)), outbox };
     action(sequencer, &context.attr, host);
     sequencer.respond(&context.attr, host);
-    if sequencer.has_responses() && !std::mem::replace(&mut qp.is_listed_as_responder, true) {
-        endpoint.udp.iter().for_each(|udp| udp.add_responder(context.setup.index));
-        process.progress.ring();
-    }
-}
-
-fn count(process: &Process, outcome: Result<(), Discard>) {
-    match outcome {
-        Err(Discard::Duplicate) => Counter::WireDuplicates.add_to(&process.segment),
-        Err(Discard::OutOfSequence) => Counter::WireOutOfSequence.add_to(&process.segment),
-        // The responder has counted and explained a refusal.
-        Ok(()) | Err(Discard::Refused) => {}
+    if let Some(udp) = endpoint.udp.as_ref().filter(|_| sequencer.has_responses()) {
+        udp.add_responder(process, Responder::Qp(context.setup.index));
     }
 }

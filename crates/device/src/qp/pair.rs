@@ -16,14 +16,12 @@ pub struct QueuePair {
     pub requester: Requester,
     /// Present if the QP is connected to another host.
     pub sequencer: Option<Box<Sequencer>>,
-    /// The UDP port knows that the sequencer has responses to send.
-    pub is_listed_as_responder: bool,
 }
 
 impl QueuePair {
     pub fn new(context: QpContext) -> Self {
         let requester = Requester::new(context.transport());
-        Self { context, requester, sequencer: None, is_listed_as_responder: false }
+        Self { context, requester, sequencer: None }
     }
 
     #[inline(always)]

@@ -77,7 +77,7 @@ pub struct DatagramPath {
 pub struct Target {
     /// The DC key, or the Q_Key.
     pub key: u64,
-    /// For captures.
+    /// For captures, and for a destination on another host.
     pub grh: Option<Grh>,
     /// The rest is for SRD, which decides once whether a request is held, and retries each alone.
     pub has_been_offered: bool,

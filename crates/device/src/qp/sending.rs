@@ -186,7 +186,8 @@ pub fn handle_timer(endpoint: &Endpoint, qp: &mut QueuePair) {
 /// If the oldest request has failed through another host, notes the likely cause.
 pub(super) fn blame_remote_host(qp: &mut QueuePair) {
     let status = qp.requester.failure().filter(|_| qp.context.remote.is_some());
-    if let Some(cause) = status.and_then(|status| why_failed(&qp.context.attr, status)) {
+    let why = |status| why_failed(qp.context.transport(), &qp.context.attr_with_peer(), status);
+    if let Some(cause) = status.and_then(why) {
         qp.context.history().note_cause(cause);
     }
 }

@@ -4,12 +4,10 @@ use std::sync::Arc;
 
 use softverbs_chaos::Freedom;
 use softverbs_engine::packets::Sequencer;
-use softverbs_engine::requester::Carrier;
 use softverbs_observe::{Error, explain, strict};
 use softverbs_os::Errno;
-use softverbs_os::udp::Marks;
 use softverbs_proto::adapter::Adapter;
-use softverbs_proto::address::{LinkLayer, Mtu};
+use softverbs_proto::address::LinkLayer;
 use softverbs_proto::ids::Pkey;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 use softverbs_proto::route::{self, Route};
@@ -17,10 +15,10 @@ use softverbs_proto::transition;
 use softverbs_wire::framing::service_of;
 
 use super::context::QpContext;
+use super::outgoing::packet;
 use super::pair::QueuePair;
 use super::routing::{Destination, Paths};
 use super::{errors, rendezvous, schedule, sending};
-use crate::carrier::shm::FRAGMENT;
 use crate::carrier::{Endpoint, udp};
 use crate::process::Process;
 use crate::process::counters::{Counted, Counts};
@@ -151,25 +149,13 @@ fn apply(
 /// Tells the requester how the QP's destination is reached.
 fn choose_carrier(endpoint: &Endpoint, pair: &mut QueuePair) {
     let (attr, qp) = (pair.context.attr, &mut pair.context);
-    let udp = endpoint.udp.as_deref().filter(|_| qp.destination.route == Route::Wire);
-    qp.remote = udp.and(attr.address.grh).map(|grh| {
-        let marks = Marks { traffic_class: grh.traffic_class, hop_limit: grh.hop_limit };
-        udp::Destination { host: grh.dgid, qpn: attr.dest_qpn, marks }
-    });
+    qp.remote = udp::Destination::of(&attr).filter(|_| qp.destination.route == Route::Wire);
     let new_sequencer = || Box::new(Sequencer::new(service_of(qp.transport())));
     pair.sequencer = qp.remote.map(|_| pair.sequencer.take().unwrap_or_else(new_sequencer));
-    let carrier = match udp {
-        Some(udp) => {
-            Carrier::Lossy { read_len: FRAGMENT, largest_window: udp.largest_window(attr.path_mtu) }
-        }
-        None => Carrier::Lossless { fragment_len: FRAGMENT },
-    };
     // A program must drain the send queue before it changes the path.
     if pair.requester.is_drained() {
-        pair.requester.set_path(
-            carrier,
-            if qp.transport() == Transport::Ud { Mtu::MAX } else { attr.path_mtu },
-        );
+        let (carrier, mtu) = packet::carrier(endpoint, qp);
+        pair.requester.set_path(carrier, mtu);
     }
 }
 

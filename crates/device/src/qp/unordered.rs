@@ -3,6 +3,9 @@
 //! The responder executes each fragment whatever became of the ones before it, so nothing is ever
 //! sent again that is in flight. A request that must be retried leaves the send queue, and later
 //! joins it again at the end.
+//!
+//! A responder on another host does keep a sequence, and takes nothing after a request that it has
+//! refused. So there each setback ends the connection, and the later requests go out on a new one.
 
 use std::time::{Duration, Instant};
 
@@ -68,13 +71,37 @@ fn pass_over(endpoint: &Endpoint, qp: &mut QueuePair) {
     }
 }
 
-/// Sends on after the requests that could not be sent. Nothing was in flight before those.
+/// Acts on a failure that a response from another host has brought. Of the later requests, the
+/// responder has executed at most reads, which can be done again.
+pub fn note_answer(qp: &mut QueuePair) {
+    let Some(status) = qp.requester.failure().filter(|_| qp.context.postponed.is_some()) else {
+        return;
+    };
+    qp.context.connection = None;
+    if status == Status::RnrRetryExceeded {
+        note_setback(&mut qp.context, Setback::Retry(RetryReason::RnrNak { timer: 1 }));
+    }
+}
+
+/// Sends on after the requests that have failed, or could not be sent.
 #[cold]
 pub fn handle_failures(endpoint: &Endpoint, qp: &mut QueuePair) {
     while let Some(status) = qp.requester.take_failure() {
+        let status = if status == Status::RetryExceeded { Status::ResponseTimeout } else { status };
         note_setback(&mut qp.context, Setback::Failure(status));
+        let unanswered = qp.context.begun_on_connection();
+        if qp.context.remote.is_some() {
+            qp.context.connection = None;
+            let (requester, host) = &mut qp.split(endpoint);
+            requester.abandon(host);
+        }
         qp.requester.restart_oldest();
         remove_oldest(endpoint, qp);
+        // Nobody knows whether these have arrived, so sending them again might deliver them twice.
+        for _ in 1..unanswered {
+            note_setback(&mut qp.context, Setback::Failure(Status::ResponseTimeout));
+            remove_oldest(endpoint, qp);
+        }
         let (requester, host) = &mut qp.split(endpoint);
         requester.transmit(host);
     }

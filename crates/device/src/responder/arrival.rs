@@ -7,6 +7,7 @@ use softverbs_os::mapping::{as_atomic, to_vec};
 use softverbs_os::thread::Backoff;
 use softverbs_proto::qp::Transport;
 use softverbs_proto::responder::Request;
+use softverbs_shm::qp::QpRecord;
 
 use super::access::Local;
 use super::executor::Executor;
@@ -27,13 +28,23 @@ pub fn execute<'a>(
     let is_held = request.transport == Transport::Ud
         && process.scheduled(|it, _, now| it.hold_datagram(request, || to_vec(payload), now))
             == Some(true);
-    if is_held { Verdict::Executed } else { execute_now(process, peer, request, payload) }
+    if is_held { Verdict::Executed } else { execute_now(process, peer, None, request, payload) }
+}
+
+/// The same for a DC initiator on another host, which `initiator` stands for.
+pub fn execute_for(
+    process: &Process,
+    initiator: &QpRecord,
+    request: &Request,
+    payload: &[AtomicU8],
+) -> Verdict {
+    execute_now(process, None, Some(initiator), request, payload)
 }
 
 /// Executes a datagram that `--chaos` has held back.
 pub fn deliver(process: &Process, request: &Request, payload: &mut [u8]) {
     let (payload, mut backoff) = (as_atomic(payload), Backoff::default());
-    let execute = || process.with_access(|| execute_now(process, None, request, payload));
+    let execute = || process.with_access(|| execute_now(process, None, None, request, payload));
     for _ in (0..TRIES).take_while(|_| matches!(execute(), None | Some(Verdict::Busy))) {
         backoff.pause();
     }
@@ -43,6 +54,7 @@ pub fn deliver(process: &Process, request: &Request, payload: &mut [u8]) {
 fn execute_now<'a>(
     process: &'a Process,
     peer: Option<&dyn Fn() -> PeerView<'a>>,
+    initiator: Option<&QpRecord>,
     request: &Request,
     payload: &[AtomicU8],
 ) -> Verdict {
@@ -54,5 +66,9 @@ fn execute_now<'a>(
     let message = process.scheduled(|scheduler, outlet, _| scheduler.arrive(request, outlet));
     let (access, peer) =
         (Local::new(process).scheduled_as(message.as_ref()), || peer.map(|it| it()));
-    Executor::new(process, &process.segment, access, &peer).execute(request, payload)
+    let executor = Executor::new(process, &process.segment, access, &peer);
+    match initiator {
+        Some(initiator) => executor.execute_for(initiator, request, payload),
+        None => executor.execute(request, payload),
+    }
 }

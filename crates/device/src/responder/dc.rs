@@ -2,11 +2,13 @@
 //!
 //! The state of each connection is in its initiator's record, since an initiator has no responder
 //! of its own: the PSN that is expected, the receive that its message fills, and the key that it
-//! presents. For one request, that state takes the place of the target's.
+//! presents. For one request, that state takes the place of the target's. An initiator on another
+//! host has a private record in the target's process.
 
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use softverbs_engine::responder::NotExecuted;
+use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::responder::{Refusal, Request};
 use softverbs_shm::qp::QpRecord;
@@ -14,9 +16,16 @@ use softverbs_shm::qp::QpRecord;
 use super::access::Access;
 use super::held_qp::{Execution, HeldQp, Verdict};
 
+/// What a receive has for its sender while another host fills it, and once that has stopped. No
+/// initiator has either number.
+pub const REMOTE_SENDER: Qpn = Qpn::new(1);
+pub const NO_SENDER: Qpn = Qpn::new(0);
+
+/// `remote` is the initiator's record, if that is on another host.
 #[inline(never)]
-pub fn execute<A: Access>(
-    mut held: HeldQp<'_, A>,
+pub fn execute<'a, A: Access>(
+    mut held: HeldQp<'a, A>,
+    remote: Option<&'a QpRecord>,
     request: &Request,
     payload: &[AtomicU8],
 ) -> Verdict {
@@ -26,7 +35,8 @@ pub fn execute<A: Access>(
         return held.execute(request, payload);
     }
     let refuse = |refusal| held.conclude(request, NotExecuted::Refused(refusal), payload);
-    let Some(initiator) = initiator_of(held.execution, request) else {
+    let sender = if remote.is_some() { REMOTE_SENDER } else { request.src_qpn };
+    let Some(initiator) = remote.or_else(|| initiator_of(held.execution, request)) else {
         return refuse(Refusal::WrongSource);
     };
     let (connection, queue) =
@@ -34,7 +44,7 @@ pub fn execute<A: Access>(
     let claimed = |record: &QpRecord| {
         queue?.slot(record.receive()?).filter(|receive| receive.is_claimed_by(identity.qpn))
     };
-    let begun = claimed(initiator).filter(|receive| receive.sender() == request.src_qpn);
+    let begun = claimed(initiator).filter(|receive| receive.sender() == sender);
     if connection.state != QpState::Rts {
         return refuse(Refusal::WrongSource);
     } else if initiator.dc_key.load(Ordering::Relaxed) != target.dc_key.load(Ordering::Relaxed) {
@@ -50,7 +60,7 @@ pub fn execute<A: Access>(
     let verdict = held.execute(request, payload);
     let unfinished =
         claimed(target).filter(|_| !matches!(verdict, Verdict::Refused(Refusal::NoReceive, _)));
-    unfinished.inspect(|receive| receive.set_sender(request.src_qpn));
+    unfinished.inspect(|receive| receive.set_sender(sender));
     initiator.set_receive(unfinished.map(|receive| receive.number));
     if verdict == Verdict::Executed {
         initiator.expect(connection.life, request.next_psn());

@@ -6,9 +6,9 @@ use softverbs_engine::responder;
 use softverbs_observe::explain::{self, PeerView, RefusedRequest};
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::{QpState, Transport};
-use softverbs_proto::responder::{Refusal, Request};
+use softverbs_proto::responder::{Refusal, Request, Responder};
 use softverbs_shm::lock::Held;
-use softverbs_shm::qp::{Identity, Snapshot};
+use softverbs_shm::qp::{Identity, QpRecord, Snapshot};
 use softverbs_shm::segment::Segment;
 
 use super::access::Access;
@@ -43,10 +43,20 @@ impl<'a, A: Access> Executor<'a, A> {
             if held.qp.identity.matches_tags && request.opcode.is_send() {
                 return tagged::execute(held, request, payload);
             } else if request.transport == Transport::Dci {
-                return dc::execute(held, request, payload);
+                return dc::execute(held, None, request, payload);
             }
             held.execute(request, payload)
         })
+    }
+
+    /// The same for a DC initiator on another host, which `initiator` stands for.
+    pub fn execute_for(
+        &'a self,
+        initiator: &'a QpRecord,
+        request: &Request,
+        payload: &[AtomicU8],
+    ) -> Verdict {
+        self.with_qp(request, payload, |held| dc::execute(held, Some(initiator), request, payload))
     }
 
     /// Executes an RC request if nothing stands in its way, and returns whether it did. Otherwise
@@ -62,21 +72,31 @@ impl<'a, A: Access> Executor<'a, A> {
 
     /// Fetches part of a read that [`Self::execute`] has accepted.
     pub fn read(&'a self, request: &Request, payload: &[AtomicU8]) -> Verdict {
-        self.with_qp(request, payload, |mut held| {
-            let qp = held.qp.responder;
+        let read = |mut held: HeldQp<'a, A>| {
+            let qp = reading(&held, request);
             let outcome = responder::read(&mut held, &qp, request, payload);
             outcome
                 .map_or_else(|cause| held.conclude(request, cause, payload), |()| Verdict::Executed)
-        })
+        };
+        match request.transport {
+            Transport::XrcSend => self.with_target(request, read),
+            _ => self.with_qp(request, payload, read),
+        }
     }
 
     /// Whether [`Self::read`] would work. Asking changes nothing.
     pub fn allows_read(&'a self, request: &Request) -> bool {
-        let Some((_, record)) = self.0.segment.qp(request.dest_qpn) else { return false };
-        record.snapshot().is_some_and(|qp| {
-            let home = Some(Home { index: 0, record, life: qp.progress.life });
-            let held = &mut HeldQp::new(&self.0, record, qp, home);
-            responder::read(held, &qp.responder, request, &[]).is_ok()
+        let held = match request.transport {
+            Transport::XrcSend => self.find_target(request),
+            _ => self.0.segment.qp(request.dest_qpn).and_then(|(index, record)| {
+                let qp = record.snapshot()?;
+                let home = Some(Home { index, record, life: qp.progress.life });
+                Some(HeldQp::new(&self.0, record, qp, home))
+            }),
+        };
+        held.is_some_and(|mut held| {
+            let qp = reading(&held, request);
+            responder::read(&mut held, &qp, request, &[]).is_ok()
         })
     }
 
@@ -117,19 +137,32 @@ impl<'a, A: Access> Executor<'a, A> {
         NO_SUCH_QP
     }
 
-    /// The connection is the target QP's, but the domain and the queues are the SRQ's.
     #[inline(never)]
     fn execute_xrc(&'a self, request: Request, payload: &[AtomicU8]) -> Verdict {
+        self.with_target(&request, |held| held.execute(&request, payload))
+    }
+
+    /// Locks the SRQ that an XRC request names.
+    #[inline(always)]
+    fn with_target(
+        &'a self,
+        request: &Request,
+        action: impl FnOnce(HeldQp<'a, A>) -> Verdict,
+    ) -> Verdict {
         let Execution { process, segment, .. } = self.0;
-        let Some(record) = process.xrc.target(request.dest_qpn).map(|it| it.record) else {
-            return NO_SUCH_QP;
-        };
-        let srq = segment.qp(request.srqn);
-        let held = srq.map(|(_, srq)| srq.lock.try_lock(process.member));
+        let held = segment.qp(request.srqn).map(|(_, srq)| srq.lock.try_lock(process.member));
         if matches!(held, Some(None)) {
             return Verdict::Busy;
         }
-        let Some(mut qp) = record.snapshot() else { return NO_SUCH_QP };
+        self.find_target(request).map_or(NO_SUCH_QP, action)
+    }
+
+    /// The connection is the target QP's, but the domain and the queues are the SRQ's.
+    #[inline(always)]
+    fn find_target(&'a self, request: &Request) -> Option<HeldQp<'a, A>> {
+        let Execution { process, segment, .. } = self.0;
+        let record = process.xrc.target(request.dest_qpn)?.record;
+        let (srq, mut qp) = (segment.qp(request.srqn), record.snapshot()?);
         let domain = record.domain.load(Ordering::Relaxed);
         let home = srq.and_then(|(index, record)| {
             let Snapshot { identity, progress, .. } = record.snapshot()?;
@@ -143,9 +176,13 @@ impl<'a, A: Access> Executor<'a, A> {
             let is_open = is_in(QpState::Rtr) && record.domain.load(Ordering::Relaxed) == domain;
             is_open.then_some(Home { index, record, life: progress.life })
         });
-        if home.is_none() && !process.xrc.target_exists(request.dest_qpn) {
-            return NO_SUCH_QP;
-        }
-        HeldQp::new(&self.0, record, qp, home).execute(&request, payload)
+        let exists = home.is_some() || process.xrc.target_exists(request.dest_qpn);
+        exists.then(|| HeldQp::new(&self.0, record, qp, home))
     }
+}
+
+/// The QP as a read sees it. Any initiator is a DC target's peer.
+fn reading<A>(held: &HeldQp<'_, A>, request: &Request) -> Responder {
+    let qp = held.qp.responder;
+    Responder { peer: if qp.transport == Transport::Dct { request.src_qpn } else { qp.peer }, ..qp }
 }

@@ -8,5 +8,6 @@ mod held_qp;
 mod tagged;
 
 pub use access::{Local, Remote};
+pub use dc::{NO_SENDER, REMOTE_SENDER};
 pub use executor::Executor;
 pub use held_qp::Verdict;

@@ -77,7 +77,8 @@ pub fn run(runtime: &Runtime) {
             .min();
         let timeout = runtime.endpoint.udp.as_ref().map_or(timeout, |udp| {
             let standby = udp::management::stand_by(process, udp);
-            udp.before_wait(process, timeout).into_iter().chain(standby).min()
+            let expiry = udp::connectionless::expire(process, udp);
+            [udp.before_wait(process, timeout), standby, expiry].into_iter().flatten().min()
         });
         is_woken = progress.poller.wait(timeout, |token| handle_socket(runtime, token))
             || timeout == Some(Duration::ZERO);

@@ -7,6 +7,7 @@ use softverbs_observe::Error;
 use softverbs_observe::scoped_by;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::{AddressVector, GlobalRoute, LinkLayer};
+use softverbs_proto::efa;
 use softverbs_proto::gids::GidType;
 use softverbs_proto::grh::{GRH_LEN, Grh};
 use softverbs_proto::ids::Lid;
@@ -28,8 +29,14 @@ pub struct Ah {
 impl Ah {
     pub fn new(pd: &Pd, address: &AddressVector) -> Result<Self, Error> {
         let (process, vector) = (pd.process()?, *address);
-        let address =
+        let mut address =
             Address::resolve(process, pd.context().port(address.port_num.into())?, address)?;
+        if let (true, Route::Wire, Some(grh), Some(udp)) =
+            (address.is_efa, address.destination.route, address.grh, &pd.runtime()?.endpoint.udp)
+        {
+            address.destination.dlid = (udp.efa_hosts.number_of(grh.dgid))
+                .ok_or(Error::Exhausted("hosts that an EFA adapter knows", efa::PEERS as u32))?;
+        }
         let _share = pd.take(Resource::Ah)?;
         let ah =
             Self { pd: pd.clone(), number: process.numbers.ahs.take(Ok)?, address, vector, _share };
@@ -40,8 +47,9 @@ impl Ah {
     /// On EFA, the number that it shares with all handles for its GID.
     pub fn efa_number(&self) -> Option<u16> {
         match self.address.destination.route {
-            Route::Adapter(id) if self.address.is_efa => Some(id),
-            _ => None,
+            _ if !self.address.is_efa => None,
+            Route::Adapter(id) => Some(id),
+            _ => Some(self.address.destination.dlid.0),
         }
     }
 

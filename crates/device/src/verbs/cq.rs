@@ -10,7 +10,9 @@ use softverbs_observe::{Error, Object};
 use softverbs_os::loan::Purpose;
 use softverbs_os::sync::Lock;
 use softverbs_os::{cancellation, thread};
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::event::EventKind;
+use softverbs_proto::ids::{Gid, Lid};
 use softverbs_proto::profile::{Features, Profile};
 use softverbs_proto::qp::within;
 use softverbs_proto::tags::TagInfo;
@@ -126,6 +128,14 @@ impl Cq {
         state.observes_polls = process.requests.is_some() || state.chaos.is_some();
         state.watch.is_wanted = channel.is_some();
         Ok(Self(Arc::new(inner)))
+    }
+
+    /// On EFA, the GID of the sender that a completion names by this number.
+    pub fn efa_sender(&self, number: u16) -> Gid {
+        match &self.0.context.runtime.endpoint.udp {
+            Some(udp) => udp.efa_hosts.host(Lid(number)).unwrap_or(udp.address),
+            None => Adapter::efa_gid(number),
+        }
     }
 
     #[inline]

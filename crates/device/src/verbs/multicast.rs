@@ -12,6 +12,7 @@ use softverbs_proto::qp::Transport;
 use softverbs_shm::qp::Identity;
 
 use super::open_qp::OpenQp;
+use crate::carrier::udp::Port;
 use crate::runtime;
 
 pub fn attach(qp: &OpenQp, gid: Gid, lid: Lid) -> Result<(), Error> {
@@ -25,7 +26,11 @@ pub fn attach(qp: &OpenQp, gid: Gid, lid: Lid) -> Result<(), Error> {
             Error::Exhausted("multicast attachments on a fabric", MAX_MULTICAST_ATTACHMENTS)
         }
         errno => errno.into(),
-    })
+    })?;
+    let endpoint = &qp.pd.runtime()?.endpoint;
+    let join = |udp: &Port| udp.groups.attach(&endpoint.process.progress.poller, gid, qpn);
+    let joined = endpoint.udp.as_deref().map_or(Ok(()), join);
+    Ok(joined.inspect_err(|_| _ = groups.detach(Some(gid), qpn))?)
 }
 
 /// Checks that the adapter can have this attachment beside those that all its processes have.
@@ -44,7 +49,9 @@ fn check_room(limits: &Limits, groups: &Groups, new: (Gid, Qpn, u16)) -> Result<
 
 pub fn detach(qp: &OpenQp, gid: Gid, lid: Lid) -> Result<(), Error> {
     let was_attached = groups(qp, gid, lid)?.detach(Some(gid), qp.identity.qpn);
-    runtime::catch_up(qp.pd.runtime()?);
+    let runtime = qp.pd.runtime()?;
+    runtime::catch_up(runtime);
+    runtime.endpoint.udp.iter().for_each(|udp| udp.groups.detach(Some(gid), qp.identity.qpn));
     if was_attached { Ok(()) } else { Err(Error::Invalid("the QP is not attached to that group")) }
 }
 
@@ -57,7 +64,6 @@ pub fn check_detached(qp: &OpenQp) -> Result<(), Error> {
 /// The fabric's groups, if the QP can be in the one with this address.
 fn groups(qp: &OpenQp, gid: Gid, lid: Lid) -> Result<&Groups, Error> {
     qp.pd.context().require(Features::MULTICAST)?;
-    qp.pd.context().check_unwired("multicast under --wire")?;
     if qp.identity.transport != Transport::Ud {
         return Err(Error::Invalid("only UD QPs take part in multicast"));
     } else if !qp.with(|_, qp| qp.context.setup.adapter)?.is_group(gid, lid) {

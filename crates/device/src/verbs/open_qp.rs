@@ -158,6 +158,7 @@ impl OpenQp {
         let (process, mut entry) = (runtime.process(), self.slot.0.lock());
         // Its number may be another QP's by now, if this is not the first call.
         if let Some(mut qp) = entry.take_if(|qp| qp.context.setup.events.is(&self.events)) {
+            runtime.endpoint.udp.iter().for_each(|udp| udp.groups.detach(None, self.identity.qpn));
             let is_vacant = state::shut_down(process, &mut qp);
             process.segment.qps[self.index as usize].close();
             if is_vacant {

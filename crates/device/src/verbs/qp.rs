@@ -72,11 +72,6 @@ impl Qp {
                 process.xrc.open(&process.fabric)?;
                 (recv_cq, srq) = (send_cq, None);
             }
-            _ if transport.is_connectionless() && pd.context().adapter.uplink.is_some() => {
-                return Err(Error::Unsupported(
-                    "DC or SRD under --wire: their packets are not published",
-                ));
-            }
             Transport::RawPacket => {
                 pd.context().ethernet_port()?;
                 srq.map_or(Ok(()), |_| Err(Error::Unsupported("an SRQ for a raw packet QP")))?;

@@ -77,14 +77,11 @@ impl Shared {
     /// The number of the first port that has raw packet QPs, and what that offers.
     pub fn ethernet_port(&self) -> Result<(u8, Offer), Error> {
         self.require(Features::RAW_PACKET)?;
-        self.check_unwired("raw packet QPs under --wire")?;
+        if self.adapter.uplink.is_some() {
+            return Err(Error::Unsupported("raw packet QPs under --wire"));
+        }
         (self.open.ports().find_map(|port| Some((port.port_num(), Offer::of(port)?))))
             .ok_or(Error::Unsupported("raw packet QPs on InfiniBand; run with --link ethernet"))
-    }
-
-    /// For what only shared memory carries.
-    pub fn check_unwired(&self, what: &'static str) -> Result<(), Error> {
-        self.adapter.uplink.map_or(Ok(()), |_| Err(Error::Unsupported(what)))
     }
 
     /// Checks the context of an object that is to be used with this one's.

@@ -60,7 +60,6 @@ impl Matcher {
         max_ops: u32,
     ) -> Result<Self, Error> {
         pd.context().require(Features::TAG_MATCHING)?;
-        pd.context().check_unwired("tag matching under --wire")?;
         within("max_num_tags", max_tags.into(), pd.profile().limits.max_num_tags)?;
         within("max_ops", max_ops.into(), MAX_TAGS)?;
         if !Arc::ptr_eq(cq.context(), pd.context()) {

@@ -191,7 +191,12 @@ impl XrcTarget {
     /// Gives it the attributes that a valid modification has led to.
     pub fn apply(&self, next: &QpAttr, mask: AttrMask) {
         let Some(target) = self.shared() else { return };
-        if mask.contains(AttrMask::DEST_QPN) {
+        let is_remote = (self.endpoint.udp.as_ref().zip(next.address.grh))
+            .is_some_and(|(udp, grh)| grh.dgid != udp.address);
+        if mask.contains(AttrMask::RQ_PSN) {
+            target.messages().store(0, Ordering::Relaxed);
+        }
+        if mask.contains(AttrMask::DEST_QPN) && !is_remote {
             // Now, so that the initiator has our descriptors even if we are stopped when it sends.
             self.endpoint.owner_of(next.dest_qpn);
         }

@@ -6,8 +6,8 @@ use softverbs_shm::xrc::Listener;
 use crate::carrier::Endpoint;
 
 /// Lets every handle know of a target's events, and the SRQs of a receive that it has abandoned.
-/// That is left to its initiator, since the executor may not know their processes, and cannot stop to
-/// connect to them.
+/// On one host that is left to its initiator, since the executor may not know their processes, and
+/// cannot stop to connect to them.
 #[inline(never)]
 pub fn relay_events(endpoint: &Endpoint, qpn: Qpn) {
     let Some(target) = endpoint.process.xrc.target(qpn) else { return };

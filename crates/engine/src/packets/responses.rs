@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU8;
 
 use softverbs_proto::work::{Opcode, Status};
-use softverbs_wire::packet::{Headers, Nak, Operation, Syndrome};
+use softverbs_wire::packet::{Headers, Nak, Operation, Service, Syndrome};
 
 use super::Discard;
 use crate::requester::{Requester, RequesterHost};
@@ -20,7 +20,9 @@ pub fn handle_response(
     }
     let syndrome = headers.aeth.meaning().ok_or(Discard::Refused)?;
     let has_data = headers.operation != Operation::Acknowledge;
-    if has_data && syndrome != Syndrome::Ack {
+    let is_srd = headers.service == Service::Srd;
+    let is_of_srd = matches!(syndrome, Syndrome::Nak(Nak::InvalidRdRequest | Nak::BadReceive));
+    if has_data && syndrome != Syndrome::Ack || is_of_srd && !is_srd {
         return Err(Discard::Refused);
     }
     // Any response acknowledges what came before it (9.7.5.1.2).
@@ -32,11 +34,15 @@ pub fn handle_response(
     match syndrome {
         Syndrome::Ack if is_plain_ack => {}
         Syndrome::Ack => handle_data(requester, host, headers, payload),
+        // That ends the connection. The host may try the request again, on another.
+        Syndrome::ReceiverNotReady(_) if is_srd => requester.fail(Status::RnrRetryExceeded),
         Syndrome::ReceiverNotReady(timer) => requester.handle_rnr_nak(host, timer),
         Syndrome::Nak(Nak::Sequence) => requester.handle_sequence_nak(host),
         Syndrome::Nak(Nak::InvalidRequest) => requester.fail(Status::RemoteInvalidRequest),
         Syndrome::Nak(Nak::RemoteAccess) => requester.fail(Status::RemoteAccessError),
         Syndrome::Nak(Nak::RemoteOperation) => requester.fail(Status::RemoteOperationError),
+        Syndrome::Nak(Nak::InvalidRdRequest) => requester.fail(Status::RemoteInvalidRdRequest),
+        Syndrome::Nak(Nak::BadReceive) => requester.fail(Status::BadResponse),
     }
     Ok(())
 }

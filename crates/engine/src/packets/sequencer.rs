@@ -49,12 +49,16 @@ struct Response {
 #[derive(Debug)]
 pub struct Sequencer {
     service: Service,
-    msn: u32,
+    /// On DC and SRD, the number that responses repeat.
+    connection: u32,
+    /// How many messages it has completed. The sequencers of one XRC target pass it round.
+    pub msn: u32,
     /// The last packet taken, if its message has more.
     unfinished: Option<Request>,
-    /// The expected packet has been asked for, and nothing else is answered until it comes.
-    has_sent_nak: bool,
-    is_broken: bool,
+    /// This packet has been asked for, and nothing later is answered while it is the expected one.
+    asked_for: Option<Psn>,
+    /// The NAK that has ended the connection.
+    last_nak: Option<(Syndrome, Psn)>,
     responses: VecDeque<Response>,
     /// Goes after the responses.
     reply: Option<(Syndrome, Psn)>,
@@ -64,12 +68,17 @@ pub struct Sequencer {
 
 impl Sequencer {
     pub fn new(service: Service) -> Self {
+        Self::of_connection(service, 0)
+    }
+
+    pub(super) fn of_connection(service: Service, connection: u32) -> Self {
         Self {
             service,
+            connection,
             msn: 0,
             unfinished: None,
-            has_sent_nak: false,
-            is_broken: false,
+            asked_for: None,
+            last_nak: None,
             responses: VecDeque::new(),
             reply: None,
             atomics: VecDeque::new(),
@@ -91,8 +100,8 @@ impl Sequencer {
         let mut request =
             framing::request(headers, payload.len() as u32, attr.dest_qpn, attr.path_mtu);
         let position = headers.operation.position();
-        if self.is_broken {
-            return Err(Discard::Refused);
+        if let Some(nak) = self.last_nak {
+            return Err(self.handle_after_nak(nak, &request, host));
         } else if self.service == Service::Uc {
             if position.starts() {
                 self.unfinished = None;
@@ -114,10 +123,10 @@ impl Sequencer {
             }
         };
         if let Err(refusal) = outcome {
-            self.queue_nak(refusal, request.psn, attr);
+            self.queue_nak(refusal, &request, attr);
             return Err(Discard::Refused);
         }
-        self.has_sent_nak = false;
+        self.asked_for = None;
         self.unfinished = Some(request).filter(|_| !position.ends());
         self.msn = self.msn.wrapping_add(position.ends().into());
         if request.opcode.needs_response() {
@@ -203,7 +212,7 @@ impl Sequencer {
         let expected = host.expected_psn();
         let behind = expected.since(request.psn);
         if behind > HALF_PSN_SPACE {
-            if !std::mem::replace(&mut self.has_sent_nak, true) {
+            if self.asked_for.replace(expected) != Some(expected) {
                 self.reply = Some((Syndrome::Nak(Nak::Sequence), expected));
             }
             return Discard::OutOfSequence;
@@ -228,22 +237,45 @@ impl Sequencer {
         Discard::Duplicate
     }
 
-    fn queue_nak(&mut self, refusal: Refusal, psn: Psn, attr: &QpAttr) {
+    /// A QP that has one peer is broken by now, and silent. Any other goes on working, so its
+    /// initiator must get the NAK and the responses before it, whichever of them are lost.
+    fn handle_after_nak(
+        &mut self,
+        (syndrome, psn): (Syndrome, Psn),
+        request: &Request,
+        host: &mut impl SequencerHost,
+    ) -> Discard {
+        if self.service.is_connectionless() {
+            self.reply = Some((syndrome, psn));
+            if (1..=HALF_PSN_SPACE).contains(&psn.since(request.psn)) {
+                return self.handle_unexpected(request, host);
+            }
+        }
+        Discard::Refused
+    }
+
+    fn queue_nak(&mut self, refusal: Refusal, request: &Request, attr: &QpAttr) {
         if self.service == Service::Uc {
             self.unfinished = None;
             return;
         }
-        let Some(syndrome) = Syndrome::of(refusal.answer(attr.min_rnr_timer)) else { return };
-        (self.reply, self.has_sent_nak) = (Some((syndrome, psn)), true);
-        self.is_broken = matches!(syndrome, Syndrome::Nak(_));
+        // A host that is busy says this, and the packet then counts as lost.
+        let answer = (refusal != Refusal::OutOfSequence)
+            .then(|| refusal.answer_on(request.transport, attr.min_rnr_timer));
+        let Some(syndrome) = answer.and_then(Syndrome::of) else { return };
+        (self.reply, self.asked_for) = (Some((syndrome, request.psn)), Some(request.psn));
+        // An SRD initiator sends what followed on a new connection, so this one must take no more.
+        let is_final = matches!(syndrome, Syndrome::Nak(_)) || self.service == Service::Srd;
+        self.last_nak = self.reply.filter(|_| is_final);
     }
 
     /// Sends the responses that wait, or a burst of them.
     pub fn respond(&mut self, attr: &QpAttr, host: &mut impl SequencerHost) {
-        let service = self.service;
+        let (service, connection) = (self.service, self.connection);
         let headers = |operation, syndrome, psn, msn| Headers {
             service,
             operation,
+            connection,
             bth: bth(attr.dest_qpn, psn),
             aeth: Aeth::new(syndrome, msn),
             ..Headers::default()
@@ -267,8 +299,9 @@ impl Sequencer {
                 if let Err(refusal) =
                     host.read(request, &headers(Operation::read_response(position)))
                 {
+                    let request = *request;
                     self.responses.clear();
-                    self.queue_nak(refusal, psn, attr);
+                    self.queue_nak(refusal, &request, attr);
                     continue;
                 } else if !position.ends() {
                     (request.offset, request.psn) = (request.offset + request.len, psn.after(1));

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use softverbs_proto::ids::Psn;
-use softverbs_proto::qp::QpAttr;
+use softverbs_proto::qp::{QpAttr, Transport};
 use softverbs_proto::retry::ack_timeout;
 
 const FIRST_WINDOW: u32 = 32;
@@ -29,12 +29,29 @@ pub struct FlowControl {
     timeout_at: Option<Instant>,
     /// The requester has gone back to its oldest packet, so more signs of that loss mean nothing.
     is_recovering: bool,
+    /// Present on SRD, whose QPs have no attributes for timeouts and reads.
+    own_attr: Option<Box<QpAttr>>,
 }
 
 impl FlowControl {
-    pub fn new(largest_window: u32, first: Psn) -> Self {
-        let (window, probe) = (Window::new(largest_window), Probe::default());
-        Self { window, probe, unsent: first, timeout_at: None, is_recovering: false }
+    pub fn new(transport: Transport, largest_window: u32, first: Psn) -> Self {
+        // Such a QP changes paths, and so cannot learn first whether one loses packets.
+        let probe = Probe { is_lossy: transport.is_connectionless(), ..Probe::default() };
+        // These give up after four seconds, as SRD does on one host.
+        let srd = || QpAttr { timeout: 17, retry_cnt: 7, max_rd_atomic: 16, ..QpAttr::default() };
+        Self {
+            window: Window::new(largest_window),
+            probe,
+            unsent: first,
+            timeout_at: None,
+            is_recovering: false,
+            own_attr: (transport == Transport::Srd).then(|| Box::new(srd())),
+        }
+    }
+
+    /// The attributes that hold for timeouts and reads, given the QP's.
+    pub fn attr<'a>(this: Option<&'a Self>, attr: &'a QpAttr) -> &'a QpAttr {
+        this.and_then(|flow| flow.own_attr.as_deref()).unwrap_or(attr)
     }
 
     /// Forgets the packets in flight. The next one has this PSN.
@@ -77,7 +94,8 @@ impl FlowControl {
 
     /// Starts the probe, and the QP's timeout unless that is running.
     pub fn start_timers(&mut self, attr: &QpAttr, now: Instant) {
-        let timeout = ack_timeout(attr.timeout).map_or(LONG_SILENCE, |it| it.max(SHORTEST_TIMEOUT));
+        let code = Self::attr(Some(self), attr).timeout;
+        let timeout = ack_timeout(code).map_or(LONG_SILENCE, |it| it.max(SHORTEST_TIMEOUT));
         self.timeout_at.get_or_insert(now + timeout);
         self.probe.arm(now);
     }

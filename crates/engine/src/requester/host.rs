@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicU8;
 use std::time::{Duration, Instant};
 
+use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::Psn;
 use softverbs_proto::qp::QpAttr;
 use softverbs_proto::retry::RetryReason;
@@ -50,7 +51,7 @@ pub enum Sent {
     Finished,
 }
 
-/// Why a fragment did not leave. The last two take effect only for the oldest fragment. A later one
+/// Why a fragment did not leave. The last three take effect only for the oldest fragment. A later one
 /// is offered again once it is the oldest, so that requests complete in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NotSent {
@@ -62,6 +63,8 @@ pub enum NotSent {
     AfterEarlier,
     /// The host calls [`transmit`](super::Requester::transmit) when it may go.
     Held,
+    /// Its destination is reached in this way. It is cut anew, and offered again at once.
+    OtherCarrier(Carrier, Mtu),
     Lost,
     Failed(Status),
 }

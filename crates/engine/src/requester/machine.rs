@@ -49,7 +49,7 @@ pub struct Requester {
     fetches: u32,
     pause: Option<Pause>,
     retries: Retries,
-    is_reliable: bool,
+    transport: Transport,
     mtu: Mtu,
     /// The most data that the carrier moves at once, and the most that one read asks for.
     data_len: u32,
@@ -71,7 +71,7 @@ impl Requester {
             fetches: 0,
             pause: None,
             retries: Retries::default(),
-            is_reliable: transport.is_reliable(),
+            transport,
             mtu: Mtu::MAX,
             data_len: Mtu::MAX.bytes(),
             read_len: Mtu::MAX.bytes(),
@@ -86,11 +86,13 @@ impl Requester {
         let window;
         (self.mtu, (self.data_len, self.read_len, window)) = match carrier {
             Carrier::Lossless { fragment_len } => (mtu, (fragment_len, fragment_len, None)),
-            Carrier::Lossy { read_len, largest_window } => {
-                (mtu, (mtu.bytes(), read_len, self.is_reliable.then_some(largest_window)))
-            }
+            Carrier::Lossy { read_len, largest_window } => (
+                mtu,
+                (mtu.bytes(), read_len, self.transport.is_reliable().then_some(largest_window)),
+            ),
         };
-        self.flow = window.map(|window| Box::new(FlowControl::new(window, self.next.psn)));
+        self.flow =
+            window.map(|window| Box::new(FlowControl::new(self.transport, window, self.next.psn)));
     }
 
     /// Sets the PSN of the next packet. Nothing may be in flight.
@@ -223,7 +225,8 @@ impl Requester {
         let len = cut(work, offset, if is_fetch { self.read_len } else { self.data_len });
         let mut asks_for_ack = false;
         if let Some(flow) = &self.flow {
-            if is_fetch && self.fetches >= attr.max_rd_atomic.max(1).into() {
+            let most_fetches = FlowControl::attr(Some(flow), attr).max_rd_atomic.max(1);
+            if is_fetch && self.fetches >= most_fetches.into() {
                 return None;
             }
             asks_for_ack = flow.admit(psn, psn.since(self.oldest.psn), self.mtu.packets(len))?;
@@ -286,8 +289,9 @@ impl Requester {
             NotSent::Delayed(delay) => self.wait(host, delay, None),
             NotSent::AfterEarlier | NotSent::Held => return false,
             _ if self.has_fragments_in_flight() => return false,
+            NotSent::OtherCarrier(carrier, mtu) => self.set_path(carrier, mtu),
             NotSent::Failed(status) => self.fail(status),
-            NotSent::Lost if self.is_reliable => self.handle_loss(host),
+            NotSent::Lost if self.transport.is_reliable() => self.handle_loss(host),
             NotSent::Lost => {
                 // An unreliable message has been sent all the same.
                 self.abandon(host);
@@ -411,7 +415,8 @@ impl Requester {
         self.go_back(host);
         self.begun = self.begun.max(1);
         self.flow.iter_mut().for_each(|flow| flow.stop_timers());
-        let (delay, failure) = match self.retries.after(reason, host.attr()) {
+        let attr = FlowControl::attr(self.flow.as_deref(), host.attr());
+        let (delay, failure) = match self.retries.after(reason, attr) {
             Next::RetryAfter(delay) => (delay, None),
             Next::FailAfter(Duration::ZERO, status) => return self.fail(status),
             Next::FailAfter(delay, status) => (delay, Some(status)),
@@ -467,8 +472,9 @@ impl Requester {
 
     /// On a lossy carrier, the QP's timeout has passed without a response.
     fn handle_silence(&mut self, host: &mut impl RequesterHost) {
-        let delay = ack_timeout(host.attr().timeout).unwrap_or(Duration::MAX);
-        match self.retries.after(RetryReason::Timeout, host.attr()) {
+        let attr = FlowControl::attr(self.flow.as_deref(), host.attr());
+        let delay = ack_timeout(attr.timeout).unwrap_or(Duration::MAX);
+        match self.retries.after(RetryReason::Timeout, attr) {
             Next::RetryAfter(_) => self.handle_sequence_nak(host),
             Next::FailAfter(_, status) => return self.fail(status),
             Next::Wait => {}

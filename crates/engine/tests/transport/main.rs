@@ -1,5 +1,6 @@
 //! The requester and the responder against each other, on both kinds of carrier and a virtual clock.
 
+mod connections;
 mod initiator;
 mod rig;
 mod target;
@@ -13,6 +14,7 @@ use rig::{LOSSLESS, LOSSY, Rig, Weather, attr};
 use softverbs_engine::packets::Sequencer;
 use softverbs_engine::requester::Carrier;
 use softverbs_proto::address::Mtu;
+use softverbs_proto::efa::MAX_SEND;
 use softverbs_proto::ids::Psn;
 use softverbs_proto::qp::{QpAttr, QpState, Transport};
 use softverbs_proto::work::{Opcode, Status};
@@ -109,8 +111,13 @@ proptest! {
         weather in weather(),
         carrier in carrier(),
         receives in 0..10u32,
+        transport in prop::sample::select(&[Transport::Rc, Transport::XrcSend, Transport::Dci, Transport::Srd][..]),
     ) {
-        let mut rig = Rig::on(carrier, Transport::Rc, attr, weather);
+        // Trying an SRD request again, after an RNR NAK or a reported loss, is for the host to do.
+        let is_srd = transport == Transport::Srd;
+        let (carrier, receives) = if is_srd { (LOSSY, u32::MAX) } else { (carrier, receives) };
+        messages.retain(|it| it.opcode.runs_on(transport) && (!is_srd || it.data.len() <= MAX_SEND as usize));
+        let mut rig = Rig::on(carrier, transport, attr, weather);
         rig.target.memory.iter_mut().enumerate().skip(HALF).for_each(|(at, byte)| *byte = at as u8);
         let mut memory = rig.target.memory.clone();
         messages.iter().for_each(|message| rig.post(message.clone()));

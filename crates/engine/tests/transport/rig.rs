@@ -1,9 +1,10 @@
 //! A requester and a responder on a virtual clock, with a seeded carrier of either kind between them.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::AtomicU8;
 use std::time::{Duration, Instant};
 
-use softverbs_engine::packets::{self, Sequencer, SequencerHost};
+use softverbs_engine::packets::{self, Connection, Discard, Sequencer, SequencerHost};
 use softverbs_engine::requester::{Carrier, Requester, RequesterHost};
 use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::{Gid, Psn, Qpn};
@@ -56,6 +57,8 @@ pub struct Rig {
     carrier: Carrier,
     requester: Requester,
     sequencer: Sequencer,
+    /// It takes the place of the sequencer on DC and SRD.
+    connection: Option<Connection>,
     /// The lossy carrier's packets: by time of arrival, then by order of sending.
     network: BTreeMap<(Instant, usize), Vec<u8>>,
     /// The lossless carrier's fragments, each with its time of arrival.
@@ -96,6 +99,7 @@ impl Rig {
             carrier,
             requester,
             sequencer: Sequencer::new(service_of(transport)),
+            connection: None,
             network: BTreeMap::new(),
             link: VecDeque::new(),
             start,
@@ -174,6 +178,9 @@ impl Rig {
         while self.sequencer.has_responses() {
             self.sequencer.respond(&self.initiator.attr, &mut self.target);
         }
+        while let Some(connection) = self.connection.as_mut().filter(|it| it.has_responses()) {
+            connection.respond(&mut self.target);
+        }
         for (headers, payload) in std::mem::take(&mut self.target.sent) {
             self.launch(headers, &payload);
         }
@@ -184,6 +191,7 @@ impl Rig {
         let word = |at| payload.as_chunks().0.get(at).copied().map_or(0, u64::from_ne_bytes);
         let mut headers = framing::headers(request, [word(0), word(1)]);
         headers.bth.ack_request = *asks_for_ack;
+        headers.initiator.oldest = self.initiator.attr.sq_psn;
         self.launch(headers, if headers.operation.has_payload() { payload } else { &[] });
     }
 
@@ -207,7 +215,7 @@ impl Rig {
         while let Some(entry) = self.network.first_entry().filter(|it| it.key().0 <= now) {
             let datagram = entry.remove();
             let Packet { headers, payload } = Packet::parse(&datagram).unwrap();
-            let (attr, payload) = (self.target.attr, &shared(payload));
+            let payload = &shared(payload);
             let _ = if headers.operation.is_response() {
                 packets::handle_response(
                     &mut self.requester,
@@ -216,9 +224,26 @@ impl Rig {
                     payload,
                 )
             } else {
-                self.sequencer.handle_request(&attr, &headers, payload, &mut self.target)
+                self.deliver_request(&headers, payload)
             };
         }
+    }
+
+    pub fn deliver_request(
+        &mut self,
+        headers: &Headers,
+        payload: &[AtomicU8],
+    ) -> Result<(), Discard> {
+        let (attr, now, target) = (self.target.attr, self.initiator.now, &mut self.target);
+        if !headers.service.is_connectionless() {
+            return self.sequencer.handle_request(&attr, headers, payload, target);
+        } else if self.connection.as_ref().is_none_or(|it| it.is_ended_by(headers)) {
+            self.connection = Connection::open(headers, attr.min_rnr_timer, now);
+        }
+        self.connection
+            .as_mut()
+            .ok_or(Discard::Refused)?
+            .handle_request(now, headers, payload, target)
     }
 
     fn deliver_fragments(&mut self) {

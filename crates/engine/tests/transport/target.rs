@@ -34,6 +34,7 @@ pub fn fill(to: &[AtomicU8], from: &[u8]) {
 }
 
 pub struct Target {
+    /// That of its initiator.
     pub transport: Transport,
     pub attr: QpAttr,
     pub memory: Vec<u8>,
@@ -68,7 +69,7 @@ impl Target {
 
     fn hold(&mut self) -> (Held<'_>, Responder) {
         let qp = Responder {
-            transport: self.transport,
+            transport: self.transport.counterpart(),
             state: self.attr.state,
             adapter: 0,
             pkey: Pkey::DEFAULT,

@@ -5,7 +5,7 @@
 use softverbs_os::Errno;
 use softverbs_os::udp::Marks;
 use softverbs_proto::ids::{Gid, Qpn};
-use softverbs_proto::qp::QpAttr;
+use softverbs_proto::qp::{QpAttr, Transport};
 use softverbs_proto::responder::{Refusal, Request};
 use softverbs_proto::retry::RetryReason;
 use softverbs_proto::work::Status;
@@ -125,8 +125,8 @@ fn peer(attr: &QpAttr) -> String {
 }
 
 /// The likely cause of a status that the other host has brought about.
-pub fn why_failed(attr: &QpAttr, status: Status) -> Option<String> {
-    if status == Status::RetryExceeded {
+pub fn why_failed(transport: Transport, attr: &QpAttr, status: Status) -> Option<String> {
+    if matches!(status, Status::RetryExceeded | Status::ResponseTimeout) {
         return Some(format!(
             "{} does not answer; check that its process runs, with --wire if on softverbs, \
                  that the QP is ready with the right PSN, and that UDP port {UDP_PORT} is open \
@@ -134,11 +134,30 @@ pub fn why_failed(attr: &QpAttr, status: Status) -> Option<String> {
             peer(attr)
         ));
     }
-    Some(format!("{} {}", peer(attr), one_end::likely_cause(status)?))
+    let what = match (transport, status) {
+        (Transport::XrcSend, Status::RemoteInvalidRequest) => {
+            "found the request invalid; check that remote_srqn is an SRQ of its XRC domain, and its \
+             qp_access_flags, its path_mtu, the size of the receive, and an atomic's alignment"
+        }
+        (Transport::Dci, Status::RemoteAccessError) => {
+            "refused the DC key, the rkey, the range or the access; compare them with the DC target \
+             and the MR there"
+        }
+        (Transport::Srd, Status::RemoteInvalidRdRequest) => {
+            "does not exist, is not ready, or has another Q_Key; check what was exchanged"
+        }
+        (Transport::Srd, Status::RemoteInvalidRequest) => "has a receive that is too small",
+        (Transport::Srd, Status::RemoteOperationError) => {
+            "has no address handle for the sender's GID, which a read or a write needs"
+        }
+        (Transport::Srd, Status::BadResponse) => "has a receive with a bad lkey",
+        _ => one_end::likely_cause(status)?,
+    };
+    Some(format!("{} {what}", peer(attr)))
 }
 
 pub(super) fn why_retried(attr: &QpAttr, reason: Option<RetryReason>) -> String {
     let is_rnr = matches!(reason, Some(RetryReason::RnrNak { .. }));
     let status = if is_rnr { Status::RnrRetryExceeded } else { Status::RetryExceeded };
-    why_failed(attr, status).unwrap_or_default()
+    why_failed(Transport::Rc, attr, status).unwrap_or_default()
 }

@@ -1,9 +1,12 @@
 //! Which QPs are attached to which multicast groups.
 
+use std::net::IpAddr;
+
 use rustix::io::Errno;
 use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_proto::limits::MAX_MULTICAST_ATTACHMENTS;
 
+use super::files::wire_prefix;
 use super::records::Records;
 use crate::dirs::PrivateDir;
 
@@ -24,8 +27,9 @@ fn attaches(record: &[u8], gid: Option<Gid>, qpn: Qpn) -> bool {
 pub struct Groups(Records);
 
 impl Groups {
-    pub(super) fn open(dir: &PrivateDir) -> Result<Self, Errno> {
-        Records::open(dir, "groups", RECORD, MAX_MULTICAST_ATTACHMENTS).map(Self)
+    pub(super) fn open(dir: &PrivateDir, wire: Option<IpAddr>) -> Result<Self, Errno> {
+        let name = wire.map_or("groups".into(), |address| wire_prefix(address) + ".groups");
+        Records::open(dir, &name, RECORD, MAX_MULTICAST_ATTACHMENTS).map(Self)
     }
 
     /// Differs after any attachment or detachment.
@@ -65,7 +69,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let settings = Settings { dir: Some(dir.path().into()), ..Settings::default() };
         let fabric = Fabric::join(&settings).unwrap();
-        let [first, second] = [(); 2].map(|()| fabric.groups().unwrap());
+        let [first, second] = [(); 2].map(|()| fabric.groups(None).unwrap());
         let (gid, [one, two]) = (Gid([0xff; 16]), [5, 6].map(Qpn::new));
         for (groups, qpn) in [(&first, one), (&first, one), (&second, two)] {
             groups.attach(gid, qpn, 300).unwrap();

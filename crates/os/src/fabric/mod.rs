@@ -321,8 +321,9 @@ impl Fabric {
         Draft::new(&self.dir, len)
     }
 
-    pub fn groups(&self) -> Result<Groups, Errno> {
-        Groups::open(&self.dir)
+    /// Each `wire` address is a host with attachments of its own.
+    pub fn groups(&self, wire: Option<IpAddr>) -> Result<Groups, Errno> {
+        Groups::open(&self.dir, wire)
     }
 
     /// A file with room for `capacity` records of up to `longest` bytes.

@@ -3,6 +3,7 @@
 
 mod batch;
 mod interface;
+pub mod multicast;
 
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, SocketAddr};
@@ -75,9 +76,7 @@ impl Socket {
     /// With `shares`, it joins the sockets that have the port already. Port zero picks a free one
     /// of those that adapters send from.
     pub fn bind(address: SocketAddr, shares: bool) -> Result<Self> {
-        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let fd = PrivateFd::open(|| net::socket_with(family, SocketType::DGRAM, flags, None))?;
+        let fd = open(address)?;
         if shares {
             sockopt::set_socket_reuseport(&fd, true)?;
         }
@@ -179,7 +178,11 @@ impl Socket {
 
     /// Sends `bytes` as datagrams of `segment` bytes, of which the last may be shorter.
     pub fn send(&self, to: SocketAddr, marks: Marks, bytes: &[u8], segment: usize) -> Result<()> {
-        let preset = self.preset.get_or_init(|| self.make_preset(marks));
+        let mut preset = *self.preset.get_or_init(|| self.make_preset(marks));
+        if to.ip().is_multicast() {
+            // The socket's own hop limit does not hold for groups.
+            preset.marks.hop_limit = 0;
+        }
         if marks == preset.marks && bytes.len() <= segment {
             // The kernel has no message header to fetch for this call.
             return net::sendto(self, bytes, SendFlags::empty(), &to).map(drop);
@@ -233,6 +236,13 @@ impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
+}
+
+/// A socket of the address's family.
+fn open(address: SocketAddr) -> Result<PrivateFd> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    PrivateFd::open(|| net::socket_with(family, SocketType::DGRAM, flags, None))
 }
 
 /// The kernel's own choice would be from 32768 up.

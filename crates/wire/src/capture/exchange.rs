@@ -28,8 +28,13 @@ fn cut<'a>(
     })
 }
 
-/// `data` is the fragment's, with no network header; or an atomic's operands.
-pub fn requests<'a>(fragment: &Request, data: &'a [u8]) -> impl Iterator<Item = Packet<'a>> {
+/// `data` is the fragment's, with no network header; or an atomic's operands. `key` is the DC key, or
+/// the Q_Key of SRD.
+pub fn requests<'a>(
+    fragment: &Request,
+    key: u64,
+    data: &'a [u8],
+) -> impl Iterator<Item = Packet<'a>> {
     // One packet asks for the whole of a read.
     let (request, count) = match fragment.opcode {
         Opcode::Read => {
@@ -46,6 +51,7 @@ pub fn requests<'a>(fragment: &Request, data: &'a [u8]) -> impl Iterator<Item = 
         let is_last = request.opcode == Opcode::Read || psn.after(1) == request.next_psn();
         headers.bth.ack_request = is_last && request.transport.is_reliable();
         headers.bth.pkey = request.pkey.0;
+        (headers.initiator.oldest, headers.initiator.key) = (request.psn, key);
         Packet { headers, payload: if headers.operation.has_payload() { part } else { &[] } }
     })
 }
@@ -128,7 +134,7 @@ mod tests {
                 ..datagram_request(&Headers::default(), 0)
             };
             let data = &data[..len as usize];
-            let packets = requests(&fragment, data).chain(responses(&fragment, &[], 0));
+            let packets = requests(&fragment, 0, data).chain(responses(&fragment, &[], 0));
             let seen: Vec<_> = packets
                 .map(|Packet { headers: it, payload }| {
                     (it.service, it.operation, it.xrc.srq, payload)

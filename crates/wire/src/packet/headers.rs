@@ -58,6 +58,20 @@ layouts! {
         srq: u32 = (1, 0, 24),
     }
 
+    /// In each request of DC and SRD: all that a responder needs in order to open the connection.
+    pub struct InitiatorEth {
+        /// The initiator's attributes, which tell how long it goes on trying.
+        timeout: u8 = (0, 0, 5),
+        retry_cnt: u8 = (0, 5, 3),
+        src_qpn: Qpn = (1, 0, 24),
+        /// The code of the path MTU.
+        mtu: u8 = (4, 0, 8),
+        /// The first PSN that has had no response.
+        oldest: Psn = (5, 0, 24),
+        /// The DC key, or the Q_Key.
+        key: u64 = (8, 0, 64),
+    }
+
     /// Flush extended transport header.
     pub struct Feth {
         selectivity: u8 = (3, 2, 2),
@@ -72,6 +86,9 @@ numbered! {
         InvalidRequest = 1,
         RemoteAccess = 2,
         RemoteOperation = 3,
+        /// Only SRD has these two. The second is a code that the table reserves.
+        InvalidRdRequest = 4,
+        BadReceive = 31,
     }
 }
 
@@ -92,6 +109,8 @@ impl Syndrome {
             Answer::Retry(_) => None,
             Answer::Nak(Status::RemoteInvalidRequest) => Some(Self::Nak(Nak::InvalidRequest)),
             Answer::Nak(Status::RemoteAccessError) => Some(Self::Nak(Nak::RemoteAccess)),
+            Answer::Nak(Status::RemoteInvalidRdRequest) => Some(Self::Nak(Nak::InvalidRdRequest)),
+            Answer::Nak(Status::BadResponse) => Some(Self::Nak(Nak::BadReceive)),
             Answer::Nak(_) => Some(Self::Nak(Nak::RemoteOperation)),
         }
     }

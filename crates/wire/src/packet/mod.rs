@@ -4,14 +4,16 @@ mod headers;
 mod icrc;
 mod opcode;
 
-pub use headers::{Aeth, AtomicEth, BTH_LEN, Bth, Deth, Feth, Nak, Reth, Syndrome, XrcEth};
+pub use headers::{
+    Aeth, AtomicEth, BTH_LEN, Bth, Deth, Feth, InitiatorEth, Nak, Reth, Syndrome, XrcEth,
+};
 pub use icrc::{Envelope, ICRC_LEN, UDP_PORT};
 pub use opcode::{Operation, Position, Service};
 
 use crate::layout::Field;
 
-/// BTH, XRCETH and AtomicETH.
-pub const MAX_HEADERS_LEN: usize = BTH_LEN + 4 + 28;
+/// Those of an atomic on DC.
+pub const MAX_HEADERS_LEN: usize = BTH_LEN + 4 + 16 + 28;
 
 /// A packet's headers. The opcode decides which of them it has; the others are zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,6 +25,9 @@ pub struct Headers {
     pub operation: Operation,
     pub bth: Bth,
     pub xrc: XrcEth,
+    /// On DC and SRD, the number that the initiator has given to the connection.
+    pub connection: u32,
+    pub initiator: InitiatorEth,
     pub deth: Deth,
     pub feth: Feth,
     pub reth: Reth,
@@ -42,6 +47,8 @@ macro_rules! extensions {
         let (service, operation) = ($headers.service, $headers.operation);
         extensions! { $each:
             xrc, 4, service == Service::Xrc && !operation.is_response();
+            connection, 4, service.is_connectionless();
+            initiator, 16, service.is_connectionless() && !operation.is_response();
             deth, 8, service == Service::Ud;
             feth, 4, operation == Operation::Flush;
             reth, 16, operation.has_reth();

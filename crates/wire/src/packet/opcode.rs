@@ -11,6 +11,10 @@ numbered! {
         Uc = 1,
         Ud = 3,
         Xrc = 5,
+        /// The formats of DC and SRD are not published. These two are ours, in the range that the
+        /// specification leaves to manufacturers.
+        Dc = 6,
+        Srd = 7,
     }
 }
 
@@ -78,9 +82,15 @@ impl Position {
 use Operation::*;
 
 impl Service {
+    /// Whether its packets themselves open the connection that they belong to.
+    pub const fn is_connectionless(self) -> bool {
+        matches!(self, Self::Dc | Self::Srd)
+    }
+
     pub const fn offers(self, operation: Operation) -> bool {
         match self {
-            Self::Rc | Self::Xrc => true,
+            Self::Rc | Self::Xrc | Self::Dc => true,
+            Self::Srd => operation as u8 <= Acknowledge as u8,
             Self::Uc => operation as u8 <= WriteOnlyWithImm as u8,
             Self::Ud => matches!(operation, SendOnly | SendOnlyWithImm),
         }

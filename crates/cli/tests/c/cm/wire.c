@@ -1,4 +1,7 @@
 /* What another host sees of the connection manager. */
+#include <signal.h>
+#include <unistd.h>
+
 #include "ids.h"
 
 CASE(request_comes_from_a_port_that_adapters_use, "local+wire")
@@ -13,4 +16,96 @@ CASE(request_comes_from_a_port_that_adapters_use, "local+wire")
 	CHECK(readable(host, PATIENCE_SECONDS * 1000));
 	CHECK_THAT(recvfrom(host, packet, sizeof packet, 0, (void *)&source, &(socklen_t){sizeof source}), >, 0);
 	CHECK_THAT(ntohs(source.sin_port), >=, FIRST_SOURCE_PORT);
+}
+
+static _Atomic int *bystanders;
+
+/* A process that has an adapter open, and never uses rdma_cm. */
+static void stand_by(void)
+{
+	struct end end = {0};
+
+	end_open(&end, OPTIONS());
+	++*bystanders;
+	pause();
+}
+
+/* A starts it, so that it outlives B. */
+static pid_t add_bystander(const char *host)
+{
+	int before = *bystanders;
+
+	CHECK_OK(setenv("SOFTVERBS_WIRE", host, true));
+	pid_t pid = spawn(stand_by);
+
+	CHECK_OK(setenv("SOFTVERBS_WIRE", LOOPBACK, true));
+	WAIT_UNTIL(*bystanders > before);
+	return pid;
+}
+
+static void kill_bystander(pid_t pid)
+{
+	CHECK_OK(kill(pid, SIGKILL));
+	wait_status(pid);
+}
+
+CASE(a_survivor_disconnects_for_a_killed_process, WIRED " asleep+wire+lossy")
+{
+	pid_t first = 0;
+
+	bystanders = shared(sizeof *bystanders);
+	/* The others watch the first, so they must find each other when that ends. */
+	AT(A) first = add_bystander(HOST);
+	request(RDMA_PS_TCP, HOST, HOST);
+	accept_request();
+	if (here(A)) {
+		add_bystander(HOST);
+		kill_bystander(first);
+		NO_EVENT(client);
+		peer_kill();
+		CHECK_EQ(EVENT(client, DISCONNECTED).status, 0);
+	} else {
+		pause();
+	}
+}
+
+CASE(a_survivor_rejects_what_a_killed_process_had_not_answered, WIRED)
+{
+	bystanders = shared(sizeof *bystanders);
+	request(RDMA_PS_TCP, HOST, HOST);
+	AT(A) {
+		add_bystander(HOST);
+		peer_kill();
+		/* A repetition of the request may get its own answer first. */
+		int reason = EVENT(client, REJECTED).status;
+
+		CHECK(reason == CONSUMER_REJECT || reason == NOBODY_LISTENS);
+	}
+}
+
+static void expect_rejections(const char *host)
+{
+	struct rdma_cm_id *id = routed(RDMA_PS_TCP, ip(host, SERVICE));
+
+	CHECK_OK(rdma_connect(id, PARAM(.qp_num = 77)));
+	CHECK_EQ(EVENT(id, REJECTED).status, NOBODY_LISTENS);
+	id = routed(RDMA_PS_UDP, ip(host, SERVICE));
+	CHECK_OK(rdma_connect(id, NULL));
+	CHECK_THAT(EVENT(id, UNREACHABLE).status, >, 0);
+}
+
+CASE(a_host_whose_processes_never_use_rdma_cm_rejects_requests, "local+wire")
+{
+	bystanders = shared(sizeof *bystanders);
+	pid_t first = add_bystander(HOST);
+
+	add_bystander(HOST);
+	expect_rejections(HOST);
+	kill_bystander(first);
+	expect_rejections(HOST);
+}
+
+CASE(so_does_one_that_has_only_a_launcher, WIRED)
+{
+	AT(B) expect_rejections(LOOPBACK);
 }

@@ -39,7 +39,10 @@ CASE(a_wrong_qkey_or_qp_number_is_answered, EFA_PAIRED)
 	AT(A) {
 		CHECK_OK(srd_post_to(a, WORK(WRITE, 8), b->qpn, QKEY + 1));
 		FAILS_WITH(REM_INV_RD_REQ_ERR, BAD_DEST_QPN);
-		SAID("*it has Q_Key %#x, but*", QKEY + 1);
+		if (getenv("SOFTVERBS_WIRE"))
+			SAID("*" QPN " on 127.0.0.2 does not exist, is not ready, or has another Q_Key*", b->qpn);
+		else
+			SAID("*it has Q_Key %#x, but*", QKEY + 1);
 		CHECK_OK(srd_post_to(a, WORK(SEND, 8), b->qpn + 100, QKEY));
 		FAILS_WITH(REM_INV_RD_REQ_ERR, BAD_DEST_QPN);
 		CHECK_OK(srd_post_to(a, WORK(SEND, 8), 0xf000, QKEY));
@@ -71,7 +74,7 @@ CASE(lengths_and_keys_are_checked, EFA_PAIRED)
 	check_both_still_work();
 }
 
-CASE(requests_in_flight_outlive_a_failure_among_them, EFA_PAIRED)
+CASE(requests_in_flight_outlive_a_failure_among_them, EFA_PAIRED EFA_LOSSY)
 {
 	enum { ROUNDS = 40 };
 
@@ -95,7 +98,7 @@ CASE(requests_in_flight_outlive_a_failure_among_them, EFA_PAIRED)
 	}
 }
 
-CASE(a_write_needs_an_address_handle_at_its_target, ON_EFA("asleep") ON_EFA("stopped"))
+CASE(a_write_needs_an_address_handle_at_its_target, ON_EFA("asleep") ON_EFA("stopped") EFA_WIRED)
 {
 	listen_in();
 	SRD_CONNECT();
@@ -121,7 +124,7 @@ CASE(a_peer_that_is_killed_fails_what_waits_for_it, ON_EFA("asleep"))
 	}
 }
 
-CASE(the_error_state_flushes_requests_that_wait_for_a_retry, ON_EFA("asleep"))
+CASE(the_error_state_flushes_requests_that_wait_for_a_retry, ON_EFA("asleep") EFA_WIRED)
 {
 	SRD_CONNECT();
 	AT(A) {
@@ -133,7 +136,7 @@ CASE(the_error_state_flushes_requests_that_wait_for_a_retry, ON_EFA("asleep"))
 	}
 }
 
-CASE(fault_rules_fail_and_drop_single_requests, ON_EFA("asleep"))
+CASE(fault_rules_fail_and_drop_single_requests, ON_EFA("asleep") EFA_WIRED)
 {
 	SRD_CONNECT();
 	AT(A) {
@@ -184,15 +187,26 @@ CASE(the_adapter_refuses_what_it_lacks, ON_EFA("local"))
 	CHECK_FAILS(ibv_reg_mr(a->pd, a->buffer, 8, FULL_ACCESS), NULL, EOPNOTSUPP);
 }
 
-CASE(it_does_not_become_a_roce_adapter_on_the_wire, ALONE NATIVE)
+CASE(a_silent_host_fails_its_own_requests_and_no_others, EFA_WIRED)
 {
-	struct output output = softverbs("run --adapter efa --wire 127.0.0.1 -- true");
+	SRD_CONNECT();
+	if (here(A)) {
+		peer_kill();
+		for (int i = 0; i < 2; i++)
+			SRD_POST(a, WRITE, 8);
+		a->ah = ah_for(a, a->gid);
+		RECEIVE(a, 1, KIB, 8);
+		CHECK_OK(srd_post_to(a, WORK(SEND, 8, .id = 2), a->qpn, QKEY));
+		for (int i = 0; i < 4; i++) {
+			struct ibv_wc wc = NEXT_COMPLETION(a);
 
-	CHECK(output.status);
-	SHOWS(output.text, "*--wire speaks RoCE v2, which EFA does not*");
+			CHECK_EQ(wc.status, wc.wr_id ? IBV_WC_SUCCESS : IBV_WC_RESP_TIMEOUT_ERR);
+		}
+		CHECK_EQ(end_state(a), IBV_QPS_RTS);
+	}
 }
 
-CASE(its_network_is_not_called_ethernet, ON_EFA("local") NATIVE)
+CASE(its_network_is_not_called_ethernet, ON_EFA("local") ON_EFA("local+wire") NATIVE)
 {
 	SRD_CONNECT();
 	SHOWS(softverbs("status").text, "  efa_0 * efa *");

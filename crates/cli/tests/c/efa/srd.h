@@ -6,8 +6,10 @@
 #include "said.h"
 
 #define ON_EFA(peer) peer "+efa+two_devices "
+#define EFA_WIRED ON_EFA("asleep+wire")
+#define EFA_LOSSY ON_EFA("asleep+wire+lossy")
 /* Every way in which a request can reach its target. */
-#define EFA_PAIRED ON_EFA("local") ON_EFA("asleep") ON_EFA("polling") ON_EFA("stopped")
+#define EFA_PAIRED ON_EFA("local") ON_EFA("asleep") ON_EFA("polling") ON_EFA("stopped") EFA_WIRED
 
 enum {
 	DEPTH = 256,

@@ -6,7 +6,7 @@
 
 enum { LONG = 300 * KIB + 1 };
 
-CASE(a_send_has_no_header_and_names_its_sender, EFA_PAIRED)
+CASE(a_send_has_no_header_and_names_its_sender, EFA_PAIRED ON_EFA("local+wire"))
 {
 	SRD_CONNECT();
 	AT(B) RECEIVE(b, 1, 0, MAX_SEND);
@@ -29,7 +29,7 @@ CASE(a_send_has_no_header_and_names_its_sender, EFA_PAIRED)
 	}
 }
 
-CASE(reads_and_writes_carry_long_messages, EFA_PAIRED)
+CASE(reads_and_writes_carry_long_messages, EFA_PAIRED EFA_LOSSY)
 {
 	SRD_CONNECT();
 	AT(B) RECEIVE(b, 1, 0, 0);
@@ -86,7 +86,7 @@ static int overtaken_in_a_burst(int count, bool waits_for_receives)
 	return *overtaken;
 }
 
-CASE(a_burst_arrives_out_of_order, ON_EFA("asleep") ON_EFA("polling") ON_EFA("asleep+chaos"))
+CASE(a_burst_arrives_out_of_order, ON_EFA("asleep") ON_EFA("polling") ON_EFA("asleep+chaos") EFA_WIRED EFA_LOSSY)
 {
 	SRD_CONNECT();
 	for (int round = 0; overtaken_in_a_burst(DEPTH, false) == 0; round++)
@@ -101,7 +101,7 @@ CASE(chaos_lets_the_second_of_two_messages_arrive_first, ON_EFA("asleep+chaos"))
 		CHECK_THAT(round, <, 100);
 }
 
-CASE(each_message_arrives_once_after_waiting_for_its_receive, ON_EFA("asleep") ON_EFA("asleep+chaos"))
+CASE(each_message_arrives_once_after_waiting_for_its_receive, ON_EFA("asleep") ON_EFA("asleep+chaos") EFA_WIRED EFA_LOSSY)
 {
 	SRD_CONNECT();
 	overtaken_in_a_burst(DEPTH, true);
@@ -125,7 +125,7 @@ CASE(a_request_that_waits_for_a_receive_holds_up_no_other, EFA_PAIRED)
 	}
 }
 
-CASE(a_sender_without_an_address_handle_is_known_by_its_gid, ON_EFA("asleep"))
+CASE(a_sender_without_an_address_handle_is_known_by_its_gid, ON_EFA("asleep") EFA_WIRED)
 {
 	SRD_CONNECT();
 	AT(B) {
@@ -144,7 +144,7 @@ CASE(a_sender_without_an_address_handle_is_known_by_its_gid, ON_EFA("asleep"))
 	}
 }
 
-CASE(a_datagram_leaves_room_for_a_header_that_it_lacks, ON_EFA("asleep"))
+CASE(a_datagram_leaves_room_for_a_header_that_it_lacks, ON_EFA("asleep") EFA_WIRED)
 {
 	efa_connect(IBV_QPT_UD, RNR_FOR_EVER);
 	AT(B) RECEIVE(b, 1, 0, KIB);

@@ -9,6 +9,7 @@
  *   ethernet      softverbs run --link ethernet
  *   mlx5          softverbs run --adapter mlx5, and likewise for the other profiles
  *   wire          A and B are the hosts --wire 127.0.0.1 and --wire 127.0.0.2
+ *   lossy         with wire: the network loses one packet in 20
  *   two_devices   softverbs run --devices 2
  *   chaos         softverbs run --chaos --seed 1
  *   timed         softverbs run --rate 2Gb/s --delay 20us
@@ -38,6 +39,8 @@
 #define DATA "local polling spinning stopped stopped+seccomp polling+seccomp+undumpable " APART
 /* One more, for a case that also holds between two hosts. */
 #define WIRED " asleep+wire"
+/* And one for a case that also holds when packets are lost. */
+#define LOSSY " asleep+wire+lossy"
 /* Not for memcheck: it is too heavy, minds the clock, or does on purpose what that reports. */
 #define NATIVE " native"
 

@@ -1,9 +1,12 @@
 /* DC, through libmlx5's calls and through WQEs. */
 #include <signal.h>
+#include <stdlib.h>
 
 #include "direct.h"
 
 static const uint64_t KEY = 0x1122334455667788;
+
+#define ON_WIRE " asleep+wire+mlx5"
 
 /* Replaces the end's QP with one of DC, and takes that as far up as it goes. */
 static void become(struct end *end, enum mlx5dv_dc_type type)
@@ -17,7 +20,8 @@ static void become(struct end *end, enum mlx5dv_dc_type type)
 		.qp_type = IBV_QPT_DRIVER,
 		.comp_mask = IBV_QP_INIT_ATTR_PD | (initiates ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
 		.pd = end->pd,
-		.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE,
+		.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ |
+				  IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD,
 	};
 	struct mlx5dv_qp_init_attr more = {
 		.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC, .dc_init_attr = {type, {initiates ? 0 : KEY}}};
@@ -40,15 +44,23 @@ static void become(struct end *end, enum mlx5dv_dc_type type)
 	end->qpn = end->qp->qp_num;
 }
 
+/* On the wire, only this entry of the adapter's table leads to other hosts. */
+static void choose_gid(void)
+{
+	if (getenv("SOFTVERBS_WIRE"))
+		CHECK_OK(setenv("RDMA_GID", "3", true));
+}
+
 static void open_dc(void)
 {
+	choose_gid();
 	OPEN(.srq = true);
 	AT(A) become(a, MLX5DV_DCTYPE_DCI);
 	AT(B) become(b, MLX5DV_DCTYPE_DCT);
 	AT(A) fill(a->buffer, 100, 1);
 }
 
-CASE(a_batch_names_the_target_of_each_request, BOTH_LINKS)
+CASE(a_batch_names_the_target_of_each_request, BOTH_LINKS ON_WIRE)
 {
 	open_dc();
 	AT(B) RECEIVE(b, 7, 0, 100);
@@ -70,11 +82,82 @@ CASE(a_batch_names_the_target_of_each_request, BOTH_LINKS)
 	}
 }
 
-CASE(a_sender_that_is_killed_in_mid_message_aborts_its_receive, "asleep+mlx5" NATIVE)
+static void post_to(const struct end *target, struct ibv_ah *ah, struct work work)
+{
+	struct ibv_qp_ex *qp = MUST(ibv_qp_to_qp_ex(a->qp));
+	const uint64_t remote = target->window.address + work.remote_offset;
+
+	ibv_wr_start(qp);
+	qp->wr_id = work.id;
+	qp->wr_flags = IBV_SEND_SIGNALED;
+	if (work.opcode == SEND)
+		ibv_wr_send(qp);
+	else if (work.opcode == WRITE)
+		ibv_wr_rdma_write(qp, target->window.rkey, remote);
+	else if (work.opcode == READ)
+		ibv_wr_rdma_read(qp, target->window.rkey, remote);
+	else
+		ibv_wr_atomic_fetch_add(qp, target->window.rkey, remote, 1);
+	mlx5dv_wr_set_dc_addr(mlx5dv_qp_ex_from_ibv_qp_ex(qp), ah, target->qpn, KEY);
+	ibv_wr_set_sge(qp, a->mr->lkey, (uintptr_t)a->buffer + work.offset, work.length);
+	CHECK_OK(ibv_wr_complete(qp));
+}
+
+/* One of the three targets is in A's own process, so on the wire the initiator changes carriers too. */
+CASE(an_initiator_goes_round_its_targets, "asleep+mlx5" ON_WIRE ON_WIRE "+lossy")
+{
+	enum { TARGETS = 3, ROUNDS = 8, LENGTH = 40 * KIB + 4, WRITTEN = MIB / 2, COUNTER = MIB - 8 };
+	struct end *targets = shared(TARGETS * sizeof *targets);
+
+	choose_gid();
+	OPEN(.size = MIB);
+	for (int i = 0; i < TARGETS; i++)
+		AT(i ? B : A) {
+			targets[i].other = a;
+			end_open(&targets[i], OPTIONS(.srq = true, .size = MIB));
+			become(&targets[i], MLX5DV_DCTYPE_DCT);
+			*(uint64_t *)(targets[i].buffer + COUNTER) = 0;
+			for (int round = 0; round < ROUNDS; round++)
+				RECEIVE(&targets[i], round, round * LENGTH, LENGTH);
+		}
+	AT(A) {
+		struct ibv_ah_attr own = end_transition(&targets[0], IBV_QPS_RTR).attr.ah_attr;
+		struct ibv_ah *ah = MUST(ibv_create_ah(a->pd, &own));
+
+		become(a, MLX5DV_DCTYPE_DCI);
+		for (int round = 0; round < ROUNDS; round++) {
+			fill(a->buffer, LENGTH, round);
+			for (int i = 0; i < TARGETS; i++) {
+				struct ibv_ah *way = i ? a->ah : ah;
+				size_t back = (1 + i) * LENGTH;
+
+				post_to(&targets[i], way, WORK(SEND, LENGTH));
+				post_to(&targets[i], way, WORK(WRITE, LENGTH, .remote_offset = WRITTEN));
+				post_to(&targets[i], way, WORK(READ, LENGTH, .offset = back, .remote_offset = WRITTEN));
+				post_to(&targets[i], way, WORK(FETCH_ADD, 8, .offset = WRITTEN + 8 * i, .remote_offset = COUNTER));
+			}
+			for (int i = 0; i < 4 * TARGETS; i++)
+				EXPECT(a, 0, SUCCESS);
+			for (int i = 0; i < TARGETS; i++) {
+				CHECK_PATTERN(a->buffer + (1 + i) * LENGTH, LENGTH, round);
+				CHECK_EQ(((uint64_t *)(a->buffer + WRITTEN))[i], round);
+			}
+		}
+	}
+	for (int i = 0; i < TARGETS; i++)
+		AT(i ? B : A) for (int round = 0; round < ROUNDS; round++) {
+			CHECK_EQ(EXPECT(&targets[i], round, SUCCESS).byte_len, LENGTH);
+			CHECK_PATTERN(targets[i].buffer + round * LENGTH, LENGTH, round);
+		}
+}
+
+CASE(a_sender_that_is_killed_in_mid_message_aborts_its_receive, "asleep+mlx5" ON_WIRE NATIVE)
 {
 	enum { LONG = 64 * MIB };
 
-	OPEN(.srq = true, .size = LONG);
+	choose_gid();
+	/* Another host finds out when the sender would have given up. */
+	OPEN(.srq = true, .size = LONG, .impatient = true);
 	AT(A) {
 		become(a, MLX5DV_DCTYPE_DCT);
 		RECEIVE(a, 7, 0, LONG);
@@ -109,7 +192,7 @@ static uint16_t write_with_key(uint64_t key)
 	return wqe_post(&qa, &wqe);
 }
 
-CASE(a_wqe_needs_the_key_of_its_target, BOTH_LINKS)
+CASE(a_wqe_needs_the_key_of_its_target, BOTH_LINKS ON_WIRE)
 {
 	listen_in();
 	open_dc();

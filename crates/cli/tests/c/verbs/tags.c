@@ -6,7 +6,7 @@
 #include "said.h"
 
 /* Only the receiver's own process can match. */
-#define AWAKE "local asleep polling asleep+seccomp+undumpable"
+#define AWAKE "local asleep polling asleep+seccomp+undumpable" WIRED
 
 enum {
 	TMH = sizeof(struct ibv_tmh),
@@ -79,7 +79,7 @@ static struct ibv_wc expect_kind(uint64_t id, enum ibv_wc_opcode opcode, unsigne
 	return wc;
 }
 
-CASE(eager_data_goes_to_the_oldest_buffer_that_matches, AWAKE)
+CASE(eager_data_goes_to_the_oldest_buffer_that_matches, AWAKE LOSSY)
 {
 	enum { LONG = 100 * KIB };
 
@@ -149,7 +149,7 @@ static void offer(void)
 	send_tagged(IBV_TMH_RNDV, 5, REQUEST - TMH, IBV_WC_SUCCESS);
 }
 
-CASE(a_rendezvous_is_read_and_answered_without_the_program, AWAKE)
+CASE(a_rendezvous_is_read_and_answered_without_the_program, AWAKE LOSSY)
 {
 	connect_matching();
 	AT(B) add(1, 5, ~0ull, 8, OFFERED + KIB);

@@ -1,4 +1,7 @@
-/* XRC. A has the initiator, and B a target QP and an SRQ, in a domain that A can open too. */
+/*
+ * XRC. A has the initiator, and B a target QP and an SRQ, in a domain that A can open too,
+ * unless it is another host.
+ */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -57,10 +60,10 @@ static void replace_qp(struct end *end, struct ibv_qp_init_attr_ex attr)
 }
 
 /* Both ends are raised with the attributes of RC, as programs do. */
-static void connect_xrc(void)
+static void connect_xrc_with(bool impatient)
 {
 	known = shared(sizeof *known);
-	OPEN(.size = 256 * KIB, .impatient = true);
+	OPEN(.size = 256 * KIB, .impatient = impatient);
 	AT(B) {
 		snprintf(known->path, sizeof known->path, "%s/xrcd-XXXXXX", getenv("HOME"));
 		CHECK_OK(close(mkstemp(known->path)));
@@ -70,13 +73,19 @@ static void connect_xrc(void)
 			.qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = domains[B]});
 	}
 	AT(A) {
-		domains[A] = MUST(open_domain(a, 0));
+		domains[A] = MUST(open_domain(a, getenv("SOFTVERBS_WIRE") ? O_CREAT : 0));
 		replace_qp(a, (struct ibv_qp_init_attr_ex){
 			.qp_type = IBV_QPT_XRC_SEND, .comp_mask = IBV_QP_INIT_ATTR_PD, .pd = a->pd,
 			.send_cq = a->cq, .cap = {.max_send_wr = 64, .max_send_sge = 1}});
 		end_raise(a, IBV_QPS_RTS);
 	}
 	AT(B) end_raise(b, IBV_QPS_RTR);
+}
+
+/* Another host answers only when its process gets a processor. */
+static void connect_xrc(void)
+{
+	connect_xrc_with(!getenv("SOFTVERBS_WIRE"));
 }
 
 static void post_to(uint32_t srqn, struct work work)
@@ -94,7 +103,7 @@ static void perform_at(uint32_t srqn, struct work work, enum ibv_wc_status statu
 	expect(HERE, a, 0, status);
 }
 
-CASE(carries_every_operation, PAIRED)
+CASE(carries_every_operation, PAIRED WIRED LOSSY)
 {
 	enum { LENGTH = 100 * KIB };
 
@@ -145,7 +154,57 @@ CASE(one_connection_fills_the_srqs_of_two_processes, PAIRED)
 	}
 }
 
-CASE(an_srq_outside_the_domain_breaks_the_target, PAIRED)
+enum { TURNS = 60, PIECE = 4 * KIB + 4 };
+
+static void expect_every_other_piece(struct end *end, int first)
+{
+	for (int i = first; i < TURNS; i += 2) {
+		CHECK_EQ(EXPECT(end, i, SUCCESS).qp_num, b->qpn);
+		CHECK_PATTERN(end->buffer + i * PIECE, PIECE, i);
+	}
+	EXPECT_NOTHING(end);
+}
+
+/* A further process of B's host, which has an SRQ in the domain but no handle on the target. */
+static void serve_second_srq(void)
+{
+	struct end end = {0};
+
+	end_open(&end, OPTIONS(.size = 256 * KIB));
+	uint32_t number = create_srq(&end, MUST(open_domain(&end, 0)));
+
+	for (int i = 1; i < TURNS; i += 2)
+		RECEIVE(&end, i, i * PIECE, PIECE);
+	__atomic_store_n(&known->srqn[A], number, __ATOMIC_RELEASE);
+	expect_every_other_piece(&end, 1);
+}
+
+CASE(two_processes_of_one_host_take_turns, "asleep" WIRED LOSSY)
+{
+	pid_t second = 0;
+
+	connect_xrc();
+	AT(B) {
+		second = spawn(serve_second_srq);
+		for (int i = 0; i < TURNS; i += 2)
+			RECEIVE(b, i, i * PIECE, PIECE);
+		WAIT_UNTIL(__atomic_load_n(&known->srqn[A], __ATOMIC_ACQUIRE));
+	}
+	AT(A) {
+		for (int i = 0; i < TURNS; i++) {
+			fill(a->buffer + i * PIECE, PIECE, i);
+			post_to(known->srqn[i % 2 ? A : B], WORK(SEND, PIECE, .id = i, .offset = i * PIECE));
+		}
+		for (int i = 0; i < TURNS; i++)
+			EXPECT(a, i, SUCCESS);
+	}
+	AT(B) {
+		expect_every_other_piece(b, 0);
+		CHECK_OK(wait_status(second));
+	}
+}
+
+CASE(an_srq_outside_the_domain_breaks_the_target, PAIRED WIRED)
 {
 	for (int exists = 0; exists < 2; exists++) {
 		connect_xrc();
@@ -183,7 +242,7 @@ CASE(an_empty_srq_and_a_busy_domain_are_explained, ALONE)
 	SAID("*ibv_close_xrcd failed with EBUSY: *first destroy its SRQs and target QPs");
 }
 
-CASE(keys_are_checked_against_the_domain_of_the_srq, PAIRED)
+CASE(keys_are_checked_against_the_domain_of_the_srq, PAIRED WIRED)
 {
 	connect_xrc();
 	AT(B) b->window.rkey = MUST(ibv_reg_mr(MUST(ibv_alloc_pd(b->context)), b->buffer, 8, FULL_ACCESS))->rkey;
@@ -220,7 +279,7 @@ CASE(a_dead_target_is_a_timeout, "asleep")
 	}
 }
 
-CASE(an_srq_reports_its_limit_and_takes_its_completions_along, PAIRED)
+CASE(an_srq_reports_its_limit_and_takes_its_completions_along, PAIRED WIRED)
 {
 	connect_xrc();
 	AT(B) {
@@ -262,9 +321,9 @@ static void strike_target(const char *action)
 	}
 }
 
-CASE(nothing_reaches_an_srq_whose_port_is_down, "asleep")
+CASE(nothing_reaches_an_srq_whose_port_is_down, "asleep" WIRED)
 {
-	connect_xrc();
+	connect_xrc_with(true);
 	strike_target("port-down");
 	AT(B) EXPECT_EVENT(b, PORT_ERR);
 	AT(A) perform_at(known->srqn[B], WORK(READ, 8), IBV_WC_RETRY_EXC_ERR);

@@ -4,17 +4,20 @@ use std::sync::atomic::AtomicU8;
 
 use softverbs_observe::explain::wire::{self as explain, Datagrams, Dropped};
 use softverbs_os::mapping::as_atomic;
-use softverbs_os::udp::{Arrival, Marks};
+use softverbs_os::udp::{Arrival, Marks, Socket};
 use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::{Gid, Pkey};
-use softverbs_wire::packet::{Envelope, Headers, Packet};
+use softverbs_wire::packet::{Envelope, Headers, Packet, Service};
 
 use super::port::Port;
 use crate::process::Process;
 
 /// A packet that is well formed and undamaged.
+#[derive(Clone, Copy)]
 pub struct Incoming<'a> {
     pub source: Gid,
+    /// This host's address, or a group's.
+    pub destination: Gid,
     pub marks: Marks,
     pub headers: Headers,
     pub payload: &'a [AtomicU8],
@@ -44,15 +47,26 @@ pub fn receive(
         Reader::Thorough(most) => (Some(udp.batch.lock()), most),
     };
     let (Some(mut batch), Some(port)) = (batch, &*udp.port.load()) else { return false };
-    for round in 0..most {
-        let arrivals = batch.fill(&port.socket);
-        if arrivals.len() == 0 {
-            return round > 0;
+    let mut has_packets = false;
+    let mut read = |destination: Gid, socket: &Socket| {
+        for _ in 0..most {
+            let arrivals = batch.fill(socket);
+            if arrivals.len() == 0 {
+                return;
+            }
+            has_packets = true;
+            udp.note_traffic();
+            // The kernel loops back what this host sends to a group, whose members have their copy.
+            let is_echo = |it: &Arrival<'_>| {
+                destination != udp.address && udp.address == it.source.ip().into()
+            };
+            let arrivals = arrivals.filter(|arrival| !is_echo(arrival));
+            deliver(&mut arrivals.flat_map(|arrival| unpack(process, destination, arrival)));
         }
-        udp.note_traffic();
-        deliver(&mut arrivals.flat_map(|arrival| unpack(process, udp.address, arrival)));
-    }
-    true
+    };
+    read(udp.address, &port.socket);
+    udp.groups.for_each_ready(read);
+    has_packets
 }
 
 fn unpack<'a>(
@@ -75,7 +89,7 @@ fn unpack<'a>(
             checked.inspect_err(|&why| explain::dropped(&process.log, source, why)).ok()?;
         let len = payload.len();
         let payload = as_atomic(&mut datagram[headers.encoded_len()..][..len]);
-        Some(Incoming { source, marks, headers, payload })
+        Some(Incoming { source, destination, marks, headers, payload })
     })
 }
 
@@ -87,7 +101,8 @@ pub(super) fn check<'a>(
     datagram: &'a [u8],
 ) -> Result<Packet<'a>, Dropped> {
     let Packet { headers, payload } = Packet::parse(datagram).map_err(|_| Dropped::Malformed)?;
-    if payload.len() > Mtu::MAX.bytes() as usize {
+    // How long a datagram may be depends on its QP's adapter.
+    if payload.len() > Mtu::MAX.bytes() as usize && headers.service != Service::Ud {
         return Err(Dropped::Malformed);
     }
     envelope.verify(likely_id, datagram).ok_or(Dropped::BadIcrc)?;

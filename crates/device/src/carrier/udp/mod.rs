@@ -3,6 +3,10 @@
 //! Whoever polls reads the socket and executes what it finds. The progress thread does so while
 //! nobody polls, and only then asks the kernel to wake it for a packet.
 
+mod connection_table;
+pub mod connectionless;
+mod efa_hosts;
+mod groups;
 pub mod inbox;
 mod launcher;
 pub mod management;
@@ -15,5 +19,5 @@ mod watch;
 
 pub use launcher::LauncherStandby;
 pub use outbox::{Destination, Outbox};
-pub use port::{Port, SOCKET};
-pub use responder::{PacketResponder, deliver_datagram};
+pub use port::{Port, Responder, SOCKET};
+pub use responder::{PacketResponder, count_discard, deliver_datagram};

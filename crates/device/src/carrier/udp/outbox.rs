@@ -8,7 +8,9 @@ use softverbs_observe::explain::wire::Datagrams;
 use softverbs_os::Errno;
 use softverbs_os::sync::BriefGuard;
 use softverbs_os::udp::{Marks, Socket};
+use softverbs_proto::grh::Grh;
 use softverbs_proto::ids::{Gid, Qpn};
+use softverbs_proto::qp::QpAttr;
 use softverbs_wire::packet::{Envelope, Headers, UDP_PORT};
 
 use super::port::{Buffer, Port};
@@ -24,8 +26,24 @@ const MOST_PACKETS: u16 = 64;
 #[derive(Clone, Copy)]
 pub struct Destination {
     pub host: Gid,
+    /// The number that tells which process there gets them.
     pub qpn: Qpn,
     pub marks: Marks,
+}
+
+impl Destination {
+    /// The peer of a connected QP.
+    pub fn of(attr: &QpAttr) -> Option<Self> {
+        let grh = attr.address.grh?;
+        let marks = Marks { traffic_class: grh.traffic_class, hop_limit: grh.hop_limit };
+        Some(Self { host: grh.dgid, qpn: attr.dest_qpn, marks })
+    }
+
+    /// A QP behind this network header.
+    pub fn behind(grh: &Grh, qpn: Qpn) -> Self {
+        let marks = Marks { traffic_class: grh.traffic_class, hop_limit: grh.hop_limit };
+        Self { host: grh.dgid, qpn, marks }
+    }
 }
 
 /// Dropping it sends what it holds. A packet that the kernel does not take is lost.

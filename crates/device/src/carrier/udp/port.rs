@@ -1,23 +1,27 @@
 //! This process's share of UDP port 4791, and the buffers and sockets that it sends from.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
+use softverbs_engine::packets::Sequencer;
 use softverbs_observe::Error;
 use softverbs_os::fabric::{BLOCK_BITS, Fabric, SharedPort};
 use softverbs_os::poller::Poller;
 use softverbs_os::settings::Settings;
 use softverbs_os::sync::{BriefLock, Lock};
-use softverbs_os::udp::{Batch, Interface, Socket};
+use softverbs_os::udp::{Batch, Interface, Socket, multicast};
 use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_shm::segment::LANES;
 use softverbs_wire::packet::UDP_PORT;
 
+use super::connection_table::{ConnectionTable, Ends};
+use super::efa_hosts::EfaHosts;
+use super::groups::Groups;
 use super::standby::Standby;
 use super::unsent::Unsent;
 use super::watch::Watch;
@@ -42,8 +46,18 @@ const FLOWS: usize = 17;
 #[repr(align(128))]
 pub struct Buffer(pub Vec<u8>);
 
+/// What owes responses to another host.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Responder {
+    /// By its index.
+    Qp(u32),
+    XrcTarget(Qpn),
+    Connection(Ends),
+}
+
 pub struct Port {
-    pub(super) address: Gid,
+    pub address: Gid,
+    ifindex: u32,
     /// The address, with no port.
     source: SocketAddr,
     /// Empty once the process has left its fabric.
@@ -59,8 +73,15 @@ pub struct Port {
     flows: [OnceLock<Option<Arc<Socket>>>; FLOWS],
     pub(super) segments: AtomicBool,
     pub(super) unsent: Unsent,
-    /// The indices of QPs that have a response to send.
-    responders: Lock<VecDeque<u32>>,
+    pub groups: Groups,
+    pub efa_hosts: EfaHosts,
+    /// These two are taken as a QP is. An XRC target has a sequencer in each process whose SRQs it
+    /// fills, for the life of the target that is beside it.
+    pub(super) connections: Lock<ConnectionTable>,
+    pub xrc_sequencers: Lock<BTreeMap<Qpn, (u32, Sequencer)>>,
+    /// The number of the latest connection that a DC or SRD initiator of ours has opened.
+    last_connection: AtomicU32,
+    responders: Lock<BTreeSet<Responder>>,
     has_responders: AtomicBool,
     /// The QP that stands in for QP1, or zero.
     manager: AtomicU32,
@@ -83,6 +104,7 @@ impl Port {
         fabric.shuffle_blocks();
         Ok(Some(Box::new(Self {
             address: uplink.address,
+            ifindex: uplink.ifindex,
             source: Interface::socket_address(&uplink, 0),
             segments: AtomicBool::new(settings.wire_offload && port.socket.can_segment()),
             port: ArcSwapOption::new(Some(Arc::new(port))),
@@ -93,6 +115,11 @@ impl Port {
             buffers: Default::default(),
             flows: Default::default(),
             unsent: Unsent::default(),
+            groups: Groups::new(uplink, SOCKET),
+            efa_hosts: EfaHosts::default(),
+            connections: Lock::default(),
+            xrc_sequencers: Lock::default(),
+            last_connection: AtomicU32::new(softverbs_os::random() as u32),
             responders: Lock::default(),
             has_responders: AtomicBool::new(false),
             manager: AtomicU32::new(0),
@@ -130,8 +157,12 @@ impl Port {
     /// port's own socket serves.
     pub(super) fn flow(&self, qpn: Qpn) -> Option<&Arc<Socket>> {
         let block = (qpn.get() >> BLOCK_BITS).checked_sub(1);
-        let open =
-            || Socket::bind(self.source, false).ok().inspect(Socket::refuse_input).map(Arc::new);
+        let open = || {
+            let socket = Socket::bind(self.source, false).ok()?;
+            socket.refuse_input();
+            multicast::send_on(&socket, self.ifindex);
+            Some(Arc::new(socket))
+        };
         self.flows[block.map_or(0, |block| 1 + block as usize % (FLOWS - 1))]
             .get_or_init(open)
             .as_ref()
@@ -168,16 +199,21 @@ impl Port {
         self.buffers.iter().for_each(|buffer| drop(buffer.lock()));
     }
 
-    /// Has the QP with this index send more responses in the next pass.
-    pub fn add_responder(&self, index: u32) {
-        self.responders.lock().push_back(index);
-        self.has_responders.store(true, Ordering::Relaxed);
+    pub fn next_connection(&self) -> u32 {
+        self.last_connection.fetch_add(1, Ordering::Relaxed).wrapping_add(1)
     }
 
-    /// The QPs that have been added. For the sake of a process that ends in a signal handler, this
+    /// Has it send more responses in the next pass.
+    pub fn add_responder(&self, process: &Process, responder: Responder) {
+        self.responders.lock().insert(responder);
+        self.has_responders.store(true, Ordering::Relaxed);
+        process.progress.ring();
+    }
+
+    /// Those that have been added. For the sake of a process that ends in a signal handler, this
     /// waits for no lock.
     #[inline]
-    pub fn take_responders(&self) -> Option<VecDeque<u32>> {
+    pub fn take_responders(&self) -> Option<BTreeSet<Responder>> {
         let responders =
             self.has_responders.load(Ordering::Relaxed).then(|| self.responders.try_lock());
         let mut responders = responders.flatten()?;

@@ -3,17 +3,19 @@
 use std::convert::Infallible;
 use std::sync::atomic::AtomicU8;
 
-use softverbs_engine::packets::SequencerHost;
+use softverbs_engine::packets::{Discard, SequencerHost};
 use softverbs_observe::explain::wire::{self as explain, Dropped};
+use softverbs_observe::journal::Counter;
 use softverbs_os::mapping::{as_atomic, read_bytes};
 use softverbs_os::thread::Backoff;
 use softverbs_proto::address::{LinkLayer, Mtu};
+use softverbs_proto::efa;
 use softverbs_proto::grh::GRH_LEN;
 use softverbs_proto::ids::{Psn, Qpn};
 use softverbs_proto::responder::{Damage, Refusal, Request};
 use softverbs_shm::qp::QpRecord;
 use softverbs_wire::cm::Message;
-use softverbs_wire::framing::datagram_request;
+use softverbs_wire::framing::{self, datagram_request};
 use softverbs_wire::mad::GSI_QKEY;
 use softverbs_wire::packet::Headers;
 
@@ -25,7 +27,7 @@ use crate::process::lanes::lane;
 use crate::responder::{Executor, Local, Verdict, arrival};
 
 /// The caller holds one of the port's buffers, which deregistration waits for.
-fn run(action: impl Fn() -> Verdict) -> Result<(), Refusal> {
+pub(super) fn run(action: impl Fn() -> Verdict) -> Result<(), Refusal> {
     let mut backoff = Backoff::default();
     for _ in 0..arrival::TRIES {
         match action() {
@@ -35,7 +37,7 @@ fn run(action: impl Fn() -> Verdict) -> Result<(), Refusal> {
         }
     }
     // This has no response, so the packet counts as lost.
-    Err(Refusal::NotReady)
+    Err(Refusal::OutOfSequence)
 }
 
 #[inline(never)]
@@ -43,9 +45,24 @@ fn execute(process: &Process, request: &Request, payload: &[AtomicU8]) -> Result
     run(|| arrival::execute(process, None, request, payload))
 }
 
+pub fn count_discard(process: &Process, outcome: Result<(), Discard>) {
+    match outcome {
+        Err(Discard::Duplicate) => Counter::WireDuplicates.add_to(&process.segment),
+        Err(Discard::OutOfSequence) => Counter::WireOutOfSequence.add_to(&process.segment),
+        // The responder has counted and explained a refusal.
+        Ok(()) | Err(Discard::Refused) => {}
+    }
+}
+
 /// Gives a UD packet to the QP with this number, behind the network header that it had.
 pub fn deliver_datagram(process: &Process, udp: &Port, dest_qpn: Qpn, packet: &Incoming<'_>) {
-    let Incoming { source, marks, headers, payload } = *packet;
+    let Incoming { source, destination, marks, headers, payload } = *packet;
+    let qp = process.segment.qp(dest_qpn).and_then(|(_, record)| record.identity());
+    if qp.is_some_and(|qp| process.is_efa(qp.adapter as u8)) {
+        return deliver_on_efa(process, udp, packet);
+    } else if payload.len() > Mtu::MAX.bytes() as usize {
+        return explain::dropped(&process.log, source, Dropped::Malformed);
+    }
     let mut message = [0; GRH_LEN + Mtu::MAX.bytes() as usize];
     let (header, data) = message[..GRH_LEN + payload.len()].split_at_mut(GRH_LEN);
     read_bytes(data, payload);
@@ -54,7 +71,7 @@ pub fn deliver_datagram(process: &Process, udp: &Port, dest_qpn: Qpn, packet: &I
         // One that is too long would break the manager's QP.
         return explain::dropped(&process.log, source, Dropped::Malformed);
     }
-    let grh = marks.header(source, udp.address);
+    let grh = marks.header(source, destination);
     let len = payload.len() + if headers.operation.has_immediate() { 4 } else { 0 };
     header.copy_from_slice(&grh.encode(LinkLayer::Ethernet, len as u16));
     let sl = grh.reported_sl(LinkLayer::Ethernet, 0);
@@ -63,16 +80,29 @@ pub fn deliver_datagram(process: &Process, udp: &Port, dest_qpn: Qpn, packet: &I
     let _ = execute(process, &request, as_atomic(&mut message[..GRH_LEN + payload.len()]));
 }
 
-/// The host of a connected QP's sequencer.
+/// That adapter shows no network header, and takes longer datagrams than its MTU.
+fn deliver_on_efa(process: &Process, udp: &Port, packet: &Incoming<'_>) {
+    let Incoming { source, headers, payload, .. } = *packet;
+    let sender = udp.efa_hosts.number_of_sender(source);
+    let Some(slid) = sender.filter(|_| payload.len() <= efa::MAX_SEND as usize) else {
+        return explain::dropped(&process.log, source, Dropped::Misaddressed);
+    };
+    let request = framing::request(&headers, payload.len() as u32, headers.deth.src_qpn, Mtu::MAX);
+    let _copying = udp.buffers[lane()].lock();
+    let _ = execute(process, &Request { slid, ..request }, payload);
+}
+
+/// The host of a sequencer.
 pub struct PacketResponder<'a> {
     pub process: &'a Process,
-    pub record: &'a QpRecord,
+    /// That of the QP or the XRC target. Only SRD answers for a QP that does not exist.
+    pub record: Option<&'a QpRecord>,
     pub outbox: Outbox<'a>,
 }
 
 impl SequencerHost for PacketResponder<'_> {
     fn expected_psn(&self) -> Psn {
-        self.record.progress().expected_psn
+        self.record.map(|record| record.progress().expected_psn).unwrap_or_default()
     }
 
     fn execute(&mut self, request: &Request, payload: &[AtomicU8]) -> Result<(), Refusal> {
@@ -96,6 +126,7 @@ impl SequencerHost for PacketResponder<'_> {
         explain::misframed(&self.process.log, request, refusal);
         if let Damage::Qp(event) = refusal.damage(request) {
             self.process.segment.fail_qp(request.dest_qpn, Some(event));
+            self.process.xrc.fail_target(request.dest_qpn, Some(event));
         }
     }
 

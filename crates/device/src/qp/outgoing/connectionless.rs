@@ -12,7 +12,9 @@ use softverbs_proto::work::{Opcode, Status};
 use softverbs_shm::ring::Addressing;
 
 use super::link::{self, Options};
+use super::packet;
 use crate::carrier::Endpoint;
+use crate::carrier::udp::Outbox;
 use crate::process::Process;
 use crate::qp::context::QpContext;
 use crate::qp::postponed::Setback;
@@ -22,17 +24,21 @@ use crate::qp::send_queue::DatagramPath;
 const OVERTAKEN_EVERY: u32 = 16;
 
 #[inline(never)]
-pub fn send(
-    endpoint: &Endpoint,
+pub fn send<'a>(
+    endpoint: &'a Endpoint,
     qp: &mut QpContext,
     fragment: &Fragment,
     has_turn: bool,
+    open: &mut Option<Outbox<'a>>,
 ) -> Result<Sent, NotSent> {
     let (process, is_srd) = (&endpoint.process, qp.transport() == Transport::Srd);
     if is_srd {
         admit_unordered(process, qp, fragment)?;
     }
     let DatagramPath { destination, qpn, .. } = qp.queue.datagrams[fragment.place];
+    if destination.route == Route::Wire || qp.remote.is_some() {
+        return packet::send_connectionless(endpoint, qp, fragment, open);
+    }
     let (key, owner) = (qp.queue.targets[fragment.place].key, endpoint.owner_of(qpn));
     // Responses are read in order from one link, so what is in flight has one path and one key.
     let is_same_way = qp.queue.datagrams[0].destination == destination
@@ -72,9 +78,10 @@ fn admit_unordered(
     if work.len > efa::longest_message(work.opcode) {
         return Err(NotSent::Failed(Status::LocalLengthError));
     } else if offset > 0 {
-        // The responder keeps no sequence, so the completion must wait until all data has arrived.
+        // On one host the responder keeps no sequence, so the completion must wait for all the data.
         let completes_receive = work.opcode == Opcode::WriteWithImm && offset + len == work.len;
-        return if completes_receive && !is_oldest { Err(NotSent::AfterEarlier) } else { Ok(()) };
+        let waits = completes_receive && !is_oldest && qp.remote.is_none();
+        return if waits { Err(NotSent::AfterEarlier) } else { Ok(()) };
     }
     let (Some(postponed), target) = (&mut qp.postponed, &mut qp.queue.targets[place]) else {
         return Ok(());

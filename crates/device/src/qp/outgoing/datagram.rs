@@ -58,7 +58,8 @@ fn put(
     link::put(&endpoint.process, qp, options, (qp.wqe(fragment), fragment), addressing, || request)
 }
 
-/// Puts a copy on the way to each member, starting where a full link interrupted that.
+/// Puts a copy on the way to each member of this host, starting where a full link interrupted that.
+/// The network copies one packet for all other hosts.
 fn multicast(
     endpoint: &Endpoint,
     qp: &mut QpContext,
@@ -74,15 +75,20 @@ fn multicast(
             .members_of(group)
             .inspect_err(|&errno| endpoint.peers.report(process, errno))
     };
-    let (members, sent) =
-        qp.copies.take().or_else(|| Some((members().ok()??, 0))).ok_or(NotSent::Lost)?;
+    let is_wired = destination.route == Route::Wire;
+    if is_wired && qp.copies.is_none() {
+        packet::send_datagram(endpoint, qp, fragment)?;
+    }
+    let Some((members, sent)) = qp.copies.take().or_else(|| Some((members().ok()??, 0))) else {
+        return if is_wired { Ok(()) } else { Err(NotSent::Lost) };
+    };
     for (at, &(adapter, dest_qpn)) in members.iter().enumerate().skip(sent) {
         if process.board.has_notices() && endpoint.is_unplugged(dest_qpn, None) {
             continue;
         }
         qp.paths.select(process, &qp.setup, destination.of_member(adapter), true);
         // A capture shows one packet, however many copies it takes.
-        match put(endpoint, qp, fragment, dest_qpn, has_turn, at == 0) {
+        match put(endpoint, qp, fragment, dest_qpn, has_turn, at == 0 && !is_wired) {
             // One packet reaches all members on an adapter.
             Ok(()) if at == 0 || members[at - 1].0 != adapter => {
                 qp.paths.count(&qp.request(fragment))

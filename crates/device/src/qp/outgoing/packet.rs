@@ -1,19 +1,39 @@
 //! Sends a fragment to another host, as one RoCEv2 packet.
 
-use softverbs_engine::requester::{Fragment, NotSent, Sent};
+use softverbs_engine::requester::{Carrier, Fragment, NotSent, Sent};
+use softverbs_os::fabric::BLOCK_BITS;
 use softverbs_os::mapping::as_atomic;
 use softverbs_os::udp::Marks;
+use softverbs_proto::address::Mtu;
 use softverbs_proto::grh::{GRH_LEN, Grh};
+use softverbs_proto::qp::Transport;
 use softverbs_proto::responder::Request;
-use softverbs_proto::work::Status;
+use softverbs_proto::route::Route;
+use softverbs_proto::work::{Opcode, Status};
 use softverbs_wire::framing;
 use softverbs_wire::mad::QP1;
+use softverbs_wire::packet::{Headers, InitiatorEth};
 
 use crate::carrier::Endpoint;
+use crate::carrier::shm::FRAGMENT;
 use crate::carrier::udp::{Destination, Outbox, Port};
 use crate::process::progress::TICK;
 use crate::qp::buffers::gather;
-use crate::qp::context::QpContext;
+use crate::qp::context::{Connection, QpContext};
+use crate::qp::send_queue::{DatagramPath, Target};
+
+/// How the QP's requests travel: as packets if it has a peer on another host.
+pub fn carrier(endpoint: &Endpoint, qp: &QpContext) -> (Carrier, Mtu) {
+    let udp = endpoint.udp.as_deref().filter(|_| qp.remote.is_some());
+    let mtu = match qp.transport() {
+        Transport::Ud => Mtu::MAX,
+        Transport::Srd if udp.is_some() => qp.setup.adapter.mtu(),
+        _ => qp.attr.path_mtu,
+    };
+    let lossy =
+        |udp: &Port| Carrier::Lossy { read_len: FRAGMENT, largest_window: udp.largest_window(mtu) };
+    (udp.map_or(Carrier::Lossless { fragment_len: FRAGMENT }, lossy), mtu)
+}
 
 /// An outbox for a connected QP's packets, if its peer is on another host.
 pub fn outbox<'a>(endpoint: &'a Endpoint, qp: &QpContext) -> Option<Outbox<'a>> {
@@ -36,26 +56,109 @@ fn uncongested<'a>(endpoint: &'a Endpoint, qp: &QpContext) -> Result<&'a Port, N
 #[inline(never)]
 pub fn send<'a>(
     endpoint: &'a Endpoint,
-    qp: &QpContext,
+    qp: &mut QpContext,
     fragment: Fragment,
     open: &mut Option<Outbox<'a>>,
 ) -> Result<Sent, NotSent> {
     uncongested(endpoint, qp)?;
+    let request = qp.connected_request(qp.wqe(&fragment), &fragment);
+    if let Some(remote) = qp.remote.as_mut().filter(|_| request.transport == Transport::XrcSend)
+        && remote.qpn.get() >> BLOCK_BITS != request.srqn.get() >> BLOCK_BITS
+    {
+        // The SRQ may be another process's. That could overtake the last, and would report a gap.
+        if !fragment.is_oldest {
+            return Err(NotSent::AfterEarlier);
+        }
+        (remote.qpn, *open) = (request.srqn, None);
+    }
+    push(endpoint, qp, &fragment, headers_of(qp, &fragment, &request), open)
+}
+
+#[inline(always)]
+fn headers_of(qp: &QpContext, fragment: &Fragment, request: &Request) -> Headers {
+    let operands = match qp.queue.data(qp.wqe(fragment)).0.as_chunks().0 {
+        &[first, swap] if request.opcode.is_atomic() => [first, swap].map(u64::from_ne_bytes),
+        _ => [0; 2],
+    };
+    let mut headers = framing::headers(request, operands);
+    headers.bth.ack_request = fragment.asks_for_ack;
+    headers
+}
+
+#[inline(always)]
+fn push<'a>(
+    endpoint: &'a Endpoint,
+    qp: &QpContext,
+    fragment: &Fragment,
+    headers: Headers,
+    open: &mut Option<Outbox<'a>>,
+) -> Result<Sent, NotSent> {
     if open.is_none() {
         *open = outbox(endpoint, qp);
     }
-    let (outbox, wqe) = (open.as_mut().ok_or(NotSent::Lost)?, qp.wqe(&fragment));
-    let operands = match qp.queue.data(wqe).0.as_chunks().0 {
-        &[first, swap] if wqe.opcode.is_atomic() => [first, swap].map(u64::from_ne_bytes),
-        _ => [0; 2],
-    };
-    let mut headers = framing::headers(&qp.connected_request(wqe, &fragment), operands);
-    headers.bth.ack_request = fragment.asks_for_ack;
+    let (outbox, wqe) = (open.as_mut().ok_or(NotSent::Lost)?, qp.wqe(fragment));
     let len = if headers.operation.has_payload() { fragment.len as usize } else { 0 };
     let fill =
-        |payload: &mut [u8]| gather(&endpoint.process, qp, wqe, &fragment, as_atomic(payload));
+        |payload: &mut [u8]| gather(&endpoint.process, qp, wqe, fragment, as_atomic(payload));
     outbox.push(&headers, len, fill).map_err(NotSent::Failed)?;
     Ok(if qp.transport().is_reliable() { Sent::AwaitsResponse } else { Sent::Finished })
+}
+
+/// For a DC or SRD request that goes to another host, or follows one that did.
+pub fn send_connectionless<'a>(
+    endpoint: &'a Endpoint,
+    qp: &mut QpContext,
+    fragment: &Fragment,
+    open: &mut Option<Outbox<'a>>,
+) -> Result<Sent, NotSent> {
+    let (place, is_srd) = (fragment.place, qp.transport() == Transport::Srd);
+    let mut connection = connect(endpoint, qp, fragment, open)?;
+    // A read may yet fail in its own buffers. All that follows it is then sent anew.
+    let follows_read = place > 0 && qp.work(place - 1).is_some_and(|it| it.opcode == Opcode::Read);
+    if is_srd && follows_read && fragment.work.opcode != Opcode::Read {
+        return Err(NotSent::AfterEarlier);
+    }
+    if fragment.is_oldest {
+        connection.oldest = fragment.psn;
+    }
+    if qp.begun_on_connection() <= place {
+        connection.unsent = qp.queue.number(place + 1);
+    }
+    let request = Request { mtu: carrier(endpoint, qp).1, ..qp.request(fragment) };
+    let mut headers = headers_of(qp, fragment, &request);
+    let (Connection { number, key, oldest, .. }, attr) = (connection, &qp.attr);
+    let (timeout, retry_cnt) = (attr.timeout, attr.retry_cnt);
+    headers.connection = number;
+    headers.initiator = InitiatorEth { timeout, retry_cnt, oldest, key, ..headers.initiator };
+    push(endpoint, qp, fragment, headers, open).inspect(|_| qp.connection = Some(connection))
+}
+
+/// The connection for a fragment: the present one, or else a new one once that has nothing in flight.
+fn connect(
+    endpoint: &Endpoint,
+    qp: &mut QpContext,
+    fragment: &Fragment,
+    open: &mut Option<Outbox<'_>>,
+) -> Result<Connection, NotSent> {
+    let DatagramPath { destination, qpn, .. } = qp.queue.datagrams[fragment.place];
+    let Target { key, grh, .. } = qp.queue.targets[fragment.place];
+    let to =
+        grh.filter(|_| destination.route == Route::Wire).map(|it| Destination::behind(&it, qpn));
+    let ends = |it: Option<Destination>| it.map(|it| (it.host, it.qpn));
+    if let Some(present) = qp.connection.filter(|it| it.key == key && ends(to) == ends(qp.remote)) {
+        return Ok(present);
+    } else if !fragment.is_oldest {
+        return Err(NotSent::AfterEarlier);
+    }
+    qp.paths.select(&endpoint.process, &qp.setup, destination, false);
+    let changes_carrier = std::mem::replace(&mut qp.remote, to).is_some() != to.is_some();
+    (qp.connection, qp.peer, *open) = (None, None, None);
+    if changes_carrier {
+        let (carrier, mtu) = carrier(endpoint, qp);
+        return Err(NotSent::OtherCarrier(carrier, mtu));
+    }
+    let number = endpoint.udp.as_ref().ok_or(NotSent::Lost)?.next_connection();
+    Ok(Connection { number, key, oldest: fragment.psn, unsent: qp.queue.number(0) })
 }
 
 pub fn send_datagram(
@@ -64,18 +167,23 @@ pub fn send_datagram(
     fragment: &Fragment,
 ) -> Result<(), NotSent> {
     let (udp, wqe, request) = (uncongested(endpoint, qp)?, qp.wqe(fragment), qp.request(fragment));
-    if wqe.len > qp.setup.adapter.mtu().bytes() {
+    let (adapter, qpn) = (qp.setup.adapter, request.dest_qpn);
+    // EFA's datagrams are longer than its MTU, and need the jumbo frames that its own network has.
+    if wqe.len > adapter.mtu().bytes() && !(adapter.is_efa() && adapter.mtu() == Mtu::MAX) {
         return Err(NotSent::Failed(Status::LocalLengthError));
     }
-    let grh = qp.queue.data(wqe).0.first_chunk().and_then(Grh::parse).ok_or(NotSent::Lost)?;
-    let marks = Marks { traffic_class: grh.traffic_class, hop_limit: grh.hop_limit };
-    let to = Destination { host: grh.dgid, qpn: request.dest_qpn, marks };
+    let to = match request.has_grh {
+        true => (qp.queue.data(wqe).0.first_chunk().and_then(Grh::parse))
+            .map(|grh| Destination::behind(&grh, qpn)),
+        false => (udp.efa_hosts.host(qp.queue.datagrams[fragment.place].destination.dlid))
+            .map(|host| Destination { host, qpn, marks: Marks::default() }),
+    };
     let src_qpn = if request.src_qpn == udp.manager() { QP1 } else { request.src_qpn };
     let headers =
         framing::headers(&Request { src_qpn, len: wqe.len, total: wqe.len, ..request }, [0; 2]);
-    let data = &Fragment { offset: GRH_LEN as u32, ..*fragment };
+    let data = &Fragment { offset: if request.has_grh { GRH_LEN as u32 } else { 0 }, ..*fragment };
     let fill = |payload: &mut [u8]| gather(&endpoint.process, qp, wqe, data, as_atomic(payload));
-    Outbox::new(&endpoint.process, udp, to)
+    Outbox::new(&endpoint.process, udp, to.ok_or(NotSent::Lost)?)
         .push(&headers, wqe.len as usize, fill)
         .map_err(NotSent::Failed)
 }

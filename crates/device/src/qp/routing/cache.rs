@@ -32,7 +32,9 @@ pub struct Paths {
 impl Paths {
     pub fn new(process: &Process, adapter: Adapter) -> Self {
         // A completion on EFA names the sender's port in its place.
-        let slid = Lid(if adapter.is_efa() { adapter.port.id } else { 0 });
+        // On a network it names the host, and zero is this one.
+        let slid =
+            Lid(if adapter.is_efa() && adapter.uplink.is_none() { adapter.port.id } else { 0 });
         Self {
             epoch: Epoch::of(process.subnet.site(adapter)),
             current: (Destination::ANYWHERE, NO_EPOCH),

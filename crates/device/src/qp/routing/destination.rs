@@ -14,7 +14,7 @@ pub struct Destination {
     /// The adapters that would take the packet, if it came to them.
     pub route: Route,
     /// Zero stands for the LID of the adapter that `route` names. If that names none, the packet
-    /// goes round the subnet.
+    /// goes round the subnet. On EFA, it is the number of the other host that the packet goes to.
     pub dlid: Lid,
     pub(super) sl: u8,
     pub(super) path_bits: u8,
