@@ -3,29 +3,8 @@
 
 mod common;
 
-use std::io;
-
-use common::{Conditions, Sandbox, Stage};
-
-fn check(story: &str) -> io::Result<()> {
-    let stage = Stage::new()?;
-    let (script, softverbs) = (stage.add_script("fabric-checks")?, stage.path("softverbs"));
-    let sandbox = Sandbox::new(&stage)?;
-    let conditions = Conditions { private_network: true, ..Conditions::default() };
-    let outcome = sandbox.run(&conditions, script, &[&softverbs.to_string_lossy(), story])?;
-    assert!(outcome.status.success(), "{outcome}");
-    let leftovers = sandbox.leftovers()?;
-    assert!(leftovers.is_empty(), "left in the runtime directory: {leftovers:?}");
-    Ok(())
-}
-
-macro_rules! stories {
-    ($($story:ident)+) => {$(
-        #[test]
-        fn $story() -> io::Result<()> {
-            check(stringify!($story))
-        }
-    )+};
+fn check(story: &str) -> std::io::Result<()> {
+    common::stories::tell(&common::Stage::new()?, "fabric-checks", story)
 }
 
 stories! {

@@ -7,6 +7,7 @@ mod compile;
 pub mod rping;
 mod sandbox;
 mod stage;
+pub mod stories;
 
 pub use sandbox::{Conditions, Sandbox};
 pub use stage::{Stage, ordinary_user};
