@@ -6,6 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use softverbs_management::{Host, Site};
+use softverbs_os::dirs::PrivateDir;
 use softverbs_os::fabric::{self, Fabric};
 use softverbs_os::redirect;
 use softverbs_os::settings::Settings;
@@ -50,6 +51,8 @@ impl Environment {
         // The search path serves children that are started without the preloads.
         let search = libraries::search_path(&dir, settings.hardware).chain(search);
         variables.push(("LD_LIBRARY_PATH", joined(search)));
+        variables
+            .push((redirect::IBACM_VARIABLE, ibacm_directory(settings, &host, &machine)?.into()));
         variables.push((redirect::VARIABLE, machine.into()));
         variables.push(("ASAN_OPTIONS", sanitizer_options()));
         variables.push(("TSAN_OPTIONS", tsan_options));
@@ -67,6 +70,15 @@ impl Environment {
         };
         self.variables().flat_map(export).collect()
     }
+}
+
+/// Where this host's ibacm has its socket. A fabric that was not created has only one host.
+fn ibacm_directory(settings: &Settings, host: &Host, machine: &Path) -> Result<PathBuf, Error> {
+    if host.site.is_none() {
+        return Ok(fabric::path_of(settings));
+    }
+    let dir = PrivateDir::create(&machine.join("run")).map_err(fabric::JoinError::Dir)?;
+    Ok(dir.path().into())
 }
 
 /// AddressSanitizer refuses to start behind a preloaded library, unless it is told not to mind.

@@ -22,6 +22,7 @@ const PURE: &[&str] = &[
     "fault",
     "ibmad",
     "ibnetdisc",
+    "netlink",
     "prm",
     "proto",
     "subnet",

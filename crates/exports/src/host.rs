@@ -24,7 +24,7 @@ pub const LIBRARY: Library = Library {
              access eaccess euidaccess faccessat getxattr lgetxattr listxattr llistxattr
              chdir opendir scandir scandir64 scandirat scandirat64
              readlink readlinkat __readlink_chk __readlinkat_chk
-             realpath __realpath_chk canonicalize_file_name",
+             realpath __realpath_chk canonicalize_file_name unlink symlink",
         ),
         works("host::heap", "free realloc __libc_free __libc_realloc malloc_trim"),
         works("host", "__asan_default_options"),

@@ -19,12 +19,14 @@ pub mod fork;
 mod guarded;
 pub mod heap;
 pub mod host;
+pub mod ibacm;
 pub mod interpose;
 pub mod loan;
 pub mod mapping;
 // The models leave out `pinned`, whose statics loom cannot make, and which uses the rest of this.
 #[cfg_attr(loom, allow(dead_code))]
 pub mod memory;
+pub mod netlink;
 #[cfg(not(loom))]
 pub mod notifier;
 #[cfg(not(loom))]

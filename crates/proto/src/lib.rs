@@ -60,6 +60,7 @@ pub mod region;
 pub mod responder;
 pub mod retry;
 pub mod route;
+pub mod statistics;
 pub mod tags;
 pub mod transition;
 pub mod window;

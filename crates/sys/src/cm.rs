@@ -12,6 +12,7 @@ c_constants! {
 
     RAI_PASSIVE = 1 << 0,
     RAI_NUMERICHOST = 1 << 1,
+    RAI_NOROUTE = 1 << 2,
     RAI_FAMILY = 1 << 3,
     RAI_SA = 1 << 4,
     RAI_DNS = 1 << 5,

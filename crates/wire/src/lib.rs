@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod acm;
 pub mod capture;
 pub mod cm;
 pub mod framing;

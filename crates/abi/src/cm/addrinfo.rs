@@ -1,4 +1,4 @@
-//! From names to addresses, by way of the C library's resolver.
+//! From names to addresses, by way of the C library's resolver; and to routes, by way of ibacm.
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr;
@@ -9,6 +9,7 @@ use softverbs_cm::{Address, IbAddress, PortSpace};
 use softverbs_proto::qp::Transport;
 
 use super::address::{self, AF_IB};
+use super::route_lookup::{Found, Wanted};
 use crate::arguments::{Out, allocate, array};
 use crate::errno::{Call, Error, INVALID, Result};
 use crate::sys::cm::{RAI_DNS, RAI_SA, rdma_addrinfo, *};
@@ -23,6 +24,9 @@ pub(super) struct Info {
     /// Each is empty, or a socket address in C. One from the hints is passed on unchecked.
     source: Vec<u8>,
     destination: Vec<u8>,
+    /// An array of `ibv_path_data`, or in the hints one such or one path.
+    route: Vec<u8>,
+    connect: Vec<u8>,
 }
 
 pub(super) struct Query {
@@ -55,6 +59,8 @@ impl Query {
                 port_space: c.ai_port_space,
                 source: given(c.ai_src_addr, c.ai_src_len)?.into(),
                 destination: given(c.ai_dst_addr, c.ai_dst_len)?.into(),
+                route: given(c.ai_route.cast(), c.ai_route_len as socklen_t)?.into(),
+                connect: Vec::new(),
             })
         };
         let hints = hints.map(read).transpose()?;
@@ -67,7 +73,7 @@ impl Query {
 
     /// Fails with one of `getaddrinfo`'s codes. It may wait for a name server.
     pub fn answer(&self) -> Result<Info, c_int> {
-        let mut info = self.hints.clone().unwrap_or_default();
+        let mut info = Info { route: Vec::new(), ..self.hints.clone().unwrap_or_default() };
         if self.has_flag(RAI_SA) {
             // The subnet administrator keeps no records of services.
             return Err(EAI_SERVICE);
@@ -87,16 +93,33 @@ impl Query {
             let ip = found.ip().ok_or(EAI_NONAME)?;
             found = Address::Ib(IbAddress::new(ip.ip().into(), space, ip.port()));
         }
-        let (storage, len) = address::encode(Some(found));
-        // SAFETY: the address takes so many bytes of the storage, and has no padding.
-        let bytes = unsafe { std::slice::from_raw_parts((&raw const storage).cast(), len) }.into();
-        (info.family, info.flags) = (storage.ss_family.into(), info.flags & RAI_PASSIVE);
+        let (family, bytes) = (address::encode(Some(found)).0.ss_family, to_bytes(Some(found)));
+        (info.family, info.flags) = (family.into(), info.flags & RAI_PASSIVE);
         if info.flags == RAI_PASSIVE {
             (info.source, info.destination) = (bytes, Vec::new());
         } else {
             info.destination = bytes;
         }
         Ok(info)
+    }
+
+    /// Adds the route, if ibacm has one. As with librdmacm, the same by GIDs then comes first.
+    fn with_route(&self, mut info: Info) -> Vec<Info> {
+        /// librdmacm keeps it out of its public header.
+        const RAI_ROUTEONLY: u32 = 1 << 24;
+        let wanted = Wanted {
+            source: from_bytes(&info.source),
+            destination: from_bytes(&info.destination),
+            space: PortSpace::from_raw(info.port_space.into()).unwrap_or(PortSpace::Ib),
+            path: self.hints.as_ref().and_then(|hints| hints.route.last_chunk().copied()),
+            is_urgent: self.has_flag(RAI_NUMERICHOST | RAI_NOROUTE),
+        };
+        let found = (info.flags & RAI_PASSIVE == 0).then(|| wanted.find()).flatten();
+        let Some(Found { source, route, ends, connect }) = found else { return vec![info] };
+        (info.source, info.route) = (to_bytes(source), route);
+        let [source, destination] = ends.map(|end| to_bytes(Some(end)));
+        let by_gids = Info { family: AF_IB, source, destination, connect, ..info.clone() };
+        if self.has_flag(RAI_ROUTEONLY) { vec![info] } else { vec![by_gids, info] }
     }
 
     /// The resolver's first answer, which is the only one that librdmacm gives, and its protocol.
@@ -117,6 +140,32 @@ impl Query {
             Ok((found.or(Err(libc::EAI_FAMILY))?, space))
         }
     }
+}
+
+fn to_bytes(address: Option<Address>) -> Vec<u8> {
+    let (storage, len) = address::encode(address);
+    // SAFETY: the address takes so many bytes of the storage, and has no padding.
+    unsafe { std::slice::from_raw_parts((&raw const storage).cast(), len) }.into()
+}
+
+/// `None` unless they are an address of a family that is known.
+fn from_bytes(bytes: &[u8]) -> Option<Address> {
+    let mut storage = [0u8; size_of::<libc::sockaddr_storage>()];
+    storage.get_mut(..bytes.len())?.copy_from_slice(bytes);
+    // SAFETY: the storage is as long as any address.
+    unsafe { address::read(storage.as_ptr().cast()) }.ok()
+}
+
+/// A list in C.
+fn to_list(infos: &[Info]) -> Result<*mut rdma_addrinfo> {
+    infos.iter().try_rfold(ptr::null_mut(), |rest, info| {
+        // SAFETY: both were just made, and nobody else has them.
+        unsafe {
+            let first = info.to_c().inspect_err(|_| rdma_freeaddrinfo(rest))?;
+            (*first).ai_next = rest;
+            Ok(first)
+        }
+    })
 }
 
 impl Info {
@@ -160,6 +209,10 @@ impl Info {
         let fill = move |c: &mut rdma_addrinfo| {
             (c.ai_src_addr, c.ai_src_len) = part(&self.source)?;
             (c.ai_dst_addr, c.ai_dst_len) = part(&self.destination)?;
+            (c.ai_route, c.ai_route_len) =
+                part(&self.route).map(|(at, len)| (at.cast(), len as _))?;
+            (c.ai_connect, c.ai_connect_len) =
+                part(&self.connect).map(|(at, len)| (at.cast(), len as _))?;
             Ok(info)
         };
         // SAFETY: it was just made, and nobody else has it.
@@ -185,7 +238,7 @@ pub unsafe extern "C" fn rdma_getaddrinfo(
             return Err(Error::mistake(Errno::OPNOTSUPP, "RAI_SA takes no node, and no RAI_DNS"));
         }
         match query.answer() {
-            Ok(info) => _ = result.write(info.to_c()?),
+            Ok(info) => _ = result.write(to_list(&query.with_route(info))?),
             Err(code) => return Ok(code),
         }
         Ok(0)
@@ -215,5 +268,5 @@ pub(super) enum Lookup {
     #[default]
     Idle,
     Running,
-    Found(Info),
+    Found(Box<Info>),
 }

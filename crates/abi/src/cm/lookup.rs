@@ -41,7 +41,7 @@ pub unsafe extern "C" fn rdma_resolve_addrinfo(
         let (manager, lookup) = (id.manager.clone(), id.lookup.clone());
         let look_up = move || {
             let (outcome, kind, status) = match query.answer() {
-                Ok(info) => (Lookup::Found(info), EventKind::AddrinfoResolved, 0),
+                Ok(info) => (Lookup::Found(info.into()), EventKind::AddrinfoResolved, 0),
                 Err(_) => (Lookup::Idle, EventKind::AddrinfoError, -libc::ENODATA),
             };
             *lookup.lock() = outcome;

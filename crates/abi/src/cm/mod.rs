@@ -14,6 +14,7 @@ pub mod names;
 mod qp;
 pub mod queues;
 pub mod resolve;
+mod route_lookup;
 
 use std::ffi::c_int;
 

@@ -190,3 +190,31 @@ redirected! {
     __realpath_chk (path: Text, resolved: Opaque, room: usize) -> Resolved;
     canonicalize_file_name (path: Text) -> Resolved;
 }
+
+/// Of the calls that change a directory, only those that ibacm makes are redirected, and only for it.
+///
+/// # Safety
+/// `path` is null or a C string.
+unsafe fn change(path: Text, call: impl Fn(Text) -> Result<c_int, Errno>) -> c_int {
+    // SAFETY: the caller's promise.
+    let outcome = match unsafe { Redirect::of_ibacm(path) } {
+        None => call(path),
+        Some(redirect) => redirect.follow(|path| call(path.as_ptr())).flatten(),
+    };
+    outcome.unwrap_or_else(c_int::fail)
+}
+
+/// # Safety
+/// As for the C library's function.
+pub unsafe extern "C" fn unlink(path: Text) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { change(path, |path| call_next!(unlink, Current, (path: Text) -> c_int)) }
+}
+
+/// # Safety
+/// As for the C library's function.
+pub unsafe extern "C" fn symlink(target: Text, path: Text) -> c_int {
+    let call = |path| call_next!(symlink, Current, (target: Text, path: Text) -> c_int);
+    // SAFETY: the caller's promise.
+    unsafe { change(path, call) }
+}

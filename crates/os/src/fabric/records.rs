@@ -82,6 +82,32 @@ impl Records {
             > 0
     }
 
+    /// Lets go of those of our records that `is_named` picks, as the end of this process would.
+    pub fn abandon(&self, is_named: impl Fn(&[u8]) -> bool) {
+        for (index, _) in self.ours.lock().extract_if(.., |(_, bytes)| is_named(bytes)) {
+            let _ = self.file.try_hold(self.place(index), Hold::Nothing);
+        }
+    }
+
+    /// Shows `is_finished` each record that nobody has any more, and removes it if that says so.
+    /// Callers take turns with each other, and with those who add records.
+    pub fn remove_abandoned(&self, mut is_finished: impl FnMut(&[u8]) -> bool) {
+        let (size, ours) = (self.file.size() as u64, self.ours.lock());
+        let is_ours = |index: &usize| ours.binary_search_by_key(index, |it| it.0).is_ok();
+        let indices = (0..self.capacity).take_while(|&index| self.place(index) < size);
+        let places: Vec<_> = indices.filter(|it| !is_ours(it)).map(|it| self.place(it)).collect();
+        drop(ours);
+        for place in places {
+            let len = self.file.get(place) as usize;
+            if (1..=self.longest).contains(&len)
+                && !self.file.is_held_by_another(place)
+                && is_finished(&self.file.read(place + LENGTH as u64, len))
+            {
+                let _ = self.file.set(place, 0);
+            }
+        }
+    }
+
     fn free(&self, index: usize) {
         let _ = self.file.set(self.place(index), 0);
         let _ = self.file.try_hold(self.place(index), Hold::Nothing);

@@ -3,6 +3,7 @@
 //! A profile is data. The adapter reports it to programs, and enforces it.
 
 mod basic_blocks;
+pub mod counters;
 mod described;
 mod features;
 mod figures;
