@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use softverbs_timing::{Arbitration, Cable, Hop, Leg};
 use softverbs_topology::{Speed, Width};
 
+use crate::accounting::LaneWalk;
 use crate::bits::bits;
 use crate::counters::Counter;
 use crate::layout::port_info::{ARBITRATION_ENTRIES, HIGH_LIMIT};
@@ -60,16 +61,13 @@ pub fn leg(start: Port<'_>, outputs: &[u32], sl: u8, ends: [Cable; 2]) -> Leg {
     if outputs.is_empty() {
         outputs.extend([Some(start), start.peer()].into_iter().flatten());
     }
-    let (mut leg, mut input, mut channel) = (Leg::default(), start, sl);
+    let (mut leg, mut walk) = (Leg::default(), LaneWalk::new(Some(sl)));
     for (place, &output) in outputs.iter().enumerate() {
         let near = if place == 0 { ends[0] } else { Cable::default() };
         let far = if place + 1 == outputs.len() { ends[1] } else { Cable::default() };
-        channel = input.channel_to(output, channel);
-        let (cable, lane) =
-            (of(output, far.and(near)), output.lane_from(input, channel).unwrap_or(0));
+        let (cable, lane) = (of(output, far.and(near)), walk.leave_by(output));
         let hop = Hop::new(output.index(), cable.bits(output.megabits()));
         leg.push(Hop { lane, arbitration: arbitration(output, lane), ..hop }, cable.delay);
-        input = output.peer().unwrap_or(output);
     }
     leg
 }

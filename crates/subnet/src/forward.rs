@@ -29,7 +29,7 @@ pub enum Cause {
     PartitionOut(Pkey),
     /// An SMP lacks the port's M_Key.
     ManagementKey,
-    /// An SMP on Omni-Path lacks the P_Key of a full member of the management partition.
+    /// A request to an Omni-Path agent lacks the P_Key of a full member of the management partition.
     ManagementPartition(Pkey),
     /// A directed route that leads nowhere, or a request that its agent ignores.
     Malformed,

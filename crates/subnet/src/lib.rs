@@ -7,13 +7,14 @@
 //! - `layout` says where everything is among the words, and `state` has the views that read them
 //!   and follow the forwarding tables.
 //! - `link` and `speeds` train links, and `cable` has their rates and delays.
-//! - `agent` has what every node runs.
+//! - `agent` has what every node runs, and `accounting` moves the counters that it shows.
 //! - `manager`, `routing`, `groups` and `admin` are the built-in subnet manager and administrator.
 //!   `subscriptions` has the administrator's reports, and `member` a host's requests to it.
 //! - `transit` takes a MAD to whoever answers it, and `create` writes a new subnet.
 
 #![forbid(unsafe_code)]
 
+pub mod accounting;
 mod admin;
 mod agent;
 mod bits;

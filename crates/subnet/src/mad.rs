@@ -33,6 +33,14 @@ pub mod opa {
         mad.first() == Some(&BASE_VERSION)
     }
 
+    /// It starts as InfiniBand's does, and names no redirection and no target for traps.
+    pub(crate) fn class_port_info(capabilities: u16) -> [u8; 80] {
+        let mut info = [0; _];
+        super::class_port_info(&mut info, CLASS_VERSION, capabilities, 0);
+        info[0] = BASE_VERSION;
+        info
+    }
+
     /// Where an SMP's attribute starts.
     pub(crate) fn smp_data(mad: &[u8]) -> usize {
         if mad[CLASS] == class::DIRECTED { 176 } else { 32 }

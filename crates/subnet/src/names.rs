@@ -98,7 +98,7 @@ impl fmt::Display for Stop<'_> {
             }
             Cause::ManagementKey => write!(f, "{at} is protected by another M_Key"),
             Cause::ManagementPartition(pkey) => {
-                write!(f, "{at} is on Omni-Path, where an SMP needs P_Key 0xffff, and not {pkey}")
+                write!(f, "{at} is on Omni-Path, where agents need P_Key 0xffff, and not {pkey}")
             }
             Cause::Malformed => write!(f, "{at} discards the packet"),
         }

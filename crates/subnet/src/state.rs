@@ -15,17 +15,16 @@ use softverbs_proto::ids::{Gid, Lid, Pkey};
 use softverbs_topology::{Kind, Speed, Width};
 
 use crate::bits::{Bits, bits, load_bytes, store_bytes};
-use crate::counters::{Counter, Direction, Traffic};
+use crate::counters::Counter;
 use crate::forward::{Cause, Heading};
 use crate::layout::link::{
     ABSENT, DISABLED, FAILURES, PULLED, PhysicalState, PortState, SPEED, STATE, WIDTH, decode,
 };
 use crate::layout::opa::{self, Map, MapKind};
+use crate::layout::opa_counters::OpaCounters;
 use crate::layout::port_info::{self, PKEY_VIOLATIONS};
 use crate::layout::trap::{Notice, OFFENDER_LID, OFFENDER_PKEY, Trap};
-use crate::layout::{
-    DEFAULT_LANES, FIRST_MLID, Shape, end, header, level_data, node, port, switch_info,
-};
+use crate::layout::{DEFAULT_LANES, FIRST_MLID, Shape, end, header, node, port, switch_info};
 
 /// The changes that others must be told of. [`crate::manager::settle`] publishes it.
 #[derive(Debug, Default)]
@@ -462,29 +461,12 @@ impl<'a> Port<'a> {
     }
 
     pub(crate) fn clear(self, counter: Counter) {
-        self.counter_word(counter).store(0, Relaxed);
+        self.opa_counters().note_reset(counter, self.counter_word(counter).swap(0, Relaxed));
     }
 
-    /// Counts traffic from this port to `receiver`.
     #[inline]
-    pub fn count(self, traffic: Traffic, receiver: Self) {
-        use Counter::*;
-        let (sent, received) = match traffic.is_multicast {
-            true => (MulticastXmitPackets, MulticastRcvPackets),
-            false => (UnicastXmitPackets, UnicastRcvPackets),
-        };
-        let words = traffic.bytes.div_ceil(4);
-        if let Some(sl) = traffic.sl {
-            level_data(Direction::Xmit, sl).add(self.words, words);
-            level_data(Direction::Rcv, sl).add(receiver.words, words);
-        }
-        for (port, [data, all, kind]) in
-            [(self, [XmitData, XmitPackets, sent]), (receiver, [RcvData, RcvPackets, received])]
-        {
-            port.add(data, words);
-            port.add(all, traffic.packets);
-            port.add(kind, traffic.packets);
-        }
+    pub(crate) fn opa_counters(self) -> OpaCounters<'a> {
+        OpaCounters(self.opa_words().get(opa::port::COUNTERS).unwrap_or_default())
     }
 
     /// The link's word, and which end of it this is.
@@ -552,12 +534,6 @@ impl<'a> Port<'a> {
             Some(_) => decode(self.link_field(WIDTH), self.link_field(SPEED)),
             None => self.ability(),
         }
-    }
-
-    /// Counts traffic that leaves by this port, at both ends of the link.
-    #[inline]
-    pub fn carry(self, traffic: Traffic) {
-        self.count(traffic, self.peer().unwrap_or(self));
     }
 
     /// The most that it can do, which is what the topology says of its cable.
@@ -668,24 +644,6 @@ impl<'a> Port<'a> {
 pub struct Stop<'a> {
     pub at: Port<'a>,
     pub cause: Cause,
-}
-
-impl Stop<'_> {
-    /// Counts a packet from `source` that was dropped here.
-    pub fn count(self, source: Lid, changes: &mut Changes) {
-        let counter = match self.cause {
-            Cause::Link | Cause::NoLane(_) => Counter::XmitDiscards,
-            Cause::NoRoute(_) | Cause::Loop(_) => Counter::SwitchRelayErrors,
-            Cause::PartitionOut(_) => Counter::XmitConstraintErrors,
-            Cause::PartitionIn(pkey) if self.at.id().is_some() => {
-                return self.at.violate_partition(source, pkey, changes);
-            }
-            Cause::PartitionIn(_) => Counter::RcvConstraintErrors,
-            Cause::Misdelivered(_) | Cause::OutsideGroup(_) => return,
-            Cause::ManagementKey | Cause::ManagementPartition(_) | Cause::Malformed => return,
-        };
-        self.at.add(counter, 1);
-    }
 }
 
 /// No sane route is longer.

@@ -2,7 +2,9 @@
 
 use softverbs_proto::ids::{Lid, Pkey};
 
+use crate::accounting::{LaneWalk, carry, count_drop};
 use crate::admin::answer_sa_mad;
+use crate::admin::opa::performance as performance_admin;
 use crate::agent::performance::answer_performance_mad;
 use crate::agent::request::Request;
 use crate::agent::smp::is_for_manager;
@@ -12,6 +14,7 @@ use crate::bits::{Bits, bits};
 use crate::counters::Traffic;
 use crate::forward::{Cause, Heading};
 use crate::layout::link::PortState;
+use crate::layout::opa::MANAGEMENT;
 use crate::mad::{self, CLASS, MAD_LEN, METHOD, RETURNING, Status, class, method, opa};
 use crate::packet::Packet;
 use crate::state::{Changes, Port, Stop};
@@ -50,6 +53,8 @@ enum Server {
     Management,
     Performance,
     Administration,
+    /// Only Omni-Path has one.
+    PerformanceAdministration,
 }
 
 fn traffic_of(packet: &Packet) -> Traffic {
@@ -90,6 +95,12 @@ fn server_for(packet: &Packet, end: Port<'_>) -> Option<Server> {
         _ if mad::is_response(&packet.mad) => None,
         class::PERFORMANCE => Some(Server::Performance),
         class::ADMINISTRATION if is_built_in() => Some(Server::Administration),
+        _ if is_built_in()
+            && is_opa(end, &packet.mad)
+            && performance_admin::is_addressed(&packet.mad) =>
+        {
+            Some(Server::PerformanceAdministration)
+        }
         _ => None,
     }
 }
@@ -116,14 +127,16 @@ pub fn send<'a>(
         return input.stop(Cause::Malformed);
     }
     let is_opa = is_opa(from, &packet.mad);
-    if matches!(server, Server::Management) {
+    let needs_pkey = match server {
         // hfi1 answers the InfiniBand SMPs of its own programs whatever their P_Key.
-        let needs_pkey = is_opa || from.subnet.is_omni_path() && !request.is_local;
-        if needs_pkey && !may_manage(&request, packet.pkey) {
-            return input.end().stop(Cause::ManagementPartition(packet.pkey));
-        } else if !check_key(&mut request, &packet.mad) {
-            return input.end().stop(Cause::ManagementKey);
-        }
+        Server::Management => is_opa || from.subnet.is_omni_path() && !request.is_local,
+        Server::Performance | Server::PerformanceAdministration => is_opa,
+        Server::Administration => false,
+    };
+    if needs_pkey && !may_manage(&request, packet.pkey) {
+        return input.end().stop(Cause::ManagementPartition(packet.pkey));
+    } else if matches!(server, Server::Management) && !check_key(&mut request, &packet.mad) {
+        return input.end().stop(Cause::ManagementKey);
     }
     packet.turn_around(input.end());
     // First, since an agent answers before it does what would cut the way back.
@@ -148,6 +161,7 @@ fn serve(server: Server, request: &mut Request<'_, '_>, mad: &mut Vec<u8>) -> Re
         Server::Management => answer_smp(request, mad),
         Server::Performance => answer_performance_mad(request, mad),
         Server::Administration => answer_sa_mad(request, mad),
+        Server::PerformanceAdministration => Err(Status::BAD_VERSION),
     }
 }
 
@@ -163,7 +177,9 @@ fn serve_opa(
     mad.resize(opa::MAD_LEN, 0);
     match server {
         Server::Management => agent::opa::answer_smp(request, mad),
-        Server::Performance | Server::Administration => Err(Status::UNSUPPORTED),
+        Server::Performance => agent::opa::performance::answer_performance_mad(request, mad),
+        Server::Administration => answer_sa_mad(request, mad),
+        Server::PerformanceAdministration => performance_admin::answer(request, mad),
     }
 }
 
@@ -182,19 +198,27 @@ fn deliver<'a>(
     }
     let low_bits = |port: Port<'a>, bits: u16| bits & ((1 << port.lmc()) - 1);
     let source = Lid(from.lid().0 | low_bits(from, packet.path_bits.into()));
-    let input = route(from, packet, packet.lid).inspect_err(|stop| stop.count(source, changes))?;
+    let mut walk = LaneWalk::new(traffic_of(packet).sl);
+    let input = route(from, packet, packet.lid, &mut walk)
+        .inspect_err(|&stop| count_drop(stop, source, walk.leave_by(stop.at), changes))?;
     packet.path_bits = low_bits(input.end(), packet.lid.0) as u8;
     packet.lid = source;
     Ok(input)
 }
 
-fn route<'a>(from: Port<'a>, packet: &Packet, dlid: Lid) -> Result<Port<'a>, Stop<'a>> {
+fn route<'a>(
+    from: Port<'a>,
+    packet: &Packet,
+    dlid: Lid,
+    walk: &mut LaneWalk<'a>,
+) -> Result<Port<'a>, Stop<'a>> {
     let pkey = (!class::is_subnet_management(packet.mad[CLASS])).then_some(packet.pkey);
     // An adapter's own agents need no link.
     if from.has_lid(dlid) {
         return Ok(from);
     }
-    from.follow(Heading { dlid, sl: packet.sl, pkey }, |port| port.carry(traffic_of(packet)))
+    let visit = |port| carry(port, walk.leave_by(port), traffic_of(packet));
+    from.follow(Heading { dlid, sl: packet.sl, pkey }, visit)
 }
 
 /// A directed route, with a part that goes by LID before or after it.
@@ -218,7 +242,7 @@ fn direct<'a>(from: Port<'a>, packet: &mut Packet) -> Result<Port<'a>, Stop<'a>>
 
     let mut input = from;
     if near.is_some() && is_routed(&packet.lid) {
-        input = route(from, packet, packet.lid)?;
+        input = route(from, packet, packet.lid, &mut LaneWalk::new(None))?;
     }
     for step in 0..hops {
         let hop = if returning { hops - step } else { step + 1 };
@@ -230,7 +254,7 @@ fn direct<'a>(from: Port<'a>, packet: &mut Packet) -> Result<Port<'a>, Stop<'a>>
         };
         let output = output.map_or(input.stop(Cause::Malformed), Ok)?;
         input = output.cross(PortState::Init)?;
-        output.carry(traffic);
+        carry(output, MANAGEMENT, traffic);
         if !returning {
             packet.mad[return_path + hop] = input.number();
         }
@@ -239,7 +263,7 @@ fn direct<'a>(from: Port<'a>, packet: &mut Packet) -> Result<Port<'a>, Stop<'a>>
     (packet.lid, packet.path_bits) = (PERMISSIVE_LID, 0);
     if let Some(lid) = far {
         packet.lid = input.end().lid();
-        input = route(input.end(), packet, lid)?;
+        input = route(input.end(), packet, lid, &mut LaneWalk::new(None))?;
     }
     Ok(input)
 }

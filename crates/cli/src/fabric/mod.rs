@@ -39,13 +39,14 @@ pub enum Action {
     /// Make a subnet from a topology file; it lasts until it is destroyed or the machine restarts
     Create {
         name: FabricName,
-        /// ibnetdiscover's output, its -p listing, or an ibsim network file
+        /// ibnetdiscover's output, its -p listing, an ibsim network file, or opareport's XML
         #[arg(long, value_name = "FILE")]
         topology: PathBuf,
         /// Leave the ports in Init, for a subnet manager of your own
         #[arg(long)]
         no_sm: bool,
-        /// The hosts' adapter, for every run on the fabric that names no other [default: soft]
+        /// The hosts' adapter, for every run on the fabric that names no other
+        /// [default: soft, or hfi1 for opareport's XML]
         #[arg(long, value_name = "NAME|FILE", value_parser = adapters::parse_choice)]
         adapter: Option<Choice>,
     },
@@ -116,6 +117,8 @@ fn create(
 ) -> Result<(), FabricError> {
     let mut loaded = softverbs_topology::read(file, open_topology)?;
     loaded.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+    let adapter =
+        adapter.or_else(|| adapters::parse_choice("hfi1").ok().filter(|_| loaded.is_omni_path));
     if let Some(choice) = &adapter {
         choice.print_notes();
         equip(&mut loaded.topology, choice.hardware)?;

@@ -1,8 +1,10 @@
 //! The built-in subnet administrator (IBA 15).
 
 mod inform;
+mod listing;
 mod multicast;
 mod multipath;
+pub(crate) mod opa;
 mod path;
 mod query;
 mod records;
@@ -48,7 +50,11 @@ pub fn answer_sa_mad(request: &mut Request<'_, '_>, mad: &mut Vec<u8>) -> Result
         record_len: 0,
         records: Vec::new(),
     };
-    let mut outcome = serve(request, ATTRIBUTE.get(mad) as u16, &mut query);
+    let attribute = ATTRIBUTE.get(mad) as u16;
+    let mut outcome = match mad::opa::is_opa(mad) {
+        true => opa::serve(request, attribute, &mut query),
+        false => serve(request, attribute, &mut query),
+    };
     if outcome.is_ok() && query.records.is_empty() && !query.is_table {
         outcome = Err(NO_RECORDS);
     }
@@ -65,7 +71,8 @@ pub fn answer_sa_mad(request: &mut Request<'_, '_>, mad: &mut Vec<u8>) -> Result
     if query.is_table {
         rmpp::seal(mad);
     } else {
-        mad.resize(MAD_LEN, 0);
+        // Only Omni-Path has records that need more.
+        mad.resize(mad.len().max(MAD_LEN), 0);
     }
     outcome
 }

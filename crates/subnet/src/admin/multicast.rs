@@ -120,7 +120,7 @@ fn new_group(query: &Query<'_>, creator: Port<'_>, bounds: [Bound; 3]) -> Result
     MLID.set(&mut record, mlid);
     let chosen = [
         bounds[0].choose((1..=Mtu::MAX as u8).rev()),
-        bounds[1].choose(rates_within(creator.megabits())),
+        bounds[1].choose(rates_within(query.subnet.architecture(), creator.megabits())),
         bounds[2].choose([SUBNET_TIMEOUT].into_iter().chain(0..64)),
     ];
     for (at, code) in BOUNDED.into_iter().zip(chosen) {

@@ -1,6 +1,5 @@
 //! PathRecord (IBA 15.2.5.16): a path exists if the forwarding tables carry it both ways.
 
-use softverbs_proto::address::Mtu;
 use softverbs_proto::attributes::SUBNET_TIMEOUT;
 use softverbs_proto::ids::{Gid, Lid, Pkey};
 use softverbs_wire::layout::Field;
@@ -20,8 +19,8 @@ use crate::state::Port;
 const FORM: Form = Form { len: 64, widths: &[] };
 
 const PATH_COUNT: Bits = bits(49, 1, 7);
-const PKEY: Bits = bits(50, 0, 16);
-const SL: Bits = bits(53, 4, 4);
+pub(super) const PKEY: Bits = bits(50, 0, 16);
+pub(super) const SL: Bits = bits(53, 4, 4);
 const REVERSIBLE: Bits = bits(49, 0, 1);
 /// The service ID, flow label, hop limit, traffic class and QoS class, with their components.
 const COPIED: [(u32, Bits); 6] = [
@@ -36,7 +35,7 @@ const COPIED: [(u32, Bits); 6] = [
 /// An end of a path: the components of its GID and LID, and their places.
 pub(super) struct Side {
     pub gid: (u32, usize),
-    lid: (u32, Bits),
+    pub lid: (u32, Bits),
 }
 
 pub(super) const DESTINATION: Side = Side { gid: (2, 8), lid: (4, bits(40, 0, 16)) };
@@ -97,7 +96,8 @@ pub(super) fn find_paths(query: &mut Query<'_>) -> Result<(), Status> {
             }
             PKEY.set(&mut record, pkey.0);
             record[54] = bounds[0].choose((1..=can.mtu).rev())?;
-            record[55] = bounds[1].choose(rates_within(can.megabits))?;
+            record[55] =
+                bounds[1].choose(rates_within(from.subnet.architecture(), can.megabits))?;
             record[56] = bounds[2].choose([if from == to { 0 } else { SUBNET_TIMEOUT }])?;
             Some(record)
         };
@@ -116,20 +116,31 @@ fn pairs<'t, T>(left: &'t [T], right: &'t [T]) -> impl Iterator<Item = (&'t T, &
 /// The source's key for a partition that the two may talk in.
 fn shared_partition(from: Port<'_>, to: Port<'_>, wanted: Option<Pkey>) -> Option<Pkey> {
     let is_wanted = |key: &Pkey| wanted.is_none_or(|wanted| wanted.partition() == key.partition());
-    from.pkeys().filter(is_wanted).find(|&key| to.pkeys().any(|theirs| theirs.admits(key)))
+    let mut keys = from
+        .pkeys()
+        .filter(|key| key.partition() != 0)
+        .filter(is_wanted)
+        .filter_map(|key| strongest_key(from, key));
+    keys.find(|&key| to.key_for(key).is_some())
+}
+
+/// A port may be both a limited and a full member of a partition, as all are of Omni-Path's for
+/// management.
+fn strongest_key(port: Port<'_>, pkey: Pkey) -> Option<Pkey> {
+    port.pkeys().filter(|own| own.partition() == pkey.partition()).max_by_key(|own| own.0)
 }
 
 /// `ways` has each end, with the LID that it sends to.
 fn capacity(ways: [(Port<'_>, Lid); 2], pkey: Pkey, sl: u8) -> Option<Capacity> {
-    let mut can = Capacity { mtu: Mtu::MAX as u8, megabits: u32::MAX };
+    let mtu = ways[0].0.subnet.architecture().link_mtu() as u8;
+    let mut can = Capacity { mtu, megabits: u32::MAX };
     for (from, dlid) in ways {
         let mut limit = |port: Port<'_>| {
             can.mtu = can.mtu.min(NEIGHBOUR_MTU.load(port.info()) as u8);
             can.megabits = can.megabits.min(port.megabits());
         };
         limit(from);
-        let pkey = from.pkeys().find(|own| own.partition() == pkey.partition());
-        from.follow(Heading { dlid, sl, pkey }, limit).ok()?;
+        from.follow(Heading { dlid, sl, pkey: strongest_key(from, pkey) }, limit).ok()?;
     }
     Some(can)
 }

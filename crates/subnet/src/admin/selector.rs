@@ -1,5 +1,7 @@
 //! MTUs, rates and lifetimes, which a query bounds with a selector (IBA 15.2.5.16).
 
+use softverbs_proto::address::Architecture;
+
 use super::query::Query;
 
 const EXACTLY: u8 = 2;
@@ -14,8 +16,15 @@ const RATES: [(u8, u32); 23] = [
 ];
 
 /// The codes that a path with links of `megabits` can run at, fastest first.
-pub(super) fn rates_within(megabits: u32) -> impl Iterator<Item = u8> {
-    RATES.iter().rev().filter(move |(_, rate)| *rate <= megabits).map(|&(code, _)| code)
+pub(super) fn rates_within(architecture: Architecture, megabits: u32) -> impl Iterator<Item = u8> {
+    // Omni-Path's tools know no code beyond that of 300 Gb/s, and take that of 56 to mean 50.
+    let (last_code, megabits) = match architecture {
+        Architecture::InfiniBand => (u8::MAX, megabits),
+        Architecture::OmniPath => (18, if megabits == 50_000 { 56_000 } else { megabits }),
+    };
+    let rates =
+        RATES.iter().rev().filter(move |&&(code, rate)| rate <= megabits && code <= last_code);
+    rates.map(|&(code, _)| code)
 }
 
 /// A byte that holds a selector and a value.

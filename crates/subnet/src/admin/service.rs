@@ -3,6 +3,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::opa::performance::write_service;
 use super::query::{Form, INSUFFICIENT_COMPONENTS, NO_RECORDS, NO_RESOURCES, Query};
 use crate::bits::{Bits, bits, load_bytes, store_bytes};
 use crate::layout::SERVICE_WORDS;
@@ -42,7 +43,8 @@ pub(super) fn find_services(query: &mut Query<'_>, now: u32) -> Result<(), Statu
         service[KEY].fill(0);
         query.offer(&pattern, |record| record.copy_from_slice(&service))?;
     }
-    Ok(())
+    let manager = query.subnet.built_in_manager().filter(|_| query.subnet.is_omni_path());
+    manager.map_or(Ok(()), |manager| query.offer(&pattern, |record| write_service(manager, record)))
 }
 
 pub(super) fn register_service(query: &mut Query<'_>, now: u32) -> Result<(), Status> {

@@ -4,6 +4,7 @@
 
 pub mod link;
 pub mod opa;
+pub mod opa_counters;
 pub mod port_info;
 pub mod switch_info;
 pub mod trap;

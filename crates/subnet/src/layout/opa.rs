@@ -5,6 +5,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::opa_counters;
 use crate::bits::{Bits, bits, store_bytes};
 
 pub(crate) mod port {
@@ -14,7 +15,8 @@ pub(crate) mod port {
     pub const INFO: Range<usize> = 0..22;
     pub const BUFFER_CONTROL: Range<usize> = INFO.end..INFO.end + 17;
     pub const MAPS: Range<usize> = BUFFER_CONTROL.end..BUFFER_CONTROL.end + 4 * MAP_WORDS;
-    pub const WORDS: usize = MAPS.end;
+    pub const COUNTERS: Range<usize> = MAPS.end..MAPS.end + opa_counters::WORDS;
+    pub const WORDS: usize = COUNTERS.end;
 }
 
 /// The fields of Omni-Path's PortInfo that more than the agent needs.

@@ -2,6 +2,8 @@
 
 mod administration;
 mod agents;
+mod opa_noise;
+mod opa_performance;
 mod routing;
 mod subscriptions;
 
@@ -9,7 +11,7 @@ use std::sync::atomic::AtomicU64;
 
 use softverbs_proto::address::Architecture;
 use softverbs_proto::ids::{Lid, Pkey};
-use softverbs_subnet::mad::{ATTRIBUTE, MAD_LEN, MODIFIER, class};
+use softverbs_subnet::mad::{ATTRIBUTE, HEADER_LEN, MAD_LEN, MODIFIER, class, opa};
 use softverbs_subnet::{Changes, Packet, Plan, Port, Shape, Subnet, find_node, manager, transit};
 use softverbs_topology::{Kind, Node, NodeId, Speed, Topology, Width};
 
@@ -25,8 +27,16 @@ impl Rig {
         Self { shape: Shape::of(&words).unwrap(), words }
     }
 
-    /// Three tiers of 4-port switches, whose ports 1 and 2 face down, over hosts with LIDs 1 to 16.
     fn tree(has_manager: bool) -> Self {
+        Self::tree_of(Architecture::InfiniBand, has_manager)
+    }
+
+    fn opa_tree() -> Self {
+        Self::tree_of(Architecture::OmniPath, true)
+    }
+
+    /// Three tiers of 4-port switches, whose ports 1 and 2 face down, over hosts with LIDs 1 to 16.
+    fn tree_of(architecture: Architecture, has_manager: bool) -> Self {
         let mut topology = Topology::default();
         let mut tier = |kind, name: &str, count, ports| -> Vec<NodeId> {
             let add = |at| {
@@ -47,7 +57,7 @@ impl Rig {
             cable(leaves[switch], 3 + side, spines[switch / 2 * 2 + side], 1 + switch % 2);
             cable(spines[switch], 3 + side, cores[switch % 2 * 2 + side], 1 + switch / 2);
         }
-        Self::new(&Plan::new(topology, has_manager, Architecture::InfiniBand).unwrap())
+        Self::new(&Plan::new(topology, has_manager, architecture).unwrap())
     }
 
     fn subnet(&self) -> Subnet<'_> {
@@ -88,4 +98,12 @@ fn request(lid: Lid, class: u8, method: u8, attribute: u16, modifier: u32) -> Pa
     ATTRIBUTE.set(&mut mad, attribute);
     MODIFIER.set(&mut mad, modifier);
     Packet { lid, path_bits: 0, sl: 0, pkey: Pkey::DEFAULT, mad }
+}
+
+/// Only the header of one.
+fn opa_request(lid: Lid, class: u8, method: u8, attribute: u16, modifier: u32) -> Packet {
+    let mut packet = request(lid, class, method, attribute, modifier);
+    packet.mad.truncate(HEADER_LEN);
+    (packet.mad[0], packet.mad[2]) = (opa::BASE_VERSION, opa::CLASS_VERSION);
+    packet
 }

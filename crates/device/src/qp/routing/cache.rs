@@ -9,6 +9,7 @@ use softverbs_proto::ids::{Lid, Pkey};
 use softverbs_proto::responder::Request;
 use softverbs_proto::route::Route;
 use softverbs_subnet::Stop;
+use softverbs_subnet::accounting::count_drop;
 
 use super::destination::Destination;
 use super::path::{Label, NO_EPOCH, Obstacle, Path, Reach, Tallies, count};
@@ -92,8 +93,8 @@ impl Paths {
         self.label = path.label;
         match path.obstacle.as_deref() {
             // The path does not become current, so that each fragment comes here and is counted.
-            Some(&Obstacle { port, cause, .. }) => site.change(|subnet, changes| {
-                Stop { at: subnet.port(port), cause }.count(path.label.slid, changes);
+            Some(&Obstacle { port, lane, cause, .. }) => site.change(|subnet, changes| {
+                count_drop(Stop { at: subnet.port(port), cause }, path.label.slid, lane, changes);
             }),
             None => self.current = (destination, path.epoch),
         }

@@ -7,6 +7,7 @@ use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::{Lid, Pkey};
 use softverbs_proto::qp::Transport;
 use softverbs_proto::route::Route;
+use softverbs_subnet::accounting::{LaneWalk, carry, loop_back};
 use softverbs_subnet::{Cause, Heading, Port, Subnet, Traffic};
 
 use super::destination::Destination;
@@ -40,6 +41,8 @@ pub type Tallies = [Tally; 2];
 
 pub struct Obstacle {
     pub port: u32,
+    /// The one on which packets were to leave that port.
+    pub lane: u8,
     pub cause: Cause,
     pub text: String,
 }
@@ -103,7 +106,12 @@ impl Path {
             Err(stop) => {
                 let way = if there.is_ok() { "on the way back, " } else { "" };
                 let (port, text) = (stop.at.index(), format!("{way}{stop}"));
-                (Route::Nowhere, Some(Box::new(Obstacle { port, cause: stop.cause, text })))
+                let mut walk = LaneWalk::new(Some(to.sl));
+                for &hop in if there.is_ok() { &back } else { &out } {
+                    walk.leave_by(subnet.port(hop));
+                }
+                let lane = walk.leave_by(stop.at);
+                (Route::Nowhere, Some(Box::new(Obstacle { port, lane, cause: stop.cause, text })))
             }
         };
         let (label, hops) = (Label { route, slid, pkey }, [out, back]);
@@ -131,24 +139,26 @@ impl Path {
 /// Adds the tallies to the counters of the ports on their paths.
 pub fn count(subnet: Subnet<'_>, adapter: Adapter, transport: Transport, paths: &mut [Path]) {
     // Switches copy a multicast, so a link carries it once however many members lie behind it.
-    let mut tree = BTreeMap::<u32, Traffic>::new();
+    let mut tree = BTreeMap::<u32, (u8, Traffic)>::new();
     for path in paths.iter_mut().filter(|path| path.tallies.iter().any(|it| it.fragments > 0)) {
         let traffic = path.take_traffic(transport);
         for (hops, traffic) in path.hops.iter().zip(traffic) {
+            let mut walk = LaneWalk::new(traffic.sl);
             for &hop in hops {
+                let lane = walk.leave_by(subnet.port(hop));
                 if !traffic.is_multicast {
-                    subnet.port(hop).carry(traffic);
-                } else if tree.get(&hop).is_none_or(|most| most.packets < traffic.packets) {
-                    tree.insert(hop, traffic);
+                    carry(subnet.port(hop), lane, traffic);
+                } else if tree.get(&hop).is_none_or(|(_, most)| most.packets < traffic.packets) {
+                    tree.insert(hop, (lane, traffic));
                 }
             }
         }
         if path.hops[0].is_empty() && path.reach != Reach::Member {
             let own = subnet.end(adapter.port.id);
-            traffic.into_iter().for_each(|traffic| own.count(traffic, own));
+            traffic.into_iter().for_each(|traffic| loop_back(own, traffic));
         }
     }
-    tree.into_iter().for_each(|(hop, traffic)| subnet.port(hop).carry(traffic));
+    tree.into_iter().for_each(|(hop, (lane, traffic))| carry(subnet.port(hop), lane, traffic));
 }
 
 /// Whether a port has the address.

@@ -9,6 +9,7 @@ mod forwarding;
 mod lanes;
 mod link_state;
 mod node_info;
+pub(crate) mod performance;
 pub(crate) mod port_info;
 mod switch_info;
 
