@@ -148,6 +148,7 @@ fn set_features(profile: &mut Profile, listed: &listing::Device) {
         (Features::ATOMICS, listed.fields.number("atomic_cap").map(|cap| (1..=2).contains(&cap))),
         (Features::ON_DEMAND, listed.has_on_demand_paging),
         (Features::TAG_MATCHING, is_positive("max_num_tags")),
+        (Features::PACING, is_positive("qp_rate_limit_max")),
         (Features::TIMESTAMPS, is_positive("hca_core_clock")),
         (Features::COUNTERS, is_positive("max_comp_cntr")),
         (Features::CQ_MODERATION, is_printed("max_cq_count")),
@@ -199,7 +200,6 @@ fn lacking(fields: &Fields) -> Vec<&'static str> {
     let others = [
         (fields.number("atomic_cap") == Some(ATOMIC_GLOB), "ATOMIC_GLOB (it has ATOMIC_HCA)"),
         (is_positive("max_tso"), "TSO"),
-        (is_positive("qp_rate_limit_max"), "packet pacing"),
         (fields.number("transport") == Some(IWARP), "iWARP (it is a RoCE adapter here)"),
     ];
     let flags = FLAGS.map(|(bit, name)| (missing >> bit & 1 == 1, name));

@@ -7,6 +7,7 @@ mod error;
 mod files;
 mod host;
 pub mod kept;
+mod network;
 mod outages;
 pub mod port;
 mod post;
@@ -16,6 +17,7 @@ pub mod sysfs;
 
 pub use error::SiteError;
 pub use host::{Host, PortView, adapters};
+pub use network::{SharedNetwork, measure_loads};
 pub use outages::Outages;
 pub use registry::Registration;
 pub use site::{Epoch, Site};

@@ -53,6 +53,7 @@ pub mod ids;
 pub mod limits;
 pub mod moderation;
 mod names;
+pub mod pacing;
 pub mod profile;
 pub mod qp;
 pub mod read_depth;

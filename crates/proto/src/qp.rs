@@ -155,6 +155,8 @@ pub struct QpAttr {
     pub timeout: u8,
     pub retry_cnt: u8,
     pub rnr_retry: u8,
+    /// In kb/s; zero for none.
+    pub rate_limit: u32,
 }
 
 /// The sizes of a QP's queues, laid out as `struct ibv_qp_cap`.

@@ -4,6 +4,7 @@ mod connectionless;
 
 use crate::adapter::Adapter;
 use crate::address::Mtu;
+use crate::pacing::paced_transports;
 use crate::qp::{AttrMask as M, OverLimit, QpAttr, QpState, Transport, within};
 use crate::region::Access;
 use crate::retry::ENDLESS_RNR_RETRY;
@@ -123,7 +124,8 @@ pub fn modify(
     if !mask.contains(required) {
         return Err(ModifyError::Missing { from, to, mask: required - mask });
     }
-    let unexpected = mask - required - optional;
+    let is_paced = to == QpState::Rts && paced_transports(adapter).contains(&transport);
+    let unexpected = mask - required - optional - if is_paced { M::RATE_LIMIT } else { M::empty() };
     if !unexpected.is_empty() {
         return Err(ModifyError::Unexpected { from, to, mask: unexpected });
     }
@@ -162,6 +164,7 @@ pub fn modify(
         MAX_DEST_RD_ATOMIC => max_dest_rd_atomic,
         PATH_MIG_STATE => path_mig_state,
         DEST_QPN => dest_qpn,
+        RATE_LIMIT => rate_limit,
     }
     check_values(adapter, transport, &next, mask)?;
     Ok(QpAttr { path_mtu: next.path_mtu.min(adapter.profile.port.architecture.path_mtu()), ..next })

@@ -106,6 +106,7 @@ pub fn qp_attr_from_c(c: &ibv_qp_attr, mask: AttrMask) -> Result<QpAttr, &'stati
         PATH_MIG_STATE => path_mig_state =
             MigrationState::from_raw(c.path_mig_state).ok_or("path_mig_state is not a state")?,
         DEST_QPN => dest_qpn = Qpn::new(c.dest_qp_num),
+        RATE_LIMIT => rate_limit = c.rate_limit,
     }
     Ok(attr)
 }
@@ -137,7 +138,7 @@ pub fn qp_attr_to_c(attr: &QpAttr, cap: QpCap) -> ibv_qp_attr {
         rnr_retry: attr.rnr_retry,
         alt_port_num: attr.alternate.port_num,
         alt_timeout: attr.alternate.timeout,
-        rate_limit: 0,
+        rate_limit: attr.rate_limit,
     }
 }
 

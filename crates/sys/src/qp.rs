@@ -185,4 +185,11 @@ c_types! {
         alt_timeout: u8,
         rate_limit: u32,
     }
+
+    struct ibv_qp_rate_limit_attr {
+        rate_limit: u32,
+        max_burst_sz: u32,
+        typical_pkt_sz: u16,
+        comp_mask: u32,
+    }
 }

@@ -76,6 +76,11 @@ impl<T> Responses<T> {
         self.answered > 0
     }
 
+    /// When the last of the responses that it holds is back.
+    pub fn last_due(&self) -> Option<u64> {
+        self.fragments.iter().take(self.answered).map(|fragment| fragment.due).max()
+    }
+
     /// When [`Self::take`] will next give something, as far as is known.
     pub fn next_time(&self) -> Option<u64> {
         let oldest = self.fragments.front()?;

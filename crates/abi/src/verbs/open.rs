@@ -6,11 +6,14 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr;
 use std::sync::Arc;
 
+use softverbs_proto::profile::Features;
+
 use super::command_file::command_file;
 use super::context::{Context, Hidden, Opened};
 use super::device::Device;
 use super::{
-    cq, create_cq, create_qp, dm, domain, flow, memory, post, query, srq, window, wq, xrc,
+    cq, create_cq, create_qp, dm, domain, flow, memory, post, qp_options, query, srq, window, wq,
+    xrc,
 };
 use crate::errno::{Call, INVALID};
 use crate::inventory::Inventory;
@@ -40,6 +43,10 @@ pub(super) fn create(device: &Device, command_fd: OwnedFd, opened: Arc<Opened>) 
         reg_dm_mr: dm::reg_dm_mr as Slot,
         alloc_dm: dm::alloc_dm as Slot,
         free_dm: dm::free_dm as Slot,
+        modify_qp_rate_limit: match context.require(Features::PACING) {
+            Ok(()) => qp_options::modify_qp_rate_limit as Slot,
+            Err(_) => ptr::null(),
+        },
         alloc_parent_domain: domain::alloc_parent_domain as Slot,
         dealloc_td: domain::dealloc_td as Slot,
         alloc_td: domain::alloc_td as Slot,

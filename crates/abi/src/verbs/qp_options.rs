@@ -2,6 +2,8 @@
 
 use std::ffi::c_int;
 
+use softverbs_proto::qp::{AttrMask, QpAttr};
+
 use super::qp::Qp;
 use crate::arguments::{Out, store};
 use crate::errno::{Call, INVALID, Result, invalid};
@@ -30,6 +32,18 @@ pub extern "C" fn ibv_set_ece(qp: Option<&Qp>, ece: Option<&mut ibv_ece>) -> c_i
         }
         *ece = ours;
         Ok(())
+    })
+}
+
+/// Packets leave evenly, which is within any size of burst.
+pub extern "C" fn modify_qp_rate_limit(
+    qp: Option<&Qp>,
+    attr: Option<&ibv_qp_rate_limit_attr>,
+) -> c_int {
+    Call("ibv_modify_qp_rate_limit").on(qp).or_errno(|| {
+        let (qp, attr) = qp.zip(attr.filter(|attr| attr.comp_mask == 0)).ok_or(INVALID)?;
+        let attr = QpAttr { rate_limit: attr.rate_limit, ..QpAttr::default() };
+        Ok(qp.pair.modify(&attr, AttrMask::RATE_LIMIT).map(drop)?)
     })
 }
 

@@ -9,6 +9,7 @@ use softverbs_os::clock;
 use softverbs_proto::ethernet::rss::HashFields;
 use softverbs_proto::gids::GidType;
 use softverbs_proto::limits::{MAX_MULTICAST_ATTACHMENTS, MAX_SGE, MAX_TAGS};
+use softverbs_proto::pacing::paced_transports;
 use softverbs_proto::profile::{Features, Profile};
 use softverbs_proto::tags::MAX_RENDEZVOUS_LEN;
 
@@ -192,6 +193,15 @@ pub unsafe extern "C" fn query_device_ex(
                 max_rwq_indirection_table_size: offer.max_table_len,
                 rx_hash_fields_mask: HashFields::all().bits().into(),
                 rx_hash_function: IBV_RX_HASH_FUNC_TOEPLITZ as u8,
+            };
+        }
+        if let paced @ [_, ..] = paced_transports(adapter) {
+            all.packet_pacing_caps = ibv_packet_pacing_caps {
+                qp_rate_limit_min: 1,
+                qp_rate_limit_max: u32::MAX,
+                supported_qpts: paced
+                    .iter()
+                    .fold(0, |all, transport| all | 1 << transport.qp_type()),
             };
         }
         if has(Features::TIMESTAMPS) {

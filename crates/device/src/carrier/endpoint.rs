@@ -8,7 +8,7 @@ use softverbs_os::settings::Settings;
 use softverbs_proto::ids::Qpn;
 use softverbs_shm::segment::Segment;
 
-use super::shm::{Peer, Peers};
+use super::shm::{DelayLine, Peer, Peers};
 use super::udp::Port;
 use crate::process::Process;
 use crate::process::progress::Progress;
@@ -16,6 +16,7 @@ use crate::process::progress::Progress;
 pub struct Endpoint {
     pub process: Process,
     pub peers: Peers,
+    pub delayed: DelayLine,
     /// Present under `--wire`.
     pub udp: Option<Box<Port>>,
 }
@@ -27,7 +28,12 @@ impl Endpoint {
         let udp = Port::open(settings, &fabric, &progress.poller)?;
         let (member, listener) = fabric.enrol()?;
         let process = Process::new(settings, fabric, member, segment, progress)?;
-        Ok(Self { peers: Peers::new(&process, listener)?, process, udp })
+        Ok(Self {
+            peers: Peers::new(&process, listener)?,
+            delayed: DelayLine::default(),
+            process,
+            udp,
+        })
     }
 
     /// A new QP's index in this process, and its number on the fabric.

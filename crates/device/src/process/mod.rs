@@ -22,6 +22,7 @@ mod subnet;
 pub mod table;
 pub mod tags;
 pub mod timers;
+pub mod timing;
 mod windows;
 pub mod xrc;
 

@@ -44,6 +44,7 @@ use super::quotas::Quotas;
 use super::receive_queue::Arena;
 use super::subnet::Attachment;
 use super::tags::TagLists;
+use super::timing::Timing;
 use super::windows::Windows;
 use super::xrc::Xrc;
 
@@ -69,6 +70,7 @@ pub struct Process {
     pub multicast: Multicast,
     pub flows: Flows,
     pub xrc: Xrc,
+    pub timing: Timing,
 
     pub log: Arc<Log>,
     pub explainer: Explainer,
@@ -105,6 +107,7 @@ impl Process {
         journal::open(&segment.journal, member);
         let (board, rules) = (Arc::new(fabric.board()?), RuleSet::of(settings));
         rules.follow(&board);
+        board.post_cable(member, settings.cable);
         let (log, contexts) = (Log::new(settings, &segment), Arc::<Contexts>::default());
         let subnet = Arc::new(Attachment::new(&fabric, &contexts, &progress));
         let (requests, chaos) = (Requests::new(&log, segment.clone()), Chaos::new(settings));
@@ -129,6 +132,7 @@ impl Process {
             multicast: Multicast::new(&fabric, settings.wire),
             flows: Flows::new(&fabric),
             xrc: Xrc::default(),
+            timing: Timing::new(&fabric, &subnet, &log),
             explainer: Explainer::new(&log, &fabric, member),
             receive_rules: ReceiveRules::default(),
             outages: Outages {

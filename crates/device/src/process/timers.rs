@@ -18,6 +18,10 @@ pub enum Timer {
     Wait(u32),
     /// The scheduler of `--chaos`.
     Chaos,
+    /// The delay line, which has a fragment that arrives.
+    Arrival,
+    /// Those who wait for news of a peer's end, which has come after the peer's last responses.
+    PeerExit,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -23,6 +23,7 @@ use super::postponed::Postponed;
 use super::routing::{Destination, Label, Paths};
 use super::send_queue::{DatagramPath, SendQueue, Wqe};
 use super::setup::Setup;
+use super::timing::state::Timed;
 use crate::carrier::shm::{AttemptId, Outbound, Peer};
 use crate::carrier::udp;
 use crate::process::Process;
@@ -70,6 +71,8 @@ pub struct QpContext {
     pub frame: Option<Box<FrameInProgress>>,
     /// Present on SRD.
     pub postponed: Option<Box<Postponed>>,
+    /// Present once it has sent by a path that takes time, or under a rate limit.
+    pub timed: Option<Box<Timed>>,
 }
 
 /// The initiator's end of a DC or SRD connection with another host.
@@ -140,6 +143,7 @@ impl QpContext {
             thread: 0,
             copies: None,
             frame: None,
+            timed: None,
             reads: ReadSeries::default(),
             counters: None,
             faults: QpFaults::default(),
@@ -178,14 +182,16 @@ impl QpContext {
             self.copies,
             self.reads,
             self.faults,
+            self.timed,
             self.history,
-            self.responder_resources,
         ) = Default::default();
+        self.responder_resources = Share::default();
     }
 
     /// From now on, the QP does not hear what comes of the fragments that it has on links.
     pub fn begin_attempt(&mut self, process: &Process) {
         self.attempt = new_attempt(process, self.setup.index);
+        self.timed.iter_mut().for_each(|timed| timed.begin_attempt(process, &self.setup));
     }
 
     #[inline(always)]

@@ -18,6 +18,7 @@ use super::context::QpContext;
 use super::explain::with_oldest;
 use super::outgoing::{connected, connectionless, datagram, frame, packet};
 use super::postponed::Setback;
+use super::timing::departure;
 use super::{buffers, completion, injection};
 use crate::carrier::udp::Outbox;
 use crate::carrier::{Endpoint, quiesce};
@@ -53,7 +54,10 @@ impl<'a> Host<'a> {
                 _ => connectionless::send(endpoint, qp, fragment, self.has_turn, &mut self.outbox),
             }
         } else if qp.remote.is_some() {
-            packet::send(endpoint, qp, *fragment, &mut self.outbox)
+            departure::admit_to_wire(&endpoint.process, qp, fragment)?;
+            let sent = packet::send(endpoint, qp, *fragment, &mut self.outbox)?;
+            departure::note_sent(&endpoint.process, qp, fragment, false);
+            Ok(sent)
         } else {
             connected::send(endpoint, qp, fragment, self.has_turn)
         }

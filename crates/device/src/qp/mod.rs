@@ -30,6 +30,7 @@ pub mod sending;
 mod setup;
 pub mod state;
 mod table;
+mod timing;
 mod unordered;
 
 pub use address::Address;

@@ -29,6 +29,11 @@ impl QueuePair {
         (&mut self.requester, Host::new(endpoint, &mut self.context))
     }
 
+    /// Whether waiting a moment is likely to get more done.
+    pub fn is_moving(&self) -> bool {
+        self.requester.is_moving() || self.context.timed.as_ref().is_some_and(|it| it.is_waiting())
+    }
+
     /// The first fragment that has no response.
     pub fn oldest_fragment(&self) -> Option<Fragment> {
         self.context.work(0).map(|work| self.requester.oldest_fragment(work))

@@ -3,13 +3,16 @@
 use std::time::{Duration, Instant};
 
 use softverbs_observe::capture::INJECTED;
+use softverbs_observe::explain::timing::too_far;
 use softverbs_observe::explain::wire::why_failed;
+use softverbs_os::clock;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::Psn;
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::responder::{Answer, Refusal};
 use softverbs_proto::retry::{RetryReason, total_timeout};
 use softverbs_proto::work::Status;
+use softverbs_timing::Outcome;
 use softverbs_wire::packet::{Nak, Syndrome};
 
 use super::capture::Captured;
@@ -102,6 +105,55 @@ fn capture_oldest(endpoint: &Endpoint, qp: &QueuePair) -> Option<Captured> {
 /// and calls [`transmit_if_waiting`].
 #[inline(always)]
 pub fn handle_response(endpoint: &Endpoint, qp: &mut QueuePair, response: Response<'_>) {
+    match qp.context.timed {
+        Some(_) => hold_response(endpoint, qp, response),
+        None => act_on_response(endpoint, qp, response),
+    }
+}
+
+/// The response has yet to make its way back.
+#[cold]
+fn hold_response(endpoint: &Endpoint, qp: &mut QueuePair, response: Response<'_>) {
+    let now = clock::now();
+    if let Some(response) = qp.context.timed.as_mut().and_then(|it| it.hold(response, now)) {
+        act_on_response(endpoint, qp, response);
+    }
+    release_responses(endpoint, qp, now);
+}
+
+/// Acts on the held responses that are back by `now`, and on a timeout that comes before one.
+fn release_responses(endpoint: &Endpoint, pair: &mut QueuePair, now: u64) {
+    let process = &endpoint.process;
+    // Deregistration waits for an access slot, and so for the data that a response brings. If there is
+    // none, the timer tries again.
+    process.with_access(|| {
+        while pair.requester.failure().is_none()
+            && let Some(timed) = &mut pair.context.timed
+            && let Some(outcome) = timed.responses.take(now)
+        {
+            if let Outcome::Response(mut response) = outcome {
+                act_on_response(endpoint, pair, response.as_response());
+            } else {
+                let cause = too_far(&pair.context.attr, timed.paths.round_trip());
+                pair.context.history().note_cause(cause);
+                pair.requester.fail(Status::RetryExceeded);
+            }
+        }
+    });
+    let qp = &mut pair.context;
+    qp.timed.iter_mut().for_each(|it| it.watch_responses(process, &qp.setup, qp.peer.as_ref()));
+}
+
+/// A message has come from the QP's peer. On a cable it would have queued behind the acknowledgements
+/// that left before it, so those are back too.
+pub fn handle_reply(endpoint: &Endpoint, qp: &mut QueuePair) {
+    let ack_time = qp.context.timed.as_ref().map_or(0, |timed| timed.ack_time);
+    release_responses(endpoint, qp, clock::now() + ack_time);
+    transmit_if_waiting(endpoint, qp);
+}
+
+#[inline(always)]
+fn act_on_response(endpoint: &Endpoint, qp: &mut QueuePair, response: Response<'_>) {
     let transport = qp.context.transport();
     let is_reliable = transport.is_reliable();
     if endpoint.process.board.has_notices() && is_reliable {
@@ -170,6 +222,11 @@ pub fn take_turn(endpoint: &Endpoint, qp: &mut QueuePair) -> bool {
 }
 
 pub fn handle_timer(endpoint: &Endpoint, qp: &mut QueuePair) {
+    if let Some(timed) = &mut qp.context.timed {
+        let now = clock::now();
+        timed.note_timer(now);
+        release_responses(endpoint, qp, now);
+    }
     if qp.context.postponed.is_some() {
         unordered::resume(&endpoint.process, &mut qp.context, Some(Instant::now()));
     }

@@ -11,7 +11,7 @@ use softverbs_proto::address::LinkLayer;
 use softverbs_proto::ids::Pkey;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 use softverbs_proto::route::{self, Route};
-use softverbs_proto::transition;
+use softverbs_proto::{pacing, transition};
 use softverbs_wire::framing::service_of;
 
 use super::context::QpContext;
@@ -115,6 +115,9 @@ fn apply(
     }
     (qp.attr, qp.is_addressed) = (next, false);
     qp.faults.forget_rules();
+    if next.rate_limit > 0 || pacing::static_limit(next.address.static_rate).is_some() {
+        process.board.expect_timing();
+    }
     if qp.is_manager() {
         schedule::forgo(process, qp, Freedom::ALL);
         process.cqs.exempt(qp.setup.identity.receive_cq);

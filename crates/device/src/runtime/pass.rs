@@ -60,8 +60,7 @@ pub fn settle(runtime: &Runtime, slot: &QpSlot) {
     runtime.process().doorbells.serve(true);
     slot.with(|qp| sending::hurry(&runtime.endpoint, qp));
     catch_up(runtime);
-    while slot.with(|qp| qp.requester.is_moving()) == Some(true) && start.elapsed() < SETTLING_TIME
-    {
+    while slot.with(|qp| qp.is_moving()) == Some(true) && start.elapsed() < SETTLING_TIME {
         if !work(runtime) {
             backoff.pause();
         }
@@ -149,6 +148,8 @@ pub fn run_timers(runtime: &Runtime, now: Instant) {
             Timer::Cq(index) => process.cqs.queues.at(index).timer_expired(now),
             Timer::Wait(index) => waits::look(process, index, now),
             Timer::Chaos => process.run_scheduler(|due| act_on(runtime, due)),
+            Timer::Arrival => responses::deliver_delayed(runtime),
+            Timer::PeerExit => runtime.tell_of_exit(),
         }
     }
 }

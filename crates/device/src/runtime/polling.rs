@@ -137,6 +137,9 @@ pub fn expect_sleep(runtime: &Runtime) {
     set_waiting(process, lane(), false);
     process.segment.doorbell.listen();
     runtime.endpoint.udp.iter().for_each(|udp| udp.watch_for_packets(process));
+    if process.timing.is_used() && process.progress.timers.is_imminent() {
+        process.progress.poller.wake();
+    }
     pass::catch_up(runtime);
 }
 

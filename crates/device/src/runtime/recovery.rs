@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use softverbs_os::clock;
 use softverbs_os::fabric::MemberId;
 use softverbs_os::thread::Backoff;
 use softverbs_proto::ids::Qpn;
@@ -12,6 +13,9 @@ use super::state::Runtime;
 use super::{requests, responses};
 use crate::carrier::shm::{Peer, SLOTS, inbound};
 use crate::process::Process;
+use crate::process::progress::TICK;
+use crate::process::timers::Timer;
+use crate::process::timing::set_timer;
 
 pub fn handle_exit(runtime: &Runtime, peer: &Arc<Peer>) {
     let process = runtime.process();
@@ -47,7 +51,15 @@ pub fn handle_exit(runtime: &Runtime, peer: &Arc<Peer>) {
         .for_each(|(index, _)| process.segment.mailbox.mark(index));
     runtime.workers.iter().for_each(|worker| worker.clear());
     process.fabric.forget(peer.member);
-    runtime.peer_exit_callbacks.lock().iter().for_each(|callback| callback());
+    // The news must not overtake the responses that are on their way back.
+    let due = |index| runtime.qps.with(index, |qp| qp.context.timed.as_ref()?.responses.last_due());
+    match peer.held.qps().into_iter().filter_map(|index| due(index)?).max() {
+        Some(due) => {
+            let wait = due.saturating_sub(clock::now()) + TICK.as_nanos() as u64;
+            set_timer(&process.progress, Timer::PeerExit, wait);
+        }
+        None => runtime.tell_of_exit(),
+    }
 }
 
 /// Frees the locks that `dead` held while it executed a request in this process.

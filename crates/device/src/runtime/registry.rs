@@ -8,10 +8,11 @@ use softverbs_observe::Error;
 use softverbs_os::fork::{self, ProcessLocal};
 use softverbs_os::settings::Settings;
 use softverbs_os::sync::Lock;
-use softverbs_os::{Errno, cancellation, thread};
+use softverbs_os::{Errno, cancellation, clock, thread};
 
 use super::packets;
 use super::state::Runtime;
+use crate::process::progress::TICK;
 
 struct Running {
     runtime: Arc<Runtime>,
@@ -30,10 +31,33 @@ extern "C" fn tidy_up_at_exit() {
         for Running { runtime, .. } in running.iter() {
             cancellation::postponed(|| {
                 runtime.process().chaos.iter().for_each(|chaos| chaos.drain());
+                finish_sending(runtime);
                 tidy_up(runtime);
             });
         }
     }
+}
+
+/// What is on a cable arrives although its sender ends. So this waits while the progress thread
+/// delivers that, and gives what waits for a link as long as the kernel would take to end the process.
+fn finish_sending(runtime: &Runtime) {
+    const GRACE: u64 = 5_000_000;
+    /// How much longer it waits for a receiver that is late.
+    const PATIENCE: u64 = 1_000_000_000;
+    let (endpoint, timing, start) = (&*runtime.endpoint, &runtime.process().timing, clock::now());
+    if !timing.is_used() {
+        return;
+    }
+    runtime.process().progress.forget_polls();
+    runtime.process().progress.poller.wake();
+    while timing.waiting.load(Ordering::Relaxed) > 0 && clock::now() < start + GRACE {
+        thread::sleep(TICK / 10);
+    }
+    let end = endpoint.delayed.last_arrival(start).map_or(0, |last| last + PATIENCE);
+    while clock::now() < end && endpoint.delayed.last_arrival(start).is_some() {
+        thread::sleep(TICK);
+    }
+    timing.finish();
 }
 
 /// Leaves nothing of ours in the runtime directory.
@@ -89,6 +113,7 @@ impl Drop for Membership {
         running[at].memberships -= 1;
         if running[at].memberships == 0 {
             let (runtime, process) = (&self.0, self.0.process());
+            finish_sending(runtime);
             process.progress.stop();
             let _ = running.swap_remove(at).thread.join();
             tidy_up(runtime);

@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use softverbs_os::thread::Backoff;
+use softverbs_proto::responder::Refusal;
 
 use super::state::Runtime;
 use crate::carrier::shm::takeover::TakeoverTimer;
-use crate::carrier::shm::{Outbound, Peer, inbound};
+use crate::carrier::shm::{Delayed, Outbound, Peer, Response, inbound};
 use crate::process::Process;
 use crate::qp::sending;
 
@@ -113,6 +114,23 @@ pub fn read_before_reply(runtime: &Runtime, peer: &Peer) {
         if executed != link.in_flight().start {
             read_executed(runtime, peer, link, &mut timer, executed);
         }
+    }
+    if peer.held.is_any() {
+        for index in peer.held.qps() {
+            runtime.qps.with(index, |qp| sending::handle_reply(&runtime.endpoint, qp));
+        }
+    }
+}
+
+/// Puts the fragments that have arrived on their links. Those for a peer that has ended are lost.
+pub fn deliver_delayed(runtime: &Runtime) {
+    let endpoint = &*runtime.endpoint;
+    for Delayed { sender, request, .. } in endpoint.delayed.deliver(&endpoint.process) {
+        runtime.qps.with_attempt(sender.attempt, |qp| {
+            let response = Response::Refused(Refusal::NoSuchQp, 0, request.next_psn());
+            sending::handle_response(endpoint, qp, response);
+            sending::transmit_if_waiting(endpoint, qp);
+        });
     }
 }
 

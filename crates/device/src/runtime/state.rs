@@ -36,6 +36,10 @@ impl Runtime {
         &self.endpoint.process
     }
 
+    pub(super) fn tell_of_exit(&self) {
+        self.peer_exit_callbacks.lock().iter().for_each(|callback| callback());
+    }
+
     /// Adds the QPs' traffic to the counters of the ports. It waits for no lock.
     pub(super) fn count_traffic(&self) {
         self.process().subnet.count_traffic(|index| {

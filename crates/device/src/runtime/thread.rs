@@ -28,6 +28,9 @@ const LINGER: Duration = Duration::from_millis(20);
 const COUNTING: Duration = Duration::from_millis(50);
 /// A yield that takes this long shows that another thread wants the processor.
 const CROWDED: Duration = Duration::from_micros(500);
+/// Timed links set a timer for each fragment. A program that polls runs those itself, so the thread
+/// then wakes for them no more often than this.
+const POLLERS_TURN: Duration = Duration::from_micros(500);
 
 struct Thread<'a> {
     runtime: &'a Runtime,
@@ -49,7 +52,7 @@ pub fn run(runtime: &Runtime) {
         counting_due: now,
     };
     let (progress, mut is_woken) = (&process.progress, false);
-    let mut pace = None;
+    let (mut pace, mut is_timed) = (None, false);
     while !progress.is_stopping() {
         let awake = process.segment.doorbell.wake_up();
         progress.doorbell.wake_up();
@@ -72,9 +75,13 @@ pub fn run(runtime: &Runtime) {
         } else {
             thread.prepare_to_sleep()
         };
-        let timeout = (timeout.into_iter().chain(progress.timers.time_to_next(TICK)))
-            .chain(pace.as_ref().map(Pace::nap))
-            .min();
+        if process.timing.is_used() && !std::mem::replace(&mut is_timed, true) {
+            thread::wake_promptly();
+        }
+        let least =
+            if is_timed && progress.program_polls() { POLLERS_TURN } else { Duration::ZERO };
+        let timer = progress.timers.time_to_next(TICK).map(|left| left.max(least));
+        let timeout = (timeout.into_iter().chain(timer)).chain(pace.as_ref().map(Pace::nap)).min();
         let timeout = runtime.endpoint.udp.as_ref().map_or(timeout, |udp| {
             let standby = udp::management::stand_by(process, udp);
             let expiry = udp::connectionless::expire(process, udp);
@@ -91,7 +98,7 @@ fn follow_fabric(runtime: &Runtime) {
     process.outages.follow();
     if process.outages.take_new_failures() {
         runtime.qps.for_each(|qp| follow_adapter(endpoint, qp));
-        runtime.peer_exit_callbacks.lock().iter().for_each(|callback| callback());
+        runtime.tell_of_exit();
     }
     if let Some(udp) = &endpoint.udp {
         let is_polling = process.segment.is_polling();

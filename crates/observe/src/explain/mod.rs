@@ -10,6 +10,7 @@ mod keys;
 pub mod one_end;
 pub mod requester;
 pub mod responder;
+pub mod timing;
 pub mod waits;
 pub mod wire;
 

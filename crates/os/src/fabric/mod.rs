@@ -13,6 +13,7 @@ mod port_watch;
 mod ports;
 mod records;
 mod shared_port;
+mod snapshots;
 mod steering;
 mod table;
 
@@ -50,6 +51,7 @@ pub use port_watch::PortWatch;
 pub use ports::{EVERY_AGENT, Place, Ports, Terms};
 pub use records::Records;
 pub use shared_port::{PortError, SharedPort};
+pub use snapshots::Snapshots;
 pub use table::{Hold, Table};
 use table::{IN_USE, NEXT_BLOCK, owner_of, pid_at};
 
@@ -329,6 +331,11 @@ impl Fabric {
     /// A file with room for `capacity` records of up to `longest` bytes.
     pub fn records(&self, name: &str, longest: usize, capacity: u32) -> Result<Records, Errno> {
         Records::open(&self.dir, name, longest, capacity)
+    }
+
+    /// A file with a row of up to `capacity` words.
+    pub fn snapshots(&self, name: &str, capacity: u16) -> Result<Snapshots, Errno> {
+        Snapshots::open(&self.dir, name, capacity)
     }
 
     /// Also gives the file, whose contents are the caller's to lay out.

@@ -55,6 +55,7 @@ features! {
     COUNTERS = 26: "completion counters",
     CONNECTION_MANAGER = 27: "librdmacm",
     DEVICE_MEMORY = 28: "device memory",
+    PACING = 29: "rate limits for QPs",
 }
 
 impl Features {

@@ -5,6 +5,8 @@
 //! itself, through the kernel.
 
 mod affinity;
+mod delay;
+mod held;
 pub mod inbound;
 mod link;
 mod message;
@@ -15,6 +17,7 @@ mod peers;
 pub mod takeover;
 
 pub use affinity::Affinity;
+pub use delay::{DelayLine, Delayed};
 pub use link::{FRAGMENT, Link, SLOTS, payload_len};
 pub use message::Message;
 pub use outbound::{AttemptId, Full, Outbound, Response, Sender};

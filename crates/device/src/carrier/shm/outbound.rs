@@ -138,6 +138,19 @@ impl Full<'_> {
         overflow.push(*request, payload);
         Ok(())
     }
+
+    /// The same for a request whose payload has been read already.
+    pub fn defer_copy(
+        self,
+        sender: Sender,
+        request: &Request,
+        bytes: &[u8],
+    ) -> Result<(), NotSent> {
+        self.defer(sender, request, |payload| {
+            write_bytes(payload, bytes);
+            Ok(())
+        })
+    }
 }
 
 impl Outbound {

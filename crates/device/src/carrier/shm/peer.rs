@@ -15,6 +15,7 @@ use softverbs_os::sync::Lock;
 use softverbs_shm::segment::{LANES, Segment};
 
 use super::affinity::Affinity;
+use super::held::HeldResponses;
 use super::link::Link;
 use super::message::Message;
 use super::outbound::Outbound;
@@ -75,6 +76,7 @@ pub struct Peer {
     outbound: Lanes<Arc<Outbound>>,
     /// What it could not put on its links before it left, in order.
     pub last_links: Lock<Vec<Mapped<Link>>>,
+    pub held: HeldResponses,
     opening: Lock<()>,
     gone: AtomicBool,
     /// Its traffic when [`Self::has_stayed_idle`] last looked.
@@ -91,6 +93,7 @@ impl Peer {
             inbound: Lanes::new(),
             outbound: Lanes::new(),
             last_links: Lock::default(),
+            held: HeldResponses::default(),
             opening: Lock::default(),
             gone: AtomicBool::new(false),
             seen_traffic: AtomicU64::new(0),
@@ -155,7 +158,7 @@ impl Peer {
     /// Whether a request of ours to this peer has yet to complete.
     #[inline]
     pub fn owes_responses(&self) -> bool {
-        self.outbound().any(Outbound::awaits_responses)
+        self.outbound().any(Outbound::awaits_responses) || self.held.is_any()
     }
 
     /// Whether any link has work, in either direction.

@@ -12,6 +12,7 @@ use crate::carrier::Endpoint;
 use crate::process::Process;
 use crate::qp::context::QpContext;
 use crate::qp::send_queue::Wqe;
+use crate::qp::timing::departure;
 
 /// Whether [`prepare`] can be left out, because nothing has changed since it last succeeded.
 #[inline(always)]
@@ -31,9 +32,11 @@ fn prepare(endpoint: &Endpoint, qp: &mut QpContext, fragment: &Fragment) -> Resu
         find_peer(endpoint, qp, fragment)?;
     }
     link::find(endpoint, qp)?;
-    qp.addressing = Addressing::of(&qp.request(fragment));
-    // Each XRC request names an SRQ of its own.
-    qp.is_addressed = !is_xrc;
+    let request = qp.request(fragment);
+    link::admit(&endpoint.process, qp, fragment, (request.addressee(), qp.destination))?;
+    qp.addressing = Addressing::of(&request);
+    // Each XRC request names an SRQ of its own, and each timed fragment has to be admitted.
+    qp.is_addressed = !is_xrc && qp.timed.is_none();
     Ok(())
 }
 
@@ -46,12 +49,11 @@ pub fn send(
 ) -> Result<Sent, NotSent> {
     if !is_prepared(qp) {
         prepare(endpoint, qp, fragment)?;
+        if qp.timed.is_some() {
+            return send_timed(endpoint, qp, fragment, has_turn);
+        }
     }
-    // A cable delivers within microseconds, and programs count on that. So a UC request completes
-    // when it has been executed, unless that would mean waiting for its receiver.
-    let awaits_response = qp.transport().is_reliable()
-        || !fragment.is_oldest
-        || qp.link.as_ref().is_some_and(|link| !link.is_stalled());
+    let awaits_response = awaits_response(qp, fragment, true);
     let (options, wqe) =
         (Options { awaits_response, has_turn, is_captured: true }, qp.wqe(fragment));
     let request = || qp.connected_request(wqe, fragment);
@@ -60,7 +62,32 @@ pub fn send(
     Ok(if awaits_response { Sent::AwaitsResponse } else { Sent::Finished })
 }
 
-/// The same for a reliable QP while nothing is captured. Returns whether it has sent; if not, it
+#[cold]
+fn send_timed(
+    endpoint: &Endpoint,
+    qp: &mut QpContext,
+    fragment: &Fragment,
+    has_turn: bool,
+) -> Result<Sent, NotSent> {
+    let is_near = qp.timed.as_ref().is_some_and(|timed| timed.paths.legs[0].delay == 0);
+    let (awaits_response, request) = (awaits_response(qp, fragment, is_near), qp.request(fragment));
+    let options = Options { awaits_response, has_turn, is_captured: true };
+    link::put_on_arrival(endpoint, qp, options, fragment, &request)?;
+    qp.paths.count(&request);
+    departure::note_sent(&endpoint.process, qp, fragment, awaits_response);
+    Ok(if awaits_response { Sent::AwaitsResponse } else { Sent::Finished })
+}
+
+/// A short cable delivers within microseconds, and programs count on that. So a UC request completes
+/// when it has been executed, unless that would mean waiting for its receiver.
+#[inline(always)]
+fn awaits_response(qp: &QpContext, fragment: &Fragment, is_near: bool) -> bool {
+    qp.transport().is_reliable()
+        || !fragment.is_oldest
+        || is_near && qp.link.as_ref().is_some_and(|link| !link.is_stalled())
+}
+
+/// The same as [`send`] for a reliable QP while nothing is captured. Returns whether it has sent; if not, it
 /// has changed nothing, and [`send`] acts on the obstacle.
 #[inline(always)]
 pub fn try_send(process: &Process, qp: &mut QpContext, (wqe, fragment): (&Wqe, &Fragment)) -> bool {

@@ -9,7 +9,6 @@ use softverbs_proto::efa;
 use softverbs_proto::qp::Transport;
 use softverbs_proto::route::Route;
 use softverbs_proto::work::{Opcode, Status};
-use softverbs_shm::ring::Addressing;
 
 use super::link::{self, Options};
 use super::packet;
@@ -19,6 +18,7 @@ use crate::process::Process;
 use crate::qp::context::QpContext;
 use crate::qp::postponed::Setback;
 use crate::qp::send_queue::DatagramPath;
+use crate::qp::timing::departure;
 
 /// Of the SRD requests that follow others in flight, one in this many lets the later ones pass.
 const OVERTAKEN_EVERY: u32 = 16;
@@ -63,8 +63,9 @@ pub fn send<'a>(
     link::find(endpoint, qp)?;
     let options = Options { awaits_response: true, has_turn, is_captured: true };
     let request = qp.request(fragment);
-    let addressing = &Addressing::of(&request);
-    link::put(process, qp, options, (qp.wqe(fragment), fragment), addressing, || request)?;
+    link::admit(process, qp, fragment, (qpn, destination))?;
+    link::put_on_arrival(endpoint, qp, options, fragment, &request)?;
+    departure::note_sent(process, qp, fragment, true);
     qp.paths.count(&request);
     Ok(Sent::AwaitsResponse)
 }

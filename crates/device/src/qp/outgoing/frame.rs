@@ -14,6 +14,8 @@ use super::link;
 use crate::carrier::Endpoint;
 use crate::qp::context::{Delivery, FrameInProgress, QpContext};
 use crate::qp::frame;
+use crate::qp::routing::Destination;
+use crate::qp::timing::departure;
 
 #[inline(never)]
 pub fn send(
@@ -35,7 +37,9 @@ pub fn send(
     let mut frame = qp.frame.take().unwrap_or_default();
     let outcome = send_copies(endpoint, qp, &fragment, &mut frame, has_turn);
     qp.frame = Some(frame);
-    outcome.map(|()| Sent::Finished)
+    outcome?;
+    departure::note_sent(&endpoint.process, qp, &fragment, false);
+    Ok(Sent::Finished)
 }
 
 /// Starts where a full link interrupted it, if one did.
@@ -56,13 +60,15 @@ fn send_copies(
         let _ = steer(endpoint, qp, fragment, &headers.fields, frame)
             .inspect_err(|&errno| endpoint.peers.report(process, errno));
     }
+    let receivers = frame.deliveries.iter().map(|it| (it.qpn, Destination::ANYWHERE));
+    link::admit_copies(endpoint, qp, fragment, receivers)?;
     let (len, key) = (frame.bytes.len() as u32, frame.has_good_checksums.into());
     let request =
         Request { route: Route::AnyAdapter, len, total: len, key, ..qp.request(fragment) };
     while let Some(&Delivery { qpn, tag }) = frame.deliveries.front() {
         qp.peer = endpoint.owner_of(qpn);
         let request = Request { dest_qpn: qpn, imm: tag, ..request };
-        match link::put_copy(endpoint, qp, has_turn, &request, &frame.bytes) {
+        match link::put_copy(endpoint, qp, has_turn, (fragment, &request), &frame.bytes) {
             Ok(()) | Err(NotSent::Lost) => frame.deliveries.pop_front(),
             Err(cause) => return Err(cause),
         };

@@ -4,18 +4,23 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 
 use softverbs_engine::requester::{Fragment, NotSent};
-use softverbs_os::mapping::write_bytes;
+use softverbs_os::mapping::{as_atomic, write_bytes};
+use softverbs_proto::ids::Qpn;
 use softverbs_proto::responder::Request;
-use softverbs_proto::work::Status;
+use softverbs_proto::work::{Opcode, Status};
 use softverbs_shm::ring::Addressing;
 
 use crate::carrier::Endpoint;
-use crate::carrier::shm::{Full, Peer, Sender, payload_len};
+use crate::carrier::shm::{Delayed, Full, Peer, Sender, payload_len};
 use crate::process::Process;
+use crate::process::progress::TICK;
 use crate::qp::buffers::gather;
 use crate::qp::capture::Captured;
 use crate::qp::context::QpContext;
+use crate::qp::routing::Destination;
 use crate::qp::send_queue::Wqe;
+use crate::qp::timing::departure;
+use crate::qp::timing::paths::Receiver;
 
 /// Points the QP to its link to its peer.
 pub fn find(endpoint: &Endpoint, qp: &mut QpContext) -> Result<(), NotSent> {
@@ -85,18 +90,91 @@ pub fn put(
     }
 }
 
-/// Puts an unreliable message, which has been read already, on the link to the QP's peer.
+/// Fails while the fragment must wait for the links to the QP's peer, which has `qpn` at `destination`.
+#[inline(always)]
+pub fn admit(
+    process: &Process,
+    qp: &mut QpContext,
+    fragment: &Fragment,
+    (qpn, destination): (Qpn, Destination),
+) -> Result<(), NotSent> {
+    let Some(peer) = qp.peer.as_ref().filter(|_| process.board.has_timing()) else { return Ok(()) };
+    let receiver = Receiver::new(process, peer, qpn, destination);
+    departure::admit(process, qp, fragment, &[receiver])
+}
+
+/// The same for a fragment of which each of these QPs gets a copy.
+#[inline(always)]
+pub fn admit_copies(
+    endpoint: &Endpoint,
+    qp: &mut QpContext,
+    fragment: &Fragment,
+    receivers: impl Iterator<Item = (Qpn, Destination)>,
+) -> Result<(), NotSent> {
+    let process = &endpoint.process;
+    if !process.board.has_timing() {
+        return Ok(());
+    }
+    let receiver = |(qpn, destination)| {
+        Some(Receiver::new(process, &*endpoint.owner_of(qpn)?, qpn, destination).in_group())
+    };
+    departure::admit(process, qp, fragment, &Vec::from_iter(receivers.filter_map(receiver)))
+}
+
+/// The same as [`put`] for an admitted fragment of any QP. On a path with a delay, it goes to the link
+/// by way of the delay line.
+#[inline(always)]
+pub fn put_on_arrival(
+    endpoint: &Endpoint,
+    qp: &mut QpContext,
+    options: Options,
+    fragment: &Fragment,
+    request: &Request,
+) -> Result<(), NotSent> {
+    let process = &endpoint.process;
+    let Some(arrival) = departure::arrival(endpoint, qp, fragment, request)? else {
+        let (data, addressing) = ((qp.wqe(fragment), fragment), &Addressing::of(request));
+        return put(process, qp, options, data, addressing, || *request);
+    };
+    let len = if request.opcode == Opcode::Read { 0 } else { payload_len(request) };
+    let mut payload = vec![0; len];
+    let read = || fill(process, qp, options, (qp.wqe(fragment), fragment), as_atomic(&mut payload));
+    process.with_access(read).ok_or(NotSent::Delayed(TICK))?.map_err(NotSent::Failed)?;
+    delay(
+        endpoint,
+        qp,
+        arrival,
+        Delayed { sender: sender(qp, options), request: *request, payload },
+    )
+}
+
+fn delay(
+    endpoint: &Endpoint,
+    qp: &QpContext,
+    arrival: u64,
+    fragment: Delayed,
+) -> Result<(), NotSent> {
+    let way = qp.peer.as_ref().zip(qp.link.as_ref()).filter(|(peer, _)| !peer.is_gone());
+    endpoint.delayed.add(&endpoint.process, way.ok_or(NotSent::Lost)?, arrival, fragment);
+    Ok(())
+}
+
+/// The same for an unreliable message that has been read already. It finds the link to the QP's peer.
 pub fn put_copy(
     endpoint: &Endpoint,
     qp: &mut QpContext,
     has_turn: bool,
-    request: &Request,
+    (fragment, request): (&Fragment, &Request),
     bytes: &[u8],
 ) -> Result<(), NotSent> {
     find(endpoint, qp)?;
-    let (peer, link) = qp.peer.as_ref().zip(qp.link.as_ref()).ok_or(NotSent::Lost)?;
     let (process, sender) =
         (&endpoint.process, Sender { attempt: qp.attempt, awaits_response: false });
+    if let Some(arrival) = departure::arrival(endpoint, qp, fragment, request)? {
+        let fragment = Delayed { sender, request: *request, payload: bytes.into() };
+        return delay(endpoint, qp, arrival, fragment);
+    }
+    let (peer, link) = qp.peer.as_ref().zip(qp.link.as_ref()).ok_or(NotSent::Lost)?;
     match link.reserve(has_turn, bytes.len()) {
         Ok(slot) => {
             write_bytes(slot.payload, bytes);
@@ -105,10 +183,7 @@ pub fn put_copy(
             Ok(())
         }
         Err(full) => {
-            let outcome = full.defer(sender, request, |payload| {
-                write_bytes(payload, bytes);
-                Ok(())
-            });
+            let outcome = full.defer_copy(sender, request, bytes);
             peer.notify_of_requests(process, || false);
             outcome
         }

@@ -49,6 +49,10 @@ impl Destination {
         })
     }
 
+    pub fn sl(self) -> u8 {
+        self.sl
+    }
+
     /// For the copy of a multicast that goes to a member on this adapter.
     pub fn of_member(self, adapter: u16) -> Self {
         Self { route: Route::Adapter(adapter), ..self }

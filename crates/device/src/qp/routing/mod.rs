@@ -2,8 +2,10 @@
 
 mod cache;
 mod destination;
+mod outputs;
 mod path;
 
 pub use cache::Paths;
 pub use destination::Destination;
+pub use outputs::outputs;
 pub use path::{Label, exists, obstacle_between};

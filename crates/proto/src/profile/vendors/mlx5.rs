@@ -46,6 +46,7 @@ pub const MLX5: Profile = Profile {
         Features::XRC,
         Features::DC,
         Features::RAW_PACKET,
+        Features::PACING,
         Features::SRQ,
         Features::TAG_MATCHING,
         Features::MULTICAST,
