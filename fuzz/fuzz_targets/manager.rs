@@ -4,15 +4,19 @@
 
 use std::time::{Duration, Instant};
 
-use softverbs_wire::cm::{Event, IpHeader, Machine, Message, Rej, Rep, Req, SidrRep};
+use softverbs_wire::cm::{Event, IpHeader, Machine, Message, Rej, Rep, Req, SidrRep, answer_without_listener};
 use softverbs_wire::mad::MAD_LEN;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (mut machine, mut now, mut ids) = (Machine::new(0), Instant::now(), Vec::new());
+    machine.track_final_messages();
     for &[call, which, mad @ ..] in input.as_chunks::<{ 2 + MAD_LEN }>().0 {
         let peer = which & 1;
         if let Ok(message) = Message::parse(&mad) {
             assert_eq!(Message::parse(&message.encode()), Ok(message));
+            // Two hosts must not answer each other for ever.
+            let answer = answer_without_listener(&message);
+            assert_eq!(answer.as_ref().and_then(answer_without_listener), None);
             machine.handle_message(now, peer, &message);
         }
         let id = u32::from(which >> 1);
@@ -28,6 +32,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             _ => {}
         }
         machine.handle_timeout(now);
+        while machine.poll_final_message(now).is_some() {}
         while let Some((id, event)) = machine.poll_event() {
             if let Event::Request { req, .. } = event {
                 IpHeader::parse(&req.private_data);

@@ -186,3 +186,41 @@ fn a_qp_that_is_offered_twice_ends_its_stale_connection() {
     assert_eq!(pair.rejection(CLIENT), reason::STALE_CONNECTION);
     assert_eq!(pair.event(SERVER), DISCONNECTED);
 }
+
+/// The message that a survivor would find, if the side were killed now.
+fn final_message(pair: &mut Pair, side: usize) -> Option<Message> {
+    let now = pair.now;
+    let changes = std::iter::from_fn(|| pair.sides[side].poll_final_message(now));
+    changes.last().expect("a change").1.map(|((), message)| message)
+}
+
+#[test]
+fn the_final_message_of_a_killed_manager_ends_its_peers_connection() {
+    for killed in [CLIENT, SERVER] {
+        for is_established in [false, true] {
+            let mut pair = Pair::new(Vec::new());
+            pair.sides[killed].track_final_messages();
+            let _ = if is_established { pair.connect() } else { pair.ask() };
+            let message = final_message(&mut pair, killed).unwrap();
+            pair.sides[killed] = Machine::new(7);
+            pair.sides[1 - killed].handle_message(pair.now, (), &message);
+            match pair.sides[1 - killed].poll_event() {
+                Some((_, Event::Rejected(_))) => assert!(!is_established),
+                event => assert!(is_established && event.unwrap().1 == DISCONNECTED),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_connection_that_is_over_has_no_final_message() {
+    let mut pair = Pair::new(Vec::new());
+    pair.sides[CLIENT].track_final_messages();
+    let ids = pair.connect();
+    pair.sides[CLIENT].release(pair.now, ids[CLIENT]);
+    assert!(matches!(final_message(&mut pair, CLIENT).unwrap().body, Body::Dreq(_)));
+    assert_eq!(pair.event(SERVER), DISCONNECTED);
+    pair.sides[SERVER].disconnect(pair.now, ids[SERVER]);
+    pair.deliver();
+    assert_eq!(final_message(&mut pair, CLIENT), None);
+}
