@@ -43,16 +43,17 @@ impl PortWatch {
     }
 
     /// Adjusts the connections and the routes of packets to the processes that there are now.
-    pub fn follow(&mut self, dir: &PrivateDir, port: &SharedPort, poller: &Poller) {
+    /// False if it has to be called again.
+    pub fn follow(&mut self, dir: &PrivateDir, port: &SharedPort, poller: &Poller) -> bool {
         let (others, present) = (port.others(), self.called.as_ref().map(|&(slot, _)| slot));
         let mut lower = others.iter().copied().take_while(|&slot| Some(slot) != present);
         if let Some(called) = lower.find_map(|slot| Some((slot, port.call(dir, slot).ok()?))) {
             let _ = poller.watch(&called.1, self.token);
             self.called = Some(called);
         }
-        if self.known.as_ref() != Some(&others) && port.reroute().is_ok() {
-            self.known = Some(others);
-        }
+        let is_routed = self.known.as_ref() == Some(&others) || port.reroute();
+        self.known = is_routed.then_some(others);
+        is_routed
     }
 }
 

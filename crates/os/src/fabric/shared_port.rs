@@ -94,7 +94,15 @@ impl Slots {
 
     /// Runs `work` while no other process does.
     fn with_setup_lock<T>(&self, work: impl FnOnce() -> Result<T, Errno>) -> Result<T, Errno> {
-        retry(PEER_TIMEOUT, || Ok(self.file.try_hold(SETUP_LOCK, Hold::Exclusive)?.then_some(())))?;
+        self.with_setup_lock_within(PEER_TIMEOUT, work)
+    }
+
+    fn with_setup_lock_within<T>(
+        &self,
+        timeout: Duration,
+        work: impl FnOnce() -> Result<T, Errno>,
+    ) -> Result<T, Errno> {
+        retry(timeout, || Ok(self.file.try_hold(SETUP_LOCK, Hold::Exclusive)?.then_some(())))?;
         let outcome = work();
         let _ = self.file.try_hold(SETUP_LOCK, Hold::Nothing);
         outcome
@@ -105,6 +113,20 @@ impl Slots {
         let records = self.file.read(place(0), MAX_SLOTS * RECORD);
         let slots = records.as_chunks().0.iter().copied().enumerate();
         slots.filter(|&(slot, _)| self.file.is_held_by_another(place(slot))).collect()
+    }
+
+    /// Makes the kernel's program agree with the file, and with the `blocks` of the caller, who has
+    /// `slot` and the setup lock.
+    fn route(&self, socket: &Socket, slot: usize, blocks: &[u16]) -> Result<(), Errno> {
+        let mut routes: Vec<_> = blocks.iter().map(|&block| (block, slot)).collect();
+        for (slot, record) in self.taken() {
+            let theirs = record.as_chunks().0.iter().map(|&block| u16::from_le_bytes(block));
+            routes.extend(theirs.take_while(|&block| block != 0).map(|block| (block, slot)));
+        }
+        // A process with QPs can say more about a number that names none than a launcher can.
+        let wanted = self.file.get(SETUP_LOCK) as usize;
+        let fallback = routes.iter().map(|&(_, slot)| slot).min_by_key(|&slot| slot != wanted);
+        attach(socket, &routes, fallback.unwrap_or(slot) as u32)
     }
 }
 
@@ -120,7 +142,7 @@ fn retry<T>(
     loop {
         match attempt()? {
             Some(done) => return Ok(done),
-            None if Instant::now() > deadline => return Err(Errno::TIMEDOUT),
+            None if Instant::now() >= deadline => return Err(Errno::TIMEDOUT),
             None => thread::sleep(Duration::from_micros(200)),
         }
     }
@@ -142,6 +164,8 @@ pub struct SharedPort {
     slots: Slots,
     store: SocketStore,
     door: Listener,
+    /// Some sandboxes cannot steer packets, and there only one process can have the port.
+    can_steer: bool,
     /// This process's. The lock also serialises its threads, which share the file lock.
     blocks: Lock<Vec<u16>>,
 }
@@ -217,9 +241,11 @@ impl SharedPort {
 
     pub(super) fn join(dir: &PrivateDir, address: SocketAddr) -> Result<Self, PortError> {
         let join = |slots: Slots| {
-            let (slot, socket, store, door) =
-                slots.with_setup_lock(|| take_slot(dir, &slots, address))?;
-            Ok(Self { socket, slot, slots, store, door, blocks: Lock::default() })
+            let (can_steer, (slot, socket, store, door)) = slots.with_setup_lock(|| {
+                let share = take_slot(dir, &slots, address)?;
+                Ok((slots.route(&share.1, share.0, &[]).is_ok(), share))
+            })?;
+            Ok(Self { socket, slot, slots, store, door, can_steer, blocks: Lock::default() })
         };
         Slots::open(dir, address).and_then(join).map_err(|errno| PortError::new(address, errno))
     }
@@ -245,15 +271,18 @@ impl SharedPort {
         Connection::connect(&socket_path(dir, &self.slots.listener_name(slot)))
     }
 
-    /// Whether a launcher may keep this share. Some sandboxes let only one process have the port.
+    /// Whether a launcher may keep this share.
     pub fn suits_launcher(&self) -> bool {
-        self.slot < MAX_LAUNCHERS && self.reroute().is_ok()
+        self.slot < MAX_LAUNCHERS && self.can_steer
     }
 
-    /// Takes the packets away from the processes that have ended.
-    pub(super) fn reroute(&self) -> Result<(), Errno> {
-        let blocks = self.blocks.lock();
-        self.slots.with_setup_lock(|| self.attach(&blocks))
+    /// Takes the packets away from the processes that have ended. False if that has to wait: the
+    /// holder of a lock may itself be waiting for the caller's [`Self::welcome`].
+    pub(super) fn reroute(&self) -> bool {
+        self.blocks.try_lock().is_some_and(|blocks| {
+            let route = || self.slots.route(&self.socket, self.slot, &blocks);
+            self.slots.with_setup_lock_within(Duration::ZERO, route) != Err(Errno::TIMEDOUT)
+        })
     }
 
     /// From now on, the packets for the block's QP numbers come to this process.
@@ -274,23 +303,11 @@ impl SharedPort {
         let is_alone = || self.slot == 0 && self.others().is_empty();
         let steer = || {
             self.slots.file.write(at, bytes)?;
-            self.attach(blocks).or_else(|errno| is_alone().then_some(()).ok_or(errno))
+            let routed = self.slots.route(&self.socket, self.slot, blocks);
+            routed.or_else(|errno| is_alone().then_some(()).ok_or(errno))
         };
         self.slots
             .with_setup_lock(steer)
             .map_err(|errno| PortError::new(self.socket.address(), errno))
-    }
-
-    /// The caller holds the setup lock.
-    fn attach(&self, blocks: &[u16]) -> Result<(), Errno> {
-        let mut routes: Vec<_> = blocks.iter().map(|&block| (block, self.slot)).collect();
-        for (slot, record) in self.slots.taken() {
-            let theirs = record.as_chunks().0.iter().map(|&block| u16::from_le_bytes(block));
-            routes.extend(theirs.take_while(|&block| block != 0).map(|block| (block, slot)));
-        }
-        // A process with QPs can say more about a number that names none than a launcher can.
-        let wanted = self.slots.file.get(SETUP_LOCK) as usize;
-        let fallback = routes.iter().map(|&(_, slot)| slot).min_by_key(|&slot| slot != wanted);
-        attach(&self.socket, &routes, fallback.unwrap_or(self.slot) as u32)
     }
 }

@@ -81,6 +81,7 @@ pub struct Standby {
     watch: PortWatch,
     /// When to look for processes that have ended, and the wait after that.
     look: Option<(Instant, Duration)>,
+    has_seen_an_end: bool,
     pub disconnects: Disconnects,
 }
 
@@ -89,14 +90,15 @@ impl Standby {
     pub fn new(port: &SharedPort, poller: &Poller, token: u64) -> Result<Self, Errno> {
         Ok(Self {
             watch: PortWatch::new(port, poller, token)?,
-            look: Some((Instant::now(), Duration::MAX)),
+            look: Some((Instant::now(), FIRST_WAIT)),
+            has_seen_an_end: false,
             disconnects: Disconnects::default(),
         })
     }
 
     pub fn handle_sockets(&mut self, port: &SharedPort, poller: &Poller) {
         if self.watch.handle_sockets(port, poller) {
-            self.look = Some((Instant::now(), FIRST_WAIT));
+            (self.look, self.has_seen_an_end) = (Some((Instant::now(), FIRST_WAIT)), true);
         }
     }
 
@@ -110,9 +112,10 @@ impl Standby {
     ) -> Option<Duration> {
         let now = Instant::now();
         if let Some((_, wait)) = self.look.take_if(|(due, _)| *due <= now) {
-            self.watch.follow(fabric.dir(), port, poller);
+            let is_done = self.watch.follow(fabric.dir(), port, poller);
             self.disconnects.collect(fabric, port.socket.address().ip(), now);
-            self.look = (wait <= LAST_WAIT).then(|| (now + wait, 4 * wait));
+            let is_wanted = wait < LAST_WAIT && self.has_seen_an_end || !is_done;
+            self.look = is_wanted.then(|| (now + wait, LAST_WAIT.min(4 * wait)));
         }
         let dues = [self.look.map(|(due, _)| due), self.disconnects.send(fabric, now, send)];
         dues.into_iter().flatten().min().map(|due| due.saturating_duration_since(now))
