@@ -8,6 +8,7 @@
 //! - A [`Plan`] makes every decision, from its seed and a request's place in its QP.
 //! - The [`Scheduler`] keeps what one process holds back, and says when that goes on.
 //! - A [`CqSchedule`] decides what polling and arming one CQ do.
+//! - A [`PostSchedule`] takes the place of the scheduler in front of a real adapter.
 
 #![forbid(unsafe_code)]
 
@@ -20,6 +21,7 @@ mod message;
 mod plan;
 mod repeats;
 mod scheduler;
+mod wrapper;
 
 pub use batches::{Effects, Entry, Memory, Store};
 pub use cq::{Arming, CqSchedule};
@@ -27,3 +29,4 @@ pub use freedom::{Freedom, Freedoms, UnknownFreedom};
 pub use message::Message;
 pub use plan::Plan;
 pub use scheduler::{Due, Handling, Posted, Scheduler};
+pub use wrapper::{PostSchedule, wrapper_freedoms};

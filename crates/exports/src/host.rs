@@ -8,10 +8,7 @@ pub const LIBRARY: Library = Library {
         // The first versions on x86_64 and on aarch64.
         node("GLIBC_2.2.5", &[OLD_GLOB, MAPPINGS]),
         node("GLIBC_2.17", &[OLD_GLOB, MAPPINGS]),
-        node(
-            "GLIBC_2.27",
-            &[works("host::glob", "glob glob64"), works("host::mappings", "pkey_mprotect")],
-        ),
+        node("GLIBC_2.27", &[works("host::glob", "glob glob64"), PROTECTION_KEYS]),
     ],
     private_nodes: &[],
     private: &[
@@ -26,11 +23,14 @@ pub const LIBRARY: Library = Library {
              readlink readlinkat __readlink_chk __readlinkat_chk
              realpath __realpath_chk canonicalize_file_name unlink symlink",
         ),
-        works("host::heap", "free realloc __libc_free __libc_realloc malloc_trim"),
+        HEAP,
         works("host", "__asan_default_options"),
         works("sanitizer", "__tsan_default_options __tsan_default_suppressions"),
     ],
 };
+
+pub const HEAP: Group = works("host::heap", "free realloc __libc_free __libc_realloc malloc_trim");
+pub const PROTECTION_KEYS: Group = works("host::mappings", "pkey_mprotect");
 
 const OLD_GLOB: Group =
     Group { body: Body::Works("host::glob::superseded"), superseded: true, names: "glob glob64" };
@@ -38,7 +38,7 @@ const OLD_GLOB: Group =
 /// UCX, Open MPI and libfabric find these with `dlsym` and patch their code, to hear of the calls
 /// that glibc's allocator makes too. `dlsym` passes over a superseded version, so they still find
 /// the C library's, while every linked reference binds to ours.
-const MAPPINGS: Group = Group {
+pub const MAPPINGS: Group = Group {
     body: Body::Works("host::mappings"),
     superseded: true,
     names: "munmap mmap mmap64 mremap madvise mprotect brk sbrk shmat shmdt syscall",

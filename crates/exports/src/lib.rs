@@ -15,6 +15,7 @@ mod library;
 pub mod link;
 mod mlx5;
 mod rdmacm;
+pub mod real;
 
 pub use library::{Body, Export, Group, Library, Node, Refusal};
 

@@ -45,6 +45,15 @@ pub enum Action {
 }
 
 impl Action {
+    /// Why it cannot be done to a real adapter. `None` if it can.
+    pub fn why_not_real(&self) -> Option<&'static str> {
+        match self {
+            Self::Fail { .. } | Self::Error(_) | Self::Delay(_) => None,
+            Self::Drop => Some("only the network can lose a real adapter's packets"),
+            _ => Some("only its driver can change a real adapter or its ports"),
+        }
+    }
+
     /// Whether it is the clock that sets it off, and no call or operation.
     pub fn is_timed(&self) -> bool {
         matches!(self, Self::PortDown | Self::GidChange | Self::DeviceFatal)

@@ -119,6 +119,14 @@ impl Finding {
         }
     }
 
+    /// The same with further lines, which are looked for only if it is said.
+    pub fn tell_with(&self, log: &Log, details: impl FnOnce() -> Vec<String>) {
+        if self.record(Some(log)) && !log.settings.quiet {
+            let lines: String = details().iter().map(|it| format!("\nsoftverbs:   {it}")).collect();
+            softverbs_os::say(format_args!("{}: {self}{lines}", ProcessName::this_process()));
+        }
+    }
+
     /// For what happens where no log is at hand.
     pub fn tell_anywhere(&self) {
         match Log::any() {

@@ -13,7 +13,7 @@ weak! {
 }
 
 /// The crates that a program's call passes through.
-const OURS: [&str; 7] = ["", "_abi", "_cm", "_device", "_observe", "_os", "_rsocket"];
+const OURS: [&str; 8] = ["", "_abi", "_cm", "_device", "_observe", "_os", "_real", "_rsocket"];
 /// These are the calls themselves, or the inline functions of rdma-core's headers.
 const WRAPPERS: [&str; 3] = ["ibv_", "rdma_post_", "core::"];
 

@@ -41,6 +41,7 @@ pub mod run;
 pub mod settings;
 pub mod socket;
 pub mod sync;
+pub mod system_verbs;
 mod task;
 pub mod thread;
 pub mod tsan;

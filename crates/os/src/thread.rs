@@ -86,6 +86,17 @@ impl Backoff {
     }
 }
 
+/// Tries for some milliseconds to take a lock. A thread that is stopped may hold that for good.
+pub fn briefly<T>(try_lock: impl Fn() -> Option<T>) -> Option<T> {
+    let mut backoff = Backoff::default();
+    (0..400).find_map(|_| {
+        try_lock().or_else(|| {
+            backoff.pause();
+            None
+        })
+    })
+}
+
 /// Whether every thread of process `pid` is stopped, by a signal or a debugger; `None` if that
 /// cannot be seen from here.
 pub fn is_stopped(pid: u32) -> Option<bool> {

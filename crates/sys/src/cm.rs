@@ -7,6 +7,10 @@ use libc::{sockaddr, sockaddr_storage, socklen_t};
 use super::*;
 
 c_constants! {
+    RDMA_CM_EVENT_ADDR_ERROR = 1,
+    RDMA_CM_EVENT_UNREACHABLE = 7,
+    RDMA_CM_EVENT_REJECTED = 8,
+
     RDMA_MAX_RESP_RES = 0xff,
     RDMA_MAX_INIT_DEPTH = 0xff,
 

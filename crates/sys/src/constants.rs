@@ -130,6 +130,9 @@ c_constants! {
     IBV_FLUSH_RANGE = 0,
     IBV_FLUSH_MR = 1,
 
+    IBV_WR_TSO = 10,
+    IBV_PORT_ACTIVE = 4,
+    IBV_TRANSPORT_IWARP = 1,
     IBV_SEND_INLINE = 1 << 3,
 
     IBV_CQ_INIT_ATTR_MASK_FLAGS = 1 << 0,

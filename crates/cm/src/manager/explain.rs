@@ -1,9 +1,11 @@
 //! Why an address is refused or a connection fails, which a number only hints at.
 
+use std::net::SocketAddr;
 use std::time::Instant;
 
 use softverbs_device::Context;
 use softverbs_observe::calls;
+use softverbs_observe::explain::connection::{self, Refused, TOPIC};
 use softverbs_observe::log::{Finding, HANG};
 use softverbs_os::Errno;
 use softverbs_os::fabric::Ports;
@@ -15,8 +17,6 @@ use crate::claim::Claim;
 use crate::endpoint::Endpoint;
 use crate::{Address, Error, PortSpace};
 
-const TOPIC: &str = "rdma_cm";
-
 pub(super) fn connection_event(
     ports: &Ports,
     gateway: Option<&Gateway>,
@@ -24,16 +24,12 @@ pub(super) fn connection_event(
     event: &Event,
 ) {
     let Some(peer) = endpoint.addresses.peer else { return };
-    let finding = |outcome: &str, why| {
-        let what = format!("the connection to {} port {} {outcome}", peer.host().ip(), peer.port());
-        Finding { topic: TOPIC, what, why }
-    };
+    let there = SocketAddr::new(peer.host().ip(), peer.port());
+    let finding = |outcome: &str, why| connection::finding(there, outcome, why);
     let (outcome, why) = match event {
-        // Programs reject peers on purpose, so this is reported only if the program then fails.
         Event::Rejected(Rej { reason: reason::CONSUMER, .. })
         | Event::SidrReply(SidrRep { status: sidr_status::REJECTED, .. }) => {
-            let why = "the peer called rdma_reject, destroyed its id, or exited";
-            return calls::hold(finding("was refused", why.into()));
+            return connection::failed(there, Refused::ByPeer);
         }
         Event::Rejected(Rej { reason: reason::TIMEOUT, .. }) => {
             let why = "the peer destroyed its id, exited or timed out before it was accepted";
@@ -52,7 +48,7 @@ pub(super) fn connection_event(
             let host = endpoint.addresses.route.map(|route| route.path.remote_gid);
             match gateway.zip(host) {
                 Some((gateway, host)) if gateway.is_remote(host) => {
-                    ("was refused", "nobody listens there; start the server first".into())
+                    return connection::failed(there, Refused::NoListener);
                 }
                 _ => ("was refused", why_no_listener(ports, endpoint.space, peer)),
             }
@@ -66,11 +62,7 @@ pub(super) fn connection_event(
         Event::Rejected(Rej { reason: reason::STALE_CONNECTION, .. }) => {
             ("was refused", "another connection has the same QP number; give each a QP".into())
         }
-        Event::Unreachable => {
-            let why = "the peer is stopped or cut off, or it does not take its events with \
-                           rdma_get_cm_event and answer them";
-            ("timed out", why.into())
-        }
+        Event::Unreachable => return connection::failed(there, Refused::NoAnswer),
         _ => return,
     };
     finding(outcome, why).tell_anywhere();

@@ -65,7 +65,8 @@ pub fn enter_error(endpoint: &Endpoint, qp: &mut QueuePair) {
     let _responder = lock_responder(process, record);
     process.collect_receives();
     schedule::release(process, &qp.context);
-    process.requests.iter().for_each(|requests| requests.stopped(&qp.context.setup.identity));
+    let identity = &qp.context.setup.identity;
+    process.requests.iter().for_each(|it| it.stopped(identity.qpn, identity.receive_queue));
     raise_events(process, &qp.context);
     rendezvous::queue_requests(&mut qp.context);
     flush_sends(endpoint, qp);
@@ -213,7 +214,8 @@ pub fn reset(process: &Process, pair: &mut QueuePair) -> bool {
     let responder = lock_responder(process, record);
     process.collect_receives();
     process.scheduled(|scheduler, outlet, _| scheduler.reset(qp.setup.identity.qpn, outlet));
-    process.requests.iter().for_each(|requests| requests.stopped(&qp.setup.identity));
+    let identity = &qp.setup.identity;
+    process.requests.iter().for_each(|it| it.stopped(identity.qpn, identity.receive_queue));
     drain_receives(process, qp, |_, credit| process.cqs.repay(credit));
     // What these two leave goes with the rest, below.
     rendezvous::queue_requests(qp);

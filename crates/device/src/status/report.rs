@@ -9,7 +9,7 @@ use softverbs_os::Errno;
 use softverbs_os::mapping::SharedFile;
 use softverbs_os::settings::Settings;
 use softverbs_os::socket::Connection;
-use softverbs_os::thread::Backoff;
+use softverbs_os::thread::briefly;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_shm::qp::{Identity, Snapshot};
@@ -73,17 +73,6 @@ pub fn adapters(settings: &Settings) -> Json {
         }
     };
     softverbs_management::adapters(settings).into_iter().flatten().map(describe).collect()
-}
-
-/// A thread that is stopped in a debugger may hold a lock for good.
-fn briefly<T>(try_lock: impl Fn() -> Option<T>) -> Option<T> {
-    let mut backoff = Backoff::default();
-    (0..400).find_map(|_| {
-        try_lock().or_else(|| {
-            backoff.pause();
-            None
-        })
-    })
 }
 
 fn qp(segment: &Segment, inside: Inside<'_>, index: u32, qp: &Snapshot) -> Json {

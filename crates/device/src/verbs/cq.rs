@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use softverbs_chaos::{Arming, Freedom};
+use softverbs_observe::calls::check_cq_size;
 use softverbs_observe::scoped_by;
 use softverbs_observe::strict::Audit;
 use softverbs_observe::{Error, Object};
@@ -64,8 +65,7 @@ fn room(domain: Option<&Pd>, capacity: u32) -> Result<Entries, Error> {
 fn grant(context: &Shared, entries: u32) -> Result<(u32, Share), Error> {
     let (process, Profile { limits, rounding, .. }) =
         (context.own_process()?, context.adapter.profile);
-    let capacity = match within("cqe", entries.into(), limits.max_cqe)? {
-        0 => return Err(Error::Invalid("a CQ needs at least one entry")),
+    let capacity = match check_cq_size(entries, limits)? {
         entries if process.settings.chaos.has(Freedom::Grants) => entries,
         entries => rounding.cq.apply(entries.max(rounding.min_cqe), limits.max_cqe),
     };

@@ -267,7 +267,7 @@ impl Qp {
         let process = runtime.process();
         let record = &process.segment.qps[self.open.index as usize];
         if self.srq.is_some() {
-            return Err(Error::Invalid("the QP takes its receives from an SRQ"));
+            return Err(softverbs_observe::calls::RECEIVES_FROM_SRQ);
         } else if self.transport().is_xrc() {
             return Err(Error::Invalid("an XRC QP has no receive queue"));
         } else if self.transport() == Transport::Dci {

@@ -7,9 +7,11 @@ mod failure;
 mod names;
 mod pending;
 mod scope;
+mod sizes;
 
 pub use acknowledgements::await_acknowledgements;
 pub use entry::{Site, call, refused, unusable};
 pub use failure::{Failure, Subject};
 pub use pending::hold;
 pub use scope::{CallScope, Misuse, Scoped};
+pub use sizes::{RECEIVES_FROM_SRQ, check_cq_size, check_request_size};

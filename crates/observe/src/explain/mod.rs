@@ -3,6 +3,7 @@
 //! Each function here is reached only after something has gone wrong.
 
 mod cause;
+pub mod connection;
 mod explainer;
 mod failures;
 pub mod frame;
@@ -17,4 +18,4 @@ pub mod wire;
 pub use cause::{RefusedRequest, TargetQp};
 pub use explainer::{COMPLETION, Explainer, PeerView};
 pub use failures::FailureCauses;
-pub use keys::range;
+pub use keys::{KeyUse, range};

@@ -34,21 +34,11 @@ impl Addressee {
     }
 }
 
-/// Call it before the refusal does its damage. `peer` is the other process of the two, if that is on
-/// this host.
-#[cold]
-pub fn refused(
-    explainer: &Explainer,
-    peer: Option<PeerView<'_>>,
-    refused: &RefusedRequest<'_>,
-    refusal: Refusal,
-    payload: &[AtomicU8],
-) {
-    let Request { transport, opcode, src_qpn, dest_qpn, .. } = *refused.request;
-    let (counter, what) = match refusal.damage(refused.request) {
-        // The requester tries again, and explains if that is in vain.
-        Damage::None if transport.is_reliable() => return,
-        Damage::None => return dropped(explainer, peer, refused, refusal, payload),
+/// What a refusal does to the responder's QP: how that is counted, and in words.
+pub fn damage(request: &Request, refusal: Refusal) -> Option<(Counter, String)> {
+    let Request { opcode, src_qpn, dest_qpn, .. } = *request;
+    Some(match refusal.damage(request) {
+        Damage::None => return None,
         Damage::Receive(status) => (
             Counter::ReceiveErrors,
             format!(
@@ -59,6 +49,25 @@ pub fn refused(
             Counter::RefusedRequests,
             format!("QP {dest_qpn} broke with {event} on {opcode} from QP {src_qpn}"),
         ),
+    })
+}
+
+/// Call it before the refusal does its damage. `peer` is the other process of the two, if that is on
+/// this host.
+#[cold]
+pub fn refused(
+    explainer: &Explainer,
+    peer: Option<PeerView<'_>>,
+    refused: &RefusedRequest<'_>,
+    refusal: Refusal,
+    payload: &[AtomicU8],
+) {
+    let Request { transport, src_qpn, dest_qpn, .. } = *refused.request;
+    let (counter, what) = match damage(refused.request, refusal) {
+        // The requester tries again, and explains if that is in vain.
+        None if transport.is_reliable() => return,
+        None => return dropped(explainer, peer, refused, refusal, payload),
+        Some(damage) => damage,
     };
     counter.add_to(refused.segment);
     let why = refused.explain(refusal);

@@ -14,6 +14,7 @@ use softverbs_os::sync::Lock;
 use softverbs_os::{Errno, cancellation, clock};
 
 use super::rule::{ActiveRule, Origin};
+use crate::journal::ProcessName;
 
 pub struct RuleSet {
     settings: Settings,
@@ -137,6 +138,18 @@ fn activate(rules: Vec<Listed>, origin: &Origin, settings: &Settings) -> Vec<Arc
     let process =
         if rules.is_empty() { Process::default() } else { cancellation::postponed(this_process) };
     let ours = rules.into_iter().filter(|listed| listed.rule.is_for(&process));
+    let ours = ours.filter(|Listed { rule, .. }| {
+        let obstacle = rule.action.why_not_real().filter(|_| settings.real);
+        let name = ProcessName::this_process;
+        obstacle
+            .inspect(|why| {
+                softverbs_os::say(format_args!(
+                    "{}: --real leaves out the rule {rule}: {why}",
+                    name()
+                ))
+            })
+            .is_none()
+    });
     ours.map(|listed| Arc::new(ActiveRule::new(listed, origin.clone(), settings))).collect()
 }
 

@@ -18,7 +18,6 @@ use softverbs_proto::work::{
     Completion, CompletionOpcode, Opcode, Payload, SendFlags, Sge, Status, precedes,
 };
 use softverbs_shm::chunks::Extent;
-use softverbs_shm::qp::Identity;
 
 use super::buffers::{Buffer, checksum, released_by};
 use super::checks::PostedSend;
@@ -256,14 +255,14 @@ impl Requests {
     }
 
     /// The QP has been reset or is in the error state, so the adapter is done with all of its requests.
-    pub fn stopped(&self, qp: &Identity) {
+    pub fn stopped(&self, qpn: Qpn, receives: Extent) {
         let state = &mut *self.state.lock();
-        state.end_sends(qp.qpn, |_| true, |_, _| {});
-        state.send_queues.remove(&qp.qpn);
+        state.end_sends(qpn, |_| true, |_, _| {});
+        state.send_queues.remove(&qpn);
         let is_own =
             |queue: &ReceiveQueue| queue.receives.front().is_none_or(|(it, _)| it.qpn.is_some());
-        if state.receive_queues.get(&qp.receive_queue).is_some_and(is_own) {
-            state.receive_queues.remove(&qp.receive_queue);
+        if state.receive_queues.get(&receives).is_some_and(is_own) {
+            state.receive_queues.remove(&receives);
         }
     }
 

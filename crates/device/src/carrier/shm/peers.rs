@@ -180,6 +180,8 @@ impl Peers {
             match (message, self.handle_message(process, token, &mut session, message, fds)) {
                 (_, Err(errno)) => self.report(process, errno),
                 (Some(Message::Hello(_)), _) => report(SocketEvent::Introduced),
+                // A process under `--real` asks for a QP on its adapter, and waits for a hang-up.
+                (None, _) => break,
                 (Some(Message::Inquiry), _) => report(SocketEvent::Inquiry(&session.connection)),
                 _ => {}
             }

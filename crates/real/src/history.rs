@@ -1,0 +1,284 @@
+//! The latest requests of a work queue, kept so that a failed one can be described.
+//!
+//! Every post adds to it, so that takes no lock. Only messages and checks depend on it: if threads race
+//! on a queue that refuses one of them, a record may be of the wrong request.
+
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use softverbs_proto::ids::Key;
+use softverbs_proto::work::{SendFlags, Sge};
+use softverbs_sys::*;
+
+use crate::request::Request;
+
+/// A request adds this to [`History::posted`], and `SIGNALLED` too if it will have a completion.
+const ONE: u64 = 1 << 32;
+const SIGNALLED: u32 = SendFlags::SIGNALED.bits() as u32;
+/// The [weight](History::weight) of every receive.
+pub const RECEIVE: u64 = ONE | SIGNALLED as u64;
+
+/// The words of an `ibv_send_wr` that say what it does, as they lie there.
+#[repr(C)]
+pub struct Record {
+    wr_id: AtomicU64,
+    count_and_opcode: AtomicU64,
+    flags_and_imm: AtomicU64,
+    /// The first, second and fourth word of its union `wr`.
+    target: [AtomicU64; 3],
+    first_sge: [AtomicU64; 2],
+}
+
+#[inline(always)]
+fn pair(low: u32, high: u32) -> u64 {
+    u64::from(low) | u64::from(high) << 32
+}
+
+#[inline(always)]
+fn store_sge([address, rest]: &[AtomicU64; 2], sge: Sge) {
+    address.store(sge.addr, Relaxed);
+    rest.store(pair(sge.length, sge.lkey.0), Relaxed);
+}
+
+fn load_sge([address, rest]: &[AtomicU64; 2]) -> Sge {
+    let rest = rest.load(Relaxed);
+    Sge { addr: address.load(Relaxed), length: rest as u32, lkey: Key((rest >> 32) as u32) }
+}
+
+impl Record {
+    /// `count` is that of its SGEs.
+    #[inline(always)]
+    pub fn set_kind(&self, wr_id: u64, count: u32, opcode: u32) {
+        self.wr_id.store(wr_id, Relaxed);
+        self.count_and_opcode.store(pair(count, opcode), Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn set_flags(&self, flags: u32, imm: u32) {
+        self.flags_and_imm.store(pair(flags, imm), Relaxed);
+    }
+
+    /// All but its SGEs.
+    ///
+    /// # Safety
+    /// `wr` is a request. It may be an older release's, which is shorter than ours.
+    #[inline(always)]
+    pub unsafe fn set(&self, wr: *const ibv_send_wr) {
+        // SAFETY: the caller's promise. Each pair of fields is one little-endian word.
+        unsafe {
+            self.wr_id.store((*wr).wr_id, Relaxed);
+            self.count_and_opcode.store((&raw const (*wr).num_sge).cast::<u64>().read(), Relaxed);
+            self.flags_and_imm.store((&raw const (*wr).send_flags).cast::<u64>().read(), Relaxed);
+            self.set_target((*wr).wr);
+        }
+    }
+
+    #[inline(always)]
+    pub fn set_target(&self, target: ibv_send_wr_wr) {
+        // SAFETY: all members of the union are integers and raw pointers.
+        let ibv_send_wr_atomic { remote_addr, compare_add, rkey, .. } = unsafe { target.atomic };
+        (self.target.iter().zip([remote_addr, compare_add, rkey.into()]))
+            .for_each(|(word, value)| word.store(value, Relaxed));
+    }
+
+    #[inline(always)]
+    pub fn set_first_sge(&self, sge: Sge) {
+        store_sge(&self.first_sge, sge);
+    }
+
+    pub fn mark_inline(&self) {
+        let flags = self.flags_and_imm.load(Relaxed) | u64::from(IBV_SEND_INLINE);
+        self.flags_and_imm.store(flags, Relaxed);
+    }
+}
+
+pub struct History {
+    /// The number of requests in its high half, and twice that of the signalled ones in the low.
+    posted: AtomicU64,
+    /// `SIGNALLED` if every request has a completion.
+    always: u32,
+    /// One less than the number of records, which is a power of two.
+    mask: u32,
+    records: Box<[Record]>,
+    pub max_sge: u32,
+    /// For each record, its SGEs after the first. Most queues never need it.
+    further_sges: OnceLock<Box<[[AtomicU64; 2]]>>,
+}
+
+/// Its pages cost no memory until they are used.
+///
+/// # Safety
+/// `T` is made of atomic integers.
+unsafe fn zeroed<T>(count: usize) -> Box<[T]> {
+    // SAFETY: the caller's promise.
+    unsafe { Box::new_zeroed_slice(count).assume_init() }
+}
+
+impl History {
+    pub fn new(depth: u32, max_sge: u32, signals_all: bool) -> Self {
+        // A request is added before the provider sees it, and may be one too many.
+        let len = (depth.min(1 << 22) + 1).next_power_of_two();
+        Self {
+            posted: AtomicU64::new(0),
+            always: if signals_all { SIGNALLED } else { 0 },
+            mask: len - 1,
+            // SAFETY: a record is made of atomic integers.
+            records: unsafe { zeroed(len as usize) },
+            max_sge: max_sge.max(1),
+            further_sges: OnceLock::new(),
+        }
+    }
+
+    /// What a request with these flags counts for. Weights can be added up.
+    #[inline(always)]
+    pub fn weight(&self, flags: u32) -> u64 {
+        ONE | u64::from((flags | self.always) & SIGNALLED)
+    }
+
+    /// Makes room for a request, and returns its record for the caller to fill in.
+    #[inline(always)]
+    pub fn add(&self, weight: u64) -> &Record {
+        self.record((self.posted.fetch_add(weight, Relaxed) >> 32) as u32)
+    }
+
+    /// Takes back the latest requests, which together have this weight.
+    pub fn withdraw(&self, weight: u64) {
+        self.posted.fetch_sub(weight, Relaxed);
+    }
+
+    /// The same, and gives those requests, oldest first.
+    pub fn take_back(&self, weight: u64) -> Vec<Request> {
+        let mut requests: Vec<_> =
+            self.kept().take((weight / ONE) as usize).map(|it| self.get(it)).collect();
+        self.withdraw(weight);
+        requests.reverse();
+        requests
+    }
+
+    /// # Safety
+    /// As for [`Record::set`].
+    pub unsafe fn add_whole(&self, wr: *const ibv_send_wr, sges: &[Sge]) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let record = self.add(self.weight((*wr).send_flags));
+            record.set(wr);
+            self.set_sges(record, sges);
+        }
+    }
+
+    pub fn add_request(&self, request: &Request) {
+        // SAFETY: it is a whole request.
+        unsafe { self.add_whole(&request.wr, &request.sges) }
+    }
+
+    pub fn add_receive(&self, wr_id: u64, sges: &[Sge]) {
+        let record = self.add(RECEIVE);
+        record.set_kind(wr_id, 0, 0);
+        self.set_sges(record, sges);
+    }
+
+    /// The number of the next request. Numbers wrap around.
+    pub fn posted(&self) -> u32 {
+        (self.posted.load(Relaxed) >> 32) as u32
+    }
+
+    pub fn clear(&self) {
+        self.posted.store(0, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn record(&self, number: u32) -> &Record {
+        // SAFETY: there are `mask + 1` records.
+        unsafe { self.records.get_unchecked((number & self.mask) as usize) }
+    }
+
+    fn further(&self, record: &Record) -> &[[AtomicU64; 2]] {
+        let each = self.max_sge as usize - 1;
+        // SAFETY: they are atomic integers.
+        let all = self.further_sges.get_or_init(|| unsafe { zeroed(each * self.records.len()) });
+        &all[each * self.records.element_offset(record).unwrap_or(0)..][..each]
+    }
+
+    pub fn set_sges(&self, record: &Record, sges: &[Sge]) {
+        let opcode = (record.count_and_opcode.load(Relaxed) >> 32) as u32;
+        record.count_and_opcode.store(pair(sges.len() as u32, opcode), Relaxed);
+        if let [first, rest @ ..] = sges {
+            record.set_first_sge(*first);
+            let places = if rest.is_empty() { &[] } else { self.further(record) };
+            places.iter().zip(rest).for_each(|(place, sge)| store_sge(place, *sge));
+        }
+    }
+
+    pub fn is_signalled(&self, number: u32) -> bool {
+        self.weight(self.record(number).flags_and_imm.load(Relaxed) as u32) != ONE
+    }
+
+    pub fn wr_id(&self, number: u32) -> u64 {
+        self.record(number).wr_id.load(Relaxed)
+    }
+
+    pub fn get(&self, number: u32) -> Request {
+        let record = self.record(number);
+        let [kind, flags] =
+            [&record.count_and_opcode, &record.flags_and_imm].map(|it| it.load(Relaxed));
+        let [remote_addr, compare_add, rkey] = record.target.each_ref().map(|it| it.load(Relaxed));
+        let atomic = ibv_send_wr_atomic { remote_addr, compare_add, swap: 0, rkey: rkey as u32 };
+        let wr = ibv_send_wr {
+            wr_id: self.wr_id(number),
+            num_sge: kind as i32,
+            opcode: (kind >> 32) as u32,
+            send_flags: flags as u32 | self.always,
+            imm_data: (flags >> 32) as u32,
+            wr: ibv_send_wr_wr { atomic },
+            ..ibv_send_wr::default()
+        };
+        let count = kind as u32 as usize;
+        let further = if count > 1 { self.further(record) } else { &[] };
+        let sges = [&record.first_sge].into_iter().chain(further).take(count);
+        Request { wr, sges: sges.map(load_sge).collect() }
+    }
+
+    /// The numbers of the requests that have records, latest first.
+    pub fn kept(&self) -> impl Iterator<Item = u32> + use<> {
+        let posted = self.posted();
+        (1..=posted.min(self.mask + 1)).map(move |back| posted - back)
+    }
+
+    /// The numbers of the requests that are not known to have ended, oldest first, once `polled`
+    /// completions have been polled.
+    pub fn outstanding(&self, polled: u32) -> impl ExactSizeIterator<Item = u32> + Clone + use<> {
+        let posted = self.posted.load(Relaxed);
+        // A provider may leave completions in the CQ when their QP is reset.
+        let mut owed = (posted as u32).wrapping_sub(polled.wrapping_mul(SIGNALLED)).cast_signed();
+        let is_owed = |&number: &u32| {
+            owed -= if self.is_signalled(number) { SIGNALLED as i32 } else { 0 };
+            owed >= 0
+        };
+        let end = (posted >> 32) as u32;
+        let numbers = (end - end.min(self.mask + 1)..end).rev();
+        end - numbers.take_while(is_owed).count() as u32..end
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_completion_ends_the_unsignalled_requests_before_it() {
+        let history = History::new(7, 2, false);
+        for wr_id in 0..20 {
+            let send_flags = if wr_id % 3 == 2 { SIGNALLED } else { 0 };
+            let sge = Sge { addr: wr_id, length: 8, lkey: Key(5) };
+            let wr = ibv_send_wr { wr_id, send_flags, ..Default::default() };
+            history.add_request(&Request { wr, sges: vec![sge; 2] });
+        }
+        assert!(history.outstanding(5).eq(15..20));
+        assert!(history.outstanding(6).eq(18..20));
+        assert_eq!(history.outstanding(7).len(), 0);
+        assert_eq!(history.get(17).sges, [Sge { addr: 17, length: 8, lkey: Key(5) }; 2]);
+        history.withdraw(3 * ONE + u64::from(SIGNALLED));
+        assert!(history.outstanding(5).eq(15..17));
+    }
+}

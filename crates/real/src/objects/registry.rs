@@ -1,0 +1,161 @@
+//! All the objects that we know of, by their addresses.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use softverbs_os::fork::ProcessLocal;
+use softverbs_os::sync::Lock;
+use softverbs_proto::ids::Qpn;
+
+use super::context::Context;
+use super::cq::Cq;
+use super::device::Device;
+use super::handle::Handle;
+use super::qp::{Qp, TALLIES};
+use super::receives::Srq;
+use crate::table::Beside;
+
+pub static CONTEXTS: Registry<Context> = Registry::new();
+pub static CQS: Registry<Cq> = Registry::new();
+pub static SRQS: Registry<Srq> = Registry::new();
+pub static QPS: Registry<Qp> = Registry::new();
+
+pub trait Kind {
+    fn handle(&self) -> &Handle;
+
+    fn context(&self) -> &Context;
+
+    /// The number by which an adapter names it in completions, if it is a QP.
+    fn tally_key(&self) -> Option<usize> {
+        None
+    }
+
+    fn is_ours(&self) -> bool {
+        self.context().device.process.is_ours()
+    }
+}
+
+macro_rules! kind {
+    ($type:ty, |$object:ident| $context:expr $(, $more:item)?) => {
+        impl Kind for $type {
+            fn handle(&self) -> &Handle {
+                &self.handle
+            }
+
+            fn context(&self) -> &Context {
+                let $object = self;
+                $context
+            }
+
+            $($more)?
+        }
+    };
+}
+
+kind!(Context, |context| context);
+kind!(Cq, |cq| &cq.context);
+kind!(Srq, |srq| &srq.context);
+kind!(
+    Qp,
+    |qp| &qp.context,
+    fn tally_key(&self) -> Option<usize> {
+        Some(self.own_tally_key())
+    }
+);
+
+struct Lists<T> {
+    by_address: BTreeMap<usize, Arc<T>>,
+    by_tally_key: BTreeMap<usize, Arc<T>>,
+}
+
+pub struct Registry<T> {
+    /// For a call on the object. A forked child still finds its parent's objects here.
+    pub beside: Beside<T>,
+    /// They keep the entries of `beside` alive. A forked child never frees its parent's.
+    lists: ProcessLocal<Lock<Lists<T>>>,
+}
+
+impl<T: Kind> Registry<T> {
+    const fn new() -> Self {
+        Self { beside: Beside::new(), lists: ProcessLocal::new() }
+    }
+
+    fn lists(&self) -> &Lock<Lists<T>> {
+        let new =
+            || Lock::new(Lists { by_address: BTreeMap::new(), by_tally_key: BTreeMap::new() });
+        self.lists.get_or_init(new)
+    }
+
+    /// It takes the place of any earlier object with that address.
+    pub fn add(&self, object: Arc<T>) -> Arc<T> {
+        let (lists, address) = (&mut *self.lists().lock(), object.handle().address);
+        object.handle().set_open(true);
+        // SAFETY: the list keeps it until `remove`.
+        unsafe { self.beside.insert(address, &object) };
+        if let Some(key) = object.tally_key() {
+            TALLIES
+                .insert(key, |counts| counts.iter().for_each(|it| it.store(0, Ordering::Relaxed)));
+            lists.by_tally_key.insert(key, object.clone());
+        }
+        lists.by_address.insert(address, object.clone());
+        object
+    }
+
+    /// `None` if this process has made no such object.
+    pub fn get(&self, address: usize) -> Option<Arc<T>> {
+        self.lists().lock().by_address.get(&address).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<T>> {
+        self.lists().lock().by_address.values().cloned().collect()
+    }
+
+    /// Forgets an object that is about to be destroyed, since another may then get its address at once.
+    /// `destroy` says whether that has succeeded. If not, we know the object again.
+    pub fn remove(&self, address: usize, destroy: impl FnOnce() -> bool) -> Option<Arc<T>> {
+        let object = self.get(address);
+        object.iter().for_each(|object| object.handle().set_open(false));
+        // SAFETY: it is not destroyed yet. An inherited one is never freed, and the list has ours.
+        let state = unsafe { self.beside.get(address) };
+        self.beside.remove(address);
+        if !destroy() {
+            object.iter().for_each(|object| object.handle().set_open(true));
+            // SAFETY: as above.
+            state.inspect(|state| unsafe { self.beside.insert(address, state) });
+            return None;
+        }
+        let (lists, object) = (&mut *self.lists().lock(), object?);
+        let take = |list: &mut BTreeMap<usize, Arc<T>>, key| {
+            list.extract_if(key..=key, |_, listed| Arc::ptr_eq(listed, &object)).count() > 0
+        };
+        take(&mut lists.by_address, address);
+        if let Some(key) = object.tally_key().filter(|&key| take(&mut lists.by_tally_key, key)) {
+            TALLIES.remove(key);
+        }
+        Some(object)
+    }
+}
+
+impl Registry<Qp> {
+    pub fn numbered(&self, device: &Device, qpn: Qpn) -> Option<Arc<Qp>> {
+        self.lists().lock().by_tally_key.get(&Qp::tally_key(device.first_qp, qpn.get())).cloned()
+    }
+
+    /// How many receives of the SRQ have been polled.
+    pub fn polled_of(&self, srq: &Srq) -> u32 {
+        let uses = |qp: &Arc<Qp>| qp.setup.srq.as_deref().is_some_and(|its| std::ptr::eq(its, srq));
+        let counts = self.all().into_iter().filter(uses).map(|qp| qp.polled()[1]);
+        counts.fold(srq.polled_earlier(), u32::wrapping_add)
+    }
+
+    /// The numbers of the receives that have not been polled, of the queue that the QP takes its from.
+    pub fn outstanding_receives(
+        &self,
+        qp: &Qp,
+    ) -> impl ExactSizeIterator<Item = u32> + Clone + use<> {
+        let polled =
+            qp.setup.srq.as_ref().map_or_else(|| qp.polled()[1], |srq| self.polled_of(srq));
+        qp.receive_queue().history.outstanding(polled)
+    }
+}
