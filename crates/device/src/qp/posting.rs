@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use softverbs_fault::Subject;
 use softverbs_observe::Error;
+use softverbs_observe::calls::check_request_size;
 use softverbs_observe::faults::{InjectedFault, SendRules};
 use softverbs_observe::strict::{PostedSend, RemoteBytes};
 use softverbs_os::heap;
@@ -15,7 +16,7 @@ use softverbs_proto::address::Mtu;
 use softverbs_proto::efa;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::profile::Features;
-use softverbs_proto::qp::{QpState, Transport, within};
+use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::read_depth::LONG_READ;
 use softverbs_proto::work::{Opcode, Payload, Placement, SendFlags, Sge};
 
@@ -144,22 +145,20 @@ fn admit(
     } else if qp.send_slots_used() >= cap.max_send_wr {
         return Err(why_full(process, qp));
     }
-    let count = match request.payload {
-        Payload::Registered(list) => list.len(),
+    let (count, inline) = match request.payload {
+        Payload::Registered(list) => (list.len(), None),
         Payload::Inline(_) if request.opcode.returns_data() => {
             return Err(Error::Invalid("a read or an atomic cannot be inline"));
         }
         Payload::Inline(pieces) => {
-            let len = pieces.iter().map(|piece| piece.len() as u64).sum();
-            within("the inline data", len, cap.max_inline_data).map_err(Error::RequestTooLarge)?;
-            pieces.len()
+            (pieces.len(), Some(pieces.iter().map(|piece| piece.len() as u64).sum()))
         }
     };
     let most = match request.opcode {
         Opcode::Read => cap.max_send_sge.min(profile.limits.max_sge_rd),
         _ => cap.max_send_sge,
     };
-    within("num_sge", count as u64, most).map(drop).map_err(Error::RequestTooLarge)
+    check_request_size(count as u64, most, inline, cap.max_inline_data)
 }
 
 /// Whether the provider leaves it to the adapter to find that an unreliable QP cannot do this.
