@@ -100,6 +100,7 @@ pub mod method {
     pub const REPORT: u8 = 0x06;
     pub const TRAP_REPRESS: u8 = 0x07;
     pub const GET_TABLE: u8 = 0x12;
+    pub const GET_TRACE_TABLE: u8 = 0x13;
     pub const GET_MULTI: u8 = 0x14;
     pub const DELETE: u8 = 0x15;
     pub const RESPONSE: u8 = 0x80;
@@ -166,8 +167,12 @@ pub fn is_response(mad: &[u8]) -> bool {
 
 /// Makes a request's header that of its response.
 pub(crate) fn turn_around(mad: &mut [u8]) {
-    mad[METHOD] =
-        method::RESPONSE | if mad[METHOD] == method::SET { method::GET } else { mad[METHOD] };
+    mad[METHOD] = method::RESPONSE
+        | match mad[METHOD] {
+            method::SET => method::GET,
+            method::GET_TRACE_TABLE if mad[CLASS] == class::ADMINISTRATION => method::GET_TABLE,
+            method => method,
+        };
     STATUS.set(mad, 0u16);
     if mad[CLASS] == class::DIRECTED {
         RETURNING.set(mad, true);

@@ -46,7 +46,10 @@ pub fn answer_sa_mad(request: &mut Request<'_, '_>, mad: &mut Vec<u8>) -> Result
         template: *mad[DATA..].first_chunk().ok_or(INVALID_REQUEST)?,
         mask: COMPONENT_MASK.get(mad),
         modifier: MODIFIER.get(mad) as u32,
-        is_table: matches!(request.method, method::GET_TABLE | method::GET_MULTI),
+        is_table: matches!(
+            request.method,
+            method::GET_TABLE | method::GET_TRACE_TABLE | method::GET_MULTI
+        ),
         record_len: 0,
         records: Vec::new(),
     };

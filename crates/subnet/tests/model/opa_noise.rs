@@ -19,7 +19,7 @@ fn any_packet() -> impl Strategy<Value = Packet> {
         2 => of_class(3, (0x11..0x21).chain(0x33..0x3a).chain(0x80..0x96).chain([1, 0xf3]).collect()),
         1 => of_class(0x32, (0xa3..0xa6).chain([1]).collect()),
     ];
-    let method = prop::sample::select(vec![1, 1, 1, 2, 2, 2, 0x12, 0x12, 5, 7, 0x15, 0x81]);
+    let method = prop::sample::select(vec![1, 1, 1, 2, 2, 2, 0x12, 0x12, 0x13, 5, 7, 0x15, 0x81]);
     let modifier = prop_oneof![
         (0..5u32).prop_map(|port| 1 << 24 | port),
         any::<u32>().prop_map(|it| it & 0x0307_1303),

@@ -9,7 +9,7 @@ mod trace;
 
 use super::query::Query;
 use crate::agent::request::Request;
-use crate::mad::method::{GET, GET_TABLE};
+use crate::mad::method::{GET, GET_TABLE, GET_TRACE_TABLE};
 use crate::mad::{CLASS_PORT_INFO, Status, opa};
 
 const TRACE_RECORD: u16 = 0x39;
@@ -27,8 +27,7 @@ pub(super) fn serve(
         (GET, CLASS_PORT_INFO) => query.answer(&opa::class_port_info(UD_MULTICAST)),
         (GET, FABRIC_INFO_RECORD) => query.answer(&fabric::summarise(query.subnet)),
         (GET | GET_TABLE, VIRTUAL_FABRIC_RECORD) => fabric::find_virtual_fabrics(query)?,
-        // Its request is a PathRecord, and its response always a table.
-        (GET_TABLE, TRACE_RECORD) => trace::trace(query)?,
+        (GET_TRACE_TABLE, TRACE_RECORD) => trace::trace(query)?,
         (GET | GET_TABLE, _) => records::find_records(query, attribute, request.now)?,
         _ => return Err(Status::UNSUPPORTED),
     }

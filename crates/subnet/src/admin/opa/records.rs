@@ -10,9 +10,8 @@ use crate::agent::opa::attribute::id::*;
 use crate::agent::opa::exchange;
 use crate::agent::request::Request;
 use crate::bits::{Bits, bits};
-use crate::groups::groups;
-use crate::layout::switch_info;
-use crate::mad::{Status, method};
+use crate::layout::{FIRST_MLID, switch_info};
+use crate::mad::{Status, method, opa};
 use crate::state::{Changes, Port};
 use crate::subscriptions::{read, subscription_slots};
 
@@ -130,11 +129,12 @@ fn linear(listing: &mut Listing<'_, '_>) -> Result<(), Status> {
         .try_for_each(|block| copy(listing, block.to_be_bytes(), LINEAR_TABLE, ONE | block))
 }
 
-/// Clients take the blocks to be all from the first on, so unused ones between are listed.
+/// Clients expect every block up to the table's top, used or not.
 fn multicast(listing: &mut Listing<'_, '_>) -> Result<(), Status> {
     let node = listing.end.node();
-    let last = groups(node.subnet).last().filter(|_| node.is_switch());
-    for block in last.into_iter().flat_map(|(group, _)| 0..=group as u32 / 8) {
+    let top = switch_info::MULTICAST_TOP.load(node.switch_info()) as u32;
+    let last = top.checked_sub(FIRST_MLID.into()).filter(|_| node.is_switch());
+    for block in last.into_iter().flat_map(|group| 0..=group / 8) {
         for position in 0..=u32::from(node.port_count()) / 64 {
             let key = (position << 30 | block).to_be_bytes();
             copy(listing, key, MULTICAST_TABLE, ONE | position << 22 | block)?;
@@ -187,7 +187,7 @@ fn subscriptions(listing: &mut Listing<'_, '_>) -> Result<(), Status> {
             wide[..16].copy_from_slice(&info[..16]);
             for side in 0..2 {
                 let lid = Lid(bits(16 + 2 * side, 0, 16).get(&info) as u16);
-                bits(16 + 4 * side, 0, 32).set(wide, crate::mad::opa::widen(lid));
+                bits(16 + 4 * side, 0, 32).set(wide, opa::widen(lid));
             }
             wide[24..28].copy_from_slice(&info[22..26]);
             wide[30..].copy_from_slice(&info[26..36]);

@@ -13,6 +13,7 @@ const FORM: Form = Form { len: 40, widths: &[] };
 /// The specification lets an administrator disguise GUIDs. Clients take this disguise off.
 const DISGUISE: u64 = 0x5555_5555;
 
+/// The query is a PathRecord's, which must name both ends.
 pub(super) fn trace(query: &mut Query<'_>) -> Result<(), Status> {
     let mut search = Query { is_table: false, records: Vec::new(), ..*query };
     find_paths(&mut search)?;
