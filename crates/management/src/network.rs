@@ -7,7 +7,7 @@ use softverbs_os::fabric::{Fabric, Snapshots};
 use softverbs_os::settings::link_name;
 use softverbs_os::{Errno, clock, thread};
 use softverbs_proto::address::LinkLayer;
-use softverbs_timing::{Load, Network};
+use softverbs_timing::{Load, Network, Wait};
 
 /// A load is the mean of this many looks, a millisecond apart.
 const SAMPLES: u32 = 100;
@@ -16,7 +16,7 @@ const SAMPLES: u32 = 100;
 pub struct SharedNetwork {
     snapshots: Snapshots,
     words: Vec<u64>,
-    waits: Vec<(u32, u64)>,
+    waits: Vec<Wait>,
 }
 
 fn file_name(link: LinkLayer) -> String {
@@ -30,22 +30,21 @@ impl SharedNetwork {
     }
 
     /// Brings the network up to the present, and lets `change` work on it: once more each time that
-    /// another process is quicker. `waited` then gets each port at which senders have waited, with
-    /// the nanoseconds.
+    /// another process is quicker. `waited` then hears of the ports at which senders have waited.
     pub fn update<T>(
         &mut self,
         change: impl Fn(&mut Network) -> T,
-        waited: impl Fn(u32, u64),
+        waited: impl Fn(Wait),
     ) -> Result<T, Errno> {
         loop {
             let version = self.snapshots.read(&mut self.words);
             let mut network = Network::read(&self.words);
             self.waits.clear();
-            network.advance(clock::now(), |port, time| self.waits.push((port, time)));
+            network.advance(clock::now(), |wait| self.waits.push(wait));
             let outcome = change(&mut network);
             network.write(&mut self.words);
             if self.snapshots.replace(version, &self.words)? {
-                self.waits.iter().for_each(|&(port, time)| waited(port, time));
+                self.waits.drain(..).for_each(waited);
                 return Ok(outcome);
             }
         }
@@ -54,7 +53,7 @@ impl SharedNetwork {
     fn loads(&mut self) -> BTreeMap<u32, Load> {
         self.snapshots.read(&mut self.words);
         let mut network = Network::read(&self.words);
-        network.advance(clock::now(), |_, _| {});
+        network.advance(clock::now(), drop);
         network.loads()
     }
 }

@@ -3,9 +3,10 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use softverbs_timing::{Arbitration, Cable, Hop, Leg};
+use softverbs_timing::{Arbitration, Cable, Hop, Leg, Wait};
 use softverbs_topology::{Speed, Width};
 
+use crate::accounting;
 use crate::accounting::LaneWalk;
 use crate::bits::bits;
 use crate::counters::Counter;
@@ -87,9 +88,8 @@ fn arbitration(port: Port<'_>, lane: u8) -> Arbitration {
     }
 }
 
-/// The port has had data that it could not send for this many nanoseconds.
-pub fn count_wait(port: Port<'_>, time: u64) {
-    port.add(Counter::XmitWait, time / WAIT_TICK);
+pub fn count_wait(subnet: Subnet<'_>, Wait { port, lane, time }: Wait) {
+    accounting::add(subnet.port(port), lane, Counter::XmitWait, time / WAIT_TICK);
 }
 
 /// The width and speed that PortInfo shows: those that the link has trained to, unless it has a rate.

@@ -14,7 +14,8 @@ pub(crate) struct Flow {
     /// Its QP's rate limit.
     pub limit: u64,
     pub backlog: f64,
-    /// When its owner last looked at it, and for how long it has drained since.
+    /// When its owner last looked at it, and for how long it has drained since. Time in which several
+    /// flows of its process drain is split among them.
     pub renewed: u64,
     pub busy: u64,
     /// Its present share, and the place of the hop that decides that, if its limit does not.

@@ -26,7 +26,7 @@ mod shortfall;
 pub use cable::{Cable, parse_delay};
 pub use ethernet::{EthernetPort, ethernet_leg};
 pub use flow::LEASE;
-pub use network::{Load, Network};
+pub use network::{Load, Network, Wait};
 pub use pacer::Pacer;
 pub use packets::{Framing, WireBytes};
 pub use path::{Arbitration, Hop, Leg};

@@ -12,6 +12,7 @@ const FORGOTTEN_AFTER: u64 = 30 * LEASE;
 #[derive(Clone, Debug, Default)]
 pub struct Network {
     time: u64,
+    /// In the order of their ids, which keeps those of a process together.
     flows: Vec<Flow>,
 }
 
@@ -24,6 +25,16 @@ pub struct Load {
     /// The part of the time for which it sends, and that for which a sender has to wait.
     pub busy: f64,
     pub waiting: f64,
+    /// The lane of one of its flows: of one that a later link holds up, if there is any.
+    pub lane: u8,
+}
+
+/// A port has had data that it could not send.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait {
+    pub port: u32,
+    pub lane: u8,
+    pub time: u64,
 }
 
 impl Network {
@@ -46,9 +57,8 @@ impl Network {
         self.time
     }
 
-    /// Drains the flows until `now`. `waited` gets each port at which senders have waited, and for
-    /// how long.
-    pub fn advance(&mut self, now: u64, mut waited: impl FnMut(u32, u64)) {
+    /// Drains the flows until `now`. `waited` hears of the ports at which senders have waited.
+    pub fn advance(&mut self, now: u64, mut waited: impl FnMut(Wait)) {
         if self.time > now + FORGOTTEN_AFTER {
             // It was written before the machine last started.
             *self = Self::default();
@@ -56,20 +66,33 @@ impl Network {
         while let Some(change) = self.next_change().filter(|_| self.time < now) {
             let step = change.min(now) - self.time;
             if self.has_waiting_sender() {
-                let waits = self.loads().into_iter().filter(|(_, load)| load.waiting > 0.0);
-                waits.for_each(|(port, load)| waited(port, (step as f64 * load.waiting) as u64));
+                for (port, load) in self.loads().into_iter().filter(|it| it.1.waiting > 0.0) {
+                    waited(Wait {
+                        port,
+                        lane: load.lane,
+                        time: (step as f64 * load.waiting) as u64,
+                    });
+                }
             }
-            for flow in self.flows.iter_mut().filter(|flow| flow.is_active(self.time)) {
-                flow.backlog = (flow.backlog - bytes_in(step, flow.rate)).max(0.0);
-                flow.busy += step;
-            }
-            self.time += step;
+            self.drain(step);
             if change <= now {
                 self.share();
             }
         }
         self.time = self.time.max(now);
         self.flows.retain(|flow| now.saturating_sub(flow.renewed) < FORGOTTEN_AFTER);
+    }
+
+    /// No flow changes its rate within `step`.
+    fn drain(&mut self, step: u64) {
+        for flows in self.flows.chunk_by_mut(|a, b| a.process() == b.process()) {
+            let count = flows.iter().filter(|flow| flow.is_active(self.time)).count() as u64;
+            for flow in flows.iter_mut().filter(|flow| flow.is_active(self.time)) {
+                flow.backlog = (flow.backlog - bytes_in(step, flow.rate)).max(0.0);
+                flow.busy += step.div_ceil(count);
+            }
+        }
+        self.time += step;
     }
 
     fn active(&self) -> impl Iterator<Item = &Flow> {
@@ -99,7 +122,7 @@ impl Network {
             for (place, hop) in flow.hops.iter().enumerate() {
                 let load = loads.entry(hop.port).or_default();
                 let busy = if hop.rate < UNLIMITED { flow.rate / hop.rate as f64 } else { 0.0 };
-                (load.capacity, load.rate) = (hop.rate, load.rate + flow.rate);
+                (load.capacity, load.rate, load.lane) = (hop.rate, load.rate + flow.rate, hop.lane);
                 load.busy = (load.busy + busy).min(1.0);
                 if place == 0 && flow.bottleneck == Some(0) {
                     *senders.entry((hop.port, flow.process())).or_default() += busy;
@@ -108,7 +131,9 @@ impl Network {
         }
         for flow in self.active() {
             for hop in &flow.hops[..flow.bottleneck.unwrap_or(0)] {
-                loads.entry(hop.port).and_modify(|load| load.waiting = 1.0 - load.busy);
+                loads
+                    .entry(hop.port)
+                    .and_modify(|it| (it.waiting, it.lane) = (1.0 - it.busy, hop.lane));
             }
         }
         for ((port, _), own) in senders {
@@ -119,13 +144,13 @@ impl Network {
 
     pub(crate) fn remove(&mut self, id: u64) -> Option<Flow> {
         let at = self.flows.iter().position(|flow| flow.id == id)?;
-        Some(self.flows.swap_remove(at))
+        Some(self.flows.remove(at))
     }
 
     /// Does nothing if there is no room. Call [`Self::share`] after this and [`Self::remove`].
     pub(crate) fn insert(&mut self, flow: Flow) {
         if 1 + flow.words() + self.flows.iter().map(Flow::words).sum::<usize>() <= Self::WORDS {
-            self.flows.push(flow);
+            self.flows.insert(self.flows.partition_point(|it| it.id < flow.id), flow);
         }
     }
 

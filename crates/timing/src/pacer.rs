@@ -75,7 +75,7 @@ impl Pacer {
         self.backlog > 0 && self.rate.is_some_and(|rate| time_for(bytes as f64, rate) > time)
     }
 
-    /// For how long its links have worked for it since the last call.
+    /// Its part of the time for which links have worked for its process, since the last call.
     pub fn take_busy_time(&mut self) -> u64 {
         std::mem::take(&mut self.busy)
     }

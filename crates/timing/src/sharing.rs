@@ -37,6 +37,14 @@ struct Lane {
 /// In each round, every link divides what is left of it among the flows that have no rate yet. Those
 /// of a link that is the tightest for all of them are then settled.
 pub(crate) fn share(flows: &mut [Flow], now: u64) {
+    if let [flow] = flows {
+        // A lone flow is by far the most common, and comes here for every message.
+        let slowest = flow.hops.iter().enumerate().min_by_key(|(_, hop)| hop.rate);
+        let slowest = slowest.filter(|(_, hop)| hop.rate < flow.limit);
+        flow.rate = slowest.map_or(flow.limit, |(_, hop)| hop.rate) as f64;
+        flow.bottleneck = slowest.map(|(place, _)| place);
+        return;
+    }
     let mut is_open: Vec<_> = flows.iter().map(|flow| flow.is_active(now)).collect();
     let mut crossings = Vec::new();
     for (index, flow) in flows.iter_mut().enumerate() {

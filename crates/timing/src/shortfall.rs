@@ -3,6 +3,8 @@
 //! While a QP has more to send, its links should never rest. If they do, the processors have not
 //! moved the data in time.
 
+use std::ops::Range;
+
 /// A verdict needs this much time of streaming: the first while a program runs, and the second at
 /// its end. A shorter time would take one turn of the scheduler for a slow machine.
 const WHILE_RUNNING: u64 = 1_000_000_000;
@@ -27,13 +29,19 @@ pub struct ShortfallMeter {
     streaming: u64,
     busy: u64,
     rate: u64,
+    /// `streaming` has been counted up to this time.
+    counted: u64,
 }
 
 impl ShortfallMeter {
-    /// A QP has sent a fragment on a path of this `rate`. It had been wanting to for `waited`, and its
-    /// links have worked for `busy` since its last one.
-    pub fn add(&mut self, waited: u64, busy: u64, rate: u64) -> Option<Shortfall> {
-        self.streaming += if waited < LONGEST_PAUSE { waited } else { 0 };
+    /// A QP has sent a fragment at the end of `wait`, by a path of this `rate`. Its links have worked for
+    /// `busy` since its last one.
+    pub fn add(&mut self, wait: Range<u64>, busy: u64, rate: u64) -> Option<Shortfall> {
+        if !wait.is_empty() {
+            let waited = wait.end.saturating_sub(wait.start.max(self.counted));
+            self.streaming += if waited < LONGEST_PAUSE { waited } else { 0 };
+            self.counted = self.counted.max(wait.end);
+        }
         (self.busy, self.rate) = (self.busy + busy, rate);
         self.judge(WHILE_RUNNING)
     }
@@ -46,7 +54,8 @@ impl ShortfallMeter {
         if self.streaming < least {
             return None;
         }
-        let Self { streaming, busy, rate } = std::mem::take(self);
-        Some(Shortfall { busy: busy as f64 / streaming as f64, rate }).filter(|it| it.busy < ENOUGH)
+        let busy =
+            std::mem::take(&mut self.busy) as f64 / std::mem::take(&mut self.streaming) as f64;
+        Some(Shortfall { busy, rate: self.rate }).filter(|it| it.busy < ENOUGH)
     }
 }

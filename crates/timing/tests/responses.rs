@@ -51,7 +51,8 @@ fn each_response_starts_the_timer_anew() {
 fn the_machine_is_blamed_only_for_links_that_rest_for_long() {
     let verdicts = |fragments, waited, busy| {
         let mut meter = ShortfallMeter::default();
-        let running = Vec::from_iter((0..fragments).filter_map(|_| meter.add(waited, busy, 7)));
+        let add = |number: u64| meter.add(number * waited..(number + 1) * waited, busy, 7);
+        let running = Vec::from_iter((0..fragments).filter_map(add));
         (running, meter.finish())
     };
     let half = Shortfall { busy: 0.5, rate: 7 };

@@ -65,7 +65,7 @@ impl Rig {
             (self.now + time, Vec::from_iter(self.senders.iter().map(|it| it.sent)));
         while let Some((now, index)) = self.next_visit(end) {
             let (mut network, sender) = (Network::read(&self.words), &mut self.senders[index]);
-            network.advance(now, |port, time| *self.waits.entry(port).or_default() += time);
+            network.advance(now, |wait| *self.waits.entry(wait.port).or_default() += wait.time);
             sender.pacer.visit(&mut network, &sender.leg, sender.limit);
             network.write(&mut self.words);
             while sender.pacer.allows(FRAGMENT) {
@@ -186,6 +186,16 @@ fn a_flow_for_which_there_is_no_room_goes_when_there_is() {
     assert!(rig.words.len() <= Network::WORDS);
     rig.run(10 * MILLISECOND);
     assert!(rig.senders.iter().all(|sender| sender.sent == FRAGMENT));
+}
+
+#[test]
+fn the_flows_of_a_process_count_its_busy_time_once() {
+    let mut rig = Rig::of([hops(&[0]), hops(&[1]), hops(&[2])]);
+    rig.senders[2].pacer = Pacer::new(0, 1);
+    rig.senders[2].pacer.queue(1 << 40);
+    rig.shares();
+    let busy = rig.senders.iter_mut().map(|it| it.pacer.take_busy_time().div_ceil(MILLISECOND));
+    assert_eq!(Vec::from_iter(busy), [50, 100, 50]);
 }
 
 fn any_hop() -> impl Strategy<Value = Hop> {

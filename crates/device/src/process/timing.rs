@@ -1,5 +1,6 @@
 //! What the timed QPs of a process have in common: the fabric's flows, and the watch on the machine.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
@@ -57,14 +58,14 @@ impl Timing {
             Some(network) => network,
             None => network.insert(SharedNetwork::open(&self.fabric, adapter.link)?),
         };
-        network.update(change, |port, time| {
-            self.subnet.site(adapter).inspect(|it| cable::count_wait(it.subnet().port(port), time));
-        })
+        let site = self.subnet.site(adapter);
+        network
+            .update(change, |wait| site.iter().for_each(|it| cable::count_wait(it.subnet(), wait)))
     }
 
     /// As [`ShortfallMeter::add`].
-    pub fn note_pace(&self, waited: u64, busy: u64, rate: u64) {
-        let shortfall = self.meter.lock().add(waited, busy, rate);
+    pub fn note_pace(&self, wait: Range<u64>, busy: u64, rate: u64) {
+        let shortfall = self.meter.lock().add(wait, busy, rate);
         self.tell(shortfall);
     }
 

@@ -2,18 +2,11 @@
 
 use softverbs_proto::address::Architecture;
 
+use softverbs_proto::pacing::RATES;
+
 use super::query::Query;
 
 const EXACTLY: u8 = 2;
-
-/// The codes of rates, slowest first, each with its Mb/s.
-#[rustfmt::skip]
-const RATES: [(u8, u32); 23] = [
-    (2, 2_500), (5, 5_000), (3, 10_000), (11, 14_000), (6, 20_000), (15, 25_000), (19, 28_000),
-    (4, 30_000), (7, 40_000), (20, 50_000), (12, 56_000), (8, 60_000), (9, 80_000), (16, 100_000),
-    (13, 112_000), (10, 120_000), (14, 168_000), (17, 200_000), (18, 300_000), (21, 400_000),
-    (22, 600_000), (23, 800_000), (24, 1_200_000),
-];
 
 /// The codes that a path with links of `megabits` can run at, fastest first.
 pub(super) fn rates_within(architecture: Architecture, megabits: u32) -> impl Iterator<Item = u8> {

@@ -12,7 +12,7 @@ use softverbs_os::sync::Lock;
 use softverbs_proto::responder::Request;
 use softverbs_shm::ring::Addressing;
 
-use super::link::payload_len;
+use super::link::{FRAGMENT, payload_len};
 use super::outbound::{Outbound, Sender};
 use super::peer::Peer;
 use crate::process::Process;
@@ -23,6 +23,9 @@ use crate::process::timing::Alarm;
 const MOST_BYTES: usize = 256 << 20;
 /// They also wait while a fragment is this late, since the receiver does not keep up.
 const MOST_LATENESS: u64 = 1_000_000;
+/// So many buffers of whole fragments are kept for reuse. The allocator would give their pages back, and
+/// fetching those again takes longer than the copy.
+const SPARE_BUFFERS: usize = 256;
 /// How soon a full link is tried again, and one that has not moved for a while.
 const RETRY: u64 = 50_000;
 const RETRY_STALLED: u64 = 10_000_000;
@@ -52,6 +55,7 @@ struct State {
     queues: Vec<Queue>,
     serial: u64,
     bytes: usize,
+    spare: Vec<Vec<u8>>,
     alarm: Alarm,
 }
 
@@ -79,6 +83,15 @@ impl DelayLine {
         }
     }
 
+    /// Room for a payload. `None` if there is no memory for it.
+    pub fn buffer(&self, len: usize) -> Option<Vec<u8>> {
+        let spare = (len == FRAGMENT as usize).then(|| self.0.lock().spare.pop());
+        let mut buffer = spare.flatten().unwrap_or_default();
+        buffer.try_reserve_exact(len - buffer.len()).ok()?;
+        buffer.resize(len, 0);
+        Some(buffer)
+    }
+
     pub fn add(
         &self,
         process: &Process,
@@ -103,7 +116,16 @@ impl DelayLine {
         let now = clock::now();
         state.alarm.clear(now);
         for queue in &mut state.queues {
-            state.bytes -= queue.deliver(process, now, &mut lost);
+            while let Some((fragment, is_lost)) = queue.deliver_next(process, now) {
+                state.bytes -= fragment.size();
+                if is_lost && fragment.sender.awaits_response {
+                    lost.push(fragment);
+                } else if fragment.payload.len() == FRAGMENT as usize {
+                    state
+                        .spare
+                        .extend((state.spare.len() < SPARE_BUFFERS).then_some(fragment.payload));
+                }
+            }
         }
         state.queues.retain(|queue| !queue.fragments.is_empty());
         let next_try = |queue: &Queue| {
@@ -134,31 +156,25 @@ impl Queue {
         self.fragments.first_key_value().map(|(&(arrival, _), _)| arrival)
     }
 
-    /// Returns the size of what it has removed.
-    fn deliver(&mut self, process: &Process, now: u64, lost: &mut Vec<Delayed>) -> usize {
-        let (peer, link, mut removed) = (&self.peer, &self.link, 0);
-        while let Some(next) = self.fragments.first_entry().filter(|it| it.key().0 <= now) {
-            let Delayed { sender, request, payload } = next.get();
-            let is_lost = match link.reserve(true, payload_len(request)) {
-                Ok(slot) => {
-                    write_bytes(slot.payload, payload);
-                    let position = slot.publish(*sender, (&Addressing::of(request), request));
-                    peer.notify_of_requests(process, || link.awaits_response_before(position));
-                    false
-                }
-                // The responses to earlier fragments must be read first.
-                Err(_) if peer.is_gone() && !link.awaits_responses() => true,
-                Err(full) if !sender.awaits_response && link.is_stalled() => {
-                    // Past the limit on what waits for a stopped receiver, it is dropped.
-                    let _ = full.defer_copy(*sender, request, payload);
-                    false
-                }
-                Err(_) => break,
-            };
-            let fragment = next.remove();
-            removed += fragment.size();
-            lost.extend((is_lost && fragment.sender.awaits_response).then_some(fragment));
-        }
-        removed
+    /// Removes the next fragment if it has arrived and its link takes it, and says whether it is lost.
+    fn deliver_next(&mut self, process: &Process, now: u64) -> Option<(Delayed, bool)> {
+        let (peer, link) = (&self.peer, &self.link);
+        let next = self.fragments.first_entry().filter(|it| it.key().0 <= now)?;
+        let Delayed { sender, request, payload } = next.get();
+        let is_lost = match link.reserve(true, payload_len(request)) {
+            Ok(slot) => {
+                write_bytes(slot.payload, payload);
+                let position = slot.publish(*sender, (&Addressing::of(request), request));
+                peer.notify_of_requests(process, || link.awaits_response_before(position));
+                false
+            }
+            // The responses to earlier fragments must be read first.
+            Err(_) if peer.is_gone() && !link.awaits_responses() => true,
+            Err(full) if !sender.awaits_response && link.is_stalled() => {
+                full.defer_copy(*sender, request, payload).is_err()
+            }
+            Err(_) => return None,
+        };
+        Some((next.remove(), is_lost))
     }
 }

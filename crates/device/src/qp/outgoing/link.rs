@@ -137,7 +137,7 @@ pub fn put_on_arrival(
         return put(process, qp, options, data, addressing, || *request);
     };
     let len = if request.opcode == Opcode::Read { 0 } else { payload_len(request) };
-    let mut payload = vec![0; len];
+    let mut payload = endpoint.delayed.buffer(len).ok_or(NotSent::Delayed(TICK))?;
     let read = || fill(process, qp, options, (qp.wqe(fragment), fragment), as_atomic(&mut payload));
     process.with_access(read).ok_or(NotSent::Delayed(TICK))?.map_err(NotSent::Failed)?;
     delay(

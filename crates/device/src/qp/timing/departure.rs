@@ -308,7 +308,7 @@ fn account_for(process: &Process, qp: &mut QpContext, fragment: &Fragment, await
         let since = std::mem::replace(&mut timed.streaming_since, has_more.then_some(now));
         let busy = timed.pacers.iter_mut().map(|pacer| pacer.take_busy_time()).sum();
         let rate = timed.paths.legs[direction].rate().min(limit(&timed, direction));
-        process.timing.note_pace(since.map_or(0, |since| now - since), busy, rate);
+        process.timing.note_pace(since.unwrap_or(now)..now, busy, rate);
     }
     qp.timed = Some(timed);
 }
