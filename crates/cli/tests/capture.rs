@@ -191,3 +191,25 @@ fn a_file_that_cannot_be_a_capture_is_refused() -> io::Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn dc_and_srd_have_the_opcodes_that_they_have_on_the_wire() -> io::Result<()> {
+    let stage = Stage::new()?;
+    for (adapter, transport, service) in [("mlx5", "DC", 0xc0), ("efa", "SRD", 0xe0)] {
+        let sandbox = Sandbox::new(&stage)?;
+        let options = vec!["--adapter", adapter, "--capture", "out.pcapng"];
+        let conditions = Conditions { options, private_network: true, ..Conditions::default() };
+        let reads = format!("ib_read_bw -F -c {transport} -x 0 -n 5 -s 64");
+        let script = format!(
+            "{reads} & until ss -Hltn | grep -q :18515; do sleep 0.05; done; {reads} 127.0.0.1 && wait"
+        );
+        let outcome = sandbox.run(&conditions, "sh", &["-c", &script])?;
+        assert!(outcome.status.success(), "{outcome}");
+        let fields = "tshark -n -r out.pcapng -T fields -e infiniband.bth.opcode 2>errors";
+        let output = run(&sandbox, &[], fields)?;
+        let opcodes: BTreeSet<u8> = output.lines().filter_map(|line| line.parse().ok()).collect();
+        // A read's request, and its only response.
+        assert_eq!(opcodes, [service | 0x0c, service | 0x10].into(), "{output}");
+    }
+    Ok(())
+}

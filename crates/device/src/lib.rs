@@ -24,7 +24,7 @@
 //! 2. The UDP port's receive buffers, or the turn to let go of what `--chaos` holds. A lane's worker
 //!    comes before them, but pollers only try it.
 //! 3. The reader of a link's responses.
-//! 4. A QP.
+//! 4. A QP; or the connections that other hosts have with DC, SRD and XRC targets; or the standby.
 //! 5. The table of windows, and the peers' sockets.
 //! 6. The producer of a link, or an outbox. Deregistration waits for these and for the readers.
 //! 7. Locks in shared memory: a link's, an access slot, a QP's record, and an atomic's. Their holder

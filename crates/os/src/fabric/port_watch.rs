@@ -6,7 +6,7 @@
 
 use rustix::io::Errno;
 
-use super::shared_port::SharedPort;
+use super::shared_port::{GIVE_WAY, SharedPort};
 use crate::dirs::PrivateDir;
 use crate::poller::Poller;
 use crate::socket::{Connection, Received};
@@ -18,13 +18,21 @@ pub struct PortWatch {
     called: Option<(usize, Connection)>,
     /// The slots of the other processes, when the packets were last rerouted.
     known: Option<Vec<usize>>,
+    /// Another fabric has asked for the port.
+    pub is_wanted_elsewhere: bool,
 }
 
 impl PortWatch {
     /// Call [`Self::handle_sockets`] whenever the poller gives `token`.
     pub fn new(port: &SharedPort, poller: &Poller, token: u64) -> Result<Self, Errno> {
         poller.watch(port.door(), token)?;
-        Ok(Self { token, accepted: Vec::new(), called: None, known: None })
+        Ok(Self {
+            token,
+            accepted: Vec::new(),
+            called: None,
+            known: None,
+            is_wanted_elsewhere: false,
+        })
     }
 
     /// Lets the processes join that wait to share the port. Returns whether any may have ended.
@@ -33,8 +41,15 @@ impl PortWatch {
             let _ = poller.watch(&connection, self.token);
             self.accepted.push(connection);
         }
+        let mut is_open = |connection: &Connection| loop {
+            match connection.receive() {
+                Received::Message(word, _) => self.is_wanted_elsewhere |= word == GIVE_WAY,
+                Received::Nothing => return true,
+                Received::Closed => return false,
+            }
+        };
         let count = self.accepted.len();
-        self.accepted.retain(is_open);
+        self.accepted.retain(&mut is_open);
         let has_lost = self.called.take_if(|(_, called)| !is_open(called)).is_some()
             || self.accepted.len() < count;
         // The same slots may be taken as before, by other processes.
@@ -54,15 +69,5 @@ impl PortWatch {
         let is_routed = self.known.as_ref() == Some(&others) || port.reroute();
         self.known = is_routed.then_some(others);
         is_routed
-    }
-}
-
-fn is_open(connection: &Connection) -> bool {
-    loop {
-        match connection.receive() {
-            Received::Message(..) => {}
-            Received::Nothing => return true,
-            Received::Closed => return false,
-        }
     }
 }

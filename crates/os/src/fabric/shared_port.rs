@@ -8,7 +8,7 @@
 //! | Bytes of the file | Hold | A lock on the first byte means |
 //! |---|---|---|
 //! | 0..4 | the slot that gets QP1's packets | a process is joining or steering |
-//! | 32 + 32n | the blocks of QP numbers of slot n, two bytes each | its process lives |
+//! | 32 + 32n | the blocks of QP numbers of slot n, two bytes each, up to a zero | its process lives |
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -19,6 +19,7 @@ use rustix::io::Errno;
 use rustix::net::sockopt;
 
 use super::files::{socket_path, wire_prefix};
+use super::layout::DIR_SUFFIX;
 use super::steering::attach;
 use super::table::{Hold, Table};
 use crate::dirs::PrivateDir;
@@ -34,6 +35,10 @@ const MAX_LAUNCHERS: usize = 16;
 const MAX_SLOTS: usize = MAX_PROCESSES + MAX_LAUNCHERS;
 const SETUP_LOCK: u64 = 0;
 const RECORD: usize = 32;
+/// A launcher has no blocks, and this for its record.
+const LAUNCHER: [u8; 3] = [0, 0, 1];
+/// Sent to a launcher's door by a process that wants the port for another fabric.
+pub(super) const GIVE_WAY: u64 = 1;
 /// How long a process waits for others, which only a stopped one makes it do.
 const PEER_TIMEOUT: Duration = Duration::from_secs(5);
 /// A process that has ended may take this long to let go of the port.
@@ -86,6 +91,20 @@ impl Slots {
     fn open(dir: &PrivateDir, address: SocketAddr) -> Result<Self, Errno> {
         let name = wire_prefix(address.ip());
         Ok(Self { file: Table::open_named(dir, &name)?, name })
+    }
+
+    /// The same, if the fabric has ever had the address.
+    fn find(dir: &PrivateDir, address: SocketAddr) -> Option<Self> {
+        let name = wire_prefix(address.ip());
+        Some(Self { file: Table::find_named(dir, &name).ok()?, name })
+    }
+
+    fn has_only_launchers(&self) -> bool {
+        self.taken().iter().all(|(_, record)| record.starts_with(&LAUNCHER))
+    }
+
+    fn call(&self, dir: &PrivateDir, slot: usize) -> Result<Connection, Errno> {
+        Connection::connect(&socket_path(dir, &self.listener_name(slot)))
     }
 
     fn listener_name(&self, slot: usize) -> String {
@@ -148,14 +167,35 @@ fn retry<T>(
     }
 }
 
-/// Takes the port, if nobody at all has it.
-fn bind_first(address: SocketAddr) -> Result<Socket, Errno> {
+/// Takes the port, if no program has it. `dir` is the caller's fabric.
+fn bind_first(dir: &PrivateDir, address: SocketAddr) -> Result<Socket, Errno> {
     let bind = || match Socket::bind(address, false) {
         Err(Errno::ADDRINUSE) => Ok(None),
         bound => bound.map(Some),
     };
-    retry(CLOSING, bind)
+    if let Some(socket) = bind()? {
+        return Ok(socket);
+    }
+    let patience = if ask_launchers_to_give_way(dir, address) { PEER_TIMEOUT } else { CLOSING };
+    retry(patience, bind)
         .map_err(|errno| if errno == Errno::TIMEDOUT { Errno::ADDRINUSE } else { errno })
+}
+
+/// Returns whether any were asked. A launcher whose command uses no adapter must not keep the port
+/// from another fabric, such as the private one of a `run` inside it.
+fn ask_launchers_to_give_way(own: &PrivateDir, address: SocketAddr) -> bool {
+    let Some(Ok(runtime)) = own.path().parent().map(PrivateDir::open) else { return false };
+    let mut has_asked = false;
+    for name in runtime.names().iter().filter(|name| name.ends_with(DIR_SUFFIX)) {
+        if let Ok(dir) = PrivateDir::open(&runtime.path().join(name))
+            && let Some(slots) = Slots::find(&dir, address).filter(Slots::has_only_launchers)
+        {
+            for (slot, _) in slots.taken() {
+                has_asked |= slots.call(&dir, slot).and_then(|it| it.send(GIVE_WAY, &[])).is_ok();
+            }
+        }
+    }
+    has_asked
 }
 
 pub struct SharedPort {
@@ -177,7 +217,7 @@ fn take_slot(
 ) -> Result<(usize, Socket, SocketStore, Listener), Errno> {
     let store = match request_store(dir, slots)? {
         Some(store) => store,
-        None => new_store(address)?,
+        None => new_store(dir, address)?,
     };
     let taken = slots.taken();
     let is_free = |slot: &usize| taken.iter().all(|(theirs, _)| theirs != slot);
@@ -205,17 +245,14 @@ fn request_store(dir: &PrivateDir, slots: &Slots) -> Result<Option<SocketStore>,
         }
         let taken = slots.taken();
         let mut others = taken.iter().filter(|(slot, _)| calls.iter().all(|it| it.0 != *slot));
-        let call = |&(slot, _): &(usize, _)| {
-            Some((slot, Connection::connect(&socket_path(dir, &slots.listener_name(slot))).ok()?))
-        };
-        let call = others.find_map(call);
+        let call = others.find_map(|&(slot, _)| Some((slot, slots.call(dir, slot).ok()?)));
         calls.extend(call);
         Ok(taken.is_empty().then_some(None))
     })
 }
 
-fn new_store(address: SocketAddr) -> Result<SocketStore, Errno> {
-    let (socket, store) = (bind_first(address)?, Connection::pair()?);
+fn new_store(dir: &PrivateDir, address: SocketAddr) -> Result<SocketStore, Errno> {
+    let (socket, store) = (bind_first(dir, address)?, Connection::pair()?);
     sockopt::set_socket_send_buffer_size(&store[0], MAX_SLOTS << 10)?;
     // A program needs a group, and that starts with a second socket. With one in place, a joining
     // process's socket takes none of our packets. Where this fails, only sharing does.
@@ -233,7 +270,7 @@ impl SharedPort {
     pub(super) fn check(dir: &PrivateDir, address: SocketAddr) -> Result<(), PortError> {
         let check = |slots: Slots| {
             slots.with_setup_lock(|| {
-                if slots.taken().is_empty() { bind_first(address).map(drop) } else { Ok(()) }
+                if slots.taken().is_empty() { bind_first(dir, address).map(drop) } else { Ok(()) }
             })
         };
         Slots::open(dir, address).and_then(check).map_err(|errno| PortError::new(address, errno))
@@ -268,12 +305,19 @@ impl SharedPort {
     }
 
     pub(super) fn call(&self, dir: &PrivateDir, slot: usize) -> Result<Connection, Errno> {
-        Connection::connect(&socket_path(dir, &self.slots.listener_name(slot)))
+        self.slots.call(dir, slot)
     }
 
-    /// Whether a launcher may keep this share.
-    pub fn suits_launcher(&self) -> bool {
-        self.slot < MAX_LAUNCHERS && self.can_steer
+    /// Marks the share as a launcher's. False if a launcher must not keep it.
+    pub fn keep_for_launcher(&self) -> bool {
+        self.slot < MAX_LAUNCHERS
+            && self.can_steer
+            && self.slots.file.write(place(self.slot), &LAUNCHER).is_ok()
+    }
+
+    /// Whether all the others are launchers.
+    pub fn has_only_launchers(&self) -> bool {
+        self.slots.has_only_launchers()
     }
 
     /// Takes the packets away from the processes that have ended. False if that has to wait: the

@@ -48,7 +48,7 @@ impl LauncherStandby {
         // If the port cannot be had, the command's own processes say why.
         let port = fabric.share_port(Interface::socket_address(&uplink, UDP_PORT));
         let mut share = None;
-        if let Some(port) = port.ok().filter(SharedPort::suits_launcher) {
+        if let Some(port) = port.ok().filter(SharedPort::keep_for_launcher) {
             port.socket.prepare_to_receive(settings.wire_offload);
             poller.watch_level(&port.socket, PACKETS)?;
             let standby = Standby::new(&port, &poller, OTHER_PROCESSES)?;
@@ -62,7 +62,7 @@ impl LauncherStandby {
     pub fn start(&mut self) {
         let Some((port, standby)) = self.share.take() else { return };
         let shared = self.shared.clone();
-        self.thread = thread::spawn("softverbs", move || shared.serve(&port, standby)).ok();
+        self.thread = thread::spawn("softverbs", move || shared.serve(port, standby)).ok();
     }
 }
 
@@ -72,10 +72,8 @@ impl Drop for LauncherStandby {
         // Release: pairs with the load in `serve`.
         shared.is_stopping.store(true, Ordering::Release);
         shared.poller.wake();
-        match self.thread.take() {
-            Some(thread) => _ = thread.join(),
-            None => shared.finish(Disconnects::default()),
-        }
+        let _ = self.thread.take().map(JoinHandle::join);
+        shared.finish(Disconnects::default());
     }
 }
 
@@ -84,16 +82,20 @@ impl Shared {
         self.sender.address()
     }
 
-    fn serve(&self, port: &SharedPort, mut standby: Standby) {
+    fn serve(&self, port: SharedPort, mut standby: Standby) {
         let mut batch = Batch::default();
         while !self.is_stopping.load(Ordering::Acquire) {
             let timeout =
-                standby.work(&self.fabric, port, &self.poller, |host, mad| self.send(host, mad));
+                standby.work(&self.fabric, &port, &self.poller, |host, mad| self.send(host, mad));
             self.poller.wait(timeout, |token| match token {
-                PACKETS => self.answer_packets(port, &mut batch),
-                _ => standby.handle_sockets(port, &self.poller),
+                PACKETS => self.answer_packets(&port, &mut batch),
+                _ => standby.handle_sockets(&port, &self.poller),
             });
+            if std::mem::take(&mut standby.watch.is_wanted_elsewhere) && port.has_only_launchers() {
+                break;
+            }
         }
+        drop((port, standby.watch));
         self.finish(standby.disconnects);
     }
 

@@ -78,7 +78,7 @@ impl Disconnects {
 }
 
 pub struct Standby {
-    watch: PortWatch,
+    pub watch: PortWatch,
     /// When to look for processes that have ended, and the wait after that.
     look: Option<(Instant, Duration)>,
     has_seen_an_end: bool,
