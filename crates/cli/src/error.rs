@@ -38,6 +38,11 @@ pub enum Error {
     Port(#[from] PortError),
     #[error("--wire carries RoCEv2, which runs on Ethernet; leave out --link infiniband")]
     InfiniBandOnWire,
+    #[error(
+        "--rate and --delay describe a fabric's own cables, and --wire uses a real network; leave one \
+         out, and slow the interface with `tc qdisc add ... netem`"
+    )]
+    TimingOnWire,
     #[error(transparent)]
     NoSuchLink(#[from] NoSuchLink),
     #[error("the adapters of a file have their own number and link layers; leave out {0}")]
@@ -87,7 +92,8 @@ impl Error {
             | Self::JobsOnWire
             | Self::NoSuchLink(..)
             | Self::FixedByFile(_)
-            | Self::InfiniBandOnWire => 2,
+            | Self::InfiniBandOnWire
+            | Self::TimingOnWire => 2,
             Self::RunFailed(status) => *status,
             Self::NotFound(_) | Self::NoInterpreter(_) => 127,
             Self::NotExecutable(_) | Self::NotStarted(..) => 126,

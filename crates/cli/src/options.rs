@@ -12,6 +12,7 @@ use softverbs_proto::address::LinkLayer;
 use softverbs_proto::profile::Hardware;
 
 use crate::adapters::{self, Choice, Memlock};
+use crate::fabric::CableOptions;
 use crate::wire::Wire;
 use crate::{Error, capture, faults};
 
@@ -34,6 +35,8 @@ Examples:
     softverbs run --adapter mlx5 --memlock 8M -- ./test-suite
   An adapter that reads late, reorders and acknowledges early, as hardware may:
     softverbs run --chaos --seed 7 -- ./test-suite
+  Cables of 1 Gb/s that take 100 us each, shared by all who use them:
+    softverbs run --rate 1Gb/s --delay 100us -- ./test-suite
   Two hosts, over RoCEv2:
     softverbs run --wire 10.0.0.1 -- rping -s
     softverbs run --wire 10.0.0.2 -- rping -c -a 10.0.0.1 -C 10
@@ -158,7 +161,7 @@ pub enum Invocation {
         #[arg(long)]
         json: bool,
     },
-    /// Create a subnet from a topology file, and pull its cables
+    /// Create a subnet from a topology file, and pull or slow its cables
     #[command(subcommand, after_help = crate::fabric::EXAMPLES)]
     Fabric(crate::fabric::Action),
     /// The second process of `bench`.
@@ -241,6 +244,8 @@ pub struct Options {
     /// How many adapters there are: soft0, soft1, ... [default: 1]
     #[arg(long, value_name = "N", value_parser = settings::parse_devices)]
     devices: Option<u8>,
+    #[command(flatten)]
+    cable: CableOptions,
     /// Fail on purpose, as in fail,call=ibv_reg_mr,nth=3; repeatable; see `softverbs help fault`
     #[arg(long = "fault", value_name = "RULE")]
     faults: Vec<Rule>,
@@ -301,7 +306,8 @@ impl Options {
         let adapter = self.adapter.as_ref().map(|choice| ("--adapter", choice.argument.clone()));
         let size = |Memlock(bytes)| bytes.map_or("unlimited".into(), |bytes| format!("{bytes}B"));
         let memlock = self.memlock.map(|limit| ("--memlock", size(limit)));
-        let pairs = [adapter, memlock, link, devices, wire].into_iter().flatten().chain(faults);
+        let pairs = [adapter, memlock, link, devices, wire].into_iter().flatten();
+        let pairs = pairs.chain(self.cable.to_arguments()).chain(faults);
         let words = pairs.flat_map(|(option, value)| [option.into(), value]);
         words.chain(self.quiet.then(|| "--quiet".into())).collect()
     }
@@ -332,6 +338,10 @@ impl Options {
                 crate::fabric::hardware_of(&there)?.unwrap_or(outer.hardware)
             }
         };
+        let cable = outer.cable.and(self.cable.cable());
+        if wire.is_some() && cable.is_timed() {
+            return Err(Error::TimingOnWire);
+        }
         let link = self.link.or(wire.map(|_| LinkLayer::Ethernet));
         let (link, devices) = match hardware {
             Hardware::Described(_) if self.link.is_some() => {
@@ -350,6 +360,7 @@ impl Options {
             link,
             wire,
             devices,
+            cable,
             chaos: chaos.unwrap_or(outer.chaos),
             seed: self.seed.unwrap_or(outer.seed),
             quiet: self.quiet || outer.quiet,

@@ -29,6 +29,8 @@ pub struct End {
     pub node: usize,
     pub port: u8,
     pub bytes_sent: u64,
+    /// The part of the time for which it sends now, if its link has a rate.
+    pub load: f64,
 }
 
 impl Node {
@@ -41,6 +43,11 @@ impl Node {
 }
 
 impl Cable {
+    /// That of its busier direction.
+    pub(crate) fn load(&self) -> f64 {
+        self.ends[0].load.max(self.ends[1].load)
+    }
+
     /// In both directions.
     pub(crate) fn bytes(&self) -> u64 {
         self.ends[0].bytes_sent.saturating_add(self.ends[1].bytes_sent)

@@ -21,25 +21,51 @@ enum Look {
     Light,
     Medium,
     Heavy,
+    /// These three are by its load, which only a link with a rate has.
+    Loaded,
+    Busy,
+    Saturated,
     Down,
 }
 
 impl Look {
-    const ALL: [Self; 5] = [Self::Idle, Self::Light, Self::Medium, Self::Heavy, Self::Down];
+    const ALL: [Self; 8] = [
+        Self::Idle,
+        Self::Light,
+        Self::Medium,
+        Self::Heavy,
+        Self::Loaded,
+        Self::Busy,
+        Self::Saturated,
+        Self::Down,
+    ];
+
+    /// In percent, for the looks that show a load.
+    fn least_load(self) -> Option<u8> {
+        match self {
+            Self::Loaded => Some(5),
+            Self::Busy => Some(45),
+            Self::Saturated => Some(90),
+            _ => None,
+        }
+    }
 
     /// The least that it has carried, when the busiest cable has carried `most`.
     fn threshold(self, most: u64) -> u64 {
         match self {
-            Self::Idle | Self::Down => 0,
             Self::Light => most.div_ceil(1000).max(1),
             Self::Medium => most.div_ceil(20).max(1),
             Self::Heavy => most.div_ceil(2).max(1),
+            _ => 0,
         }
     }
 
     fn of(cable: &Cable, most: u64) -> Self {
         let busy = [Self::Heavy, Self::Medium, Self::Light];
-        let look = busy.into_iter().find(|look| cable.bytes() >= look.threshold(most));
+        let has_load =
+            |look: &Self| look.least_load().is_some_and(|it| 100.0 * cable.load() >= it.into());
+        let look = (Self::ALL.into_iter().rfind(has_load))
+            .or_else(|| busy.into_iter().find(|look| cable.bytes() >= look.threshold(most)));
         if cable.is_up { look.unwrap_or(Self::Idle) } else { Self::Down }
     }
 
@@ -49,6 +75,9 @@ impl Look {
             Self::Light => r##"stroke="#6baed6" stroke-width="1.5""##,
             Self::Medium => r##"stroke="#2b7bc4" stroke-width="2.5""##,
             Self::Heavy => r##"stroke="#08458f" stroke-width="4""##,
+            Self::Loaded => r##"stroke="#3fa34d" stroke-width="3""##,
+            Self::Busy => r##"stroke="#f2b705" stroke-width="4""##,
+            Self::Saturated => r##"stroke="#e8590c" stroke-width="5.5""##,
             Self::Down => r##"stroke="#d7191c" stroke-width="2.5" stroke-dasharray="7 4""##,
         }
     }
@@ -60,6 +89,9 @@ impl Look {
             Self::Light => ("#e6f1fa", "#6baed6"),
             Self::Medium => ("#c6dff4", "#2b7bc4"),
             Self::Heavy => ("#9cc7ee", "#08458f"),
+            Self::Loaded => ("#d9f0dc", "#3fa34d"),
+            Self::Busy => ("#fdf0c4", "#f2b705"),
+            Self::Saturated => ("#ffd8bf", "#e8590c"),
             Self::Down => ("#ffd6d6", "#d7191c"),
         }
     }
@@ -101,9 +133,13 @@ impl<'a> Picture<'a> {
     /// Each look with its meaning and the place where its entry starts, and where the last ends.
     fn legend(&self) -> (Vec<(Look, String, f32)>, f32) {
         let mut x = MARGIN;
-        let entry = |look| {
+        let has_loads = self.snapshot.cables.iter().any(|cable| cable.load() > 0.0);
+        let entry = |look: Look| {
             let meaning = match look {
                 Look::Down => "down".into(),
+                Look::Loaded | Look::Busy | Look::Saturated => {
+                    format!("load from {}%", look.least_load().filter(|_| has_loads)?)
+                }
                 Look::Idle if self.most == 0 => "up, no traffic yet".into(),
                 Look::Idle => format!("under {}", size(Look::Light.threshold(self.most))),
                 _ if self.most == 0 => return None,
@@ -131,7 +167,11 @@ impl<'a> Picture<'a> {
             (self.ends(cable), cable.ends.map(|end| size(end.bytes_sent)));
         let (path, state) =
             if cable.is_up { (&route.whole, &*cable.rate) } else { (&route.own, "down") };
-        let title = format!("{a} – {b}: {state}, {there} sent, {back} received");
+        let mut title = format!("{a} – {b}: {state}, {there} sent, {back} received");
+        if cable.load() > 0.0 {
+            let [there, back] = cable.ends.map(|end| 100.0 * end.load);
+            title += &format!("; load {there:.0}% sending, {back:.0}% receiving");
+        }
         writeln!(f, r#"<path d="{path}"><title>{}</title></path>"#, Escaped(&title))
     }
 

@@ -18,7 +18,7 @@ fn add(snapshot: &mut Snapshot, description: &str, is_switch: bool) -> usize {
 }
 
 fn connect(snapshot: &mut Snapshot, a: usize, b: usize) {
-    let ends = [a, b].map(|node| End { node, port: 1, bytes_sent: 0 });
+    let ends = [a, b].map(|node| End { node, port: 1, bytes_sent: 0, load: 0.0 });
     snapshot.cables.push(Cable { ends, rate: "4xEDR".into(), is_up: true });
 }
 
@@ -50,6 +50,23 @@ fn boxes(snapshot: &Snapshot) -> ((f32, f32), Vec<(String, Frame)>) {
     });
     let root = document.root_element();
     ((number(root, "width"), number(root, "height")), frames.collect())
+}
+
+#[test]
+fn a_load_colours_its_link_and_joins_the_legend() {
+    let mut snapshot = fat_tree(4);
+    assert!(!to_svg(&snapshot).contains("load"));
+    (snapshot.cables[0].ends[1].load, snapshot.cables[1].ends[0].load) = (0.97, 0.5);
+    let svg = to_svg(&snapshot);
+    let document = Document::parse(&svg).unwrap();
+    let colour = |words| {
+        let mut titles = document.descendants().filter(|it| it.is_text());
+        let title = titles.find(|it| it.text().unwrap().ends_with(words)).unwrap();
+        title.ancestors().find_map(|it| it.attribute("stroke"))
+    };
+    assert_eq!(colour("load 0% sending, 97% receiving"), Some("#e8590c"));
+    assert_eq!(colour("load 50% sending, 0% receiving"), Some("#f2b705"));
+    assert!(svg.contains(">load from 90%<"));
 }
 
 fn assert_apart(boxes: &[(String, Frame)]) {

@@ -1,5 +1,6 @@
 //! A fabric's subnet, mapped into this process.
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -10,13 +11,16 @@ use softverbs_os::fabric::{self, Fabric, Hold};
 use softverbs_os::mapping::Mapping;
 use softverbs_os::settings::Settings;
 use softverbs_os::{Errno, thread};
+use softverbs_proto::address::LinkLayer;
 use softverbs_proto::profile::{ALL, Hardware};
 use softverbs_subnet::{
     Changes, Packet, Plan, Port, Shape, Subnet, cable, link, manager, reports, transit, traps,
 };
+use softverbs_timing::Load;
 
 use crate::SiteError;
 use crate::files::{DEFINITION, draft, failed, one_switch_name, registry_name, state_name};
+use crate::network::measure_loads;
 use crate::post::post;
 use crate::registry::{Registry, manager_lock};
 
@@ -52,6 +56,11 @@ impl Site {
             site.expect_timing()?;
         }
         Ok(site)
+    }
+
+    /// As [`measure_loads`], by the indices of the subnet's ports.
+    pub fn loads(&self) -> Result<BTreeMap<u32, Load>, SiteError> {
+        measure_loads(&self.fabric, LinkLayer::InfiniBand).map_err(|it| failed(&self.fabric, it))
     }
 
     /// Has senders look for the rates and delays of their paths. Call it before a link gets one.

@@ -1,12 +1,14 @@
 //! Fabrics, and their fault rules.
 
 use std::fmt;
+use std::time::Duration;
 
 use softverbs_device::Context;
 use softverbs_fault::{MAX_RULES, Rule};
 use softverbs_observe::calls::Scoped;
 use softverbs_os::fabric::Fabric as Hold;
-use softverbs_os::settings::{FabricName, Settings};
+use softverbs_os::settings::{FabricName, Settings, parse_rate};
+use softverbs_timing::Cable;
 
 use crate::error::{Attempt, admit};
 use crate::{Device, Error, Result};
@@ -51,6 +53,30 @@ impl Fabric {
     pub fn private_with_chaos(freedoms: &str, seed: u64) -> Result<Self> {
         let chaos = freedoms.parse().map_err(Error::invalid)?;
         Self::join(Settings { chaos, seed, ..plain_settings(FabricName::unique()) })
+    }
+
+    /// Like [`Self::private`], with a cable between the adapter and its switch, as under
+    /// `softverbs run --rate RATE --delay TIME`. `rate` is such as `"25Gb/s"`, or `"unlimited"`. A
+    /// request and its answer take four delays.
+    ///
+    /// ```
+    /// # use std::time::{Duration, Instant};
+    /// # use softverbs::{Access, Fabric, Options};
+    /// let fabric = Fabric::private_with_timing("1Gb/s", Duration::from_millis(1))?;
+    /// let device = fabric.open()?;
+    /// let (mut client, _server) = device.connected_pair(Options::default())?;
+    /// let (region, start) = (device.region(5, Access::WRITE)?, Instant::now());
+    /// client.write(device.buffer_from(b"hello")?, region.remote())?;
+    /// client.wait(Duration::from_secs(60))?;
+    /// assert!(start.elapsed() >= Duration::from_millis(4));
+    /// # Ok::<(), softverbs::Error>(())
+    /// ```
+    pub fn private_with_timing(rate: &str, delay: Duration) -> Result<Self> {
+        let rate = parse_rate(rate).map_err(Error::invalid)?;
+        let too_long = || Error::invalid("a cable's delay is at most 10 s");
+        let delay = Cable::checked_delay(delay).ok_or_else(too_long)?;
+        let cable = Cable { rate: Some(rate), delay: Some(delay), since: 0 };
+        Self::join(Settings { cable, ..plain_settings(FabricName::unique()) })
     }
 
     /// Joins the fabric with this name, or makes it. Other processes of this user meet there,

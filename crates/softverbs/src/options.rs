@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// The depth, timeout and retry counts of a queue pair. Start from [`Options::default`].
+/// The depth, timeout, retry counts and rate limit of a queue pair. Start from [`Options::default`].
 ///
 /// A value that is out of range is refused when the queue pair is made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,11 +12,13 @@ pub struct Options {
     ack_timeout: Duration,
     pub(crate) retries: u8,
     pub(crate) rnr_retries: Option<u8>,
+    rate_limit: Option<u64>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { depth: 128, ack_timeout: Duration::from_millis(67), retries: 7, rnr_retries: None }
+        let ack_timeout = Duration::from_millis(67);
+        Self { depth: 128, ack_timeout, retries: 7, rnr_retries: None, rate_limit: None }
     }
 }
 
@@ -43,6 +45,17 @@ impl Options {
         Self { rnr_retries, ..self }
     }
 
+    /// The most bits per second that it sends, with their headers: 1 kb/s to 4 Tb/s, or `None`, the
+    /// default, for no limit.
+    pub fn rate_limit(self, rate_limit: Option<u64>) -> Self {
+        Self { rate_limit, ..self }
+    }
+
+    /// The rate limit in kb/s.
+    pub(crate) fn kilobits(self) -> Option<u32> {
+        self.rate_limit.map(|bits| (bits / 1000) as u32)
+    }
+
     /// The timeout as the specification encodes it.
     pub(crate) fn timeout_code(self) -> u8 {
         (1..31).find(|code| Duration::from_nanos(4096 << code) >= self.ack_timeout).unwrap_or(31)
@@ -53,6 +66,9 @@ impl Options {
             Self { depth: 0, .. } => "a depth of at least 1",
             Self { retries: 8.., .. } => "at most 7 retries",
             Self { rnr_retries: Some(7..), .. } => "at most 6 rnr_retries, or None for no limit",
+            Self { rate_limit: Some(..1000 | 4_000_000_000_001..), .. } => {
+                "a rate limit from 1 kb/s to 4 Tb/s"
+            }
             _ => return Ok(()),
         };
         Err(crate::Error::invalid(format_args!("a queue pair takes {mistake}")))

@@ -134,6 +134,7 @@ impl QueuePair {
             max_dest_rd_atomic: fetches,
             min_rnr_timer: RNR_TIMER,
             timeout: self.options.timeout_code(),
+            rate_limit: self.options.kilobits().unwrap_or(0),
             retry_cnt: self.options.retries,
             rnr_retry: self.options.rnr_retries.unwrap_or(RNR_FOR_EVER),
             ..QpAttr::default()
@@ -142,7 +143,8 @@ impl QueuePair {
         let responder = AttrMask::RQ_PSN | AttrMask::MAX_DEST_RD_ATOMIC | AttrMask::MIN_RNR_TIMER;
         self.change(&QpAttr { state: QpState::Rtr, ..attr }, path | responder)?;
         let retries = AttrMask::TIMEOUT | AttrMask::RETRY_CNT | AttrMask::RNR_RETRY;
-        let requester = AttrMask::SQ_PSN | AttrMask::MAX_QP_RD_ATOMIC;
+        let mut requester = AttrMask::SQ_PSN | AttrMask::MAX_QP_RD_ATOMIC;
+        requester.set(AttrMask::RATE_LIMIT, attr.rate_limit > 0);
         self.change(&QpAttr { state: QpState::Rts, ..attr }, retries | requester)?;
         self.is_connected = true;
         Ok(())

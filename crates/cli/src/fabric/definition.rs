@@ -7,16 +7,20 @@ use std::io::{BufRead, BufReader};
 
 use softverbs_management::{Site, SiteError, kept};
 use softverbs_os::say;
-use softverbs_os::settings::Settings;
+use softverbs_os::settings::{Settings, parse_delay, parse_rate};
 use softverbs_proto::profile::Hardware;
 use softverbs_subnet::Plan;
+use softverbs_subnet::cable::Cable;
 use softverbs_topology::Topology;
 
+use super::cables::format_delay;
 use super::error::FabricError;
 
 const FORMAT_LINE: &str = "# softverbs fabric, format ";
-/// Format 2 has a line more, with the hosts' adapter. A fabric without one is written in format 1.
+/// Format 2 has any of these lines more, in this order. A fabric without one is written in format 1.
 const ADAPTER_LINE: &str = "# adapter: ";
+const RATE_LINE: &str = "# rate: ";
+const DELAY_LINE: &str = "# delay: ";
 const WITH_MANAGER: &str = "# subnet manager: built-in";
 const WITHOUT_MANAGER: &str = "# subnet manager: none";
 
@@ -24,12 +28,15 @@ pub struct Definition {
     pub topology: Topology,
     pub has_manager: bool,
     pub hardware: Option<Hardware>,
+    /// That of every link.
+    pub cable: Cable,
 }
 
 /// What comes before the topology.
 struct Heading {
     has_manager: bool,
     hardware: Option<Hardware>,
+    cable: Cable,
 }
 
 impl Heading {
@@ -40,7 +47,7 @@ impl Heading {
         let damaged = || SiteError::Unreadable(settings.fabric.clone());
         let mut next = || lines.next().ok_or_else(damaged);
         let format = next()?.as_ref().strip_prefix(FORMAT_LINE).and_then(|it| it.parse().ok());
-        let has_adapter = match format.ok_or_else(damaged)? {
+        let has_options = match format.ok_or_else(damaged)? {
             1 => false,
             2 => true,
             format => return Err(FabricError::TooNew(settings.fabric.clone(), format)),
@@ -50,9 +57,19 @@ impl Heading {
             WITHOUT_MANAGER => false,
             _ => return Err(damaged().into()),
         };
-        let parse = |line: S| line.as_ref().strip_prefix(ADAPTER_LINE)?.parse().ok();
-        let hardware = has_adapter.then(|| parse(next()?).ok_or_else(damaged)).transpose()?;
-        Ok(Self { has_manager, hardware })
+        let (mut hardware, mut cable) = (None, Cable::default());
+        for line in lines.take_while(|_| has_options) {
+            if let Some(name) = line.as_ref().strip_prefix(ADAPTER_LINE) {
+                hardware = Some(name.parse().map_err(|_| damaged())?);
+            } else if let Some(rate) = line.as_ref().strip_prefix(RATE_LINE) {
+                cable.rate = Some(parse_rate(rate).map_err(|_| damaged())?);
+            } else if let Some(delay) = line.as_ref().strip_prefix(DELAY_LINE) {
+                cable.delay = Some(parse_delay(delay).map_err(|_| damaged())?);
+            } else {
+                break;
+            }
+        }
+        Ok(Self { has_manager, hardware, cable })
     }
 }
 
@@ -65,11 +82,14 @@ pub fn hardware_of(settings: &Settings) -> Result<Option<Hardware>, FabricError>
 impl Definition {
     pub fn create(self, settings: &Settings) -> Result<(), SiteError> {
         let manager = if self.has_manager { WITH_MANAGER } else { WITHOUT_MANAGER };
-        let heading = match self.hardware {
-            Some(hardware) => format!("{FORMAT_LINE}2\n{manager}\n{ADAPTER_LINE}{hardware}"),
-            None => format!("{FORMAT_LINE}1\n{manager}"),
-        };
-        let text = format!("{heading}\n{}", self.topology);
+        let options = [
+            self.hardware.map(|hardware| format!("{ADAPTER_LINE}{hardware}\n")),
+            self.cable.rate.map(|rate| format!("{RATE_LINE}{rate}\n")),
+            self.cable.delay.map(|delay| format!("{DELAY_LINE}{}\n", format_delay(delay))),
+        ];
+        let options: String = options.into_iter().flatten().collect();
+        let format = if options.is_empty() { 1 } else { 2 };
+        let text = format!("{FORMAT_LINE}{format}\n{manager}\n{options}{}", self.topology);
         kept::create(settings, &text, &self.plan()?)
     }
 
@@ -77,14 +97,16 @@ impl Definition {
         let damaged = || SiteError::Unreadable(settings.fabric.clone());
         let path = kept::definition_path(settings);
         let text = fs::read_to_string(&path).map_err(|_| damaged())?;
-        let Heading { has_manager, hardware } = Heading::parse(settings, text.lines())?;
+        let Heading { has_manager, hardware, cable } = Heading::parse(settings, text.lines())?;
         let loaded = softverbs_topology::parse(&path.to_string_lossy(), text.as_bytes())?;
-        Ok(Self { topology: loaded.topology, has_manager, hardware })
+        Ok(Self { topology: loaded.topology, has_manager, hardware, cable })
     }
 
     fn plan(self) -> Result<Plan, SiteError> {
         let architecture = self.hardware.unwrap_or_default().architecture();
-        Ok(Plan::new(self.topology, self.has_manager, architecture)?)
+        // Whatever a program's options say of its own cable holds over this.
+        let cable = Cable { since: 0, ..self.cable };
+        Ok(Plan::new(self.topology, self.has_manager, architecture)?.with_cables(cable))
     }
 }
 

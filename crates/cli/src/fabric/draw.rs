@@ -3,23 +3,30 @@
 use std::collections::HashMap;
 
 use softverbs_drawing::{Cable, End, Node, Snapshot};
-use softverbs_subnet::{Counter, Port, PortState, Subnet};
+use softverbs_subnet::cable::Rate;
+use softverbs_subnet::{Counter, Port, PortState, Subnet, cable};
 
 /// The data counters count words.
 const WORD_BYTES: u64 = 4;
 
-pub fn snapshot(title: String, subnet: Subnet<'_>) -> Snapshot {
+/// `load` gives the part of the time for which a port sends now.
+pub fn snapshot(title: String, subnet: Subnet<'_>, load: impl Fn(Port<'_>) -> f64) -> Snapshot {
     let present: Vec<_> =
         subnet.nodes().filter(|node| node.ports().any(Port::is_installed)).collect();
     let indices: HashMap<_, _> = present.iter().map(|node| node.guid()).zip(0..).collect();
     let end = |port: Port<'_>| {
         let bytes_sent = port.counter(Counter::XmitData).saturating_mul(WORD_BYTES);
-        Some(End { node: *indices.get(&port.node().guid())?, port: port.number(), bytes_sent })
+        let node = *indices.get(&port.node().guid())?;
+        Some(End { node, port: port.number(), bytes_sent, load: load(port) })
     };
     let cable = |near: Port<'_>| {
         let far = near.peer().filter(|far| !near.is_vacant() && near.index() < far.index())?;
         let ((width, speed), is_up) = (near.rate(), near.state() != PortState::Down);
-        Some(Cable { ends: [end(near)?, end(far)?], rate: format!("{width}{speed}"), is_up })
+        let rate = match cable::rate(near, Default::default()) {
+            Some(bits) => format!("{width}{speed} at {}", Rate::Bits(bits)),
+            None => format!("{width}{speed}"),
+        };
+        Some(Cable { ends: [end(near)?, end(far)?], rate, is_up })
     };
     let cables = present.iter().flat_map(|node| node.ports()).filter_map(cable).collect();
     let nodes = present.iter().map(|node| Node {

@@ -1,5 +1,6 @@
 //! `softverbs fabric`.
 
+mod cables;
 mod definition;
 mod draw;
 mod error;
@@ -15,9 +16,11 @@ use softverbs_os::settings::{FabricName, Settings};
 use softverbs_os::{fabric, say};
 use softverbs_proto::address::{Architecture, LinkLayer, opa_port_guid};
 use softverbs_proto::profile::Hardware;
+use softverbs_subnet::cable::Cable;
 use softverbs_subnet::{Node, Port, PortState, Subnet, find_node};
 use softverbs_topology::{Cause, Kind, MAX_BYTES, Topology};
 
+pub use self::cables::CableOptions;
 use self::definition::Definition;
 pub use self::definition::{find_or_restart, hardware_of};
 pub use self::error::FabricError;
@@ -30,6 +33,7 @@ Examples:
   softverbs run --fabric lab --host node0002 -- ib_write_bw &
   softverbs run --fabric lab --host node0007 -- ib_write_bw 127.0.0.1
   softverbs fabric link lab leaf0001 3 down
+  softverbs fabric link lab leaf0001 4 --rate 1Gb/s --delay 100us
   softverbs fabric draw lab -o lab.svg
   softverbs fabric list
   softverbs fabric destroy lab";
@@ -49,21 +53,27 @@ pub enum Action {
         /// [default: soft, or hfi1 for opareport's XML]
         #[arg(long, value_name = "NAME|FILE", value_parser = adapters::parse_choice)]
         adapter: Option<Choice>,
+        #[command(flatten)]
+        cable: CableOptions,
     },
     /// Show the fabrics that were created or are in use
     List,
     /// Remove a fabric; programs that are still on it see their links go down
     Destroy { name: FabricName },
-    /// Pull a cable, or plug it back in
+    /// Pull a cable, plug it back in, or change its rate or its delay
     Link {
         name: FabricName,
         /// The node at either end, by description or GUID
         node: String,
         /// Its port
         port: u8,
-        state: Cable,
+        /// Whether it is plugged in
+        #[arg(required_unless_present_any = ["rate", "delay"])]
+        state: Option<LinkState>,
+        #[command(flatten)]
+        cable: CableOptions,
     },
-    /// Draw the subnet by tier, with its dead links and its traffic
+    /// Draw the subnet by tier, with its dead links, its traffic and its hot spots
     Draw {
         name: FabricName,
         /// Where to write the picture, which is SVG
@@ -73,7 +83,7 @@ pub enum Action {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Cable {
+pub enum LinkState {
     Down,
     Up,
 }
@@ -82,12 +92,14 @@ pub enum Cable {
 pub fn execute(action: Action, outer: Settings) -> Result<String, FabricError> {
     let on = |fabric| Settings { fabric, ..outer.clone() };
     match action {
-        Action::Create { name, topology, no_sm, adapter } => {
-            create(&on(name), &topology, !no_sm, adapter)?
+        Action::Create { name, topology, no_sm, adapter, cable } => {
+            create(&on(name), &topology, !no_sm, adapter, cable.cable())?
         }
         Action::List => return Ok(list(&outer)),
         Action::Destroy { name } => kept::destroy(&on(name))?,
-        Action::Link { name, node, port, state } => link(&on(name), &node, port, state)?,
+        Action::Link { name, node, port, state, cable } => {
+            link(&on(name), &node, port, state, cable.cable())?
+        }
         Action::Draw { name, output } => draw(&on(name), output)?,
     }
     Ok(String::new())
@@ -114,6 +126,7 @@ fn create(
     file: &Path,
     has_manager: bool,
     adapter: Option<Choice>,
+    cable: Cable,
 ) -> Result<(), FabricError> {
     let mut loaded = softverbs_topology::read(file, open_topology)?;
     loaded.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
@@ -124,7 +137,7 @@ fn create(
         equip(&mut loaded.topology, choice.hardware)?;
     }
     let hardware = adapter.map(|choice| choice.hardware);
-    Ok(Definition { topology: loaded.topology, has_manager, hardware }.create(settings)?)
+    Ok(Definition { topology: loaded.topology, has_manager, hardware, cable }.create(settings)?)
 }
 
 /// Makes the hosts show this adapter in their NodeInfo.
@@ -164,8 +177,18 @@ fn fit_to_omni_path(topology: &mut Topology) -> Result<(), FabricError> {
     Ok(())
 }
 
-fn link(settings: &Settings, node: &str, port: u8, state: Cable) -> Result<(), FabricError> {
-    open(settings)?.change(|subnet, changes| {
+fn link(
+    settings: &Settings,
+    node: &str,
+    port: u8,
+    state: Option<LinkState>,
+    cable: Cable,
+) -> Result<(), FabricError> {
+    let site = open(settings)?;
+    if cable.is_timed() {
+        site.expect_timing()?;
+    }
+    site.change(|subnet, changes| {
         let node =
             find_node(subnet, node).map_err(|it| SiteError::Name(settings.fabric.clone(), it))?;
         let Some(port) = node.port(port).filter(|_| port > 0) else {
@@ -178,13 +201,19 @@ fn link(settings: &Settings, node: &str, port: u8, state: Cable) -> Result<(), F
         if port.is_vacant() {
             return Err(FabricError::NoCable(port.to_string()));
         }
-        softverbs_subnet::link::set_plugged(port, state == Cable::Up, changes);
+        softverbs_subnet::cable::set(port, cable, changes);
+        if let Some(state) = state {
+            softverbs_subnet::link::set_plugged(port, state == LinkState::Up, changes);
+        }
         Ok(())
     })
 }
 
 fn draw(settings: &Settings, file: PathBuf) -> Result<(), FabricError> {
-    let snapshot = draw::snapshot(settings.fabric.to_string(), open(settings)?.subnet());
+    let site = open(settings)?;
+    let loads = site.loads()?;
+    let load = |port: Port<'_>| loads.get(&port.index()).map_or(0.0, |load| load.busy);
+    let snapshot = draw::snapshot(settings.fabric.to_string(), site.subnet(), load);
     let picture = softverbs_drawing::to_svg(&snapshot);
     fs::write(&file, picture).map_err(|error| FabricError::Unwritable(file, error))
 }

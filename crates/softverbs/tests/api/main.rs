@@ -6,6 +6,7 @@ mod adapters;
 mod chaos;
 mod failures;
 mod ownership;
+mod timing;
 mod transfers;
 
 use std::time::Duration;

@@ -26,6 +26,15 @@ CASE(connection_carries_traffic_and_ends, EVERYWHERE " asleep+seccomp+undumpable
 	}
 }
 
+CASE(a_handshake_takes_the_time_of_its_cables, "asleep+slow asleep+slow+ethernet")
+{
+	double start = now();
+
+	ESTABLISH();
+	AT(A) CHECK_THAT((now() - start) * 1e6, >=, slow_us(4, 0));
+	check_traffic();
+}
+
 CASE(private_data_is_padded_and_limited, EVERYWHERE)
 {
 	static const uint8_t long_data[255];

@@ -52,6 +52,18 @@ CASE(reads_and_writes_carry_long_messages, EFA_PAIRED EFA_LOSSY)
 	}
 }
 
+CASE(a_request_takes_the_time_of_its_cables, ON_EFA("asleep+slow"))
+{
+	SRD_CONNECT();
+	AT(A) {
+		double start = now();
+
+		SRD_POST(a, READ, LONG);
+		EXPECT(a, 0, SUCCESS);
+		CHECK_THAT((now() - start) * 1e6, >=, slow_us(4, LONG));
+	}
+}
+
 /* Posts a number in each message, and returns how many arrived after a higher one. */
 static int overtaken_in_a_burst(int count, bool waits_for_receives)
 {
@@ -101,7 +113,8 @@ CASE(chaos_lets_the_second_of_two_messages_arrive_first, ON_EFA("asleep+chaos"))
 		CHECK_THAT(round, <, 100);
 }
 
-CASE(each_message_arrives_once_after_waiting_for_its_receive, ON_EFA("asleep") ON_EFA("asleep+chaos") EFA_WIRED EFA_LOSSY)
+CASE(each_message_arrives_once_after_waiting_for_its_receive,
+     ON_EFA("asleep") ON_EFA("asleep+timed") ON_EFA("asleep+chaos") EFA_WIRED EFA_LOSSY)
 {
 	SRD_CONNECT();
 	overtaken_in_a_burst(DEPTH, true);

@@ -34,6 +34,18 @@ CASE(a_frame_arrives_whole, RAW_PAIRED "asleep+mlx4+ethernet " RAW("asleep+chaos
 	}
 }
 
+CASE(a_frame_takes_the_time_of_its_cables, RAW("local+slow"))
+{
+	connect_with_flow(OPTIONS());
+	RECEIVE(b, 1, 0, 10 * KIB);
+	double start = now();
+
+	send_frame(a, FRAME(.length = 1500));
+	EXPECT(b, 1, SUCCESS);
+	CHECK_THAT((now() - start) * 1e6, >=, slow_us(2, 1500));
+	check_frame(HERE, b->buffer, FRAME(.length = 1500));
+}
+
 CASE(a_short_frame_is_padded, RAW_ALONE)
 {
 	connect_with_flow(OPTIONS());

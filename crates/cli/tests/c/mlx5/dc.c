@@ -60,8 +60,11 @@ static void open_dc(void)
 	AT(A) fill(a->buffer, 100, 1);
 }
 
-CASE(a_batch_names_the_target_of_each_request, BOTH_LINKS ON_WIRE)
+/* Returns the microseconds from the post to the completion. */
+static long send_in_a_batch(void)
 {
+	long *taken = shared(sizeof *taken);
+
 	open_dc();
 	AT(B) RECEIVE(b, 7, 0, 100);
 	AT(A) {
@@ -73,13 +76,24 @@ CASE(a_batch_names_the_target_of_each_request, BOTH_LINKS ON_WIRE)
 		ibv_wr_send(qp);
 		mlx5dv_wr_set_dc_addr(mlx5dv_qp_ex_from_ibv_qp_ex(qp), a->ah, b->qpn, KEY);
 		ibv_wr_set_sge(qp, a->mr->lkey, (uintptr_t)a->buffer, 100);
+		double start = now();
+
 		CHECK_OK(ibv_wr_complete(qp));
 		EXPECT(a, 1, SUCCESS);
+		*taken = (now() - start) * 1e6;
 	}
 	AT(B) {
 		CHECK_EQ(EXPECT(b, 7, SUCCESS).src_qp, a->qpn);
 		CHECK_HOLDS(b, 0, 100, 1);
 	}
+	return *taken;
+}
+
+CASE(a_batch_names_the_target_of_each_request, BOTH_LINKS ON_WIRE) { send_in_a_batch(); }
+
+CASE(a_request_takes_the_time_of_its_cables, "asleep+mlx5+slow")
+{
+	CHECK_THAT(send_in_a_batch(), >=, slow_us(4, 100));
 }
 
 static void post_to(const struct end *target, struct ibv_ah *ah, struct work work)

@@ -57,7 +57,7 @@ static void converse(enum ibv_wr_opcode opcode, int window, bool sleeps)
 	}
 }
 
-#define TWO_PROCESSES "asleep asleep+seccomp+undumpable" WIRED NATIVE
+#define TWO_PROCESSES "asleep asleep+seccomp+undumpable asleep+timed" WIRED NATIVE
 
 CASE(in_a_ping_pong, TWO_PROCESSES) { converse(SEND, 1, false); }
 CASE(in_a_ping_pong_of_sleepers, TWO_PROCESSES) { converse(SEND, 1, true); }

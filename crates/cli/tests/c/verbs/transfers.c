@@ -16,16 +16,16 @@ static void sweep(enum ibv_qp_type type, enum ibv_wr_opcode opcode)
 	pair_close();
 }
 
-CASE(rc_send, DATA WIRED) { sweep(IBV_QPT_RC, SEND); }
+CASE(rc_send, DATA WIRED " asleep+timed") { sweep(IBV_QPT_RC, SEND); }
 CASE(rc_send_with_immediate, PAIRED WIRED) { sweep(IBV_QPT_RC, SEND_IMM); }
 CASE(rc_write, DATA WIRED) { sweep(IBV_QPT_RC, WRITE); }
 CASE(rc_write_with_immediate_and_no_receive_sge, DATA WIRED) { sweep(IBV_QPT_RC, WRITE_IMM); }
-CASE(rc_read, DATA WIRED) { sweep(IBV_QPT_RC, READ); }
+CASE(rc_read, DATA WIRED " asleep+timed") { sweep(IBV_QPT_RC, READ); }
 CASE(uc_send, DATA WIRED) { sweep(IBV_QPT_UC, SEND); }
 CASE(uc_send_with_immediate, PAIRED WIRED) { sweep(IBV_QPT_UC, SEND_IMM); }
-CASE(uc_write, DATA WIRED) { sweep(IBV_QPT_UC, WRITE); }
+CASE(uc_write, DATA WIRED " asleep+timed") { sweep(IBV_QPT_UC, WRITE); }
 CASE(uc_write_with_immediate, PAIRED WIRED) { sweep(IBV_QPT_UC, WRITE_IMM); }
-CASE(ud_send, DATA WIRED) { sweep(IBV_QPT_UD, SEND); }
+CASE(ud_send, DATA WIRED " asleep+timed") { sweep(IBV_QPT_UD, SEND); }
 CASE(ud_send_with_immediate, PAIRED WIRED) { sweep(IBV_QPT_UD, SEND_IMM); }
 
 CASE(every_transport_with_a_grh, "asleep asleep+ethernet")

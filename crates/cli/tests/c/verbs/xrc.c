@@ -128,7 +128,18 @@ CASE(carries_every_operation, PAIRED WIRED LOSSY)
 	}
 }
 
-CASE(one_connection_fills_the_srqs_of_two_processes, PAIRED)
+CASE(takes_the_time_of_its_cables, "local+slow asleep+slow")
+{
+	connect_xrc();
+	AT(A) {
+		double start = now();
+
+		perform_at(known->srqn[B], WORK(WRITE, 100 * KIB), IBV_WC_SUCCESS);
+		CHECK_THAT((now() - start) * 1e6, >=, slow_us(4, 100 * KIB));
+	}
+}
+
+CASE(one_connection_fills_the_srqs_of_two_processes, PAIRED " asleep+timed")
 {
 	enum { ROUNDS = 20, ARRIVALS = 128 * KIB };
 
