@@ -7,9 +7,14 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use softverbs_management::sysfs::{gid_files, in_groups, port_files};
+use softverbs_management::statistics::PortStatistics;
+use softverbs_management::sysfs::{
+    counter_files, gid_files, in_groups, port_counter_files, port_files,
+};
 use softverbs_management::{Host, PortView, kept};
-use softverbs_os::redirect::{ADAPTER_CLASS, BUS, NODES, VERBS_CLASS};
+use softverbs_os::redirect::{
+    ADAPTER_CLASS, BUS, IBACM_ADDRESSES, IBACM_OPTIONS, NODES, VERBS_CLASS,
+};
 use softverbs_os::settings::Settings;
 use softverbs_os::udp::Interface;
 use softverbs_proto::adapter::Adapter;
@@ -39,16 +44,59 @@ pub fn unpack(cache: &Path, settings: &Settings, host: &Host) -> io::Result<Path
         }
         None => cache.join(format!("machines/{kind}-{count}")),
     });
+    write(&root, host, interface.as_ref())?;
+    configure_ibacm(&root, host)?;
+    Ok(root.0)
+}
+
+/// The same files at `root`, and those without which Prometheus's node exporter shows no adapter.
+pub fn write_for_exporters(root: &Path, settings: &Settings, host: &Host) -> io::Result<()> {
+    let root = Dir(root.into());
+    write(&root, host, settings.interface().map_err(io::Error::other)?.as_ref())?;
+    for &adapter in &host.adapters {
+        let (device, identity) =
+            (root.dir(ADAPTER_CLASS).dir(&adapter.name()), adapter.profile.identity);
+        device.file("board_id", identity.board_id)?;
+        let port = device.dir(&format!("ports/{}", adapter.port_num()));
+        let counts = PortStatistics { all: None, port: adapter.port.id };
+        port_counter_files(host.port(adapter), counts)
+            .try_for_each(|(name, n)| port.file(name, n))?;
+    }
+    Ok(())
+}
+
+/// Tells ibacm what it would learn from the host's name and from IP over InfiniBand.
+fn configure_ibacm(root: &Dir, host: &Host) -> io::Result<()> {
+    /// ibacm reads no more of a name.
+    const LONGEST: usize = 46;
+    let mut lines = Vec::new();
+    for &adapter in host.adapters.iter().filter(|it| it.link == LinkLayer::InfiniBand) {
+        let is_created = host.site.as_ref().is_some_and(|site| !site.subnet().is_one_switch());
+        let name = match is_created {
+            true => host.port(adapter).description(),
+            false => rustix::system::uname().nodename().to_string_lossy().into(),
+        };
+        let name =
+            name.split_whitespace().next().filter(|it| lines.is_empty() && it.len() <= LONGEST);
+        for address in name.into_iter().chain([&*adapter.ip().to_string()]) {
+            lines.push(format!("{address} {} {} default", adapter.name(), adapter.port_num()));
+        }
+    }
+    root.file(&IBACM_ADDRESSES[1..], lines.join("\n"))?;
+    root.file(&IBACM_OPTIONS[1..], "support_ips_in_addr_cfg 1")
+}
+
+fn write(root: &Dir, host: &Host, interface: Option<&Interface>) -> io::Result<()> {
     root.dir(NODES).link("rdma_cm", ANY_DEVICE)?;
     root.dir(VERBS_CLASS).file("abi_version", VERBS_ABI_VERSION)?;
-    let interface = interface.as_ref().map_or(LOOPBACK_NAME, |it| &it.name);
+    let interface = interface.map_or(LOOPBACK_NAME, |it| &it.name);
     for &adapter in &host.adapters {
         if adapter.port_num() == 1 {
-            add_device(&root, adapter, host.port(adapter), interface)?;
+            add_device(root, adapter, host.port(adapter), interface)?;
         }
-        add_port(&root, host.port(adapter), interface)?;
+        add_port(root, host.port(adapter), interface)?;
     }
-    Ok(root.0)
+    Ok(())
 }
 
 fn add_device(root: &Dir, adapter: Adapter, view: PortView<'_>, interface: &str) -> io::Result<()> {
@@ -121,6 +169,7 @@ fn add_port(root: &Dir, view: PortView<'_>, interface: &str) -> io::Result<()> {
     // The libraries answer with what these say at the time; this is for who goes round them.
     port_files(view, &view.attr())
         .into_iter()
+        .chain(counter_files(view, None))
         .try_for_each(|(name, line)| port.file(name, line))?;
     port.file("link_layer", adapter.link_name())?;
     if adapter.link == LinkLayer::InfiniBand {

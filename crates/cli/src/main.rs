@@ -13,6 +13,7 @@ mod fabric;
 mod faults;
 mod files;
 mod libraries;
+mod live_sysfs;
 mod machine;
 mod options;
 mod package;

@@ -5,17 +5,21 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 use softverbs_device::status::{self, Condition, Process};
-use softverbs_os::fabric;
-use softverbs_os::settings::Settings;
+use softverbs_management::Site;
+use softverbs_os::settings::{Settings, parse_link};
+use softverbs_os::{fabric, redirect, say};
 
-use crate::Error;
+use crate::fabric::{find_or_restart, hardware_of};
+use crate::{Error, live_sysfs};
 
 /// A table for people stops here.
 const MOST_ROWS: usize = 40;
 
 pub fn run(settings: &Settings, as_json: bool) -> Result<String, Error> {
     fabric::sweep(settings);
-    let mut processes: Vec<Value> = status::survey(settings)?.iter().map(parse).collect();
+    let surveyed = status::survey(settings)?;
+    let sysfs = as_json.then(|| sysfs(settings, &surveyed)).flatten();
+    let mut processes: Vec<Value> = surveyed.iter().map(parse).collect();
     name_peers(&mut processes);
     let mut adapters: Vec<Value> = Vec::new();
     let own = serde_json::from_str(&status::adapters(settings)).unwrap_or_default();
@@ -29,8 +33,37 @@ pub fn run(settings: &Settings, as_json: bool) -> Result<String, Error> {
     let others: Vec<_> = fabric::names(settings).into_iter().filter(|it| *it != name).collect();
     let status = json!({
         "fabric": name, "adapters": adapters, "processes": processes, "other_fabrics": others,
+        "sysfs": sysfs,
     });
     Ok(if as_json { format!("{status:#}\n") } else { render(&status) })
+}
+
+/// The live sysfs tree of this host. Outside a run, that has the adapter of the fabric's programs.
+fn sysfs(settings: &Settings, processes: &[Process]) -> Option<String> {
+    let of_process = |process: &Process| {
+        let model = serde_json::from_str::<Value>(&process.report).ok()?["model"].take();
+        let text = |key: &str| model[key].as_str();
+        Some(Settings {
+            hardware: text("adapter")?.parse().ok()?,
+            link: parse_link(text("link")?).ok()?,
+            devices: model["devices"].as_u64()?.try_into().ok()?,
+            wire: text("wire").and_then(|address| address.parse().ok()),
+            ..settings.clone()
+        })
+    };
+    let published = || -> Result<_, Error> {
+        let settings = match find_or_restart(settings, Site::created)? {
+            _ if redirect::is_on() => settings.clone(),
+            Some(_) => {
+                let hardware = hardware_of(settings)?.unwrap_or(settings.hardware);
+                Settings { hardware, ..settings.clone() }
+            }
+            None => processes.iter().find_map(of_process).unwrap_or_else(|| settings.clone()),
+        };
+        live_sysfs::publish(&settings).map_err(|error| Error::Io("write the sysfs tree", error))
+    };
+    let path = published().inspect_err(|error| say(format_args!("{error}"))).ok()?;
+    Some(path.to_string_lossy().into())
 }
 
 /// Every process has every key, with null for what is not known.

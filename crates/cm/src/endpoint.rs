@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use softverbs_device::FabricView;
 use softverbs_device::status::Listing;
+use softverbs_management::joins::Join;
 use softverbs_os::Errno;
 use softverbs_os::fabric::Place;
 use softverbs_proto::adapter::Adapter;
-use softverbs_proto::ids::{Gid, Lid, Psn};
+use softverbs_proto::ids::{Gid, Lid, Psn, Qpn};
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 use softverbs_proto::region::Access;
 use softverbs_wire::cm::CommId;
@@ -93,6 +94,8 @@ pub struct Membership {
     pub address: Address,
     pub gid: Gid,
     pub lid: Lid,
+    /// Present if the subnet administrator has granted it.
+    pub _join: Option<Join>,
     pub counts: Arc<EventCounts>,
 }
 
@@ -109,6 +112,8 @@ pub struct Endpoint {
     /// The first that this side expects to receive.
     pub psn: Psn,
     pub retry_count: u8,
+    /// The QP that the program has named to its peer.
+    pub qpn: Option<Qpn>,
     pub negotiated: Option<Negotiated>,
     /// Its own request offered responder resources.
     pub serves_reads: bool,
@@ -139,6 +144,7 @@ impl Endpoint {
             listing: None,
             psn: Psn::new(softverbs_os::random() as u32),
             retry_count: 0,
+            qpn: None,
             negotiated: None,
             serves_reads: false,
             awaits_accept: false,

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use softverbs_device::{Context, Qp};
-use softverbs_os::Errno;
+use softverbs_management::joins::Member;
+use softverbs_os::{Errno, cancellation};
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::{AddressVector, LinkLayer, Mtu};
-use softverbs_proto::ids::{Gid, Lid, Qpn};
+use softverbs_proto::ids::{Gid, Lid, Pkey, Qpn};
 use softverbs_proto::profile::Features;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 
@@ -229,9 +230,10 @@ impl Id {
         })
     }
 
-    /// Queues `MulticastJoin` with the group's addresses. Attaching a QP is the caller's part.
+    /// Queues `MulticastJoin` with the group's addresses, or `MulticastError` if the subnet
+    /// administrator does not grant it. Attaching a QP is the caller's part.
     pub fn join(&self, group: Address, send_only: bool, argument: u64) -> Result<(), Error> {
-        self.with(|endpoint| {
+        let (adapter, space) = self.with(|endpoint| {
             let Addresses { adapter, is_routed, .. } = endpoint.addresses;
             let (Phase::Bound | Phase::Resolved, Transport::Ud, Some(adapter), false) =
                 (endpoint.phase, endpoint.transport, adapter, is_routed)
@@ -241,13 +243,29 @@ impl Id {
             if !adapter.profile.has(Features::MULTICAST) {
                 return Err(softverbs_device::Error::Lacks(Features::MULTICAST).into());
             }
-            let (gid, lid) =
-                multicast::group(adapter.link, endpoint.space, group, softverbs_os::random())
-                    .ok_or(Error::Invalid("the address names no multicast group"))?;
+            Ok((adapter, endpoint.space))
+        })?;
+        let context = self.context()?;
+        let pkey = Pkey(context.query_pkey(adapter.port_num().into(), 0)?);
+        let gid = multicast::group(adapter.link, space, group, pkey)
+            .ok_or(Error::Invalid("the address names no multicast group"))?;
+        // Without the manager's lock, since the administrator may be slow.
+        let member = Member { group: gid, only_sends: send_only };
+        let outcome =
+            cancellation::postponed(|| context.fabric().join(adapter, member, space.qkey()));
+        if let Err(failure) = &outcome {
+            context.fabric().explain(format_args!("cannot join the group {}: {failure}", gid.ip()));
+        }
+        let (failure, join) =
+            outcome.map_or_else(|failure| (Some(failure), None), |join| (None, join));
+        let granted = join.as_ref().map(|join| join.group);
+        let (gid, lid) = granted.map_or((gid, Lid(0)), |group| (group.gid, group.lid));
+        self.with(|endpoint| {
             let local = endpoint.addresses.local.filter(|it| it.family() == group.family());
             let mut route = Route::new(adapter, local.unwrap_or(group).host(), gid, adapter);
             let path = &mut route.path;
             (path.remote_gid, path.remote_lid, path.subnet_local) = (gid, lid, false);
+            granted.inspect(|group| (path.sl, path.rate) = (group.sl, group.rate));
             // Linux leaves the option out of a group's address on Ethernet.
             path.traffic_class =
                 if adapter.link == LinkLayer::Ethernet { 0 } else { endpoint.options.tos };
@@ -255,8 +273,11 @@ impl Id {
             let datagram = Some(DatagramPeer { address, qpn: Qpn::MULTICAST, qkey });
             let counts = EventCounts::new();
             let membership = Some(counts.clone());
-            endpoint.groups.push(Membership { address: group, gid, lid, counts });
-            let event = event::Event::new(EventKind::MulticastJoin);
+            endpoint.groups.push(Membership { address: group, gid, lid, _join: join, counts });
+            let event = match failure {
+                None => event::Event::new(EventKind::MulticastJoin),
+                Some(failure) => event::Event::failure(EventKind::MulticastError, failure.errno()),
+            };
             endpoint.raise(event::Event { datagram, send_only, argument, membership, ..event });
             Ok(())
         })

@@ -23,6 +23,10 @@ pub const LIBRARY: Library = Library {
              readlink readlinkat __readlink_chk __readlinkat_chk
              realpath __realpath_chk canonicalize_file_name unlink symlink",
         ),
+        works(
+            "host::sockets",
+            "socket bind connect getsockname getpeername setsockopt recvmsg recvfrom __recvfrom_chk",
+        ),
         HEAP,
         works("host", "__asan_default_options"),
         works("sanitizer", "__tsan_default_options __tsan_default_suppressions"),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use softverbs_os::dirs::{DirError, PrivateDir};
-use softverbs_os::fabric::{self, Draft, Fabric, JoinError};
+use softverbs_os::fabric::{self, Draft, Fabric, JoinError, sysfs_trees};
 use softverbs_os::mapping::write_bytes;
 use softverbs_os::settings::Settings;
 use softverbs_os::{Errno, thread};
@@ -38,6 +38,7 @@ pub fn create(settings: &Settings, definition: &str, plan: &Plan) -> Result<(), 
         outcome => outcome.map_err(failed)?,
     }
     remove_states(&fabric, |_| true);
+    sysfs_trees::remove(settings);
     state.publish(&state_name()).map_err(failed)
 }
 
@@ -66,6 +67,7 @@ pub fn destroy(settings: &Settings) -> Result<(), SiteError> {
         Err(error @ SiteError::Join(JoinError::Dir(_))) => return Err(error),
         Ok(Some(_)) | Err(_) => {}
     }
+    sysfs_trees::remove(settings);
     match fs::remove_file(dir.join(DEFINITION)).and_then(|()| fs::remove_dir_all(&dir)) {
         // The fabric's last user may have removed the files at the same time.
         Err(error) if error.kind() != io::ErrorKind::NotFound && dir.join(KEPT).exists() => {

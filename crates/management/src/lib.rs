@@ -6,13 +6,16 @@
 mod error;
 mod files;
 mod host;
+pub mod joins;
 pub mod kept;
+pub mod live;
 mod network;
 mod outages;
 pub mod port;
 mod post;
 mod registry;
 mod site;
+pub mod statistics;
 pub mod sysfs;
 
 pub use error::SiteError;

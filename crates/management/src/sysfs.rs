@@ -2,12 +2,17 @@
 
 use softverbs_os::settings::Settings;
 use softverbs_proto::adapter::Adapter;
+use softverbs_proto::address::LinkLayer;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::attributes::{LOOPBACK_NAME, PortAttr};
 use softverbs_proto::gids::GidType;
+use softverbs_proto::profile::counters::has_port_counters_on_ethernet;
+use softverbs_proto::statistics::Statistic::{Bytes, MulticastPackets, Packets};
+use softverbs_proto::statistics::Way::{Rx, Tx};
 use softverbs_subnet::Channels;
 use softverbs_subnet::Counter::{self, *};
 
+use crate::statistics::{PortStatistics, Statistics};
 use crate::{Host, PortView, Site};
 
 /// Those without a counter count what cannot happen on a perfect cable.
@@ -35,7 +40,7 @@ const COUNTERS: [(&str, Option<Counter>); 21] = [
     ("unicast_xmit_packets", Some(UnicastXmitPackets)),
 ];
 
-/// Each file's path below the port's directory, and its line.
+/// Each file's path below the port's directory, and its line. The counters are not among them.
 pub fn port_files(port: PortView<'_>, attr: &PortAttr) -> Vec<(String, String)> {
     const STATES: [&str; 5] = ["NOP", "DOWN", "INIT", "ARMED", "ACTIVE"];
     const PHYSICAL_STATES: [&str; 6] =
@@ -55,18 +60,62 @@ pub fn port_files(port: PortView<'_>, attr: &PortAttr) -> Vec<(String, String)> 
     ];
     let pkeys =
         port.pkeys().enumerate().map(|(index, key)| (format!("pkeys/{index}"), key.to_string()));
-    // Ethernet has no subnet to count in.
-    let counters = COUNTERS.iter().filter(|_| !attr.grh_required).map(|&(name, counter)| {
-        let count = port.end.zip(counter).map_or(0, |(end, counter)| end.counter(counter));
-        (format!("counters/{name}"), count.to_string())
-    });
     single
         .into_iter()
         .map(|(name, line)| (name.into(), line))
         .chain(pkeys)
         .chain(port.channels().into_iter().flat_map(channel_files))
-        .chain(counters)
         .collect()
+}
+
+/// The files in `counters`, whether or not the adapter's driver has them, with their counts.
+pub fn port_counter_files(
+    port: PortView<'_>,
+    counts: PortStatistics<'_>,
+) -> impl Iterator<Item = (String, u64)> {
+    let count = move |counter| match port.adapter.link {
+        LinkLayer::InfiniBand => port.end.map_or(0, |end| end.counter(counter)),
+        LinkLayer::Ethernet => count_without_subnet(counter, counts),
+    };
+    COUNTERS
+        .iter()
+        .map(move |&(name, counter)| (format!("counters/{name}"), counter.map_or(0, count)))
+}
+
+fn count_without_subnet(counter: Counter, counts: PortStatistics<'_>) -> u64 {
+    let unicast = |way| counts.get(Packets(way)).saturating_sub(counts.get(MulticastPackets(way)));
+    match counter {
+        XmitData => counts.get(Bytes(Tx)) / 4,
+        RcvData => counts.get(Bytes(Rx)) / 4,
+        XmitPackets => counts.get(Packets(Tx)),
+        RcvPackets => counts.get(Packets(Rx)),
+        UnicastXmitPackets => unicast(Tx),
+        UnicastRcvPackets => unicast(Rx),
+        MulticastXmitPackets => counts.get(MulticastPackets(Tx)),
+        MulticastRcvPackets => counts.get(MulticastPackets(Rx)),
+        _ => 0,
+    }
+}
+
+/// Those in `hw_counters`.
+pub fn hardware_counter_files(
+    port: PortView<'_>,
+    counts: PortStatistics<'_>,
+) -> impl Iterator<Item = (String, u64)> {
+    counts.named(port.adapter.profile).map(|(name, count)| (format!("hw_counters/{name}"), count))
+}
+
+/// The counters of both kinds that the adapter's driver has, with their lines.
+pub fn counter_files(port: PortView<'_>, statistics: Option<&Statistics>) -> Vec<(String, String)> {
+    let (adapter, counts) =
+        (port.adapter, PortStatistics { all: statistics, port: port.adapter.port.id });
+    let has_agent =
+        adapter.link == LinkLayer::InfiniBand || has_port_counters_on_ethernet(adapter.profile);
+    let mut files: Vec<_> = hardware_counter_files(port, counts).collect();
+    // For how many milliseconds Linux may give a count that it has read before.
+    files.extend((!files.is_empty()).then(|| ("hw_counters/lifespan".into(), 10)));
+    files.extend(port_counter_files(port, counts).filter(|_| has_agent));
+    files.into_iter().map(|(name, count)| (name, count.to_string())).collect()
 }
 
 /// The tables that hfi1 adds to a port's directory.
@@ -114,6 +163,8 @@ pub fn current(path: &str, ruled: fn(&Settings, Adapter) -> (Adapter, bool)) -> 
         let files = if is_gid {
             let interface = settings.interface().ok()?.map_or(LOOPBACK_NAME.into(), |it| it.name);
             gid_files(port, file.rsplit('/').next()?.parse().ok()?, &interface)
+        } else if file.contains("counters/") {
+            counter_files(port, Statistics::existing(&settings, host.site.as_deref()).as_ref())
         } else {
             port_files(port, &if is_down { port.attr().unplugged() } else { port.attr() })
         };

@@ -59,9 +59,11 @@ pub struct SettingsError {
 pub struct FabricName(String);
 
 impl FabricName {
+    pub const UNIQUE_PREFIX: &str = "isolated-";
+
     /// A name that no other run has.
     pub fn unique() -> Self {
-        Self(format!("isolated-{:016x}", crate::random()))
+        Self(format!("{}{:016x}", Self::UNIQUE_PREFIX, crate::random()))
     }
 }
 

@@ -4,6 +4,7 @@
 pub mod files;
 pub mod glob;
 mod live;
+pub mod sockets;
 
 use std::ffi::c_char;
 

@@ -48,6 +48,7 @@ pub unsafe extern "C" fn umad_open_port(name: *const c_char, port: c_int) -> c_i
             say(format_args!("an Ethernet port has no subnet to manage; use --link infiniband"));
             return Err(INVALID);
         };
+        softverbs_management::joins::Joins::tidy_up(&site);
         let outages = Outages::new(&site, &host.adapters, is_ruled_down)?;
         let port = Arc::new(MadPort::open(site, adapter.port.id, outages)?);
         ports().lock().push(port.clone());

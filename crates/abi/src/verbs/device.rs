@@ -86,9 +86,10 @@ pub extern "C" fn ibv_get_device_guid(device: Option<&Device>) -> u64 {
     device.map_or(0, |device| device.device.adapter().attr().guid.to_be())
 }
 
-/// The kernel does not know our devices. -1 says so, and keeps programs from asking it.
-pub extern "C" fn ibv_get_device_index(_device: Option<&Device>) -> c_int {
-    -1
+/// The index that `NETLINK_RDMA` has. Where that is not ours, -1 keeps programs from asking.
+pub extern "C" fn ibv_get_device_index(device: Option<&Device>) -> c_int {
+    let device = device.filter(|_| softverbs_os::redirect::is_on());
+    device.map_or(-1, |device| device.device.adapter().index.into())
 }
 
 impl Scoped for Hidden {

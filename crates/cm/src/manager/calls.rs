@@ -100,6 +100,7 @@ pub fn connect(
     };
     let endpoint = manager.endpoint(key)?;
     (endpoint.retry_count, endpoint.serves_reads) = (retry_count, param.responder_resources > 0);
+    endpoint.qpn = Some(param.qpn);
     manager.watchdog.begin(peer);
     submit(manager, key, service_id, target, message);
     Ok(())
@@ -113,7 +114,8 @@ pub fn accept(
 ) -> Result<(), Error> {
     check(manager, key, param)?;
     send_reply(manager, key, param, data).inspect_err(|_| reject_after_failure(manager, key))?;
-    manager.endpoint(key)?.awaits_accept = false;
+    let endpoint = manager.endpoint(key)?;
+    (endpoint.awaits_accept, endpoint.qpn) = (false, Some(param.qpn));
     Ok(())
 }
 

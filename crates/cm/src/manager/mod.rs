@@ -6,6 +6,7 @@ mod calls;
 mod explain;
 mod gateway;
 mod incoming;
+mod listing;
 mod outbox;
 mod outgoing;
 mod receive;
@@ -21,6 +22,7 @@ use std::time::Instant;
 
 use adapters::handle_adapter_failures;
 use softverbs_device::Device;
+use softverbs_device::status::{ListedId, list_cm_ids_with};
 use softverbs_os::fork::{self, ProcessLocal};
 use softverbs_os::sync::Lock;
 use softverbs_os::{Errno, cancellation, host, thread};
@@ -121,7 +123,13 @@ fn serve(agent: &Agent) {
     }
 }
 
+/// `None` while another thread has the lock.
+fn list_ids() -> Option<Vec<ListedId>> {
+    Some(shared().try_lock()?.as_ref().map(listing::list).unwrap_or_default())
+}
+
 fn start() -> Result<Manager, Error> {
+    list_cm_ids_with(list_ids);
     let mut devices: Vec<_> = Device::list()?.into_iter().map(|it| (it, None)).collect();
     let usual = devices.iter().flat_map(|(device, _)| device.ports().iter().copied());
     let usual = usual.filter(|port| port.profile.has(Features::CONNECTION_MANAGER));

@@ -34,6 +34,7 @@ use super::contexts::Contexts;
 use super::cq::{CompletionQueues, Credit};
 use super::doorbells::DoorbellList;
 use super::flows::Flows;
+use super::inventory::Inventory;
 use super::memory::OwnMemory;
 use super::multicast::Multicast;
 use super::null::NullMemory;
@@ -42,6 +43,7 @@ use super::outages::Outages;
 use super::progress::Progress;
 use super::quotas::Quotas;
 use super::receive_queue::Arena;
+use super::statistics::AdapterCounts;
 use super::subnet::Attachment;
 use super::tags::TagLists;
 use super::timing::Timing;
@@ -58,9 +60,11 @@ pub struct Process {
     pub progress: Arc<Progress>,
     pub numbers: Numbers,
     pub quotas: Quotas,
+    pub inventory: Inventory,
 
     pub contexts: Arc<Contexts>,
     pub subnet: Arc<Attachment>,
+    pub counts: AdapterCounts,
     pub cqs: CompletionQueues,
     pub arena: Arc<Arena>,
     pub tag_lists: TagLists,
@@ -123,6 +127,8 @@ impl Process {
             numbers: Numbers::new(settings.wire.is_some())
                 .with_dense_qps(settings.hardware.has_driver(Driver::Efa)),
             quotas: Quotas::new(settings.memlock),
+            inventory: Inventory::default(),
+            counts: AdapterCounts::new(&subnet, &progress),
             cqs: CompletionQueues::new(&log, &progress, requests.clone()),
             arena: Arena::new(&segment),
             tag_lists: TagLists::default(),

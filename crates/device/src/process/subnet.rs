@@ -4,6 +4,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use softverbs_management::joins::{Join, JoinFailure, Joins, Member};
 use softverbs_management::{PortView, Site};
 use softverbs_observe::Error;
 use softverbs_os::fabric::{Fabric, Hold, Table};
@@ -35,6 +36,8 @@ pub struct Attachment {
     busy: Lock<Vec<u32>>,
     /// Has a lock on the id of each port that a rule has taken down. Opened on first use.
     outages: OnceLock<Table>,
+    /// Likewise opened on first use.
+    joins: OnceLock<Arc<Joins>>,
 }
 
 /// What a host is told about when it changes.
@@ -90,6 +93,7 @@ impl Attachment {
             repartitions: AtomicU64::new(0),
             busy: Lock::default(),
             outages: OnceLock::new(),
+            joins: OnceLock::new(),
         }
     }
 
@@ -115,6 +119,30 @@ impl Attachment {
         self.site
             .get()
             .filter(|_| adapter.link == LinkLayer::InfiniBand && self.generation.is_current())
+    }
+
+    /// The subnet, if any of the process's contexts is on it.
+    pub fn any_site(&self) -> Option<&Site> {
+        self.site.get().map(|site| &**site)
+    }
+
+    /// Joins a multicast group through the subnet administrator. `None` on Ethernet.
+    pub fn join(
+        &self,
+        adapter: Adapter,
+        member: Member,
+        qkey: u32,
+    ) -> Result<Option<Join>, JoinFailure> {
+        let Some(site) = self.site(adapter) else { return Ok(None) };
+        let joins = match self.joins.get() {
+            Some(joins) => joins,
+            None => Joins::open(site).map(|joins| self.joins.get_or_init(|| joins))?,
+        };
+        joins.join(adapter.port.id, member, qkey).map(Some)
+    }
+
+    pub fn leave_groups(&self) {
+        self.joins.get().inspect(|joins| joins.leave_all());
     }
 
     pub fn port(&self, adapter: Adapter) -> PortView<'_> {

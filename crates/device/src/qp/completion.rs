@@ -15,6 +15,9 @@ use crate::process::cq::Credit;
 #[inline(always)]
 pub fn complete_oldest(process: &Process, qp: &mut QpContext, status: Status) {
     let Some(wqe) = qp.queue.get(0) else { return };
+    if status != Status::Success {
+        process.counts.count_send_error(qp.setup.identity.adapter, status);
+    }
     let is_signalled = status != Status::Success || wqe.flags.contains(SendFlags::SIGNALED);
     if is_signalled || wqe.is_own || qp.reports_all() {
         report(process, qp, status, is_signalled);

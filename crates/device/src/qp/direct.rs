@@ -20,6 +20,9 @@ fn flushes(qp: &QpContext) -> bool {
 
 fn complete(process: &Process, qp: &QpContext, wr_id: u64, status: Status) {
     schedule::release(process, qp);
+    if status != Status::Success {
+        process.counts.count_send_error(qp.setup.identity.adapter, status);
+    }
     let completion =
         Completion { wr_id, status, qpn: qp.setup.identity.qpn, ..Completion::default() };
     let credit = Credit::Sends { qp: qp.setup.index, upto: qp.queue.completed() };

@@ -4,6 +4,7 @@ use softverbs_engine::requester::Requester;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::{QpState, Transport};
+use softverbs_proto::statistics::Statistic::{ReceiveError, ReceiveErrors};
 use softverbs_proto::work::{Completion, CompletionOpcode, Status};
 use softverbs_shm::qp::{Identity, Progress};
 use softverbs_shm::receive::Receive;
@@ -105,6 +106,7 @@ fn end_receive(
     wr_id: u64,
     credit: Credit,
 ) {
+    process.counts.count(qp.setup.identity.adapter, [ReceiveErrors, ReceiveError(status)]);
     let opcode = CompletionOpcode::Receive;
     let completion = Completion { wr_id, status, opcode, qpn, ..Completion::default() };
     let token = Token { solicited: false, credit };

@@ -184,6 +184,7 @@ impl RequesterHost for Host<'_> {
     }
 
     fn note_retry(&mut self, fragment: &Fragment, reason: RetryReason, delay: Duration) {
+        self.endpoint.process.counts.count_retry(self.qp.setup.identity.adapter, reason);
         with_oldest(&self.endpoint.process, self.qp, fragment, |oldest, history| {
             oldest.retried(history, reason, delay)
         });

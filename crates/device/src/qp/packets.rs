@@ -5,14 +5,16 @@ use std::iter::Peekable;
 use softverbs_engine::packets::{self, Discard, Sequencer};
 use softverbs_observe::explain::wire::Dropped;
 use softverbs_proto::qp::{QpAttr, QpState};
+use softverbs_proto::statistics::Statistic;
 use softverbs_wire::framing::service_of;
+use softverbs_wire::packet::{Nak, Syndrome};
 
 use super::outgoing::packet::outbox;
 use super::pair::QueuePair;
 use super::{sending, unordered};
 use crate::carrier::Endpoint;
 use crate::carrier::udp::inbox::Incoming;
-use crate::carrier::udp::{PacketResponder, Responder, count_discard};
+use crate::carrier::udp::{PacketResponder, Responder, count_discard, count_request};
 use crate::process::Process;
 
 /// Whether the QP takes this packet, and others like it.
@@ -51,7 +53,7 @@ pub fn handle_packets<'a>(
             while let Some(Incoming { headers, payload, .. }) =
                 packets.next_if(|it| !self::is_response(it))
             {
-                count_discard(
+                count_request(
                     &endpoint.process,
                     sequencer.handle_request(attr, &headers, payload, host),
                 );
@@ -74,6 +76,10 @@ fn handle_responses<'a>(
         // Deregistration waits for the outbox, and so for the data that a response brings.
         host.outbox = outbox(endpoint, host.qp);
         while let Some(Incoming { headers, payload, .. }) = packets.next_if(is_response) {
+            if headers.aeth.meaning() == Some(Syndrome::Nak(Nak::Sequence)) {
+                let port = host.qp.setup.identity.adapter;
+                endpoint.process.counts.count(port, [Statistic::SequenceNaks]);
+            }
             let outcome = match host.qp.connection.map_or(0, |it| it.number) == headers.connection {
                 true => packets::handle_response(requester, host, &headers, payload),
                 false => Err(Discard::Duplicate),

@@ -130,6 +130,7 @@ fn remove_oldest(endpoint: &Endpoint, qp: &mut QueuePair) {
 fn retry(process: &Process, qp: &mut QueuePair, reason: RetryReason) -> Result<Duration, Status> {
     let QpContext { queue, attr, .. } = &mut qp.context;
     let delay = queue.targets[0].retries.after_on_srd(reason, attr.rnr_retry)?;
+    process.counts.count_retry(qp.context.setup.identity.adapter, reason);
     qp.explain(process, |oldest, history| oldest.retried(history, reason, delay));
     Ok(delay)
 }

@@ -10,6 +10,7 @@ use softverbs_proto::ids::{Key, PdId, Psn};
 use softverbs_proto::qp::QpState;
 use softverbs_proto::region::Region;
 use softverbs_proto::responder::{Refusal, Request, Resources};
+use softverbs_proto::statistics::Statistic;
 use softverbs_proto::work::{CompletionOpcode, Opcode, Sge, Status};
 use softverbs_shm::keys::index_of;
 use softverbs_shm::qp::{QpRecord, Snapshot};
@@ -95,11 +96,13 @@ impl<'a, A: Access> HeldQp<'a, A> {
         outcome.map_or_else(|cause| self.conclude(request, cause, payload), |()| Verdict::Executed)
     }
 
-    /// Explains a refusal, and then does what it calls for.
+    /// Explains and counts a refusal, and then does what it calls for.
     #[cold]
     pub fn conclude(&self, request: &Request, cause: NotExecuted, payload: &[AtomicU8]) -> Verdict {
         let NotExecuted::Refused(refusal) = cause else { return Verdict::Busy };
         self.explain(request, refusal, payload);
+        let counts = &self.execution.process.counts;
+        counts.count(self.qp.identity.adapter, Statistic::of_refusal(refusal, request));
         responder::refuse(self, request, refusal);
         Verdict::Refused(refusal, self.qp.rnr_timer)
     }

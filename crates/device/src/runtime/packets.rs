@@ -4,12 +4,15 @@ use std::iter::Peekable;
 
 use softverbs_observe::explain::wire::{Dropped, dropped};
 use softverbs_proto::ids::Qpn;
+use softverbs_proto::statistics::Way;
 use softverbs_wire::mad::QP1;
 use softverbs_wire::packet::{Headers, Service};
 
 use super::state::Runtime;
 use crate::carrier::udp::inbox::{self, Incoming, Reader};
-use crate::carrier::udp::{Port, Responder, connectionless, deliver_datagram, management};
+use crate::carrier::udp::{
+    PacketTally, Port, Responder, connectionless, deliver_datagram, management,
+};
 use crate::process::Process;
 use crate::qp::{QueuePair, packets};
 use crate::xrc;
@@ -38,12 +41,16 @@ pub fn receive(runtime: &Runtime, udp: &Port, reader: Reader) -> ReceiveSummary 
             Responder::Connection(ends) => connectionless::respond(process, udp, ends),
         }
     }
-    let mut has_one_sided = false;
+    let (mut has_one_sided, mut tally) = (false, PacketTally::default());
     let has_packets = inbox::receive(process, udp, reader, |batch| {
         let is_one_sided = |it: &Incoming<'_>| {
             !it.headers.operation.is_send() && !it.headers.operation.is_response()
         };
-        let batch = &mut batch.inspect(|packet| has_one_sided |= is_one_sided(packet)).peekable();
+        let note = |packet: &Incoming<'_>| {
+            has_one_sided |= is_one_sided(packet);
+            tally.add(&packet.headers, packet.payload.len());
+        };
+        let batch = &mut batch.inspect(note).peekable();
         while let Some(packet) = batch.next() {
             if packet.destination != udp.address {
                 deliver_to_group(process, udp, &packet);
@@ -54,6 +61,7 @@ pub fn receive(runtime: &Runtime, udp: &Port, reader: Reader) -> ReceiveSummary 
             }
         }
     });
+    tally.report(process, Way::Rx);
     ReceiveSummary { has_worked: has_packets || responders.is_some(), has_one_sided }
 }
 

@@ -67,7 +67,9 @@ fn tidy_up(runtime: &Runtime) {
     process.requests.iter().for_each(|requests| requests.finish());
     endpoint.peers.list().all.iter().for_each(|peer| _ = peer.hand_over());
     endpoint.udp.iter().for_each(|udp| packets::finish(runtime, udp));
+    process.subnet.leave_groups();
     runtime.count_traffic();
+    process.counts.finish();
     process.fabric.forget(process.member);
     process.fabric.leave();
 }

@@ -81,7 +81,10 @@ pub fn run(runtime: &Runtime) {
         let least =
             if is_timed && progress.program_polls() { POLLERS_TURN } else { Duration::ZERO };
         let timer = progress.timers.time_to_next(TICK).map(|left| left.max(least));
-        let timeout = (timeout.into_iter().chain(timer)).chain(pace.as_ref().map(Pace::nap)).min();
+        let timeout = (timeout.into_iter().chain(timer))
+            .chain(pace.as_ref().map(Pace::nap))
+            .chain(process.counts.publish(now))
+            .min();
         let timeout = runtime.endpoint.udp.as_ref().map_or(timeout, |udp| {
             let standby = udp::management::stand_by(process, udp);
             let expiry = udp::connectionless::expire(process, udp);
@@ -119,8 +122,8 @@ fn handle_socket(runtime: &Runtime, token: u64) {
     }
     endpoint.peers.handle_socket(process, token, |event| match event {
         SocketEvent::Introduced => relay_late_events(endpoint),
-        SocketEvent::Inquiry(connection) => {
-            let answered = status::answer(process, &runtime.qps, connection);
+        SocketEvent::Inquiry(inquiry) => {
+            let answered = status::answer(process, &runtime.qps, inquiry);
             answered.unwrap_or_else(|errno| endpoint.peers.report(process, errno));
         }
         SocketEvent::Exited(peer) => recovery::handle_exit(runtime, peer),

@@ -8,16 +8,15 @@ use softverbs_observe::{object, status};
 use softverbs_os::Errno;
 use softverbs_os::mapping::SharedFile;
 use softverbs_os::settings::Settings;
-use softverbs_os::socket::Connection;
 use softverbs_os::thread::briefly;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::qp::{QpState, Transport};
-use softverbs_shm::qp::{Identity, Snapshot};
+use softverbs_shm::qp::Snapshot;
 use softverbs_shm::segment::Segment;
-use softverbs_wire::mad::GSI_QKEY;
 
-use super::listeners;
-use crate::carrier::shm::Message;
+use super::objects::Listed;
+use super::{listeners, resources};
+use crate::carrier::shm::{Inquiry, Message, Topic};
 use crate::process::Process;
 use crate::process::cq::{Armed, CompletionQueue};
 use crate::qp::QpTable;
@@ -26,39 +25,40 @@ use crate::qp::QpTable;
 type Inside<'a> = Option<(&'a Process, &'a QpTable)>;
 
 /// For the progress thread: answers an inquiry. Without room for the report, the asker gets none.
-pub fn answer(own: &Process, qps: &QpTable, connection: &Connection) -> Result<(), Errno> {
-    match SharedFile::holding(process(&own.segment, Some((own, qps))).to_string().as_bytes()) {
-        Ok(file) => Message::Inquiry.send(connection, &[file.as_fd()]),
-        Err(_) => Message::Inquiry.send(connection, &[]),
+pub fn answer(own: &Process, qps: &QpTable, inquiry: Inquiry<'_>) -> Result<(), Errno> {
+    let Inquiry { topic, connection } = inquiry;
+    let report = match topic {
+        Topic::Status => process(&own.segment, Some((own, qps))).to_string().into_bytes(),
+        Topic::Resources => resources::of_this_process(own, qps),
+    };
+    match SharedFile::holding(&report) {
+        Ok(file) => Message::Inquiry(topic).send(connection, &[file.as_fd()]),
+        Err(_) => Message::Inquiry(topic).send(connection, &[]),
     }
 }
 
 pub fn process(segment: &Segment, inside: Inside<'_>) -> Json {
     let own = inside.map(|(own, _)| own);
-    let qps = segment.used_qps().filter_map(|(index, record)| Some((index, record.snapshot()?)));
-    // The connection manager's objects are not the program's.
-    let (managers, qps): (Vec<_>, Vec<_>) = qps.partition(|(_, qp)| {
-        qp.identity.transport == Transport::Ud && qp.responder.qkey == GSI_QKEY
-    });
-    let managers: Vec<_> = managers.iter().map(|(_, qp)| qp.identity).collect();
-    // Random keys lie all over the table, and reading the whole of it would bring it into memory.
-    let keys: Vec<_> = match own.and_then(|own| own.numbers.drawn_keys()) {
-        Some(indices) => indices.into_iter().map(|index| &segment.keys[index]).collect(),
-        None => segment.used_keys().collect(),
-    };
-    let regions = keys.into_iter().filter_map(|entry| {
-        let key = entry.key()?;
-        let found = entry.find(key).filter(|it| managers.iter().all(|qp| qp.pd != it.pd))?;
-        Some(status::region(key, &found))
-    });
+    let listed = Listed::of(segment, own);
     let objects = object! {
         adapters: own.map(|own| adapters(&own.settings)),
-        qps: qps.iter().map(|(index, snapshot)| qp(segment, inside, *index, snapshot)).collect::<Json>(),
-        cqs: own.map(|own| cqs(own, &managers)),
+        qps: listed.qps.iter().map(|(index, snapshot)| qp(segment, inside, *index, snapshot)).collect::<Json>(),
+        cqs: own.map(|own| cqs(own, &listed)),
         listeners: own.map(|_| listeners::all().into_iter().map(Json::from).collect::<Json>()),
-        regions: regions.collect::<Json>(),
+        regions: listed.regions.iter().map(|(key, it)| status::region(*key, it)).collect::<Json>(),
+        model: own.map(|own| model(&own.settings)),
     };
     status::process(segment, objects)
+}
+
+/// What it takes to make the sysfs tree of its host.
+fn model(settings: &Settings) -> Json {
+    object! {
+        adapter: settings.hardware.to_string(),
+        link: softverbs_os::settings::link_name(settings.link).to_owned(),
+        devices: u32::from(settings.devices),
+        wire: settings.wire.map(|address| address.to_string()),
+    }
 }
 
 pub fn adapters(settings: &Settings) -> Json {
@@ -122,7 +122,7 @@ fn qp(segment: &Segment, inside: Inside<'_>, index: u32, qp: &Snapshot) -> Json 
     }
 }
 
-fn cqs(own: &Process, managers: &[Identity]) -> Json {
+fn cqs(own: &Process, listed: &Listed) -> Json {
     let describe = |(index, queue): (u32, &CompletionQueue)| {
         let state = briefly(|| queue.state.try_lock()).filter(|state| state.capacity > 0)?;
         Some(object! {
@@ -134,7 +134,7 @@ fn cqs(own: &Process, managers: &[Identity]) -> Json {
     };
     (0..)
         .zip(own.cqs.queues.iter())
-        .filter(|(index, _)| managers.iter().all(|qp| qp.receive_cq != *index))
+        .filter(|(index, _)| !listed.is_managers_cq(*index))
         .filter_map(describe)
         .collect()
 }

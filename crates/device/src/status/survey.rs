@@ -17,7 +17,7 @@ use softverbs_os::{process, thread};
 use softverbs_shm::segment::Segment;
 
 use super::report;
-use crate::carrier::shm::Message;
+use crate::carrier::shm::{Message, Topic};
 
 /// How long processes that are running get to answer.
 const ANSWER_TIME: Duration = Duration::from_secs(5);
@@ -39,26 +39,51 @@ pub struct Process {
     pub report: String,
 }
 
+/// A process that has been asked.
+pub(super) struct Asked {
+    pub member: MemberId,
+    pub pid: Option<u32>,
+    pub condition: Condition,
+}
+
+/// What could be learnt of it.
+pub(super) enum Finding {
+    Answer(Vec<u8>),
+    Segment(Box<Segment>),
+    Nothing,
+}
+
 /// Every process on the fabric.
 pub fn survey(settings: &Settings) -> Result<Vec<Process>, JoinError> {
+    let mut processes = Vec::new();
+    ask_all(settings, Topic::Status, |Asked { pid, condition, .. }, finding| {
+        processes.push(Process { pid, condition, report: report_of(pid, finding) });
+    })?;
+    processes.sort_by_key(|process| process.pid);
+    Ok(processes)
+}
+
+pub(super) fn ask_all(
+    settings: &Settings,
+    topic: Topic,
+    mut take: impl FnMut(Asked, Finding),
+) -> Result<(), JoinError> {
     let fabric = Fabric::join(settings)?;
     let members: Vec<_> = fabric.members().collect();
-    let mut processes = Vec::new();
     for batch in members.chunks(BATCH) {
         let ask = |&member: &MemberId| {
             let connection = fabric.connect(member).ok()?;
-            Message::Inquiry.send(&connection, &[]).ok().map(|()| (member, connection))
+            Message::Inquiry(topic).send(&connection, &[]).ok().map(|()| (member, connection))
         };
         let asked: Vec<_> = batch.iter().filter_map(ask).collect();
         let deadline = Instant::now() + ANSWER_TIME;
-        processes.extend(
-            asked
-                .iter()
-                .filter_map(|(member, connection)| await_report(*member, connection, deadline)),
-        );
+        for (member, connection) in &asked {
+            if let Some((process, finding)) = await_answer(*member, connection, deadline) {
+                take(process, finding);
+            }
+        }
     }
-    processes.sort_by_key(|process| process.pid);
-    Ok(processes)
+    Ok(())
 }
 
 /// The adapters that a program would have with these settings, as a JSON array.
@@ -67,14 +92,19 @@ pub fn adapters(settings: &Settings) -> String {
 }
 
 /// `None` if the process has ended.
-fn await_report(member: MemberId, connection: &Connection, deadline: Instant) -> Option<Process> {
+fn await_answer(
+    member: MemberId,
+    connection: &Connection,
+    deadline: Instant,
+) -> Option<(Asked, Finding)> {
     let pid = connection.pid();
     let condition = loop {
         match connection.receive() {
             Received::Closed => return None,
             Received::Message(_, [file, _]) => match file.as_ref().and_then(read) {
-                Some(report) => {
-                    return Some(Process { pid, condition: Condition::Running, report });
+                Some(answer) => {
+                    let condition = Condition::Running;
+                    return Some((Asked { member, pid, condition }, Finding::Answer(answer)));
                 }
                 None => break Condition::Running,
             },
@@ -88,22 +118,29 @@ fn await_report(member: MemberId, connection: &Connection, deadline: Instant) ->
     let is_its_own =
         |segment: &Segment| segment.journal.member.load(Ordering::Relaxed) == member.raw();
     let files = pid.into_iter().flat_map(process::shared_files);
-    let report = match files.filter_map(|file| Segment::open(file).ok()).find(is_its_own) {
-        Some(segment) if segment.journal.is_real.load(Ordering::Relaxed) != 0 => {
+    let segment = files.filter_map(|file| Segment::open(file).ok()).find(is_its_own);
+    let finding = segment.map_or(Finding::Nothing, |segment| Finding::Segment(segment.into()));
+    Some((Asked { member, pid, condition }, finding))
+}
+
+fn report_of(pid: Option<u32>, finding: Finding) -> String {
+    let report = match finding {
+        Finding::Answer(report) => return String::from_utf8_lossy(&report).into(),
+        Finding::Segment(segment) if segment.journal.is_real.load(Ordering::Relaxed) != 0 => {
             softverbs_observe::status::process(&segment, Json::Object(Vec::new()))
         }
-        Some(segment) => report::process(&segment, None),
-        None => {
+        Finding::Segment(segment) => report::process(&segment, None),
+        Finding::Nothing => {
             let name =
                 pid.map(|pid| String::from_utf8_lossy(&process::name(Some(pid))).into_owned());
             Json::Object(vec![("name", name.into())])
         }
     };
-    Some(Process { pid, condition, report: report.to_string() })
+    report.to_string()
 }
 
-fn read(file: &impl AsFd) -> Option<String> {
-    let mut text = String::new();
-    File::from(file.as_fd().try_clone_to_owned().ok()?).read_to_string(&mut text).ok()?;
-    Some(text)
+fn read(file: &impl AsFd) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::from(file.as_fd().try_clone_to_owned().ok()?).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
 }

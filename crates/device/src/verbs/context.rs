@@ -70,8 +70,10 @@ impl Device {
 
     pub fn open(&self) -> Result<Context, Error> {
         let attach = |it: Membership| {
-            let subnet = &it.runtime().process().subnet;
-            self.ports.iter().try_for_each(|&port| subnet.attach(port, &self.settings)).map(|()| it)
+            let process = it.runtime().process();
+            self.ports.iter().try_for_each(|&port| process.subnet.attach(port, &self.settings))?;
+            process.counts.open(&process.fabric, &self.settings)?;
+            Ok(it)
         };
         let membership = Membership::new(&self.settings).and_then(attach).inspect_err(|error| {
             calls::unusable(format!("cannot open {}", self.adapter().name()), error);

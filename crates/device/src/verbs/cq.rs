@@ -105,6 +105,7 @@ impl Cq {
         }
         let memory = room(domain, capacity)?;
         let index = process.numbers.cqs.take(Ok)?;
+        process.inventory.lock().cqs.insert(index, (&*context.shared.open).into());
         let inner = Inner {
             context: context.shared.clone(),
             index,
@@ -296,6 +297,7 @@ impl Drop for Inner {
             let _state = std::mem::take(&mut *self.queue.state.lock());
             self.channel.iter().for_each(EventSource::withdraw);
             self.events.withdraw();
+            process.inventory.lock().cqs.remove(&self.index);
             process.numbers.cqs.give_back(self.index);
         }
     }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use softverbs_management::joins::{Join, JoinFailure, Member};
 use softverbs_observe::capture::port_down;
 use softverbs_observe::{Error, strict};
 use softverbs_os::fabric::{FinalMessages, Ports};
@@ -81,6 +82,17 @@ impl FabricView<'_> {
         let by_ip =
             Adapter::id_of(gid).filter(|&id| gid.ip().is_ipv4() && id < site.subnet().end_count());
         by_ip.or_else(|| site.subnet().end_with_gid(gid)?.id())
+    }
+
+    /// Joins a multicast group through the subnet administrator, and waits for its answer. `None` on
+    /// Ethernet, which has none.
+    pub fn join(
+        self,
+        adapter: Adapter,
+        member: Member,
+        qkey: u32,
+    ) -> Result<Option<Join>, JoinFailure> {
+        self.0.process().subnet.join(adapter, member, qkey)
     }
 
     /// What keeps two adapters from talking to each other, if the subnet does.

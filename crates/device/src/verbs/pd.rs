@@ -52,6 +52,9 @@ impl Pd {
     fn create(context: &Context, _share: Share, is_privileged: bool) -> Result<Self, Error> {
         let context = context.shared.clone();
         let id = PdId(context.own_process()?.numbers.pds.take(Ok)?);
+        if !is_privileged {
+            context.process().inventory.lock().pds.insert(id.0, (&*context.open).into());
+        }
         Ok(Self(Arc::new(Inner { context, id, parent: None, is_privileged, _share })))
     }
 
@@ -157,6 +160,7 @@ impl Pd {
 impl Drop for Inner {
     fn drop(&mut self) {
         if self.parent.is_none() && self.context.process().is_ours() {
+            self.context.process().inventory.lock().pds.remove(&self.id.0);
             self.context.process().numbers.pds.give_back(self.id.0);
         }
     }

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use softverbs_chaos::Freedom;
+use softverbs_netlink::SrqType;
 use softverbs_observe::calls::Scoped;
 use softverbs_observe::scoped_by;
 use softverbs_observe::{Error, Object};
@@ -23,6 +24,7 @@ use super::shared::Shared;
 use super::tags::{Matcher, TagRequest};
 use super::xrc::Xrcd;
 use crate::events::{EventSource, Listener};
+use crate::process::inventory::ListedSrq;
 use crate::process::quotas::{Resource, Share, receive_queue_size};
 use crate::process::receive_queue::OwnedQueue;
 use crate::xrc::XrcListener;
@@ -84,7 +86,7 @@ impl Srq {
         let queue = OwnedQueue::resizable(&process.arena, Shape { depth, max_sge }, pd.id())?;
         let (number, events) =
             (process.numbers.srqs.take(Ok)?, EventSource::new(&pd.context().events));
-        Ok(Self {
+        Self {
             stand_in: None,
             inner: Arc::new(Inner {
                 matcher: OnceLock::new(),
@@ -94,14 +96,22 @@ impl Srq {
                 events,
                 _shares,
             }),
-        })
+        }
+        .listed_as(SrqType::Basic)
+    }
+
+    fn listed_as(self, kind: SrqType) -> Result<Self, Error> {
+        let Inner { pd, number, queue, .. } = &*self.inner;
+        let listed = ListedSrq { pd: pd.id(), kind, queue: queue.extent };
+        pd.process()?.inventory.lock().srqs.insert(*number, listed);
+        Ok(self)
     }
 
     /// Makes a new SRQ one that matches tags.
     pub fn matching(self, cq: &Cq, max_tags: u32, max_ops: u32) -> Result<Self, Error> {
         let Inner { matcher, pd, queue, .. } = &*self.inner;
         let _ = matcher.set(Matcher::new(pd, queue.extent, cq, max_tags, max_ops)?);
-        Ok(self)
+        self.listed_as(SrqType::TagMatching)
     }
 
     /// Lets the target QPs of an XRC domain fill a new SRQ, whose completions go to `cq`.
@@ -122,7 +132,7 @@ impl Srq {
         record.domain.store(xrcd.domain().id, Ordering::Relaxed);
         record.advance(QpState::Rtr, None);
         self.stand_in = Some(Arc::new(StandIn { qp, _listener, _xrcd: xrcd.clone() }));
-        Ok(self)
+        self.listed_as(SrqType::Xrc)
     }
 
     pub(super) fn context(&self) -> &Arc<Shared> {
@@ -240,6 +250,7 @@ impl Drop for Inner {
         if let Ok(process) = self.pd.process() {
             self.events.withdraw();
             process.requests.iter().for_each(|requests| requests.srq_destroyed(self.queue.extent));
+            process.inventory.lock().srqs.remove(&self.number);
             process.numbers.srqs.give_back(self.number);
         }
     }

@@ -15,7 +15,7 @@ use softverbs_wire::packet::Service;
 use super::relay::relay_events;
 use crate::carrier::Endpoint;
 use crate::carrier::udp::inbox::Incoming;
-use crate::carrier::udp::{Destination, Outbox, PacketResponder, Port, Responder, count_discard};
+use crate::carrier::udp::{Destination, Outbox, PacketResponder, Port, Responder, count_request};
 
 /// The packets are requests for one target and one SRQ. If this fails, it has taken none of `rest`.
 pub fn handle_requests<'a>(
@@ -36,7 +36,7 @@ pub fn handle_requests<'a>(
     }
     respond_after(endpoint, udp, qpn, Some(first.source), |sequencer, attr, host| {
         for Incoming { headers, payload, .. } in std::iter::once(*first).chain(rest) {
-            count_discard(process, sequencer.handle_request(attr, &headers, payload, host));
+            count_request(process, sequencer.handle_request(attr, &headers, payload, host));
         }
     })
     .ok_or(Dropped::WrongSource(qpn))

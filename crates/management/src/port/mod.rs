@@ -25,6 +25,7 @@ use softverbs_subnet::mad::{self, CLASS, class};
 use self::exchange::{Agent, Exchange};
 pub use self::exchange::{Message, RetryPolicy};
 use self::shared::Shared;
+use crate::live::Publisher;
 use crate::post::{MAX_AGENTS, socket_name};
 use crate::{Outages, Registration, Site};
 
@@ -44,7 +45,9 @@ impl MadPort {
         };
         let (readiness, poller) = (Readiness::new()?, Poller::new()?);
         let (exchange, closing) = Default::default();
+        let publisher = Publisher::new(&site.fabric, &site.settings, Some(&site))?;
         let shared = Arc::new(Shared {
+            publisher,
             site,
             end,
             outages,
@@ -139,8 +142,9 @@ impl MadPort {
         self.shared.readiness.set(true);
     }
 
-    /// Removes its socket, for a process that exits without closing it.
+    /// Removes its socket and shows what it has changed, for a process that exits without closing it.
     pub fn unlink(&self) {
+        self.shared.publisher.finish(Some(&self.shared.site));
         self.shared.site.fabric.remove(&socket_name(self.shared.first_agent));
     }
 }

@@ -13,6 +13,7 @@ use softverbs_subnet::mad::{self, ATTRIBUTE, CLASS, METHOD, Status, class, metho
 use softverbs_subnet::{Cause, Packet, Port, transit};
 
 use super::exchange::Exchange;
+use crate::live::Publisher;
 use crate::post::{MAX_AGENTS, post};
 use crate::site::now;
 use crate::{Outages, Site};
@@ -24,6 +25,7 @@ pub(super) struct Shared {
     pub site: Arc<Site>,
     pub end: u16,
     pub outages: Outages,
+    pub publisher: Publisher,
     /// The number of its agent 0.
     pub first_agent: u32,
     pub exchange: Lock<Exchange>,
@@ -53,7 +55,15 @@ impl Shared {
         outcome
     }
 
-    pub(super) fn transmit(&self, mut packet: Packet) {
+    pub(super) fn transmit(&self, packet: Packet) {
+        self.deliver(packet);
+        // Every MAD moves some port's counters, and it may have changed a link.
+        if self.publisher.note_change() {
+            self.poller.wake();
+        }
+    }
+
+    fn deliver(&self, mut packet: Packet) {
         let (site, transaction) = (&self.site, mad::TRANSACTION.get(&packet.mad));
         if depends_on_managers(&packet.mad) {
             site.reap_managers();

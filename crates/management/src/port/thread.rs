@@ -37,7 +37,9 @@ impl Thread {
     fn run(mut self) {
         while !self.port.closing.load(Ordering::Acquire) {
             self.receive_messages();
-            let due = self.handle_timeouts();
+            let timeout = self.handle_timeouts();
+            let update = self.port.publisher.update_if_due(Some(&self.port.site), Instant::now());
+            let due = timeout.into_iter().chain(update).min();
             self.port
                 .poller
                 .wait(due.map(|due| due.saturating_duration_since(Instant::now())), drop);

@@ -15,6 +15,7 @@ mod records;
 mod shared_port;
 mod snapshots;
 mod steering;
+pub mod sysfs_trees;
 mod table;
 
 use std::ffi::OsString;
@@ -454,6 +455,7 @@ pub fn sweep(settings: &Settings) {
             }
         }
     }
+    sysfs_trees::sweep(settings);
 }
 
 #[cfg(test)]

@@ -19,8 +19,14 @@ pub enum Message {
     /// Comes with a full link, from a process that is leaving. It is served after the others.
     LastLink,
     Wake,
-    /// From `softverbs status`, which is no peer; and back, with the report.
-    Inquiry,
+    /// From `softverbs status` or `rdma`, which is no peer; and back, with the report.
+    Inquiry(Topic),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Topic {
+    Status,
+    Resources,
 }
 
 impl Message {
@@ -29,7 +35,7 @@ impl Message {
             Self::Hello(member) => (1, member.raw()),
             Self::Link { lane } => (2, lane as u32),
             Self::Wake => (3, 0),
-            Self::Inquiry => (INQUIRY, 0),
+            Self::Inquiry(topic) => (INQUIRY, topic as u32),
             Self::LastLink => (5, 0),
         };
         socket.send(kind << 32 | u64::from(value), fds)
@@ -40,7 +46,8 @@ impl Message {
             (1, member) => MemberId::from_raw(member).map(Self::Hello),
             (2, lane) => Some(Self::Link { lane: lane as usize }),
             (3, _) => Some(Self::Wake),
-            (INQUIRY, _) => Some(Self::Inquiry),
+            (INQUIRY, 0) => Some(Self::Inquiry(Topic::Status)),
+            (INQUIRY, 1) => Some(Self::Inquiry(Topic::Resources)),
             (5, _) => Some(Self::LastLink),
             _ => None,
         }

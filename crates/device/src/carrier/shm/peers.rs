@@ -16,7 +16,7 @@ use softverbs_os::sync::Lock;
 use softverbs_proto::ids::Qpn;
 use softverbs_shm::segment::Segment;
 
-use super::message::Message;
+use super::message::{Message, Topic};
 use super::peer::Peer;
 use crate::process::Process;
 
@@ -55,9 +55,14 @@ struct Sockets {
 pub enum SocketEvent<'a> {
     /// A peer has passed its segment.
     Introduced,
-    /// `softverbs status` asks for a report.
-    Inquiry(&'a Connection),
+    Inquiry(Inquiry<'a>),
     Exited(&'a Arc<Peer>),
+}
+
+/// Someone asks for a report.
+pub struct Inquiry<'a> {
+    pub topic: Topic,
+    pub connection: &'a Connection,
 }
 
 pub struct Peers {
@@ -182,7 +187,12 @@ impl Peers {
                 (Some(Message::Hello(_)), _) => report(SocketEvent::Introduced),
                 // A process under `--real` asks for a QP on its adapter, and waits for a hang-up.
                 (None, _) => break,
-                (Some(Message::Inquiry), _) => report(SocketEvent::Inquiry(&session.connection)),
+                (Some(Message::Inquiry(topic)), _) => {
+                    report(SocketEvent::Inquiry(Inquiry {
+                        topic,
+                        connection: &session.connection,
+                    }));
+                }
                 _ => {}
             }
         }

@@ -17,7 +17,7 @@ use super::connection_table::{ConnectionTable, Ends, Entry};
 use super::inbox::Incoming;
 use super::outbox::{Destination, Outbox};
 use super::port::{Port, Responder};
-use super::responder::{PacketResponder, count_discard, run};
+use super::responder::{PacketResponder, count_request, run};
 use crate::process::Process;
 use crate::responder::{NO_SENDER, REMOTE_SENDER, arrival};
 
@@ -36,7 +36,7 @@ pub fn handle_requests<'a>(
     respond_after(process, udp, ends, entry, |connection, host| {
         for Incoming { headers, payload, .. } in std::iter::once(*first).chain(rest) {
             host.initiator.inspect(|it| it.dc_key.store(headers.initiator.key, Ordering::Relaxed));
-            count_discard(process, connection.handle_request(now, &headers, payload, host));
+            count_request(process, connection.handle_request(now, &headers, payload, host));
         }
     });
     let expiry = entry.receive().map(|_| entry.connection.expiry());

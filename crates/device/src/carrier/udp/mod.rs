@@ -14,10 +14,12 @@ mod outbox;
 mod port;
 mod responder;
 mod standby;
+mod tally;
 mod unsent;
 mod watch;
 
 pub use launcher::LauncherStandby;
 pub use outbox::{Destination, Outbox};
 pub use port::{Port, Responder, SOCKET};
-pub use responder::{PacketResponder, count_discard, deliver_datagram};
+pub use responder::{PacketResponder, count_discard, count_request, deliver_datagram};
+pub use tally::PacketTally;

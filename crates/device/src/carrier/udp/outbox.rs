@@ -11,9 +11,11 @@ use softverbs_os::udp::{Marks, Socket};
 use softverbs_proto::grh::Grh;
 use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_proto::qp::QpAttr;
+use softverbs_proto::statistics::Way;
 use softverbs_wire::packet::{Envelope, Headers, UDP_PORT};
 
 use super::port::{Buffer, Port};
+use super::tally::PacketTally;
 use super::unsent::Run;
 use crate::process::Process;
 use crate::process::lanes::lane;
@@ -56,6 +58,7 @@ pub struct Outbox<'a> {
     packets: u16,
     /// The length of the first packet. All have it but the last, which may be shorter.
     segment: usize,
+    tally: PacketTally,
     /// A fault rule has taken the sender's port down, so nothing leaves.
     pub is_unplugged: bool,
 }
@@ -64,7 +67,18 @@ impl<'a> Outbox<'a> {
     /// The caller may hold a QP, but takes none until it has dropped the result.
     pub fn new(process: &'a Process, udp: &'a Port, to: Destination) -> Self {
         let buffer = udp.buffers[lane()].lock();
-        Self { process, udp, buffer, to, len: 0, packets: 0, segment: 0, is_unplugged: false }
+        let tally = PacketTally::default();
+        Self {
+            process,
+            udp,
+            buffer,
+            to,
+            len: 0,
+            packets: 0,
+            segment: 0,
+            tally,
+            is_unplugged: false,
+        }
     }
 
     /// Adds a packet with `len` bytes of payload, unless `fill` fails to supply them.
@@ -89,6 +103,7 @@ impl<'a> Outbox<'a> {
         }
         fill(headers.frame(len, &mut self.buffer.0[self.len..][..size]))?;
         (self.len, self.packets) = (self.len + size, self.packets + 1);
+        self.tally.add(headers, len);
         Ok(())
     }
 
@@ -135,6 +150,9 @@ impl<'a> Outbox<'a> {
 impl Drop for Outbox<'_> {
     fn drop(&mut self) {
         self.flush();
+        if !self.is_unplugged {
+            self.tally.report(self.process, Way::Tx);
+        }
     }
 }
 

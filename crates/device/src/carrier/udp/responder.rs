@@ -13,6 +13,7 @@ use softverbs_proto::efa;
 use softverbs_proto::grh::GRH_LEN;
 use softverbs_proto::ids::{Psn, Qpn};
 use softverbs_proto::responder::{Damage, Refusal, Request};
+use softverbs_proto::statistics::Statistic;
 use softverbs_shm::qp::QpRecord;
 use softverbs_wire::cm::Message;
 use softverbs_wire::framing::{self, datagram_request};
@@ -22,6 +23,7 @@ use softverbs_wire::packet::Headers;
 use super::inbox::Incoming;
 use super::outbox::Outbox;
 use super::port::Port;
+use super::tally::COUNTING_PORT;
 use crate::process::Process;
 use crate::process::lanes::lane;
 use crate::responder::{Executor, Local, Verdict, arrival};
@@ -52,6 +54,18 @@ pub fn count_discard(process: &Process, outcome: Result<(), Discard>) {
         // The responder has counted and explained a refusal.
         Ok(()) | Err(Discard::Refused) => {}
     }
+}
+
+/// The same for a request, which the adapter counts too.
+pub fn count_request(process: &Process, outcome: Result<(), Discard>) {
+    match outcome {
+        Err(Discard::Duplicate) => process.counts.count(COUNTING_PORT, [Statistic::Duplicates]),
+        Err(Discard::OutOfSequence) => {
+            process.counts.count(COUNTING_PORT, [Statistic::OutOfSequence])
+        }
+        Ok(()) | Err(Discard::Refused) => {}
+    }
+    count_discard(process, outcome);
 }
 
 /// Gives a UD packet to the QP with this number, behind the network header that it had.

@@ -5,14 +5,17 @@
 
 use softverbs_management::Epoch;
 use softverbs_proto::adapter::Adapter;
+use softverbs_proto::address::LinkLayer;
 use softverbs_proto::ids::{Lid, Pkey};
 use softverbs_proto::responder::Request;
 use softverbs_proto::route::Route;
+use softverbs_proto::statistics::Class;
 use softverbs_subnet::Stop;
 use softverbs_subnet::accounting::count_drop;
 
 use super::destination::Destination;
-use super::path::{Label, NO_EPOCH, Obstacle, Path, Reach, Tallies, count};
+use super::path::{Label, NO_EPOCH, Obstacle, Path, Reach, Tallies};
+use super::traffic::count;
 use crate::process::Process;
 use crate::qp::setup::Setup;
 
@@ -21,6 +24,8 @@ pub struct Paths {
     /// The path in use, as far as sending needs it. Without an epoch, the next fragment looks again.
     current: (Destination, u64),
     pub label: Label,
+    /// The port that has the peer, where its address does not tell.
+    pub receiver: Option<u16>,
     tallies: Tallies,
     /// In the order of their destinations, with the index of the one in use.
     known: Vec<Path>,
@@ -40,6 +45,7 @@ impl Paths {
             epoch: Epoch::of(process.subnet.site(adapter)),
             current: (Destination::ANYWHERE, NO_EPOCH),
             label: Label { route: Route::Nowhere, slid, pkey: Pkey::DEFAULT },
+            receiver: None,
             tallies: Tallies::default(),
             known: Vec::new(),
             at: usize::MAX,
@@ -56,8 +62,9 @@ impl Paths {
 
     #[inline(always)]
     pub fn count(&mut self, request: &Request) {
-        let tally = &mut self.tallies[usize::from(request.opcode.returns_data())];
+        let tally = &mut self.tallies[Class::of(request.opcode) as usize];
         tally.fragments += 1;
+        tally.continuations += u64::from(request.offset > 0);
         tally.packets += u64::from(request.mtu.packets(request.len));
         tally.bytes += u64::from(request.len);
     }
@@ -81,19 +88,22 @@ impl Paths {
             return;
         }
         self.deselect();
-        let Some(site) =
-            process.subnet.site(qp.adapter).filter(|_| destination != Destination::ANYWHERE)
-        else {
+        // The connection manager's messages go round the subnet, and the wire counts its own packets.
+        let is_counted = match qp.adapter.link {
+            LinkLayer::InfiniBand => destination != Destination::ANYWHERE,
+            LinkLayer::Ethernet => !matches!(destination.route, Route::Wire | Route::Nowhere),
+        };
+        if !is_counted {
             (self.current, self.label.route, self.at) =
                 ((destination, epoch), destination.route, usize::MAX);
             return;
-        };
+        }
         self.find(process, qp, destination, is_multicast);
         let path = &self.known[self.at];
         self.label = path.label;
-        match path.obstacle.as_deref() {
+        match path.obstacle.as_deref().zip(process.subnet.site(qp.adapter)) {
             // The path does not become current, so that each fragment comes here and is counted.
-            Some(&Obstacle { port, lane, cause, .. }) => site.change(|subnet, changes| {
+            Some((&Obstacle { port, lane, cause, .. }, site)) => site.change(|subnet, changes| {
                 count_drop(Stop { at: subnet.port(port), cause }, path.label.slid, lane, changes);
             }),
             None => self.current = (destination, path.epoch),
@@ -110,6 +120,7 @@ impl Paths {
             self.known.get_mut(self.at).iter_mut().flat_map(|it| &mut it.tallies).zip(tallies)
         {
             sum.fragments += tally.fragments;
+            sum.continuations += tally.continuations;
             sum.packets += tally.packets;
             sum.bytes += tally.bytes;
         }
@@ -124,11 +135,11 @@ impl Paths {
         is_multicast: bool,
     ) {
         let (adapter, transport) = (qp.adapter, qp.identity.transport);
-        let Some(site) = process.subnet.site(adapter) else {
+        let (site, epoch, known) =
+            (process.subnet.site(adapter), self.epoch.get(), &mut self.known);
+        if site.is_none() {
             self.label.route = destination.route;
-            return;
-        };
-        let (subnet, epoch, known) = (site.subnet(), self.epoch.get(), &mut self.known);
+        }
         let reach = match is_multicast {
             true => Reach::Member,
             false if transport.is_reliable() => Reach::BothWays,
@@ -136,13 +147,17 @@ impl Paths {
         };
         let find = || {
             let pkey = process.subnet.port(adapter).pkey(self.pkey_index);
-            Path { epoch, ..Path::find(subnet, adapter, destination, pkey, reach) }
+            let path = match site {
+                Some(site) => Path::find(site.subnet(), adapter, destination, pkey, reach),
+                None => Path::without_subnet(destination, self.label, reach),
+            };
+            Path { epoch, ..path }
         };
         let key = |path: &Path| (path.destination, path.reach);
         self.at = match known.binary_search_by_key(&(destination, reach), key) {
             Ok(at) if known[at].epoch == epoch => at,
             Ok(at) => {
-                count(subnet, adapter, transport, &mut known[at..=at]);
+                count(process, qp, self.receiver, &mut known[at..=at]);
                 known[at] = find();
                 at
             }
@@ -164,13 +179,12 @@ impl Paths {
     pub fn reset(&mut self, process: &Process, qp: &Setup, pkey_index: u16) {
         self.count_at_ports(process, qp);
         self.known.clear();
+        self.receiver = None;
         self.pkey_index = pkey_index;
     }
 
     fn count_at_ports(&mut self, process: &Process, qp: &Setup) {
         self.deselect();
-        if let Some(site) = process.subnet.site(qp.adapter) {
-            count(site.subnet(), qp.adapter, qp.identity.transport, &mut self.known);
-        }
+        count(process, qp, self.receiver, &mut self.known);
     }
 }

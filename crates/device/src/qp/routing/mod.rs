@@ -4,6 +4,7 @@ mod cache;
 mod destination;
 mod outputs;
 mod path;
+mod traffic;
 
 pub use cache::Paths;
 pub use destination::Destination;

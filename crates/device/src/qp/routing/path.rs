@@ -1,25 +1,17 @@
-//! One path through the subnet, and counting what has gone by it.
-
-use std::collections::BTreeMap;
+//! One path through the subnet.
 
 use softverbs_management::Site;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::ids::{Lid, Pkey};
-use softverbs_proto::qp::Transport;
 use softverbs_proto::route::Route;
-use softverbs_subnet::accounting::{LaneWalk, carry, loop_back};
-use softverbs_subnet::{Cause, Heading, Port, Subnet, Traffic};
+use softverbs_proto::statistics::Class;
+use softverbs_subnet::accounting::LaneWalk;
+use softverbs_subnet::{Cause, Heading, Port, Subnet};
 
 use super::destination::Destination;
 use crate::process::Process;
 
 pub const NO_EPOCH: u64 = u64::MAX;
-
-/// LRH, BTH and ICRC; then the extension headers of a datagram, a read or an acknowledgement.
-const HEADERS: u64 = 8 + 12 + 4;
-const DETH: u64 = 8;
-const RETH: u64 = 16;
-const AETH: u64 = 4;
 
 /// What goes into the headers of a packet.
 #[derive(Clone, Copy)]
@@ -32,12 +24,14 @@ pub struct Label {
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
     pub fragments: u64,
+    /// Those among them that are not the first of their request.
+    pub continuations: u64,
     pub packets: u64,
     pub bytes: u64,
 }
 
-/// Of fragments that carry data, and of those that fetch it.
-pub type Tallies = [Tally; 2];
+/// For each class of request.
+pub type Tallies = [Tally; Class::ALL.len()];
 
 pub struct Obstacle {
     pub port: u32,
@@ -119,46 +113,15 @@ impl Path {
         Self { destination: to, reach, epoch, label, obstacle, hops, tallies }
     }
 
+    /// On Ethernet, where the address alone says who gets a packet.
+    pub fn without_subnet(destination: Destination, label: Label, reach: Reach) -> Self {
+        let (obstacle, hops, tallies) = Default::default();
+        Self { destination, reach, epoch: NO_EPOCH, label, obstacle, hops, tallies }
+    }
+
     fn exists(&self) -> bool {
         self.label.route != Route::Nowhere || self.obstacle.is_some()
     }
-
-    /// What has gone each way since the last call.
-    fn take_traffic(&mut self, transport: Transport) -> [Traffic; 2] {
-        let [sent, fetched] = std::mem::take(&mut self.tallies);
-        let (is_multicast, sl) = (self.reach == Reach::Member, Some(self.destination.sl));
-        let headers = HEADERS + if transport == Transport::Ud { DETH } else { 0 };
-        let acks = if transport.is_reliable() { sent.fragments } else { 0 };
-        let out = sent.bytes + sent.packets * headers + fetched.fragments * (HEADERS + RETH);
-        let back = fetched.bytes + (fetched.packets + acks) * (HEADERS + AETH);
-        [(sent.packets + fetched.fragments, out), (fetched.packets + acks, back)]
-            .map(|(packets, bytes)| Traffic { packets, bytes, is_multicast, sl })
-    }
-}
-
-/// Adds the tallies to the counters of the ports on their paths.
-pub fn count(subnet: Subnet<'_>, adapter: Adapter, transport: Transport, paths: &mut [Path]) {
-    // Switches copy a multicast, so a link carries it once however many members lie behind it.
-    let mut tree = BTreeMap::<u32, (u8, Traffic)>::new();
-    for path in paths.iter_mut().filter(|path| path.tallies.iter().any(|it| it.fragments > 0)) {
-        let traffic = path.take_traffic(transport);
-        for (hops, traffic) in path.hops.iter().zip(traffic) {
-            let mut walk = LaneWalk::new(traffic.sl);
-            for &hop in hops {
-                let lane = walk.leave_by(subnet.port(hop));
-                if !traffic.is_multicast {
-                    carry(subnet.port(hop), lane, traffic);
-                } else if tree.get(&hop).is_none_or(|(_, most)| most.packets < traffic.packets) {
-                    tree.insert(hop, (lane, traffic));
-                }
-            }
-        }
-        if path.hops[0].is_empty() && path.reach != Reach::Member {
-            let own = subnet.end(adapter.port.id);
-            traffic.into_iter().for_each(|traffic| loop_back(own, traffic));
-        }
-    }
-    tree.into_iter().for_each(|(hop, (lane, traffic))| carry(subnet.port(hop), lane, traffic));
 }
 
 /// Whether a port has the address.
