@@ -101,6 +101,16 @@ start_opensm() {
   eventually grep -qs 'SUBNET UP' osm.log
 }
 
+# With the distribution's settings, but its files here, and a sweep of the counters every second.
+start_opafm() {
+  sed -e "s|<SyslogFacility>|<LogFile>$PWD/fm.log</LogFile>&|; s|/var/lib/opa-fm|$PWD|" \
+    -e 's|<SweepInterval>10<|<SweepInterval>1<|; s|<ImageUpdateInterval>5<|<ImageUpdateInterval>0<|' \
+    /etc/opa-fm/opafm.xml >opafm.xml
+  start opafm h2 /usr/lib/opa-fm/runtime/sm -e sm_0 -X "$PWD/opafm.xml"
+  opafm=$!
+  eventually grep -qs 'Fabric Summary' fm.log
+}
+
 # A stream from h1 to h3 that lasts until it fails: the TCP port, then the client's options.
 start_stream() {
   start "server-$1" h3 ib_write_bw -F -p "$1" --run_infinitely

@@ -170,7 +170,7 @@ fn xml_written_by_hand_names_nodes_in_any_way() {
     let Loaded { topology, warnings, .. } = load(&xml("{Topology \
         {Nodes {FIs {Node {NodeDesc a}} {Node {NodeDesc b}{Port {PortGUID 0xb}}} {Nod {NodeDesc c}}}
             {Switches {Node {NodeDesc s}{NodeGUID 0X50}}}}
-        {LinkSummary {Link {Port {NodeDesc a}{NodeGUID A0}} {Port {NodeDesc s}{PortNum 60}}}
+        {LinkSumary {Link }}{ExtLinkSummary {Link {Port {NodeDesc a}{NodeGUID A0}} {Port {NodeDesc s}{PortNum 60}}}
             {Link {Rate 75 Gb/s}{Port {NodeGUID 0x50}{PortNum 2}} {Port {PortGUID 0xB}}}
             {Link {Rate 12.5G}{Port {NodeDesc c}{NodeType fi}} {Port {NodeDesc s}{PortNum 3}}}
             {Link {Port {NodeDesc d}{NodeGUID }} {Port {NodeDesc s}{PortNum 4}}}}}"));
@@ -186,6 +186,7 @@ fn xml_written_by_hand_names_nodes_in_any_way() {
     assert_eq!(summary(&topology), expected);
     let expected = [
         "t:1: skipped \"<Nod>\", which is not part of a topology",
+        "t:3: skipped \"<LinkSumary>\", which is not part of a topology",
         "t:4: a link of 75g has three lanes; it runs on two",
         "t:5: \"c\" is not among the file's nodes; it is added",
         "t:6: \"d\" has no record; the link to it is left out",

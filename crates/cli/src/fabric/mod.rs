@@ -158,10 +158,15 @@ fn equip(topology: &mut Topology, hardware: Hardware) -> Result<(), FabricError>
 
 /// Gives the hosts' ports the GUIDs that Omni-Path derives from those of their nodes.
 fn fit_to_omni_path(topology: &mut Topology) -> Result<(), FabricError> {
+    const LOCALLY_ADMINISTERED: u64 = 0x0200 << 48;
     let mut owners = HashMap::new();
     for node in &mut topology.nodes {
         if node.kind == Kind::Router {
             return Err(FabricError::OmniPathRouter(node.description.clone()));
+        }
+        // The fabric manager refuses a host whose GUID has no upper half, as those of ibsim's files.
+        if !node.is_switch() && node.guid >> 32 == 0 {
+            node.guid |= LOCALLY_ADMINISTERED;
         }
         let ends = if node.is_switch() { 0..=0 } else { 1..=node.port_count() };
         for number in ends {

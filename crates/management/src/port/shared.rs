@@ -68,8 +68,10 @@ impl Shared {
         if depends_on_managers(&packet.mad) {
             site.reap_managers();
         }
-        let is_query =
-            matches!(packet.mad[METHOD], method::GET | method::GET_TABLE | method::GET_MULTI);
+        let is_query = matches!(
+            packet.mad[METHOD],
+            method::GET | method::GET_TABLE | method::GET_TRACE_TABLE | method::GET_MULTI
+        );
         let is_update = packet.mad[CLASS] == class::ADMINISTRATION && !is_query;
         let _lock = match is_update && site.subnet().built_in_manager().is_some() {
             // Without the lock the request is lost, and its sender tries again.

@@ -1,8 +1,8 @@
 //! The built-in administrator.
 
 use softverbs_proto::ids::{Gid, Lid, Pkey};
-use softverbs_subnet::mad::method::{DELETE, GET, GET_MULTI, GET_TABLE, SET};
-use softverbs_subnet::mad::{STATUS, bits, class};
+use softverbs_subnet::mad::method::{DELETE, GET, GET_MULTI, GET_TABLE, GET_TRACE_TABLE, SET};
+use softverbs_subnet::mad::{STATUS, bits, class, opa};
 use softverbs_subnet::{Heading, link};
 
 use crate::{Rig, request};
@@ -24,8 +24,12 @@ fn query_at(
     attribute: u16,
     template: Template<'_>,
 ) -> Result<Vec<Vec<u8>>, u64> {
-    let mut packet =
-        request(rig.subnet().end(0).sm_lid(), class::ADMINISTRATION, method, attribute, 0);
+    let lid = rig.subnet().end(0).sm_lid();
+    let mut packet = request(lid, class::ADMINISTRATION, method, attribute, 0);
+    // Omni-Path has no formats of its own for paths.
+    if rig.subnet().is_omni_path() && attribute != PATHS {
+        (packet.mad[0], packet.mad[2]) = (opa::BASE_VERSION, opa::CLASS_VERSION);
+    }
     bits(48, 0, 64).set(&mut packet.mad, template.0.iter().map(|bit| 1u64 << bit).sum::<u64>());
     template
         .1
@@ -36,7 +40,11 @@ fn query_at(
         answer[56..].chunks((8 * bits(44, 0, 16).get(&answer) as usize).max(1)).map(<[u8]>::to_vec);
     match STATUS.get(&answer) >> 8 {
         0 => Ok(records
-            .take(if matches!(method, GET_TABLE | GET_MULTI) { usize::MAX } else { 1 })
+            .take(if matches!(method, GET_TABLE | GET_TRACE_TABLE | GET_MULTI) {
+                usize::MAX
+            } else {
+                1
+            })
             .collect()),
         status => Err(status),
     }
@@ -145,4 +153,58 @@ fn a_service_lasts_for_its_lease() {
     assert_eq!([lease_at(104), lease_at(110)], [Ok(6), Err(NO_RECORDS)]);
     query_at(&rig, 104, DELETE, SERVICES, service).unwrap();
     assert_eq!(lease_at(104), Err(NO_RECORDS));
+}
+
+#[test]
+fn omni_paths_tables_are_whole_and_leave_out_what_is_cut_off() {
+    let rig = Rig::opa_tree();
+    // Nodes, ports, switches, links, managers, and cables in two halves.
+    let sizes = || {
+        let cables = query(&rig, GET_TABLE, 0x88, (&[2, 4], &[(5, &[0xfe, 0x08, 0])])).unwrap();
+        let size = |attribute| query(&rig, GET_TABLE, attribute, (&[], &[])).unwrap().len();
+        ([NODES, 0x12, 0x14, 0x20, 0x18].map(size), cables.len())
+    };
+    // Hosts, switches, and links: to hosts within a chassis and outside, and then between switches.
+    let counts = || {
+        let summary = query(&rig, GET, 0x8d, (&[], &[])).unwrap().remove(0);
+        [0, 1, 2, 3, 4, 5].map(|at| bits(4 * at, 0, 32).get(&summary))
+    };
+    assert_eq!((sizes(), counts()), (([36, 116, 20, 96, 1], 192), [16, 20, 0, 16, 0, 32]));
+    rig.change(|changes| link::set_plugged(rig.port("host3", 1), false, changes));
+    assert_eq!((sizes(), counts()), (([35, 115, 20, 94, 1], 188), [15, 20, 0, 15, 0, 32]));
+
+    let named = query(&rig, GET, NODES, (&[15], &[(52, b"host9")])).unwrap();
+    assert_eq!((named[0].len(), &named[0][..4]), (120, &[0, 0, 0, 10][..]));
+    assert_eq!(query(&rig, GET, NODES, (&[0], &[(0, &[0, 1, 0, 10])])), Err(NO_RECORDS));
+    // A component that it cannot match is refused, and not ignored.
+    assert_eq!(query(&rig, GET_TABLE, 0x12, (&[3], &[])), Err(2));
+}
+
+#[test]
+fn a_trace_has_each_node_with_its_ports() {
+    let rig = Rig::opa_tree();
+    let trace = |dlid: u8| {
+        let nodes = query(&rig, GET_TRACE_TABLE, 0x39, (&[4, 5], &[(40, &[0, dlid, 0, 1])]))?;
+        let guid = |node: &[u8]| bits(8, 0, 64).get(node) ^ 0x5555_5555;
+        Ok(nodes.iter().map(|node| (guid(node), node[4], node[5])).collect::<Vec<_>>())
+    };
+    let [host0, host1, leaf0] = ["host0", "host1", "leaf0"].map(|it| rig.port(it, 1).node().guid());
+    assert_eq!(trace(2), Ok(vec![(host0, 0, 0), (leaf0, 1, 2), (host1, 0, 0)]));
+    assert_eq!(trace(17), Ok(vec![(host0, 0, 0), (leaf0, 1, 0)]));
+    assert_eq!(trace(16).map(|nodes| nodes.len()), Ok(7));
+    assert_eq!(trace(99), Err(NO_RECORDS));
+}
+
+#[test]
+fn a_path_on_omni_path_has_its_mtus_rates_and_keys() {
+    let rig = Rig::opa_tree();
+    let path = |more: &[u32], rate: u8| {
+        let template = [(40, &[0, 16, 0, 1][..]), (50, &[0x7f, 0xff]), (55, &[rate])];
+        let path =
+            query(&rig, GET, PATHS, (&[&[4, 5], more].concat(), &template)).unwrap().remove(0);
+        (bits(50, 0, 16).get(&path), path[54] & 0x3f, path[55] & 0x3f)
+    };
+    assert_eq!(path(&[], 0), (0x8001, 7, 16));
+    // In the management partition, and slower than what Omni-Path calls 50 Gb/s.
+    assert_eq!(path(&[13, 18, 19], 0x40 | 12), (0xffff, 7, 7));
 }

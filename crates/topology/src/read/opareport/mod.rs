@@ -12,6 +12,10 @@ use super::problem::{Cause, Fault, Place, excerpt};
 use super::scan::Rate;
 use crate::{Kind, MAX_PORTS, NodeId, PortId, Speed, Width};
 
+const LINK_SECTIONS: &[&str] = &["LinkSummary", "ExtLinkSummary", "ExternalLinkSummary", "Links"];
+/// What reports have beside nodes and links.
+const OTHER_SECTIONS: &[&str] = &["SMs", "Focus", "McMembers", "VirtualFabrics"];
+
 /// A topology report does not count a switch's ports. Omni-Path's switch chip has this many.
 const SWITCH_PORTS: u8 = 48;
 
@@ -29,12 +33,12 @@ const THREE_LANES: [(&str, Width, Speed); 2] =
 /// `text` is what [`extract`] gave.
 pub(super) fn read(draft: &mut Draft, text: &str) -> Result<(), Fault> {
     let xml = Xml::parse(text)?;
-    let sections = |names| xml.root().children().filter(move |section| section.is(names));
     let mut reader = Reader { draft, directory: Directory::default(), has_nodes: false };
-    for section in sections(&["Nodes"]) {
-        reader.nodes(section, None)?;
+    // Nodes come first, wherever the file has them.
+    for section in xml.root().children().filter(|section| !section.is(LINK_SECTIONS)) {
+        if section.is(&["Nodes"]) { reader.nodes(section, None)? } else { reader.skip(section) }
     }
-    for section in sections(&["LinkSummary", "ExternalLinkSummary", "Links"]) {
+    for section in xml.root().children().filter(|section| section.is(LINK_SECTIONS)) {
         for element in section.children() {
             if element.is(&["Link"]) { reader.link(element)? } else { reader.skip(element) }
         }
@@ -60,7 +64,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// Counts and the like are no loss, but an element with parts may be a misspelt entry.
     fn skip(&mut self, element: Element<'_>) {
-        if element.children().next().is_some() && !element.is(&["SMs", "Focus"]) {
+        if element.children().next().is_some() && !element.is(OTHER_SECTIONS) {
             self.draft.report.skip(element.place(), &format!("<{}>", element.name()));
         }
     }
