@@ -20,6 +20,7 @@ use softverbs_os::udp::Interface;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::LinkLayer;
 use softverbs_proto::attributes::LOOPBACK_NAME;
+use softverbs_timing::Rate;
 
 use crate::files::{ensure_file, ensure_link};
 
@@ -35,8 +36,9 @@ pub fn unpack(cache: &Path, settings: &Settings, host: &Host) -> io::Result<Path
         Some(Interface { name, uplink }) => format!("{}-{name}", uplink.address.ip()),
         None => format!("{:?}", settings.link),
     };
-    // The files differ with the hardware, so each has a machine of its own.
-    let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(settings.hardware);
+    // The files differ with the hardware and the rate, so each has a machine of its own.
+    let differences = (settings.hardware, settings.cable.rate.map(Rate::to_word));
+    let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(differences);
     let count = format!("{}-{digest:016x}", host.adapters.len());
     let root = Dir(match host.site.as_ref().zip(host.adapters.first()) {
         Some((site, first)) => {

@@ -14,6 +14,7 @@ mod faults;
 mod files;
 mod libraries;
 mod live_sysfs;
+mod loads;
 mod machine;
 mod options;
 mod package;

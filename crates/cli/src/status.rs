@@ -2,15 +2,17 @@
 
 use std::collections::HashMap;
 use std::fmt::Write;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use softverbs_device::status::{self, Condition, Process};
 use softverbs_management::Site;
 use softverbs_os::settings::{Settings, parse_link};
 use softverbs_os::{fabric, redirect, say};
+use softverbs_timing::{Rate, format_delay};
 
 use crate::fabric::{find_or_restart, hardware_of};
-use crate::{Error, live_sysfs};
+use crate::{Error, live_sysfs, loads};
 
 /// A table for people stops here.
 const MOST_ROWS: usize = 40;
@@ -33,6 +35,7 @@ pub fn run(settings: &Settings, as_json: bool) -> Result<String, Error> {
     let others: Vec<_> = fabric::names(settings).into_iter().filter(|it| *it != name).collect();
     let status = json!({
         "fabric": name, "adapters": adapters, "processes": processes, "other_fabrics": others,
+        "links": loads::survey(settings)?,
         "sysfs": sysfs,
     });
     Ok(if as_json { format!("{status:#}\n") } else { render(&status) })
@@ -131,6 +134,8 @@ fn render(status: &Value) -> String {
     table(&mut text, &status["adapters"], headings, |adapter| {
         ["name", "link", "lid", "gid", "address"].map(|key| plain(&adapter[key]))
     });
+    let headings = ["FROM", "TO", "RATE", "DELAY", "CARRYING", "LOAD", "WAITING"];
+    table(&mut text, &status["links"], headings, link_row);
     items(&status["processes"]).for_each(|process| render_process(&mut text, process));
     if items(&status["other_fabrics"]).next().is_some() {
         let _ =
@@ -179,6 +184,20 @@ fn render_process(text: &mut String, process: &Value) {
         let _ =
             writeln!(text, "  {} s ago: {}", plain(&error["seconds_ago"]), plain(&error["text"]));
     }
+}
+
+fn link_row(link: &Value) -> [String; 7] {
+    let or_dash = |text: Option<String>| text.unwrap_or("-".into());
+    let percent = |key| or_dash(link[key].as_f64().map(|part| format!("{:.0}%", 100.0 * part)));
+    [
+        plain(&link["from"]),
+        plain(&link["to"]),
+        or_dash(link["rate"].as_u64().map(|bits| Rate::Bits(bits).to_string())),
+        or_dash(link["delay_ns"].as_u64().map(|time| format_delay(Duration::from_nanos(time)))),
+        or_dash(link["carrying"].as_f64().map(|bits| Rate::rounded(bits).to_string())),
+        percent("load"),
+        percent("waiting"),
+    ]
 }
 
 fn qp_row(qp: &Value) -> [String; 10] {

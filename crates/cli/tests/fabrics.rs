@@ -19,4 +19,6 @@ stories! {
     a_fabric_outlives_its_release
     hosts_have_the_fabrics_adapter
     mistakes_are_refused
+    senders_share_a_slow_link
+    rates_and_delays_are_kept_and_checked
 }

@@ -55,6 +55,11 @@ impl Cable {
     }
 }
 
+/// As `--delay` takes it, in ASCII.
+pub fn format_delay(delay: Duration) -> String {
+    format!("{delay:?}").replace('µ', "u")
+}
+
 /// The error says what would have been right.
 pub fn parse_delay(text: &str) -> Result<Duration, &'static str> {
     let delay = softverbs_fault::parse_duration(&text.to_lowercase().replace(' ', ""));

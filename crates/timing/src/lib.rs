@@ -23,7 +23,7 @@ mod responses;
 mod sharing;
 mod shortfall;
 
-pub use cable::{Cable, parse_delay};
+pub use cable::{Cable, format_delay, parse_delay};
 pub use ethernet::{EthernetPort, ethernet_leg};
 pub use flow::LEASE;
 pub use network::{Load, Network, Wait};

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use clap::Args;
 use softverbs_os::settings::{parse_delay, parse_rate};
-use softverbs_subnet::cable::{Cable, Rate};
+use softverbs_timing::{Cable, Rate, format_delay};
 
 #[derive(Args, Clone, Copy)]
 pub struct CableOptions {
@@ -29,9 +29,4 @@ impl CableOptions {
         let rate = self.rate.map(|rate| ("--rate", rate.to_string()));
         rate.into_iter().chain(self.delay.map(|delay| ("--delay", format_delay(delay))))
     }
-}
-
-/// As `--delay` takes it, in ASCII.
-pub fn format_delay(delay: Duration) -> String {
-    format!("{delay:?}").replace('µ', "u")
 }

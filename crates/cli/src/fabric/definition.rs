@@ -10,10 +10,9 @@ use softverbs_os::say;
 use softverbs_os::settings::{Settings, parse_delay, parse_rate};
 use softverbs_proto::profile::Hardware;
 use softverbs_subnet::Plan;
-use softverbs_subnet::cable::Cable;
+use softverbs_timing::{Cable, format_delay};
 use softverbs_topology::Topology;
 
-use super::cables::format_delay;
 use super::error::FabricError;
 
 const FORMAT_LINE: &str = "# softverbs fabric, format ";

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use softverbs_drawing::{Cable, End, Node, Snapshot};
-use softverbs_subnet::cable::Rate;
 use softverbs_subnet::{Counter, Port, PortState, Subnet, cable};
+use softverbs_timing::Rate;
 
 /// The data counters count words.
 const WORD_BYTES: u64 = 4;

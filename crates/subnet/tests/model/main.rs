@@ -2,6 +2,7 @@
 
 mod administration;
 mod agents;
+mod cables;
 mod opa_noise;
 mod opa_performance;
 mod routing;
