@@ -96,6 +96,7 @@ fn on_each_profile() -> io::Result<()> {
         ("qedr", 3, "rc-pingpong rping"),
         ("pvrdma", 1, "rc-pingpong rping"),
         ("ipath", 0, "rc-pingpong rping rstream riostream"),
+        ("hfi1", 0, "rc-pingpong ud-pingpong rping"),
     ] {
         let conditions =
             Conditions { options: vec!["--adapter", profile], ..Conditions::default() };

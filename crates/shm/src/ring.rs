@@ -27,7 +27,9 @@ pub const DATA_ALIGN: usize = 64;
 pub const MAX_DATA: usize = DATA_ALIGN << CONTROL[0];
 
 const ENDS: [u32; 3] = [24, 24, 16];
-const SHAPE: [u32; 9] = [24, 19, 4, 4, 3, 4, 1, 1, 2];
+/// Omni-Path's service levels have a fifth bit, which only a datagram's completion needs.
+const SL_BITS: u32 = 4;
+const SHAPE: [u32; 9] = [24, 19, 4, 4, 3, SL_BITS, 1, 1, 2];
 const CONTROL: [u32; 2] = [14, 16];
 const REFUSED: u32 = 1 << 30;
 const CANCELLED: u32 = 1 << 31;
@@ -52,8 +54,8 @@ shareable! {
         pub payload: [AtomicU8; SLOT_PAYLOAD],
         /// Its upper half is the P_Key.
         refusal: AtomicU32,
-        /// XRC's SRQ number, or SRD's Q_Key. Only those touch it, since it lies in the second cache
-        /// line.
+        /// XRC's SRQ number, SRD's Q_Key, or the rest of a datagram's service level. Only those
+        /// touch it, since it lies in the second cache line.
         extension: AtomicU32,
     }
 
@@ -98,11 +100,12 @@ impl Addressing {
         };
         let ends = [request.dest_qpn.get(), request.src_qpn.get(), request.slid.0.into()];
         let shape = [0, 0, 0, transport as u32, mtu as u32, sl.into(), 0, has_grh.into(), 0];
-        let is_partitioned = pkey != Pkey::DEFAULT;
+        let high_sl = if transport == Transport::Ud { sl >> SL_BITS } else { 0 };
+        let is_partitioned = pkey != Pkey::DEFAULT || high_sl != 0;
         let extension = match transport {
             Transport::XrcSend => Some(srqn.get()),
             Transport::Srd => Some(qkey),
-            _ => is_partitioned.then_some(0),
+            _ => is_partitioned.then_some(high_sl.into()),
         };
         Self {
             control: pack([0, route], CONTROL) as u32,
@@ -163,6 +166,7 @@ impl Slot {
             known.or_else(|| Transport::from_raw(transport).zip(Opcode::from_raw(opcode)))?;
         let extension_on =
             |it| if transport == it { self.extension.load(Ordering::Relaxed) } else { 0 };
+        let high_sl = if shape & PARTITIONED != 0 { extension_on(Transport::Ud) } else { 0 };
         Some(Request {
             transport,
             srqn: Qpn::new(extension_on(Transport::XrcSend)),
@@ -172,7 +176,7 @@ impl Slot {
             solicited: solicited != 0,
             has_grh: has_grh != 0,
             mtu: Mtu::from_raw(mtu)?,
-            sl: sl as u8,
+            sl: (high_sl << SL_BITS | sl) as u8,
             slid: Lid(slid as u16),
             route: match route {
                 ANY_ADAPTER => Route::AnyAdapter,

@@ -7,6 +7,7 @@ use softverbs_proto::grh::{GRH_LEN, Grh};
 use softverbs_proto::ids::Gid;
 use softverbs_proto::route::{ROCE_V1_SIDE, side};
 
+use super::channels::LaneLimit;
 use super::routing::{self, Destination};
 use crate::process::Process;
 
@@ -17,6 +18,7 @@ pub struct Address {
     pub(crate) is_efa: bool,
     pub(crate) grh: Option<Grh>,
     pub(crate) sl: u8,
+    pub(super) limit: LaneLimit,
     pub(crate) destination: Destination,
     pub(crate) group: Option<Gid>,
     /// The service level that the receiver's completion shows.
@@ -38,9 +40,11 @@ impl Address {
             strict::addressed(&process.log, adapter, address, "ibv_create_ah".into());
         }
         let grh = adapter.grh(address).map(|grh| process.subnet.with_present_gid(adapter, grh));
+        let destination_sl = address.sl % adapter.profile.port.architecture.service_levels();
+        let limit = LaneLimit::of(process, adapter, address.sl)?;
         let (link, sl) = match side(adapter, address) {
             ROCE_V1_SIDE => (LinkLayer::InfiniBand, 0),
-            _ => (adapter.link, address.sl),
+            _ => (adapter.link, destination_sl),
         };
         let reported_sl = grh.map_or(sl, |grh| grh.reported_sl(link, sl));
         let group = grh.map(|grh| grh.dgid).filter(|&gid| adapter.is_group(gid, address.dlid));
@@ -48,7 +52,8 @@ impl Address {
             link,
             is_efa: adapter.is_efa(),
             grh,
-            sl: address.sl & 15,
+            sl: destination_sl,
+            limit,
             destination,
             group,
             reported_sl,

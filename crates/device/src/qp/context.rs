@@ -243,7 +243,12 @@ impl QpContext {
             return Request { dest_qpn: qpn, sl, qkey: target.key as u32, ..request };
         }
         let len = request.len + if has_grh { GRH_LEN as u32 } else { 0 };
-        Request { dest_qpn: qpn, sl, has_grh, mtu: Mtu::MAX, len, total: len, ..request }
+        let mtu = self.datagram_mtu();
+        Request { dest_qpn: qpn, sl, has_grh, mtu, len, total: len, ..request }
+    }
+
+    pub fn datagram_mtu(&self) -> Mtu {
+        self.setup.adapter.profile.port.architecture.path_mtu()
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@
 mod address;
 mod buffers;
 mod capture;
+mod channels;
 mod completion;
 mod context;
 pub mod direct;

@@ -212,6 +212,7 @@ fn keep_extras(qp: &mut QpContext, request: &SendRequest<'_>, len: u32) -> Resul
         if ah.is_efa {
             check_efa_request(qp, request)?;
         }
+        ah.limit.check(len)?;
         let header = ah.header(len.saturating_add(if opcode.has_immediate() { 4 } else { 0 }));
         let (destination, group) = (ah.destination, ah.group.filter(|_| qpn == Qpn::MULTICAST));
         qp.queue.datagrams.push_back(DatagramPath {

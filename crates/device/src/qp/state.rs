@@ -18,7 +18,7 @@ use super::context::QpContext;
 use super::outgoing::packet;
 use super::pair::QueuePair;
 use super::routing::{Destination, Paths};
-use super::{errors, rendezvous, schedule, sending};
+use super::{channels, errors, rendezvous, schedule, sending};
 use crate::carrier::{Endpoint, udp};
 use crate::process::Process;
 use crate::process::counters::{Counted, Counts};
@@ -52,6 +52,7 @@ pub fn modify(
         mask.contains(AttrMask::PORT).then(|| process.contexts.port(setup.context, new.port_num));
     let adapter = process.outages.present(chosen.flatten().unwrap_or(setup.adapter));
     let next = transition::modify(adapter, qp.context.transport(), &qp.context.attr, new, mask)?;
+    let next = channels::fit(process, adapter, next, mask)?;
     let is_raw = qp.context.transport() == Transport::RawPacket;
     if is_raw && mask.contains(AttrMask::PORT) && adapter.link != LinkLayer::Ethernet {
         return Err(Error::Invalid("a raw packet QP needs an Ethernet port"));

@@ -142,9 +142,10 @@ mod tests {
 
     #[test]
     fn a_transfer_survives_being_cut_up_and_joined() {
-        for data in [0, 1, 200, 201, 400, 200 * 150 + 7] {
+        let sizes = [0, 1, 200, 201, 400, 1992, 1993, 200 * 150 + 7];
+        for (data, version) in sizes.into_iter().flat_map(|it| [(it, 1), (it, opa::BASE_VERSION)]) {
             let mut mad: Vec<u8> = (0..56 + data).map(|at| (at % 251) as u8).collect();
-            mad[CLASS] = class::ADMINISTRATION;
+            (mad[0], mad[CLASS]) = (version, class::ADMINISTRATION);
             rmpp::seal(&mut mad);
             let whole = Packet { lid: Lid(3), path_bits: 0, sl: 1, pkey: Pkey::DEFAULT, mad };
             let (mut cutter, mut joiner) = (Transfers::default(), Transfers::default());

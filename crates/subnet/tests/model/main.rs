@@ -3,6 +3,7 @@
 mod administration;
 mod agents;
 mod cables;
+mod opa_agents;
 mod opa_noise;
 mod opa_performance;
 mod routing;

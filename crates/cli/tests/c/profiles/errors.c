@@ -49,7 +49,7 @@ CASE(an_atomic_needs_an_adapter_that_has_them, "local+irdma local+mana")
 	SAID("*: on %s (*), the adapter cannot do*", model->profile);
 }
 
-CASE(a_provider_may_check_the_state, "local+hns local+mana local+pvrdma local+ipath local+efa")
+CASE(a_provider_may_check_the_state, "local+hns local+mana local+pvrdma local+ipath local+hfi1 local+efa")
 {
 	open_model();
 	CHECK_EQ(receive(a, 0, 0, 64), EINVAL);

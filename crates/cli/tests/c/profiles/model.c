@@ -32,6 +32,8 @@ static const struct model MODELS[] = {
 	 128, 128, 128, ENOMEM, EINVAL, EINVAL, 0, 0},
 	{"ipath", "qib0", 0x1175, CLASSIC | LOWERS_INLINE, {16383, 16383, 32, 32, 0}, 196607, 16,
 	 100, 100, 100, ENOMEM, EINVAL, EINVAL, 0, 0},
+	{"hfi1", "hfi1_0", 0x1175, CLASSIC | LOWERS_INLINE, {16383, 16383, 32, 32, 0}, 3145727, 16,
+	 100, 100, 100, ENOMEM, EINVAL, EINVAL, 0, 0},
 };
 
 const struct model *model;

@@ -6,7 +6,7 @@
 /* Settings: every profile that has RC QPs, and every profile. */
 #define WITH_RC(peer)                                                                             \
 	peer "+mlx5 " peer "+mlx4 " peer "+bnxt_re " peer "+erdma " peer "+hns " peer "+irdma "     \
-	peer "+mana " peer "+mthca " peer "+qedr " peer "+pvrdma " peer "+ipath"
+	peer "+mana " peer "+mthca " peer "+qedr " peer "+pvrdma " peer "+ipath " peer "+hfi1"
 #define EVERY(peer) WITH_RC(peer) " " peer "+efa"
 
 enum { HAS_RC = 1, HAS_UC = 2, HAS_UD = 4, HAS_SRQ = 8, HAS_ATOMICS = 16, HAS_WINDOWS = 32 };

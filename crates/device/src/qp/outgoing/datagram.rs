@@ -1,7 +1,6 @@
 //! Sends a UD request: to one QP, to the members of a multicast group, or to another host.
 
 use softverbs_engine::requester::{Fragment, NotSent, Sent};
-use softverbs_proto::address::Mtu;
 use softverbs_proto::efa;
 use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_proto::responder::Request;
@@ -23,7 +22,7 @@ pub fn send(
     has_turn: bool,
 ) -> Result<Sent, NotSent> {
     let DatagramPath { destination, group, qpn, .. } = qp.queue.datagrams[fragment.place];
-    let longest = if qp.setup.adapter.is_efa() { efa::MAX_SEND } else { Mtu::MAX.bytes() };
+    let longest = if qp.setup.adapter.is_efa() { efa::MAX_SEND } else { qp.datagram_mtu().bytes() };
     if qp.wqe(&fragment).len > longest {
         return Err(NotSent::Failed(Status::LocalLengthError));
     } else if let Some(group) = group {

@@ -26,7 +26,7 @@ use crate::qp::send_queue::{DatagramPath, Target};
 pub fn carrier(endpoint: &Endpoint, qp: &QpContext) -> (Carrier, Mtu) {
     let udp = endpoint.udp.as_deref().filter(|_| qp.remote.is_some());
     let mtu = match qp.transport() {
-        Transport::Ud => Mtu::MAX,
+        Transport::Ud => qp.datagram_mtu(),
         Transport::Srd if udp.is_some() => qp.setup.adapter.mtu(),
         _ => qp.attr.path_mtu,
     };

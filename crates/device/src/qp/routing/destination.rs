@@ -44,7 +44,7 @@ impl Destination {
         Ok(Self {
             route,
             dlid: address.dlid,
-            sl: address.sl & 15,
+            sl: address.sl % site.subnet().architecture().service_levels(),
             path_bits: address.src_path_bits,
         })
     }

@@ -8,7 +8,6 @@ use softverbs_engine::requester::{Fragment, NotSent};
 use softverbs_observe::explain::timing as explain;
 use softverbs_observe::journal::Counter;
 use softverbs_os::clock;
-use softverbs_proto::address::Mtu;
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::responder::Request;
 use softverbs_proto::retry::total_timeout;
@@ -81,7 +80,7 @@ fn framing(qp: &QpContext, place: usize) -> Framing {
         (Some(datagram), None) => datagram.has_grh,
         _ => qp.attr.address.grh.is_some(),
     };
-    let mtu = if transport == Transport::Ud { Mtu::MAX } else { qp.attr.path_mtu };
+    let mtu = if transport == Transport::Ud { qp.datagram_mtu() } else { qp.attr.path_mtu };
     Framing { link: qp.setup.adapter.link, transport, mtu, has_grh }
 }
 
