@@ -77,7 +77,10 @@ impl Plan {
         let switches = nodes.iter().filter(|node| node.is_switch()).count();
         // Twice the need, so that a manager can give each port two.
         let lids = top.max(2 * count + 2).max(ROOMY_TABLES / switches.max(1)).next_multiple_of(64);
-        let lids = lids.min(usize::from(MAX_UNICAST_LID) + 1);
+        // Omni-Path's manager quarantines a switch that lacks room for any LID.
+        let every_lid = usize::from(MAX_UNICAST_LID) + 1;
+        let lids =
+            if architecture == Architecture::OmniPath { every_lid } else { lids.min(every_lid) };
         let ports = nodes.iter().map(|node| node.ports.len()).sum();
         let tables = nodes.iter().map(|node| table_words(architecture, node, lids)).sum();
         let shape = Shape::new([nodes.len(), ports, ends.len(), lids, tables], architecture);

@@ -29,3 +29,4 @@ mod windows;
 pub mod xrc;
 
 pub use state::Process;
+pub use subnet::Remapping;

@@ -16,7 +16,7 @@ use softverbs_proto::address::LinkLayer;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::grh::Grh;
 use softverbs_proto::ids::{Gid, Lid, Pkey};
-use softverbs_subnet::{Port, PortState};
+use softverbs_subnet::{Channels, Port, PortState};
 
 use super::contexts::Contexts;
 use super::progress::Progress;
@@ -30,14 +30,22 @@ pub struct Attachment {
     /// The ports that contexts have been opened on, and the epoch in which they were looked at.
     ports: Lock<Vec<(Adapter, PortSnapshot)>>,
     epoch: AtomicU64,
-    /// Counts the changes to P_Key tables that QPs have yet to follow.
-    repartitions: AtomicU64,
+    /// Counts the changes to P_Key and SL-to-SC tables that QPs have yet to follow.
+    table_changes: AtomicU64,
+    remapped: Lock<Vec<Remapping>>,
     /// QPs with traffic that the ports on their paths have yet to count.
     busy: Lock<Vec<u32>>,
     /// Has a lock on the id of each port that a rule has taken down. Opened on first use.
     outages: OnceLock<Table>,
     /// Likewise opened on first use.
     joins: OnceLock<Arc<Joins>>,
+}
+
+/// A service level that a manager has moved to another channel, on the port with this index.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Remapping {
+    pub adapter: u8,
+    pub sl: u8,
 }
 
 /// What a host is told about when it changes.
@@ -47,6 +55,7 @@ struct PortSnapshot {
     lids: (Lid, u8),
     gid: Gid,
     pkeys: Vec<Pkey>,
+    channels: Option<Channels>,
     sm_lid: Lid,
     reregistrations: u8,
 }
@@ -59,9 +68,16 @@ impl PortSnapshot {
             lids: (port.lid(), port.lmc()),
             gid: port.gid(),
             pkeys: port.pkeys().collect(),
+            channels: Channels::of(port),
             sm_lid: port.sm_lid(),
             reregistrations: port.reregistrations(),
         }
+    }
+
+    fn remapped_since(&self, old: &Self) -> impl Iterator<Item = u8> + use<> {
+        let tables = self.channels.zip(old.channels).into_iter();
+        let entries = tables.flat_map(|(new, old)| new.sl_to_sc.into_iter().zip(old.sl_to_sc));
+        (0..).zip(entries).filter_map(|(sl, (new, old))| (new != old).then_some(sl))
     }
 
     fn events_since(&self, old: &Self) -> impl Iterator<Item = EventKind> + use<> {
@@ -90,7 +106,8 @@ impl Attachment {
             site: OnceLock::new(),
             ports: Lock::default(),
             epoch: AtomicU64::new(0),
-            repartitions: AtomicU64::new(0),
+            table_changes: AtomicU64::new(0),
+            remapped: Lock::default(),
             busy: Lock::default(),
             outages: OnceLock::new(),
             joins: OnceLock::new(),
@@ -181,21 +198,22 @@ impl Attachment {
         }
         for (adapter, snapshot) in self.ports.lock().iter_mut() {
             let old = std::mem::replace(snapshot, PortSnapshot::at(subnet.end(adapter.port.id)));
-            for event in snapshot.events_since(&old) {
-                self.contexts.raise(adapter.index, event);
-                if event == EventKind::PkeyChange {
-                    self.repartitions.fetch_add(1, Ordering::Relaxed);
-                    self.progress.poller.wake();
-                }
+            snapshot.events_since(&old).for_each(|event| self.contexts.raise(adapter.index, event));
+            let levels = snapshot.remapped_since(&old);
+            self.remapped.lock().extend(levels.map(|sl| Remapping { adapter: adapter.index, sl }));
+            if snapshot.pkeys != old.pkeys || snapshot.channels != old.channels {
+                self.table_changes.fetch_add(1, Ordering::Relaxed);
+                self.progress.poller.wake();
             }
         }
         self.epoch.store(epoch, Ordering::Release);
     }
 
-    /// Whether a P_Key table has changed since the last call.
-    pub fn take_repartition(&self) -> bool {
-        let count = &self.repartitions;
-        count.load(Ordering::Relaxed) > 0 && count.swap(0, Ordering::Relaxed) > 0
+    /// If a P_Key or SL-to-SC table has changed since the last call, the levels that have moved.
+    pub fn take_table_changes(&self) -> Option<Vec<Remapping>> {
+        let count = &self.table_changes;
+        (count.load(Ordering::Relaxed) > 0 && count.swap(0, Ordering::Relaxed) > 0)
+            .then(|| std::mem::take(&mut *self.remapped.lock()))
     }
 
     pub fn note_traffic(&self, qp: u32) {

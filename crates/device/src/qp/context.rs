@@ -243,7 +243,7 @@ impl QpContext {
             return Request { dest_qpn: qpn, sl, qkey: target.key as u32, ..request };
         }
         let len = request.len + if has_grh { GRH_LEN as u32 } else { 0 };
-        let mtu = self.datagram_mtu();
+        let (sl, mtu) = (self.paths.label.arriving_sl.unwrap_or(sl), self.datagram_mtu());
         Request { dest_qpn: qpn, sl, has_grh, mtu, len, total: len, ..request }
     }
 
@@ -253,7 +253,7 @@ impl QpContext {
 
     #[inline(always)]
     pub fn connected_request(&self, wqe: &Wqe, fragment: &Fragment) -> Request {
-        let Label { route, slid, pkey } = self.paths.label;
+        let Label { route, slid, pkey, .. } = self.paths.label;
         Request {
             transport: self.transport(),
             opcode: fragment.work.opcode,

@@ -21,6 +21,7 @@ use super::routing::{Destination, Paths};
 use super::{channels, errors, rendezvous, schedule, sending};
 use crate::carrier::{Endpoint, udp};
 use crate::process::Process;
+use crate::process::Remapping;
 use crate::process::counters::{Counted, Counts};
 use crate::process::quotas::Resource;
 
@@ -205,6 +206,17 @@ pub fn follow_pkey(process: &Process, qp: &QpContext) {
     match qp.setup.target.as_ref().and_then(|target| target.shared()) {
         Some(target) => target.record.set_pkey(pkey),
         None => qp.record(process).set_pkey(pkey),
+    }
+}
+
+/// hfi1 breaks the connections on a service level that a manager has moved to another channel.
+pub fn follow_remapping(endpoint: &Endpoint, qp: &mut QueuePair, remapped: &[Remapping]) {
+    let (attr, adapter) = (qp.context.attr, qp.context.setup.adapter.index);
+    if matches!(qp.context.transport(), Transport::Rc | Transport::Uc)
+        && matches!(attr.state, QpState::Rts | QpState::Sqd | QpState::Sqe)
+        && remapped.contains(&Remapping { adapter, sl: attr.address.sl })
+    {
+        errors::enter_error(endpoint, qp);
     }
 }
 

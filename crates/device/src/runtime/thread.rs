@@ -16,7 +16,7 @@ use crate::carrier::shm::SocketEvent;
 use crate::carrier::udp::{self, inbox::Reader};
 use crate::process::lanes::lane;
 use crate::process::progress::TICK;
-use crate::qp::state::{follow_adapter, follow_pkey};
+use crate::qp::state::{follow_adapter, follow_pkey, follow_remapping};
 use crate::status;
 use crate::xrc::relay::relay_late_events;
 
@@ -110,8 +110,11 @@ fn follow_fabric(runtime: &Runtime) {
         }
     }
     process.subnet.follow();
-    if process.subnet.take_repartition() {
-        runtime.qps.for_each(|qp| follow_pkey(process, &qp.context));
+    if let Some(remapped) = process.subnet.take_table_changes() {
+        runtime.qps.for_each(|qp| {
+            follow_pkey(process, &qp.context);
+            follow_remapping(&runtime.endpoint, qp, &remapped);
+        });
     }
 }
 

@@ -44,7 +44,7 @@ impl Paths {
         Self {
             epoch: Epoch::of(process.subnet.site(adapter)),
             current: (Destination::ANYWHERE, NO_EPOCH),
-            label: Label { route: Route::Nowhere, slid, pkey: Pkey::DEFAULT },
+            label: Label { route: Route::Nowhere, slid, pkey: Pkey::DEFAULT, arriving_sl: None },
             receiver: None,
             tallies: Tallies::default(),
             known: Vec::new(),

@@ -6,7 +6,7 @@ use softverbs_proto::ids::{Lid, Pkey};
 use softverbs_proto::route::Route;
 use softverbs_proto::statistics::Class;
 use softverbs_subnet::accounting::LaneWalk;
-use softverbs_subnet::{Cause, Heading, Port, Subnet};
+use softverbs_subnet::{Cause, Heading, Port, Subnet, arriving_level};
 
 use super::destination::Destination;
 use crate::process::Process;
@@ -19,6 +19,8 @@ pub struct Label {
     pub route: Route,
     pub slid: Lid,
     pub pkey: Pkey,
+    /// On Omni-Path, the service level that the receiver's table gives the packet.
+    pub arriving_sl: Option<u8>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -108,7 +110,8 @@ impl Path {
                 (Route::Nowhere, Some(Box::new(Obstacle { port, lane, cause: stop.cause, text })))
             }
         };
-        let (label, hops) = (Label { route, slid, pkey }, [out, back]);
+        let arriving_sl = arriving_level(from, to.sl, out.iter().map(|&hop| subnet.port(hop)));
+        let (label, hops) = (Label { route, slid, pkey, arriving_sl }, [out, back]);
         let (epoch, tallies) = (NO_EPOCH, Tallies::default());
         Self { destination: to, reach, epoch, label, obstacle, hops, tallies }
     }
