@@ -23,8 +23,8 @@ fail() {
 }
 
 # Two leaves with two hosts each, under two spines. h4 has a second port, on the other leaf.
-create() {
-  cat >lab.net <<'END'
+describe_lab() {
+  cat <<'END'
 Switch 8 "leaf1"
 [1] "h1"[1]
 [2] "h2"[1]
@@ -59,6 +59,10 @@ Hca 2 "h4"
 [1] "leaf2"[2]
 [2] "leaf1"[5]
 END
+}
+
+create() {
+  describe_lab >lab.net
   "$softverbs" fabric create lab --topology lab.net "$@"
 }
 
@@ -102,10 +106,12 @@ start_opensm() {
 }
 
 # With the distribution's settings, but its files here, and a sweep of the counters every second.
+# Any arguments are for sed, to change more.
+# shellcheck disable=SC2120 # Most stories give none.
 start_opafm() {
   sed -e "s|<SyslogFacility>|<LogFile>$PWD/fm.log</LogFile>&|; s|/var/lib/opa-fm|$PWD|" \
     -e 's|<SweepInterval>10<|<SweepInterval>1<|; s|<ImageUpdateInterval>5<|<ImageUpdateInterval>0<|' \
-    /etc/opa-fm/opafm.xml >opafm.xml
+    "$@" /etc/opa-fm/opafm.xml >opafm.xml
   start opafm h2 /usr/lib/opa-fm/runtime/sm -e sm_0 -X "$PWD/opafm.xml"
   opafm=$!
   eventually grep -qs 'Fabric Summary' fm.log

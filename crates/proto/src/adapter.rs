@@ -97,7 +97,7 @@ impl Adapter {
     pub const fn one_switch_guid(architecture: Architecture, index: u8) -> u64 {
         match architecture {
             Architecture::InfiniBand => FIRST_GUID + index as u64,
-            Architecture::OmniPath => opa_port_guid(FIRST_GUID + index as u64, 1),
+            Architecture::OmniPath => opa_port_guid(FIRST_GUID + index as u64),
         }
     }
 

@@ -60,11 +60,10 @@ impl Architecture {
     }
 }
 
-/// The GUID that a host's port must have on Omni-Path: its node's, with the port's number in two of
-/// the bits. The fabric manager takes any other for a forgery, and quarantines the host.
-pub const fn opa_port_guid(node_guid: u64, port: u8) -> u64 {
-    const SHIFT: u32 = 30;
-    node_guid & !(3 << SHIFT) | (port.saturating_sub(1) as u64 & 3) << SHIFT
+/// The GUID that a host's port must have on Omni-Path: its node's, without the two bits that would
+/// number further ports. The fabric manager takes any other for a forgery, and quarantines the host.
+pub const fn opa_port_guid(node_guid: u64) -> u64 {
+    node_guid & !(3 << 30)
 }
 
 numbered! {

@@ -24,8 +24,8 @@ pub enum FabricError {
     #[error("{0:?} is a router, and Omni-Path has none; remove it from the topology")]
     OmniPathRouter(String),
     #[error(
-        "on Omni-Path, ports of {0:?} and {1:?} would both have the GUID {2:#018x}; a host may have \
-         four ports, and nodes' GUIDs must differ in other bits than 30 and 31"
+        "on Omni-Path, ports of {0:?} and {1:?} would both have the GUID {2:#018x}; give one of them \
+         another"
     )]
     OmniPathGuid(String, String, u64),
     #[error("cannot write {0:?}: {1}")]

@@ -4,8 +4,8 @@ mod cables;
 mod definition;
 mod draw;
 mod error;
+mod omni_path;
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use clap::{Subcommand, ValueEnum};
 use softverbs_management::{Site, SiteError, kept};
 use softverbs_os::settings::{FabricName, Settings};
 use softverbs_os::{fabric, say};
-use softverbs_proto::address::{Architecture, LinkLayer, opa_port_guid};
+use softverbs_proto::address::{Architecture, LinkLayer};
 use softverbs_proto::profile::Hardware;
 use softverbs_subnet::cable::Cable;
 use softverbs_subnet::{Node, Port, PortState, Subnet, find_node};
@@ -152,34 +152,8 @@ fn equip(topology: &mut Topology, hardware: Hardware) -> Result<(), FabricError>
     }
     match hardware.architecture() {
         Architecture::InfiniBand => Ok(()),
-        Architecture::OmniPath => fit_to_omni_path(topology),
+        Architecture::OmniPath => omni_path::fit(topology),
     }
-}
-
-/// Gives the hosts' ports the GUIDs that Omni-Path derives from those of their nodes.
-fn fit_to_omni_path(topology: &mut Topology) -> Result<(), FabricError> {
-    const LOCALLY_ADMINISTERED: u64 = 0x0200 << 48;
-    let mut owners = HashMap::new();
-    for node in &mut topology.nodes {
-        if node.kind == Kind::Router {
-            return Err(FabricError::OmniPathRouter(node.description.clone()));
-        }
-        // The fabric manager refuses a host whose GUID has no upper half, as those of ibsim's files.
-        if !node.is_switch() && node.guid >> 32 == 0 {
-            node.guid |= LOCALLY_ADMINISTERED;
-        }
-        let ends = if node.is_switch() { 0..=0 } else { 1..=node.port_count() };
-        for number in ends {
-            let port = &mut node.ports[usize::from(number)];
-            if number > 0 {
-                port.guid = opa_port_guid(node.guid, number);
-            }
-            if let Some(first) = owners.insert(port.guid, node.description.clone()) {
-                return Err(FabricError::OmniPathGuid(first, node.description.clone(), port.guid));
-            }
-        }
-    }
-    Ok(())
 }
 
 fn link(
