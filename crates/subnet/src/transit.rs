@@ -139,8 +139,14 @@ pub fn send<'a>(
         return input.end().stop(Cause::ManagementKey);
     }
     packet.turn_around(input.end());
-    // First, since an agent answers before it does what would cut the way back.
-    let back = deliver(input.end(), packet, request.changes);
+    // A management agent answers before it does what would cut the way back. Where only the work
+    // tells how long the response is, that comes first, so that ports count the response rightly.
+    let is_sent_first = match server {
+        Server::Management => true,
+        Server::Performance => !is_opa,
+        Server::Administration | Server::PerformanceAdministration => false,
+    };
+    let back = is_sent_first.then(|| deliver(input.end(), packet, request.changes));
     let outcome = match is_opa {
         true => serve_opa(server, &mut request, &mut packet.mad),
         false => serve(server, &mut request, &mut packet.mad),
@@ -148,7 +154,7 @@ pub fn send<'a>(
     if let Err(status) = outcome {
         status.write(&mut packet.mad);
     }
-    back.map(Port::end)
+    back.unwrap_or_else(|| deliver(input.end(), packet, request.changes)).map(Port::end)
 }
 
 fn serve(server: Server, request: &mut Request<'_, '_>, mad: &mut Vec<u8>) -> Result<(), Status> {

@@ -3,10 +3,11 @@
 use softverbs_proto::ids::{Gid, Lid, Pkey};
 use softverbs_subnet::mad::method::{DELETE, GET, GET_MULTI, GET_TABLE, GET_TRACE_TABLE, SET};
 use softverbs_subnet::mad::{STATUS, bits, class, opa};
-use softverbs_subnet::{Heading, link};
+use softverbs_subnet::{Counter, Heading, link};
 
 use crate::{Rig, request};
 
+const INFORM_INFO: u16 = 0x03;
 const NODES: u16 = 0x11;
 const SERVICES: u16 = 0x31;
 const PATHS: u16 = 0x35;
@@ -26,8 +27,8 @@ fn query_at(
 ) -> Result<Vec<Vec<u8>>, u64> {
     let lid = rig.subnet().end(0).sm_lid();
     let mut packet = request(lid, class::ADMINISTRATION, method, attribute, 0);
-    // Omni-Path has no formats of its own for paths.
-    if rig.subnet().is_omni_path() && attribute != PATHS {
+    // On Omni-Path too, paths and subscriptions are asked for in InfiniBand's formats.
+    if rig.subnet().is_omni_path() && ![PATHS, INFORM_INFO].contains(&attribute) {
         (packet.mad[0], packet.mad[2]) = (opa::BASE_VERSION, opa::CLASS_VERSION);
     }
     bits(48, 0, 64).set(&mut packet.mad, template.0.iter().map(|bit| 1u64 << bit).sum::<u64>());
@@ -207,4 +208,23 @@ fn a_path_on_omni_path_has_its_mtus_rates_and_keys() {
     assert_eq!(path(&[], 0), (0x8001, 7, 16));
     // In the management partition, and slower than what Omni-Path calls 50 Gb/s.
     assert_eq!(path(&[13, 18, 19], 0x40 | 12), (0xffff, 7, 7));
+}
+
+#[test]
+fn a_subscription_is_listed_with_omni_paths_wide_lids() {
+    let rig = Rig::opa_tree();
+    // To generic trap 65 of any type, about every LID.
+    let info = [0xff, 0xff, 0, 0, 0, 0, 1, 1, 0xff, 0xff, 0, 65];
+    query(&rig, SET, INFORM_INFO, (&[], &[(16, &info)])).unwrap();
+    let record = query(&rig, GET, 0xf3, (&[0], &[(3, &[1])])).unwrap().remove(0);
+    assert_eq!(record[24..40], [0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0, 1, 1, 0xff, 0xff, 0, 0, 0, 65]);
+}
+
+#[test]
+fn ports_count_every_segment_of_a_table() {
+    // 36 records are about 4 KiB, in MADs of 256 bytes or of 2,048.
+    for (rig, segments) in [(Rig::tree(true), 16), (Rig::opa_tree(), 3)] {
+        query(&rig, GET_TABLE, NODES, (&[], &[])).unwrap();
+        assert_eq!(rig.port("host0", 1).counter(Counter::RcvPackets), segments);
+    }
 }
