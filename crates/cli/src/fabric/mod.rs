@@ -185,7 +185,10 @@ fn link(
             softverbs_subnet::link::set_plugged(port, state == LinkState::Up, changes);
         }
         Ok(())
-    })
+    })?;
+    // The cable has changed in any case, and the next traffic is another try.
+    let _ = softverbs_management::live::update_trees(settings, Some(&site));
+    Ok(())
 }
 
 fn draw(settings: &Settings, file: PathBuf) -> Result<(), FabricError> {
