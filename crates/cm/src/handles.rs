@@ -243,6 +243,7 @@ impl Id {
             if !adapter.profile.has(Features::MULTICAST) {
                 return Err(softverbs_device::Error::Lacks(Features::MULTICAST).into());
             }
+            multicast::check_version(adapter, group)?;
             Ok((adapter, endpoint.space))
         })?;
         let context = self.context()?;

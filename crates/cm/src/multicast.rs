@@ -2,10 +2,12 @@
 
 use std::net::IpAddr;
 
+use softverbs_os::Errno;
+use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::LinkLayer;
 use softverbs_proto::ids::{Gid, Pkey};
 
-use crate::{Address, PortSpace};
+use crate::{Address, Error, PortSpace};
 
 /// The signature of the groups that a subnet administrator names.
 const ASSIGNED: u16 = 0xa01b;
@@ -33,6 +35,16 @@ pub fn group(link: LinkLayer, space: PortSpace, address: Address, pkey: Pkey) ->
         (_, IpAddr::V4(v4)) => mgid(0x4000 | protocol, (v4.to_bits() & 0x0fff_ffff).into()),
     };
     gid.is_multicast().then_some(gid)
+}
+
+/// On the wire, fails for an IPv6 group as Linux does, with an error number that libc has no name for.
+pub fn check_version(adapter: Adapter, group: Address) -> Result<(), Error> {
+    const ENOTSUPP: Errno = Errno::from_raw_os_error(524);
+    if adapter.uplink.is_some() && group.host().is_multicast() && group.host().ip().is_ipv6() {
+        let why = "on RoCEv2, rdma_cm joins only IPv4 groups; use one, or call ibv_attach_mcast";
+        return Err(Error::Address(ENOTSUPP, why.into()));
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -77,6 +77,14 @@ CASE(group_reaches_its_full_members, EVERYWHERE)
 	use_group("::1", "ff05::77");
 }
 
+CASE(between_hosts_only_an_ipv4_group_can_be_joined, WIRED)
+{
+	enum { ENOTSUPP = 524 };
+
+	use_group(here(A) ? LOOPBACK : HOST, "239.77.0.1");
+	AT(A) CHECK_FAILS(rdma_join_multicast(client, ip("ff05::77", 0), NULL), -1, ENOTSUPP);
+}
+
 CASE(only_a_bound_datagram_id_joins, ALONE)
 {
 	CHECK_FAILS(rdma_join_multicast(new_id(RDMA_PS_UDP), ip("239.77.0.1", 0), NULL), -1, EINVAL);
