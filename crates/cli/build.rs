@@ -11,7 +11,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, slice};
 
-use softverbs_exports::{CORE, IN_CORE, IN_MAD_CORE, LIBRARIES, Library, MAD_CORE, VENDORS, link};
+use softverbs_exports::{
+    CORE, IN_CORE, IN_MAD_CORE, LIBRARIES, Library, MAD_CORE, VENDORS, link, real,
+};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -37,6 +39,7 @@ fn main() -> Result {
     let archive = archives.join("libsoftverbs_abi_mad.a");
     link_core(&out, MAD_CORE, IN_MAD_CORE, &archive, &["-L.", "-l:libibumad.so.3", BESIDE])?;
     IN_MAD_CORE.iter().try_for_each(|library| link_filter(&out, MAD_CORE, library))?;
+    link_core(&out, real::SONAME, &real::libraries(), &archives.join("libsoftverbs_real.a"), &[])?;
     drop(lock);
 
     write_index(&out)
@@ -72,7 +75,11 @@ fn build_archives(workspace: &Path, target_dir: &Path) -> Result<PathBuf> {
         .collect();
     run(Command::new(env::var("CARGO")?)
         .args(["build", "--release", "--locked", "--target", &target])
-        .args(["--package=softverbs-abi", "--package=softverbs-abi-mad"])
+        .args([
+            "--package=softverbs-abi",
+            "--package=softverbs-abi-mad",
+            "--package=softverbs-real",
+        ])
         .current_dir(workspace)
         .env("CARGO_TARGET_DIR", target_dir)
         .env("CARGO_BUILD_BUILD_DIR", target_dir)
@@ -153,6 +160,7 @@ fn write_index(out: &Path) -> Result {
         }
         index += "];\n";
     }
+    index += &format!("static REAL: Library = {};\n", embed(real::SONAME)?);
     index += "static VENDORS: &[(&str, &str, Library)] = &[";
     for library in VENDORS {
         let (folder, link_name) = (library.short_name(), library.link_name());

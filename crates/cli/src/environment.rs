@@ -15,7 +15,7 @@ use softverbs_wire::packet::UDP_PORT;
 
 use crate::cache::Unpacked;
 use crate::fabric::find_or_restart;
-use crate::{Error, cache, faults, libraries, shell};
+use crate::{Error, cache, faults, libraries, real, shell};
 
 /// Our thread makes a process multi-threaded, which would forbid its children to open a device.
 const FORK_OPTION: &str = "die_after_fork=0";
@@ -44,16 +44,26 @@ impl Environment {
         let tsan_options = thread_sanitizer_options(&dir);
         let mut variables = settings.to_env();
         // Preloading beats a program's RPATH. Ours go last: sanitizers and tracers must be first.
-        variables.push((
-            "LD_PRELOAD",
-            joined(preload.chain(libraries::preloads(&dir, settings.hardware))),
-        ));
-        // The search path serves children that are started without the preloads.
-        let search = libraries::search_path(&dir, settings.hardware).chain(search);
-        variables.push(("LD_LIBRARY_PATH", joined(search)));
-        variables
-            .push((redirect::IBACM_VARIABLE, ibacm_directory(settings, &host, &machine)?.into()));
-        variables.push((redirect::VARIABLE, machine.into()));
+        if settings.real {
+            variables.push(("LD_PRELOAD", joined(preload.chain([libraries::real(&dir)]))));
+            let search = joined(search);
+            real::check_machine(&search)
+                .map_err(|error| Error::Io("look for an adapter", error))??;
+            variables.extend(env::var_os("LD_LIBRARY_PATH").map(|_| ("LD_LIBRARY_PATH", search)));
+        } else {
+            variables.push((
+                "LD_PRELOAD",
+                joined(preload.chain(libraries::preloads(&dir, settings.hardware))),
+            ));
+            // The search path serves children that are started without the preloads.
+            let search = libraries::search_path(&dir, settings.hardware).chain(search);
+            variables.push(("LD_LIBRARY_PATH", joined(search)));
+            variables.push((
+                redirect::IBACM_VARIABLE,
+                ibacm_directory(settings, &host, &machine)?.into(),
+            ));
+            variables.push((redirect::VARIABLE, machine.into()));
+        }
         variables.push(("ASAN_OPTIONS", sanitizer_options()));
         variables.push(("TSAN_OPTIONS", tsan_options));
         Ok(Self(variables))

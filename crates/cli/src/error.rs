@@ -14,6 +14,7 @@ use crate::adapters::NoSuchLink;
 use crate::bench::BenchError;
 use crate::cache::CacheError;
 use crate::fabric::FabricError;
+use crate::real::RealError;
 use crate::wire::NoAddress;
 
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +48,8 @@ pub enum Error {
     NoSuchLink(#[from] NoSuchLink),
     #[error("the adapters of a file have their own number and link layers; leave out {0}")]
     FixedByFile(&'static str),
+    #[error(transparent)]
+    Real(#[from] RealError),
     #[error("the benchmark failed: {0}")]
     Bench(#[from] BenchError),
     #[error("env leaves no process to end an isolated fabric; use run --isolate, or --fabric NAME")]
@@ -86,6 +89,7 @@ impl Error {
         match self {
             Self::NotPortable(_) => 1,
             Self::TooManyRules
+            | Self::Real(RealError::Conflict(..))
             | Self::NobodyToWatch
             | Self::NobodyToJudge
             | Self::ExploreOnFabric

@@ -119,7 +119,11 @@ fn why_unfired(Listed { rule, start, matched, .. }: &Listed, run: &Settings) -> 
     let age = clock::uptime().saturating_sub(*start);
     let noun = if matches!(rule.action, Action::Fail { .. }) { "call" } else { "work request" };
     match rule.device() {
-        Some(name) if *matched == 0 && !run.adapters().any(|it| it.device_name().is(name)) => {
+        Some(name)
+            if *matched == 0
+                && !run.real
+                && !run.adapters().any(|it| it.device_name().is(name)) =>
+        {
             format!("the run has no {name}; see --devices")
         }
         _ if rule.phase(age) == Phase::Before => format!("the command ended after {age:.1?}"),

@@ -19,6 +19,7 @@ mod machine;
 mod options;
 mod package;
 mod program;
+mod real;
 mod run;
 mod shell;
 mod status;
@@ -92,6 +93,10 @@ fn execute(invocation: Invocation) -> Result<(), Error> {
         }
         Invocation::PackageFiles { prefix } => {
             package::write(&prefix).map_err(|error| Error::Io("write the package's files", error))
+        }
+        Invocation::FindAdapter => {
+            let why_not = softverbs_os::system_verbs::find_adapter().err();
+            print(why_not.map(|it| it.to_string()).unwrap_or_default().as_bytes())
         }
         Invocation::BenchPeer => Ok(bench::serve(&Settings::from_env()?)?),
         Invocation::Env { isolate: true, .. } => Err(Error::NobodyToWatch),

@@ -14,7 +14,7 @@ use softverbs_proto::profile::Hardware;
 use crate::adapters::{self, Choice, Memlock};
 use crate::fabric::CableOptions;
 use crate::wire::Wire;
-use crate::{Error, capture, faults};
+use crate::{Error, capture, faults, real};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -37,6 +37,8 @@ Examples:
     softverbs run --chaos --seed 7 -- ./test-suite
   Cables of 1 Gb/s that take 100 us each, shared by all who use them:
     softverbs run --rate 1Gb/s --delay 100us -- ./test-suite
+  The machine's own adapters, with explanations and a fault:
+    softverbs run --real --fault error,nth=100,status=RETRY_EXC_ERR -- ./job
   Two hosts, over RoCEv2:
     softverbs run --wire 10.0.0.1 -- rping -s
     softverbs run --wire 10.0.0.2 -- rping -c -a 10.0.0.1 -C 10
@@ -167,6 +169,9 @@ pub enum Invocation {
     /// The second process of `bench`.
     #[command(hide = true)]
     BenchPeer,
+    /// Prints why the machine has no adapter for `--real`, or nothing.
+    #[command(hide = true)]
+    FindAdapter,
     /// One run of `explore`.
     #[command(hide = true)]
     Supervise {
@@ -232,6 +237,9 @@ pub struct Options {
     /// Be this node of a fabric made from a topology, by description or GUID [default: the first host]
     #[arg(long, value_name = "NODE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     host: Option<String>,
+    /// Use this machine's own adapters, with the explanations, faults and checks that need only this end
+    #[arg(long)]
+    real: bool,
     /// Be one of `softverbs adapters`, or those in the saved output of ibv_devinfo -v [default: soft]
     #[arg(long, value_name = "NAME|FILE", value_parser = adapters::parse_choice)]
     adapter: Option<Choice>,
@@ -297,24 +305,38 @@ impl Options {
         self.wire.is_some()
     }
 
-    /// Those that describe the adapters and their faults, as words for another `run`.
-    pub fn to_arguments(&self) -> Vec<String> {
+    /// Those that describe the simulated adapters, with their values.
+    fn adapter_options(&self) -> impl Iterator<Item = (&'static str, String)> + use<> {
         let link = self.link.map(|link| ("--link", settings::link_name(link).into()));
         let devices = self.devices.map(|count| ("--devices", count.to_string()));
         let wire = self.wire.as_ref().map(|wire| ("--wire", wire.to_string()));
-        let faults = self.faults.iter().map(|rule| ("--fault", rule.to_string()));
         let adapter = self.adapter.as_ref().map(|choice| ("--adapter", choice.argument.clone()));
         let size = |Memlock(bytes)| bytes.map_or("unlimited".into(), |bytes| format!("{bytes}B"));
         let memlock = self.memlock.map(|limit| ("--memlock", size(limit)));
         let pairs = [adapter, memlock, link, devices, wire].into_iter().flatten();
-        let pairs = pairs.chain(self.cable.to_arguments()).chain(faults);
+        pairs.chain(self.cable.to_arguments())
+    }
+
+    /// Those that describe the adapters and their faults, as words for another `run`.
+    pub fn to_arguments(&self) -> Vec<String> {
+        let faults = self.faults.iter().map(|rule| ("--fault", rule.to_string()));
+        let pairs = self.adapter_options().chain(faults);
         let words = pairs.flat_map(|(option, value)| [option.into(), value]);
-        words.chain(self.quiet.then(|| "--quiet".into())).collect()
+        let flags = [self.real.then_some("--real"), self.quiet.then_some("--quiet")];
+        words.chain(flags.into_iter().flatten().map(Into::into)).collect()
     }
 
     /// The inherited settings, with these options laid over them. A capture is begun.
     pub fn settings(self) -> Result<Settings, Error> {
         let (mut outer, chaos) = (Settings::from_env()?, self.chaos());
+        let is_real = self.real || outer.real;
+        let others =
+            [self.host.as_ref().map(|_| "--host"), self.capture.as_ref().map(|_| "--capture")];
+        let mut simulated =
+            self.adapter_options().map(|(option, _)| option).chain(others.into_iter().flatten());
+        if let Some(option) = simulated.next().filter(|_| is_real) {
+            return Err(real::conflict(option).into());
+        }
         if chaos.is_some() && outer.chaos.is_empty() && outer.seed == 0 {
             // It is short, for a person to copy.
             outer.seed = softverbs_os::random() % 1_000_000;
@@ -323,6 +345,12 @@ impl Options {
             return Err(Error::TooManyRules);
         } else if self.has_faults() {
             (outer.faults, outer.fault_tally) = (self.faults, None);
+        }
+        if is_real {
+            outer.fabric = self.fabric.unwrap_or(outer.fabric);
+            (outer.chaos, outer.seed) =
+                (chaos.unwrap_or(outer.chaos), self.seed.unwrap_or(outer.seed));
+            return Ok(real::settings(Settings { quiet: self.quiet || outer.quiet, ..outer })?);
         }
         let stays = self.fabric.as_ref().is_none_or(|fabric| *fabric == outer.fabric);
         let wire = self.wire.as_ref().map(Wire::address).transpose()?.or(outer.wire);

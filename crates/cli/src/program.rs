@@ -13,19 +13,23 @@ use softverbs_os::say;
 /// A variable that rdma-core's libibverbs reads, and so a string in any program that contains it.
 const MARK_OF_RDMA_CORE: &[u8] = b"RDMAV_FORK_SAFE";
 
-pub fn warn_if_out_of_reach(program: &OsStr) {
+pub fn warn_if_out_of_reach(program: &OsStr, is_real: bool) {
     let Some(path) = find(program) else { return };
+    let ([neither, it], other_cure) = match is_real {
+        true => (["be watched by --real", "not be watched by --real"], ""),
+        false => (["find an adapter", "find no adapter"], ", or with libsoftverbs.a"),
+    };
     if fs::metadata(&path).is_ok_and(|file| changes_identity(&file)) {
         say(format_args!(
-            "{program:?} is set-user-ID or set-group-ID, so neither it nor what it starts will find \
-             an adapter; put `softverbs run` after it, as in `sudo softverbs run -- COMMAND`"
+            "{program:?} is set-user-ID or set-group-ID, so neither it nor what it starts will \
+             {neither}; put `softverbs run` after it, as in `sudo softverbs run -- COMMAND`"
         ));
     } else if File::open(&path).is_ok_and(|file| is_static(&file) == Some(true))
         && fs::read(&path).is_ok_and(|image| has_rdma_core(&image))
     {
         say(format_args!(
-            "{program:?} has rdma-core linked in statically, so it will find no adapter; link it \
-             dynamically, or with libsoftverbs.a"
+            "{program:?} has rdma-core linked in statically, so it will {it}; link it \
+             dynamically{other_cure}"
         ));
     }
 }

@@ -105,7 +105,7 @@ fn command(settings: &Settings, program: &OsStr, arguments: &[OsString]) -> Resu
     let mut command = Command::new(program);
     command.args(arguments).envs(Environment::prepare(settings)?.variables());
     if !settings.quiet {
-        crate::program::warn_if_out_of_reach(program);
+        crate::program::warn_if_out_of_reach(program, settings.real);
     }
     Ok(command)
 }

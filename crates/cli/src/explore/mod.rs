@@ -36,9 +36,11 @@ pub fn explore(
         return Err(Error::JobsOnWire);
     }
     // This refuses what `run` would, before any run's output could hide the reason.
-    let capture = options.clone().settings()?.capture.filter(|_| options.has_capture());
-    let (freedoms, first_seed) =
-        (options.chaos().unwrap_or(Freedoms::ALL), options.seed.unwrap_or(1));
+    let mut chaotic = options.clone();
+    chaotic.chaos = vec![options.chaos().unwrap_or(Freedoms::ALL)];
+    let settings = chaotic.settings()?;
+    let capture = settings.capture.filter(|_| options.has_capture());
+    let (freedoms, first_seed) = (settings.chaos, options.seed.unwrap_or(1));
     let mut arguments = options.to_arguments();
     arguments.extend(strict.then(|| "--strict".into()));
     let mut runner = Runner::new(arguments, command, search.timeout.unwrap_or(FIRST_TIMEOUT))?;

@@ -68,8 +68,10 @@ impl Outgoing {
         let wr_id = self.request.wr.wr_id;
         let obstacle = self.fault.as_mut().and_then(|fault| fault.apply(&rules(), qp.qpn, wr_id));
         if let Some(Obstacle::Failure(status)) = obstacle {
-            // The adapter itself then fails it in its turn, moves no data, and flushes the rest.
-            qp.notes.lock().injected = Some(Injected { wr_id, status, is_flushed: false });
+            let opcode = self.request.opcode().unwrap_or(Opcode::Send).completion() as u32;
+            let next = ibv_wc { wr_id, status: status as u32, opcode, ..Default::default() };
+            qp.notes.lock().injected = Some(Injected { wr_id, next });
+            // The adapter itself then fails it, moves no data, and flushes the rest.
             let (opcode, send_flags) = (Opcode::Send as u32, SendFlags::SIGNALED.bits().into());
             let wr = self.address.map_or(self.request.wr.wr, |ud| ibv_send_wr_wr { ud });
             if post(qp, ibv_send_wr { opcode, send_flags, wr, ..self.request.wr }, &[NOWHERE]) == 0
@@ -77,7 +79,6 @@ impl Outgoing {
                 return 0;
             }
             // Some providers check keys when a request is posted.
-            qp.notes.lock().injected = Some(Injected { wr_id, status, is_flushed: true });
             move_to_error(qp);
         }
         match &self.inline {

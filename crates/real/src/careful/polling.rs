@@ -10,7 +10,7 @@ use softverbs_sys::*;
 use super::outgoing::move_to_error;
 use crate::aside::aside;
 use crate::explain::completions::{self, Failed};
-use crate::objects::{Cq, Device, QPS, Qp, TALLIES};
+use crate::objects::{Cq, Device, Injected, QPS, Qp, TALLIES};
 
 /// 1 for the opcode of a receive's completion, and otherwise 0.
 #[inline(always)]
@@ -57,42 +57,54 @@ fn check_strictly(qp: &Qp, cq: &Cq, wc: &ibv_wc) {
     cq.audit(|audit| audit.sends_polled(qp.qpn, upto));
 }
 
-/// The status that a rule has chosen for the request, and whether that is a receive.
-fn injected(qp: &Qp, wr_id: u64, status: Status) -> Option<(Status, bool)> {
-    let is_flush = status == Status::Flushed;
-    let send =
-        qp.notes.lock().injected.take_if(|it| it.wr_id == wr_id && it.is_flushed == is_flush);
-    send.map(|send| (send.status, false)).or_else(|| {
-        let receives = &mut *qp.receive_queue().injected.lock();
-        let place = receives.iter().position(|receive| receive.0 == wr_id && !is_flush)?;
-        Some((receives.remove(place).1, true))
-    })
+/// Gives the program the completion of the send that a rule has chosen, if this is its time.
+///
+/// An adapter may flush other requests of the QP before it reports that one. The program gets it first
+/// all the same, and each of those flushes one place later.
+fn inject_send(qp: &Qp, cq: &Cq, wc: &mut ibv_wc) -> bool {
+    let injected = &mut qp.notes.lock().injected;
+    let Some(Injected { wr_id, next }) = injected.filter(|_| cq.is(&qp.setup.send_cq)) else {
+        return false;
+    };
+    let is_chosen = wc.wr_id == wr_id;
+    if !is_chosen && wc.status != Status::Flushed as u32 {
+        return false;
+    }
+    *injected = (!is_chosen).then_some(Injected { wr_id, next: *wc });
+    *wc = ibv_wc { qp_num: wc.qp_num, ..next };
+    true
+}
+
+/// Gives a receive that a rule has spoiled its status, in which drivers differ.
+fn inject_receive(qp: &Qp, wc: &mut ibv_wc) -> bool {
+    let receives = &mut *qp.receive_queue().injected.lock();
+    let place =
+        receives.iter().position(|it| it.0 == wc.wr_id && wc.status != Status::Flushed as u32);
+    place.inspect(|&place| wc.status = receives.remove(place).1 as u32).is_some()
 }
 
 fn failed(qp: &Qp, cq: &Cq, wc: &mut ibv_wc) {
     let status = Status::from_raw(wc.status).unwrap_or(Status::GeneralError);
+    let failed = Failed { wr_id: wc.wr_id, status, vendor_err: wc.vendor_err };
     // On SRD, only the one request fails.
     let goes_on = qp.transport() == Transport::Srd;
-    let is_receive = match injected(qp, wc.wr_id, status) {
-        Some((chosen, is_receive)) => {
-            (wc.status, wc.vendor_err) = (chosen as u32, 0);
-            // An adapter may stop only the send queue of an unreliable QP.
-            (!is_receive && !goes_on).then(|| move_to_error(qp));
-            is_receive
-        }
-        None if status == Status::Flushed => side(wc.opcode) == 1,
-        None => !completions::failed(
-            qp,
-            cq,
-            Failed { wr_id: wc.wr_id, status, vendor_err: wc.vendor_err },
-        ),
+    let is_first = !std::mem::replace(&mut qp.notes.lock().has_failed, !goes_on);
+    let is_receive = if inject_send(qp, cq, wc) {
+        // An adapter may stop only the send queue of an unreliable QP.
+        (is_first && !goes_on).then(|| move_to_error(qp));
+        false
+    } else if inject_receive(qp, wc) {
+        true
+    } else if status == Status::Flushed {
+        is_first.then(|| completions::flushed(qp, failed));
+        side(wc.opcode) == 1
+    } else {
+        !completions::failed(qp, cq, failed)
     };
     if goes_on {
         TALLIES
             .get(qp.own_tally_key())
             .inspect(|it| _ = it[usize::from(is_receive)].fetch_add(1, Relaxed));
-    } else {
-        qp.notes.lock().has_failed = true;
     }
     qp.note_stop();
     let opcode = if is_receive { CompletionOpcode::Receive } else { CompletionOpcode::Send };

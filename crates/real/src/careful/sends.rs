@@ -81,7 +81,9 @@ pub unsafe fn submit(name: &'static str, qp: &Qp, mut batch: Vec<Outgoing>) -> i
         check_strictly(qp, number, outgoing);
         outgoing.fault =
             request.opcode().filter(|_| is_sound).and_then(|opcode| rules.judge(opcode));
-        dues.push(due(&held, qp, number, outgoing, is_sound));
+        let due = due(&held, qp, number, outgoing, is_sound);
+        let is_chosen = outgoing.fault.as_ref().is_some_and(|fault| fault.failure().is_some());
+        dues.push(if is_chosen { held.wait_for_turn(qp, number, outgoing, due) } else { due });
     }
     let requests: Vec<_> = batch.iter().map(|outgoing| outgoing.request.clone()).collect();
     let is_plain = |it: &Outgoing| !it.steps.is_empty() && it.fault.is_none();

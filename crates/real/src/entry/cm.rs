@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use softverbs_sys::cm::*;
 
 use super::call::{word, wrapped};
-use crate::aside::aside;
+use crate::aside::{aside, errno};
 use crate::careful::held;
 use crate::explain;
 use crate::objects::{Device, QPS, Sockets};
@@ -30,9 +30,14 @@ fn socket_address(storage: &libc::sockaddr_storage) -> Option<SocketAddr> {
     }
 }
 
+/// Notes between which addresses the QP is connected, and gives the peer's.
+///
 /// # Safety
 /// The arguments are the program's.
-unsafe fn connecting(id: *const rdma_cm_id, parameters: *const rdma_conn_param) -> Option<()> {
+unsafe fn connecting(
+    id: *const rdma_cm_id,
+    parameters: *const rdma_conn_param,
+) -> Option<SocketAddr> {
     // SAFETY: the caller's promise.
     let (id, device) =
         unsafe { (id.as_ref()?, super::call::On::Object.context(id as usize)?.device) };
@@ -45,15 +50,20 @@ unsafe fn connecting(id: *const rdma_cm_id, parameters: *const rdma_conn_param) 
         (socket_address(&id.route.addr.src_storage)?, socket_address(&id.route.addr.dst_storage)?);
     let notes = &mut *qp.notes.lock();
     (notes.sockets, notes.attr) = (Some(Sockets { own, peer }), None);
-    Some(())
+    Some(peer)
 }
 
 macro_rules! connectors {
     ($($name:ident),+) => {$(
         pub unsafe extern "C" fn $name(id: *const rdma_cm_id, parameters: *const rdma_conn_param) -> usize {
             // SAFETY: the program's arguments.
-            aside(|| unsafe { connecting(id, parameters) });
-            word(wrapped!($name on Object -> MinusOne, [id as usize, parameters as usize]).make())
+            let peer = aside(|| unsafe { connecting(id, parameters) });
+            let result = wrapped!($name on Object -> MinusOne, [id as usize, parameters as usize]).make();
+            // Soft-iWARP connects during the call.
+            if let Some(peer) = peer.filter(|_| result.is_err() && errno() == libc::ECONNREFUSED) {
+                aside(|| explain::connections::event(RDMA_CM_EVENT_REJECTED, -libc::ECONNREFUSED, peer));
+            }
+            word(result)
         }
     )+};
 }

@@ -48,7 +48,7 @@ unsafe fn account_for_current(cq: &Cq) -> ibv_wc {
             _ => wc.vendor_err = read(cq.extended.read_vendor_err),
         }
         account(cq, &mut wc);
-        (*extended).status = wc.status;
+        ((*extended).wr_id, (*extended).status) = (wc.wr_id, wc.status);
         wc
     }
 }

@@ -139,7 +139,10 @@ fn modified(qp: &Qp, attr: &ibv_qp_attr, mask: AttrMask, before: u32) {
             qp.note_stop();
             qp.clear();
         }
-        Some(QpState::Error) => qp.note_stop(),
+        Some(QpState::Error) => {
+            qp.notes.lock().has_failed = true;
+            qp.note_stop();
+        }
         // Only a QP whose send queue alone has failed can take this step.
         Some(QpState::Rts) if has_failed => qp.clear_sends(),
         _ => {}

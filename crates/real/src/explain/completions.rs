@@ -57,14 +57,18 @@ fn wrong_buffer(qp: &Qp, pd: PdId, access: Access, sges: &[Sge]) -> Option<Strin
     )
 }
 
+fn wrong_source(qp: &Qp, request: &Request) -> Option<String> {
+    let opcode = request.opcode().filter(|opcode| opcode.has_data() && !request.is_inline())?;
+    wrong_buffer(qp, qp.pd, opcode.local_access(), &request.sges)
+}
+
 /// What is wrong with the request itself. Drivers differ in the status that they give for that.
 fn flaw(qp: &Qp, request: &Request) -> Option<String> {
     let (opcode, transport) = (request.opcode()?, qp.setup.transport?);
     if !opcode.runs_on(transport) {
         return Some(softverbs_observe::Error::WrongTransport(opcode, transport).to_string());
     }
-    let sges = if request.is_inline() { &[] } else { &request.sges[..] };
-    wrong_buffer(qp, qp.pd, opcode.local_access(), sges).or_else(|| {
+    wrong_source(qp, request).or_else(|| {
         let adapter = qp.context.port(qp.attr()?.port_num)?.adapter;
         one_end::wrong_length(adapter, transport, opcode, request.len())
     })
@@ -124,7 +128,7 @@ fn tell(qp: &Qp, failed: Failed, name: String, why: Option<String>, posted: Opti
 
 fn send_failed(qp: &Qp, failed: Failed, suspects: &[Request]) {
     let own = || suspects.iter().enumerate().find_map(|(place, it)| Some((place, flaw(qp, it)?)));
-    let found = match is_local(failed.status) {
+    let found = match is_local(failed.status) || failed.status == Status::Flushed {
         true => own(),
         false => peers::why_refused_there(qp, suspects, failed.status),
     };
@@ -164,17 +168,25 @@ fn receive_failed(qp: &Qp, failed: Failed, receive: &Request) {
     tell(qp, failed, one_end::request_name("a receive", failed.wr_id, qp.qpn), why, Some(posted));
 }
 
+/// The QP's first failed completion is a flush. Soft-RoCE reports a request with a bad buffer so.
+pub fn flushed(qp: &Qp, first: Failed) {
+    let mut requests =
+        qp.outstanding_sends().take(MOST_SUSPECTS).map(|number| qp.sends.get(number));
+    if let Some(request) = requests.find(|request| wrong_source(qp, request).is_some()) {
+        Counter::SendErrors.add_to(&qp.device().process.log.segment);
+        send_failed(qp, Failed { wr_id: request.wr.wr_id, ..first }, &[request]);
+    }
+}
+
 /// Counts and explains a completion of the QP that has failed, and is no flush. Returns whether it is
 /// of a send queue, which its opcode does not tell.
 pub fn failed(qp: &Qp, cq: &Cq, failed: Failed) -> bool {
     /// When thousands of QPs fail together, the first few say it all.
     const FLOOD: u32 = 64;
     static EARLIER: AtomicU32 = AtomicU32::new(0);
-    let serves =
-        |its: &Option<std::sync::Arc<Cq>>| its.as_deref().is_some_and(|its| std::ptr::eq(its, cq));
     let (sends, receives) = (&qp.sends, &qp.receive_queue().history);
-    let may_send = serves(&qp.setup.send_cq);
-    let may_receive = serves(&qp.setup.receive_cq) && (is_local(failed.status) || !may_send);
+    let may_send = cq.is(&qp.setup.send_cq);
+    let may_receive = cq.is(&qp.setup.receive_cq) && (is_local(failed.status) || !may_send);
     let either = |sends, receives| {
         let keep = |may: bool, requests| if may { requests } else { Vec::new() };
         Some((keep(may_send, sends), keep(may_receive, receives)))

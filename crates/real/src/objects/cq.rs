@@ -98,6 +98,10 @@ impl Cq {
         }
     }
 
+    pub fn is(&self, other: &Option<Arc<Self>>) -> bool {
+        other.as_deref().is_some_and(|other| std::ptr::eq(other, self))
+    }
+
     pub fn try_take_turn(&self) -> bool {
         !self.turn.swap(true, Ordering::Acquire)
     }

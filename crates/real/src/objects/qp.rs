@@ -12,7 +12,6 @@ use softverbs_observe::faults::SendRules;
 use softverbs_os::sync::Lock;
 use softverbs_proto::ids::{PdId, Psn, Qpn};
 use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState, Transport};
-use softverbs_proto::work::Status;
 use softverbs_sys::convert::qp_attr_from_c;
 use softverbs_sys::*;
 
@@ -39,13 +38,12 @@ pub struct Sockets {
     pub peer: SocketAddr,
 }
 
-/// A request that a rule has chosen to fail.
+/// A request that a rule has chosen to fail, until the adapter's completion for it has been polled.
 #[derive(Clone, Copy)]
 pub struct Injected {
     pub wr_id: u64,
-    pub status: Status,
-    /// We have put the QP in the error state, so the request is flushed and does not fail by itself.
-    pub is_flushed: bool,
+    /// What the program gets for the QP's next failed completion.
+    pub next: ibv_wc,
 }
 
 /// What happens to a QP outside its data path.
