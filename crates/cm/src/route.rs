@@ -3,7 +3,7 @@
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::{AddressVector, GlobalRoute, LinkLayer, Mtu};
 use softverbs_proto::gids::GidType;
-use softverbs_proto::ids::Gid;
+use softverbs_proto::ids::{Gid, Pkey};
 use softverbs_proto::profile::Driver;
 use softverbs_wire::cm::{PERMISSIVE_LID, Path};
 
@@ -22,6 +22,7 @@ const HOP_LIMIT: u8 = 64;
 pub struct Route {
     pub path: Path,
     pub mtu: Mtu,
+    pub pkey: Pkey,
 }
 
 /// The GID that stands for `host` on the adapter.
@@ -52,7 +53,7 @@ impl Route {
             ack_timeout: ACK_TIMEOUT,
             ..Path::default()
         };
-        let mut route = Self { path, mtu: adapter.mtu() };
+        let mut route = Self { path, mtu: adapter.mtu(), pkey: adapter.default_pkey() };
         route.aim(remote, destination);
         route
     }

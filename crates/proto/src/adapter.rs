@@ -9,7 +9,7 @@ use crate::attributes::{
 };
 use crate::gids::{self, GidAddress, GidEntry, GidSlot, GidType};
 use crate::grh::Grh;
-use crate::ids::{Gid, Lid};
+use crate::ids::{Gid, Lid, Pkey};
 use crate::profile::{DeviceName, Driver, Features, Hardware, Profile, SOFT};
 
 /// A locally administered EUI-64, so that no vendor's adapter has the same.
@@ -168,6 +168,11 @@ impl Adapter {
             (None, LinkLayer::Ethernet) => port.ethernet_mtu,
             (None, _) => port.max_mtu,
         }
+    }
+
+    /// The key at index 0 of its table, unless a manager has put another there.
+    pub const fn default_pkey(self) -> Pkey {
+        self.profile.port.architecture.initial_pkeys()[0]
     }
 
     pub fn name(self) -> String {

@@ -5,7 +5,6 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV6};
 use libc::{AF_INET, AF_INET6, sockaddr, sockaddr_in, sockaddr_in6, sockaddr_storage, socklen_t};
 use softverbs_cm::{Address, IbAddress, Route};
 use softverbs_proto::ids::Gid;
-use softverbs_proto::limits::DEFAULT_PKEY;
 
 use crate::errno::{Error, INVALID, Result, invalid};
 use crate::sys::cm::sockaddr_ib;
@@ -113,7 +112,7 @@ pub fn path_record(route: &Route) -> ibv_sa_path_rec {
         traffic_class: path.traffic_class,
         reversible: 1,
         numb_path: 1,
-        pkey: DEFAULT_PKEY.to_be(),
+        pkey: route.pkey.0.to_be(),
         sl: path.sl,
         mtu_selector: EXACTLY,
         mtu: route.mtu as u8,

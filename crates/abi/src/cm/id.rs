@@ -8,7 +8,6 @@ use std::sync::Arc;
 use softverbs_cm::{self as cm, ConnParam, Ece, PortSpace};
 use softverbs_observe::calls::{CallScope, Scoped};
 use softverbs_os::sync::Lock;
-use softverbs_proto::limits::DEFAULT_PKEY;
 use softverbs_proto::qp::Transport;
 
 use super::addrinfo::Lookup;
@@ -102,7 +101,7 @@ impl Id {
             addr.dst_storage = peer;
             if let Some(((verbs, pd), adapter)) = opened.zip(newly_bound) {
                 (c.verbs, c.port_num, addr.addr.pkey) =
-                    (verbs, adapter.port_num(), DEFAULT_PKEY.to_be());
+                    (verbs, adapter.port_num(), adapter.default_pkey().0.to_be());
                 c.pd = if c.pd.is_null() { pd } else { c.pd };
             }
             addr.addr.sgid.raw = addresses.local_gid().unwrap_or_default().0;

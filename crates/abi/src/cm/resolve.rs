@@ -39,6 +39,7 @@ pub(super) unsafe fn read_path(paths: *const c_void, len: usize) -> Result<(Mtu,
         .find(|data| data.flags == USABLE)
         .ok_or(Error::mistake(Errno::INVAL, "no path is primary, for GMPs and bidirectional"))?
         .path;
+    // Omni-Path's larger ones are taken too, and lowered to the port's.
     let mtu = Mtu::from_raw(u32::from(path.mtu) & 0x3f).ok_or(INVALID)?;
     Ok((mtu, u16::from_be(path.qosclass_sl) as u8 & 0xf))
 }

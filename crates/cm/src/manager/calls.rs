@@ -6,7 +6,6 @@ use std::time::Instant;
 
 use softverbs_os::{Errno, clock};
 use softverbs_proto::adapter::Adapter;
-use softverbs_proto::limits::DEFAULT_PKEY;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpState, Transport};
 use softverbs_wire::cm::{
     IpHeader, Rej, Rep, Req, SidrRep, SidrReq, State, padded, reason, sidr_status,
@@ -73,7 +72,7 @@ pub fn connect(
     let retry_count = param.retry_count.min(MAX_RETRY_COUNT);
     let message = if transport == Transport::Ud {
         let private_data = padded(&data).ok_or(TOO_LONG)?;
-        let req = SidrReq { request_id: 0, pkey: DEFAULT_PKEY, service_id, private_data };
+        let req = SidrReq { request_id: 0, pkey: route.pkey.0, service_id, private_data };
         RequestMessage::Resolve(req)
     } else {
         let req = Req {
@@ -88,7 +87,7 @@ pub fn connect(
             starting_psn,
             local_response_timeout: RESPONSE_TIMEOUT,
             retry_count,
-            pkey: DEFAULT_PKEY,
+            pkey: route.pkey.0,
             mtu: route.mtu as u8,
             rnr_retry_count: param.rnr_retry_count.min(MAX_RETRY_COUNT),
             max_retries: MAX_RETRIES,

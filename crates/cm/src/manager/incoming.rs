@@ -6,7 +6,7 @@ use std::time::Instant;
 use softverbs_os::Errno;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::{LinkLayer, Mtu};
-use softverbs_proto::ids::Gid;
+use softverbs_proto::ids::{Gid, Pkey};
 use softverbs_proto::qp::Transport;
 use softverbs_wire::cm::{
     self, CommId, IP_HEADER_LEN, IpHeader, Rej, Rep, Req, SidrRep, SidrReq, reason, sidr_status,
@@ -107,7 +107,7 @@ fn admit_req(
     let service = req.service().ok_or(Refusal::Reject(reason::INVALID_TRANSPORT))?;
     let transport = service.counterpart();
     let mtu = Mtu::from_infiniband(req.mtu.into()).ok_or(Refusal::Reject(reason::INVALID_MTU))?;
-    let route = Some(Route { path: req.path.reversed(), mtu });
+    let route = Some(Route { path: req.path.reversed(), mtu, pkey: Pkey(req.pkey) });
     let (service_id, private_data) = (req.service_id, &req.private_data);
     let (listener, mut endpoint, event) =
         admit(manager, &Request { host, service_id, transport, route, private_data })?;
