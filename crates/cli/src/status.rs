@@ -43,6 +43,9 @@ pub fn run(settings: &Settings, as_json: bool) -> Result<String, Error> {
 
 /// The live sysfs tree of this host. Outside a run, that has the adapter of the fabric's programs.
 fn sysfs(settings: &Settings, processes: &[Process]) -> Option<String> {
+    if settings.real {
+        return Some("/sys".into());
+    }
     let of_process = |process: &Process| {
         let model = serde_json::from_str::<Value>(&process.report).ok()?["model"].take();
         let text = |key: &str| model[key].as_str();

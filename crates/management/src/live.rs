@@ -34,13 +34,13 @@ const PORTS: &str = "ports";
 const SHOWN: &str = "shown";
 
 /// What the names of the trees start with that show one file of statistics.
-fn prefix(settings: &Settings) -> String {
-    format!("{}_", network(settings))
+fn prefix(settings: &Settings, site: Option<&Site>) -> String {
+    format!("{}_", network(settings, site))
 }
 
 /// Where the tree with this name is, or would be.
 pub fn tree_path(settings: &Settings, name: &str) -> PathBuf {
-    sysfs_trees::path_of(settings).join(prefix(settings) + name)
+    sysfs_trees::path_of(settings).join(prefix(settings, None) + name)
 }
 
 /// Makes the files below `root` a tree that processes keep up to date, once that is at [`tree_path`].
@@ -110,7 +110,7 @@ impl Publisher {
     fn update(&self, state: &mut State, site: Option<&Site>) {
         self.is_behind.store(false, Relaxed);
         cancellation::postponed(|| {
-            let prefix = prefix(&self.settings);
+            let prefix = prefix(&self.settings, site);
             let entries = fs::read_dir(sysfs_trees::path_of(&self.settings)).into_iter().flatten();
             let trees = entries.flatten();
             for tree in trees.filter(|it| it.file_name().to_string_lossy().starts_with(&prefix)) {

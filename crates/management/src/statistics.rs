@@ -33,15 +33,17 @@ pub struct Statistics {
 fn layout(settings: &Settings, site: Option<&Site>) -> (String, usize) {
     match site.map(Site::subnet).filter(|subnet| !subnet.is_one_switch()) {
         Some(subnet) => (format!("{KEPT}/statistics.{LAYOUT_VERSION}"), subnet.end_count().into()),
-        None => (format!("statistics.{}", network(settings)), MAX_ADAPTERS.into()),
+        None => (format!("statistics.{}", network(settings, site)), MAX_ADAPTERS.into()),
     }
 }
 
 /// Tells apart the sets of ports that one fabric can have, whose ids all start at zero.
-pub(crate) fn network(settings: &Settings) -> String {
+pub(crate) fn network(settings: &Settings, site: Option<&Site>) -> String {
+    let architecture =
+        site.map_or(settings.hardware.architecture(), |it| it.subnet().architecture());
     match settings.wire {
         Some(address) => address.to_string(),
-        None => format!("{:?}", settings.hardware.architecture()).to_lowercase(),
+        None => format!("{architecture:?}").to_lowercase(),
     }
 }
 

@@ -77,7 +77,8 @@ impl Response {
     /// `None` unless it has a path.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let (header, entries) = bytes.split_first_chunk::<HEADER_LEN>()?;
-        if header[..3] != [VERSION, RESOLVE | RESPONSE, 0] {
+        // ibacm marks a response as one only if it has had the answer at once.
+        if [header[0], header[1] & !RESPONSE, header[2]] != [VERSION, RESOLVE, 0] {
             return None;
         }
         let mut response = Self::default();
@@ -105,8 +106,9 @@ mod tests {
         let destination = Some("fd00::2".parse().unwrap());
         let mut bytes = Request { source, destination, path: Some(path), is_urgent: true }.encode();
         assert_eq!([bytes.len(), message_len(bytes.first_chunk().unwrap())], [232; 2]);
-        assert_eq!(Response::parse(&bytes), None);
+        let unmarked = Response::parse(&bytes);
         bytes[1] |= RESPONSE;
+        assert_eq!(Response::parse(&bytes), unmarked);
         assert_eq!(Response::parse(&bytes), Some(Response { source, paths: vec![(0, path)] }));
         assert!((0..bytes.len()).all(|len| Response::parse(&bytes[..len]).is_none()));
         bytes[2] = 6;

@@ -75,6 +75,13 @@ static struct rdma_cm_id *join(const char *address)
 	return id;
 }
 
+static void leave(struct rdma_cm_id *id)
+{
+	CHECK_OK(rdma_ack_cm_event(id->event));
+	id->event = NULL;
+	CHECK_OK(rdma_leave_multicast(id, (void *)&group));
+}
+
 CASE(a_port_is_in_a_group_while_any_of_its_programs_is, "asleep")
 {
 	struct agent reports = {0};
@@ -87,7 +94,7 @@ CASE(a_port_is_in_a_group_while_any_of_its_programs_is, "asleep")
 		id = join("239.1.2.3");
 		CHECK_EQ(id->event->event, RDMA_CM_EVENT_MULTICAST_JOIN);
 		CHECK_EQ(id->event->param.ud.ah_attr.dlid, listed_lid());
-		CHECK_OK(rdma_leave_multicast(id, (void *)&group));
+		leave(id);
 		CHECK(listed_lid());
 	}
 	AT(B) CHECK_OK(rdma_destroy_id(id));
@@ -130,5 +137,5 @@ CASE(a_join_fails_when_the_switch_has_no_room, ALONE NATIVE)
 	CHECK_EQ(joined, 511);
 	CHECK_EQ(id->event->event, RDMA_CM_EVENT_MULTICAST_ERROR);
 	CHECK_EQ(id->event->status, -EINVAL);
-	CHECK_OK(rdma_leave_multicast(id, (void *)&group));
+	leave(id);
 }
