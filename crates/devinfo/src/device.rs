@@ -122,7 +122,11 @@ fn set_identity(identity: &mut Identity, fields: &Fields) -> (String, String, St
     if let Ok(part @ 1..) = identity.vendor_part_id.try_into() {
         identity.pci_device = part;
     }
-    let word = |key, default: &str| fields.word(key).unwrap_or(default).to_owned();
+    // Only the first word is read, and hfi1's board has a whole sentence for its name.
+    let word = |key, default: &str| {
+        let given = fields.word(key).filter(|&word| default.split(' ').next() != Some(word));
+        given.unwrap_or(default).to_owned()
+    };
     let hca_type = match identity.hca_type {
         mellanox if mellanox.starts_with("MT") => format!("MT{}", identity.vendor_part_id),
         other => other.into(),

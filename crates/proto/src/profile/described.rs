@@ -67,7 +67,11 @@ fn write_port(profile: &Profile, start: &Profile, f: &mut fmt::Formatter<'_>) ->
     let Profile { name, identity, port, features, .. } = profile;
     let (Name::Given(device) | Name::Numbered(device)) = identity.device;
     write!(f, "{name},device={device},firmware={}", identity.firmware)?;
-    write!(f, ",board_id={},hca_type={}", identity.board_id, identity.hca_type)?;
+    // One with spaces can only be the profile's own.
+    if !identity.board_id.contains(' ') {
+        write!(f, ",board_id={}", identity.board_id)?;
+    }
+    write!(f, ",hca_type={}", identity.hca_type)?;
     write!(f, ",max_mtu={},ethernet_mtu={}", port.max_mtu.bytes(), port.ethernet_mtu.bytes())?;
     if let Some(name) = name_in(&LINKS, port.links) {
         write!(f, ",link={name}")?;
