@@ -31,7 +31,7 @@ macro_rules! c_types {
         )*
 
         #[cfg(test)]
-        pub(super) const LAYOUTS: &[$crate::check::Layout] = &[$(
+        pub(crate) const LAYOUTS: &[$crate::check::Layout] = &[$(
             $crate::check::Layout {
                 name: stringify!($name),
                 place: concat!($(stringify!($outer), $(".", stringify!($path),)+)?),
@@ -50,7 +50,7 @@ macro_rules! c_constants {
         $(pub const $name: u32 = $value;)*
 
         #[cfg(test)]
-        pub(super) const CONSTANTS: &[(&str, u32)] = &[$((stringify!($name), $name),)*];
+        pub(crate) const CONSTANTS: &[(&str, u32)] = &[$((stringify!($name), $name),)*];
     };
 }
 
