@@ -362,7 +362,10 @@ fn every_topology_comes_back_from_ibnetdiscover() {
         ours.map(|entry| entry.unwrap().path()).chain(more.iter().flat_map(env::split_paths))
     {
         let file = fs::read(&path).unwrap();
-        let original = softverbs_topology::parse("original", &file).unwrap().topology;
+        let loaded = softverbs_topology::parse("original", &file).unwrap();
+        let original = loaded.topology;
+        // As text, since opareport's XML would make a fabric that ibnetdiscover cannot read.
+        let file = if loaded.is_omni_path { original.to_string().into_bytes() } else { file };
         on_topology(&file, |lab| {
             for tool in ["ibnetdiscover", "ibnetdiscover -g -f -s"] {
                 let found = softverbs_topology::parse("found", lab.sh(tool).as_bytes()).unwrap();
