@@ -15,6 +15,7 @@ stories! {
     the_exporter_shows_each_hosts_bytes
     the_exporter_outlasts_a_fabric
     ibacm_resolves_other_hosts
+    ibacm_resolves_on_omni_path
     ibacm_asks_the_administrator
     ibacm_runs_on_a_single_switch
     joins_reach_the_built_in_administrator

@@ -16,7 +16,6 @@ use softverbs_proto::responder::Request;
 use softverbs_proto::work::SendFlags;
 use softverbs_shm::qp::QpRecord;
 use softverbs_shm::ring::Addressing;
-use softverbs_wire::mad::GSI_QKEY;
 
 use super::faults::QpFaults;
 use super::postponed::Postponed;
@@ -204,9 +203,10 @@ impl QpContext {
         &process.segment.qps[self.setup.index as usize]
     }
 
-    /// It stands in for QP1, whose traffic is no operation of the program's.
+    /// It stands in for QP1, whose traffic is no operation of the program's. Its Q_Key does not tell,
+    /// since ibacm uses the same.
     pub fn is_manager(&self) -> bool {
-        self.transport() == Transport::Ud && self.attr.qkey == GSI_QKEY
+        self.transport() == Transport::Ud && self.setup.is_privileged
     }
 
     /// Whether something must hear of each request that completes, also of an unsignalled one.

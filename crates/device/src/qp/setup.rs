@@ -22,6 +22,8 @@ pub struct Setup {
     pub adapter: Adapter,
     /// The adapter's, unless the QP is the connection manager's.
     pub profile: &'static Profile,
+    /// On hardware, it would be the kernel's own.
+    pub is_privileged: bool,
     /// The serial number of its context.
     pub context: u64,
     pub cap: QpCap,

@@ -1,6 +1,9 @@
 //! The QPs and the regions in a segment that are the program's own.
 
-use softverbs_proto::ids::Key;
+use std::collections::BTreeSet;
+
+use softverbs_os::thread::briefly;
+use softverbs_proto::ids::{Key, PdId};
 use softverbs_proto::qp::Transport;
 use softverbs_proto::region::Region;
 use softverbs_shm::qp::{Identity, Snapshot};
@@ -21,10 +24,17 @@ pub struct Listed {
 impl Listed {
     /// `own` is present if the segment is this process's.
     pub fn of(segment: &Segment, own: Option<&Process>) -> Self {
+        // ibacm has the managers' Q_Key too. Only a process itself knows whose a domain is.
+        let inventory = own.and_then(|own| briefly(|| own.inventory.try_lock()));
+        let pds: BTreeSet<_> = inventory.iter().flat_map(|it| it.pds.keys().copied()).collect();
+        drop(inventory);
+        let is_programs = |pd: PdId| pds.contains(&pd.0);
         let qps =
             segment.used_qps().filter_map(|(index, record)| Some((index, record.snapshot()?)));
         let (managers, qps): (Vec<_>, Vec<_>) = qps.partition(|(_, qp)| {
-            qp.identity.transport == Transport::Ud && qp.responder.qkey == GSI_QKEY
+            qp.identity.transport == Transport::Ud
+                && qp.responder.qkey == GSI_QKEY
+                && !is_programs(qp.identity.pd)
         });
         let managers: Vec<_> = managers.iter().map(|(_, qp)| qp.identity).collect();
         // Random keys lie all over the table, and reading the whole of it would bring it into memory.

@@ -126,16 +126,11 @@ pub fn of_this_process(own: &Process, table: &QpTable) -> Vec<u8> {
         for cq in pair.map(|it| it.context.setup.send_cq).into_iter().chain([identity.receive_cq]) {
             *cq_users.entry(cq).or_default() += 1;
         }
-        if let Some(pair) = pair {
-            let (setup, attr) = (&pair.context.setup, &pair.context.attr);
-            (qp.port, qp.sq_psn) = (attr.port_num, pair.requester.next_psn());
-            match &setup.target {
-                // The record of a handle on an XRC target stays idle.
-                Some(target) => (qp.qpn, qp.state) = (target.qpn, attr.state),
-                // It only stands for an SRQ.
-                None if identity.transport == Transport::XrcRecv => continue,
-                None => {}
-            }
+        // It only stands for an SRQ, or is a handle on a target that no process owns.
+        if identity.transport == Transport::XrcRecv {
+            continue;
+        } else if let Some(pair) = pair {
+            (qp.port, qp.sq_psn) = (pair.context.attr.port_num, pair.requester.next_psn());
         }
         takers.entry(identity.receive_queue.0).or_default().push(qp.qpn);
         writer.add_to_pd(identity.pd.0, |pd| Resource::Qp(Qp { pd, ..qp }));

@@ -105,6 +105,7 @@ impl OpenQp {
             identity,
             adapter: context.adapter,
             profile,
+            is_privileged: pd.is_privileged(),
             context: context.open.serial,
             cap,
             requested,

@@ -84,6 +84,10 @@ impl Pd {
         self.0.id
     }
 
+    pub(crate) fn is_privileged(&self) -> bool {
+        self.0.is_privileged
+    }
+
     /// The profile that its objects are held to.
     pub fn profile(&self) -> &'static Profile {
         if self.0.is_privileged { &SOFT } else { self.0.context.adapter.profile }
