@@ -9,9 +9,9 @@ use softverbs_os::Errno;
 use softverbs_os::fabric::{self, Fabric, LAYOUT_VERSION, sysfs_trees};
 use softverbs_os::mapping::Mapping;
 use softverbs_os::settings::Settings;
+use softverbs_proto::hardware_counters::hardware_counters;
 use softverbs_proto::limits::MAX_ADAPTERS;
 use softverbs_proto::profile::Profile;
-use softverbs_proto::profile::counters::hardware_counters;
 use softverbs_proto::route::without_side;
 use softverbs_proto::statistics::Statistic;
 

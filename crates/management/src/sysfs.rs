@@ -6,7 +6,7 @@ use softverbs_proto::address::LinkLayer;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::attributes::{LOOPBACK_NAME, PortAttr};
 use softverbs_proto::gids::GidType;
-use softverbs_proto::profile::counters::has_port_counters_on_ethernet;
+use softverbs_proto::hardware_counters::has_port_counters_on_ethernet;
 use softverbs_proto::statistics::Statistic::{Bytes, MulticastPackets, Packets};
 use softverbs_proto::statistics::Way::{Rx, Tx};
 use softverbs_subnet::Channels;

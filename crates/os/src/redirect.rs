@@ -12,7 +12,7 @@ use libc::{sockaddr, socklen_t};
 use rustix::fs::{Access, Mode, OFlags};
 use rustix::net::SocketAddrUnix;
 use rustix::net::addr::SocketAddrArg;
-use softverbs_proto::profile::counters::is_hardware_counter;
+use softverbs_proto::hardware_counters::is_hardware_counter;
 
 use crate::Errno;
 

@@ -49,6 +49,7 @@ pub mod ethernet;
 pub mod event;
 pub mod gids;
 pub mod grh;
+pub mod hardware_counters;
 pub mod ids;
 pub mod limits;
 pub mod moderation;

@@ -1,4 +1,4 @@
-//! What an adapter counts at each of its ports. [`crate::profile::counters`] has the names under which
+//! What an adapter counts at each of its ports. [`crate::hardware_counters`] has the names under which
 //! each driver shows these.
 
 use crate::responder::{Answer, Damage, Refusal, Request};

@@ -3,7 +3,6 @@
 //! A profile is data. The adapter reports it to programs, and enforces it.
 
 mod basic_blocks;
-pub mod counters;
 mod described;
 mod features;
 mod figures;

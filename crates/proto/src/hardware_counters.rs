@@ -3,7 +3,7 @@
 //! Each shows the sum of its statistics. One with none counts what cannot happen here, such as
 //! congestion. A driver's counter is left out if its event can happen but is not counted.
 
-use super::model::Profile;
+use crate::profile::Profile;
 use crate::statistics::Class::{self, Atomic, Read, Send, Write};
 use crate::statistics::Statistic::{self, *};
 use crate::statistics::Way::{Rx, Tx};
