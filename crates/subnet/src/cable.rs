@@ -3,8 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use softverbs_timing::{Arbitration, Hop, Leg, Wait};
-pub use softverbs_timing::{Cable, Rate};
+use softverbs_timing::{Arbitration, Cable, Hop, Leg, Wait};
 use softverbs_topology::{Speed, Width};
 
 use crate::accounting;

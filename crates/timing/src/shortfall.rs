@@ -34,8 +34,8 @@ pub struct ShortfallMeter {
 }
 
 impl ShortfallMeter {
-    /// A QP has sent a fragment at the end of `wait`, by a path of this `rate`. Its links have worked for
-    /// `busy` since its last one.
+    /// A QP has sent a fragment at the end of `wait`, by a path of this `rate`. Its links have worked
+    /// for `busy` since its last one.
     pub fn add(&mut self, wait: Range<u64>, busy: u64, rate: u64) -> Option<Shortfall> {
         if !wait.is_empty() {
             let waited = wait.end.saturating_sub(wait.start.max(self.counted));

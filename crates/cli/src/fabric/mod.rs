@@ -16,8 +16,8 @@ use softverbs_os::settings::{FabricName, Settings};
 use softverbs_os::{fabric, say};
 use softverbs_proto::address::{Architecture, LinkLayer};
 use softverbs_proto::profile::Hardware;
-use softverbs_subnet::cable::Cable;
 use softverbs_subnet::{Node, Port, PortState, Subnet, find_node};
+use softverbs_timing::Cable;
 use softverbs_topology::{Cause, Kind, MAX_BYTES, Topology};
 
 pub use self::cables::CableOptions;

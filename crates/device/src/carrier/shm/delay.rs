@@ -23,8 +23,8 @@ use crate::process::timing::Alarm;
 const MOST_BYTES: usize = 256 << 20;
 /// They also wait while a fragment is this late, since the receiver does not keep up.
 const MOST_LATENESS: u64 = 1_000_000;
-/// So many buffers of whole fragments are kept for reuse. The allocator would give their pages back, and
-/// fetching those again takes longer than the copy.
+/// So many buffers of whole fragments are kept for reuse. The allocator would give their pages back,
+/// and fetching those again takes longer than the copy.
 const SPARE_BUFFERS: usize = 256;
 /// How soon a full link is tried again, and one that has not moved for a while.
 const RETRY: u64 = 50_000;

@@ -92,7 +92,8 @@ impl TimedPaths {
             legs[0].join(&out);
             (legs[0].delay, legs[1]) = (out.delay, back);
         }
-        // A static rate that only matches the path's slowest link, as a path record's does, is no limit.
+        // A static rate that only matches the path's slowest link, as a path record's does, is no
+        // limit.
         let static_rate = limits[1].filter(|&rate| rate < nominal_rate(process, origin, &legs[0]));
         let limit = [limits[0], static_rate].into_iter().flatten().fold(UNLIMITED, u64::min);
         Self { receivers: receivers.into(), epoch, limits, legs, delays, limit }
