@@ -4,8 +4,8 @@
 //! on a queue that refuses one of them, a record may be of the wrong request.
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use softverbs_proto::ids::Key;
 use softverbs_proto::work::{SendFlags, Sge};
@@ -13,7 +13,7 @@ use softverbs_sys::*;
 
 use crate::request::Request;
 
-/// A request adds this to [`History::posted`], and `SIGNALLED` too if it will have a completion.
+/// A request adds this to [`History::posted`], and `SIGNALLED` too if it has that flag.
 const ONE: u64 = 1 << 32;
 const SIGNALLED: u32 = SendFlags::SIGNALED.bits() as u32;
 /// The [weight](History::weight) of every receive.
@@ -27,7 +27,14 @@ pub struct Record {
     flags_and_imm: AtomicU64,
     /// The first, second and fourth word of its union `wr`.
     target: [AtomicU64; 3],
-    first_sge: [AtomicU64; 2],
+    first_sge: StoredSge,
+}
+
+#[repr(C)]
+struct StoredSge {
+    addr: AtomicU64,
+    length: AtomicU32,
+    lkey: AtomicU32,
 }
 
 #[inline(always)]
@@ -35,15 +42,21 @@ fn pair(low: u32, high: u32) -> u64 {
     u64::from(low) | u64::from(high) << 32
 }
 
-#[inline(always)]
-fn store_sge([address, rest]: &[AtomicU64; 2], sge: Sge) {
-    address.store(sge.addr, Relaxed);
-    rest.store(pair(sge.length, sge.lkey.0), Relaxed);
-}
+impl StoredSge {
+    #[inline(always)]
+    fn store(&self, sge: Sge) {
+        self.addr.store(sge.addr, Relaxed);
+        self.length.store(sge.length, Relaxed);
+        self.lkey.store(sge.lkey.0, Relaxed);
+    }
 
-fn load_sge([address, rest]: &[AtomicU64; 2]) -> Sge {
-    let rest = rest.load(Relaxed);
-    Sge { addr: address.load(Relaxed), length: rest as u32, lkey: Key((rest >> 32) as u32) }
+    fn load(&self) -> Sge {
+        Sge {
+            addr: self.addr.load(Relaxed),
+            length: self.length.load(Relaxed),
+            lkey: Key(self.lkey.load(Relaxed)),
+        }
+    }
 }
 
 impl Record {
@@ -82,9 +95,16 @@ impl Record {
             .for_each(|(word, value)| word.store(value, Relaxed));
     }
 
+    /// The same for a read or a write.
+    #[inline(always)]
+    pub fn set_remote(&self, ibv_send_wr_rdma { remote_addr, rkey }: ibv_send_wr_rdma) {
+        self.target[0].store(remote_addr, Relaxed);
+        self.target[1].store(rkey.into(), Relaxed);
+    }
+
     #[inline(always)]
     pub fn set_first_sge(&self, sge: Sge) {
-        store_sge(&self.first_sge, sge);
+        self.first_sge.store(sge);
     }
 
     pub fn mark_inline(&self) {
@@ -103,7 +123,7 @@ pub struct History {
     records: Box<[Record]>,
     pub max_sge: u32,
     /// For each record, its SGEs after the first. Most queues never need it.
-    further_sges: OnceLock<Box<[[AtomicU64; 2]]>>,
+    further_sges: OnceLock<Box<[StoredSge]>>,
 }
 
 /// Its pages cost no memory until they are used.
@@ -132,8 +152,8 @@ impl History {
 
     /// What a request with these flags counts for. Weights can be added up.
     #[inline(always)]
-    pub fn weight(&self, flags: u32) -> u64 {
-        ONE | u64::from((flags | self.always) & SIGNALLED)
+    pub fn weight(flags: u32) -> u64 {
+        ONE | u64::from(flags & SIGNALLED)
     }
 
     /// Makes room for a request, and returns its record for the caller to fill in.
@@ -161,7 +181,7 @@ impl History {
     pub unsafe fn add_whole(&self, wr: *const ibv_send_wr, sges: &[Sge]) {
         // SAFETY: the caller's promise.
         unsafe {
-            let record = self.add(self.weight((*wr).send_flags));
+            let record = self.add(Self::weight((*wr).send_flags));
             record.set(wr);
             self.set_sges(record, sges);
         }
@@ -193,7 +213,7 @@ impl History {
         unsafe { self.records.get_unchecked((number & self.mask) as usize) }
     }
 
-    fn further(&self, record: &Record) -> &[[AtomicU64; 2]] {
+    fn further(&self, record: &Record) -> &[StoredSge] {
         let each = self.max_sge as usize - 1;
         // SAFETY: they are atomic integers.
         let all = self.further_sges.get_or_init(|| unsafe { zeroed(each * self.records.len()) });
@@ -206,12 +226,12 @@ impl History {
         if let [first, rest @ ..] = sges {
             record.set_first_sge(*first);
             let places = if rest.is_empty() { &[] } else { self.further(record) };
-            places.iter().zip(rest).for_each(|(place, sge)| store_sge(place, *sge));
+            places.iter().zip(rest).for_each(|(place, sge)| place.store(*sge));
         }
     }
 
     pub fn is_signalled(&self, number: u32) -> bool {
-        self.weight(self.record(number).flags_and_imm.load(Relaxed) as u32) != ONE
+        (self.record(number).flags_and_imm.load(Relaxed) as u32 | self.always) & SIGNALLED != 0
     }
 
     pub fn wr_id(&self, number: u32) -> u64 {
@@ -236,7 +256,7 @@ impl History {
         let count = kind as u32 as usize;
         let further = if count > 1 { self.further(record) } else { &[] };
         let sges = [&record.first_sge].into_iter().chain(further).take(count);
-        Request { wr, sges: sges.map(load_sge).collect() }
+        Request { wr, sges: sges.map(StoredSge::load).collect() }
     }
 
     /// The numbers of the requests that have records, latest first.
@@ -249,13 +269,14 @@ impl History {
     /// completions have been polled.
     pub fn outstanding(&self, polled: u32) -> impl ExactSizeIterator<Item = u32> + Clone + use<> {
         let posted = self.posted.load(Relaxed);
-        // A provider may leave completions in the CQ when their QP is reset.
-        let mut owed = (posted as u32).wrapping_sub(polled.wrapping_mul(SIGNALLED)).cast_signed();
+        let end = (posted >> 32) as u32;
+        let signalled = if self.always == 0 { posted as u32 } else { end.wrapping_mul(SIGNALLED) };
+        // It is negative if a provider has left completions in the CQ when their QP was reset.
+        let mut owed = signalled.wrapping_sub(polled.wrapping_mul(SIGNALLED)).cast_signed();
         let is_owed = |&number: &u32| {
             owed -= if self.is_signalled(number) { SIGNALLED as i32 } else { 0 };
             owed >= 0
         };
-        let end = (posted >> 32) as u32;
         let numbers = (end - end.min(self.mask + 1)..end).rev();
         end - numbers.take_while(is_owed).count() as u32..end
     }

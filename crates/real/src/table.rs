@@ -10,9 +10,9 @@ const PLACES: usize = 8192;
 const FREE: usize = 0;
 /// The slot's value is being set.
 const TAKEN: usize = 1;
-/// Keys are multiples of this, or at least so far apart. It is the size of a slot, so that a mask turns
-/// a key into its slot's offset.
-pub const SPACING: usize = 32;
+/// Objects are at least so far apart. It is the size of a slot, so a mask turns an address into its
+/// slot's offset.
+const OBJECT_SPACING: usize = 32;
 
 #[repr(C, align(32))]
 struct Slot<V> {
@@ -22,9 +22,10 @@ struct Slot<V> {
     next: AtomicPtr<Slot<V>>,
 }
 
-pub struct Table<V>([Slot<V>; PLACES]);
+/// Keys that are `SPACING` apart get neighbouring places.
+pub struct Table<V, const SPACING: usize>([Slot<V>; PLACES]);
 
-impl<V: Shareable> Table<V> {
+impl<V: Shareable, const SPACING: usize> Table<V, SPACING> {
     pub const fn new() -> Self {
         // SAFETY: a slot holds only atomics.
         unsafe { std::mem::zeroed() }
@@ -82,7 +83,7 @@ impl<V: Shareable> Table<V> {
 }
 
 /// What we know of each object of one kind, by the object's address.
-pub struct Beside<T>(Table<AtomicU64>, std::marker::PhantomData<fn() -> T>);
+pub struct Beside<T>(Table<AtomicU64, OBJECT_SPACING>, std::marker::PhantomData<fn() -> T>);
 
 impl<T> Beside<T> {
     pub const fn new() -> Self {
@@ -112,8 +113,13 @@ impl<T> Beside<T> {
     /// As for [`Self::get`], and `address` is not null.
     #[inline(always)]
     pub unsafe fn get_quickly<'a>(&self, address: usize) -> Option<&'a T> {
-        // SAFETY: as in `get`.
-        self.0.get_quickly(address).map(|it| unsafe { &*(it.load(Ordering::Relaxed) as *const T) })
+        let value = self.0.get_quickly(address)?;
+        // SAFETY: as in `get`. The value stays as it is while the object lives, so a plain read will do.
+        unsafe {
+            let state = value.as_ptr().cast::<*const T>().read();
+            std::hint::assert_unchecked(!state.is_null());
+            Some(&*state)
+        }
     }
 }
 
@@ -123,8 +129,8 @@ mod tests {
 
     #[test]
     fn keys_with_one_place_keep_their_values_and_reuse_their_slots() {
-        static TABLE: Table<AtomicU64> = Table::new();
-        let key = |turn: usize| SPACING + turn * SPACING * PLACES;
+        static TABLE: Table<AtomicU64, 1> = Table::new();
+        let key = |turn: usize| 2 + turn * PLACES;
         let insert = |turn| TABLE.insert(key(turn), |it| it.store(turn as u64, Ordering::Relaxed));
         let get = |turn| TABLE.get(key(turn)).map(|value| value.load(Ordering::Relaxed));
         (0..4).for_each(|turn| _ = insert(turn));

@@ -18,7 +18,7 @@ use super::post::failed;
 use crate::aside::aside;
 use crate::careful::{Outgoing, Step, sends};
 use crate::explain::posts;
-use crate::history::Record;
+use crate::history::{History, Record};
 use crate::objects::{Kind, QPS, Qp};
 use crate::original::call;
 use crate::process::rules_epoch;
@@ -96,13 +96,20 @@ unsafe fn record(
 ) {
     // SAFETY: the caller's promise.
     let (wr_id, flags) = unsafe { ((*extended).wr_id, (*extended).wr_flags) };
-    let weight = qp.sends.weight(flags);
+    let weight = History::weight(flags);
     let record = qp.sends.add(weight);
     qp.batch_weight.store(qp.batch_weight.load(Relaxed) + weight, Relaxed);
     // Most requests that have data get it from `ibv_wr_set_sge`, which then need not say so.
     record.set_kind(wr_id, Opcode::from_raw(opcode).is_some_and(Opcode::has_data).into(), opcode);
     record.set_flags(flags, imm);
-    target.into_iter().for_each(|target| record.set_target(target));
+    match target {
+        Some(target) if Opcode::from_raw(opcode).is_some_and(Opcode::is_atomic) => {
+            record.set_target(target)
+        }
+        // SAFETY: all members of the union are integers and raw pointers.
+        Some(target) => record.set_remote(unsafe { target.rdma }),
+        None => {}
+    }
     qp.building.store(ptr::from_ref(record).cast_mut(), Relaxed);
 }
 
@@ -129,6 +136,8 @@ unsafe fn begin(
     outgoing.request.wr = ibv_send_wr { wr_id, send_flags: flags & !IBV_SEND_INLINE, ..wr };
     outgoing.needs_steps = needs_steps || wr.opcode == Opcode::Flush as u32;
     qp.building.store(ptr::null_mut(), Relaxed);
+    // SAFETY: the caller's promise.
+    unsafe { choose_functions(qp, false) };
     KEPT.with_borrow_mut(|kept| kept.push((extended as usize, outgoing)));
 }
 
@@ -222,39 +231,49 @@ unsafe fn amend(
     }
 }
 
-unsafe extern "C" fn wr_set_sge(qp: usize, lkey: u32, addr: u64, length: u32) {
-    #[cold]
-    unsafe extern "C" fn slowly(qp: usize, lkey: u32, addr: u64, length: u32) {
-        let sge = Sge { addr, length, lkey: Key(lkey) };
-        let step = move |it: &Qp| {
-            // SAFETY: the program's arguments.
-            _ = unsafe {
-                call(it.extended.wr_set_sge, &[qp, lkey as usize, addr as usize, length as usize])
-            }
-        };
-        let keep = |outgoing: &mut Outgoing| -> Step {
-            (outgoing.request.sges, outgoing.request.wr.num_sge) = (vec![sge], 1);
-            Box::new(step)
-        };
-        // SAFETY: as above.
-        unsafe { amend(qp, |it, record| it.sends.set_sges(record, &[sge]), step, keep) }
-    }
-    // SAFETY: the program's arguments, and the record is one of the QP's.
+/// The two commonest calls have a version that assumes that the provider has the request, and so need
+/// not ask. This puts those in place, or the others.
+///
+/// # Safety
+/// This thread is between `ibv_wr_start` and the end of its batch.
+unsafe fn choose_functions(qp: &Qp, is_free: bool) {
+    let extended = qp.handle.address as *mut ibv_qp_ex;
+    // SAFETY: the caller's promise.
     unsafe {
-        match QPS
-            .beside
-            .get_quickly(qp)
-            .and_then(|it| Some((it, it.building.load(Relaxed).as_ref()?)))
-        {
-            Some((state, record)) => {
-                record.set_first_sge(Sge { addr, length, lkey: Key(lkey) });
-                std::mem::transmute::<Slot, unsafe extern "C" fn(usize, u32, u64, u32)>(
-                    state.extended.wr_set_sge,
-                )(qp, lkey, addr, length);
-            }
-            None => slowly(qp, lkey, addr, length),
-        }
+        ((*extended).wr_set_sge, (*extended).wr_complete) = match is_free {
+            true => (set_sge_freely as Slot, complete_freely as Slot),
+            false => (wr_set_sge as Slot, wr_complete as Slot),
+        };
     }
+}
+
+unsafe extern "C" fn set_sge_freely(qp: usize, lkey: u32, addr: u64, length: u32) {
+    // SAFETY: the program's arguments. While this function is in place, the record is one of the QP's.
+    unsafe {
+        let Some(state) = QPS.beside.get_quickly(qp) else {
+            return wr_set_sge(qp, lkey, addr, length);
+        };
+        (*state.building.load(Relaxed)).set_first_sge(Sge { addr, length, lkey: Key(lkey) });
+        let next: unsafe extern "C" fn(usize, u32, u64, u32) =
+            std::mem::transmute(state.extended.wr_set_sge);
+        next(qp, lkey, addr, length);
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn wr_set_sge(qp: usize, lkey: u32, addr: u64, length: u32) {
+    let (sge, arguments) = (
+        Sge { addr, length, lkey: Key(lkey) },
+        [qp, lkey as usize, addr as usize, length as usize],
+    );
+    // SAFETY: the program's arguments.
+    let step = move |it: &Qp| _ = unsafe { call(it.extended.wr_set_sge, &arguments) };
+    let keep = |outgoing: &mut Outgoing| -> Step {
+        (outgoing.request.sges, outgoing.request.wr.num_sge) = (vec![sge], 1);
+        Box::new(step)
+    };
+    // SAFETY: as above.
+    unsafe { amend(qp, |it, record| it.sends.set_sges(record, &[sge]), step, keep) }
 }
 
 unsafe extern "C" fn wr_set_sge_list(qp: usize, count: usize, list: *const ibv_sge) {
@@ -367,14 +386,6 @@ unsafe extern "C" fn wr_set_xrc_srqn(qp: usize, remote_srqn: u32) {
     unsafe { amend(qp, |_, _| {}, step, keep) }
 }
 
-/// Ends the batch as far as we are concerned, and gives the weight of what the provider has got.
-#[inline(always)]
-fn end_batch(qp: &Qp) -> u64 {
-    let weight = qp.batch_weight.load(Relaxed);
-    qp.batch_weight.store(0, Relaxed);
-    weight
-}
-
 fn take_kept(qp: usize) -> Vec<Outgoing> {
     KEPT.with_borrow_mut(|kept| {
         kept.extract_if(.., |(its, _)| *its == qp).map(|(_, it)| it).collect()
@@ -386,33 +397,34 @@ fn take_kept(qp: usize) -> Vec<Outgoing> {
 #[inline(always)]
 unsafe fn complete_recorded(qp: &Qp, address: usize) -> c_int {
     #[cold]
-    extern "C" fn refused(qp: &Qp, weight: u64, code: c_int) -> c_int {
-        aside(|| posts::send_refused(COMPLETE, qp, &qp.sends.take_back(weight), code));
-        code
+    extern "C" fn refused(qp: &Qp, code: c_int) -> c_int {
+        let requests = qp.sends.take_back(qp.batch_weight.swap(0, Relaxed));
+        aside(|| posts::send_refused(COMPLETE, qp, &requests, code));
+        // If the compiler knew the result, it would keep that across the call, at a cost to every batch.
+        std::hint::black_box(code)
     }
-    let weight = end_batch(qp);
     // SAFETY: the caller's promise.
-    match unsafe { call(qp.extended.wr_complete, &[address]) } as c_int {
-        0 => 0,
-        code => refused(qp, weight, code),
+    let code = unsafe { call(qp.extended.wr_complete, &[address]) } as c_int;
+    if code != 0 {
+        return refused(qp, code);
     }
+    // Another thread may have begun a batch by now. Should that one be refused, its records may stay.
+    qp.batch_weight.store(0, Relaxed);
+    code
 }
 
-unsafe extern "C" fn wr_complete(qp: usize) -> c_int {
+unsafe extern "C" fn complete_freely(qp: usize) -> c_int {
     // SAFETY: the program's argument.
     unsafe {
-        match QPS.beside.get_quickly(qp).filter(|it| !it.building.load(Relaxed).is_null()) {
-            Some(state) => complete_recorded(state, qp),
-            None => complete_kept(qp),
-        }
+        QPS.beside
+            .get_quickly(qp)
+            .map_or_else(|| wr_complete(qp), |state| complete_recorded(state, qp))
     }
 }
 
-/// # Safety
-/// As for [`wr_complete`].
-#[cold]
-unsafe extern "C" fn complete_kept(address: usize) -> c_int {
-    // SAFETY: the caller's promise.
+#[inline(never)]
+unsafe extern "C" fn wr_complete(address: usize) -> c_int {
+    // SAFETY: the program's argument.
     unsafe {
         let Some(qp) = QPS.beside.get(address) else { return libc::EINVAL };
         let kept = take_kept(address);
@@ -433,6 +445,9 @@ unsafe extern "C" fn complete_kept(address: usize) -> c_int {
         if let Some(epoch) = aside(|| sends::free_epoch(qp)) {
             call(qp.extended.wr_start, &[address]);
             qp.builds_freely_in.store(epoch, Relaxed);
+            qp.building
+                .store(ptr::from_ref(qp.sends.record(qp.sends.posted())).cast_mut(), Relaxed);
+            choose_functions(qp, true);
             call(qp.extended.wr_abort, &[address]);
         }
         0
@@ -444,7 +459,7 @@ unsafe extern "C" fn wr_abort(address: usize) {
     unsafe {
         let Some(qp) = QPS.beside.get(address) else { return };
         take_kept(address);
-        qp.sends.withdraw(end_batch(qp));
+        qp.sends.withdraw(qp.batch_weight.swap(0, Relaxed));
         call(qp.extended.wr_abort, &[address]);
     }
 }

@@ -53,8 +53,11 @@ pub fn check_send(
 fn is_worth_a_look(process: &Process, errno: Errno) -> bool {
     const FLOOD: u32 = 256;
     static FULL_QUEUES: AtomicU32 = AtomicU32::new(0);
-    let earlier =
-        if errno == Errno::NOMEM { FULL_QUEUES.fetch_add(1, Ordering::Relaxed) } else { 0 };
+    let earlier = if matches!(errno, Errno::NOMEM | Errno::NOSPC) {
+        FULL_QUEUES.fetch_add(1, Ordering::Relaxed)
+    } else {
+        0
+    };
     earlier < FLOOD || earlier.is_multiple_of(FLOOD) || {
         Counter::RefusedCalls.add_to(&process.log.segment);
         false

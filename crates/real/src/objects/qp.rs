@@ -22,14 +22,14 @@ use super::handle::Handle;
 use super::query;
 use super::receives::{ReceiveQueue, Srq};
 use crate::history::{History, Record};
-use crate::table::{SPACING, Table};
+use crate::table::Table;
 
 /// No epoch of the fault rules is this.
 const NEVER: u64 = u64::MAX;
 
 /// For each QP, how many of its sends and of its receives have been polled. A thread may destroy a QP
 /// while another polls its last completions, so these counts lie in memory that is never freed.
-pub static TALLIES: Table<[AtomicU32; 2]> = Table::new();
+pub static TALLIES: Table<[AtomicU32; 2], 1> = Table::new();
 
 /// The addresses between which librdmacm connects a QP.
 #[derive(Clone, Copy)]
@@ -88,7 +88,7 @@ pub struct Qp {
     pub sends: History,
     /// The same for `ibv_wr_*`. The provider lets one thread at a time use this and the next two.
     pub builds_freely_in: AtomicU64,
-    /// The record of the request that is being built. It is null while we keep requests back.
+    /// The record of the request that is being built, or null while we keep requests back.
     pub building: AtomicPtr<Record>,
     /// That of all the requests that the provider has got since `ibv_wr_start`.
     pub batch_weight: AtomicU64,
@@ -155,7 +155,7 @@ impl Qp {
     /// The key in [`TALLIES`] of the QP with this number, on the device with this `first_qp`.
     #[inline(always)]
     pub fn tally_key(first_qp: usize, qp_num: u32) -> usize {
-        (first_qp + qp_num as usize) * SPACING
+        first_qp + qp_num as usize
     }
 
     pub fn own_tally_key(&self) -> usize {

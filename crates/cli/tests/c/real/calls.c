@@ -101,7 +101,7 @@ static void fill_send_queue(bool unsignalled)
 {
 	for (uint32_t count = 0; count < a->cap.max_send_wr; count++)
 		POST(a, SEND, 8, .unsignalled = unsignalled);
-	CHECK_EQ(post(a, WORK(SEND, 8)), ENOMEM);
+	CHECK_EQ(post(a, WORK(SEND, 8)), a->options.send_ops ? ENOSPC : ENOMEM);
 }
 
 CASE(posts, ALONE)
