@@ -32,6 +32,12 @@ pub fn set_errno(value: c_int) {
     unsafe { *libc::__errno_location() = value };
 }
 
+/// Gives the code of a post that we have refused, and sets `errno` as the simulated adapter does.
+pub fn failed(code: c_int) -> c_int {
+    set_errno(code.saturating_abs());
+    code
+}
+
 /// Runs `action` so that it leaves `errno` alone, is no cancellation point, and counts for no rule.
 pub fn aside<T>(action: impl FnOnce() -> T) -> T {
     let before = errno();

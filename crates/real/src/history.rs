@@ -13,11 +13,15 @@ use softverbs_sys::*;
 
 use crate::request::Request;
 
-/// A request adds this to [`History::posted`], and `SIGNALLED` too if it has that flag.
-const ONE: u64 = 1 << 32;
+/// The low bits of [`History::posted`] count signalled requests, and the rest count all. With so few, the
+/// weight of a request fits in an instruction.
+const LOW_BITS: u32 = 30;
 const SIGNALLED: u32 = SendFlags::SIGNALED.bits() as u32;
-/// The [weight](History::weight) of every receive.
-pub const RECEIVE: u64 = ONE | SIGNALLED as u64;
+/// The [weight](History::weight) of every request whose completion does not depend on its flags.
+pub const ONE: u64 = 1 << LOW_BITS;
+
+const RECORD_BITS: u32 = 6;
+const _: () = assert!(size_of::<Record>() == 1 << RECORD_BITS);
 
 /// The words of an `ibv_send_wr` that say what it does, as they lie there.
 #[repr(C)]
@@ -25,9 +29,12 @@ pub struct Record {
     wr_id: AtomicU64,
     count_and_opcode: AtomicU64,
     flags_and_imm: AtomicU64,
-    /// The first, second and fourth word of its union `wr`.
-    target: [AtomicU64; 3],
+    /// The fields of its union `wr` that say where it goes. A datagram's QP lies where the `rkey` does.
+    remote_addr: AtomicU64,
+    rkey: AtomicU32,
+    atomic_rkey: AtomicU32,
     first_sge: StoredSge,
+    _padding: AtomicU64,
 }
 
 #[repr(C)]
@@ -90,16 +97,16 @@ impl Record {
     #[inline(always)]
     pub fn set_target(&self, target: ibv_send_wr_wr) {
         // SAFETY: all members of the union are integers and raw pointers.
-        let ibv_send_wr_atomic { remote_addr, compare_add, rkey, .. } = unsafe { target.atomic };
-        (self.target.iter().zip([remote_addr, compare_add, rkey.into()]))
-            .for_each(|(word, value)| word.store(value, Relaxed));
+        let (rdma, atomic) = unsafe { (target.rdma, target.atomic) };
+        self.set_remote(rdma);
+        self.atomic_rkey.store(atomic.rkey, Relaxed);
     }
 
     /// The same for a read or a write.
     #[inline(always)]
     pub fn set_remote(&self, ibv_send_wr_rdma { remote_addr, rkey }: ibv_send_wr_rdma) {
-        self.target[0].store(remote_addr, Relaxed);
-        self.target[1].store(rkey.into(), Relaxed);
+        self.remote_addr.store(remote_addr, Relaxed);
+        self.rkey.store(rkey, Relaxed);
     }
 
     #[inline(always)]
@@ -114,12 +121,14 @@ impl Record {
 }
 
 pub struct History {
-    /// The number of requests in its high half, and twice that of the signalled ones in the low.
+    /// The sum of all weights. Where its low bits overflow, one number goes to no request.
     posted: AtomicU64,
-    /// `SIGNALLED` if every request has a completion.
-    always: u32,
+    /// `SIGNALLED`, or zero if every request has a completion.
+    counted: u32,
     /// One less than the number of records, which is a power of two.
     mask: u32,
+    /// The same mask, for their offsets.
+    offsets: u64,
     records: Box<[Record]>,
     pub max_sge: u32,
     /// For each record, its SGEs after the first. Most queues never need it.
@@ -141,8 +150,9 @@ impl History {
         let len = (depth.min(1 << 22) + 1).next_power_of_two();
         Self {
             posted: AtomicU64::new(0),
-            always: if signals_all { SIGNALLED } else { 0 },
+            counted: if signals_all { 0 } else { SIGNALLED },
             mask: len - 1,
+            offsets: u64::from(len - 1) << RECORD_BITS,
             // SAFETY: a record is made of atomic integers.
             records: unsafe { zeroed(len as usize) },
             max_sge: max_sge.max(1),
@@ -152,14 +162,18 @@ impl History {
 
     /// What a request with these flags counts for. Weights can be added up.
     #[inline(always)]
-    pub fn weight(flags: u32) -> u64 {
-        ONE | u64::from(flags & SIGNALLED)
+    pub fn weight(&self, flags: u32) -> u64 {
+        ONE | u64::from(flags & self.counted)
     }
 
     /// Makes room for a request, and returns its record for the caller to fill in.
     #[inline(always)]
     pub fn add(&self, weight: u64) -> &Record {
-        self.record((self.posted.fetch_add(weight, Relaxed) >> 32) as u32)
+        // One shift turns the request's number into the offset of its record.
+        let offset =
+            self.posted.fetch_add(weight, Relaxed) >> (LOW_BITS - RECORD_BITS) & self.offsets;
+        // SAFETY: the mask leaves only the offsets of records.
+        unsafe { &*self.records.as_ptr().byte_add(offset as usize) }
     }
 
     /// Takes back the latest requests, which together have this weight.
@@ -181,7 +195,7 @@ impl History {
     pub unsafe fn add_whole(&self, wr: *const ibv_send_wr, sges: &[Sge]) {
         // SAFETY: the caller's promise.
         unsafe {
-            let record = self.add(Self::weight((*wr).send_flags));
+            let record = self.add(self.weight((*wr).send_flags));
             record.set(wr);
             self.set_sges(record, sges);
         }
@@ -193,24 +207,22 @@ impl History {
     }
 
     pub fn add_receive(&self, wr_id: u64, sges: &[Sge]) {
-        let record = self.add(RECEIVE);
+        let record = self.add(ONE);
         record.set_kind(wr_id, 0, 0);
         self.set_sges(record, sges);
     }
 
     /// The number of the next request. Numbers wrap around.
     pub fn posted(&self) -> u32 {
-        (self.posted.load(Relaxed) >> 32) as u32
+        (self.posted.load(Relaxed) >> LOW_BITS) as u32
     }
 
     pub fn clear(&self) {
         self.posted.store(0, Relaxed);
     }
 
-    #[inline(always)]
     pub fn record(&self, number: u32) -> &Record {
-        // SAFETY: there are `mask + 1` records.
-        unsafe { self.records.get_unchecked((number & self.mask) as usize) }
+        &self.records[(number & self.mask) as usize]
     }
 
     fn further(&self, record: &Record) -> &[StoredSge] {
@@ -231,7 +243,7 @@ impl History {
     }
 
     pub fn is_signalled(&self, number: u32) -> bool {
-        (self.record(number).flags_and_imm.load(Relaxed) as u32 | self.always) & SIGNALLED != 0
+        self.record(number).flags_and_imm.load(Relaxed) as u32 & self.counted == self.counted
     }
 
     pub fn wr_id(&self, number: u32) -> u64 {
@@ -242,13 +254,19 @@ impl History {
         let record = self.record(number);
         let [kind, flags] =
             [&record.count_and_opcode, &record.flags_and_imm].map(|it| it.load(Relaxed));
-        let [remote_addr, compare_add, rkey] = record.target.each_ref().map(|it| it.load(Relaxed));
-        let atomic = ibv_send_wr_atomic { remote_addr, compare_add, swap: 0, rkey: rkey as u32 };
+        let (remote_addr, compare_add) =
+            (record.remote_addr.load(Relaxed), record.rkey.load(Relaxed).into());
+        let atomic = ibv_send_wr_atomic {
+            remote_addr,
+            compare_add,
+            swap: 0,
+            rkey: record.atomic_rkey.load(Relaxed),
+        };
         let wr = ibv_send_wr {
             wr_id: self.wr_id(number),
             num_sge: kind as i32,
             opcode: (kind >> 32) as u32,
-            send_flags: flags as u32 | self.always,
+            send_flags: flags as u32 | SIGNALLED ^ self.counted,
             imm_data: (flags >> 32) as u32,
             wr: ibv_send_wr_wr { atomic },
             ..ibv_send_wr::default()
@@ -269,10 +287,11 @@ impl History {
     /// completions have been polled.
     pub fn outstanding(&self, polled: u32) -> impl ExactSizeIterator<Item = u32> + Clone + use<> {
         let posted = self.posted.load(Relaxed);
-        let end = (posted >> 32) as u32;
-        let signalled = if self.always == 0 { posted as u32 } else { end.wrapping_mul(SIGNALLED) };
+        let end = (posted >> LOW_BITS) as u32;
+        let signalled = if self.counted != 0 { posted as u32 } else { end.wrapping_mul(SIGNALLED) };
         // It is negative if a provider has left completions in the CQ when their QP was reset.
-        let mut owed = signalled.wrapping_sub(polled.wrapping_mul(SIGNALLED)).cast_signed();
+        let owed = signalled.wrapping_sub(polled.wrapping_mul(SIGNALLED)).cast_signed();
+        let mut owed = owed << (u32::BITS - LOW_BITS) >> (u32::BITS - LOW_BITS);
         let is_owed = |&number: &u32| {
             owed -= if self.is_signalled(number) { SIGNALLED as i32 } else { 0 };
             owed >= 0

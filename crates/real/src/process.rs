@@ -21,6 +21,9 @@ use softverbs_shm::segment::Segment;
 static NO_BOARD: MaybeUninit<Board> = MaybeUninit::zeroed();
 static BOARD: AtomicPtr<Board> = AtomicPtr::new(NO_BOARD.as_ptr().cast_mut());
 
+/// [`rules_epoch`] is never this.
+pub const NEVER: u64 = u64::MAX;
+
 /// Differs after any change to the fabric's fault rules.
 #[inline(always)]
 pub fn rules_epoch() -> u64 {

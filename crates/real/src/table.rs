@@ -113,13 +113,20 @@ impl<T> Beside<T> {
     /// As for [`Self::get`], and `address` is not null.
     #[inline(always)]
     pub unsafe fn get_quickly<'a>(&self, address: usize) -> Option<&'a T> {
-        let value = self.0.get_quickly(address)?;
-        // SAFETY: as in `get`. The value stays as it is while the object lives, so a plain read will do.
+        let state = self.0.get_quickly(address)?.load(Ordering::Relaxed) as *const T;
+        // SAFETY: as in `get`.
         unsafe {
-            let state = value.as_ptr().cast::<*const T>().read();
             std::hint::assert_unchecked(!state.is_null());
             Some(&*state)
         }
+    }
+
+    /// # Safety
+    /// As for [`Self::get`], and [`Self::get_quickly`] has found the object since it was inserted.
+    #[inline(always)]
+    pub unsafe fn get_again<'a>(&self, address: usize) -> &'a T {
+        // SAFETY: the caller's promise. A key keeps its slot.
+        unsafe { &*(self.0.first(address).value.load(Ordering::Relaxed) as *const T) }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use softverbs_device::Context;
 use softverbs_observe::calls;
-use softverbs_observe::explain::connection::{self, Refused, TOPIC};
+use softverbs_observe::calls::connection::{self, Refused, TOPIC};
 use softverbs_observe::log::{Finding, HANG};
 use softverbs_os::Errno;
 use softverbs_os::fabric::Ports;

@@ -2,6 +2,7 @@
 
 mod acknowledgements;
 mod advice;
+pub mod connection;
 mod entry;
 mod failure;
 mod names;

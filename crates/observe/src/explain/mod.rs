@@ -3,7 +3,6 @@
 //! Each function here is reached only after something has gone wrong.
 
 mod cause;
-pub mod connection;
 mod explainer;
 mod failures;
 pub mod frame;

@@ -10,7 +10,7 @@ use softverbs_sys::*;
 use super::outgoing::move_to_error;
 use crate::aside::aside;
 use crate::explain::completions::{self, Failed};
-use crate::objects::{Cq, Device, Injected, QPS, Qp, TALLIES};
+use crate::objects::{Cq, Device, Injected, QPS, Qp};
 
 /// 1 for the opcode of a receive's completion, and otherwise 0.
 #[inline(always)]
@@ -22,7 +22,7 @@ pub fn side(opcode: u32) -> usize {
 pub fn account(cq: &Cq, wc: &mut ibv_wc) {
     let device = cq.context.device;
     if wc.status == 0 {
-        let tally = TALLIES.get(Qp::tally_key(cq.first_qp, wc.qp_num));
+        let tally = cq.tallies.get(wc.qp_num);
         tally.inspect(|counts| _ = counts[side(wc.opcode)].fetch_add(1, Relaxed));
     }
     if device.process.is_ours() && (wc.status != 0 || device.requests.is_some()) {
@@ -102,9 +102,7 @@ fn failed(qp: &Qp, cq: &Cq, wc: &mut ibv_wc) {
         !completions::failed(qp, cq, failed)
     };
     if goes_on {
-        TALLIES
-            .get(qp.own_tally_key())
-            .inspect(|it| _ = it[usize::from(is_receive)].fetch_add(1, Relaxed));
+        qp.tally().inspect(|it| _ = it[usize::from(is_receive)].fetch_add(1, Relaxed));
     }
     qp.note_stop();
     let opcode = if is_receive { CompletionOpcode::Receive } else { CompletionOpcode::Send };

@@ -12,7 +12,7 @@ use softverbs_proto::work::{Sge, Status};
 use softverbs_sys::*;
 
 use crate::explain::posts;
-use crate::history::RECEIVE;
+use crate::history::ONE;
 use crate::objects::{Device, Qp, ReceiveQueue};
 use crate::original::call;
 use crate::process::rules_epoch;
@@ -44,7 +44,7 @@ impl Destination<'_> {
     /// The provider has returned `code` for a receive of `count` SGEs, and with it refused the latest
     /// `refused` that were recorded.
     pub fn withdraw(&self, refused: u64, count: i32, code: i32) {
-        self.queue.history.withdraw(refused * RECEIVE);
+        self.queue.history.withdraw(refused * ONE);
         posts::receive_refused(self.device.process, self.qp, self.queue, count, code);
     }
 

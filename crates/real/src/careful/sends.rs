@@ -16,7 +16,6 @@ use softverbs_proto::work::{Payload, SendFlags};
 use super::held::{self, Held};
 use super::outgoing::{Outgoing, build};
 use crate::explain::posts;
-use crate::history::History;
 use crate::objects::{Notes, QPS, Qp};
 use crate::process::rules_epoch;
 
@@ -78,7 +77,7 @@ pub unsafe fn submit(name: &'static str, qp: &Qp, mut batch: Vec<Outgoing>) -> i
     for outgoing in &mut batch {
         let (request, number) = (&outgoing.request, qp.sends.posted());
         qp.sends.add_request(request);
-        weight += History::weight(request.wr.send_flags);
+        weight += qp.sends.weight(request.wr.send_flags);
         check_strictly(qp, number, outgoing);
         outgoing.fault =
             request.opcode().filter(|_| is_sound).and_then(|opcode| rules.judge(opcode));

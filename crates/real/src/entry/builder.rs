@@ -14,11 +14,10 @@ use softverbs_proto::qp::Transport;
 use softverbs_proto::work::{Opcode, Sge};
 use softverbs_sys::*;
 
-use super::post::failed;
-use crate::aside::aside;
+use crate::aside::{aside, failed};
 use crate::careful::{Outgoing, Step, sends};
 use crate::explain::posts;
-use crate::history::{History, Record};
+use crate::history::Record;
 use crate::objects::{Kind, QPS, Qp};
 use crate::original::call;
 use crate::process::rules_epoch;
@@ -45,7 +44,7 @@ macro_rules! openers {
             }
             // SAFETY: the program's arguments.
             unsafe {
-                match QPS.beside.get_quickly(qp as usize).filter(|it| it.builds_freely_in.load(Relaxed) == rules_epoch()) {
+                match QPS.beside.get_quickly(qp as usize).filter(|it| it.builds_freely_in.as_ptr().read() == rules_epoch()) {
                     Some(state) => {
                         record(state, qp, Opcode::$opcode as u32, $imm, $target);
                         let next = std::mem::transmute::<Slot, unsafe extern "C" fn(*mut ibv_qp_ex, $($type),*)>(state.extended.$name);
@@ -95,10 +94,11 @@ unsafe fn record(
     target: Option<ibv_send_wr_wr>,
 ) {
     // SAFETY: the caller's promise.
-    let (wr_id, flags) = unsafe { ((*extended).wr_id, (*extended).wr_flags) };
-    let weight = History::weight(flags);
-    let record = qp.sends.add(weight);
+    let flags = unsafe { (*extended).wr_flags };
+    let weight = qp.sends.weight(flags);
     qp.batch_weight.store(qp.batch_weight.load(Relaxed) + weight, Relaxed);
+    // SAFETY: as above.
+    let (record, wr_id) = (qp.sends.add(weight), unsafe { (*extended).wr_id });
     // Most requests that have data get it from `ibv_wr_set_sge`, which then need not say so.
     record.set_kind(wr_id, Opcode::from_raw(opcode).is_some_and(Opcode::has_data).into(), opcode);
     record.set_flags(flags, imm);
@@ -231,8 +231,8 @@ unsafe fn amend(
     }
 }
 
-/// The two commonest calls have a version that assumes that the provider has the request, and so need
-/// not ask. This puts those in place, or the others.
+/// The two commonest calls have a version that assumes that the provider has the request, and that the
+/// QP is found quickly. This puts those in place, or the others.
 ///
 /// # Safety
 /// This thread is between `ibv_wr_start` and the end of its batch.
@@ -240,19 +240,18 @@ unsafe fn choose_functions(qp: &Qp, is_free: bool) {
     let extended = qp.handle.address as *mut ibv_qp_ex;
     // SAFETY: the caller's promise.
     unsafe {
-        ((*extended).wr_set_sge, (*extended).wr_complete) = match is_free {
-            true => (set_sge_freely as Slot, complete_freely as Slot),
-            false => (wr_set_sge as Slot, wr_complete as Slot),
-        };
+        ((*extended).wr_set_sge, (*extended).wr_complete) =
+            match is_free && QPS.beside.get_quickly(qp.handle.address).is_some() {
+                true => (set_sge_freely as Slot, complete_freely as Slot),
+                false => (wr_set_sge as Slot, wr_complete as Slot),
+            };
     }
 }
 
 unsafe extern "C" fn set_sge_freely(qp: usize, lkey: u32, addr: u64, length: u32) {
     // SAFETY: the program's arguments. While this function is in place, the record is one of the QP's.
     unsafe {
-        let Some(state) = QPS.beside.get_quickly(qp) else {
-            return wr_set_sge(qp, lkey, addr, length);
-        };
+        let state = QPS.beside.get_again(qp);
         (*state.building.load(Relaxed)).set_first_sge(Sge { addr, length, lkey: Key(lkey) });
         let next: unsafe extern "C" fn(usize, u32, u64, u32) =
             std::mem::transmute(state.extended.wr_set_sge);
@@ -260,7 +259,6 @@ unsafe extern "C" fn set_sge_freely(qp: usize, lkey: u32, addr: u64, length: u32
     }
 }
 
-#[inline(never)]
 unsafe extern "C" fn wr_set_sge(qp: usize, lkey: u32, addr: u64, length: u32) {
     let (sge, arguments) = (
         Sge { addr, length, lkey: Key(lkey) },
@@ -415,14 +413,9 @@ unsafe fn complete_recorded(qp: &Qp, address: usize) -> c_int {
 
 unsafe extern "C" fn complete_freely(qp: usize) -> c_int {
     // SAFETY: the program's argument.
-    unsafe {
-        QPS.beside
-            .get_quickly(qp)
-            .map_or_else(|| wr_complete(qp), |state| complete_recorded(state, qp))
-    }
+    unsafe { complete_recorded(QPS.beside.get_again(qp), qp) }
 }
 
-#[inline(never)]
 unsafe extern "C" fn wr_complete(address: usize) -> c_int {
     // SAFETY: the program's argument.
     unsafe {

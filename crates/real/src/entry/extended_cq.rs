@@ -1,6 +1,7 @@
 //! `ibv_start_poll` and its kin, through the functions of an `ibv_cq_ex`.
 
 use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
 
 use softverbs_sys::*;
 
@@ -59,12 +60,12 @@ macro_rules! steps {
             #[inline(never)]
             unsafe extern "C" fn slowly(cq: *mut ibv_cq_ex $(, $attr: usize)?) -> c_int {
                 // SAFETY: the program's arguments.
-                unsafe { CQS.beside.get(cq as usize).map_or(libc::EINVAL, |state| step(state, cq, call(state.extended.$name, &[cq as usize $(, $attr)?]))) }
+                unsafe { CQS.beside.get(cq as usize).map_or(libc::EINVAL, |state| step(state, call(state.extended.$name, &[cq as usize $(, $attr)?]))) }
             }
             // SAFETY: the program's arguments.
             unsafe {
                 let Some(state) = CQS.beside.get_quickly(cq as usize) else { return slowly(cq $(, $attr)?) };
-                step(state, cq, call(state.extended.$name, &[cq as usize $(, $attr)?]))
+                step(state, call(state.extended.$name, &[cq as usize $(, $attr)?]))
             }
         }
     )+};
@@ -78,26 +79,29 @@ steps! {
 /// The provider has returned `result` for a step to the next completion.
 ///
 /// # Safety
-/// `extended` is the CQ, and this thread has taken that step.
+/// This thread has taken that step.
 #[inline(always)]
-unsafe fn step(cq: &Cq, extended: *mut ibv_cq_ex, result: usize) -> c_int {
+unsafe fn step(cq: &Cq, result: usize) -> c_int {
     #[cold]
     unsafe extern "C" fn slowly(cq: &Cq) -> c_int {
         // SAFETY: the caller's promise.
         unsafe { account_for_current(cq) };
         0
     }
+    if result as c_int != 0 {
+        return result as c_int;
+    }
     // SAFETY: the caller's promise.
     unsafe {
-        let read = |function| call(function, &[extended as usize]) as u32;
-        match result as c_int {
-            0 if (*extended).status == 0
-                && count(cq, read(cq.extended.read_qp_num), || read(cq.extended.read_opcode)) =>
-            {
-                0
-            }
-            0 => slowly(cq),
-            code => code,
+        if (*(cq.handle.address as *const ibv_cq_ex)).status != 0 {
+            return slowly(cq);
+        }
+        let read = |function| call(function, &[cq.handle.address]) as u32;
+        cq.current_opcode.store(read(cq.extended.read_opcode), Relaxed);
+        if count(cq, read(cq.extended.read_qp_num), || cq.current_opcode.load(Relaxed)) {
+            0
+        } else {
+            slowly(cq)
         }
     }
 }

@@ -10,13 +10,13 @@ use super::adopt;
 use super::call::On;
 use crate::aside::aside;
 use crate::careful::polling::{account, side};
-use crate::objects::{CQS, Cq, Kind, Qp, TALLIES};
+use crate::objects::{CQS, Cq, Kind};
 use crate::original::call;
 
 /// Counts a completion that has succeeded. False if that needs [`account`] after all.
 #[inline(always)]
 pub fn count(cq: &Cq, qp_num: u32, opcode: impl FnOnce() -> u32) -> bool {
-    let tally = TALLIES.get_quickly(Qp::tally_key(cq.first_qp, qp_num));
+    let tally = cq.tallies.get_quickly(qp_num);
     tally.inspect(|counts| _ = counts[side(opcode())].fetch_add(1, Relaxed)).is_some()
 }
 

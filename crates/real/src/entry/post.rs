@@ -12,11 +12,11 @@ use softverbs_sys::*;
 
 use super::adopt;
 use super::call::{On, word, wrapped};
-use crate::aside::aside;
+use crate::aside::{aside, failed};
 use crate::careful::receives::Destination;
 use crate::careful::{Outgoing, held, sends};
 use crate::explain::posts;
-use crate::history::{History, RECEIVE};
+use crate::history::ONE;
 use crate::objects::{Context, Kind, QPS, Qp, ReceiveQueue, SRQS};
 use crate::original::call;
 use crate::process::rules_epoch;
@@ -54,7 +54,7 @@ pub unsafe extern "C" fn post_send(
         if wr.is_null() || !(*wr).next.is_null() || (*wr).num_sge != 1 {
             return post_sends(qp, wr, bad);
         }
-        let record = state.sends.add(History::weight((*wr).send_flags));
+        let record = state.sends.add(state.sends.weight((*wr).send_flags));
         record.set(wr);
         record.set_first_sge((*wr).sg_list.cast::<Sge>().read());
         match call(state.post_send, &[qp, wr as usize, bad as usize]) as c_int {
@@ -75,7 +75,7 @@ unsafe extern "C" fn sends_refused(qp: &Qp, wr: *mut ibv_send_wr, code: c_int) -
         let list = successors(Some(wr).filter(|it| !it.is_null()), |&it| {
             Some((*it).next).filter(|it| !it.is_null())
         });
-        qp.sends.withdraw(list.map(|wr| History::weight((*wr).send_flags)).sum());
+        qp.sends.withdraw(list.map(|wr| qp.sends.weight((*wr).send_flags)).sum());
         let first = (!wr.is_null()).then(|| Request::read(wr, qp.sends.max_sge));
         aside(|| posts::send_refused(POST_SEND, qp, first.as_slice(), code));
     }
@@ -129,12 +129,6 @@ unsafe extern "C" fn post_sends(
     }
 }
 
-/// A refusal of ours sets `errno` too, as the simulated adapter's do.
-pub fn failed(code: c_int) -> c_int {
-    crate::aside::set_errno(code.saturating_abs());
-    code
-}
-
 /// The provider posts a request for it, so that must count among the QP's.
 pub unsafe extern "C" fn bind_mw(qp: usize, mw: usize, bind: *mut ibv_mw_bind) -> usize {
     let (known, call) = (
@@ -148,7 +142,7 @@ pub unsafe extern "C" fn bind_mw(qp: usize, mw: usize, bind: *mut ibv_mw_bind) -
     let wr =
         ibv_send_wr { wr_id, send_flags, opcode: Opcode::BindWindow as u32, ..Default::default() };
     known.sends.add_request(&Request { wr, sges: Vec::new() });
-    word(call.make().inspect_err(|_| known.sends.withdraw(History::weight(send_flags))))
+    word(call.make().inspect_err(|_| known.sends.withdraw(known.sends.weight(send_flags))))
 }
 
 /// Posts a lone receive with one SGE, if nothing needs a closer look. `None` if it has not tried.
@@ -171,7 +165,7 @@ unsafe fn post_lone(
         {
             return None;
         }
-        let record = queue.history.add(RECEIVE);
+        let record = queue.history.add(ONE);
         record.set_kind((*wr).wr_id, 1, 0);
         record.set_first_sge((*wr).sg_list.cast::<Sge>().read());
         Some(call(queue.post, &[object, wr as usize, bad as usize]) as c_int)

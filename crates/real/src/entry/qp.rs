@@ -1,6 +1,7 @@
 //! Creating, modifying and destroying QPs.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use softverbs_chaos::Freedom;
 use softverbs_observe::{Object, strict};
@@ -16,6 +17,7 @@ use crate::aside::aside;
 use crate::careful::held;
 use crate::explain;
 use crate::objects::{CONTEXTS, QPS, Qp};
+use crate::process::NEVER;
 
 /// `driver` is the transport that the call makes of `IBV_QPT_DRIVER`, and `operations` are its `send_ops_flags`.
 ///
@@ -157,6 +159,8 @@ fn modified(qp: &Qp, attr: &ibv_qp_attr, mask: AttrMask, before: u32) {
 pub unsafe extern "C" fn ibv_destroy_qp(qp: usize) -> usize {
     let known = QPS.get(qp);
     aside(|| known.iter().for_each(|known| held::release_of(known)));
+    // Should the call fail, the QP may be found in another slot afterwards.
+    known.iter().for_each(|known| known.builds_freely_in.store(NEVER, Relaxed));
     let polled = known.map_or(0, |known| known.polled()[1]);
     let (result, gone) =
         destroy(&QPS, qp, wrapped!(ibv_destroy_qp on Qp -> Number, [qp]), Object::Qp);

@@ -126,12 +126,15 @@ fn tell(qp: &Qp, failed: Failed, name: String, why: Option<String>, posted: Opti
     });
 }
 
-fn send_failed(qp: &Qp, failed: Failed, suspects: &[Request]) {
-    let own = || suspects.iter().enumerate().find_map(|(place, it)| Some((place, flaw(qp, it)?)));
-    let found = match is_local(failed.status) || failed.status == Status::Flushed {
-        true => own(),
-        false => peers::why_refused_there(qp, suspects, failed.status),
-    };
+/// The place of the suspect that has failed with this status, and why, if the facts show that.
+fn find_cause(qp: &Qp, status: Status, suspects: &[Request]) -> Option<(usize, String)> {
+    match is_local(status) {
+        true => suspects.iter().enumerate().find_map(|(place, it)| Some((place, flaw(qp, it)?))),
+        false => peers::why_refused_there(qp, suspects, status),
+    }
+}
+
+fn send_failed(qp: &Qp, failed: Failed, suspects: &[Request], found: Option<(usize, String)>) {
     let (is_sure, place) =
         (found.is_some() || suspects.len() == 1, found.as_ref().map_or(0, |it| it.0));
     let request = suspects.get(place);
@@ -168,13 +171,22 @@ fn receive_failed(qp: &Qp, failed: Failed, receive: &Request) {
     tell(qp, failed, one_end::request_name("a receive", failed.wr_id, qp.qpn), why, Some(posted));
 }
 
-/// The QP's first failed completion is a flush. Soft-RoCE reports a request with a bad buffer so.
+/// The QP's first failed completion is a flush. Soft-RoCE reports a request with a bad buffer so, and
+/// Soft-iWARP one that the peer has refused.
 pub fn flushed(qp: &Qp, first: Failed) {
-    let mut requests =
-        qp.outstanding_sends().take(MOST_SUSPECTS).map(|number| qp.sends.get(number));
-    if let Some(request) = requests.find(|request| wrong_source(qp, request).is_some()) {
+    let requests: Vec<_> =
+        qp.outstanding_sends().take(MOST_SUSPECTS).map(|it| qp.sends.get(it)).collect();
+    let own =
+        requests.iter().enumerate().find_map(|(place, it)| Some((place, wrong_source(qp, it)?)));
+    let may_ask = qp.device().is_iwarp && !requests.is_empty();
+    let theirs =
+        || may_ask.then(|| peers::why_refused_there(qp, &requests, Status::RemoteAccessError))?;
+    if let Some((request, why)) =
+        own.or_else(theirs).and_then(|(place, why)| Some((requests.get(place)?, why)))
+    {
         Counter::SendErrors.add_to(&qp.device().process.log.segment);
-        send_failed(qp, Failed { wr_id: request.wr.wr_id, ..first }, &[request]);
+        let failed = Failed { wr_id: request.wr.wr_id, ..first };
+        send_failed(qp, failed, std::slice::from_ref(request), Some((0, why)));
     }
 }
 
@@ -205,7 +217,7 @@ pub fn failed(qp: &Qp, cq: &Cq, failed: Failed) -> bool {
     match receive {
         _ if earlier >= FLOOD && !earlier.is_multiple_of(FLOOD) => {}
         Some(receive) => receive_failed(qp, failed, receive),
-        None => send_failed(qp, failed, &sends),
+        None => send_failed(qp, failed, &sends, find_cause(qp, failed.status, &sends)),
     }
     receive.is_none()
 }

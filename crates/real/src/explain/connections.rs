@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use softverbs_observe::explain::connection::{self, Refused};
+use softverbs_observe::calls::connection::{self, Refused};
 use softverbs_sys::cm::*;
 
 /// The reasons in a reject message (IBA 12.6.7.2). On iWARP, the status is an error number instead.

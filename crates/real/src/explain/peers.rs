@@ -16,7 +16,7 @@ use softverbs_os::socket::{Connection, Received};
 use softverbs_os::thread;
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::Transport;
-use softverbs_proto::work::{Sge, Status};
+use softverbs_proto::work::{Opcode, Sge, Status};
 
 use super::messages::{Body, End, Message, Sender, Sent};
 use super::responder::judge;
@@ -64,19 +64,21 @@ fn addressee(Message { from, to, .. }: &Message) -> Option<Arc<Qp>> {
 }
 
 fn sender(qp: &Qp, requests: &[Request]) -> Option<Sender> {
+    // One that never reaches the peer keeps its place, as a write of nothing, which no responder checks.
     let sent = |request: &Request| {
         let (address, key) = request.remote().unwrap_or_default();
         let len = request.len().try_into().unwrap_or(u32::MAX);
-        Some(Sent {
-            opcode: request.opcode().filter(|it| !it.is_local())?,
-            len,
+        let opcode = request.opcode().filter(|it| !it.is_local());
+        Sent {
+            opcode: opcode.unwrap_or(Opcode::Write),
+            len: opcode.map_or(0, |_| len),
             address,
             key: key.0,
-        })
+        }
     };
     let (transport, mtu) = (qp.setup.transport?, qp.attr()?.path_mtu);
     let (first_psn, requests) =
-        (qp.notes.lock().first_psns[0], requests.iter().filter_map(sent).collect());
+        (qp.notes.lock().first_psns[0], requests.iter().map(sent).collect());
     Some(Sender { qpn: qp.qpn.get(), transport, mtu, first_psn, requests })
 }
 

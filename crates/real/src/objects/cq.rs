@@ -12,6 +12,7 @@ use softverbs_sys::*;
 
 use super::context::Context;
 use super::handle::Handle;
+use super::tallies::Tallies;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Armed {
@@ -41,8 +42,9 @@ pub struct Watch {
 #[repr(C)]
 pub struct Cq {
     pub poll_cq: Slot,
-    /// [`super::Device::first_qp`].
-    pub first_qp: usize,
+    pub tallies: &'static Tallies,
+    /// Keeping this here between two calls of the provider is cheaper than saving a register for it.
+    pub current_opcode: AtomicU32,
     /// The provider's functions, if it is an `ibv_cq_ex`.
     pub extended: ibv_cq_ex,
     pub context: Arc<Context>,
@@ -81,7 +83,8 @@ impl Cq {
         };
         Self {
             poll_cq: context.ops().poll_cq,
-            first_qp: context.device.first_qp,
+            tallies: context.device.tallies,
+            current_opcode: AtomicU32::new(0),
             extended: ibv_cq_ex::default(),
             number: number as u32,
             capacity: cq.cqe.cast_unsigned().into(),

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use softverbs_fault::Subject;
 use softverbs_observe::strict::Requests;
@@ -17,6 +16,7 @@ use softverbs_sys::*;
 use super::counters::ErrorCounters;
 use super::query::Profiles;
 use super::regions::RegionTable;
+use super::tallies::Tallies;
 use crate::process::Process;
 
 /// It is never dropped.
@@ -25,8 +25,7 @@ pub struct Device {
     pub name: &'static str,
     /// On iWARP, the kernel connects a QP, and its attributes say little.
     pub is_iwarp: bool,
-    /// A QP's number plus this is unique in the process, and in those that it was forked from.
-    pub first_qp: usize,
+    pub tallies: &'static Tallies,
     pub regions: Arc<RegionTable>,
     /// Present under `--strict`.
     pub requests: Option<Arc<Requests>>,
@@ -43,7 +42,6 @@ fn devices() -> &'static Lock<Vec<&'static Device>> {
 
 impl Device {
     pub fn of(process: &'static Process, device: &ibv_device) -> &'static Self {
-        static COUNT: AtomicUsize = AtomicUsize::new(1);
         // SAFETY: libibverbs ends both with a zero.
         let [name, folder] = [device.name.as_ptr(), device.ibdev_path.as_ptr()]
             .map(|it| unsafe { CStr::from_ptr(it) });
@@ -56,8 +54,7 @@ impl Device {
             process,
             name: name.into_owned().leak(),
             is_iwarp: device.transport_type == IBV_TRANSPORT_IWARP,
-            // Adapters number their QPs alike, so the low bits keep those apart in a table.
-            first_qp: COUNT.fetch_add(1, Ordering::Relaxed) * ((1 << 32) + 1000),
+            tallies: Tallies::new(),
             requests: Requests::new(&process.log, regions.clone()),
             regions,
             counters: ErrorCounters::new(OsStr::from_bytes(folder.to_bytes()).into()),

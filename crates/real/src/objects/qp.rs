@@ -22,14 +22,7 @@ use super::handle::Handle;
 use super::query;
 use super::receives::{ReceiveQueue, Srq};
 use crate::history::{History, Record};
-use crate::table::Table;
-
-/// No epoch of the fault rules is this.
-const NEVER: u64 = u64::MAX;
-
-/// For each QP, how many of its sends and of its receives have been polled. A thread may destroy a QP
-/// while another polls its last completions, so these counts lie in memory that is never freed.
-pub static TALLIES: Table<[AtomicU32; 2], 1> = Table::new();
+use crate::process::NEVER;
 
 /// The addresses between which librdmacm connects a QP.
 #[derive(Clone, Copy)]
@@ -152,21 +145,14 @@ impl Qp {
         self.setup.transport.unwrap_or(Transport::Dci)
     }
 
-    /// The key in [`TALLIES`] of the QP with this number, on the device with this `first_qp`.
-    #[inline(always)]
-    pub fn tally_key(first_qp: usize, qp_num: u32) -> usize {
-        first_qp + qp_num as usize
-    }
-
-    pub fn own_tally_key(&self) -> usize {
-        Self::tally_key(self.device().first_qp, self.qpn.get())
+    /// `None` once it is destroyed.
+    pub fn tally(&self) -> Option<&[AtomicU32; 2]> {
+        self.device().tallies.get(self.qpn.get())
     }
 
     /// How many of its sends and of its receives have been polled.
     pub fn polled(&self) -> [u32; 2] {
-        TALLIES
-            .get(self.own_tally_key())
-            .map_or([0; 2], |it| it.each_ref().map(|it| it.load(Relaxed)))
+        self.tally().map_or([0; 2], |it| it.each_ref().map(|it| it.load(Relaxed)))
     }
 
     pub fn outstanding_sends(&self) -> impl ExactSizeIterator<Item = u32> + Clone + use<> {
@@ -226,7 +212,7 @@ impl Qp {
     /// Its send queue is empty, and starts again.
     pub fn clear_sends(&self) {
         self.sends.clear();
-        TALLIES.get(self.own_tally_key()).inspect(|[sends, _]| sends.store(0, Relaxed));
+        self.tally().inspect(|[sends, _]| sends.store(0, Relaxed));
         let notes = &mut *self.notes.lock();
         (notes.oldest, notes.injected, notes.cause, notes.has_failed) = (0, None, None, false);
     }
@@ -236,7 +222,7 @@ impl Qp {
         self.clear_sends();
         self.receives.history.clear();
         self.receives.injected.lock().clear();
-        let polled = TALLIES.get(self.own_tally_key()).map_or(0, |[_, it]| it.swap(0, Relaxed));
+        let polled = self.tally().map_or(0, |[_, it]| it.swap(0, Relaxed));
         self.setup.srq.iter().for_each(|srq| srq.add_polled(polled));
     }
 }

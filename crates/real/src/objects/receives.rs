@@ -12,6 +12,7 @@ use softverbs_sys::{Slot, ibv_srq};
 use super::context::Context;
 use super::handle::Handle;
 use crate::history::History;
+use crate::process::NEVER;
 
 pub struct ReceiveQueue {
     /// The provider's function that posts to it.
@@ -39,7 +40,7 @@ impl ReceiveQueue {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         Self {
             post,
-            posts_freely_in: AtomicU64::new(u64::MAX),
+            posts_freely_in: NEVER.into(),
             history: History::new(depth, max_sge, true),
             depth,
             max_sge,

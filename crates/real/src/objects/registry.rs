@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use softverbs_os::fork::ProcessLocal;
 use softverbs_os::sync::Lock;
@@ -12,7 +11,7 @@ use super::context::Context;
 use super::cq::Cq;
 use super::device::Device;
 use super::handle::Handle;
-use super::qp::{Qp, TALLIES};
+use super::qp::Qp;
 use super::receives::Srq;
 use crate::table::Beside;
 
@@ -27,7 +26,7 @@ pub trait Kind {
     fn context(&self) -> &Context;
 
     /// The number by which an adapter names it in completions, if it is a QP.
-    fn tally_key(&self) -> Option<usize> {
+    fn qpn(&self) -> Option<Qpn> {
         None
     }
 
@@ -59,14 +58,15 @@ kind!(Srq, |srq| &srq.context);
 kind!(
     Qp,
     |qp| &qp.context,
-    fn tally_key(&self) -> Option<usize> {
-        Some(self.own_tally_key())
+    fn qpn(&self) -> Option<Qpn> {
+        Some(self.qpn)
     }
 );
 
 struct Lists<T> {
     by_address: BTreeMap<usize, Arc<T>>,
-    by_tally_key: BTreeMap<usize, Arc<T>>,
+    /// By their devices' names, too.
+    by_number: BTreeMap<(&'static str, Qpn), Arc<T>>,
 }
 
 pub struct Registry<T> {
@@ -82,8 +82,7 @@ impl<T: Kind> Registry<T> {
     }
 
     fn lists(&self) -> &Lock<Lists<T>> {
-        let new =
-            || Lock::new(Lists { by_address: BTreeMap::new(), by_tally_key: BTreeMap::new() });
+        let new = || Lock::new(Lists { by_address: BTreeMap::new(), by_number: BTreeMap::new() });
         self.lists.get_or_init(new)
     }
 
@@ -93,10 +92,9 @@ impl<T: Kind> Registry<T> {
         object.handle().set_open(true);
         // SAFETY: the list keeps it until `remove`.
         unsafe { self.beside.insert(address, &object) };
-        if let Some(key) = object.tally_key() {
-            TALLIES
-                .insert(key, |counts| counts.iter().for_each(|it| it.store(0, Ordering::Relaxed)));
-            lists.by_tally_key.insert(key, object.clone());
+        if let Some((device, qpn)) = Some(object.context().device).zip(object.qpn()) {
+            device.tallies.add(qpn.get());
+            lists.by_number.insert((device.name, qpn), object.clone());
         }
         lists.by_address.insert(address, object.clone());
         object
@@ -126,12 +124,15 @@ impl<T: Kind> Registry<T> {
             return None;
         }
         let (lists, object) = (&mut *self.lists().lock(), object?);
-        let take = |list: &mut BTreeMap<usize, Arc<T>>, key| {
-            list.extract_if(key..=key, |_, listed| Arc::ptr_eq(listed, &object)).count() > 0
-        };
-        take(&mut lists.by_address, address);
-        if let Some(key) = object.tally_key().filter(|&key| take(&mut lists.by_tally_key, key)) {
-            TALLIES.remove(key);
+        // Another object may have its address or its number by now.
+        let is_it = |listed: &mut Arc<T>| Arc::ptr_eq(listed, &object);
+        lists.by_address.extract_if(address..=address, |_, it| is_it(it)).for_each(drop);
+        if let Some((device, qpn)) = Some(object.context().device).zip(object.qpn()) {
+            let key = (device.name, qpn);
+            lists
+                .by_number
+                .extract_if(key..=key, |_, it| is_it(it))
+                .for_each(|_| device.tallies.remove(qpn.get()));
         }
         Some(object)
     }
@@ -139,7 +140,7 @@ impl<T: Kind> Registry<T> {
 
 impl Registry<Qp> {
     pub fn numbered(&self, device: &Device, qpn: Qpn) -> Option<Arc<Qp>> {
-        self.lists().lock().by_tally_key.get(&Qp::tally_key(device.first_qp, qpn.get())).cloned()
+        self.lists().lock().by_number.get(&(device.name, qpn)).cloned()
     }
 
     /// How many receives of the SRQ have been polled.

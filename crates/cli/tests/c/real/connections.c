@@ -67,10 +67,11 @@ CASE(delay_and_error, DRIVERS)
 
 		POST(a, WRITE, 8, .id = 1);
 		POST(a, READ, 8, .id = 2);
+		POST(a, WRITE, 8, .id = 3);
 		EXPECT(a, 1, SUCCESS);
 		CHECK(now() - start >= 0.2);
 		EXPECT(a, 2, REM_ACCESS_ERR);
-		PERFORM(a, WR_FLUSH_ERR, WRITE, 8, .id = 3);
+		EXPECT(a, 3, WR_FLUSH_ERR);
 	}
 }
 

@@ -1,6 +1,7 @@
 /* --strict and --chaos on a real adapter. */
-#include <poll.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "real.h"
 
@@ -51,14 +52,26 @@ CASE(orphaned_pages, ALONE)
 	SAID_LINES(1);
 }
 
+static bool has_said_anything(void)
+{
+	struct stat file;
+
+	CHECK_OK(fstat(STDERR_FILENO, &file));
+	return file.st_size;
+}
+
 /* The completion that was polled to find it must still reach the program. */
 static void check_lost_wakeup(void)
 {
 	POST(a, WRITE, 8, .id = 1);
-	POST(a, READ, 16, .id = 2);
-	settle();
+	POST(a, READ, 16, .id = 2, .offset = 16);
+	/* Its data comes after both completions. */
+	b->buffer[99] = 1;
+	POST(a, READ, 1, .offset = 99, .remote_offset = 99, .unsignalled = true);
+	WAIT_UNTIL(((volatile uint8_t *)a->buffer)[99] == 1);
 	CHECK_OK(ibv_req_notify_cq(a->cq, 0));
-	CHECK(!readable(a->channel->fd, 4000));
+	while (!has_said_anything())
+		CHECK(!readable(a->channel->fd, 2500));
 	SAID("*strict: ibv_get_cq_event waits for an event that cannot come: CQ * came before ibv_req_notify_cq*");
 	CHECK_EQ(EXPECT(a, 1, SUCCESS).opcode, IBV_WC_RDMA_WRITE);
 	CHECK_EQ(EXPECT(a, 2, SUCCESS).opcode, IBV_WC_RDMA_READ);

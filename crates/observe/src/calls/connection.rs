@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use crate::calls;
+use super::pending;
 use crate::log::Finding;
 
 pub const TOPIC: &str = "rdma_cm";
@@ -42,7 +42,7 @@ pub fn failed(peer: SocketAddr, refused: Refused) {
     let finding = finding(peer, outcome, why.into());
     match refused {
         // Programs reject peers on purpose, so this is reported only if the program then fails.
-        Refused::ByPeer => calls::hold(finding),
+        Refused::ByPeer => pending::hold(finding),
         _ => finding.tell_anywhere(),
     }
 }
