@@ -24,7 +24,10 @@ pub fn run(settings: &Settings, as_json: bool) -> Result<String, Error> {
     let mut processes: Vec<Value> = surveyed.iter().map(parse).collect();
     name_peers(&mut processes);
     let mut adapters: Vec<Value> = Vec::new();
-    let own = serde_json::from_str(&status::adapters(settings)).unwrap_or_default();
+    let own = serde_json::from_str(&status::adapters(settings))
+        .ok()
+        .filter(|_| !settings.real)
+        .unwrap_or_default();
     let lists = processes.iter().map(|process| &process["adapters"]).filter(|it| it.is_array());
     for adapter in lists.clone().chain(lists.count().eq(&0).then_some(&own)).flat_map(items) {
         if !adapters.contains(adapter) {
