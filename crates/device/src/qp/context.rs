@@ -13,6 +13,7 @@ use softverbs_proto::limits::MAX_QP;
 use softverbs_proto::qp::{QpAttr, QpState, Transport};
 use softverbs_proto::read_depth::ReadSeries;
 use softverbs_proto::responder::Request;
+use softverbs_proto::route::Route;
 use softverbs_proto::work::SendFlags;
 use softverbs_shm::qp::QpRecord;
 use softverbs_shm::ring::Addressing;
@@ -160,6 +161,18 @@ impl QpContext {
             || posting.checks_after_reset && self.was_reset && self.attr.state == QpState::Reset
     }
 
+    /// Notes which adapter has the peer, if the address is that of them all. Returns false while
+    /// that cannot be known, because the peer's process has yet to introduce itself.
+    pub fn find_receiver(&mut self) -> bool {
+        let is_unknown =
+            self.paths.label.route == Route::AnyAdapter && !self.transport().names_destination();
+        let Some(peer) = self.peer.as_ref().filter(|_| is_unknown) else { return true };
+        let Some(segment) = peer.segment() else { return peer.is_gone() };
+        let identity = segment.qp(self.attr.dest_qpn).and_then(|it| it.1.identity());
+        self.paths.receiver = identity.map(|it| it.adapter).or(self.paths.receiver);
+        true
+    }
+
     /// Returns to the RESET state.
     pub fn clear(&mut self, process: &Process) {
         self.was_reset |= self.attr.state != QpState::Reset;
@@ -168,6 +181,7 @@ impl QpContext {
         (self.frame, self.connection) = (None, None);
         self.chaos.iter_mut().for_each(|chaos| **chaos = QpChaos::default());
         self.postponed.iter_mut().for_each(|postponed| **postponed = Postponed::default());
+        self.find_receiver();
         self.paths.reset(process, &self.setup, 0);
         self.begin_attempt(process);
         (

@@ -45,6 +45,9 @@ impl Runtime {
         self.process().subnet.count_traffic(|index| {
             let Some(mut slot) = self.qps.0.at(index).0.try_lock() else { return false };
             for qp in slot.iter_mut().map(|qp| &mut qp.context) {
+                if !qp.find_receiver() {
+                    return false;
+                }
                 qp.paths.report_traffic(self.process(), &qp.setup);
             }
             true

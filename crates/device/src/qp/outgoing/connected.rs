@@ -32,10 +32,7 @@ fn prepare(endpoint: &Endpoint, qp: &mut QpContext, fragment: &Fragment) -> Resu
         find_peer(endpoint, qp, fragment)?;
     }
     link::find(endpoint, qp)?;
-    if qp.paths.label.route == Route::AnyAdapter {
-        let peer = qp.peer.as_ref().and_then(|it| it.segment()?.qp(qp.attr.dest_qpn)?.1.identity());
-        qp.paths.receiver = peer.map(|identity| identity.adapter).or(qp.paths.receiver);
-    }
+    qp.find_receiver();
     let request = qp.request(fragment);
     link::admit(&endpoint.process, qp, fragment, (request.addressee(), qp.destination))?;
     qp.addressing = Addressing::of(&request);
