@@ -12,7 +12,7 @@ pub const CALLS: &str = "\
     ibv_reg_mr ibv_reg_dmabuf_mr ibv_dereg_mr
     ibv_create_comp_channel ibv_destroy_comp_channel
     ibv_create_cq ibv_create_cq_ex ibv_resize_cq ibv_destroy_cq
-    ibv_create_qp ibv_create_qp_ex ibv_modify_qp ibv_query_qp ibv_destroy_qp
+    ibv_create_qp ibv_create_qp_ex ibv_modify_qp ibv_query_qp ibv_destroy_qp ibv_modify_qp_rate_limit
     ibv_create_srq ibv_modify_srq ibv_query_srq ibv_destroy_srq
     ibv_create_ah ibv_create_ah_from_wc ibv_init_ah_from_wc ibv_destroy_ah
     ibv_attach_mcast ibv_detach_mcast ibv_create_flow ibv_destroy_flow

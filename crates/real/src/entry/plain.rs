@@ -69,6 +69,7 @@ pub mod inline {
             ibv_modify_cq at modify_cq, ibv_get_srq_num at get_srq_num, ibv_modify_wq at modify_wq,
             ibv_destroy_wq at destroy_wq busy Wq, ibv_dealloc_mw at context.ops.dealloc_mw,
             ibv_destroy_rwq_ind_table at destroy_rwq_ind_table busy IndirectionTable;
+        Qp -> Number: ibv_modify_qp_rate_limit at modify_qp_rate_limit;
         Qp -> Pointer: ibv_create_flow at ibv_create_flow;
         Flow -> Number: ibv_destroy_flow at ibv_destroy_flow;
     }
