@@ -19,6 +19,12 @@ const LIFESPAN: Duration = Duration::from_millis(25);
 /// By port and name.
 type Reading = BTreeMap<(u8, String), u64>;
 
+fn counts_trouble(name: &str) -> bool {
+    // These words have "err" in them, and mean no error.
+    let name = name.to_lowercase().replace("ferred", "").replace("interrupt", "");
+    TROUBLE.iter().any(|it| name.contains(it))
+}
+
 pub struct ErrorCounters {
     /// The device's folder in sysfs.
     folder: PathBuf,
@@ -56,13 +62,23 @@ impl ErrorCounters {
         for (port, folder) in entries(self.folder.join("ports")) {
             let files =
                 ["hw_counters", "counters"].into_iter().flat_map(|it| entries(folder.join(it)));
-            let troubles =
-                files.filter(|(name, _)| TROUBLE.iter().any(|it| name.to_lowercase().contains(it)));
+            let troubles = files.filter(|(name, _)| counts_trouble(name));
             reading.extend(troubles.filter_map(|(name, file)| {
                 let value = fs::read_to_string(file).ok()?.trim().parse().ok()?;
                 Some(((port.parse().ok()?, name), value))
             }));
         }
         (Instant::now(), reading)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_counters_of_trouble_are_read() {
+        let names = ["rcvd_rnr_err", "ack_deferred", "RnrNak", "sent_pkts", "port_xmit_discards"];
+        assert_eq!(names.map(counts_trouble), [true, false, true, false, true]);
     }
 }
