@@ -98,11 +98,12 @@ impl PrivateDir {
         Ok(path)
     }
 
-    /// The names in the directory that are text.
+    /// The names in the directory that are text, without `.` and `..`.
     pub fn names(&self) -> Vec<String> {
         let Ok(entries) = rustix::fs::Dir::read_from(&self.fd) else { return Vec::new() };
         (entries.map_while(Result::ok))
             .filter_map(|entry| Some(entry.file_name().to_str().ok()?.to_owned()))
+            .filter(|name| name != "." && name != "..")
             .collect()
     }
 }
