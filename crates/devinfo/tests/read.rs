@@ -68,7 +68,7 @@ fn the_files_values_go_on_top_of_the_drivers_profile() {
         ..mlx5.limits
     };
     assert_eq!(profile.limits, expected);
-    assert_eq!(profile.features, mlx5.features - Features::ATOMICS);
+    assert_eq!(profile.features, mlx5.features - Features::ATOMICS - Features::PACING);
     assert_eq!((profile.driver, profile.errors), (Driver::Mlx5, mlx5.errors));
     assert_eq!((profile.identity.vendor_part_id, profile.identity.pci_device), (4125, 4125));
     let port = profile.port;
