@@ -43,6 +43,7 @@ static pid_t add_bystander(const char *host)
 	return pid;
 }
 
+/* Each case ends its own, since one that is still dying keeps the launcher from removing the fabric. */
 static void kill_bystander(pid_t pid)
 {
 	CHECK_OK(kill(pid, SIGKILL));
@@ -59,11 +60,13 @@ CASE(a_survivor_disconnects_for_a_killed_process, WIRED " asleep+wire+lossy")
 	request(RDMA_PS_TCP, HOST, HOST);
 	accept_request();
 	if (here(A)) {
-		add_bystander(HOST);
+		pid_t second = add_bystander(HOST);
+
 		kill_bystander(first);
 		NO_EVENT(client);
 		peer_kill();
 		CHECK_EQ(EVENT(client, DISCONNECTED).status, 0);
+		kill_bystander(second);
 	} else {
 		pause();
 	}
@@ -74,12 +77,14 @@ CASE(a_survivor_rejects_what_a_killed_process_had_not_answered, WIRED)
 	bystanders = shared(sizeof *bystanders);
 	request(RDMA_PS_TCP, HOST, HOST);
 	AT(A) {
-		add_bystander(HOST);
+		pid_t bystander = add_bystander(HOST);
+
 		peer_kill();
 		/* A repetition of the request may get its own answer first. */
 		int reason = EVENT(client, REJECTED).status;
 
 		CHECK(reason == CONSUMER_REJECT || reason == NOBODY_LISTENS);
+		kill_bystander(bystander);
 	}
 }
 
@@ -97,12 +102,12 @@ static void expect_rejections(const char *host)
 CASE(a_host_whose_processes_never_use_rdma_cm_rejects_requests, "local+wire")
 {
 	bystanders = shared(sizeof *bystanders);
-	pid_t first = add_bystander(HOST);
+	pid_t first = add_bystander(HOST), second = add_bystander(HOST);
 
-	add_bystander(HOST);
 	expect_rejections(HOST);
 	kill_bystander(first);
 	expect_rejections(HOST);
+	kill_bystander(second);
 }
 
 CASE(so_does_one_that_has_only_a_launcher, WIRED)
