@@ -106,17 +106,21 @@ static void receive_on_two_qps(void)
 
 CASE(every_process_of_a_host_gets_its_copies, "asleep" WIRED)
 {
+	pid_t receivers[2] = {0};
+
 	members = shared(sizeof *members);
 	served = shared(sizeof *served);
 	CONNECT(.type = IBV_QPT_UD);
 	AT(B) for (int i = 0; i < 2; i++)
-		spawn(receive_on_two_qps);
+		receivers[i] = spawn(receive_on_two_qps);
 	AT(A) {
 		WAIT_UNTIL(*members == 2);
 		fill(a->buffer, 100, 5);
 		send_to_group(100);
 		WAIT_UNTIL(*served == 2);
 	}
+	AT(B) for (int i = 0; i < 2; i++)
+		CHECK_OK(wait_status(receivers[i]));
 }
 
 CASE(attachments_are_checked, ALONE)
