@@ -7,7 +7,8 @@ use crate::counters::{Direction, Traffic};
 use crate::forward::Cause;
 use crate::layout::level_data;
 use crate::layout::opa::MANAGEMENT;
-use crate::state::{Changes, Port, Stop};
+use crate::state::{Changes, Port};
+use crate::travel::{Stop, channel_to, lane_from};
 
 /// A packet on its way. Each link has it on the lane that the tables before that link choose.
 #[derive(Clone, Copy)]
@@ -26,8 +27,8 @@ impl<'a> LaneWalk<'a> {
     /// The lane on which the packet leaves its present node by this port, for the next node.
     pub fn leave_by(&mut self, output: Port<'a>) -> u8 {
         let input = self.input.replace(output.peer().unwrap_or(output)).unwrap_or(output.end());
-        self.channel = self.channel.map(|channel| input.channel_to(output, channel));
-        self.channel.map_or(MANAGEMENT, |channel| output.lane_from(input, channel).unwrap_or(0))
+        self.channel = self.channel.map(|channel| channel_to(input, output, channel));
+        self.channel.map_or(MANAGEMENT, |channel| lane_from(input, output, channel).unwrap_or(0))
     }
 }
 

@@ -8,6 +8,7 @@ use softverbs_proto::attributes::OPA_DATA_LANES;
 
 use crate::layout::opa::{MANAGEMENT, MAP_LEN, Map, MapKind, info};
 use crate::state::Port;
+use crate::travel::channel_to;
 
 /// A copy of the tables by which a host's port sends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +68,7 @@ pub fn arriving_level<'a>(
     }
     let (mut at, mut channel) = (from, from.opa_map(MapKind::SlToSc).get(sl));
     for output in hops {
-        channel = if at == from { channel } else { at.channel_to(output, channel) };
+        channel = if at == from { channel } else { channel_to(at, output, channel) };
         at = output.peer()?;
     }
     Some(at.end().opa_map(MapKind::ScToSl).get(channel))

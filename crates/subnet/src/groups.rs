@@ -15,6 +15,7 @@ use crate::forward::Heading;
 use crate::layout::{FIRST_MLID, GROUP_WORDS};
 use crate::routing::is_in_service;
 use crate::state::{Port, Subnet};
+use crate::travel::follow;
 
 pub(crate) type Record = [u8; 56];
 
@@ -101,7 +102,7 @@ pub(crate) fn route_group(subnet: Subnet<'_>, group: usize) {
         group_members(subnet.with_outages(&[]), group).filter(|it| is_in_service(it.1)).collect();
     for &(_, member, state) in &members {
         let to_root = Heading { dlid: members[0].1.lid(), sl: 0, pkey: None };
-        let _ = member.follow(to_root, |port| {
+        let _ = follow(member, to_root, |port| {
             let peer = port.peer().filter(|it| it.id().is_none() && port.id().is_none());
             tree.extend(peer.into_iter().flat_map(|peer| [port.index(), peer.index()]));
         });

@@ -4,8 +4,8 @@
 //! them runs the agents of whichever nodes its packets reach, and none takes a lock: a change is one
 //! word, or is made of words that are each valid alone, so a process may stop or die at any point.
 //!
-//! - `layout` says where everything is among the words, and `state` has the views that read them
-//!   and follow the forwarding tables.
+//! - `layout` says where everything is among the words, and `state` has the views that read them.
+//! - `travel` follows a packet through the forwarding tables.
 //! - `link` and `speeds` train links, and `cable` has their rates and delays.
 //! - `agent` has what every node runs, and `accounting` moves the counters that it shows.
 //! - `manager`, `routing`, `groups` and `admin` are the built-in subnet manager and administrator.
@@ -36,6 +36,7 @@ mod speeds;
 mod state;
 mod subscriptions;
 pub mod transit;
+mod travel;
 
 pub use agent::trap::{repeat_traps, traps};
 pub use channels::{Channels, arriving_level};
@@ -46,5 +47,6 @@ pub use layout::Shape;
 pub use layout::link::{PhysicalState, PortState};
 pub use names::{NameError, find_host, find_node};
 pub use packet::Packet;
-pub use state::{Changes, Node, Port, Stop, Subnet};
+pub use state::{Changes, Node, Port, Subnet};
 pub use subscriptions::reports;
+pub use travel::{Stop, follow, follow_copy};

@@ -6,7 +6,8 @@ use softverbs_proto::ids::Lid;
 use softverbs_topology::Kind;
 
 use crate::forward::Cause;
-use crate::state::{Node, Port, Stop, Subnet};
+use crate::state::{Node, Port, Subnet};
+use crate::travel::Stop;
 use crate::{PhysicalState, PortState};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

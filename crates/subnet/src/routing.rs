@@ -12,6 +12,7 @@ use crate::forward::Heading;
 use crate::layout::link::PortState;
 use crate::layout::{NO_ROUTES, switch_info};
 use crate::state::{Node, Port, Subnet};
+use crate::travel::follow;
 
 const UNREACHABLE: u8 = u8::MAX;
 const NO_PORT: u8 = u8::MAX;
@@ -107,5 +108,5 @@ fn strides(switches: &[Switch<'_>]) -> Vec<u32> {
 /// Whether the built-in manager can reach this end port.
 pub(crate) fn is_in_service(end: Port<'_>) -> bool {
     let heading = Heading { dlid: end.lid(), sl: 0, pkey: None };
-    end.subnet.built_in_manager().is_some_and(|it| it.follow(heading, drop).is_ok())
+    end.subnet.built_in_manager().is_some_and(|it| follow(it, heading, drop).is_ok())
 }

@@ -2,8 +2,6 @@
 //!
 //! Other processes write the words, so an index that is read from them is clamped before use.
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -16,7 +14,6 @@ use softverbs_topology::{Kind, Speed, Width};
 
 use crate::bits::{Bits, bits, load_bytes, store_bytes};
 use crate::counters::Counter;
-use crate::forward::{Cause, Heading};
 use crate::layout::link::{
     ABSENT, DISABLED, FAILURES, PULLED, PhysicalState, PortState, SPEED, STATE, WIDTH, decode,
 };
@@ -24,7 +21,7 @@ use crate::layout::opa::{self, Map, MapKind};
 use crate::layout::opa_counters::OpaCounters;
 use crate::layout::port_info::{self, PKEY_VIOLATIONS};
 use crate::layout::trap::{Notice, OFFENDER_LID, OFFENDER_PKEY, Trap};
-use crate::layout::{DEFAULT_LANES, FIRST_MLID, Shape, end, header, node, port, switch_info};
+use crate::layout::{FIRST_MLID, Shape, end, header, node, port, switch_info};
 
 /// The changes that others must be told of. [`crate::manager::settle`] publishes it.
 #[derive(Debug, Default)]
@@ -317,7 +314,7 @@ impl<'a> Node<'a> {
         self.port(number.filter(|&number| number != 0)?)
     }
 
-    fn group_ports(self, Lid(mlid): Lid) -> impl Iterator<Item = Port<'a>> {
+    pub(crate) fn group_ports(self, Lid(mlid): Lid) -> impl Iterator<Item = Port<'a>> {
         let group = usize::from(mlid.wrapping_sub(FIRST_MLID));
         self.ports().filter(move |port| {
             let mask = self.group_mask(group, port.number());
@@ -637,179 +634,9 @@ impl<'a> Port<'a> {
         self.words[port::OFFENDER].store(details, Relaxed);
         self.raise(Trap::BadPkey, changes);
     }
-}
-
-/// Where a packet is dropped, and why.
-#[derive(Clone, Copy)]
-pub struct Stop<'a> {
-    pub at: Port<'a>,
-    pub cause: Cause,
-}
-
-/// No sane route is longer.
-pub(crate) const MAX_HOPS: usize = 255;
-pub(crate) const MANAGEMENT_LANE: u64 = 15;
-
-/// The way of a packet through the forwarding tables (IBA 18.2.4).
-impl<'a> Port<'a> {
-    pub(crate) fn stop<T>(self, cause: Cause) -> Result<T, Stop<'a>> {
-        Err(Stop { at: self, cause })
-    }
 
     /// The entry of its table that admits a packet with this key, and goes into the answer.
     pub fn key_for(self, pkey: Pkey) -> Option<Pkey> {
         self.pkeys().find(|own| own.admits(pkey))
     }
-
-    fn admits(self, pkey: Pkey) -> bool {
-        self.key_for(pkey).is_some()
-    }
-
-    /// A switch port has its neighbour's table. That may send with its own keys, and as a limited
-    /// member where it is a full one.
-    fn lets_in(self, pkey: Pkey) -> bool {
-        pkey.partition() != 0 && self.pkeys().any(|own| own == pkey || own.partition() == pkey.0)
-    }
-
-    /// The far end, if the link is at least in the state `needed`.
-    #[inline]
-    pub(crate) fn cross(self, needed: PortState) -> Result<Self, Stop<'a>> {
-        match self.peer().filter(|_| self.state() >= needed) {
-            // An armed port receives, though it does not send.
-            Some(peer) if peer.state() >= needed.min(PortState::Armed) => Ok(peer),
-            Some(peer) => peer.stop(Cause::Link),
-            None => self.stop(Cause::Link),
-        }
-    }
-
-    /// Follows a packet from this end port, and gives the port by which it enters its destination.
-    /// `visit` gets each port that it leaves by.
-    pub fn follow(self, heading: Heading, visit: impl FnMut(Self)) -> Result<Self, Stop<'a>> {
-        self.travel(heading, |switch| switch.forward(heading.dlid), visit)
-    }
-
-    /// `choose` gives the port by which a switch passes the packet on.
-    #[inline]
-    pub(crate) fn travel(
-        self,
-        heading: Heading,
-        choose: impl Fn(Node<'a>) -> Option<Self>,
-        mut visit: impl FnMut(Self),
-    ) -> Result<Self, Stop<'a>> {
-        let Heading { dlid, pkey, .. } = heading;
-        let needed = if pkey.is_some() { PortState::Active } else { PortState::Init };
-        if self.state() < needed {
-            return self.stop(Cause::Link);
-        }
-        let (mut input, mut channel) = (self, heading.sl);
-        for hop in 0..MAX_HOPS {
-            let (node, end) = (input.node(), input.end());
-            if end.has_lid(dlid) {
-                return match pkey.filter(|&pkey| !end.admits(pkey)) {
-                    Some(pkey) => end.stop(Cause::PartitionIn(pkey)),
-                    None => Ok(input),
-                };
-            }
-            let output = match node.is_switch() {
-                true => choose(node).map_or(input.stop(Cause::NoRoute(dlid)), Ok)?,
-                false if hop == 0 => self,
-                false => return input.stop(Cause::Misdelivered(dlid)),
-            };
-            if let Some(pkey) = pkey {
-                input.check_partition(output, pkey)?;
-                channel = input.channel_to(output, channel);
-                if output.lane_from(input, channel).is_none() {
-                    return output.stop(Cause::NoLane(heading.sl));
-                }
-            }
-            input = output.cross(needed)?;
-            visit(output);
-        }
-        input.stop(Cause::Loop(dlid))
-    }
-
-    fn check_partition(self, output: Self, pkey: Pkey) -> Result<(), Stop<'a>> {
-        if port_info::ENFORCE_INBOUND.is_set(self.info()) && !self.lets_in(pkey) {
-            return self.stop(Cause::PartitionIn(pkey));
-        }
-        if port_info::ENFORCE_OUTBOUND.is_set(output.info()) && !output.admits(pkey) {
-            return output.stop(Cause::PartitionOut(pkey));
-        }
-        Ok(())
-    }
-
-    /// The service channel on which a packet that is at this port leaves by `output`. It has come on
-    /// `channel`, or starts at this end port with that service level. InfiniBand has no channels, and
-    /// there the service level stands for one.
-    #[inline]
-    pub fn channel_to(self, output: Self, channel: u8) -> u8 {
-        match self.id() {
-            _ if !self.subnet.is_omni_path() => channel,
-            Some(_) => self.opa_map(MapKind::SlToSc).get(channel),
-            None => {
-                Map::between_ports(self.node().lanes(self.number(), output.number())).get(channel)
-            }
-        }
-    }
-
-    /// The data lane on which this port sends what has come by `input`, and leaves on `channel`.
-    #[inline]
-    pub fn lane_from(self, input: Self, channel: u8) -> Option<u8> {
-        if self.subnet.is_omni_path() {
-            let lane = self.opa_map(MapKind::ScToVlt).get(channel);
-            let is_operational = opa::info::OPERATIONAL_LANES.load(self.opa_words()) > lane.into();
-            return (channel != opa::MANAGEMENT && is_operational).then_some(lane);
-        }
-        let lanes = self.node().lanes(input.number(), self.number());
-        let entry = bits(0, 4 * usize::from(channel & 15), 4);
-        let lane = (!lanes.is_empty()).then(|| entry.load(lanes) ^ entry.of(DEFAULT_LANES))?;
-        (lane != MANAGEMENT_LANE).then_some(lane as u8)
-    }
 }
-
-/// The ways of a multicast through the multicast forwarding tables (IBA 18.2.4.3.4).
-impl<'a> Port<'a> {
-    /// Like [`Self::follow`], for the copy of a multicast that `member` is to get.
-    ///
-    /// If the first switch has no entry for the LID, no manager knows of the group. The copy then
-    /// goes as a unicast would, so that programs need not join.
-    pub fn follow_copy(
-        self,
-        heading: Heading,
-        member: Self,
-        visit: impl FnMut(Self),
-    ) -> Result<Self, Stop<'a>> {
-        let (mlid, to_member) = (heading.dlid, Heading { dlid: member.lid(), ..heading });
-        let entry = self.peer().unwrap_or(self);
-        if member == self || entry.node().group_ports(mlid).next().is_none() {
-            return self.follow(to_member, visit);
-        }
-        match entry.branch_to(member, mlid) {
-            Some(branch) => self.travel(to_member, |node| branch.get(&node.index).copied(), visit),
-            None => member.stop(Cause::OutsideGroup(mlid)),
-        }
-    }
-
-    /// The shortest way from this port's switch that the tables allow, whether or not its links work.
-    fn branch_to(self, member: Self, mlid: Lid) -> Option<Branch<'a>> {
-        let mut reached_by = BTreeMap::from([(self.node().index, None)]);
-        let mut switches = VecDeque::from([self.node()]);
-        while let Some(switch) = switches.pop_front() {
-            for output in switch.group_ports(mlid) {
-                let next = output.peer().unwrap_or(output);
-                if next == member {
-                    let earlier = |port: &Self| *reached_by.get(&port.node().index)?;
-                    let outputs = std::iter::successors(Some(output), earlier);
-                    return Some(outputs.map(|port| (port.node().index, port)).collect());
-                } else if let Entry::Vacant(unreached) = reached_by.entry(next.node().index) {
-                    unreached.insert(Some(output));
-                    switches.push_back(next.node());
-                }
-            }
-        }
-        None
-    }
-}
-
-/// The port by which a packet leaves each switch, by the switch's index.
-type Branch<'a> = BTreeMap<u32, Port<'a>>;

@@ -17,7 +17,8 @@ use crate::layout::link::PortState;
 use crate::layout::opa::MANAGEMENT;
 use crate::mad::{self, CLASS, MAD_LEN, METHOD, RETURNING, Status, class, method, opa};
 use crate::packet::Packet;
-use crate::state::{Changes, Port, Stop};
+use crate::state::{Changes, Port};
+use crate::travel::{Stop, cross, follow, stop};
 
 const HOP_POINTER: usize = 6;
 const HOP_COUNT: usize = 7;
@@ -116,7 +117,7 @@ pub fn send<'a>(
     changes: &mut Changes,
 ) -> Result<Port<'a>, Stop<'a>> {
     if !is_whole(from, &packet.mad) {
-        return from.stop(Cause::Malformed);
+        return stop(from, Cause::Malformed);
     }
     let input = deliver(from, packet, changes)?;
     let Some(server) = server_for(packet, input.end()) else { return Ok(input.end()) };
@@ -124,7 +125,7 @@ pub fn send<'a>(
     let mut request = Request { input, is_local: input == from, method, source, now, changes };
     if method == method::TRAP_REPRESS {
         repress(&mut request, &packet.mad);
-        return input.stop(Cause::Malformed);
+        return stop(input, Cause::Malformed);
     }
     let is_opa = is_opa(from, &packet.mad);
     let needs_pkey = match server {
@@ -134,9 +135,9 @@ pub fn send<'a>(
         Server::Administration => false,
     };
     if needs_pkey && !may_manage(&request, packet.pkey) {
-        return input.end().stop(Cause::ManagementPartition(packet.pkey));
+        return stop(input.end(), Cause::ManagementPartition(packet.pkey));
     } else if matches!(server, Server::Management) && !check_key(&mut request, &packet.mad) {
-        return input.end().stop(Cause::ManagementKey);
+        return stop(input.end(), Cause::ManagementKey);
     }
     packet.turn_around(input.end());
     // A management agent answers before it does what would cut the way back. Where only the work
@@ -224,14 +225,14 @@ fn route<'a>(
         return Ok(from);
     }
     let visit = |port| carry(port, walk.leave_by(port), traffic_of(packet));
-    from.follow(Heading { dlid, sl: packet.sl, pkey }, visit)
+    follow(from, Heading { dlid, sl: packet.sl, pkey }, visit)
 }
 
 /// A directed route, with a part that goes by LID before or after it.
 fn direct<'a>(from: Port<'a>, packet: &mut Packet) -> Result<Port<'a>, Stop<'a>> {
     let (hops, traffic) = (usize::from(packet.mad[HOP_COUNT]), traffic_of(packet));
     if hops > MAX_HOPS {
-        return from.stop(Cause::Malformed);
+        return stop(from, Cause::Malformed);
     }
     let returning = RETURNING.get(&packet.mad) != 0;
     let is_routed = |lid: &Lid| ![Lid(0), PERMISSIVE_LID].contains(lid);
@@ -243,7 +244,7 @@ fn direct<'a>(from: Port<'a>, packet: &mut Packet) -> Result<Port<'a>, Stop<'a>>
         lid if is_opa && lid != PERMISSIVE_LID.0.into() => opa::narrow(lid as u32),
         lid => Some(Lid(lid as u16)),
     };
-    let [Some(near), Some(far)] = ends.map(read) else { return from.stop(Cause::Malformed) };
+    let [Some(near), Some(far)] = ends.map(read) else { return stop(from, Cause::Malformed) };
     let [near, far] = [near, far].map(|lid| Some(lid).filter(is_routed));
 
     let mut input = from;
@@ -258,8 +259,8 @@ fn direct<'a>(from: Port<'a>, packet: &mut Packet) -> Result<Port<'a>, Stop<'a>>
             // Programs know each port of a host as port 1 of an adapter.
             false => Some(input).filter(|_| step == 0 && [1, input.number()].contains(&number)),
         };
-        let output = output.map_or(input.stop(Cause::Malformed), Ok)?;
-        input = output.cross(PortState::Init)?;
+        let output = output.map_or(stop(input, Cause::Malformed), Ok)?;
+        input = cross(output, PortState::Init)?;
         carry(output, MANAGEMENT, traffic);
         if !returning {
             packet.mad[return_path + hop] = input.number();

@@ -14,6 +14,7 @@ use crate::layout::port_info::NEIGHBOUR_MTU;
 use crate::mad::Status;
 use crate::routing::is_in_service;
 use crate::state::Port;
+use crate::travel::follow;
 
 /// Every component is either looked at here, or copied from the query.
 const FORM: Form = Form { len: 64, widths: &[] };
@@ -140,7 +141,7 @@ fn capacity(ways: [(Port<'_>, Lid); 2], pkey: Pkey, sl: u8) -> Option<Capacity> 
             can.megabits = can.megabits.min(port.megabits());
         };
         limit(from);
-        from.follow(Heading { dlid, sl, pkey: strongest_key(from, pkey) }, limit).ok()?;
+        follow(from, Heading { dlid, sl, pkey: strongest_key(from, pkey) }, limit).ok()?;
     }
     Some(can)
 }

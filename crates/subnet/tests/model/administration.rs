@@ -3,7 +3,7 @@
 use softverbs_proto::ids::{Gid, Lid, Pkey};
 use softverbs_subnet::mad::method::{DELETE, GET, GET_MULTI, GET_TABLE, GET_TRACE_TABLE, SET};
 use softverbs_subnet::mad::{STATUS, bits, class, opa};
-use softverbs_subnet::{Counter, Heading, link};
+use softverbs_subnet::{Counter, Heading, follow_copy, link};
 
 use crate::{Rig, request};
 
@@ -118,7 +118,7 @@ fn a_group_has_a_tree_while_it_has_members() {
     let hops = |from, to| {
         let (heading, mut hops) =
             (Heading { dlid: Lid(0xc001), sl: 0, pkey: Some(Pkey::DEFAULT) }, 0);
-        let arrival = rig.port(from, 1).follow_copy(heading, rig.port(to, 1), |_| hops += 1);
+        let arrival = follow_copy(rig.port(from, 1), heading, rig.port(to, 1), |_| hops += 1);
         arrival.map(|_| hops).map_err(|stop| stop.to_string())
     };
     assert_eq!(hops("host0", "host1"), Ok(2));

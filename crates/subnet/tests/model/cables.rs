@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use softverbs_subnet::mad::method;
-use softverbs_subnet::{Heading, cable};
+use softverbs_subnet::{Heading, cable, follow};
 use softverbs_timing::{Arbitration, Cable, Leg, Rate, UNLIMITED};
 
 use super::*;
@@ -12,7 +12,7 @@ use super::*;
 fn leg(rig: &Rig, lid: u16, sl: u8, ends: [Cable; 2]) -> Leg {
     let (start, mut outputs) = (rig.subnet().end(0), Vec::new());
     let heading = Heading { dlid: Lid(lid), sl, pkey: Some(Pkey::DEFAULT) };
-    start.follow(heading, |port| outputs.push(port.index())).unwrap();
+    follow(start, heading, |port| outputs.push(port.index())).unwrap();
     cable::leg(start, &outputs, sl, ends)
 }
 

@@ -5,7 +5,8 @@ use softverbs_proto::ids::{Lid, Pkey};
 use softverbs_subnet::mad::method::{GET, SET, TRAP_REPRESS};
 use softverbs_subnet::mad::{METHOD, STATUS, Status, bits, class, opa};
 use softverbs_subnet::{
-    Cause, Heading, Packet, PhysicalState, PortState, arriving_level, link, manager, transit, traps,
+    Cause, Heading, Packet, PhysicalState, PortState, arriving_level, follow, follow_copy, link,
+    manager, transit, traps,
 };
 
 use crate::{Rig, opa_request};
@@ -57,7 +58,7 @@ fn move_to(rig: &Rig, path: &[u8], flags: u32, state: PortState) -> Result<(), S
 fn send_on(rig: &Rig, sl: u8) -> Result<Option<u8>, (String, Cause)> {
     let (from, mut hops) = (rig.port("host0", 1), Vec::new());
     let heading = Heading { dlid: Lid(2), sl, pkey: Some(Pkey(0x8001)) };
-    from.follow(heading, |port| hops.push(port)).map_err(|it| (it.at.to_string(), it.cause))?;
+    follow(from, heading, |port| hops.push(port)).map_err(|it| (it.at.to_string(), it.cause))?;
     Ok(arriving_level(from, sl, hops.into_iter()))
 }
 
@@ -168,7 +169,8 @@ fn a_multicast_follows_the_masks_of_64_ports() {
 
     let dlid = opa::narrow(0xf000_0000 + 8001).unwrap();
     let heading = Heading { dlid, sl: 0, pkey: Some(Pkey(0x8001)) };
-    let reaches = |host| rig.port("host0", 1).follow_copy(heading, rig.port(host, 1), drop).is_ok();
+    let reaches =
+        |host| follow_copy(rig.port("host0", 1), heading, rig.port(host, 1), drop).is_ok();
     assert_eq!(["host1", "host2"].map(reaches), [true, false]);
 }
 

@@ -4,7 +4,7 @@ use softverbs_proto::ids::{Lid, Pkey};
 use softverbs_subnet::accounting::{LaneWalk, carry};
 use softverbs_subnet::mad::method::{GET, SET};
 use softverbs_subnet::mad::{OUI, STATUS, bits, class};
-use softverbs_subnet::{Heading, Packet, Traffic, link};
+use softverbs_subnet::{Heading, Packet, Traffic, follow, link};
 
 use crate::{Rig, opa_request};
 
@@ -58,7 +58,7 @@ fn send(rig: &Rig, sl: u8) {
     let mut walk = LaneWalk::new(Some(sl));
     let traffic = Traffic { packets: 10, bytes: 800, is_multicast: false, sl: Some(sl) };
     let arrival =
-        rig.port("host2", 1).follow(heading, |port| carry(port, walk.leave_by(port), traffic));
+        follow(rig.port("host2", 1), heading, |port| carry(port, walk.leave_by(port), traffic));
     assert!(arrival.is_ok());
 }
 

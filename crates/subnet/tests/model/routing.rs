@@ -8,7 +8,8 @@ use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::{Architecture, LinkLayer};
 use softverbs_proto::ids::{Lid, Pkey};
 use softverbs_subnet::{
-    Changes, Heading, NameError, Node, Plan, Port, PortState, Stop, TooLarge, find_host, link,
+    Changes, Heading, NameError, Node, Plan, Port, PortState, Stop, TooLarge, find_host, follow,
+    link,
 };
 use softverbs_topology::{Kind, Topology};
 
@@ -17,7 +18,7 @@ use crate::Rig;
 fn hops<'a>(from: Port<'a>, to: Port<'a>) -> Result<Vec<u32>, Stop<'a>> {
     let (mut hops, heading) =
         (Vec::new(), Heading { dlid: to.lid(), sl: 0, pkey: Some(Pkey::DEFAULT) });
-    assert!(from.follow(heading, |port| hops.push(port.index()))?.end() == to);
+    assert!(follow(from, heading, |port| hops.push(port.index()))?.end() == to);
     Ok(hops)
 }
 

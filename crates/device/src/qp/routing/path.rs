@@ -6,7 +6,7 @@ use softverbs_proto::ids::{Lid, Pkey};
 use softverbs_proto::route::Route;
 use softverbs_proto::statistics::Class;
 use softverbs_subnet::accounting::LaneWalk;
-use softverbs_subnet::{Cause, Heading, Port, Subnet, arriving_level};
+use softverbs_subnet::{Cause, Heading, Port, Subnet, arriving_level, follow, follow_copy};
 
 use super::destination::Destination;
 use crate::process::Process;
@@ -81,13 +81,15 @@ impl Path {
         let heading = Heading { dlid, sl: to.sl, pkey: Some(pkey) };
         let visit = |port: Port<'_>| out.push(port.index());
         let there = match (reach, to.route) {
-            (Reach::Member, Route::Adapter(id)) => from.follow_copy(heading, subnet.end(id), visit),
-            _ => from.follow(heading, visit),
+            (Reach::Member, Route::Adapter(id)) => {
+                follow_copy(from, heading, subnet.end(id), visit)
+            }
+            _ => follow(from, heading, visit),
         };
         let arrival = there.map(Port::end).and_then(|end| {
             if reach == Reach::BothWays {
                 let heading = Heading { dlid: slid, pkey: end.key_for(pkey), ..heading };
-                end.follow(heading, |port| back.push(port.index()))?;
+                follow(end, heading, |port| back.push(port.index()))?;
             }
             Ok(end)
         });

@@ -8,6 +8,7 @@ use crate::bits::bits;
 use crate::forward::Heading;
 use crate::mad::Status;
 use crate::state::Port;
+use crate::travel::follow;
 
 const FORM: Form = Form { len: 40, widths: &[] };
 /// The specification lets an administrator disguise GUIDs. Clients take this disguise off.
@@ -25,7 +26,7 @@ pub(super) fn trace(query: &mut Query<'_>) -> Result<(), Status> {
 
     // Each node's way in and way out.
     let (mut passages, mut entry) = (Vec::new(), source);
-    let arrival = source.follow(heading, |exit| {
+    let arrival = follow(source, heading, |exit| {
         passages.push((std::mem::replace(&mut entry, exit.peer().unwrap_or(exit)), exit));
     });
     passages.push((entry, arrival.map_err(|_| NO_RECORDS)?.end()));
