@@ -57,7 +57,7 @@ fn libfabric() -> io::Result<()> {
 
 #[test]
 fn open_mpi() -> io::Result<()> {
-    follow("Open MPI", r#"mpicc -o program "$stage/mpi-check.c""#, "all data correct")
+    follow("Open MPI", r#"mpicc -o mpi-job "$stage/mpi-check.c""#, "all data correct")
 }
 
 /// The namespace's counters show that no TCP connection was accepted.
