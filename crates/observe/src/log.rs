@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use softverbs_os::fork::ProcessLocal;
+use softverbs_os::run;
 use softverbs_os::settings::Settings;
 use softverbs_os::sync::Lock;
 use softverbs_shm::segment::Segment;
@@ -86,10 +87,15 @@ impl Finding {
         hasher.finish()
     }
 
-    fn note(&self) -> Seen {
-        static CAUSES: ProcessLocal<Lock<BTreeMap<u64, Instant>>> = ProcessLocal::new();
+    /// Causes are forgotten when a later [`run::round`] has begun.
+    fn note(&self, round: u64) -> Seen {
+        static CAUSES: ProcessLocal<Lock<(u64, BTreeMap<u64, Instant>)>> = ProcessLocal::new();
         let (fingerprint, now) = (self.fingerprint(), Instant::now());
-        let causes = &mut *CAUSES.get_or_init(Lock::default).lock();
+        let (latest_round, causes) = &mut *CAUSES.get_or_init(Lock::default).lock();
+        if round > *latest_round {
+            *latest_round = round;
+            causes.clear();
+        }
         let seen = match causes.get(&fingerprint) {
             None if causes.len() < MOST_CAUSES => Seen::Never,
             Some(&last) if now - last >= JOURNAL_INTERVAL => Seen::Earlier,
@@ -101,7 +107,7 @@ impl Finding {
 
     /// Enters it among the journal's last errors, and says whether its cause is new.
     pub(crate) fn record(&self, log: Option<&Log>) -> bool {
-        let seen = self.note();
+        let seen = self.note(log.map_or(0, |log| run::round(&log.settings)));
         if let Some(log) = log.filter(|_| seen != Seen::JustNow) {
             journal::record_error(&log.segment, &self.to_string());
         }
@@ -109,13 +115,18 @@ impl Finding {
     }
 
     /// Says it, whatever the settings.
-    pub(crate) fn say(&self) {
-        softverbs_os::say(format_args!("{}: {self}", ProcessName::this_process()));
+    pub(crate) fn say(&self, settings: &Settings) {
+        self.say_with(settings, "");
+    }
+
+    fn say_with(&self, settings: &Settings, lines: &str) {
+        let process = ProcessName::this_process();
+        run::say(settings.run_dir.as_deref(), format_args!("{process}: {self}{lines}"));
     }
 
     pub fn tell(&self, log: &Log) {
         if self.record(Some(log)) && !log.settings.quiet {
-            self.say();
+            self.say(&log.settings);
         }
     }
 
@@ -123,18 +134,19 @@ impl Finding {
     pub fn tell_with(&self, log: &Log, details: impl FnOnce() -> Vec<String>) {
         if self.record(Some(log)) && !log.settings.quiet {
             let lines: String = details().iter().map(|it| format!("\nsoftverbs:   {it}")).collect();
-            softverbs_os::say(format_args!("{}: {self}{lines}", ProcessName::this_process()));
+            self.say_with(&log.settings, &lines);
         }
     }
 
     /// For what happens where no log is at hand.
     pub fn tell_anywhere(&self) {
-        match Log::any() {
-            Some(log) => self.tell(&log),
-            None if self.record(None) && Settings::from_env().is_ok_and(|it| !it.quiet) => {
-                self.say();
-            }
-            None => {}
+        if let Some(log) = Log::any() {
+            self.tell(&log);
+        } else if let Ok(settings) = Settings::from_env()
+            && self.note(run::round(&settings)) == Seen::Never
+            && !settings.quiet
+        {
+            self.say(&settings);
         }
     }
 }

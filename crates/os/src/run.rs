@@ -1,8 +1,9 @@
 //! A directory in which all processes of one run leave reports for the launcher that watches it.
 
+use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::{fs, io};
+use std::{fmt, io};
 
 use rustix::fs::{FlockOperation, Mode, OFlags, flock};
 
@@ -12,6 +13,10 @@ use crate::settings::Settings;
 
 /// A line for each thing that `--strict` objects to.
 pub const STRICT_TOPIC: &str = "strict";
+/// A copy of what the run's processes have said on standard error.
+pub const MESSAGE_TOPIC: &str = "messages";
+/// Its length is the number of the present [`round`].
+const ROUNDS: &str = "rounds";
 
 const SUFFIX: &str = ".run";
 
@@ -47,6 +52,16 @@ impl RunDir {
         let bytes = fs::read(self.path().join(topic)).unwrap_or_default();
         String::from_utf8_lossy(&bytes).lines().map(String::from).collect()
     }
+
+    /// A file from which each read gives what has been reported on `topic` since the last.
+    pub fn follow(&self, topic: &str) -> io::Result<File> {
+        append(self.path(), topic, "")?;
+        File::open(self.path().join(topic))
+    }
+
+    pub fn begin_round(&self) -> io::Result<()> {
+        append(self.path(), ROUNDS, "\n")
+    }
 }
 
 impl Drop for RunDir {
@@ -57,11 +72,27 @@ impl Drop for RunDir {
 
 /// Adds a line to the report on `topic`, in one piece. Does nothing if no launcher watches.
 pub fn report(settings: &Settings, topic: &str, line: &str) -> io::Result<()> {
-    let Some(dir) = &settings.run_dir else { return Ok(()) };
+    settings.run_dir.as_ref().map_or(Ok(()), |dir| append(dir, topic, &format!("{line}\n")))
+}
+
+/// As [`crate::say`], with a copy for the launcher that watches `run_dir`.
+pub fn say(run_dir: Option<&Path>, message: fmt::Arguments<'_>) {
+    crate::say(message);
+    run_dir.inspect(|dir| _ = append(dir, MESSAGE_TOPIC, &format!("softverbs: {message}\n")));
+}
+
+/// A process tells each cause once in a round. Most runs are one round, but a process that runs many
+/// tests has to explain the failure of each.
+pub fn round(settings: &Settings) -> u64 {
+    let rounds = settings.run_dir.as_ref().and_then(|dir| rustix::fs::stat(dir.join(ROUNDS)).ok());
+    rounds.map_or(0, |file| file.st_size as u64)
+}
+
+fn append(dir: &Path, topic: &str, text: &str) -> io::Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND | OFlags::CLOEXEC;
     cancellation::postponed(|| {
         let file = rustix::fs::open(dir.join(topic), flags, Mode::RUSR | Mode::WUSR)?;
-        rustix::io::write(file, format!("{line}\n").as_bytes())?;
+        rustix::io::write(file, text.as_bytes())?;
         Ok(())
     })
 }

@@ -135,7 +135,8 @@ impl Shared {
         let whom =
             if lid == u16::MAX { "by directed route".into() } else { format!("to LID {lid}") };
         if !self.site.settings.quiet {
-            softverbs_os::say(format_args!("a MAD {whom} got no answer: {reason}"));
+            let run_dir = self.site.settings.run_dir.as_deref();
+            softverbs_os::run::say(run_dir, format_args!("a MAD {whom} got no answer: {reason}"));
         }
     }
 }

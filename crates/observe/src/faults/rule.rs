@@ -1,6 +1,7 @@
 //! One rule that applies to this process, and how far the process has counted for it.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -43,6 +44,7 @@ pub struct ActiveRule {
     matches: AtomicU64,
     has_fired: AtomicBool,
     is_quiet: bool,
+    run_dir: Option<PathBuf>,
 }
 
 impl ActiveRule {
@@ -61,6 +63,7 @@ impl ActiveRule {
             matches: AtomicU64::new(0),
             has_fired: AtomicBool::new(false),
             is_quiet: settings.quiet,
+            run_dir: settings.run_dir.clone(),
         }
     }
 
@@ -98,7 +101,10 @@ impl ActiveRule {
         let (is_first, rule) = (!self.has_fired.swap(true, Ordering::Relaxed), &self.listed.rule);
         if is_first && !self.is_quiet {
             let process = ProcessName::this_process();
-            softverbs_os::say(format_args!("{process}: {effect}, by the rule {rule}"));
+            softverbs_os::run::say(
+                self.run_dir.as_deref(),
+                format_args!("{process}: {effect}, by the rule {rule}"),
+            );
         }
         // A timed rule fires once, however often the process opens its device.
         if is_first || !rule.action.is_timed() {

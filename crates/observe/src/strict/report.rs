@@ -17,7 +17,7 @@ pub fn report_at(log: &Log, what: String, why: String, place: impl FnOnce() -> O
     let mut finding = Finding { topic: "strict", what: format!("strict: {what}"), why };
     if finding.record(Some(log)) {
         finding.why.extend(place().map(|place| format!(" ({place})")));
-        finding.say();
+        finding.say(&log.settings);
         let _ = run::report(&log.settings, STRICT_TOPIC, &finding.to_string());
     }
 }

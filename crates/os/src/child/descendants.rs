@@ -1,17 +1,18 @@
 //! Runs a command for a limited time, and leaves none of its descendants behind.
 
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{
     Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, setsid, wait,
 };
 
-use super::signals::{change_mask, every_signal, set_action};
+use super::family::Process;
+use super::signals::{Interruptions, change_mask, every_signal, set_action};
 
 pub enum Ending {
     /// If the run was interrupted, this is as if the command had died of that signal.
@@ -46,11 +47,7 @@ pub fn run_with_descendants(command: &mut Command, timeout: Duration) -> io::Res
 }
 
 fn watch(child: Pid, deadline: Instant) -> io::Result<Ending> {
-    // SAFETY: the set is valid for the call, and a descriptor that it returns is new.
-    let signals = unsafe {
-        let fd = libc::signalfd(-1, &every_signal(), libc::SFD_CLOEXEC | libc::SFD_NONBLOCK);
-        (fd >= 0).then(|| OwnedFd::from_raw_fd(fd)).ok_or_else(io::Error::last_os_error)?
-    };
+    let signals = Interruptions::watch()?;
     let (stdin, interrupted) =
         (io::stdin(), |signal| Ok(Ending::Exited(ExitStatus::from_raw(signal))));
     loop {
@@ -68,12 +65,7 @@ fn watch(child: Pid, deadline: Instant) -> io::Result<Ending> {
         if !sources[0].revents().is_empty() {
             return interrupted(libc::SIGHUP);
         }
-        // The record starts with the signal's number.
-        let mut record = [0; size_of::<libc::signalfd_siginfo>()];
-        if rustix::io::read(&signals, &mut record).is_ok()
-            && let Some(signal @ (libc::SIGHUP | libc::SIGINT | libc::SIGTERM)) =
-                record.first_chunk().copied().map(i32::from_ne_bytes)
-        {
+        if let Some(signal) = signals.take() {
             return interrupted(signal);
         }
     }
@@ -81,13 +73,5 @@ fn watch(child: Pid, deadline: Instant) -> io::Result<Ending> {
 
 /// A child's id stays its own until we wait for it, so it is safe to signal.
 fn children() -> impl Iterator<Item = Pid> {
-    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-    processes.filter_map(|process| {
-        let pid = Pid::from_raw(process.file_name().to_str()?.parse().ok()?)?;
-        let stat = fs::read(process.path().join("stat")).ok()?;
-        // The state and the parent follow the name, which is in parentheses and may hold anything.
-        let rest =
-            str::from_utf8(&stat[stat.iter().rposition(|&byte| byte == b')')? + 1..]).ok()?;
-        (rest.split_whitespace().nth(1)?.parse() == Ok(getpid().as_raw_pid())).then_some(pid)
-    })
+    Process::all().filter(|it| it.parent == getpid().as_raw_pid()).map(|it| it.pid)
 }

@@ -3,6 +3,8 @@
 //! The process has one thread until the command is started, and any later one blocks all signals.
 
 mod descendants;
+mod family;
+mod owner;
 mod signals;
 mod witness;
 
@@ -17,6 +19,8 @@ use libc::{SIG_DFL, SIG_IGN};
 use rustix::process::{Pid, WaitId, WaitIdOptions, getpid, waitid};
 
 pub use descendants::{Ending, run_with_descendants};
+pub use family::Family;
+pub use owner::Owner;
 use signals::{change_mask, die_with, every_signal, sender_of, set_action, take, take_pending};
 use witness::Witness;
 

@@ -1,7 +1,9 @@
 //! The signal calls that the launcher and its witness make.
 
 use std::ffi::c_int;
+use std::io;
 use std::mem::zeroed;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
 
 use libc::{sighandler_t, sigset_t};
@@ -11,6 +13,35 @@ use rustix::process::{Pid, Signal, getppid, set_parent_process_death_signal};
 pub(super) fn die_with(parent: Pid) -> rustix::io::Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     if getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH) }
+}
+
+/// The signals that ask this process to end. It must have blocked all signals.
+pub(super) struct Interruptions(OwnedFd);
+
+impl Interruptions {
+    pub fn watch() -> io::Result<Self> {
+        // SAFETY: the set is valid for the call, and a descriptor that it returns is new.
+        unsafe {
+            let fd = libc::signalfd(-1, &every_signal(), libc::SFD_CLOEXEC | libc::SFD_NONBLOCK);
+            (fd >= 0).then(|| Self(OwnedFd::from_raw_fd(fd))).ok_or_else(io::Error::last_os_error)
+        }
+    }
+
+    /// Takes the next signal that has come, and returns it if it is one of them.
+    pub fn take(&self) -> Option<c_int> {
+        // The record starts with the signal's number.
+        let mut record = [0; size_of::<libc::signalfd_siginfo>()];
+        rustix::io::read(&self.0, &mut record).ok()?;
+        let signal = i32::from_ne_bytes(*record.first_chunk()?);
+        [libc::SIGHUP, libc::SIGINT, libc::SIGTERM].contains(&signal).then_some(signal)
+    }
+}
+
+/// It is readable while any signal waits.
+impl AsFd for Interruptions {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
 }
 
 /// Zero for the kernel.
