@@ -20,6 +20,8 @@ mod options;
 mod package;
 mod program;
 mod real;
+#[cfg(test)]
+mod reference;
 mod run;
 mod shell;
 mod status;

@@ -10,4 +10,4 @@ mod stage;
 pub mod stories;
 
 pub use sandbox::{Conditions, Sandbox};
-pub use stage::{Stage, ordinary_user};
+pub use stage::{Stage, create_private, ordinary_user, script};
