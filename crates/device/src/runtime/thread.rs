@@ -190,7 +190,10 @@ impl Thread<'_> {
                 }
             }
             if now - start > TICK {
-                return true;
+                // A program that has begun to poll would only compete for the work.
+                let goes_on = !process.progress.program_polls();
+                set_waiting(process, lane(), goes_on);
+                return goes_on;
             }
         }
     }

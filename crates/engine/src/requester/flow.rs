@@ -14,6 +14,9 @@ const SHORTEST_PROBE: Duration = Duration::from_millis(3);
 const LONGEST_PROBE: Duration = Duration::from_secs(1);
 /// Within a long message, one packet in this many asks for an acknowledgement.
 const ASK_EVERY: u32 = 16;
+/// On a quick path this many are enough for a window. Each costs both ends a system call, and frees
+/// the room for only one short burst.
+const ACKS_PER_WINDOW: u32 = 4;
 /// The responder may be software that waits for a processor, which cannot be seen from here. So the
 /// timeout has a floor, as it has on adapters.
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(4);
@@ -69,16 +72,28 @@ impl FlowControl {
     /// wait, and otherwise whether it should ask for an acknowledgement.
     pub fn admit(&self, psn: Psn, ahead: u32, span: u32) -> Option<bool> {
         let (end, size) = (ahead + span, self.window.size());
-        (ahead == 0 || end <= size).then_some(end == size || psn.get().is_multiple_of(ASK_EVERY))
+        let share = 1 << (size / ACKS_PER_WINDOW).max(1).ilog2();
+        let asks = if share > ASK_EVERY && self.probe.round_trip < SHORTEST_TIMEOUT {
+            psn.get() & (share - 1) == 0
+        } else {
+            end == size || psn.get().is_multiple_of(ASK_EVERY)
+        };
+        (ahead == 0 || end <= size).then_some(asks)
     }
 
     /// Returns whether the request had been sent before.
-    pub fn note_sent(&mut self, psn: Psn, span: u32, asks_for_ack: bool, now: Instant) -> bool {
+    pub fn note_sent(
+        &mut self,
+        psn: Psn,
+        span: u32,
+        asks_for_ack: bool,
+        now: impl FnOnce() -> Instant,
+    ) -> bool {
         let is_resent = psn != self.unsent;
         if !is_resent {
             self.unsent = psn.after(span);
             if asks_for_ack {
-                self.probe.time(psn, now);
+                self.probe.time(psn, now());
             }
         }
         is_resent

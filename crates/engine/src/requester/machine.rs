@@ -272,11 +272,11 @@ impl Requester {
     fn note_packet(&mut self, host: &mut impl RequesterHost, fragment: &Fragment) {
         let Fragment { psn, len, asks_for_ack, is_oldest, .. } = *fragment;
         let Some(flow) = &mut self.flow else { return };
-        let (now, span) = (host.now(), self.mtu.packets(len));
-        if flow.note_sent(psn, span, asks_for_ack, now) {
+        if flow.note_sent(psn, self.mtu.packets(len), asks_for_ack, || host.now()) {
             host.note_resend();
         }
         if is_oldest {
+            let now = host.now();
             flow.start_timers(host.attr(), now);
         }
     }
