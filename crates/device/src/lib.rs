@@ -29,8 +29,8 @@
 //! 6. The producer of a link, or an outbox. Deregistration waits for these and for the readers.
 //! 7. Locks in shared memory: a link's, an access slot, a QP's record, and an atomic's. Their holder
 //!    may be a stopped process, so they are only tried. `carrier::quiesce` alone waits for them.
-//! 8. A tag list, the mailbox's collector, the scheduler of `--chaos`, and then the poster of a
-//!    receive queue or a CQ.
+//! 8. A tag list, the mailbox's collector, the scheduler of `--chaos`, a CQ, and then the poster of
+//!    a receive queue.
 //! 9. Timers, event queues, counters, logs and the audit of `--strict`, which take no other lock.
 
 mod carrier;

@@ -3,6 +3,9 @@
 //! System calls go through `rustix`, which libc's interposers and `pthread_cancel` do not see.
 //! The exceptions are in [`blocking`], where a program's thread waits.
 
+pub mod barrier;
+#[cfg(not(loom))]
+pub mod biased;
 #[cfg(not(loom))]
 pub mod blocking;
 pub mod call_site;

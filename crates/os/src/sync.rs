@@ -79,17 +79,36 @@ impl<T> BriefLock<T> {
             .then(|| BriefGuard { held: &self.held, value: &self.value })
     }
 
+    #[inline]
+    pub(crate) fn is_held(&self) -> bool {
+        self.held.load(Ordering::Relaxed)
+    }
+
     #[cold]
     fn wait(&self) -> BriefGuard<'_, T> {
         let mut backoff = crate::thread::Backoff::default();
         loop {
             backoff.pause();
-            if let Some(guard) =
-                (!self.held.load(Ordering::Relaxed)).then(|| self.try_lock()).flatten()
-            {
+            if let Some(guard) = (!self.is_held()).then(|| self.try_lock()).flatten() {
                 return guard;
             }
         }
+    }
+}
+
+#[cfg(not(loom))]
+impl<'a, T> BriefGuard<'a, T> {
+    /// # Safety
+    /// Nobody else reaches `value` until `held` is cleared.
+    #[inline(always)]
+    pub(crate) unsafe fn new(held: &'a AtomicBool, value: &'a UnsafeCell<T>) -> Self {
+        Self { held, value }
+    }
+
+    /// Leaves the lock held until the flag is cleared.
+    #[inline(always)]
+    pub(crate) fn into_flag(self) -> &'a AtomicBool {
+        std::mem::ManuallyDrop::new(self).held
     }
 }
 

@@ -13,7 +13,7 @@ use crate::chunks::Extent;
 use crate::lock::SharedLock;
 use crate::packing::{pack, unpack};
 
-const PROGRESS: [u32; 4] = [4, 24, 1, 32];
+const PROGRESS: [u32; 3] = [8, 24, 32];
 const IDENTITY: [u32; 4] = [24, 4, 16, 20];
 const _: () = assert!(softverbs_proto::limits::MAX_PD <= 1 << IDENTITY[3]);
 const QUEUES: [u32; 3] = [32, 31, 1];
@@ -24,7 +24,12 @@ shareable! {
     pub struct QpRecord {
         /// Held while a request is executed.
         pub lock: SharedLock,
+        /// The state, the first PSN and the life.
         progress: AtomicU64,
+        /// What accepted requests leave, in the same form: one, the next PSN and their life. It is a
+        /// word of its own, so that an executor that was stopped for a while cannot undo what the
+        /// owner has done since.
+        accepted: AtomicU64,
         identity: AtomicU64,
         queues: AtomicU64,
         path: AtomicU64,
@@ -55,8 +60,7 @@ pub struct Identity {
     pub matches_tags: bool,
 }
 
-/// What requests change. It is one word, so that an executor that was stopped for a while cannot
-/// undo what the owner has done since.
+/// What requests change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Progress {
     pub state: QpState,
@@ -70,18 +74,21 @@ pub struct Progress {
 impl Progress {
     #[inline]
     fn pack(self) -> u64 {
-        pack(
-            [self.state as u32, self.expected_psn.get(), self.established.into(), self.life],
-            PROGRESS,
-        )
+        pack([self.state as u32, self.expected_psn.get(), self.life], PROGRESS)
     }
 
+    /// As it was before the first request.
     #[inline]
     fn unpack(word: u64) -> Self {
-        let [state, psn, established, life] = unpack(word, PROGRESS);
+        let [state, psn, life] = unpack(word, PROGRESS);
         let state = QpState::from_raw(state).unwrap_or(QpState::Error);
-        Self { state, expected_psn: Psn::new(psn), established: established != 0, life }
+        Self { state, expected_psn: Psn::new(psn), established: false, life }
     }
+}
+
+#[inline(always)]
+fn accepted(life: u32, expected_psn: Psn) -> u64 {
+    pack([1, expected_psn.get(), life], PROGRESS)
 }
 
 /// A record as an executor read it.
@@ -165,7 +172,14 @@ impl QpRecord {
 
     #[inline]
     pub fn progress(&self) -> Progress {
-        Progress::unpack(self.progress.load(Ordering::Acquire)) // Pairs with `update`.
+        // Acquire: these pair with `update` and with `expect`.
+        let start = Progress::unpack(self.progress.load(Ordering::Acquire));
+        match unpack(self.accepted.load(Ordering::Acquire), PROGRESS) {
+            [1, psn, life] if life == start.life => {
+                Progress { expected_psn: Psn::new(psn), established: true, ..start }
+            }
+            _ => start,
+        }
     }
 
     #[inline(always)]
@@ -198,18 +212,22 @@ impl QpRecord {
     }
 
     /// A request has been accepted, unless the QP has been reset since its executor saw this `life`.
-    #[inline(always)]
     pub fn expect(&self, life: u32, expected_psn: Psn) {
-        const CHANGING: u64 = pack([0, u32::MAX, 1, 0], PROGRESS);
-        let change = |word: u64| {
-            let new = word & !CHANGING | pack([0, expected_psn.get(), 1, 0], PROGRESS);
-            (Progress::unpack(word).life == life).then_some(new)
-        };
-        let _ = self.progress.fetch_update(Ordering::AcqRel, Ordering::Acquire, change);
+        let change = |_| (self.progress().life == life).then_some(accepted(life, expected_psn));
+        let _ = self.accepted.fetch_update(Ordering::AcqRel, Ordering::Acquire, change);
+    }
+
+    /// The same for the holder of the record's lock. No request of a later life can have come first.
+    #[inline(always)]
+    pub fn expect_locked(&self, life: u32, expected_psn: Psn) {
+        self.accepted.store(accepted(life, expected_psn), Ordering::Release);
     }
 
     /// Moves to a working state, unless an executor has broken the QP meanwhile.
     pub fn advance(&self, state: QpState, expected_psn: Option<Psn>) {
+        if expected_psn.is_some() {
+            self.accepted.store(0, Ordering::Relaxed); // Ordered by `update`.
+        }
         self.update(|old| {
             let expected_psn = expected_psn.unwrap_or(old.expected_psn);
             (old.state != QpState::Error).then_some(Progress { state, expected_psn, ..old })

@@ -18,8 +18,8 @@ use crate::packing::{HALVES, pack, unpack};
 const POSTS: usize = 0;
 /// May lag by one: whoever finds that receive taken moves it on.
 const CLAIMS: usize = 1;
-/// The slots that the poster has yet to collect, as a number plus one.
-const FREED: usize = 2;
+/// The owner's number for the queue's [`Poster`], and whether the queue is an SRQ.
+const OWNER: usize = 2;
 const LIMIT: usize = 3;
 const PD: usize = 4;
 const DEPTH: usize = 5;
@@ -44,8 +44,6 @@ const POSTED: u64 = 1;
 const CLAIMED: u64 = 2;
 const DONE: u64 = 3;
 const COUNT: u64 = 0xfc;
-/// A free slot whose completion has been polled.
-const RELEASED: u64 = state(FREE, 1);
 
 const ENDS: [u32; 3] = [24, 24, 16];
 const KIND: [u32; 6] = [8, 8, 8, 7, 1, 32];
@@ -74,10 +72,10 @@ impl Shape {
     }
 }
 
-/// The poster's own state.
+/// The state of posting and releasing, which the owner keeps under a lock.
 #[derive(Debug, Default)]
 pub struct Poster {
-    /// The collected free slots, as a number plus one. Using these first keeps memory untouched.
+    /// The first of the free slots, as a number plus one. Using these first keeps memory untouched.
     spare: u64,
     used: u32,
 }
@@ -159,8 +157,9 @@ impl<'a> ReceiveQueue<'a> {
     }
 
     /// Makes the queue empty, whatever its memory held.
-    pub fn initialise(&self, shape: Shape, pd: PdId) {
+    pub fn initialise(&self, shape: Shape, pd: PdId, poster: u32, is_srq: bool) {
         let mut header = [0; HEADER];
+        header[OWNER] = pack([poster, is_srq.into()], HALVES);
         (header[PD], header[DEPTH]) = (pd.0.into(), shape.depth.into());
         (header[CELLS], header[STRIDE]) =
             (pack([shape.cells() as u32; 2], HALVES), shape.stride() as u64);
@@ -173,6 +172,16 @@ impl<'a> ReceiveQueue<'a> {
     #[inline]
     fn field(&self, at: usize) -> u32 {
         self.header[at].load(Ordering::Relaxed) as u32
+    }
+
+    #[inline]
+    pub fn poster(&self) -> u32 {
+        self.field(OWNER)
+    }
+
+    #[inline]
+    pub fn is_srq(&self) -> bool {
+        unpack(self.header[OWNER].load(Ordering::Relaxed), HALVES)[1] != 0
     }
 
     /// The domain of the receives' keys.
@@ -256,9 +265,6 @@ impl<'a> ReceiveQueue<'a> {
 
     #[inline(always)]
     fn free_slot(&self, poster: &mut Poster) -> Option<Receive<'a>> {
-        if poster.spare == 0 && self.header[FREED].load(Ordering::Relaxed) != 0 {
-            poster.spare = self.header[FREED].swap(0, Ordering::Acquire); // Pairs with `release`.
-        }
         match poster.spare.checked_sub(1) {
             Some(number) => (self.slot(number as u32))
                 .inspect(|slot| poster.spare = slot.fixed[NEXT].load(Ordering::Relaxed)),
@@ -301,15 +307,31 @@ impl<'a> ReceiveQueue<'a> {
         }
     }
 
+    /// The same for a taker that no other runs beside, which so needs no atomic instruction.
+    #[inline(always)]
+    pub fn claim_alone(&self, qpn: Qpn, note: impl Fn(u32)) -> Option<Receive<'a>> {
+        let mut position = self.header[CLAIMS].load(Ordering::Relaxed);
+        // Acquire: pairs with `post`.
+        while position < self.header[POSTS].load(Ordering::Acquire) {
+            let number = self.cell(position, self.cells())?.load(Ordering::Relaxed) as u32;
+            let (slot, posted) = (self.slot(number)?, state(POSTED, position));
+            note(number);
+            let won = slot.change_alone(posted, state(CLAIMED, qpn.get().into()));
+            position += 1;
+            self.header[CLAIMS].store(position, Ordering::Release);
+            if won {
+                return Some(slot);
+            }
+        }
+        None
+    }
+
     /// Lets a slot that was taken back be posted again.
     #[inline(always)]
-    pub fn release(&self, number: u32) {
+    pub fn release(&self, poster: &mut Poster, number: u32) {
         let Some(slot) = self.slot(number) else { return };
-        slot.fixed[STATE].store(RELEASED, Ordering::Relaxed);
-        let _ = self.header[FREED].fetch_update(Ordering::Release, Ordering::Relaxed, |next| {
-            slot.fixed[NEXT].store(next, Ordering::Relaxed);
-            Some(u64::from(number) + 1)
-        });
+        slot.fixed[NEXT].store(poster.spare, Ordering::Relaxed);
+        poster.spare = u64::from(number) + 1;
     }
 
     /// The receives that wait for a message.
@@ -379,6 +401,15 @@ impl<'a> Receive<'a> {
         self.fixed[STATE].fetch_update(Ordering::AcqRel, Ordering::Acquire, step).is_ok()
     }
 
+    #[inline(always)]
+    fn change_alone(&self, from: u64, to: u64) -> bool {
+        let word = self.fixed[STATE].load(Ordering::Acquire);
+        if word & !COUNT == from {
+            self.fixed[STATE].store(word & COUNT | to, Ordering::Release);
+        }
+        word & !COUNT == from
+    }
+
     #[inline]
     pub fn is_claimed_by(&self, qpn: Qpn) -> bool {
         self.fixed[STATE].load(Ordering::Acquire) & !COUNT == state(CLAIMED, qpn.get().into())
@@ -425,6 +456,13 @@ impl<'a> Receive<'a> {
     #[inline(always)]
     pub fn take_back(&self, qpn: Qpn) -> Option<u64> {
         (self.change(state(CLAIMED, qpn.get().into()), FREE))
+            .then(|| self.fixed[WR_ID].load(Ordering::Relaxed))
+    }
+
+    /// The same for an owner's thread that holds the QP's record, so that no peer is finishing it.
+    #[inline(always)]
+    pub fn take_back_alone(&self, qpn: Qpn) -> Option<u64> {
+        (self.change_alone(state(CLAIMED, qpn.get().into()), FREE))
             .then(|| self.fixed[WR_ID].load(Ordering::Relaxed))
     }
 

@@ -217,7 +217,7 @@ mod tests {
         assert!(segment.receive_queue(extent).is_none());
         segment.chunks.grow(2).unwrap();
         let queue = segment.receive_queue(extent).unwrap();
-        queue.initialise(Shape { depth: MAX_WR, max_sge: MAX_SGE }, Default::default());
+        queue.initialise(Shape { depth: MAX_WR, max_sge: MAX_SGE }, Default::default(), 0, false);
         assert!(queue.slot(MAX_WR - 1).is_some());
     }
 }

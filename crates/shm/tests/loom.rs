@@ -4,15 +4,15 @@
 
 #![cfg(loom)]
 
-use loom::sync::Arc;
 use loom::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
 use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
+use loom::sync::{Arc, Mutex};
 use loom::thread::{self, JoinHandle};
 use softverbs_os::fabric::MemberId;
 use softverbs_os::mapping::Shareable;
 use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::{Key, Lid, PdId, Pkey, Psn, Qpn};
-use softverbs_proto::qp::Transport;
+use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::region::{Access, Region, RegionKind};
 use softverbs_proto::responder::{Refusal, Request};
 use softverbs_proto::route::Route;
@@ -22,6 +22,7 @@ use softverbs_shm::doorbell::Doorbell;
 use softverbs_shm::keys::KeyEntry;
 use softverbs_shm::lock::SharedLock;
 use softverbs_shm::mailbox::Mailbox;
+use softverbs_shm::qp::{Progress, QpRecord};
 use softverbs_shm::ready::ReadySet;
 use softverbs_shm::receive::{Outcome, Poster, ReceiveQueue, Shape};
 use softverbs_shm::ring::{Addressing, Ring};
@@ -219,6 +220,7 @@ fn nothing_touches_a_region_after_its_deregistration() {
 
 struct Queue {
     words: Vec<AtomicU64>,
+    poster: Mutex<Poster>,
     mailbox: Mailbox<1>,
 }
 
@@ -226,8 +228,8 @@ impl Queue {
     fn new(depth: u32) -> Arc<Self> {
         let shape = Shape { depth, max_sge: 1 };
         let words = (0..shape.words()).map(|_| AtomicU64::new(0)).collect();
-        let queue = Self { words, mailbox: Mailbox::zeroed() };
-        queue.view().initialise(shape, PdId(1));
+        let queue = Self { words, poster: Mutex::default(), mailbox: Mailbox::zeroed() };
+        queue.view().initialise(shape, PdId(1), 0, true);
         Arc::new(queue)
     }
 
@@ -235,7 +237,12 @@ impl Queue {
         ReceiveQueue::at(&self.words).unwrap()
     }
 
-    fn post(&self, poster: &mut Poster, wr_id: u64) -> bool {
+    fn resize(&self, depth: u32) {
+        self.view().resize(&mut self.poster.lock().unwrap(), depth);
+    }
+
+    fn post(&self, wr_id: u64) -> bool {
+        let poster = &mut self.poster.lock().unwrap();
         self.view().post(poster, wr_id, &[Sge { addr: wr_id, length: 1, lkey: Key(2) }])
     }
 
@@ -245,7 +252,7 @@ impl Queue {
         let sges: Vec<Sge> = receive.sges().collect();
         let wr_id = receive.take_back(Qpn::new(qpn)).unwrap();
         assert_eq!(sges, [Sge { addr: wr_id, length: 1, lkey: Key(2) }]);
-        self.view().release(receive.number);
+        self.view().release(&mut self.poster.lock().unwrap(), receive.number);
         Some(wr_id)
     }
 }
@@ -253,12 +260,12 @@ impl Queue {
 #[test]
 fn two_qps_on_an_srq_take_each_receive_once() {
     model(|| {
-        let (queue, mut poster) = (Queue::new(2), Poster::default());
-        assert!(queue.post(&mut poster, 1));
+        let queue = Queue::new(2);
+        assert!(queue.post(1));
         let takers = [5, 6].map(|qpn| spawn(&queue, move |queue| queue.consume(qpn)));
-        assert!(queue.post(&mut poster, 2));
+        assert!(queue.post(2));
         // This one fits only in a slot that a taker has released.
-        let posted = if queue.post(&mut poster, 3) { 3 } else { 2 };
+        let posted = if queue.post(3) { 3 } else { 2 };
         let mut taken: Vec<u64> = takers.into_iter().filter_map(|it| it.join().unwrap()).collect();
         taken.sort_unstable();
         taken.extend(std::iter::from_fn(|| queue.consume(7)));
@@ -267,16 +274,56 @@ fn two_qps_on_an_srq_take_each_receive_once() {
 }
 
 #[test]
+fn a_lone_taker_sees_each_receive_whole_while_they_are_posted() {
+    model(|| {
+        let (queue, qpn) = (Queue::new(2), Qpn::new(5));
+        let take = move |queue: &Queue| {
+            let receive = queue.view().claim_alone(qpn, |_| {})?;
+            let addr = receive.only_sge().map(|sge| sge.addr);
+            assert_eq!(receive.take_back_alone(qpn), addr);
+            assert_eq!(receive.take_back_alone(qpn), None);
+            addr
+        };
+        let taker = spawn(&queue, move |queue| [take(queue), take(queue)]);
+        assert!(queue.post(1) && queue.post(2));
+        let taken = taker.join().unwrap().into_iter().flatten();
+        assert_eq!(Vec::from_iter(taken.chain(std::iter::from_fn(|| take(&queue)))), [1, 2]);
+    });
+}
+
+#[test]
+fn a_late_executor_cannot_move_the_psn_of_a_qp_that_was_reset() {
+    for is_locked in [true, false] {
+        model(move || {
+            let record = Arc::new(QpRecord::zeroed());
+            let life = record.progress().life;
+            let expect = if is_locked { QpRecord::expect_locked } else { QpRecord::expect };
+            let executor = spawn(&record, move |record| expect(record, life, Psn::new(9)));
+            record.reset();
+            record.advance(QpState::Rtr, Some(Psn::new(3)));
+            // The holder of the lock keeps later requests out, but another executor does not.
+            if !is_locked {
+                record.expect(life + 1, Psn::new(4));
+            }
+            executor.join().unwrap();
+            let Progress { state, expected_psn, established, .. } = record.progress();
+            let psn = Psn::new(if is_locked { 3 } else { 4 });
+            assert_eq!((state, expected_psn, established), (QpState::Rtr, psn, !is_locked));
+        });
+    }
+}
+
+#[test]
 fn an_srq_that_grows_under_a_taker_loses_no_receive() {
     model(|| {
-        let (queue, mut poster) = (Queue::new(4), Poster::default());
-        queue.view().resize(&mut poster, 1);
-        assert!(queue.post(&mut poster, 0) && queue.consume(7) == Some(0));
-        assert!(queue.post(&mut poster, 1));
+        let queue = Queue::new(4);
+        queue.resize(1);
+        assert!(queue.post(0) && queue.consume(7) == Some(0));
+        assert!(queue.post(1));
         let taker = spawn(&queue, |queue| queue.consume(5));
         // The next post goes to the cell where the taker may still look for the last.
-        queue.view().resize(&mut poster, 2);
-        assert!(queue.post(&mut poster, 2));
+        queue.resize(2);
+        assert!(queue.post(2));
         assert_eq!([taker.join().unwrap(), queue.consume(7)], [Some(1), Some(2)]);
     });
 }
@@ -284,8 +331,8 @@ fn an_srq_that_grows_under_a_taker_loses_no_receive() {
 #[test]
 fn a_senders_completions_reach_the_owner_whole_and_in_order() {
     model(|| {
-        let (queue, mut poster) = (Queue::new(2), Poster::default());
-        assert!(queue.post(&mut poster, 0) && queue.post(&mut poster, 1));
+        let queue = Queue::new(2);
+        assert!(queue.post(0) && queue.post(1));
         let outcome = |number: u32| {
             let mut completion = request(number).completion(Status::Success);
             completion.wr_id = number.into();

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use softverbs_chaos::CqSchedule;
 use softverbs_observe::log::Log;
 use softverbs_observe::strict::{Audit, Requests};
+use softverbs_os::biased::BiasedLock;
 use softverbs_os::clock;
 use softverbs_os::fifo::Fifo;
-use softverbs_os::sync::BriefLock;
 use softverbs_proto::efa;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::Qpn;
@@ -25,6 +25,7 @@ use softverbs_shm::segment::Segment;
 use super::counters::Counts;
 use super::doorbells::ReceiveQueueId;
 use super::progress::Progress;
+use super::receive_queue::Arena;
 use super::table::Table;
 use super::timers::Timer;
 use crate::events::EventSource;
@@ -270,7 +271,7 @@ impl State {
 #[derive(Default)]
 #[repr(align(128))]
 pub struct CompletionQueue {
-    pub state: BriefLock<State>,
+    pub state: BiasedLock<State>,
     /// Lets an idle poller skip the lock.
     has_entries: AtomicBool,
 }
@@ -301,17 +302,24 @@ pub struct CompletionQueues {
     /// By the index of the QP.
     pub sends_polled: Table<SendsPolled>,
     segment: Arc<Segment>,
+    arena: Arc<Arena>,
     progress: Arc<Progress>,
     log: Arc<Log>,
     requests: Option<Arc<Requests>>,
 }
 
 impl CompletionQueues {
-    pub fn new(log: &Arc<Log>, progress: &Arc<Progress>, requests: Option<Arc<Requests>>) -> Self {
+    pub fn new(
+        log: &Arc<Log>,
+        progress: &Arc<Progress>,
+        arena: &Arc<Arena>,
+        requests: Option<Arc<Requests>>,
+    ) -> Self {
         Self {
             queues: Table::new(MAX_CQ),
             sends_polled: Table::new(MAX_QP),
             segment: log.segment.clone(),
+            arena: arena.clone(),
             progress: progress.clone(),
             log: log.clone(),
             requests,
@@ -454,11 +462,7 @@ impl CompletionQueues {
                     polled.0.store(upto, Ordering::Relaxed);
                 }
             }
-            Credit::Receive { queue, slot } => {
-                if let Some(queue) = self.segment.receive_queue(queue) {
-                    queue.release(slot);
-                }
-            }
+            Credit::Receive { queue, slot } => self.arena.release(queue, slot),
             Credit::Tag(_) => {}
         }
     }

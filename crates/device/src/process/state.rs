@@ -115,6 +115,7 @@ impl Process {
         let (log, contexts) = (Log::new(settings, &segment), Arc::<Contexts>::default());
         let subnet = Arc::new(Attachment::new(&fabric, &contexts, &progress));
         let (requests, chaos) = (Requests::new(&log, segment.clone()), Chaos::new(settings));
+        let arena = Arena::new(&segment);
         let watches_arrivals = requests.is_some() || chaos.is_some();
         // Neither sees what a sender does by itself, so that is only for a process that is stopped.
         // One under Valgrind is often so slow that it seems to be.
@@ -129,8 +130,8 @@ impl Process {
             quotas: Quotas::new(settings.memlock),
             inventory: Inventory::default(),
             counts: AdapterCounts::new(&subnet, &progress),
-            cqs: CompletionQueues::new(&log, &progress, requests.clone()),
-            arena: Arena::new(&segment),
+            cqs: CompletionQueues::new(&log, &progress, &arena, requests.clone()),
+            arena,
             tag_lists: TagLists::default(),
             windows: Windows::new(&segment),
             doorbells: DoorbellList::default(),

@@ -49,6 +49,12 @@ impl<T: Default> Table<T> {
     }
 }
 
+impl<T> Entry<T> {
+    pub fn index(&self) -> u32 {
+        self.index
+    }
+}
+
 impl<T> Deref for Entry<T> {
     type Target = T;
 

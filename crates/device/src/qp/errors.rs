@@ -135,7 +135,7 @@ pub fn flush_abandoned_receives(process: &Process, qp: &QpContext) {
                 qp,
                 (qpn, Status::Flushed),
                 wr_id,
-                Credit::Receive { queue: receives.extent, slot },
+                Credit::Receive { queue: receives.extent(), slot },
             );
         }
     }
@@ -171,7 +171,7 @@ pub fn abort_abandoned_receives(endpoint: &Endpoint, qp: &QpContext) {
     };
     for receive in claimed_receives(qp).filter(|it| is_being_filled(it) != Some(true)) {
         if let Some(wr_id) = receive.take_back(qpn) {
-            let credit = Credit::Receive { queue: receives.extent, slot: receive.number };
+            let credit = Credit::Receive { queue: receives.extent(), slot: receive.number };
             end_receive(process, qp, (qpn, Status::RemoteAborted), wr_id, credit);
         }
     }
@@ -198,7 +198,7 @@ fn drain_receives(process: &Process, qp: &QpContext, end: impl Fn(u64, Credit)) 
     let waiting = std::iter::from_fn(|| is_own.then(|| queue.claim(qpn, |_| {})).flatten());
     for receive in begun.chain(waiting) {
         if let Some(wr_id) = receive.take_back(qpn) {
-            end(wr_id, Credit::Receive { queue: receives.extent, slot: receive.number });
+            end(wr_id, Credit::Receive { queue: receives.extent(), slot: receive.number });
         }
     }
 }

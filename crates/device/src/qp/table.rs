@@ -1,6 +1,6 @@
 //! The QPs of a process, each behind its lock.
 
-use softverbs_os::sync::BriefLock;
+use softverbs_os::biased::BiasedLock;
 use softverbs_proto::limits::MAX_QP;
 
 use super::context::index_of;
@@ -10,7 +10,7 @@ use crate::process::table::Table;
 
 #[derive(Default)]
 #[repr(align(128))]
-pub struct QpSlot(pub BriefLock<Option<Box<QueuePair>>>);
+pub struct QpSlot(pub BiasedLock<Option<Box<QueuePair>>>);
 
 impl QpSlot {
     /// `None` if the slot has no QP.

@@ -122,7 +122,7 @@ impl Access for Local<'_> {
     fn complete(&self, _: &Segment, qp: &Identity, receive: Receive<'_>, outcome: Outcome) {
         // Those that a sender has finished come first.
         self.process.collect_receives();
-        if let Some(wr_id) = receive.take_back(qp.qpn) {
+        if let Some(wr_id) = receive.take_back_alone(qp.qpn) {
             let completion = Completion { wr_id, ..outcome.completion };
             let credit = Credit::Receive { queue: qp.receive_queue, slot: receive.number };
             let token = Token { solicited: outcome.solicited, credit };

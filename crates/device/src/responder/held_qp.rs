@@ -7,7 +7,7 @@ use softverbs_observe::explain::{self, PeerView, RefusedRequest};
 use softverbs_os::mapping::write_bytes;
 use softverbs_proto::event::EventKind;
 use softverbs_proto::ids::{Key, PdId, Psn};
-use softverbs_proto::qp::QpState;
+use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::region::Region;
 use softverbs_proto::responder::{Refusal, Request, Resources};
 use softverbs_proto::statistics::Statistic;
@@ -133,9 +133,12 @@ impl<A: Access> Resources for HeldQp<'_, A> {
         let (record, qpn) = (self.record, self.qp.identity.qpn);
         let queue = self.execution.segment.receive_queue(self.qp.identity.receive_queue)?;
         let begun = record.receive().and_then(|slot| queue.slot(slot));
+        let note = |slot| record.set_receive(Some(slot));
         let receive = match begun.filter(|slot| slot.is_claimed_by(qpn)) {
             Some(receive) => receive,
-            None => queue.claim(qpn, |slot| record.set_receive(Some(slot)))?,
+            // The owner flushes a queue under a stopped peer, but waits for its own threads.
+            None if A::IS_LOCAL && !queue.is_srq() => queue.claim_alone(qpn, note)?,
+            None => queue.claim(qpn, note)?,
         };
         if queue.passes_limit() {
             self.home?.record.raise(EventKind::SrqLimitReached);
@@ -200,7 +203,11 @@ impl<A: Access> ResponderHost for HeldQp<'_, A> {
     #[inline(always)]
     fn expect(&self, expected_psn: Psn) {
         let before = self.qp.progress;
-        self.record.expect(before.life, expected_psn);
+        match self.qp.responder.transport {
+            // The lock that is held is the SRQ's.
+            Transport::XrcRecv => self.record.expect(before.life, expected_psn),
+            _ => self.record.expect_locked(before.life, expected_psn),
+        }
         if !before.established && before.state == QpState::Rtr {
             self.record.raise(EventKind::CommunicationEstablished);
             self.mark();

@@ -95,7 +95,10 @@ pub fn poll(
         let mut pass = Pass::default();
         if was_empty {
             let next_slot = &state.next_slot;
-            prefetch(next_slot.get());
+            // An address that is not mapped would cost a walk of the page tables each time.
+            if !next_slot.get().is_null() {
+                prefetch(next_slot.get());
+            }
             // This comes before the look at the queue. A program that is told of nothing may act on
             // that, and so it must not be old news.
             if state.empty_polls.get() % PROCESSOR_CHECK == PROCESSOR_CHECK - 1 {
@@ -110,6 +113,9 @@ pub fn poll(
                 == OTHER_LANES_IDLE - 1
                 || state.passes.get().is_multiple_of(OTHER_LANES_BUSY);
             pass = pass::for_poller(runtime, Poller { lane, queue, serves_all_lanes, next_slot });
+            if pass.has_worked && runtime.endpoint.udp.is_some() {
+                process.progress.count_long_poll();
+            }
             state.has_served.update(|has_served| has_served | pass.has_served);
         }
         let (mut count, mut last) = (0, (CompletionOpcode::Send, 0));

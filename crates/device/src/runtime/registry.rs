@@ -89,6 +89,7 @@ impl Membership {
             return Ok(Self(entry.runtime.clone()));
         }
         let runtime = Arc::new(Runtime::join(settings)?);
+        softverbs_os::barrier::prepare();
         let its_runtime = runtime.clone();
         let thread = thread::spawn("softverbs", move || super::thread::run(&its_runtime))
             .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::AGAIN))?;

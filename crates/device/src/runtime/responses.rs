@@ -90,7 +90,7 @@ fn give_turns(runtime: &Runtime, peer: &Peer, link: &Outbound) -> bool {
     let mut has_given = false;
     while link.has_waiters() {
         let waiter = link.next_waiter();
-        peer.notify_of_requests(runtime.process(), || false);
+        peer.notify_of_requests(runtime.process());
         let Some(attempt) = waiter else { break };
         has_given = true;
         if runtime.qps.with_attempt(attempt, |qp| sending::take_turn(&runtime.endpoint, qp))

@@ -21,7 +21,8 @@ pub fn next_check(link: &Outbound) -> Duration {
 /// Times out the reliable requests on a stalled link, and completes the others. The last call was
 /// `elapsed` ago.
 pub fn check(runtime: &Runtime, link: &Outbound, elapsed: Duration) {
-    if !link.is_busy() {
+    // A link that moves is left alone, since taking its lock would cost its poller the bias.
+    if !link.is_busy() || link.has_moved() {
         return;
     }
     let (mut timer, in_flight) = (link.reader.lock(), link.in_flight());

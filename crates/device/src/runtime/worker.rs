@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use softverbs_os::sync::BriefLock;
+use softverbs_os::biased::BiasedLock;
 
 use crate::carrier::Endpoint;
 use crate::carrier::shm::Peer;
@@ -13,7 +13,7 @@ const VISITS_PER_SWEEP: usize = 16384;
 
 #[derive(Default)]
 #[repr(align(128))]
-pub struct Worker(BriefLock<ActivePeers>);
+pub struct Worker(BiasedLock<ActivePeers>);
 
 #[derive(Default)]
 struct ActivePeers {

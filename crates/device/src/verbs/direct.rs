@@ -249,7 +249,7 @@ impl DirectReceiver {
     }
 
     pub fn id(&self) -> ReceiveQueueId {
-        self.queue.extent.0
+        self.queue.extent().0
     }
 
     fn state(&self) -> Option<QpState> {

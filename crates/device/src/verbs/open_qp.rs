@@ -95,7 +95,7 @@ impl OpenQp {
             transport,
             adapter: context.adapter.port.id,
             pd: pd.id(),
-            receive_queue: receives.extent,
+            receive_queue: receives.extent(),
             receive_cq: matcher.map_or(recv_cq, |matcher| &matcher.cq).index(),
             matches_tags: matcher.is_some(),
         };

@@ -102,7 +102,7 @@ impl Srq {
 
     fn listed_as(self, kind: SrqType) -> Result<Self, Error> {
         let Inner { pd, number, queue, .. } = &*self.inner;
-        let listed = ListedSrq { pd: pd.id(), kind, queue: queue.extent };
+        let listed = ListedSrq { pd: pd.id(), kind, queue: queue.extent() };
         pd.process()?.inventory.lock().srqs.insert(*number, listed);
         Ok(self)
     }
@@ -110,7 +110,7 @@ impl Srq {
     /// Makes a new SRQ one that matches tags.
     pub fn matching(self, cq: &Cq, max_tags: u32, max_ops: u32) -> Result<Self, Error> {
         let Inner { matcher, pd, queue, .. } = &*self.inner;
-        let _ = matcher.set(Matcher::new(pd, queue.extent, cq, max_tags, max_ops)?);
+        let _ = matcher.set(Matcher::new(pd, queue.extent(), cq, max_tags, max_ops)?);
         self.listed_as(SrqType::TagMatching)
     }
 
@@ -178,7 +178,7 @@ impl Srq {
     }
 
     pub fn query(&self) -> Result<SrqAttr, Error> {
-        let (queue, max_sge) = (self.inner.queue.shared()?, self.inner.queue.shape.max_sge);
+        let (queue, max_sge) = (self.inner.queue.shared()?, self.inner.queue.shape().max_sge);
         Ok(SrqAttr { max_wr: queue.depth(), max_sge, limit: queue.limit() })
     }
 
@@ -249,7 +249,10 @@ impl Drop for Inner {
     fn drop(&mut self) {
         if let Ok(process) = self.pd.process() {
             self.events.withdraw();
-            process.requests.iter().for_each(|requests| requests.srq_destroyed(self.queue.extent));
+            process
+                .requests
+                .iter()
+                .for_each(|requests| requests.srq_destroyed(self.queue.extent()));
             process.inventory.lock().srqs.remove(&self.number);
             process.numbers.srqs.give_back(self.number);
         }

@@ -3,12 +3,10 @@
 //! Copies are many and changes are few. So a copy only makes two plain stores, and the change pays
 //! for the memory barrier on behalf of every thread.
 
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering, compiler_fence, fence};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering, fence};
 
-use rustix::thread::{MembarrierCommand, membarrier};
-
-use crate::thread::{self, Backoff, thread_pointer};
+use crate::barrier;
+use crate::thread::{Backoff, thread_pointer};
 
 const SLOT_BITS: u32 = 8;
 
@@ -41,7 +39,7 @@ impl Copying {
         (slot.owner.load(Ordering::Relaxed) == thread).then(|| {
             let sequence = slot.sequence.load(Ordering::Relaxed) | 1;
             slot.sequence.store(sequence, Ordering::Relaxed);
-            compiler_fence(Ordering::SeqCst); // Pairs with the barrier in `wait_for_copies`.
+            barrier::light(); // Pairs with `wait_for_copies`.
             Self { slot, sequence }
         })
     }
@@ -72,13 +70,7 @@ pub fn as_any_thread<T>(copy: impl FnOnce() -> T) -> T {
 
 /// Returns once every copy has either ended, or sees what the caller stored before the call.
 pub fn wait_for_copies() {
-    let barrier = || membarrier(MembarrierCommand::PrivateExpedited);
-    let register = |_| membarrier(MembarrierCommand::RegisterPrivateExpedited);
-    fence(Ordering::SeqCst);
-    if barrier().or_else(|errno| register(errno).and_then(|()| barrier())).is_err() {
-        // A sandbox refuses the call. No processor keeps a store to itself for this long.
-        thread::sleep(Duration::from_millis(1));
-    }
+    barrier::heavy();
     for slot in &SLOTS {
         let (seen, mut backoff) = (slot.sequence.load(Ordering::Acquire), Backoff::default());
         while seen % 2 == 1 && slot.sequence.load(Ordering::Acquire) == seen {

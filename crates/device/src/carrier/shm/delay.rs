@@ -164,8 +164,8 @@ impl Queue {
         let is_lost = match link.reserve(true, payload_len(request)) {
             Ok(slot) => {
                 write_bytes(slot.payload, payload);
-                let position = slot.publish(*sender, (&Addressing::of(request), request));
-                peer.notify_of_requests(process, || link.awaits_response_before(position));
+                let published = slot.publish(*sender, (&Addressing::of(request), request));
+                peer.notify_of_slot(process, link, published);
                 false
             }
             // The responses to earlier fragments must be read first.

@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
 
 use softverbs_engine::requester::NotSent;
+use softverbs_os::biased::BiasedLock;
 use softverbs_os::mapping::{Mapped, as_atomic, prefetch_for_writing, write_bytes};
-use softverbs_os::sync::{BriefGuard, BriefLock, Lock};
+use softverbs_os::sync::{BriefGuard, Lock};
 use softverbs_proto::ids::Psn;
 use softverbs_proto::responder::{Refusal, Request};
 use softverbs_proto::work::Status;
@@ -48,13 +49,15 @@ pub enum Response<'a> {
 pub struct Outbound {
     pub memory: Mapped<Link>,
     /// Held while keys are looked up and a payload is copied in.
-    producer: BriefLock<Producer>,
+    producer: BiasedLock<Producer>,
     /// Held while responses are read, and data that came back is copied out.
-    pub reader: BriefLock<TakeoverTimer>,
+    pub reader: BiasedLock<TakeoverTimer>,
     /// How many slots have ever been filled, and how many of those are free again.
     published: AtomicU64,
     released: AtomicU64,
     data_released: AtomicU64,
+    /// `released`, when [`Self::has_moved`] last looked.
+    seen_released: AtomicU64,
     /// All slots from this position on have the same `SentSlot::attempt`.
     run_start: AtomicU64,
     has_waiters: AtomicBool,
@@ -99,12 +102,19 @@ pub struct Reserved<'a> {
     pub payload: &'a [AtomicU8],
 }
 
+/// A slot that has been filled, and of which the peer has yet to be notified.
+#[derive(Clone, Copy)]
+pub struct Published {
+    pub position: u64,
+    /// It is short, and many requests before it still await their responses.
+    pub is_streaming: bool,
+}
+
 impl Reserved<'_> {
-    /// The payload has been filled. Returns the slot's position; the caller then notifies the peer.
+    /// The payload has been filled.
     #[inline(always)]
-    pub fn publish(mut self, sender: Sender, request: (&Addressing, &Request)) -> u64 {
-        self.link.publish(&mut self.producer, self.position, self.room, sender, request);
-        self.position
+    pub fn publish(mut self, sender: Sender, request: (&Addressing, &Request)) -> Published {
+        self.link.publish(&mut self.producer, self.position, self.room, sender, request)
     }
 }
 
@@ -157,11 +167,12 @@ impl Outbound {
     pub fn new(memory: Mapped<Link>) -> Self {
         Self {
             memory,
-            producer: BriefLock::default(),
-            reader: BriefLock::default(),
+            producer: BiasedLock::default(),
+            reader: BiasedLock::default(),
             published: AtomicU64::new(0),
             released: AtomicU64::new(0),
             data_released: AtomicU64::new(0),
+            seen_released: AtomicU64::new(0),
             run_start: AtomicU64::new(0),
             has_waiters: AtomicBool::new(false),
             stalled: AtomicBool::new(false),
@@ -206,6 +217,12 @@ impl Outbound {
         self.memory.ring.slot(self.published.load(Ordering::Relaxed))
     }
 
+    /// Whether a response has been read since the last call.
+    pub fn has_moved(&self) -> bool {
+        let released = self.released.load(Ordering::Relaxed);
+        self.seen_released.swap(released, Ordering::Relaxed) != released
+    }
+
     pub fn is_stalled(&self) -> bool {
         self.stalled.load(Ordering::Relaxed)
     }
@@ -245,7 +262,7 @@ impl Outbound {
         (start, end): (u64, u64),
         sender: Sender,
         (addressing, request): (&Addressing, &Request),
-    ) {
+    ) -> Published {
         let (sent, len) = (self.sent(position), payload_len(request));
         let in_flight = position - self.released.load(Ordering::Relaxed);
         producer.data_taken = end;
@@ -274,6 +291,7 @@ impl Outbound {
             // would have to fetch that slot back, just to find it empty.
             prefetch_for_writing(self.memory.ring.slot(position + 4));
         }
+        Published { position, is_streaming }
     }
 
     /// The range of the data area for the payload of the slot at `position`.

@@ -18,7 +18,7 @@ use super::affinity::Affinity;
 use super::held::HeldResponses;
 use super::link::Link;
 use super::message::Message;
-use super::outbound::Outbound;
+use super::outbound::{Outbound, Published};
 use crate::process::Process;
 
 /// Something for each lane that is in use.
@@ -238,20 +238,40 @@ impl Peer {
 
     /// Makes sure that the requests which were just published are executed, and their responses read.
     /// A peer that has not introduced itself yet is notified when it does.
-    ///
-    /// `is_watched` tells whether an earlier request on that link still awaits its response. Then the
-    /// link has been busy since that was notified, and so this process is watching it already.
-    #[inline(always)]
-    pub fn notify_of_requests(&self, process: &Process, is_watched: impl FnOnce() -> bool) {
+    pub fn notify_of_requests(&self, process: &Process) {
         fence(Ordering::SeqCst); // Pairs with `Doorbell::listen` and `ReadySet::remove`.
+        self.announce(process);
+        self.watch(process);
+    }
+
+    /// The same for one slot of `link`.
+    #[inline(always)]
+    pub fn notify_of_slot(&self, process: &Process, link: &Outbound, slot: Published) {
+        // The fence would wait for the slot's cache line, and so halve the rate of a stream. Without
+        // it, a peer that goes to sleep at this very moment may miss the slot. But that naps for only
+        // a tick so soon after traffic, and this process wakes it when the link does not move.
+        if !slot.is_streaming {
+            fence(Ordering::SeqCst); // As above.
+        }
+        self.announce(process);
+        // A link that has been busy since an earlier notification is being watched already.
+        if !link.awaits_response_before(slot.position) {
+            self.watch(process);
+        }
+    }
+
+    #[inline(always)]
+    fn announce(&self, process: &Process) {
         if let Some(segment) = self.segment() {
             segment.ready.insert(process.member);
             segment.doorbell.ring_after_fence(|| self.wake(process));
         }
-        if !is_watched() {
-            process.segment.ready.insert(self.member);
-            process.progress.doorbell.ring_after_fence(|| process.progress.poller.wake());
-        }
+    }
+
+    #[inline(always)]
+    fn watch(&self, process: &Process) {
+        process.segment.ready.insert(self.member);
+        process.progress.doorbell.ring_after_fence(|| process.progress.poller.wake());
     }
 
     /// Makes sure that the peer sees the responses or the mail that it has just been given.

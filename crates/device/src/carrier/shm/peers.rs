@@ -229,7 +229,7 @@ impl Peers {
             (Some(Message::Hello(member)), known) => {
                 let peer = known.unwrap_or_else(|| self.answer(process, token, session, member));
                 peer.introduce(Arc::new(Segment::open(file?)?), second.map(Into::into));
-                peer.notify_of_requests(process, || false);
+                peer.notify_of_requests(process);
             }
             (Some(Message::Link { lane }), Some(peer)) => {
                 // Its other connection may have closed first, but what it sent must still arrive.

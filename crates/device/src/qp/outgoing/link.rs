@@ -65,8 +65,8 @@ pub fn try_put<'a>(
         Err(full) => return Err(Obstacle::NoRoom(peer, full)),
     };
     fill(process, qp, options, data, slot.payload).map_err(Obstacle::BadBuffer)?;
-    let position = slot.publish(sender(qp, options), (addressing, &request()));
-    peer.notify_of_requests(process, || link.awaits_response_before(position));
+    let published = slot.publish(sender(qp, options), (addressing, &request()));
+    peer.notify_of_slot(process, link, published);
     Ok(())
 }
 
@@ -178,13 +178,13 @@ pub fn put_copy(
     match link.reserve(has_turn, bytes.len()) {
         Ok(slot) => {
             write_bytes(slot.payload, bytes);
-            let position = slot.publish(sender, (&Addressing::of(request), request));
-            peer.notify_of_requests(process, || link.awaits_response_before(position));
+            let published = slot.publish(sender, (&Addressing::of(request), request));
+            peer.notify_of_slot(process, link, published);
             Ok(())
         }
         Err(full) => {
             let outcome = full.defer_copy(sender, request, bytes);
-            peer.notify_of_requests(process, || false);
+            peer.notify_of_requests(process);
             outcome
         }
     }
@@ -201,7 +201,7 @@ fn defer(
 ) -> Result<(), NotSent> {
     let fill = |payload: &_| fill(process, qp, options, data, payload);
     let outcome = link.defer(sender(qp, options), request, fill);
-    peer.notify_of_requests(process, || false);
+    peer.notify_of_requests(process);
     outcome
 }
 
