@@ -7,17 +7,16 @@ use libtest_mimic::Failed;
 use crate::page::{Page, REPOSITORY};
 
 pub fn check(page: &Page) -> Result<(), Failed> {
-    let broken = page.links.iter().filter(|link| !leads_somewhere(page, &link.target));
-    let describe =
-        |line, target| format!("{}:{line}: {target} does not exist", page.path.display());
-    verdict(broken.map(|link| describe(link.line, &link.target)))
+    page.refuse(page.links.iter().filter(|link| !leads_somewhere(page, &link.text)))
 }
 
 pub fn readme_lists_every_page() -> Result<(), Failed> {
     let readme = Page::read("README.md")?;
-    let is_listed = |page: &Page| readme.links.iter().any(|link| page.path == link.target);
-    let missing = Page::all()?.into_iter().filter(|it| it.path != readme.path && !is_listed(it));
-    verdict(missing.map(|page| format!("README.md does not list {}", page.path.display())))
+    let is_listed = |page: &Page| readme.links.iter().any(|link| page.path == link.text);
+    match Page::all()?.iter().find(|page| page.path != readme.path && !is_listed(page)) {
+        Some(page) => Err(format!("README.md does not list {}", page.path.display()).into()),
+        None => Ok(()),
+    }
 }
 
 /// Addresses on the internet are taken on trust, since the tests have no network.
@@ -31,9 +30,4 @@ fn leads_somewhere(from: &Page, target: &str) -> bool {
         (_, "") => Path::new(REPOSITORY).join(path).exists(),
         _ => Page::read(path).is_ok_and(|page| has_anchor(&page)),
     }
-}
-
-fn verdict(faults: impl Iterator<Item = String>) -> Result<(), Failed> {
-    let faults = Vec::from_iter(faults);
-    if faults.is_empty() { Ok(()) } else { Err(faults.join("\n").into()) }
 }

@@ -4,6 +4,7 @@ mod cargo_runner;
 #[path = "../common/mod.rs"]
 mod common;
 mod links;
+mod mentions;
 mod page;
 mod session;
 mod steps;
@@ -34,6 +35,9 @@ const WRONG_PAGES: &[(&str, &str)] = &[
     ("# One\n[link](#two)", "#two does not exist"),
     ("[link](absent.md)", "absent.md does not exist"),
     ("[link](README.md#absent)", "#absent does not exist"),
+    ("`softverbs fault absent`", "fault absent does not exist"),
+    ("`softverbs status --strict`", "--strict does not exist"),
+    ("`scripts/absent --full`", "--full does not exist"),
 ];
 
 fn main() -> ExitCode {
@@ -51,13 +55,17 @@ fn main() -> ExitCode {
         let (page, stage) = (Arc::new(page), stage.clone());
         let name = page.path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
         let same = page.clone();
-        trials.push(Trial::test(format!("links::{name}"), move || links::check(&same)));
+        trials.push(Trial::test(format!("links::{name}"), move || check_references(&same)));
         if !page.blocks.is_empty() {
             let test = move || follow(&page, stage.as_ref().as_ref().map_err(Failed::clone)?);
             trials.push(Trial::test(format!("commands::{name}"), test));
         }
     }
     libtest_mimic::run(&arguments, trials).exit_code()
+}
+
+fn check_references(page: &Page) -> Result<(), Failed> {
+    links::check(page).and_then(|()| mentions::check(page))
 }
 
 /// A stage whose folder `files` holds what every page may use.
@@ -100,7 +108,7 @@ fn wrong_pages_fail() -> Result<(), Failed> {
     let stage = Stage::new()?;
     for (text, expected) in WRONG_PAGES {
         let page = Page::parse(Path::new("wrong.md"), text);
-        let outcome = links::check(&page).and(Session::start(&stage)?.follow(&page));
+        let outcome = check_references(&page).and(Session::start(&stage)?.follow(&page));
         let message = outcome.as_ref().err().and_then(Failed::message).unwrap_or_default();
         assert!(message.contains(expected), "{text}\ngives {outcome:?}");
     }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io, mem};
 
+use libtest_mimic::Failed;
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
 pub const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
@@ -38,9 +39,10 @@ pub struct Block {
     pub marks: Marks,
 }
 
-pub struct Link {
-    pub line: usize,
-    pub target: String,
+/// A link's target, or a piece of code in a sentence.
+pub struct Reference {
+    line: usize,
+    pub text: String,
 }
 
 #[derive(Default)]
@@ -48,7 +50,8 @@ pub struct Page {
     /// Relative to the repository.
     pub path: PathBuf,
     pub blocks: Vec<Block>,
-    pub links: Vec<Link>,
+    pub links: Vec<Reference>,
+    pub mentions: Vec<Reference>,
     pub anchors: Vec<String>,
 }
 
@@ -77,7 +80,7 @@ impl Page {
             let line = || markdown[..range.start].matches('\n').count() + 1;
             match event {
                 Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
-                    page.links.push(Link { line: line(), target: dest_url.into_string() })
+                    page.links.push(Reference { line: line(), text: dest_url.into_string() })
                 }
                 Event::Start(Tag::Heading { .. } | Tag::HtmlBlock) => text.clear(),
                 Event::Start(Tag::CodeBlock(kind)) => {
@@ -88,7 +91,11 @@ impl Page {
                 }
                 // Marks count only for a block that follows at once.
                 Event::Start(Tag::Paragraph) => marks = Marks::default(),
-                Event::Text(more) | Event::Code(more) | Event::Html(more) => text += &more,
+                Event::Text(more) | Event::Html(more) => text += &more,
+                Event::Code(code) => {
+                    text += &code;
+                    page.mentions.push(Reference { line: line(), text: code.into_string() })
+                }
                 Event::End(TagEnd::Heading(_)) => page.add_anchor(&text),
                 Event::End(TagEnd::HtmlBlock) => marks.add(&text),
                 Event::End(TagEnd::CodeBlock) => page.blocks.push(Block {
@@ -101,6 +108,14 @@ impl Page {
             }
         }
         page
+    }
+
+    /// Fails if there are any.
+    pub fn refuse<'a>(&self, broken: impl Iterator<Item = &'a Reference>) -> Result<(), Failed> {
+        let path = self.path.display();
+        let faults = broken.map(|it| format!("{path}:{}: {} does not exist\n", it.line, it.text));
+        let faults = String::from_iter(faults);
+        if faults.is_empty() { Ok(()) } else { Err(faults.into()) }
     }
 
     /// As GitHub names a heading. One that is repeated gets a number.
