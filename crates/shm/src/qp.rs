@@ -226,7 +226,7 @@ impl QpRecord {
     /// Moves to a working state, unless an executor has broken the QP meanwhile.
     pub fn advance(&self, state: QpState, expected_psn: Option<Psn>) {
         if expected_psn.is_some() {
-            self.accepted.store(0, Ordering::Relaxed); // Ordered by `update`.
+            self.accepted.swap(0, Ordering::AcqRel);
         }
         self.update(|old| {
             let expected_psn = expected_psn.unwrap_or(old.expected_psn);
