@@ -10,7 +10,8 @@ use std::sync::{LazyLock, Mutex};
 use softverbs_ibmad::format::hex_dump;
 use softverbs_ibmad::packet::{MAD_BYTES, Mad, class};
 use softverbs_ibmad::rpc::Received;
-use softverbs_ibmad::{Address, Error, Gid, Result, Transport};
+use softverbs_ibmad::{Address, Error, Result, Transport};
+use softverbs_sys::ib_mad_addr;
 
 use crate::c;
 
@@ -25,23 +26,6 @@ pub static DEFAULT_TIMEOUT_MS: AtomicI32 = AtomicI32::new(1000);
 pub static DEFAULT_TRIES: AtomicI32 = AtomicI32::new(3);
 /// The address and length of a buffer that wants a copy of the next MAD sent.
 pub static SAVE_TO: Mutex<Option<(usize, usize)>> = Mutex::new(None);
-
-/// The start of `ib_mad_addr_t`, which both of libibumad's layouts share. Big-endian.
-#[derive(Default)]
-#[repr(C)]
-struct MadAddress {
-    qpn: u32,
-    qkey: u32,
-    lid: u16,
-    sl: u8,
-    path_bits: u8,
-    grh_present: u8,
-    gid_index: u8,
-    hop_limit: u8,
-    traffic_class: u8,
-    gid: Gid,
-    flow_label: u32,
-}
 
 /// `umad_port_t`.
 #[derive(Default)]
@@ -73,9 +57,7 @@ unsafe extern "C" {
         methods: Option<&mut MethodMask>,
     ) -> c_int;
     fn umad_get_mad(umad: *mut c_void) -> *mut Mad;
-    fn umad_get_mad_addr(umad: *mut c_void) -> *mut MadAddress;
-    fn umad_set_pkey(umad: *mut c_void, index: c_int) -> c_int;
-    fn umad_get_pkey(umad: *mut c_void) -> c_int;
+    fn umad_get_mad_addr(umad: *mut c_void) -> *mut ib_mad_addr;
     fn umad_status(umad: *mut c_void) -> c_int;
     fn umad_send(
         port: c_int,
@@ -118,7 +100,7 @@ impl<'a> Buffer<'a> {
     }
 
     pub fn set_address(&mut self, to: &Address) {
-        let address = MadAddress {
+        let address = ib_mad_addr {
             qpn: to.qp.to_be(),
             qkey: to.qkey.to_be(),
             lid: to.lid.to_be(),
@@ -126,27 +108,23 @@ impl<'a> Buffer<'a> {
             grh_present: to.gid.is_some().into(),
             hop_limit: to.gid.map_or(0, |_| u8::MAX),
             gid: to.gid.unwrap_or_default(),
-            ..MadAddress::default()
+            pkey_index: to.pkey_index,
+            ..ib_mad_addr::default()
         };
         // SAFETY: the buffer starts with a header.
-        unsafe {
-            umad_get_mad_addr(self.start).write_unaligned(address);
-            umad_set_pkey(self.start, to.pkey_index.into());
-        }
+        unsafe { umad_get_mad_addr(self.start).write_unaligned(address) };
     }
 
     /// Where the MAD came from.
     pub fn address(&self) -> Address {
         // SAFETY: the buffer starts with a header.
-        let (from, pkey_index) = unsafe {
-            (umad_get_mad_addr(self.start).read_unaligned(), umad_get_pkey(self.start) as u16)
-        };
+        let from = unsafe { umad_get_mad_addr(self.start).read_unaligned() };
         Address {
             lid: u16::from_be(from.lid),
             qp: u32::from_be(from.qpn),
             qkey: u32::from_be(from.qkey),
             sl: from.sl,
-            pkey_index,
+            pkey_index: from.pkey_index,
             gid: (from.grh_present != 0).then_some(from.gid),
         }
     }
