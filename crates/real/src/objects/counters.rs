@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use softverbs_os::sync::Lock;
 use softverbs_os::thread;
 
-/// Each driver has its own names. Those that count trouble have one of these in them.
+/// Each driver has its own names. Those that count trouble have a word that starts with one of these.
 const TROUBLE: [&str; 14] = [
-    "err", "drop", "discard", "nak", "rnr", "retry", "retrans", "timeout", "seq", "dup", "out_of",
+    "err", "drop", "discard", "nak", "rnr", "retr", "timeout", "seq", "oos", "dup", "out_of",
     "exceed", "down", "bad",
 ];
 /// Linux shows a reading of `hw_counters` again for 10 ms, which it rounds up to its timer's tick.
@@ -20,9 +20,16 @@ const LIFESPAN: Duration = Duration::from_millis(25);
 type Reading = BTreeMap<(u8, String), u64>;
 
 fn counts_trouble(name: &str) -> bool {
-    // These words have "err" in them, and mean no error.
-    let name = name.to_lowercase().replace("ferred", "").replace("interrupt", "");
-    TROUBLE.iter().any(|it| name.contains(it))
+    let (bytes, lowercase) = (name.as_bytes(), name.to_ascii_lowercase());
+    // Names are written as `rcv_seq_err`, `RcvSeqErr` or `RxSEQErr`.
+    let starts_word = |at: usize| match (&bytes[..at], &bytes[at..]) {
+        ([] | [.., b'_'], _) => true,
+        ([.., before], [first, rest @ ..]) if first.is_ascii_uppercase() => {
+            !before.is_ascii_uppercase() || rest.first().is_some_and(u8::is_ascii_lowercase)
+        }
+        _ => false,
+    };
+    TROUBLE.iter().flat_map(|stem| lowercase.match_indices(stem)).any(|(at, _)| starts_word(at))
 }
 
 pub struct ErrorCounters {
@@ -78,7 +85,13 @@ mod tests {
 
     #[test]
     fn only_counters_of_trouble_are_read() {
-        let names = ["rcvd_rnr_err", "ack_deferred", "RnrNak", "sent_pkts", "port_xmit_discards"];
-        assert_eq!(names.map(counts_trouble), [true, false, true, false, true]);
+        let troubles = "rcvd_rnr_err RnrNak RxSEQErr port_xmit_discards ip4InDiscards out_of_buffer \
+                        link_downed max_retry_exceeded to_retransmits rq_num_oos";
+        let others = "ack_deferred sent_pkts InterruptCount subsequent_reads shutdown_requests";
+        for (names, expected) in [(troubles, true), (others, false)] {
+            for name in names.split(' ') {
+                assert_eq!(counts_trouble(name), expected, "{name}");
+            }
+        }
     }
 }
