@@ -26,7 +26,7 @@ const RECORD_LEN: usize = MEMBER_LEN + 8;
 /// Locked while a join or a leave is under way, lest a leave undo the join that overtook it.
 const TURN: u64 = 1 << 42;
 const TIMEOUT: Duration = Duration::from_secs(1);
-const JOIN_RETRIES: u32 = 2;
+const RETRIES: u32 = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum JoinFailure {
@@ -106,7 +106,7 @@ impl Joins {
     ) -> Result<Join, JoinFailure> {
         let _turn = self.take_turn();
         self.leave_abandoned();
-        let response = self.ask(port, JOIN_RETRIES, |end| member.join(end, qkey))?;
+        let response = self.ask(port, |end| member.join(end, qkey))?;
         let group = JoinedGroup::parse(&response).map_err(JoinFailure::Refused)?;
         let (state, own) = ([member.only_sends.into()], softverbs_os::random().to_le_bytes());
         let record = [&port.to_le_bytes()[..], &group.gid.0, &state, &own].concat();
@@ -127,16 +127,20 @@ impl Joins {
         }
     }
 
-    /// A record stays for later if its port cannot reach the administrator now.
+    /// A record stays for later if its port cannot reach the administrator now. So do the rest once
+    /// that has not answered, since each would take as long.
     fn leave_abandoned(&self) {
-        let mut live = None;
+        let (mut live, mut is_silent) = (None, false);
         self.records.remove_abandoned(|record| {
             let Some(it @ (port, member)) = decode(record) else { return true };
-            live.get_or_insert_with(|| self.records.all(decode)).contains(&it)
-                || !matches!(
-                    self.ask(port, 0, |end| member.leave(end)),
-                    Err(JoinFailure::NoAdministrator)
-                )
+            if live.get_or_insert_with(|| self.records.all(decode)).contains(&it) {
+                return true;
+            } else if is_silent {
+                return false;
+            }
+            let outcome = self.ask(port, |end| member.leave(end));
+            is_silent = matches!(outcome, Err(JoinFailure::NoAnswer));
+            !matches!(outcome, Err(JoinFailure::NoAdministrator))
         });
     }
 
@@ -144,7 +148,7 @@ impl Joins {
     fn take_turn(&self) -> Option<Table> {
         let (file, start) = (self.site.registry.locks().ok()?, Instant::now());
         while !file.try_hold(TURN, Hold::Exclusive).ok()? {
-            (start.elapsed() < (JOIN_RETRIES + 1) * TIMEOUT).then_some(())?;
+            (start.elapsed() < (RETRIES + 1) * TIMEOUT).then_some(())?;
             thread::sleep(Duration::from_micros(200));
         }
         Some(file)
@@ -153,7 +157,6 @@ impl Joins {
     fn ask(
         &self,
         port: u16,
-        retries: u32,
         request: impl FnOnce(Port<'_>) -> Packet,
     ) -> Result<Vec<u8>, JoinFailure> {
         let (site, subnet) = (&self.site, self.site.subnet());
@@ -167,7 +170,7 @@ impl Joins {
 
         let mad_port = MadPort::open(site.clone(), port, outages)?;
         let agent = Registration { class: class::ADMINISTRATION, version: 2, ..Default::default() };
-        let policy = RetryPolicy { timeout: TIMEOUT, retries, header: [0; _] };
+        let policy = RetryPolicy { timeout: TIMEOUT, retries: RETRIES, header: [0; _] };
         mad_port.send(mad_port.register(agent)?, request, 1, Some(policy))?;
         loop {
             match mad_port

@@ -1,9 +1,12 @@
 /* Subscriptions to the administrator's notices, and the groups that librdmacm joins through it. */
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <infiniband/umad_sa_mcm.h>
 #include <rdma/rdma_cma.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "mad.h"
 
@@ -123,6 +126,27 @@ CASE(a_process_that_ends_leaves_its_groups, "asleep")
 		expect_report(reports, GROUP_CREATED);
 		expect_report(reports, GROUP_DELETED);
 	}
+}
+
+static int administrator;
+
+static void release_administrator(__attribute__((unused)) int number) { close(administrator); }
+
+/* A starved process can hold the administrator's lock for longer than a request waits for it. */
+CASE(a_leave_that_is_lost_is_sent_again, ALONE NATIVE)
+{
+	struct rdma_cm_id *id = join("239.1.2.3");
+	struct flock lock = {.l_type = F_WRLCK, .l_start = 1LL << 41, .l_len = 1};
+	char *path;
+
+	CHECK_THAT(asprintf(&path, "%s/%s.fabric/agents", getenv("SOFTVERBS_DIR"), getenv("SOFTVERBS_FABRIC")), >, 0);
+	administrator = open(path, O_RDWR);
+	CHECK_OK(fcntl(administrator, F_OFD_SETLK, &lock));
+	signal(SIGALRM, release_administrator);
+	ualarm(500000, 0);
+	leave(id);
+	CHECK_EQ(listed_lid(), 0);
+	free(path);
 }
 
 CASE(a_join_fails_when_the_switch_has_no_room, ALONE NATIVE)
