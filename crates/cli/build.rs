@@ -40,6 +40,7 @@ fn main() -> Result {
     link_core(&out, MAD_CORE, IN_MAD_CORE, &archive, &["-L.", "-l:libibumad.so.3", BESIDE])?;
     IN_MAD_CORE.iter().try_for_each(|library| link_filter(&out, MAD_CORE, library))?;
     link_core(&out, real::SONAME, &real::libraries(), &archives.join("libsoftverbs_real.a"), &[])?;
+    link_real_filter(&out)?;
     drop(lock);
 
     write_index(&out)
@@ -109,13 +110,25 @@ fn link_core(
 
 fn link_filter(out: &Path, core: &str, library: &Library) -> Result {
     let filter = format!("-Wl,--filter={core}");
-    link_assembly(out, library, &link::filter_source(library), &[&filter, BESIDE])
+    link_assembly(out, library, &link::filter_source(library)?, &[&filter, BESIDE])
 }
 
-/// It needs libibverbs as rdma-core's does, so that its handle serves the verbs too.
+fn link_real_filter(out: &Path) -> Result {
+    let options = format!("-Wl,--filter={},-z,noexecstack", real::SONAME);
+    run(compiler(out, real::FILTER).args([
+        "-nostdlib",
+        "-xassembler",
+        "/dev/null",
+        &options,
+        BESIDE,
+    ]))
+}
+
+/// It needs libibverbs as rdma-core's does, so that its handle serves the verbs too. That also brings
+/// in the core, which musl would fail on if it were needed outright.
 fn link_vendor(out: &Path, library: &Library) -> Result {
     let folders = &format!("{BESIDE}:$ORIGIN/..");
-    let needs = ["-Wl,--no-as-needed,-z,now", "libibverbs.so.1", CORE, folders];
+    let needs = ["-Wl,--no-as-needed,-z,now", "libibverbs.so.1", folders];
     link_assembly(out, library, &link::vendor_source(library)?, &needs)
 }
 
@@ -137,10 +150,15 @@ fn link_assembly(out: &Path, library: &Library, assembly: &str, options: &[&str]
 fn linker(out: &Path, soname: &str, libraries: &[Library]) -> Result<Command> {
     let map = format!("{soname}.map");
     fs::write(out.join(&map), link::version_map(libraries))?;
-    let mut cc = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()));
-    cc.current_dir(out).args(["-shared", "-o", soname]);
-    cc.arg(format!("-Wl,-soname,{soname},--version-script={map}"));
+    let mut cc = compiler(out, soname);
+    cc.arg(format!("-Wl,--version-script={map}"));
     Ok(cc)
+}
+
+fn compiler(out: &Path, soname: &str) -> Command {
+    let mut cc = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()));
+    cc.current_dir(out).args(["-shared", "-o", soname, &format!("-Wl,-soname,{soname}")]);
+    cc
 }
 
 /// Writes the Rust source that embeds the libraries.
@@ -161,6 +179,7 @@ fn write_index(out: &Path) -> Result {
         index += "];\n";
     }
     index += &format!("static REAL: Library = {};\n", embed(real::SONAME)?);
+    index += &format!("static REAL_FILTER: Library = {};\n", embed(real::FILTER)?);
     index += "static VENDORS: &[(&str, &str, Library)] = &[";
     for library in VENDORS {
         let (folder, link_name) = (library.short_name(), library.link_name());

@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use softverbs_exec::inherit::{ASAN_OPTIONS, List, OFF, PRELOAD, SEARCH_PATH, TSAN_OPTIONS};
 use softverbs_management::{Host, Site};
 use softverbs_os::dirs::PrivateDir;
 use softverbs_os::fabric::{self, Fabric};
@@ -20,7 +21,9 @@ use crate::{Error, cache, faults, libraries, real, shell};
 /// Our thread makes a process multi-threaded, which would forbid its children to open a device.
 const FORK_OPTION: &str = "die_after_fork=0";
 
-pub struct Environment(Vec<(&'static str, OsString)>);
+type Variable = (&'static str, OsString);
+
+pub struct Environment(Vec<Variable>);
 
 impl Environment {
     /// Unpacks the libraries and tries the fabric, so that trouble is told here in plain words
@@ -36,36 +39,30 @@ impl Environment {
             fabric.check_port(Interface::socket_address(uplink, UDP_PORT))?;
         }
 
-        // An outer run's libraries, perhaps of another version, give way to ours.
-        let preload = inherited("LD_PRELOAD", b": ")
-            .filter(|file| !file.parent().is_some_and(libraries::are_in));
-        let search = inherited("LD_LIBRARY_PATH", b":").filter(|dir| !libraries::are_in(dir));
-
-        let tsan_options = thread_sanitizer_options(&dir);
         let mut variables = settings.to_env();
-        // Preloading beats a program's RPATH. Ours go last: sanitizers and tracers must be first.
+        let (preloads, folders) = match settings.real {
+            true => (vec![libraries::real(&dir)], Vec::new()),
+            false => (
+                libraries::preloads(&dir, settings.hardware).collect(),
+                // The search path serves children that are started without the preloads.
+                libraries::search_path(&dir, settings.hardware).collect(),
+            ),
+        };
+        // An outer run's libraries, perhaps of another version, give way to ours.
+        let is_our_file = |file: &Path| file.parent().is_some_and(libraries::are_in);
+        variables.extend(merged(PRELOAD, preloads, is_our_file));
+        variables.extend(merged(SEARCH_PATH, folders, libraries::are_in));
+        variables.extend(address_sanitizer_options());
+        variables.extend(thread_sanitizer_options(&dir));
+        variables.extend(env::var_os(OFF).map(|_| (OFF, OsString::new())));
         if settings.real {
-            variables.push(("LD_PRELOAD", joined(preload.chain([libraries::real(&dir)]))));
-            let search = joined(search);
-            real::check_machine(&search)
+            real::check_machine(&joined(inherited(SEARCH_PATH, libraries::are_in)))
                 .map_err(|error| Error::Io("look for an adapter", error))??;
-            variables.extend(env::var_os("LD_LIBRARY_PATH").map(|_| ("LD_LIBRARY_PATH", search)));
         } else {
-            variables.push((
-                "LD_PRELOAD",
-                joined(preload.chain(libraries::preloads(&dir, settings.hardware))),
-            ));
-            // The search path serves children that are started without the preloads.
-            let search = libraries::search_path(&dir, settings.hardware).chain(search);
-            variables.push(("LD_LIBRARY_PATH", joined(search)));
-            variables.push((
-                redirect::IBACM_VARIABLE,
-                ibacm_directory(settings, &host, &machine)?.into(),
-            ));
+            let ibacm = ibacm_directory(settings, &host, &machine)?;
+            variables.push((redirect::IBACM_VARIABLE, ibacm.into()));
             variables.push((redirect::VARIABLE, machine.into()));
         }
-        variables.push(("ASAN_OPTIONS", sanitizer_options()));
-        variables.push(("TSAN_OPTIONS", tsan_options));
         Ok(Self(variables))
     }
 
@@ -92,36 +89,40 @@ fn ibacm_directory(settings: &Settings, host: &Host, machine: &Path) -> Result<P
 }
 
 /// AddressSanitizer refuses to start behind a preloaded library, unless it is told not to mind.
-fn sanitizer_options() -> OsString {
+fn address_sanitizer_options() -> Vec<Variable> {
     let ours = Path::new("verify_asan_link_order=0");
-    let theirs = inherited("ASAN_OPTIONS", b":").filter(|option| option != ours);
-    joined([ours.into()].into_iter().chain(theirs))
+    merged(ASAN_OPTIONS, vec![ours.into()], |option| option == ours)
 }
 
-/// The core has the same defaults, which a sanitizer that is linked statically does not see. The
-/// user's own options come later, and so win.
-fn thread_sanitizer_options(dir: &Path) -> OsString {
-    let is_ours = |option: &PathBuf| {
+/// The core has the same defaults, which a sanitizer that is linked statically does not see.
+fn thread_sanitizer_options(dir: &Path) -> Vec<Variable> {
+    let is_ours = |option: &Path| {
         let file = option.as_os_str().as_bytes().strip_prefix(b"suppressions=\"");
         let dir = file.and_then(|file| Path::new(OsStr::from_bytes(file)).parent());
         option == Path::new(FORK_OPTION) || dir.is_some_and(libraries::are_in)
     };
     let mut suppressions = OsString::from("suppressions=\"");
     suppressions.extend([libraries::tsan_suppressions(dir).as_os_str(), "\"".as_ref()]);
-    let theirs = inherited("TSAN_OPTIONS", b":").filter(|option| !is_ours(option));
-    joined([suppressions.into(), FORK_OPTION.into()].into_iter().chain(theirs))
+    merged(TSAN_OPTIONS, vec![suppressions.into(), FORK_OPTION.into()], is_ours)
 }
 
-/// The entries of one of the loader's lists, as this process got it.
-fn inherited(name: &str, separators: &[u8]) -> impl Iterator<Item = PathBuf> + use<> {
-    let list = env::var_os(name).filter(|list| !list.is_empty());
-    let entries =
-        list.iter().flat_map(|list| list.as_bytes().split(|byte| separators.contains(byte)));
-    let entries: Vec<_> = entries.map(|entry| Path::new(OsStr::from_bytes(entry)).into()).collect();
-    entries.into_iter()
+/// The list with our entries in it, and those by themselves, from which a child's list is mended.
+fn merged(list: List, ours: Vec<PathBuf>, is_ours: impl Fn(&Path) -> bool) -> Vec<Variable> {
+    let theirs = inherited(list, is_ours);
+    let whole = if list.ours_lead { [&ours[..], &theirs] } else { [&theirs[..], &ours] }.concat();
+    let is_needed = !whole.is_empty() || env::var_os(list.name()).is_some();
+    let whole = is_needed.then(|| (list.name(), joined(whole)));
+    whole.into_iter().chain([(list.ours, joined(ours))]).collect()
 }
 
-fn joined(entries: impl Iterator<Item = PathBuf>) -> OsString {
-    let entries: Vec<_> = entries.map(|entry| entry.into_os_string().into_vec()).collect();
-    OsString::from_vec(entries.join(&b':'))
+/// The user's entries of a list, as this process got it.
+fn inherited(list: List, is_ours: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+    let value = env::var_os(list.name()).unwrap_or_default();
+    let entries = list.entries(value.as_bytes()).map(|entry| Path::new(OsStr::from_bytes(entry)));
+    entries.filter(|entry| !is_ours(entry)).map(Into::into).collect()
+}
+
+fn joined(entries: Vec<PathBuf>) -> OsString {
+    let entries = entries.into_iter().map(|entry| entry.into_os_string().into_vec());
+    OsString::from_vec(Vec::from_iter(entries).join(&b':'))
 }

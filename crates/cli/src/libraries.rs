@@ -14,7 +14,7 @@ struct Library {
 
 // DIGEST, which identifies this set of libraries; CORE; and FILTERS, each with its link name.
 // MAD_CORE and MAD_FILTERS are found through the search path, by the programs that need them.
-// REAL is preloaded in the place of all the others under `--real`.
+// REAL_FILTER is preloaded in the place of all the others under `--real`, and brings in REAL.
 // VENDORS each have a folder of their own, which is searched only with an adapter of their driver.
 include!(concat!(env!("OUT_DIR"), "/libraries.rs"));
 
@@ -34,7 +34,7 @@ pub fn preloads(dir: &Path, hardware: Hardware) -> impl Iterator<Item = PathBuf>
 
 /// The one that it preloads under `--real`.
 pub fn real(dir: &Path) -> PathBuf {
-    dir.join(REAL.soname)
+    dir.join(REAL_FILTER.soname)
 }
 
 /// The folders, `dir` first, in which the loader must look.
@@ -67,6 +67,7 @@ pub fn unpack(dir: &Path) -> io::Result<()> {
     CORE.unpack(dir)?;
     MAD_CORE.unpack(dir)?;
     REAL.unpack(dir)?;
+    REAL_FILTER.unpack(dir)?;
     let suppression = format!("called_from_lib:{}\ncalled_from_lib:{}\n", CORE.soname, REAL.soname);
     ensure_sealed_file(&tsan_suppressions(dir), suppression.as_bytes(), 0o400)?;
     for (link_name, filter) in FILTERS.iter().chain(MAD_FILTERS) {

@@ -5,6 +5,7 @@ use std::io;
 use std::process::{Command, Stdio};
 
 use softverbs_chaos::{Freedoms, wrapper_freedoms};
+use softverbs_exec::inherit::OFF;
 use softverbs_fault::Rule;
 use softverbs_os::say;
 use softverbs_os::settings::Settings;
@@ -76,6 +77,7 @@ pub fn check_machine(search_path: &OsStr) -> io::Result<Result<(), RealError>> {
         .arg("find-adapter")
         .env("LD_LIBRARY_PATH", search_path)
         .env_remove("LD_PRELOAD")
+        .env(OFF, "1")
         .stdin(Stdio::null())
         .output()?;
     let why = match String::from_utf8_lossy(&probe.stdout) {

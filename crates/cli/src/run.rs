@@ -103,9 +103,10 @@ fn sum_up(reports: &RunDir) -> Result<(), Error> {
 
 fn command(settings: &Settings, program: &OsStr, arguments: &[OsString]) -> Result<Command, Error> {
     let mut command = Command::new(program);
-    command.args(arguments).envs(Environment::prepare(settings)?.variables());
-    if !settings.quiet {
-        crate::program::warn_if_out_of_reach(program, settings.real);
+    let environment = Environment::prepare(settings)?;
+    command.args(arguments);
+    if crate::program::check_reach(program, settings) {
+        command.envs(environment.variables());
     }
     Ok(command)
 }

@@ -96,7 +96,7 @@ fn a_program_that_opens_the_library_itself_finds_the_same_and_is_watched() -> io
     let machine = NullMachine::new()?;
     machine.stage.add_program("opener", "null/opener.c", &[])?;
     let folder = machine.stage.root().display();
-    let (_, alone) = machine.shell(&format!("LD_PRELOAD= LD_LIBRARY_PATH={folder} opener"))?;
+    let (_, alone) = machine.shell(&format!("SOFTVERBS_OFF=1 LD_LIBRARY_PATH={folder} opener"))?;
     let (status, watched) = machine.shell("softverbs run --real -- opener")?;
     let (ours, its): (Vec<_>, Vec<_>) =
         watched.lines().partition(|it| it.starts_with("softverbs: "));
@@ -136,7 +136,7 @@ fn a_post_and_its_poll_take_under_100_more_instructions() -> io::Result<()> {
     };
     let folder = machine.stage.root().display();
     for kind in ["send", "receive", "extended"] {
-        let alone = instructions(&format!("LD_PRELOAD= LD_LIBRARY_PATH={folder}"), kind)?;
+        let alone = instructions(&format!("SOFTVERBS_OFF=1 LD_LIBRARY_PATH={folder}"), kind)?;
         let added = instructions("softverbs run --real --", kind)? - alone;
         println!("{kind}: {added} beside {alone}");
         assert!((1..100).contains(&added), "{kind}: {added} beside {alone}");

@@ -28,12 +28,21 @@ pub const LIBRARY: Library = Library {
             "socket bind connect getsockname getpeername setsockopt recvmsg recvfrom __recvfrom_chk",
         ),
         HEAP,
+        EXEC,
+        OPENING,
+        works("host::loader", "dlsym dlvsym"),
         works("host", "__asan_default_options"),
         works("sanitizer", "__tsan_default_options __tsan_default_suppressions"),
     ],
 };
 
 pub const HEAP: Group = works("host::heap", "free realloc __libc_free __libc_realloc malloc_trim");
+pub const EXEC: Group = works(
+    "host::exec",
+    "execve execv execvp execvpe execl execlp execle execveat fexecve posix_spawn posix_spawnp
+     system popen",
+);
+pub const OPENING: Group = works("host::loader", "dlopen __gmon_start__");
 pub const PROTECTION_KEYS: Group = works("host::mappings", "pkey_mprotect");
 
 const OLD_GLOB: Group =

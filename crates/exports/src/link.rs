@@ -55,17 +55,43 @@ fn stubs(libraries: &[Library], vendors: &[Library], jump: &str) -> String {
     stubs.collect()
 }
 
-/// Assembly for a filter library. The loader takes every definition from the core instead, so
-/// these only have to exist for the linker.
-pub fn filter_source(library: &Library) -> String {
-    library.exports().map(|row| definition(&row, ".zero 4")).collect::<String>() + PLAIN_STACK
+/// Assembly for a filter library. glibc's loader takes every definition from the core instead.
+///
+/// musl's knows no filters. A program that calls one of these there has no C library in common with
+/// the core, so it is told why it cannot go on.
+pub fn filter_source(library: &Library) -> Result<String, Box<dyn Error>> {
+    const MESSAGE: &str = "softverbs: this program is built for musl, so it cannot use the adapter; use a \
+        build for glibc, or start it with SOFTVERBS_OFF=1\n";
+    let (jump, len) = (jump()?, MESSAGE.len());
+    // Both are `write(2, message, len)` and then `exit_group(125)`.
+    let tell = match jump {
+        "jmp" => format!(
+            "mov $1, %eax; mov $2, %edi; lea .Lmessage(%rip), %rsi; mov ${len}, %edx; syscall
+             mov $231, %eax; mov $125, %edi; syscall"
+        ),
+        _ => format!(
+            "mov x8, 64; mov x0, 2; adr x1, .Lmessage; mov x2, {len}; svc 0
+             mov x8, 94; mov x0, 125; svc 0"
+        ),
+    };
+    let define = |row: Export| match row.body {
+        // Vendor libraries call these when they are loaded, whether or not they are used.
+        Body::Refused(Refusal::Silent) => definition(&row, "ret"),
+        _ => definition(&row, &format!("{jump} .Ltell")),
+    };
+    let definitions: String = library.exports().map(define).collect();
+    Ok(format!(".text\n.Ltell:\n{tell}\n.Lmessage: .ascii {MESSAGE:?}\n{definitions}{PLAIN_STACK}"))
 }
 
-/// Assembly for a vendor library, whose functions jump into the core.
+/// Assembly for a vendor library, whose functions jump into the core. The references are weak, so that
+/// a program for musl, which does not load the core, still starts.
 pub fn vendor_source(library: &Library) -> Result<String, Box<dyn Error>> {
     let jump = jump()?;
     let table = if jump == "jmp" { "@PLT" } else { "" };
-    let define = |row: Export| definition(&row, &format!("{jump} {}{table}", row.name_in_core()));
+    let define = |row: Export| {
+        let target = row.name_in_core();
+        definition(&row, &format!(".weak {target}\n{jump} {target}{table}"))
+    };
     Ok(library.exports().map(define).collect::<String>() + PLAIN_STACK)
 }
 

@@ -10,8 +10,10 @@ use std::{env, fs};
 use crate::library::{Body, Export, Group, Library, Node, node, works};
 use crate::{efa, host, ibverbs, link, mlx5, rdmacm};
 
-/// It is preloaded in place of the core and its filters.
+/// It takes the place of the core.
 pub const SONAME: &str = "libsoftverbs-real.so.0";
+/// An empty filter over it, which is what is preloaded. musl ignores that, and would fail on the library.
+pub const FILTER: &str = "libsoftverbs-real-filter.so.0";
 
 const WRAPPED: &[Group] = &[
     works(
@@ -59,7 +61,7 @@ const ORIGINALS: &[Library] =
     &[ibverbs::LIBRARY, rdmacm::LIBRARY, mlx5::LIBRARY, efa::LIBRARY, MLX4, MANA];
 
 const C_LIBRARY: Library = Library {
-    private: &[host::HEAP, works("entry::lookup", "dlsym dlvsym")],
+    private: &[host::HEAP, host::EXEC, host::OPENING, works("entry::lookup", "dlsym dlvsym")],
     ..library(
         host::LIBRARY.soname,
         &[

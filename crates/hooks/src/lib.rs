@@ -1,5 +1,5 @@
-//! The C library's calls that take pages away from a program. Both preloaded libraries stand in
-//! front of them: the simulated adapter's, and that of `--real`.
+//! The C library's calls that take pages away from a program, load code or start a program. Both
+//! preloaded libraries stand in front of them: the simulated adapter's, and that of `--real`.
 
 /// Calls the definition of `$name` that follows ours, and gives its result or `ENOSYS`.
 #[macro_export]
@@ -20,5 +20,7 @@ macro_rules! call_next {
     }};
 }
 
+pub mod exec;
 pub mod heap;
+pub mod loader;
 pub mod mappings;

@@ -18,6 +18,8 @@ use softverbs_os::pinned::{
 };
 use softverbs_os::{Errno, last_errno};
 
+use crate::exec::{or_fail, start_at};
+
 type Address = *mut c_void;
 
 /// These are newer than the `libc` crate's list on some targets.
@@ -238,6 +240,16 @@ pub unsafe extern "C" fn syscall(
         }
         libc::SYS_mprotect | libc::SYS_pkey_mprotect => {
             protect(address, b, c as c_int, status).into()
+        }
+        libc::SYS_execve => {
+            let call = |envp| Ok(next::syscall(number, a, b, envp as usize, d, e, f));
+            // SAFETY: the caller's promise.
+            or_fail(unsafe { start_at(libc::AT_FDCWD, a as _, c as _, call) }, -1)
+        }
+        libc::SYS_execveat => {
+            let call = |envp| Ok(next::syscall(number, a, b, c, envp as usize, e, f));
+            // SAFETY: the caller's promise.
+            or_fail(unsafe { start_at(a as c_int, b as _, d as _, call) }, -1)
         }
         _ => call(a, b),
     }

@@ -14,5 +14,5 @@ mod nldev;
 mod resource;
 
 pub use host::{Device, Host, Port};
-pub use nldev::answer;
+pub use nldev::{answer, asks_for_node};
 pub use resource::{CmId, CmState, Entry, Qp, Resource, ResourceList, Srq, SrqType};

@@ -36,6 +36,11 @@ pub fn answer(host: &impl Host, datagram: &[u8], port_id: u32) -> Vec<Vec<u8>> {
     message::parse(datagram).flat_map(answer).collect()
 }
 
+/// Whether a datagram asks for the name of a device's node, which only rdma-core's own libraries do.
+pub fn asks_for_node(datagram: &[u8]) -> bool {
+    message::parse(datagram).any(|request| request.kind == NLDEV << COMMAND_BITS | GET_CHARDEV)
+}
+
 struct Query<'a, H> {
     host: &'a H,
     payload: &'a [u8],

@@ -22,7 +22,7 @@ pub struct Ibacm(UnixStream);
 impl Ibacm {
     /// `None` if it does not run. As librdmacm does, this prefers a port that it has published.
     pub fn connect() -> Option<Self> {
-        let dir = PathBuf::from(std::env::var_os(IBACM_VARIABLE).filter(|it| !it.is_empty())?);
+        let dir = PathBuf::from(crate::settings::environ::variable(IBACM_VARIABLE)?);
         let port = fs::read_to_string(dir.join("ibacm.port")).ok();
         let socket: OwnedFd = match port.and_then(|text| text.trim().parse::<u16>().ok()) {
             Some(port) => TcpStream::connect((Ipv4Addr::LOCALHOST, port)).ok()?.into(),

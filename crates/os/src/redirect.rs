@@ -6,7 +6,6 @@
 use std::ffi::{CStr, c_char};
 use std::io::Write;
 use std::os::fd::{AsRawFd, RawFd};
-use std::ptr::NonNull;
 
 use libc::{sockaddr, socklen_t};
 use rustix::fs::{Access, Mode, OFlags};
@@ -181,8 +180,8 @@ pub fn is_on() -> bool {
 /// The environment does not change while the result lives.
 #[inline]
 unsafe fn directory<'a>(variable: &CStr) -> Option<&'a [u8]> {
-    // SAFETY: the caller's promise, and `getenv` returns null or a C string.
-    let value = unsafe { CStr::from_ptr(NonNull::new(libc::getenv(variable.as_ptr()))?.as_ptr()) };
+    // SAFETY: the caller's promise.
+    let value = unsafe { crate::settings::environ::get(variable) }?;
     Some(value.to_bytes()).filter(|machine| machine.starts_with(b"/"))
 }
 

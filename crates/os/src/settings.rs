@@ -1,5 +1,7 @@
 //! What the launcher tells the library, through the environment.
 
+pub mod environ;
+
 use std::ffi::OsString;
 use std::fmt;
 use std::net::IpAddr;
@@ -15,12 +17,13 @@ use softverbs_proto::limits::MAX_ADAPTERS;
 use softverbs_proto::profile::{Driver, Hardware, Profile};
 use softverbs_timing::{Cable, Rate};
 
+use self::environ::variable as get;
 use crate::udp::{Interface, NotUsable};
 
 const DIR: &str = "SOFTVERBS_DIR";
 const FABRIC: &str = "SOFTVERBS_FABRIC";
 const HOST: &str = "SOFTVERBS_HOST";
-const REAL: &str = "SOFTVERBS_REAL";
+pub const REAL: &str = "SOFTVERBS_REAL";
 const ADAPTER: &str = "SOFTVERBS_ADAPTER";
 const MEMLOCK: &str = "SOFTVERBS_MEMLOCK";
 const LINK: &str = "SOFTVERBS_LINK";
@@ -35,7 +38,7 @@ pub const CHAOS: &str = "SOFTVERBS_CHAOS";
 const SEED: &str = "SOFTVERBS_SEED";
 const WIRE: &str = "SOFTVERBS_WIRE";
 const WIRE_OFFLOAD: &str = "SOFTVERBS_WIRE_OFFLOAD";
-const QUIET: &str = "SOFTVERBS_QUIET";
+pub const QUIET: &str = "SOFTVERBS_QUIET";
 const STRICT: &str = "SOFTVERBS_STRICT";
 const RUN_DIR: &str = "SOFTVERBS_RUN_DIR";
 
@@ -227,11 +230,6 @@ impl Default for Settings {
             run_dir: None,
         }
     }
-}
-
-/// An empty variable counts as unset.
-fn get(variable: &str) -> Option<OsString> {
-    std::env::var_os(variable).filter(|value| !value.is_empty())
 }
 
 impl Settings {

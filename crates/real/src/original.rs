@@ -4,14 +4,11 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use softverbs_os::interpose::{Next, Version};
+use softverbs_hooks::loader::DLVSYM;
 use softverbs_sys::Slot;
 
 /// The arguments of a call. No wrapped function has more, and all are integers or pointers.
 pub type Words = [usize; 6];
-
-pub static DLSYM: Next = Next::new(c"dlsym", Version::Current);
-pub static DLVSYM: Next = Next::new(c"dlvsym", Version::Current);
 
 /// A function of rdma-core, by the start of its library's file name.
 pub struct Original {

@@ -8,7 +8,7 @@ pub mod sockets;
 
 use std::ffi::c_char;
 
-pub use softverbs_hooks::{heap, mappings};
+pub use softverbs_hooks::{exec, heap, loader, mappings};
 
 /// AddressSanitizer stops a program that has a library ahead of its own, for fear that this hides
 /// its `malloc`. Ours does not. The launcher says the same in `ASAN_OPTIONS`, since a program may

@@ -1,6 +1,7 @@
 //! This host as the kernel would describe it over `NETLINK_RDMA`.
 
 use std::cell::OnceCell;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use softverbs_management::statistics::{PortStatistics, Statistics};
 use softverbs_management::{Host, Site};
@@ -25,12 +26,27 @@ struct Facts<'a> {
 
 /// The datagrams that answer one from the socket with this port id.
 pub fn answer_netlink(settings: &Settings, request: &[u8], port_id: u32) -> Vec<Vec<u8>> {
+    if softverbs_netlink::asks_for_node(request) && !settings.quiet {
+        tell_of_own_rdma_core();
+    }
     let host = Site::existing(settings).and_then(|site| Host::new(site, settings));
     // A host that the fabric lacks has no device, here as for verbs.
     let (devices, adapters) =
         host.map(|it| (devices(settings, &it), it.adapters)).unwrap_or_default();
     let facts = Facts { settings, adapters, devices, resources: OnceCell::new() };
     softverbs_netlink::answer(&facts, request, port_id)
+}
+
+/// No file shows beforehand that a library which will be opened has rdma-core hidden in it.
+fn tell_of_own_rdma_core() {
+    static IS_TOLD: AtomicBool = AtomicBool::new(false);
+    if !IS_TOLD.swap(true, Ordering::Relaxed) {
+        softverbs_os::say(format_args!(
+            "\"{}\" or one of its libraries has rdma-core linked in statically, so it will find no \
+             adapter; link it dynamically, or with libsoftverbs.a",
+            softverbs_os::process::name(None).escape_ascii()
+        ));
+    }
 }
 
 fn protocol(adapter: Adapter) -> Option<&'static str> {

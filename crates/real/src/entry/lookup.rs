@@ -6,9 +6,11 @@
 
 use std::ffi::{CStr, c_char};
 
+use softverbs_hooks::jump_to_choice;
+use softverbs_hooks::loader::{DLSYM, DLVSYM, next_or_failing};
 use softverbs_sys::Slot;
 
-use crate::original::{DLSYM, DLVSYM, Original, call, originals};
+use crate::original::{Original, call, originals};
 
 include!(concat!(env!("OUT_DIR"), "/wrappers.rs"));
 
@@ -54,39 +56,26 @@ fn is_ours(function: usize) -> bool {
     base(function) == base(is_ours as Slot as usize)
 }
 
-/// What a look-up finds depends on the address that it returns to. So each of these asks `choose` for a
-/// function, and jumps to that with its own caller's return address and arguments.
 macro_rules! look_ups {
-    ($($name:ident: $next:ident,)+) => {$(
-        #[unsafe(naked)]
-        pub unsafe extern "C" fn $name() {
+    ($($name:ident: $next:ident, $choose:ident;)+) => {$(
+        jump_to_choice!($name, $choose);
+
+        /// # Safety
+        /// The arguments are the program's.
+        unsafe extern "C" fn $choose(handle: usize, name: *const c_char) -> Slot {
             unsafe extern "C" fn ours(handle: usize, name: usize, version: usize) -> usize {
                 // SAFETY: the program's arguments.
-                $next.get().map_or(0, |next| unsafe { look_up(next.as_ptr().cast(), [handle, name, version]) })
+                unsafe { look_up(next_or_failing(&$next), [handle, name, version]) }
             }
 
-            unsafe extern "C" fn choose(handle: usize, name: *const c_char) -> Slot {
-                // SAFETY: the program's argument.
-                let is_wrapped = handle != libc::RTLD_NEXT as usize && unsafe { wrapped(name) }.is_some();
-                $next.get().filter(|_| !is_wrapped).map_or(ours as Slot, |next| next.as_ptr().cast())
-            }
-
-            #[cfg(target_arch = "x86_64")]
-            std::arch::naked_asm!(
-                "push rdi", "push rsi", "push rdx", "call {}", "pop rdx", "pop rsi", "pop rdi", "jmp rax",
-                sym choose,
-            );
-            #[cfg(target_arch = "aarch64")]
-            std::arch::naked_asm!(
-                "stp x0, x1, [sp, -32]!", "stp x2, x30, [sp, 16]", "bl {}", "mov x16, x0",
-                "ldp x2, x30, [sp, 16]", "ldp x0, x1, [sp], 32", "br x16",
-                sym choose,
-            );
+            // SAFETY: the caller's promise.
+            let is_wrapped = handle != libc::RTLD_NEXT as usize && unsafe { wrapped(name) }.is_some();
+            if is_wrapped { ours as Slot } else { next_or_failing(&$next) }
         }
     )+};
 }
 
 look_ups! {
-    dlsym: DLSYM,
-    dlvsym: DLVSYM,
+    dlsym: DLSYM, choose_dlsym;
+    dlvsym: DLVSYM, choose_dlvsym;
 }

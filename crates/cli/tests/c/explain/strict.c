@@ -36,6 +36,7 @@ CASE(the_launcher_fails_the_run, ALONE)
 	SHOWS(run.text, "softverbs: explain*: strict: a receive (wr_id 1) on *zero-length SGE*");
 	SHOWS(run.text, "softverbs: --strict fails this run*");
 	CHECK_EQ(softverbs("run --strict -- sh -c '\"$0\" strict::sloppy local; exit 7' \"$0\"").status, 7);
+	CHECK_EQ(softverbs("run --strict -- env -i \"$0\" strict::sloppy local").status, 1);
 	CHECK_EQ(softverbs("env --strict").status, 2);
 }
 

@@ -1,6 +1,10 @@
 //! However a program finds its libraries, it gets ours; and other tools live with them.
 
+mod bundled;
+mod children;
+#[path = "../common/mod.rs"]
 mod common;
+mod reach;
 
 use std::io;
 
@@ -47,7 +51,7 @@ fn an_rpath_does_not_win() -> io::Result<()> {
         mkdir lib; cp "$(cc -print-file-name=libibverbs.so.1)" lib
         ln -s libibverbs.so.1 lib/libibverbs.so
         cp "$(which finder)" "$(which linked)" .
-        LD_PRELOAD= ldd "$PWD/linked" | grep -c "$PWD/lib/libibverbs"
+        SOFTVERBS_OFF=1 ldd "$PWD/linked" | grep -c "$PWD/lib/libibverbs"
         ./linked; ./finder libibverbs.so.1; ./finder libibverbs.so"#;
     assert_eq!(output(&stage, script)?, "1\nsoft0\nsoft0\nsoft0");
     Ok(())
