@@ -4,6 +4,7 @@
 #include <infiniband/umad_sa_mcm.h>
 #include <rdma/rdma_cma.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -137,16 +138,16 @@ CASE(a_leave_that_is_lost_is_sent_again, ALONE NATIVE)
 {
 	struct rdma_cm_id *id = join("239.1.2.3");
 	struct flock lock = {.l_type = F_WRLCK, .l_start = 1LL << 41, .l_len = 1};
-	char *path;
+	char path[4096];
 
-	CHECK_THAT(asprintf(&path, "%s/%s.fabric/agents", getenv("SOFTVERBS_DIR"), getenv("SOFTVERBS_FABRIC")), >, 0);
+	snprintf(path, sizeof path, "%s/%s.fabric/agents", MUST(getenv("SOFTVERBS_DIR")),
+		 MUST(getenv("SOFTVERBS_FABRIC")));
 	administrator = open(path, O_RDWR);
 	CHECK_OK(fcntl(administrator, F_OFD_SETLK, &lock));
 	signal(SIGALRM, release_administrator);
 	ualarm(500000, 0);
 	leave(id);
 	CHECK_EQ(listed_lid(), 0);
-	free(path);
 }
 
 CASE(a_join_fails_when_the_switch_has_no_room, ALONE NATIVE)
