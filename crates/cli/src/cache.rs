@@ -11,6 +11,8 @@ use softverbs_os::settings::Settings;
 
 use crate::{libraries, machine};
 
+pub const VARIABLE: &str = "SOFTVERBS_CACHE";
+
 #[derive(Debug, thiserror::Error)]
 pub enum CacheError {
     #[error("{0}; set SOFTVERBS_CACHE to a writable directory of your own, with some free space")]
@@ -35,7 +37,7 @@ pub struct Unpacked {
 
 pub fn unpack(settings: &Settings, host: &Host) -> Result<Unpacked, CacheError> {
     let unpack_in = |cache: &Path| unpack_in(cache, settings, host);
-    if let Some(cache) = variable("SOFTVERBS_CACHE") {
+    if let Some(cache) = variable(VARIABLE) {
         return unpack_in(&cache);
     }
     // Under sudo, HOME may be another user's, where we must leave nothing.

@@ -60,6 +60,10 @@ pub enum Error {
     NotPortable(usize),
     #[error("explore gives each run a private fabric; leave out --fabric and --host")]
     ExploreOnFabric,
+    #[error("each test has a private fabric; leave out fabric and host")]
+    TestOnFabric,
+    #[error("{0:?} is not a request of this version; install the plugin and the command together")]
+    UnknownRequest(String),
     #[error("runs with one --wire address cannot go on at once; leave out --jobs")]
     JobsOnWire,
     /// It has said why, and this is its exit status.
@@ -93,6 +97,7 @@ impl Error {
             | Self::NobodyToWatch
             | Self::NobodyToJudge
             | Self::ExploreOnFabric
+            | Self::TestOnFabric
             | Self::JobsOnWire
             | Self::NoSuchLink(..)
             | Self::FixedByFile(_)

@@ -12,6 +12,7 @@ mod explore;
 mod fabric;
 mod faults;
 mod files;
+mod keeper;
 mod libraries;
 mod live_sysfs;
 mod loads;
@@ -92,6 +93,13 @@ fn execute(invocation: Invocation) -> Result<(), Error> {
         }
         Invocation::Fabric(action) => {
             print(fabric::execute(action, Settings::from_env()?)?.as_bytes())
+        }
+        Invocation::Keep { options, strict } => {
+            // A runner that cannot be answered has ended, which the keeper notices by itself.
+            keeper::keep(options, strict, |answer| _ = print(format!("{answer}\n").as_bytes()))
+        }
+        Invocation::KeepEnv { program } => {
+            print(keeper::environment(program.as_deref())?.to_string().as_bytes())
         }
         Invocation::PackageFiles { prefix } => {
             package::write(&prefix).map_err(|error| Error::Io("write the package's files", error))

@@ -180,6 +180,17 @@ pub enum Invocation {
         #[arg(last = true)]
         run: Vec<OsString>,
     },
+    /// The fabric of the pytest plugin.
+    #[command(hide = true)]
+    Keep {
+        #[command(flatten)]
+        options: Options,
+        #[arg(long)]
+        strict: bool,
+    },
+    /// Prints the environment for a program on such a fabric.
+    #[command(hide = true)]
+    KeepEnv { program: Option<OsString> },
     /// Writes the libraries, the manual page and the shell completions.
     #[command(hide = true)]
     PackageFiles { prefix: PathBuf },
