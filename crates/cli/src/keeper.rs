@@ -49,8 +49,8 @@ pub fn keep(options: Options, strict: bool, answer: impl Fn(Value)) -> Result<()
 /// The variables that a program needs beside those of this process, which is in a scope.
 pub fn environment(program: Option<&OsStr>) -> Result<Value, Error> {
     let settings = Settings::from_env()?;
-    if let Some(program) = program.filter(|_| !settings.quiet) {
-        program::warn_if_out_of_reach(program, settings.real);
+    if program.is_some_and(|program| !program::check_reach(program, &settings)) {
+        return Ok(json!({}));
     }
     // The test has added the fabric's rules itself, and needs no warning of them.
     let environment = Environment::prepare(&Settings { quiet: true, ..settings.clone() })?;
