@@ -52,12 +52,24 @@ pub mod udp;
 pub mod waiters;
 mod weak;
 
+use std::io::{Cursor, Write};
+
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 pub use rustix::io::Errno;
 
 /// Writes one line to standard error, in one piece so that processes' lines do not mix.
+///
+/// A line of up to 1 KiB needs no allocation, so it may be said after `vfork` or in a signal handler.
 pub fn say(message: std::fmt::Arguments<'_>) {
-    let line = format!("softverbs: {message}\n");
+    let line = format_args!("softverbs: {message}\n");
+    let mut short = Cursor::new([0; 1024]);
+    match short.write_fmt(line) {
+        Ok(()) => write_to_stderr(&short.get_ref()[..short.position() as usize]),
+        Err(_) => write_to_stderr(line.to_string().as_bytes()),
+    }
+}
+
+fn write_to_stderr(line: &[u8]) {
     // SAFETY: the descriptor is only written to; if the program closed it, the write fails.
     let stderr = unsafe { std::os::fd::BorrowedFd::borrow_raw(libc::STDERR_FILENO) };
     // Standard error is inherited. A descriptor that would not be has only taken its number.
@@ -65,7 +77,7 @@ pub fn say(message: std::fmt::Arguments<'_>) {
     // Writing to a pipe that nobody reads any more would end the program with `SIGPIPE`.
     let mut state = [PollFd::new(&stderr, PollFlags::empty())];
     if is_inherited && poll(&mut state, Some(&Timespec::default())) != Ok(1) {
-        let _ = rustix::io::write(stderr, line.as_bytes());
+        let _ = rustix::io::write(stderr, line);
     }
 }
 

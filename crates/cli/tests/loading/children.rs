@@ -24,8 +24,7 @@ fn every_way_of_starting_a_program_passes_the_run_on() -> io::Result<()> {
             softverbs run --fabric inner -- starter $way "$line" || echo $way $?
         done"#
     );
-    let line =
-        "yes sh 1 2 3 4 5 6 7 8 9 it's /dev/infiniband/uverbs0 soft0 inner";
+    let line = "yes sh 1 2 3 4 5 6 7 8 9 it's /dev/infiniband/uverbs0 soft0 inner";
     let expected = Vec::from_iter(ways.split_whitespace().map(|way| format!("{line}\n{way} 7")));
     assert_eq!(output(&stage, &script)?, expected.join("\n"));
     Ok(())

@@ -48,6 +48,37 @@ fn a_static_program_only_if_rdma_core_is_in_it() -> io::Result<()> {
 }
 
 #[test]
+fn telling_of_it_needs_no_allocator() -> io::Result<()> {
+    let script = format!(
+        r#"{STATIC}
+        echo 'void abort(void); int execlp(const char *, const char *, ...);
+            void *malloc(unsigned long size) {{ abort(); }}
+            int main() {{ return execlp("verbs", "verbs", (char *)0); }}' | cc -xc - -o parent
+        PATH=/nonexistent:$PWD ./parent"#
+    );
+    assert_told(&output(&Stage::new()?, &script)?, [1, 0], "statically");
+    Ok(())
+}
+
+#[test]
+fn a_child_that_cannot_read_the_libraries_only_if_it_uses_rdma() -> io::Result<()> {
+    let stage = Stage::new()?;
+    stage.add_program("linked", "loading/linked.c", &["-libverbs"])?;
+    let script = r#"SOFTVERBS_CACHE=$PWD/cache softverbs run -- /usr/bin/python3 -c 'if True:
+        import os, shutil, subprocess
+        os.chmod("cache", 0)
+        for program in "true", "linked":
+            subprocess.run([shutil.which(program)], env={})
+        os.chmod("cache", 0o700)'"#;
+    let printed = output(&stage, script)?;
+    assert!(
+        printed.lines().count() == 1 && printed.contains(r#"linked" is started by"#),
+        "{printed}"
+    );
+    Ok(())
+}
+
+#[test]
 fn rdma_core_inside_a_dynamic_program_when_it_looks() -> io::Result<()> {
     let stage = Stage::new()?;
     stage.add_program(
