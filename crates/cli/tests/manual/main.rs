@@ -74,10 +74,10 @@ fn furnished_stage() -> Result<Stage, Failed> {
     let files = stage.path("files");
     create_private(&files)?;
     let mut copy = Command::new("sh");
-    copy.args(["-c", r#"cp -r examples scripts "$0" && chmod -R a+rX "$0""#]);
+    copy.args(["-c", r#"cp -r examples python scripts "$0" && chmod -R a+rX "$0""#]);
     copy.arg(&files).current_dir(REPOSITORY);
     if !copy.status()?.success() {
-        return Err("cannot copy the examples and the scripts".into());
+        return Err("cannot copy files from the repository".into());
     }
     // `job` is the walk-through's program with all its fixes.
     let walkthrough = Page::read("docs/walkthrough.md")?;
@@ -101,6 +101,10 @@ fn furnished_stage() -> Result<Stage, Failed> {
 fn follow(page: &Page, stage: &Stage) -> Result<(), Failed> {
     let mut session = Session::start(stage)?;
     session.require(&format!("cp -r {}/. .", stage.path("files").display()))?;
+    // pytest loads the plugin as if the wheel were installed.
+    session.require(
+        "mv python .. && export PYTHONPATH=$TMPDIR/python PYTEST_PLUGINS=softverbs.plugin",
+    )?;
     session.follow(page)
 }
 
