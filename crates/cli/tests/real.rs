@@ -117,6 +117,22 @@ fn a_program_that_opens_the_library_itself_finds_the_same_and_is_watched() -> io
 }
 
 #[test]
+fn a_child_with_no_environment_is_watched_and_not_simulated() -> io::Result<()> {
+    let machine = NullMachine::new()?;
+    let opener = machine.stage.add_program("opener", "null/opener.c", &[])?;
+    let (_, output) = machine.shell(&format!(
+        "softverbs run --real --fault fail,call=ibv_alloc_pd,nth=2 -- env -i LD_LIBRARY_PATH={} {}",
+        machine.stage.root().display(),
+        opener.display()
+    ))?;
+    assert!(
+        output.contains("which --real cannot see") && output.contains("PD 2: refused"),
+        "{output}"
+    );
+    Ok(())
+}
+
+#[test]
 fn a_post_and_its_poll_take_under_100_more_instructions() -> io::Result<()> {
     const COUNT: u64 = 10_000;
     let machine = NullMachine::new()?;

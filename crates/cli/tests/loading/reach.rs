@@ -56,7 +56,8 @@ fn telling_of_it_needs_no_allocator() -> io::Result<()> {
             int main() {{ return execlp("verbs", "verbs", (char *)0); }}' | cc -xc - -o parent
         PATH=/nonexistent:$PWD ./parent"#
     );
-    assert_told(&output(&Stage::new()?, &script)?, [1, 0], "statically");
+    let printed = output(&Stage::new()?, &script)?;
+    assert!(printed.starts_with(r#"softverbs: "verbs" has rdma-core linked in"#), "{printed}");
     Ok(())
 }
 
