@@ -3,6 +3,7 @@
  *
  *   costs sends COUNT     8-byte RC sends, each with its receive and both completions
  *   costs writes COUNT    a stream of 8-byte writes, of which one in 64 is signalled
+ *   costs malloc REGIONS  prints the nanoseconds of a small malloc and its free, beside that many regions
  *   costs poll PEERS      prints the nanoseconds of an empty poll, after traffic with that many processes
  */
 #include <err.h>
@@ -227,9 +228,29 @@ static void empty_poll(long peers)
 	}
 }
 
+static void allocations(long regions)
+{
+	double times[BATCHES];
+
+	while (regions--)
+		open_device();
+	for (int batch = 0; batch < BATCHES; batch++) {
+		double start = now();
+
+		for (int i = 0; i < BATCH; i++) {
+			void *volatile block = malloc(64 + i % 256);
+
+			free(block);
+		}
+		times[batch] = now() - start;
+	}
+	qsort(times, BATCHES, sizeof *times, ascending);
+	printf("%.3f\n", times[BATCHES / 2] * 1e9 / BATCH);
+}
+
 int main(int argc, char **argv)
 {
-	long count = argc == 3 ? atol(argv[2]) : 0;
+	long count = argc == 3 ? atol(argv[2]) : -1;
 
 	if (count > 0 && !strcmp(argv[1], "sends"))
 		sends(count);
@@ -237,6 +258,8 @@ int main(int argc, char **argv)
 		writes(count);
 	else if (count > 0 && !strcmp(argv[1], "poll"))
 		empty_poll(count);
+	else if (count >= 0 && !strcmp(argv[1], "malloc"))
+		allocations(count);
 	else
-		errx(2, "usage: costs sends|writes|poll NUMBER");
+		errx(2, "usage: costs sends|writes|poll|malloc NUMBER");
 }

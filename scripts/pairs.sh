@@ -86,5 +86,5 @@ each_round() { # FUNCTION
   done
 }
 
-middle() { sort -g | sed -n "$(((rounds + 1) / 2))p"; }
+middle() { sort -g | awk '{ sorted[NR] = $0 } END { print sorted[int((NR + 1) / 2)] }'; }
 median() { middle <"$samples/$1"; }

@@ -27,6 +27,7 @@ pub const LIBRARY: Library = Library {
             "host::sockets",
             "socket bind connect getsockname getpeername setsockopt recvmsg recvfrom __recvfrom_chk",
         ),
+        FREE,
         HEAP,
         EXEC,
         OPENING,
@@ -36,7 +37,9 @@ pub const LIBRARY: Library = Library {
     ],
 };
 
-pub const HEAP: Group = works("host::heap", "free realloc __libc_free __libc_realloc malloc_trim");
+pub const FREE: Group =
+    Group { body: Body::Indirect("host::heap::FREE"), superseded: false, names: "free" };
+pub const HEAP: Group = works("host::heap", "realloc __libc_free __libc_realloc malloc_trim");
 pub const EXEC: Group = works(
     "host::exec",
     "execve execv execvp execvpe execl execlp execle execveat fexecve posix_spawn posix_spawnp

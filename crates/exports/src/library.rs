@@ -29,6 +29,8 @@ pub struct Group {
 pub enum Body {
     /// The function of the same name in this module of `softverbs-abi`.
     Works(&'static str),
+    /// The function that this static of `softverbs-abi` points to at the time of the call.
+    Indirect(&'static str),
     /// A function that does nothing but fail.
     Refused(Refusal),
     /// A variable of this many bytes, initially zero.

@@ -37,13 +37,22 @@ fn jump() -> Result<&'static str, Box<dyn Error>> {
 /// rustc cannot give a function a symbol version, so each is a jump to the Rust function. The
 /// jump leaves the arguments alone, which lets one refusal serve functions of any signature.
 fn stubs(libraries: &[Library], vendors: &[Library], jump: &str) -> String {
-    let code = format!("{jump} {{}}");
-    let own = libraries.iter().flat_map(Library::exports).map(|row| (row, definition(&row, &code)));
+    let code = |body| match (body, jump) {
+        (Body::Indirect(_), "jmp") => ".hidden {0}\njmp qword ptr [rip + {0}]".to_owned(),
+        (Body::Indirect(_), _) => {
+            ".hidden {0}\nadrp x16, {0}\nadd x16, x16, :lo12:{0}\nldar x16, [x16]\nbr x16"
+                .to_owned()
+        }
+        _ => format!("{jump} {{}}"),
+    };
+    let own = (libraries.iter().flat_map(Library::exports))
+        .map(|row| (row, definition(&row, &code(row.body))));
     let renamed = (vendors.iter().flat_map(Library::exports))
-        .map(|row| (row, labelled(&row.name_in_core(), row.body, &code)));
+        .map(|row| (row, labelled(&row.name_in_core(), row.body, &code(row.body))));
     let stubs = own.chain(renamed).map(|(export, assembly)| {
         let target = match export.body {
             Body::Works(module) => format!("sym crate::{module}::{}", export.name),
+            Body::Indirect(pointer) => format!("sym crate::{pointer}"),
             Body::Refused(Refusal::Null) => "sym crate::refuse::null".to_owned(),
             Body::Refused(Refusal::Errno) => "sym crate::refuse::errno".to_owned(),
             Body::Refused(Refusal::MinusOne) => "sym crate::refuse::minus_one".to_owned(),
@@ -139,7 +148,9 @@ fn definition(export: &Export, code: &str) -> String {
 fn labelled(label: &str, body: Body, code: &str) -> String {
     let (section, kind, contents) = match body {
         Body::Variable(size) => (".data", "object", format!(".zero {size}")),
-        Body::Works(_) | Body::Refused(_) => (".text", "function", code.to_owned()),
+        Body::Works(_) | Body::Indirect(_) | Body::Refused(_) => {
+            (".text", "function", code.to_owned())
+        }
     };
     format!(
         ".pushsection {section}\n.balign 8\n.globl {label}\n.type {label}, %{kind}\n\

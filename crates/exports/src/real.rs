@@ -61,7 +61,13 @@ const ORIGINALS: &[Library] =
     &[ibverbs::LIBRARY, rdmacm::LIBRARY, mlx5::LIBRARY, efa::LIBRARY, MLX4, MANA];
 
 const C_LIBRARY: Library = Library {
-    private: &[host::HEAP, host::EXEC, host::OPENING, works("entry::lookup", "dlsym dlvsym")],
+    private: &[
+        host::FREE,
+        host::HEAP,
+        host::EXEC,
+        host::OPENING,
+        works("entry::lookup", "dlsym dlvsym"),
+    ],
     ..library(
         host::LIBRARY.soname,
         &[

@@ -14,7 +14,7 @@ fn section(library: &Library) -> String {
     let mut rows = BTreeMap::<_, BTreeSet<_>>::new();
     for export in library.exports().filter(|export| export.node.is_some()) {
         let row = match export.body {
-            Body::Works(_) | Body::Variable(_) => (0, "Works"),
+            Body::Works(_) | Body::Indirect(_) | Body::Variable(_) => (0, "Works"),
             Body::Refused(_) if export.superseded => (3, "Old version refused"),
             Body::Refused(Refusal::Silent) => (2, "Does nothing"),
             Body::Refused(_) => (1, "Refused"),

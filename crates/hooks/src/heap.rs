@@ -14,9 +14,9 @@ type Free = unsafe extern "C" fn(*mut c_void);
 type Realloc = unsafe extern "C" fn(*mut c_void, usize) -> *mut c_void;
 
 static NEXT_FREE: Next = Next::new(c"free", Version::Current);
-/// Where `free` goes. Every instruction of that counts, so it decides nothing: until the process has
-/// a pin, it jumps straight to the next definition.
-static FREE: AtomicPtr<c_void> = AtomicPtr::new(first_free as _);
+/// The exported `free` is one jump through this, since a second jump already slows an allocation by
+/// a twentieth. Until the process has a pin, it leads straight to the next definition.
+pub static FREE: AtomicPtr<c_void> = AtomicPtr::new(first_free as _);
 /// The address of [`NEXT_FREE`], which needs no check for null once [`FREE`] leads to its user.
 static UNWATCHED_FREE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
 
@@ -54,13 +54,6 @@ unsafe fn watched(next: &Next, pointer: *mut c_void) -> Option<Chunk> {
     (any_pinned() && !pointer.is_null() && next.is_glibc()).then(|| unsafe { Chunk::of(pointer) })
 }
 
-/// # Safety
-/// As for the C library's function.
-pub unsafe extern "C" fn free(pointer: *mut c_void) {
-    // SAFETY: the caller's promise.
-    unsafe { free_by(&FREE, pointer) }
-}
-
 unsafe extern "C" fn free_among_pins(pointer: *mut c_void) {
     // SAFETY: the argument is that of `free`, and the allocator is glibc's.
     unsafe {
@@ -75,7 +68,7 @@ unsafe extern "C" fn free_among_pins(pointer: *mut c_void) {
 /// This is a function of its own so that its caller needs no stack frame, and ends in a jump.
 ///
 /// # Safety
-/// As for [`free`], with a chunk of glibc's.
+/// As for `free`, with a chunk of glibc's.
 #[inline(never)]
 unsafe extern "C" fn free_watched(pointer: *mut c_void) {
     // SAFETY: the caller's promise.
