@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use softverbs_fault::MAX_RULES;
 use softverbs_management::SiteError;
 use softverbs_os::fabric::{JoinError, PortError};
-use softverbs_os::settings::SettingsError;
+use softverbs_os::settings::{FabricName, SettingsError};
 use softverbs_os::udp::NotUsable;
 
 use crate::adapters::NoSuchLink;
@@ -58,6 +58,8 @@ pub enum Error {
     NobodyToJudge,
     #[error("--strict fails this run: it did what some hardware rejects (findings above: {0})")]
     NotPortable(usize),
+    #[error("--strict fails this run: it did not meet every fault (rules that never fired: {0})")]
+    NeverFired(usize),
     #[error("explore gives each run a private fabric; leave out --fabric and --host")]
     ExploreOnFabric,
     #[error("each test has a private fabric; leave out fabric and host")]
@@ -71,8 +73,30 @@ pub enum Error {
     RunFailed(u8),
     #[error("a run or a fabric takes up to {MAX_RULES} fault rules; leave some out, or clear them")]
     TooManyRules,
+    #[error("fabric {0} has no fault rule {1}; `softverbs fault list` shows its rules")]
+    NoSuchRule(FabricName, String),
     #[error(
-        "cannot capture to {0:?}: {1}; name a regular file in a directory that you can write to"
+        "rule {0} is from run --fault, and ends with its command; only added rules can be removed"
+    )]
+    RuleOfRun(String),
+    #[error(
+        "process {0} does not exist, so the rule could never fire; `softverbs status` lists them"
+    )]
+    NoSuchProcess(u32),
+    #[error("process {0} is on fabric {1}; name that, or leave out --fabric")]
+    OnOtherFabric(u32, FabricName),
+    /// With a word on those that do.
+    #[error("fabric {0} does not exist; {1}")]
+    NoSuchFabric(FabricName, String),
+    #[error("only run can capture to standard output; name a file")]
+    NobodyToStream,
+    #[error(
+        "a capture is binary, and standard output is a terminal; pipe it, as in `| tshark -r -`"
+    )]
+    CaptureToTerminal,
+    #[error(
+        "cannot capture to {0:?}: {1}; name a regular file in a directory that you can write to, \
+         or - for standard output"
     )]
     Capture(PathBuf, io::Error),
     #[error("command {0:?} not found; install it, or check its spelling and your PATH")]
@@ -91,8 +115,14 @@ impl Error {
     /// As `env`, `timeout` and the shells have it, to stay clear of the command's own statuses.
     pub fn exit_status(&self) -> u8 {
         match self {
-            Self::NotPortable(_) => 1,
+            Self::NotPortable(_) | Self::NeverFired(_) => 1,
             Self::TooManyRules
+            | Self::NoSuchRule(..)
+            | Self::RuleOfRun(_)
+            | Self::NoSuchProcess(_)
+            | Self::OnOtherFabric(..)
+            | Self::NobodyToStream
+            | Self::CaptureToTerminal
             | Self::Real(RealError::Conflict(..))
             | Self::NobodyToWatch
             | Self::NobodyToJudge

@@ -17,6 +17,7 @@ mod libraries;
 mod live_sysfs;
 mod loads;
 mod machine;
+mod misplaced;
 mod options;
 mod package;
 mod program;
@@ -26,6 +27,7 @@ mod reference;
 mod run;
 mod shell;
 mod status;
+mod survey;
 mod wire;
 
 use std::io::{self, Write};
@@ -34,6 +36,7 @@ use std::process::ExitCode;
 use softverbs_os::say;
 use softverbs_os::settings::Settings;
 
+use crate::capture::Stream;
 use crate::environment::Environment;
 use crate::error::Error;
 use crate::options::Invocation;
@@ -48,7 +51,10 @@ fn main() -> ExitCode {
             // Anything else is the help text or the version.
             let text = error.to_string();
             let Some(mistake) = text.strip_prefix("error: ") else { error.exit() };
-            say(format_args!("{}", mistake.trim_end()));
+            say(format_args!(
+                "{}",
+                misplaced::explain(&error).as_deref().unwrap_or(mistake.trim_end())
+            ));
             return ExitCode::from(2);
         }
     };
@@ -63,7 +69,8 @@ fn main() -> ExitCode {
 
 fn execute(invocation: Invocation) -> Result<(), Error> {
     match invocation {
-        Invocation::Run { options, isolate, strict, command } => {
+        Invocation::Run { mut options, isolate, strict, command } => {
+            let stream = Stream::take_over(&mut options.capture)?;
             let duties = Duties {
                 isolate,
                 collect: strict,
@@ -73,7 +80,7 @@ fn execute(invocation: Invocation) -> Result<(), Error> {
             };
             let mut settings = options.settings()?;
             settings.strict |= strict;
-            match run::run(settings, duties, &command[0], &command[1..])? {}
+            match run::run(settings, duties, stream, &command[0], &command[1..])? {}
         }
         Invocation::Explore { search, options, strict, command, .. } => {
             let report = explore::explore(search, &options, strict, command)?;
@@ -86,11 +93,7 @@ fn execute(invocation: Invocation) -> Result<(), Error> {
         }
         Invocation::Adapters => print(adapters::list().as_bytes()),
         Invocation::Bench { json } => print(bench::run(Settings::from_env()?, json)?.as_bytes()),
-        Invocation::Status { fabric, json } => {
-            let outer = Settings::from_env()?;
-            let settings = Settings { fabric: fabric.unwrap_or(outer.fabric), ..outer };
-            print(status::run(&settings, json)?.as_bytes())
-        }
+        Invocation::Status { fabric, json } => print(status::run(fabric, json)?.as_bytes()),
         Invocation::Fabric(action) => {
             print(fabric::execute(action, Settings::from_env()?)?.as_bytes())
         }

@@ -98,7 +98,7 @@ pub enum Invocation {
         /// Use a private fabric that ends with the command
         #[arg(long, conflicts_with_all = ["fabric", "host"])]
         isolate: bool,
-        /// Fail the run if the program does something that some hardware rejects
+        /// Fail the run if the program does what some hardware rejects, or a fault rule never fires
         #[arg(long)]
         strict: bool,
         /// The program and its arguments
@@ -115,7 +115,7 @@ pub enum Invocation {
         /// Accepted for the sake of `run`'s command lines: every run has a private fabric.
         #[arg(long, hide = true)]
         isolate: bool,
-        /// Fail a run if the program does something that some hardware rejects
+        /// Fail a run if the program does what some hardware rejects, or a fault rule never fires
         #[arg(long)]
         strict: bool,
         /// The program and its arguments
@@ -137,7 +137,7 @@ pub enum Invocation {
     /// List the adapters that --adapter can name
     #[command(after_help = ADAPTERS_EXAMPLES)]
     Adapters,
-    /// Add, list or clear the fault rules of a fabric, while its programs run
+    /// Add, list or remove the fault rules of a fabric, while its programs run
     #[command(after_help = faults::HELP)]
     Fault {
         /// The fabric [default: that of the enclosing run, or default]
@@ -153,7 +153,7 @@ pub enum Invocation {
         #[arg(long)]
         json: bool,
     },
-    /// Show a fabric's processes, with their QPs, queues, regions and last errors
+    /// Show a fabric's ports and fault rules, and its processes with their QPs, queues, regions and last errors
     #[command(after_help = STATUS_EXAMPLES)]
     Status {
         /// The fabric to show [default: that of the enclosing run, or default]
@@ -282,7 +282,8 @@ pub struct Options {
     /// --chaos]
     #[arg(long, value_name = "N", value_parser = settings::parse_seed)]
     pub seed: Option<u64>,
-    /// Write all traffic to this file as pcapng, for Wireshark
+    /// Write all traffic to this file as pcapng, for Wireshark; - is standard output, and the
+    /// command's own output then goes to standard error
     #[arg(long, value_name = "FILE")]
     pub capture: Option<PathBuf>,
     /// Also speak RoCEv2 with other hosts, on this local IP address, or on the one that this host has
@@ -339,6 +340,13 @@ impl Options {
 
     /// The inherited settings, with these options laid over them. A capture is begun.
     pub fn settings(self) -> Result<Settings, Error> {
+        let has_faults = self.has_faults();
+        let settings = self.over_inherited()?;
+        has_faults.then(|| faults::warn_of_missing_ports(&settings));
+        Ok(settings)
+    }
+
+    fn over_inherited(self) -> Result<Settings, Error> {
         let (mut outer, chaos) = (Settings::from_env()?, self.chaos());
         let is_real = self.real || outer.real;
         let others =

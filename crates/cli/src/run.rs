@@ -12,12 +12,13 @@ use softverbs_device::LauncherStandby;
 use softverbs_os::child::{self, Watched};
 use softverbs_os::fabric::{self, Fabric, JoinError};
 use softverbs_os::run::{RunDir, STRICT_TOPIC};
-use softverbs_os::say;
 use softverbs_os::settings::{FabricName, Settings};
+use softverbs_os::{clock, say};
 
 use crate::Error;
+use crate::capture::Stream;
 use crate::environment::Environment;
-use crate::faults::Tally;
+use crate::faults::{self, Tally};
 use crate::shell;
 
 /// What the launcher has to stay for.
@@ -44,11 +45,14 @@ impl Duties {
 pub fn run(
     mut settings: Settings,
     duties: Duties,
+    mut stream: Option<Stream>,
     program: &OsStr,
     arguments: &[OsString],
 ) -> Result<Infallible, Error> {
+    let judges_fabric =
+        settings.strict && (duties.isolate || !faults::is_judged_outside(&settings));
     // On the wire it stays in order to tell other hosts, should the command be killed.
-    if !duties.has_any() && settings.wire.is_none() {
+    if !duties.has_any() && !judges_fabric && settings.wire.is_none() {
         // Become the command, so that whoever started us holds its process id.
         let mut command = command(&settings, program, arguments)?;
         return Err(not_started(program, child::exec(&mut command)));
@@ -63,17 +67,24 @@ pub fn run(
     }
     let tally = duties.tally.then(|| Tally::create(&mut settings)).transpose()?;
     let mut command = command(&settings, program, arguments)?;
+    if stream.is_some() {
+        command.stdout(io::stderr());
+    }
     // Its rules, links and counters then last from one of the command's programs to the next.
-    let hold = Fabric::join(&settings)?;
-    tally.iter().for_each(|tally| tally.start(&settings));
+    let (hold, start) = (Fabric::join(&settings)?, clock::uptime());
+    tally.iter().try_for_each(|tally| tally.start(&settings, &hold))?;
     let mut standby = LauncherStandby::join(&settings).map_err(Error::Standby)?;
     let child = Watched::spawn(&mut command).map_err(|error| not_started(program, error))?;
     standby.iter_mut().for_each(LauncherStandby::start);
+    stream.iter_mut().for_each(Stream::start);
     let status = child.wait().map_err(|error| Error::Io("wait for the command", error))?;
     drop(standby);
     tally.into_iter().for_each(|tally| tally.report(&settings));
     settings.capture.iter().filter(|_| duties.capture).for_each(|file| crate::capture::end(file));
-    drop(hold);
+    if judges_fabric {
+        faults::report_unfired(&hold, start, &settings);
+    }
+    drop((hold, stream));
     let verdict = reports.map_or(Ok(()), |reports| sum_up(&reports));
     fabric::sweep(&settings);
     if duties.tell_seed && !(status.success() && verdict.is_ok()) {
@@ -95,9 +106,13 @@ pub fn replay_notice(Plan { freedoms, seed }: Plan) -> String {
 
 /// Tells what the processes reported. An error fails a run that would have succeeded.
 fn sum_up(reports: &RunDir) -> Result<(), Error> {
-    match reports.lines(STRICT_TOPIC).len() {
-        0 => Ok(()),
-        count => Err(Error::NotPortable(count)),
+    match (reports.lines(STRICT_TOPIC).len(), faults::count_unfired(reports)) {
+        (0, 0) => Ok(()),
+        (0, unfired) => Err(Error::NeverFired(unfired)),
+        (findings, unfired) => {
+            (unfired > 0).then(|| say(format_args!("{}", Error::NeverFired(unfired))));
+            Err(Error::NotPortable(findings))
+        }
     }
 }
 
@@ -106,7 +121,7 @@ fn command(settings: &Settings, program: &OsStr, arguments: &[OsString]) -> Resu
     let environment = Environment::prepare(settings)?;
     command.args(arguments);
     if crate::program::check_reach(program, settings) {
-        command.envs(environment.variables());
+        command.envs(environment.variables()).envs(faults::script_variable(program, arguments));
     }
     Ok(command)
 }

@@ -5,43 +5,41 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use softverbs_device::status::{self, Condition, Process};
+use softverbs_device::status::{self, Process};
 use softverbs_management::Site;
-use softverbs_os::settings::{Settings, parse_link};
+use softverbs_os::settings::{FabricName, Settings, parse_link};
 use softverbs_os::{fabric, redirect, say};
 use softverbs_timing::{Rate, format_delay};
 
 use crate::fabric::{find_or_restart, hardware_of};
+use crate::faults::{self, Entry};
+use crate::survey::{self, Target, items};
 use crate::{Error, live_sysfs, loads};
 
 /// A table for people stops here.
 const MOST_ROWS: usize = 40;
 
-pub fn run(settings: &Settings, as_json: bool) -> Result<String, Error> {
-    fabric::sweep(settings);
+pub fn run(name: Option<FabricName>, as_json: bool) -> Result<String, Error> {
+    let target = Target::find(name)?;
+    target.check_name()?;
+    let settings = &target.settings;
     let surveyed = status::survey(settings)?;
     let sysfs = as_json.then(|| sysfs(settings, &surveyed)).flatten();
-    let mut processes: Vec<Value> = surveyed.iter().map(parse).collect();
+    let mut processes: Vec<Value> = surveyed.iter().map(survey::parse).collect();
     name_peers(&mut processes);
-    let mut adapters: Vec<Value> = Vec::new();
-    let own = serde_json::from_str(&status::adapters(settings))
-        .ok()
-        .filter(|_| !settings.real)
-        .unwrap_or_default();
-    let lists = processes.iter().map(|process| &process["adapters"]).filter(|it| it.is_array());
-    for adapter in lists.clone().chain(lists.count().eq(&0).then_some(&own)).flat_map(items) {
-        if !adapters.contains(adapter) {
-            adapters.push(adapter.clone());
-        }
-    }
+    let rules = faults::present_rules(settings);
+    let is_ruled = |action, port| rules.iter().any(|rule| rule.holds_for_all(&action, port));
+    let adapters = survey::ports(settings, &processes, is_ruled);
     let name = settings.fabric.to_string();
     let others: Vec<_> = fabric::names(settings).into_iter().filter(|it| *it != name).collect();
     let status = json!({
         "fabric": name, "adapters": adapters, "processes": processes, "other_fabrics": others,
+        "exists": target.exists,
+        "rules": rules.iter().map(Entry::to_json).collect::<Value>(),
         "links": loads::survey(settings)?,
         "sysfs": sysfs,
     });
-    Ok(if as_json { format!("{status:#}\n") } else { render(&status) })
+    Ok(if as_json { format!("{status:#}\n") } else { render(&status, &rules) })
 }
 
 /// The live sysfs tree of this host. Outside a run, that has the adapter of the fabric's programs.
@@ -75,21 +73,6 @@ fn sysfs(settings: &Settings, processes: &[Process]) -> Option<String> {
     Some(path.to_string_lossy().into())
 }
 
-/// Every process has every key, with null for what is not known.
-fn parse(process: &Process) -> Value {
-    let report: Value = serde_json::from_str(&process.report).unwrap_or_default();
-    let state = match process.condition {
-        Condition::Running => "running",
-        Condition::Stopped => "stopped",
-        Condition::Unresponsive => "unresponsive",
-    };
-    let mut whole = json!({ "pid": process.pid, "state": state });
-    for key in ["name", "adapters", "qps", "cqs", "listeners", "regions", "counters", "errors"] {
-        whole[key] = report[key].clone();
-    }
-    whole
-}
-
 fn name_peers(processes: &mut [Value]) {
     let mut owners = HashMap::new();
     for process in &*processes {
@@ -99,10 +82,6 @@ fn name_peers(processes: &mut [Value]) {
     for qp in processes.iter_mut().filter_map(|process| process["qps"].as_array_mut()).flatten() {
         qp["peer_pid"] = owners.get(&qp["peer_qpn"].as_u64()).cloned().unwrap_or_default();
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> + Clone {
-    list.as_array().into_iter().flatten()
 }
 
 /// A value as harmless text: programs choose their names, and so parts of the messages.
@@ -132,16 +111,26 @@ fn share(queue: &Value, used: &str) -> String {
     }
 }
 
-fn render(status: &Value) -> String {
+fn render(status: &Value, rules: &[Entry]) -> String {
     let count = items(&status["processes"]).count();
     let noun = if count == 1 { "process" } else { "processes" };
     let mut text = format!("fabric {}: {count} {noun}\n", plain(&status["fabric"]));
-    let headings = ["ADAPTER", "LINK", "LID", "GID", "ADDRESS"];
+    if status["exists"] == false {
+        text += "  it does not exist until a program joins it, which would find these adapters\n";
+    }
+    let headings = ["ADAPTER", "LINK", "LID", "GID", "ADDRESS", "PORT", "STATE"];
     table(&mut text, &status["adapters"], headings, |adapter| {
-        ["name", "link", "lid", "gid", "address"].map(|key| plain(&adapter[key]))
+        let keys = ["name", "link", "lid", "gid", "address", "port", "state"];
+        keys.map(|key| match (key, &adapter["state_in"]) {
+            ("state", pids @ Value::Array(_)) => {
+                format!("{} in {}", plain(&adapter[key]), plain(pids))
+            }
+            _ => plain(&adapter[key]),
+        })
     });
     let headings = ["FROM", "TO", "RATE", "DELAY", "CARRYING", "LOAD", "WAITING"];
     table(&mut text, &status["links"], headings, link_row);
+    rules.iter().for_each(|rule| _ = writeln!(text, "  fault rule {rule}"));
     items(&status["processes"]).for_each(|process| render_process(&mut text, process));
     if items(&status["other_fabrics"]).next().is_some() {
         let _ =

@@ -53,6 +53,37 @@ fn count(packets: &[Packet], info: &str) -> usize {
     packets.iter().filter(|packet| packet["_ws.col.Info"].contains(info)).count()
 }
 
+#[test]
+fn a_dash_streams_the_capture_and_the_commands_output_goes_to_standard_error() -> io::Result<()> {
+    let stage = Stage::new()?;
+    let sandbox = Sandbox::new(&stage)?;
+    // The command ends only once the reader has seen a packet, so the stream is live.
+    let script = format!(
+        "PATH=$PWD/..:$PATH; cat >pair <<'END'\n({})\necho own; until [ -s seen ]; do sleep 0.05; done\nEND
+        softverbs run --capture - -- sh pair 2>own | tee out.pcapng | tshark -l -r - >seen 2>errors
+        grep own own && grep 'RDMA Write' seen && test -z \"$(find . -name capture)\"",
+        rping::pair("-C 3")
+    );
+    run(&sandbox, &[], &script)?;
+    check_three_pings(&read(&sandbox, "")?);
+    Ok(())
+}
+
+#[test]
+fn a_stream_needs_run_and_no_terminal_and_may_lose_its_reader() -> io::Result<()> {
+    let script = format!(
+        "softverbs env --capture -; softverbs explore --capture - -- true
+        script -qec 'softverbs run --capture - -- true' /dev/null; echo status $?
+        cat >pair <<'END'\n{}\nEND
+        (softverbs run --capture - -- sh pair; echo status $? >&2) | true; ls",
+        rping::pair("-C 500")
+    );
+    let expected = ["only run can", "only run can", "is a terminal", "status 2", "status 0"];
+    let output = common::session::check(&[], &script, &expected)?;
+    assert!(!output.contains("ends here") && !output.contains("\n-\n"), "{output}");
+    Ok(())
+}
+
 fn check_three_pings(packets: &[Packet]) {
     let messages = packets.iter().filter_map(|packet| packet["_ws.col.Info"].strip_prefix("CM: "));
     // A loaded machine makes a manager repeat itself or ask for time, and the client come too early.

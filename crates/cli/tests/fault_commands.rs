@@ -6,23 +6,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::{fs, io};
 
-use common::{Conditions, Sandbox, Stage, rping};
-
-/// Runs the script, in which `softverbs` is the launcher, and checks what it prints.
-fn check(options: &[&'static str], script: &str, expected: &[&str]) -> io::Result<String> {
-    let stage = Stage::new()?;
-    let sandbox = Sandbox::new(&stage)?;
-    let shared_fabric = options.is_empty();
-    let conditions = Conditions { options: options.into(), shared_fabric, ..Conditions::default() };
-    let outcome =
-        sandbox.run(&conditions, "sh", &["-c", &format!("PATH=$PWD/..:$PATH; {script}")])?;
-    let mut rest = outcome.output.as_str();
-    for text in expected {
-        rest = rest.split_once(text).unwrap_or_else(|| panic!("no {text:?} in: {outcome}")).1;
-    }
-    assert_eq!(sandbox.leftovers()?, [] as [&Path; 0]);
-    Ok(outcome.output)
-}
+use common::rping;
+use common::session::check;
 
 #[test]
 fn a_run_says_how_often_each_rule_fired() -> io::Result<()> {

@@ -133,6 +133,34 @@ fn a_child_with_no_environment_is_watched_and_not_simulated() -> io::Result<()> 
 }
 
 #[test]
+fn a_rule_fails_a_poll_and_one_that_never_fired_fails_a_strict_run() -> io::Result<()> {
+    let machine = NullMachine::new()?;
+    let library = machine.stage.path("libibverbs.so.1");
+    machine.stage.add_program("loops", "null/loops.c", &[&library.to_string_lossy()])?;
+    for (options, kind, expected, text) in [
+        ("--fault fail,call=ibv_poll_cq,nth=3", "send", 1, "ibv_poll_cq fails with ENOMEM"),
+        ("--fault fail,call=ibv_poll_cq,nth=3", "extended", 1, "ibv_start_poll fails with ENOMEM"),
+        ("--fault fail,call=ibv_poll_cq,nth=3 --strict", "send", 1, "fired 1 time"),
+        ("--fault fail,call=ibv_poll_cq,nth=6", "send", 0, "5 calls matched in all"),
+        ("--fault fail,call=ibv_poll_cq,nth=6 --strict", "send", 1, "rules that never fired: 1"),
+    ] {
+        let line = format!("softverbs run --real {options} -- loops {kind} 5");
+        let (status, output) = machine.shell(&line)?;
+        assert!(status == expected && output.contains(text), "{line}: {status} {output}");
+    }
+    let (_, output) = machine.shell(
+        "softverbs run --real --fault fail,call=ibv_reg_mr -- loops send 999999999999 &
+        until softverbs status | grep -q 0x000011; do kill -0 $! || exit; sleep 0.05; done
+        softverbs fault add fail,call=ibv_poll_cq,process=$!; wait; softverbs fault list",
+    )?;
+    assert!(
+        output.contains("ibv_poll_cq fails") && output.ends_with(" fired 1 time\n"),
+        "{output}"
+    );
+    Ok(())
+}
+
+#[test]
 fn a_post_and_its_poll_take_under_100_more_instructions() -> io::Result<()> {
     const COUNT: u64 = 10_000;
     let machine = NullMachine::new()?;

@@ -120,6 +120,11 @@ impl Program<'_> {
         None
     }
 
+    /// Whether it begins with `#!`. `None` if there is no such program.
+    pub fn is_script(self) -> Option<bool> {
+        Some(self.open()?.interpreter().is_some())
+    }
+
     fn open(self) -> Option<Executable> {
         match self {
             Self::At(dir, path) => Executable::open(dir, path),

@@ -34,10 +34,36 @@ pub const CALLS: &str = "\
     rdma_disconnect rdma_set_local_ece rdma_get_remote_ece rdma_join_multicast
     rdma_join_multicast_ex rdma_leave_multicast rdma_write_cm_event";
 
+/// The calls that poll, arm or wait for an event. No prefix covers them: a rule such as
+/// `call=ibv_*,nth=3` would otherwise count a program's empty polls.
+pub const POLLING_CALLS: &str = "\
+    ibv_poll_cq ibv_start_poll ibv_next_poll ibv_req_notify_cq ibv_get_cq_event
+    ibv_get_async_event rdma_get_cm_event";
+
+/// Calls that exist but that no rule can name, by how their names begin, each with the reason.
+const REFUSED_CALLS: [(&str, &str); 6] = [
+    (
+        "ibv_wr_ rdma_post_send rdma_post_read rdma_post_write rdma_post_ud_send",
+        "its requests count as those of ibv_post_send; write call=ibv_post_send",
+    ),
+    ("rdma_post_recv", "it only calls ibv_post_recv; write call=ibv_post_recv"),
+    ("rdma_get_send_comp rdma_get_recv_comp", "it calls ibv_poll_cq; write call=ibv_poll_cq"),
+    ("rdma_reg_", "it only calls ibv_reg_mr; write call=ibv_reg_mr"),
+    (
+        "ibv_ack_ ibv_end_poll ibv_wc_read_ ibv_free_device_list rdma_free rdma_destroy_qp
+         rdma_destroy_srq rdma_destroy_ep rdma_destroy_event_channel",
+        "it has no way to report a failure",
+    ),
+    (
+        "ibv_post_wq_recv ibv_post_srq_ops ibv_memcpy_to_dm ibv_memcpy_from_dm rdma_ack_cm_event",
+        "softverbs does not show it to fault rules",
+    ),
+];
+
 /// The headers choose among these, so a program cannot tell which one it makes.
 const REGISTRATIONS: [&str; 3] = ["ibv_reg_mr_iova", "ibv_reg_mr_iova2", "ibv_reg_mr_ex"];
 
-/// A value of `call`: one name with its `_ex` form, or all names with a prefix.
+/// A value of `call`: one name with its extended form, or all names with a prefix.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Calls {
     stem: String,
@@ -53,15 +79,32 @@ impl Calls {
             None => Self { stem: word.into(), is_prefix: false },
         };
         let is_named = |call: &str| if calls.is_prefix { calls.cover(call) } else { call == word };
-        if CALLS.split_whitespace().any(is_named) {
+        let names = || CALLS.split_whitespace().chain(POLLING_CALLS.split_whitespace());
+        let begins = |starts: &str| starts.split_whitespace().any(|start| word.starts_with(start));
+        if names().any(is_named) {
             Ok(calls)
+        } else if let Some(&(_, why)) = REFUSED_CALLS.iter().find(|(starts, _)| begins(starts)) {
+            Err(RuleError::RefusedCall { call: written.into(), why })
         } else {
-            Err(unknown("call", written, &calls.stem, CALLS.split_whitespace()))
+            Err(unknown("call", written, &calls.stem, names()))
         }
     }
 
     pub fn cover(&self, call: &str) -> bool {
-        call.strip_prefix(&self.stem)
-            .is_some_and(|rest| self.is_prefix || matches!(rest, "" | "_ex"))
+        match call.strip_prefix(&self.stem) {
+            Some(_) if self.is_prefix => !is_polling(call),
+            Some(rest) => matches!(rest, "" | "_ex"),
+            // That is how a program polls an extended CQ.
+            None => call == "ibv_start_poll" && self.stem == "ibv_poll_cq" && !self.is_prefix,
+        }
     }
+
+    /// Whether it names one of [`POLLING_CALLS`].
+    pub fn are_polling(&self) -> bool {
+        !self.is_prefix && is_polling(&self.stem)
+    }
+}
+
+fn is_polling(call: &str) -> bool {
+    POLLING_CALLS.split_whitespace().any(|name| name == call)
 }

@@ -14,6 +14,8 @@ pub enum RuleError {
     Character(char),
     #[error("unknown {kind} {word:?}; did you mean {nearest}?")]
     Unknown { kind: &'static str, word: String, nearest: &'static str },
+    #[error("a rule cannot make {call} fail: {why}")]
+    RefusedCall { call: String, why: &'static str },
     #[error("{action} has no key {word:?}; its keys are {keys}")]
     Misplaced { action: &'static str, word: String, keys: String },
     #[error("{0} has no value; write {0}=VALUE")]

@@ -9,7 +9,10 @@ use softverbs_proto::work::Opcode;
 #[derive(Clone, Debug, Default)]
 pub struct Process {
     pub id: u32,
-    /// The paths that its program goes by.
+    /// The ids of the launchers, shells and other programs that have started it and use no adapter
+    /// themselves. A user who starts one of those in the background knows only its id.
+    pub wrappers: Vec<u32>,
+    /// The paths that its program goes by, and those of the scripts that it or a wrapper runs.
     pub names: Vec<String>,
 }
 

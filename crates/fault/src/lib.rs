@@ -12,14 +12,16 @@ mod event;
 mod operations;
 mod parse;
 mod rule;
+mod script;
 mod values;
 mod words;
 
-pub use calls::{CALLS, Calls};
+pub use calls::{CALLS, Calls, POLLING_CALLS};
 pub use dice::Dice;
 pub use error::{MAX_RULE_LEN, RuleError};
 pub use event::{Event, Process, Subject};
 pub use rule::{Action, Phase, Rule};
+pub use script::script_of;
 pub use values::duration as parse_duration;
 pub use words::{errno_name, status_name};
 

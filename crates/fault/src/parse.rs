@@ -157,6 +157,16 @@ impl<'a> Fields<'a> {
         }
     }
 
+    /// By its name, or by the number that programs print.
+    fn status(&self) -> Result<Option<Status>, RuleError> {
+        match self.text(Key::Status) {
+            Some(text) if text.starts_with(|first: char| first.is_ascii_digit()) => {
+                self.number(Key::Status, values::status)
+            }
+            _ => self.word(Key::Status, &STATUSES),
+        }
+    }
+
     fn action(&self, verb: Verb) -> Result<Action, RuleError> {
         let lacks = RuleError::Senseless;
         Ok(match verb {
@@ -167,7 +177,7 @@ impl<'a> Fields<'a> {
                 Action::Fail { calls, errno: self.errno()?.unwrap_or(libc::ENOMEM) }
             }
             Verb::Error => Action::Error(
-                (self.word(Key::Status, &STATUSES)?)
+                self.status()?
                     .ok_or(lacks("error needs a status, such as status=RETRY_EXC_ERR"))?,
             ),
             Verb::Delay => Action::Delay(
@@ -226,6 +236,9 @@ fn check_sense(action: &Action, scope: &Scope) -> Result<(), RuleError> {
         }
         (Action::Error(status), _) if is_local && needs_acknowledgement(*status) => {
             "that operation does not travel, so it has local statuses only"
+        }
+        _ if action.fails_polling() && scope.qpn.is_some() => {
+            "that call acts on no QP; narrow the rule with device=, process= or program="
         }
         (Action::Drop, _) if is_local => "that operation does not travel, so it cannot be lost",
         _ => return Ok(()),

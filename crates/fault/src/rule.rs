@@ -54,6 +54,11 @@ impl Action {
         }
     }
 
+    /// Whether it makes a call fail that polls, arms or waits for an event.
+    pub fn fails_polling(&self) -> bool {
+        matches!(self, Self::Fail { calls, .. } if calls.are_polling())
+    }
+
     /// Whether it is the clock that sets it off, and no call or operation.
     pub fn is_timed(&self) -> bool {
         matches!(self, Self::PortDown | Self::GidChange | Self::DeviceFatal)
@@ -94,6 +99,36 @@ impl Rule {
         self.scope.device.as_deref()
     }
 
+    /// The port that it is narrowed to.
+    pub fn port(&self) -> Option<u8> {
+        self.scope.port
+    }
+
+    /// The QP that it is narrowed to.
+    pub fn qpn(&self) -> Option<Qpn> {
+        self.scope.qpn
+    }
+
+    /// The process that it is narrowed to.
+    pub fn process(&self) -> Option<u32> {
+        self.scope.process
+    }
+
+    /// The program that it is narrowed to.
+    pub fn program(&self) -> Option<&str> {
+        self.scope.program.as_deref()
+    }
+
+    /// Whether it leaves out some processes.
+    pub fn names_processes(&self) -> bool {
+        self.process().is_some() || self.program().is_some()
+    }
+
+    /// Whether the two do the same, however they were written.
+    pub fn means(&self, other: &Self) -> bool {
+        *self == Self { text: self.text.clone(), ..other.clone() }
+    }
+
     /// Whether a rule that the clock sets off is about this port.
     pub fn covers(&self, adapter: Adapter) -> bool {
         self.fits_device(Some(adapter.device_name()))
@@ -110,12 +145,9 @@ impl Rule {
     }
 
     pub fn is_for(&self, process: &Process) -> bool {
-        let is_named = |program: &str| {
-            let mut names = process.names.iter().flat_map(|path| [Some(&**path), file_name(path)]);
-            names.any(|name| name.is_some_and(|name| name.eq_ignore_ascii_case(program)))
-        };
-        fits(self.scope.process, Some(process.id))
-            && self.scope.program.as_deref().is_none_or(is_named)
+        let is_named = |program| process.names.iter().any(|path| is_end_of(program, path));
+        self.process().is_none_or(|id| id == process.id || process.wrappers.contains(&id))
+            && self.program().is_none_or(is_named)
     }
 
     /// Whether the event counts towards `nth` and `every`, provided that it is in time.
@@ -157,6 +189,17 @@ impl Rule {
             && rate.is_none_or(|rate| dice.sample(ordinal, 0) < rate)
     }
 
+    /// How many matches one process needs before `nth` and `every` let any get the fault.
+    pub fn least_matches(&self) -> u64 {
+        let first = self.choice.nth.as_ref().map_or(1, |nth| *nth.start());
+        first.checked_next_multiple_of(self.choice.every.unwrap_or(1)).unwrap_or(u64::MAX)
+    }
+
+    /// Whether the seed has a say in which matches get the fault.
+    pub fn has_rate(&self) -> bool {
+        self.choice.rate.is_some()
+    }
+
     /// Whether a message that got the fault gets it again on its `attempt`th retransmission.
     /// A message that was picked by its count gets the fault only once.
     pub fn strikes_again(&self, dice: Dice, ordinal: u64, attempt: u32) -> bool {
@@ -195,8 +238,11 @@ fn fits<T: PartialEq>(wanted: Option<T>, actual: Option<T>) -> bool {
     wanted.is_none() || wanted == actual
 }
 
-fn file_name(path: &str) -> Option<&str> {
-    path.rsplit_once('/').map(|(_, name)| name)
+/// Whether `path` ends with all the components of `program`, which may be just a file's name.
+fn is_end_of(program: &str, path: &str) -> bool {
+    let parts = |path| str::rsplit(path, '/').filter(|&part| part != ".");
+    let mut actual = parts(path);
+    parts(program).all(|part| actual.next().is_some_and(|it| it.eq_ignore_ascii_case(part)))
 }
 
 /// Whether only an answer from the responder, or the lack of one, leads to `status`.

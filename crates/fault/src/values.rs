@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use softverbs_proto::ids::Qpn;
 use softverbs_proto::limits::MAX_ADAPTERS;
+use softverbs_proto::work::Status;
+
+use crate::words::STATUSES;
 
 /// The error says what would have been right.
 type Parsed<T> = Result<T, &'static str>;
@@ -64,6 +67,13 @@ pub fn duration(text: &str) -> Parsed<Duration> {
 pub fn qpn(text: &str) -> Parsed<Qpn> {
     let number = whole(text).filter(|&number| number <= Qpn::MULTICAST.get().into());
     number.map(|number| Qpn::new(number as u32)).ok_or("a QP number such as 4096 or 0x001000")
+}
+
+/// A value of `enum ibv_wc_status`.
+pub fn status(text: &str) -> Parsed<Status> {
+    let mut statuses = STATUSES.all.iter().map(|&(_, status)| status);
+    let status = whole(text).and_then(|number| statuses.find(|&it| it as u64 == number));
+    status.ok_or("a status that a rule can give, such as 12 for RETRY_EXC_ERR")
 }
 
 pub fn process(text: &str) -> Parsed<u32> {

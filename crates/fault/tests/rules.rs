@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use softverbs_fault::{Action, Dice, Event, Phase, Process, Rule, Subject, errno_name};
+use softverbs_fault::{Action, Dice, Event, Phase, Process, Rule, Subject, errno_name, script_of};
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::address::LinkLayer;
 use softverbs_proto::ids::Qpn;
@@ -67,6 +67,12 @@ fn a_refusal_names_the_word_and_the_nearest_valid_one() {
         ("drop,device=soft64", "such as soft0 or mlx5_1"),
         ("drop,device=0", "such as soft0 or mlx5_1"),
         ("fail,call=ibv_reg_mr,errno=0", "its positive number"),
+        ("error,status=0", "not a status that a rule can give, such as 12"),
+        ("error,status=3", "not a status that a rule can give"),
+        ("fail,call=ibv_wr_complete", "write call=ibv_post_send"),
+        ("fail,call=ibv_ack_cq_events", "no way to report a failure"),
+        ("fail,call=ibv_poll_*", "did you mean ibv_poll_cq?"),
+        ("fail,call=ibv_poll_cq,qp=7", "acts on no QP"),
         ("drop,rate", "rate has no value"),
         ("drop,pid=1,process=2", "process is given twice"),
         ("fail", "fail needs a call"),
@@ -105,6 +111,8 @@ fn a_call_covers_its_variants() {
     assert!(covers("ibv_create_qp", "ibv_create_qp_ex") && covers("ibv_create_*", "ibv_create_ah"));
     assert!(!covers("ibv_reg_mr", "ibv_dereg_mr") && !covers("ibv_create_qp_ex", "ibv_create_qp"));
     assert!(!covers("ibv_query_gid", "ibv_query_gid_table"));
+    assert!(covers("ibv_poll_cq", "ibv_start_poll") && !covers("ibv_start_poll", "ibv_poll_cq"));
+    assert!(!covers("ibv_*", "ibv_poll_cq") && !covers("rdma_*", "rdma_get_cm_event"));
 }
 
 #[test]
@@ -130,10 +138,42 @@ fn a_rule_matches_only_within_its_scope() {
     ] {
         assert_eq!(rule(text).matches(event, subject), expected, "{text}");
     }
-    let process = Process { id: 7, names: vec!["/usr/bin/my server".into()] };
+    let process = Process { id: 7, wrappers: vec![5], names: vec!["/usr/bin/my server".into()] };
     let is_for = |keys: &str| rule(&format!("drop,{keys}")).is_for(&process);
     assert!(is_for("pid=7") && is_for("program=My Server") && is_for("program=/usr/bin/my server"));
     assert!(!is_for("process=8") && !is_for("program=server"));
+    assert!(is_for("process=5") && is_for("program=./bin/my server"));
+    assert!(!is_for("program=/bin/my server") && !is_for("program=in/my server"));
+}
+
+#[test]
+fn a_script_is_found_behind_its_interpreter_and_options() {
+    for (line, script) in [
+        ("python3 srv.py other.py", Some("srv.py")),
+        ("/opt/venv/bin/python3.13t -u -X dev -Wignore path/srv.py", Some("path/srv.py")),
+        ("python -um package.srv", Some("package.srv")),
+        ("bash --norc -eo pipefail +x -- srv.sh", Some("srv.sh")),
+        ("perl -w -I lib srv.pl", Some("srv.pl")),
+        ("python3 -c code srv.py", None),
+        ("sh -ec srv.sh", None),
+        ("python3 - srv.py", None),
+        ("python3 -u", None),
+        ("ib_write_bw srv.py", None),
+        ("sha256sum srv.py", None),
+    ] {
+        assert_eq!(script_of(&Vec::from_iter(line.split(' '))), script, "{line}");
+    }
+}
+
+#[test]
+fn a_status_may_be_the_number_that_programs_print() {
+    for (number, name) in
+        [("12", "RETRY_EXC_ERR"), ("0xa", "REM_ACCESS_ERR"), ("5", "WR_FLUSH_ERR")]
+    {
+        let [by_number, by_name] = [number, name].map(|it| rule(&format!("error,status={it}")));
+        assert!(by_number.means(&by_name), "{number}");
+    }
+    assert!(!rule("error,status=12").means(&rule("error,status=12,nth=2")));
 }
 
 #[test]

@@ -18,6 +18,10 @@ use crate::thread::Backoff;
 
 /// A writer that has the file for this long is stopped, and so leaves it whole.
 const PATIENCE: Duration = Duration::from_millis(500);
+/// How many bytes [`CaptureFile::take_packets`] reads at once: many packets of the longest kind.
+const MOST_TAKEN: u64 = 1 << 20;
+/// How many that it has taken may stay in the file.
+const MOST_KEPT: u64 = 8 << 20;
 
 pub struct CaptureFile {
     fd: PrivateFd,
@@ -81,7 +85,35 @@ impl CaptureFile {
         self.append(|_| {})
     }
 
-    fn in_turn(&mut self, work: impl FnOnce(&mut Self, bool) -> Result<()>) -> Result<()> {
+    /// What the file holds before its first packet.
+    pub fn header(&self) -> Vec<u8> {
+        pcapng::header(self.link)
+    }
+
+    /// For the one process that passes the capture on: the next whole packets, or nothing. The file is
+    /// emptied whenever it is long and all of it has been taken.
+    pub fn take_packets(&mut self) -> Result<Vec<u8>> {
+        self.in_turn(|file, is_alone| {
+            let unread = (fstat(&file.fd)?.st_size as u64).saturating_sub(file.end);
+            if unread == 0 && is_alone && file.end > MOST_KEPT {
+                ftruncate(&file.fd, file.start)?;
+                file.end = file.start;
+            }
+            let (mut bytes, mut whole) = (vec![0; unread.min(MOST_TAKEN) as usize], 0);
+            let read = pread(&file.fd, &mut bytes[..], file.end)?;
+            while let Some(len) =
+                bytes[whole..read].first_chunk().copied().and_then(pcapng::packet_len)
+                && len as usize <= read - whole
+            {
+                whole += len as usize;
+            }
+            bytes.truncate(whole);
+            file.end += whole as u64;
+            Ok(bytes)
+        })
+    }
+
+    fn in_turn<T>(&mut self, work: impl FnOnce(&mut Self, bool) -> Result<T>) -> Result<T> {
         let (start, mut backoff) = (Instant::now(), Backoff::default());
         let is_alone = loop {
             match flock(&self.fd, FlockOperation::NonBlockingLockExclusive) {
@@ -168,6 +200,28 @@ mod tests {
             add_packet(&mut survivor);
             assert_eq!(size(), before + 2 * packet);
         }
+    }
+
+    #[test]
+    fn a_reader_takes_each_whole_packet_once_and_keeps_the_file_short() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let size = || fs::metadata(file.path()).unwrap().len();
+        let mut writer = CaptureFile::create(file.path(), LinkLayer::InfiniBand).unwrap();
+        let mut reader = CaptureFile::open(file.path()).unwrap();
+        let mut take_all = || {
+            let lengths = std::iter::repeat_with(|| reader.take_packets().unwrap().len() as u64);
+            lengths.take_while(|&len| len > 0).sum::<u64>()
+        };
+        add_packet(&mut writer);
+        let packet = take_all();
+        let count = MOST_KEPT / packet + 1;
+        (0..=count).for_each(|_| add_packet(&mut writer));
+        file.as_file().set_len(size() - 1).unwrap();
+        assert_eq!(take_all(), count * packet);
+        add_packet(&mut writer);
+        assert_eq!((take_all(), size()), (packet, writer.start));
+        add_packet(&mut writer);
+        assert_eq!(take_all(), packet);
     }
 
     #[test]

@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use crate::sync::{AtomicPtr, Guard, Lock, Ordering};
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
+/// `GENERATION`, plus [`SlowPath::WEIGHT`] for each [`SlowPath`] of this process.
+static FAST_GENERATION: AtomicU32 = AtomicU32::new(0);
 static PRIVATE_FDS: Lock<Vec<RawFd>> = Lock::new(Vec::new());
 static HELD_OVER_FORK: HeldOverFork = HeldOverFork(UnsafeCell::new(None));
 
@@ -29,7 +31,7 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
-    GENERATION.fetch_add(1, Ordering::Relaxed);
+    FAST_GENERATION.store(GENERATION.fetch_add(1, Ordering::Relaxed) + 1, Ordering::Relaxed);
     // SAFETY: as in `in_parent`.
     let Some(mut fds) = (unsafe { (*HELD_OVER_FORK.0.get()).take() }) else { return };
     for fd in fds.drain(..) {
@@ -57,6 +59,35 @@ impl Generation {
     #[inline]
     pub fn is_current(self) -> bool {
         self.0 == GENERATION.load(Ordering::Relaxed)
+    }
+
+    /// As [`Self::is_current`], but also false while there is a [`SlowPath`]. A call that must check
+    /// for a fork anyway so learns of that with no further instruction.
+    #[inline]
+    pub fn has_fast_path(self) -> bool {
+        self.0 == FAST_GENERATION.load(Ordering::Relaxed)
+    }
+}
+
+/// While one exists, [`Generation::has_fast_path`] is false in the process that made it.
+pub struct SlowPath(Generation);
+
+impl SlowPath {
+    /// More than the length of any line of forks.
+    const WEIGHT: u32 = 1 << 16;
+
+    pub fn require() -> Self {
+        let generation = Generation::current();
+        FAST_GENERATION.fetch_add(Self::WEIGHT, Ordering::Relaxed);
+        Self(generation)
+    }
+}
+
+impl Drop for SlowPath {
+    fn drop(&mut self) {
+        if self.0.is_current() {
+            FAST_GENERATION.fetch_sub(Self::WEIGHT, Ordering::Relaxed);
+        }
     }
 }
 

@@ -24,6 +24,7 @@ pub mod heap;
 pub mod host;
 pub mod ibacm;
 pub mod interpose;
+pub mod lineage;
 pub mod loan;
 pub mod mapping;
 // The models leave out `pinned`, whose statics loom cannot make, and which uses the rest of this.

@@ -21,7 +21,7 @@ use self::environ::variable as get;
 use crate::udp::{Interface, NotUsable};
 
 const DIR: &str = "SOFTVERBS_DIR";
-const FABRIC: &str = "SOFTVERBS_FABRIC";
+pub const FABRIC: &str = "SOFTVERBS_FABRIC";
 const HOST: &str = "SOFTVERBS_HOST";
 pub const REAL: &str = "SOFTVERBS_REAL";
 const ADAPTER: &str = "SOFTVERBS_ADAPTER";

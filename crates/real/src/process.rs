@@ -37,7 +37,7 @@ extern "C" fn forget_board() {
 
 /// It is never dropped.
 pub struct Process {
-    generation: Generation,
+    pub generation: Generation,
     pub log: Arc<Log>,
     pub fabric: Fabric,
     pub member: MemberId,

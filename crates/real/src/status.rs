@@ -9,6 +9,7 @@ use softverbs_os::settings::link_name;
 use softverbs_proto::address::LinkLayer;
 use softverbs_proto::qp::{QpState, Transport};
 
+use crate::careful::held;
 use crate::objects::{Armed, CONTEXTS, CQS, Context, Cq, Device, QPS, Qp};
 use crate::process::Process;
 
@@ -18,7 +19,7 @@ pub fn report(process: &Process) -> Json {
         devices.iter().filter_map(|it| contexts.iter().find(|its| std::ptr::eq(its.device, *it)));
     let regions = devices.iter().flat_map(|device| device.regions.all());
     let objects = object! {
-        adapters: open.filter_map(|context| adapter(context)).collect::<Json>(),
+        adapters: open.flat_map(|context| ports(context)).collect::<Json>(),
         qps: QPS.all().iter().map(|it| qp(it)).collect::<Json>(),
         cqs: CQS.all().iter().map(|it| cq(it)).collect::<Json>(),
         regions: regions.map(|it| status::region(it.keys[1], &it.region)).collect::<Json>(),
@@ -26,13 +27,21 @@ pub fn report(process: &Process) -> Json {
     status::process(&process.log.segment, objects)
 }
 
-fn adapter(context: &Context) -> Option<Json> {
-    let adapter = context.port(1)?.adapter;
+fn ports(context: &Context) -> impl Iterator<Item = Json> {
+    let count = context.port(1).map_or(0, |first| first.adapter.profile.port.count);
+    (1..=count).filter_map(|number| port(context, number))
+}
+
+fn port(context: &Context, number: u8) -> Option<Json> {
+    let real = context.port(number)?;
+    let adapter = real.adapter;
     let best = adapter
         .best_gid()
         .filter(|_| adapter.link == LinkLayer::Ethernet && !context.device.is_iwarp);
     Some(object! {
         name: adapter.name(),
+        port: u32::from(number),
+        state: status::port_state(real.attr.state).to_owned(),
         link: if context.device.is_iwarp { "iwarp" } else { link_name(adapter.link) }.to_owned(),
         lid: u32::from(adapter.lid().0),
         guid: format!("{:#018x}", adapter.port.node_guid),
@@ -51,7 +60,11 @@ fn qp(qp: &Qp) -> Json {
     let has_peer = matches!(qp.transport(), Transport::Rc | Transport::Uc) && !qp.device().is_iwarp;
     let connected =
         attr.filter(|it| has_peer && !matches!(it.state, QpState::Reset | QpState::Init));
-    let held = qp.notes.lock().held;
+    let count = Some(qp.notes.lock().held).filter(|&count| count > 0);
+    let by_rule = count.and_then(|_| held::lock().by_rule(qp));
+    let waiting = by_rule.as_ref().map(ToString::to_string).or_else(|| {
+        count.map(|count| format!("QP {} has requests that are held back ({count})", qp.qpn))
+    });
     object! {
         qpn: qp.qpn.get(),
         type: qp.setup.transport.map_or("DRIVER".into(), |it| it.to_string()),
@@ -73,7 +86,8 @@ fn qp(qp: &Qp) -> Json {
             shared: qp.setup.srq.is_some(),
             cq: qp.setup.receive_cq.as_ref().map(|cq| cq.number),
         },
-        waiting: (held > 0).then(|| format!("QP {} has requests that are held back ({held})", qp.qpn)),
+        waiting: waiting,
+        held: by_rule,
     }
 }
 

@@ -13,7 +13,7 @@ use softverbs_os::socket::{Connection, Received};
 use softverbs_os::thread;
 
 use crate::aside::aside;
-use crate::careful::{held, waits};
+use crate::careful::{held, refusals, waits};
 use crate::explain::peers::{self, ABOUT_A_FAILURE};
 use crate::objects::{Device, QPS};
 use crate::process::Process;
@@ -84,6 +84,8 @@ fn run(process: &'static Process) {
 
 /// A connection brings one question. Returns whether it is done with.
 fn serve(process: &Process, connection: &Connection) -> bool {
+    // Whoever changes the fabric's rules connects to each process.
+    refusals::follow_rules(process, None);
     match connection.receive() {
         Received::Nothing => return false,
         Received::Message(word, _) if word >> 32 == INQUIRY => {

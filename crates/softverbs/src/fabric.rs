@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use softverbs_device::Context;
+use softverbs_device::{Context, status};
 use softverbs_fault::{MAX_RULES, Rule};
 use softverbs_observe::calls::Scoped;
 use softverbs_os::fabric::Fabric as Hold;
@@ -123,8 +123,8 @@ impl Fabric {
     /// ```
     pub fn add_fault(&self, rule: &str) -> Result<()> {
         let rule: Rule = rule.parse().map_err(Error::invalid)?;
-        if self.hold()?.add_rule(&rule).trying_to("add the rule")? {
-            Ok(())
+        if self.hold()?.add_rule(&rule).trying_to("add the rule")?.is_some() {
+            status::await_rule(&self.settings, &rule).trying_to("add the rule")
         } else {
             Err(Error::invalid(format_args!("a fabric takes at most {MAX_RULES} rules")))
         }

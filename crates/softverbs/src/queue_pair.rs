@@ -272,7 +272,7 @@ impl QueuePair {
     /// cause and the buffer. Go on polling for the buffers of the others.
     pub fn poll(&mut self) -> Result<Option<Completion>> {
         let mut next = None;
-        self.cq.poll(1, |entry| next = Some(*entry)).trying_to("poll")?;
+        self.cq.poll_as("ibv_poll_cq", 1, |entry| next = Some(*entry)).trying_to("poll")?;
         let ended = next.and_then(|it| Some((it, self.in_flight.remove(&RequestId(it.wr_id))?)));
         ended.map(|(entry, request)| self.finish(&entry, request)).transpose()
     }
@@ -303,7 +303,7 @@ impl QueuePair {
         while self.channel.next_event().is_ok() {
             self.cq.acknowledge_completion_events(1);
         }
-        self.cq.request_notification(false).trying_to("arm the queue pair")
+        self.cq.req_notify_cq(false).trying_to("arm the queue pair")
     }
 
     fn sleep(&self, longest: Duration) -> Result<()> {

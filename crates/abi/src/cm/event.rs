@@ -5,6 +5,7 @@ use std::ptr;
 
 use rustix::io::Errno;
 use softverbs_cm::{self as cm, EventKind};
+use softverbs_observe::calls;
 use softverbs_os::set_errno;
 
 use super::channel::{Channel, Event};
@@ -148,6 +149,7 @@ pub(super) fn outcome(event: &cm::Event) -> Result {
 pub extern "C" fn rdma_get_cm_event(channel: Option<&Channel>, event: Out<*mut Event>) -> c_int {
     or_minus_one(|| {
         let (channel, event) = channel.zip(event).ok_or(INVALID)?;
+        calls::check_wait("rdma_get_cm_event", Default::default())?;
         event.write(take_event(channel)?);
         sanitizer::after_input();
         Ok(0)

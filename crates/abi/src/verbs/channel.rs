@@ -88,7 +88,7 @@ pub extern "C" fn ibv_get_cq_event(
             return Err(INVALID);
         };
         Call("ibv_get_cq_event").check(channel.check_open())?;
-        let source = *cq.write(ptr::with_exposed_provenance_mut(channel.next_event()?));
+        let source = *cq.write(ptr::with_exposed_provenance_mut(channel.get_cq_event()?));
         sanitizer::after_input();
         // SAFETY: the token is the CQ's address, and it lives until the event is acknowledged.
         cq_context.write(unsafe { (*source).cq_context });

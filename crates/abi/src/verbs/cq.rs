@@ -71,7 +71,7 @@ pub unsafe extern "C" fn poll_cq(cq: &Cq, most: c_int, mut wc: *mut ibv_wc) -> c
             return Err(INVALID);
         }
         // SAFETY: the caller's promise; the closure runs at most `most` times.
-        let count = cq.queue.poll(most as usize, |completion| unsafe {
+        let count = cq.queue.poll_as("ibv_poll_cq", most as usize, |completion| unsafe {
             sanitizer::after_completion(completion);
             wc.write(completion.into());
             if completion.status != Status::Success {
@@ -87,7 +87,7 @@ pub extern "C" fn req_notify_cq(cq: &Cq, solicited_only: c_int) -> c_int {
     or_errno(|| {
         Call("ibv_req_notify_cq").check(cq.check_open())?;
         sanitizer::before_output();
-        Ok(cq.queue.request_notification(solicited_only != 0)?)
+        Ok(cq.queue.req_notify_cq(solicited_only != 0)?)
     })
 }
 

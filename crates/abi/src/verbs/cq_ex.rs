@@ -98,7 +98,7 @@ extern "C" fn start_poll<const LOCKS: bool>(cq: &Cq, attr: Option<&ibv_poll_cq_a
     if LOCKS {
         cq.polling.enter();
     }
-    let outcome = next_poll(cq);
+    let outcome = step("ibv_start_poll", cq);
     if outcome != 0 {
         end_poll::<LOCKS>(cq);
     }
@@ -106,8 +106,14 @@ extern "C" fn start_poll<const LOCKS: bool>(cq: &Cq, attr: Option<&ibv_poll_cq_a
 }
 
 extern "C" fn next_poll(cq: &Cq) -> c_int {
+    step("ibv_next_poll", cq)
+}
+
+/// Moves on to the next completion, for the call `name`.
+#[inline(always)]
+fn step(name: &'static str, cq: &Cq) -> c_int {
     or_errno(|| {
-        if cq.queue.poll(1, |completion| cq.current.set(*completion))? == 0 {
+        if cq.queue.poll_as(name, 1, |completion| cq.current.set(*completion))? == 0 {
             return Err(Errno::NOENT.into());
         }
         let (c, completion @ Completion { wr_id, status, .. }) = (cq.as_c(), cq.current.get());

@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::ptr;
 
+use softverbs_observe::calls::{self, Scoped};
 use softverbs_proto::event::EventKind;
 
 use super::context::Context;
@@ -22,6 +23,7 @@ pub extern "C" fn ibv_get_async_event(
     or_minus_one(|| {
         let (context, out) = context.zip(out).ok_or(INVALID)?;
         Call("ibv_get_async_event").check(context.check_open())?;
+        calls::check_wait("ibv_get_async_event", context.adapter().scope().subject)?;
         let event = context.next_event()?;
         sanitizer::after_input();
         // The token is the address of the CQ, QP or SRQ, or the port's number. All share one place.

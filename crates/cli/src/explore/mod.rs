@@ -57,6 +57,7 @@ pub fn explore(
     let (runs, verdict) = if calm.has_failed() {
         (0, Verdict::FailsWithoutChaos(calm))
     } else {
+        progress.suspend(|| calm.tell_of_unfired_rules());
         search_seeds(&runner, search, Plan { freedoms, seed: first_seed }, &progress)?
     };
     if let (Some(file), Verdict::Race(failure) | Verdict::Unrepeated(failure)) =

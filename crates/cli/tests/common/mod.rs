@@ -6,6 +6,7 @@ pub mod cases;
 mod compile;
 pub mod rping;
 mod sandbox;
+pub mod session;
 mod stage;
 pub mod stories;
 

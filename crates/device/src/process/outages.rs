@@ -86,11 +86,16 @@ impl Outages {
         flag.load(Ordering::Relaxed) && flag.swap(false, Ordering::Acquire) // Pairs with `advance`.
     }
 
+    /// Whether a `device-fatal` rule holds for the adapter.
+    pub fn is_failing(&self, adapter: u8) -> bool {
+        self.state.history.lock().failed >> adapter & 1 != 0
+    }
+
     /// Whether a context that has just been opened may stay so.
     pub fn may_open(&self, context: &OpenContext) -> bool {
-        let failed = self.state.history.lock().failed;
+        let is_failing = self.is_failing(context.adapter.index);
         self.publish();
-        failed >> context.adapter.index & 1 == 0
+        !is_failing
     }
 
     /// Brings the state up to date. It takes no lock of a QP, so the caller may hold one.

@@ -3,6 +3,7 @@
 use softverbs_engine::packets::Sequencer;
 use softverbs_engine::requester::{Fragment, Requester};
 use softverbs_observe::explain::requester::{OldestRequest, RequestHistory, peer_is_gone};
+use softverbs_observe::status::HeldRequest;
 use softverbs_proto::qp::Transport;
 
 use super::context::QpContext;
@@ -49,10 +50,23 @@ impl QueuePair {
         Some(with_oldest(process, &mut self.context, &fragment, explain))
     }
 
+    /// The first of its requests that a fault rule keeps from the peer.
+    pub fn held_request(&self, process: &Process) -> Option<HeldRequest> {
+        let qp = &self.context;
+        let queued = qp.faults.selected.iter().filter_map(|(number, fault)| {
+            let place = number.wrapping_sub(qp.queue.number(0)) as usize;
+            Some((qp.queue.get(place)?.wr_id, &**fault))
+        });
+        let mut faults = qp.postponed.iter().flat_map(|it| it.faults()).chain(queued);
+        let qpn = qp.setup.identity.qpn;
+        faults.find_map(|(wr_id, fault)| fault.hold(&process.rules.current(), qpn, wr_id))
+    }
+
     /// What the QP is waiting for in vain, as far as is known.
     pub fn waiting_for(&mut self, process: &Process) -> Option<String> {
         let qp = &self.context;
-        if let Some(explanation) = qp.postponed.as_ref().and_then(|it| it.explanation()) {
+        let held = self.held_request(process).map(|held| held.to_string());
+        if let Some(explanation) = held.or_else(|| qp.postponed.as_ref()?.explanation()) {
             return Some(explanation);
         }
         let has_one_peer =

@@ -71,6 +71,11 @@ impl Postponed {
         self.timer.is_none_or(|set| due < set).then(|| *self.timer.insert(due))
     }
 
+    /// Those of the requests that a rule has selected, each with its `wr_id`.
+    pub fn faults(&self) -> impl Iterator<Item = (u64, &InjectedFault)> {
+        self.waiting.values().filter_map(|it| Some((it.request.wqe.wr_id, it.fault.as_deref()?)))
+    }
+
     pub fn explanation(&self) -> Option<String> {
         self.waiting.values().find_map(|waiting| waiting.explanation.clone())
     }

@@ -88,7 +88,7 @@ pub struct Target {
 
 /// An SRD request that has left the send queue without a completion.
 pub struct TakenRequest {
-    wqe: Wqe,
+    pub wqe: Wqe,
     bytes: Vec<u8>,
     sges: Vec<Sge>,
     path: DatagramPath,

@@ -11,4 +11,4 @@ pub use listeners::Listing;
 pub use netlink::answer_netlink;
 pub(crate) use report::answer;
 pub use resources::{ListedId, list_cm_ids_with};
-pub use survey::{Condition, Process, adapters, survey};
+pub use survey::{Condition, Process, adapters, await_rule, survey};

@@ -10,6 +10,7 @@ use softverbs_os::mapping::SharedFile;
 use softverbs_os::settings::Settings;
 use softverbs_os::thread::briefly;
 use softverbs_proto::adapter::Adapter;
+use softverbs_proto::attributes::PortAttr;
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_shm::qp::Snapshot;
 use softverbs_shm::segment::Segment;
@@ -27,6 +28,7 @@ type Inside<'a> = Option<(&'a Process, &'a QpTable)>;
 /// For the progress thread: answers an inquiry. Without room for the report, the asker gets none.
 pub fn answer(own: &Process, qps: &QpTable, inquiry: Inquiry<'_>) -> Result<(), Errno> {
     let Inquiry { topic, connection } = inquiry;
+    own.outages.follow();
     let report = match topic {
         Topic::Status => process(&own.segment, Some((own, qps))).to_string().into_bytes(),
         Topic::Resources => resources::of_this_process(own, qps),
@@ -41,7 +43,7 @@ pub fn process(segment: &Segment, inside: Inside<'_>) -> Json {
     let own = inside.map(|(own, _)| own);
     let listed = Listed::of(segment, own);
     let objects = object! {
-        adapters: own.map(|own| adapters(&own.settings)),
+        adapters: own.map(|own| adapters(&own.settings, |adapter| own_port_state(own, adapter))),
         qps: listed.qps.iter().map(|(index, snapshot)| qp(segment, inside, *index, snapshot)).collect::<Json>(),
         cqs: own.map(|own| cqs(own, &listed)),
         listeners: own.map(|_| listeners::all().into_iter().map(Json::from).collect::<Json>()),
@@ -61,10 +63,25 @@ fn model(settings: &Settings) -> Json {
     }
 }
 
-pub fn adapters(settings: &Settings) -> Json {
+/// What `ibv_query_port` gives, unless the whole adapter has failed.
+pub fn port_state(attr: PortAttr, is_down: bool, has_failed: bool) -> &'static str {
+    match has_failed {
+        true => "FAILED",
+        false => status::port_state(if is_down { attr.unplugged() } else { attr }.state.into()),
+    }
+}
+
+fn own_port_state(own: &Process, adapter: Adapter) -> &'static str {
+    let (outages, attr) = (&own.outages, own.subnet.port(adapter).attr());
+    port_state(attr, outages.port_is_down(adapter.index), outages.is_failing(adapter.index))
+}
+
+pub fn adapters(settings: &Settings, state: impl Fn(Adapter) -> &'static str) -> Json {
     let describe = |adapter: Adapter| {
         object! {
             name: adapter.name(),
+            port: u32::from(adapter.port_num()),
+            state: state(adapter).to_owned(),
             link: softverbs_os::settings::network_name(adapter.profile, adapter.link).to_owned(),
             lid: u32::from(adapter.lid().0),
             guid: format!("{:#018x}", adapter.guid()),
@@ -80,6 +97,7 @@ fn qp(segment: &Segment, inside: Inside<'_>, index: u32, qp: &Snapshot) -> Json 
     let mut locked = inside.and_then(|(_, qps)| briefly(|| qps.0.get(index)?.0.try_lock()));
     let mut pair = locked.as_mut().and_then(|slot| slot.as_deref_mut());
     let waiting = inside.zip(pair.as_mut()).and_then(|((own, _), pair)| pair.waiting_for(own));
+    let held = inside.zip(pair.as_ref()).and_then(|((own, _), pair)| pair.held_request(own));
     let context = pair.map(|pair| &pair.context);
     let is_connected =
         !matches!(identity.transport, Transport::Ud | Transport::RawPacket | Transport::XrcRecv)
@@ -119,6 +137,7 @@ fn qp(segment: &Segment, inside: Inside<'_>, index: u32, qp: &Snapshot) -> Json 
         send_queue: send_queue,
         receive_queue: receive_queue,
         waiting: waiting,
+        held: held,
     }
 }
 

@@ -9,11 +9,14 @@ use std::os::fd::AsFd;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use softverbs_fault::{Action, Rule};
+use softverbs_management::{Host, Site};
 use softverbs_observe::json::Json;
 use softverbs_os::fabric::{Fabric, JoinError, MemberId};
 use softverbs_os::settings::Settings;
 use softverbs_os::socket::{Connection, Received};
 use softverbs_os::{process, thread};
+use softverbs_proto::adapter::Adapter;
 use softverbs_shm::segment::Segment;
 
 use super::report;
@@ -63,6 +66,16 @@ pub fn survey(settings: &Settings) -> Result<Vec<Process>, JoinError> {
     Ok(processes)
 }
 
+/// Returns once the fabric's running processes follow a rule that has been added. Most rules need no
+/// wait, since each call looks for them.
+pub fn await_rule(settings: &Settings, rule: &Rule) -> Result<(), JoinError> {
+    // A process brings its rules up to date before it answers.
+    match rule.action.is_timed() || rule.action.fails_polling() {
+        true => ask_all(settings, Topic::Status, |_, _| {}),
+        false => Ok(()),
+    }
+}
+
 pub(super) fn ask_all(
     settings: &Settings,
     topic: Topic,
@@ -86,9 +99,18 @@ pub(super) fn ask_all(
     Ok(())
 }
 
-/// The adapters that a program would have with these settings, as a JSON array.
-pub fn adapters(settings: &Settings) -> String {
-    report::adapters(settings).to_string()
+/// The adapters that a program would have with these settings, as a JSON array. `is_ruled` says whether
+/// a rule with the action holds for a port.
+pub fn adapters(settings: &Settings, is_ruled: impl Fn(Action, Adapter) -> bool) -> String {
+    let Ok(host) = Site::existing(settings).and_then(|site| Host::new(site, settings)) else {
+        return "[]".into();
+    };
+    let state = |adapter| {
+        let [is_down, has_failed] =
+            [Action::PortDown, Action::DeviceFatal].map(|action| is_ruled(action, adapter));
+        report::port_state(host.port(adapter).attr(), is_down, has_failed)
+    };
+    report::adapters(settings, state).to_string()
 }
 
 /// `None` if the process has ended.

@@ -48,9 +48,19 @@ impl Channel {
 
     /// The token of the next CQ with an event. It waits as [`Context::next_event`] does.
     pub fn next_event(&self) -> Result<usize, Error> {
-        if !self.generation.is_current() {
-            return Err(Error::Inherited);
+        self.generation.is_current().then(|| self.wait()).ok_or(Error::Inherited)?
+    }
+
+    /// The same for the program's own `ibv_get_cq_event`, which a fault rule may refuse.
+    pub fn get_cq_event(&self) -> Result<usize, Error> {
+        if self.generation.has_fast_path() {
+            return self.wait();
         }
+        self.context.upgrade().map_or(Ok(()), |it| it.check_polling("ibv_get_cq_event"))?;
+        self.next_event()
+    }
+
+    fn wait(&self) -> Result<usize, Error> {
         self.queue.watch.waiters.fetch_add(1, Ordering::Relaxed);
         waits::wake_dormant(&self.runtime, &self.queue);
         let mut event = self.queue.next();

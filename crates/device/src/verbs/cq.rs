@@ -212,6 +212,17 @@ impl Cq {
         Ok(runtime::poll(runtime, queue, most, take))
     }
 
+    /// The same for the program's own call `name`, which a fault rule may refuse.
+    #[inline]
+    pub fn poll_as(
+        &self,
+        name: &'static str,
+        most: usize,
+        take: impl FnMut(&Completion),
+    ) -> Result<usize, Error> {
+        Ok(runtime::poll(self.0.context.runtime_for(name)?, &self.0.queue, most, take))
+    }
+
     /// What the latest polled completion with `TM_MATCH` found in its message.
     pub fn tag_info(&self) -> TagInfo {
         self.parts().map(|(_, queue)| queue.state.lock().tag).unwrap_or_default()
@@ -219,12 +230,21 @@ impl Cq {
 
     /// Asks for one event on the channel, for the next completion that is added.
     pub fn request_notification(&self, solicited_only: bool) -> Result<(), Error> {
-        let (runtime, queue) = self.parts()?;
+        self.parts().map(|(runtime, _)| self.arm(runtime, solicited_only))
+    }
+
+    /// The same for the program's own `ibv_req_notify_cq`, which a fault rule may refuse.
+    pub fn req_notify_cq(&self, solicited_only: bool) -> Result<(), Error> {
+        let runtime = self.0.context.runtime_for("ibv_req_notify_cq");
+        runtime.map(|runtime| self.arm(runtime, solicited_only))
+    }
+
+    fn arm(&self, runtime: &Runtime, solicited_only: bool) {
         let wanted = if solicited_only { Armed::Solicited } else { Armed::Any };
         let arming =
             runtime.process().chaos.as_ref().and_then(|_| self.begin_arming(solicited_only));
         {
-            let state = &mut *queue.state.lock();
+            let state = &mut *self.0.queue.state.lock();
             state.armed = state.armed.max(wanted);
             if arming.is_some_and(|arming| arming.raises_stale_event)
                 && state.chaos.as_ref().is_some_and(|chaos| chaos.has_unannounced(state.len()))
@@ -234,7 +254,6 @@ impl Cq {
         }
         runtime::expect_sleep(runtime);
         arming.inspect(|arming| self.pause(arming.pause_after));
-        Ok(())
     }
 
     /// Takes the freedoms of `--chaos` that come before a CQ is armed, and returns those that remain.

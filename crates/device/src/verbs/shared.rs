@@ -49,6 +49,22 @@ impl Shared {
         self.own_runtime().map(Runtime::process)
     }
 
+    /// As [`Self::own_runtime`], for the program's call `name` that polls, arms or waits for an event.
+    /// A fault rule may refuse that.
+    #[inline(always)]
+    pub fn runtime_for(&self, name: &'static str) -> Result<&Runtime, Error> {
+        if !self.process().generation.has_fast_path() {
+            self.check_polling(name)?;
+        }
+        Ok(&self.runtime)
+    }
+
+    #[cold]
+    pub fn check_polling(&self, name: &'static str) -> Result<(), Error> {
+        let rules = self.own_process()?.rules.current();
+        rules.check_call(name, self.adapter.scope().subject).map_err(Error::Injected)
+    }
+
     /// `None` in a forked child.
     pub fn handles(&self) -> Option<Guard<'_, Handles>> {
         self.process().is_ours().then(|| self.handles.lock())

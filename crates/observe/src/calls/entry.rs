@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use softverbs_fault::Subject;
 use softverbs_os::{Errno, cancellation};
 
 use super::failure::Failure;
@@ -53,6 +54,12 @@ pub fn call<T>(
         });
     SETTLED.set(outcome.as_ref().err().map(Failure::errno).or(earlier));
     outcome
+}
+
+/// Decides whether a rule fails a call that waits for an event. That must work on a failed adapter too,
+/// or the program would never hear of the failure.
+pub fn check_wait(name: &'static str, subject: Subject) -> Result<(), Failure> {
+    Ok(cancellation::postponed(|| CallScope { subject, ..CallScope::default() }.check(name))?)
 }
 
 /// No adapter can be used. Programs report that as a missing device at best, so it is said even

@@ -11,7 +11,7 @@ mod scope;
 mod sizes;
 
 pub use acknowledgements::await_acknowledgements;
-pub use entry::{Site, call, refused, unusable};
+pub use entry::{Site, call, check_wait, refused, unusable};
 pub use failure::{Failure, Subject};
 pub use pending::hold;
 pub use scope::{CallScope, Misuse, Scoped};

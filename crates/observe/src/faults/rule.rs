@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use softverbs_fault::{Dice, Phase};
 use softverbs_os::clock;
 use softverbs_os::fabric::Board;
+use softverbs_os::fork::SlowPath;
 use softverbs_os::mapping::Mapped;
 use softverbs_os::rules::{Listed, Rules};
 use softverbs_os::settings::Settings;
@@ -43,7 +44,10 @@ pub struct ActiveRule {
     /// Counts in its place if there is none.
     matches: AtomicU64,
     has_fired: AtomicBool,
-    is_quiet: bool,
+    /// The user has been told of its effect, or does not want to be.
+    is_told: AtomicBool,
+    /// Present if the calls that poll have to ask the rules.
+    _slow_path: Option<SlowPath>,
     run_dir: Option<PathBuf>,
 }
 
@@ -54,7 +58,9 @@ impl ActiveRule {
             end.and_then(|end| end.try_into().ok()).unwrap_or(u64::MAX)
         };
         let start = if listed.rule.after().is_zero() { 0 } else { end_of(Phase::Before) };
+        origin.totals().inspect(|totals| totals.note_applied(&listed));
         Self {
+            _slow_path: listed.rule.action.fails_polling().then(SlowPath::require),
             period: [start, end_of(Phase::During)],
             dice: Dice::new(settings.seed, listed.place),
             counter: origin.totals().and_then(|totals| totals.claim_counter(&listed)),
@@ -62,7 +68,7 @@ impl ActiveRule {
             origin,
             matches: AtomicU64::new(0),
             has_fired: AtomicBool::new(false),
-            is_quiet: settings.quiet,
+            is_told: AtomicBool::new(settings.quiet),
             run_dir: settings.run_dir.clone(),
         }
     }
@@ -98,16 +104,19 @@ impl ActiveRule {
     /// Counts that the rule has had its effect, and the first time tells the user what that was.
     #[cold]
     pub fn fire(&self, effect: fmt::Arguments<'_>) {
-        let (is_first, rule) = (!self.has_fired.swap(true, Ordering::Relaxed), &self.listed.rule);
-        if is_first && !self.is_quiet {
-            let process = ProcessName::this_process();
+        self.count_firing();
+        if !self.is_told.swap(true, Ordering::Relaxed) {
+            let (process, rule) = (ProcessName::this_process(), &self.listed.rule);
             softverbs_os::run::say(
                 self.run_dir.as_deref(),
                 format_args!("{process}: {effect}, by the rule {rule}"),
             );
         }
+    }
+
+    pub fn count_firing(&self) {
         // A timed rule fires once, however often the process opens its device.
-        if is_first || !rule.action.is_timed() {
+        if !self.has_fired.swap(true, Ordering::Relaxed) || !self.listed.rule.action.is_timed() {
             self.add_to_totals(0, 1);
         }
     }

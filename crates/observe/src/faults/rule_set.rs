@@ -7,11 +7,12 @@ use std::sync::{Arc, Weak};
 use softverbs_fault::{Action, Event, Process, Subject, errno_name};
 use softverbs_os::fabric::Board;
 use softverbs_os::fork::ProcessLocal;
+use softverbs_os::lineage::Pid;
 use softverbs_os::mapping::Mapped;
 use softverbs_os::rules::{Listed, Rules};
 use softverbs_os::settings::Settings;
 use softverbs_os::sync::Lock;
-use softverbs_os::{Errno, cancellation, clock};
+use softverbs_os::{Errno, cancellation};
 
 use super::rule::{ActiveRule, Origin};
 use crate::journal::ProcessName;
@@ -52,10 +53,7 @@ impl RuleSet {
         let watched = totals.as_ref().map(|totals| totals.list()).unwrap_or_default();
         let own = settings.faults.iter().enumerate().map(|(place, rule)| {
             // With no launcher to watch, a rule starts with the program's first call.
-            let alone = || {
-                let (rule, id, start) = (rule.clone(), place as u64 + 2, clock::uptime());
-                Listed { rule, place, id, start, matched: 0, fired: 0 }
-            };
+            let alone = || Listed::new(rule.clone(), place, place as u64 + 2);
             let known = watched.get(place).filter(|listed| listed.rule == *rule);
             known.cloned().unwrap_or_else(alone)
         });
@@ -109,7 +107,12 @@ impl ActiveRules {
         self.0.iter().any(|rule| rule.listed.rule.action.is_timed())
     }
 
-    /// `None` if the rule has been cleared.
+    /// Whether any of them makes a call fail that polls, arms or waits for an event.
+    pub fn has_polling_rules(&self) -> bool {
+        self.0.iter().any(|rule| rule.listed.rule.action.fails_polling())
+    }
+
+    /// `None` if the rule has been removed.
     pub(super) fn find(&self, id: u64) -> Option<&ActiveRule> {
         self.0.iter().find(|rule| rule.listed.id == id).map(|rule| &**rule)
     }
@@ -135,8 +138,10 @@ impl ActiveRules {
 
 /// Leaves out the rules that are for other processes.
 fn activate(rules: Vec<Listed>, origin: &Origin, settings: &Settings) -> Vec<Arc<ActiveRule>> {
-    let process =
-        if rules.is_empty() { Process::default() } else { cancellation::postponed(this_process) };
+    let process = match rules.iter().any(|listed| listed.rule.names_processes()) {
+        true => cancellation::postponed(|| Pid(std::process::id()).identify(settings)),
+        false => Process::default(),
+    };
     let ours = rules.into_iter().filter(|listed| listed.rule.is_for(&process));
     let ours = ours.filter(|Listed { rule, .. }| {
         let obstacle = rule.action.why_not_real().filter(|_| settings.real);
@@ -151,15 +156,4 @@ fn activate(rules: Vec<Listed>, origin: &Origin, settings: &Settings) -> Vec<Arc
             .is_none()
     });
     ours.map(|listed| Arc::new(ActiveRule::new(listed, origin.clone(), settings))).collect()
-}
-
-/// A program goes by the name that it was started with, its file's, and a script by its own.
-fn this_process() -> Process {
-    let read = |path| std::fs::read(path).unwrap_or_default();
-    let (command, name) = (read("/proc/self/cmdline"), read("/proc/self/comm"));
-    let file = std::fs::read_link("/proc/self/exe").unwrap_or_default();
-    let started_as = command.split(|&byte| byte == 0).next().unwrap_or_default();
-    let names = [started_as, file.as_os_str().as_encoded_bytes(), name.trim_ascii_end()];
-    let names = names.map(|name| String::from_utf8_lossy(name).into_owned()).into();
-    Process { id: std::process::id(), names }
 }

@@ -36,11 +36,14 @@ pub fn with_ruled_gids(settings: &Settings, adapter: Adapter) -> Adapter {
     Adapter { has_moved_gids: holds_now(settings, adapter, &Action::GidChange), ..adapter }
 }
 
+/// A rule that a program such as `ibstat` sees in this way has fired.
 fn holds_now(settings: &Settings, adapter: Adapter, action: &Action) -> bool {
-    RuleSet::of(settings).current().0.iter().any(|active| {
+    let rules = RuleSet::of(settings).current();
+    let holding = rules.0.iter().filter(|active| {
         let rule = &active.listed.rule;
         rule.action == *action && rule.covers(adapter) && active.holds_now()
-    })
+    });
+    holding.inspect(|active| active.count_firing()).count() > 0
 }
 
 /// What the rules ask of a process with these `adapters`. Both times are since the machine started.

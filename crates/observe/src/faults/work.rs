@@ -13,6 +13,7 @@ use softverbs_proto::work::{Opcode, Sge, Status};
 use super::rule::ActiveRule;
 use super::rule_set::{ActiveRules, RuleSet};
 use crate::Error;
+use crate::status::HeldRequest;
 
 const POST_SEND: &str = "ibv_post_send";
 
@@ -26,8 +27,8 @@ struct RuleMatch {
 /// What the rules have decided for one request.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct InjectedFault {
-    /// By [`clock::uptime`].
-    held_until: Option<Duration>,
+    /// By [`clock::uptime`], with the id of the first rule that holds it.
+    held_until: Option<(Duration, u64)>,
     failure: Option<(RuleMatch, Status)>,
     /// With the number of times that it has been lost.
     loss: Option<(RuleMatch, u32)>,
@@ -46,11 +47,19 @@ pub enum Obstacle {
 impl InjectedFault {
     /// How much longer the request must wait.
     pub fn delay(&self) -> Option<Duration> {
-        Some(self.held_until?.saturating_sub(clock::uptime())).filter(|left| !left.is_zero())
+        Some(self.held_until?.0.saturating_sub(clock::uptime())).filter(|left| !left.is_zero())
     }
 
     pub fn failure(&self) -> Option<Status> {
         self.failure.map(|(_, status)| status)
+    }
+
+    /// How a rule keeps the request from its peer just now, if one does.
+    pub fn hold(&self, rules: &ActiveRules, qpn: Qpn, wr_id: u64) -> Option<HeldRequest> {
+        let delayed = self.held_until.filter(|_| self.delay().is_some()).map(|(_, rule)| rule);
+        let lost = self.loss.filter(|&(_, times)| times > 0).map(|(selection, _)| selection.rule);
+        let rule = rules.find(delayed.or(lost)?).map(|it| it.listed.rule.to_string());
+        Some(HeldRequest { qpn, wr_id, rule, delay: self.delay() })
     }
 
     /// Whether [`Self::apply`] may find anything.
@@ -144,7 +153,7 @@ impl SendRules {
             Action::Error(status) => _ = fault.failure.get_or_insert((selection, status)),
             Action::Drop => _ = fault.loss.get_or_insert((selection, 0)),
             Action::Delay(time) => {
-                *fault.held_until.get_or_insert_with(clock::uptime) += time;
+                fault.held_until.get_or_insert_with(|| (clock::uptime(), selection.rule)).0 += time;
                 let qpn = self.subject.qpn.unwrap_or_default();
                 rule.fire(format_args!("a request of QP {qpn} is held for {time:?}"));
             }

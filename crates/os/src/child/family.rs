@@ -12,6 +12,8 @@ use std::{env, fs};
 
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
+use crate::process::{self, Stat};
+
 /// Holds the marks of all the families that a process is in, the outermost first.
 const VARIABLE: &str = "SOFTVERBS_OWNER";
 
@@ -34,26 +36,20 @@ pub(super) struct Process {
 
 impl Process {
     fn of(pid: Pid) -> Option<Self> {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        // The third field follows the name, which is in parentheses and may hold anything.
-        let rest = &stat[stat.iter().rposition(|&byte| byte == b')')? + 1..];
-        let fields: Vec<_> = str::from_utf8(rest).ok()?.split_whitespace().collect();
-        let field = |number: usize| fields.get(number - 3).copied();
+        let stat = Stat::read(format!("/proc/{pid}/stat"))?;
+        let field = |number| stat.field(number);
         Some(Self {
             pid,
-            parent: field(4)?.parse().ok()?,
+            parent: stat.parent()?.cast_signed(),
             start: field(22)?.parse().ok()?,
-            // The first thread shows as a zombie while the others still run.
-            is_zombie: field(3)? == "Z" && field(20)? == "1",
+            is_zombie: stat.is_zombie(),
             has_memory: field(23)? != "0",
             has_empty_environment: field(50) == field(51) && field(51) != Some("0"),
         })
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        entries
-            .filter_map(|entry| Self::of(Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?))
+        process::ids().filter_map(|id| Self::of(Pid::from_raw(id.cast_signed())?))
     }
 
     fn is(&self, other: &Self) -> bool {

@@ -11,7 +11,7 @@ use super::layout::{BLOCKS, DIR_SUFFIX, LAYOUT_VERSION, MemberId};
 use super::table::{Table, owner_of};
 use crate::dirs::PrivateDir;
 use crate::mapping::{Line, Mapped};
-use crate::rules::Rules;
+use crate::rules::{Listed, Rules};
 use crate::settings::Settings;
 use crate::shareable;
 use crate::sync::{AtomicU32, AtomicU64, Ordering};
@@ -123,15 +123,25 @@ impl Board {
         words.for_each(|(word, value)| word.store(value, Ordering::Relaxed));
     }
 
-    pub(super) fn add_rule(&self, rule: &Rule) -> bool {
-        let is_added = self.rules.add(rule);
+    /// Returns the rule's number, unless there is no room for it.
+    pub(super) fn add_rule(&self, rule: &Rule) -> Option<u64> {
+        let number = Some(self.rules.next_number()).filter(|&number| self.rules.add(rule, number));
         self.attention.fetch_or(HAS_RULES, Ordering::SeqCst);
-        is_added
+        number
     }
 
-    pub(super) fn clear_rules(&self) {
-        self.attention.fetch_and(!HAS_RULES, Ordering::SeqCst);
-        self.rules.clear();
+    /// Returns the rules that it has removed.
+    pub(super) fn remove_rules(&self, is_chosen: impl Fn(&Listed) -> bool) -> Vec<Listed> {
+        let chosen = self.rules.list().into_iter().filter(is_chosen);
+        let removed = chosen.filter_map(|listed| self.rules.remove(listed)).collect();
+        if self.rules.list().is_empty() {
+            self.attention.fetch_and(!HAS_RULES, Ordering::SeqCst);
+            // Another process may have added one meanwhile.
+            if !self.rules.list().is_empty() {
+                self.attention.fetch_or(HAS_RULES, Ordering::SeqCst);
+            }
+        }
+        removed
     }
 
     /// Clears the notices of members that were killed. `table` says which members are alive.
@@ -166,7 +176,7 @@ mod tests {
         sweep(&settings);
         assert!(!board.wants_attention());
 
-        assert_eq!(staying.add_rule(&"drop".parse().unwrap()), Ok(true));
+        assert_eq!(staying.add_rule(&"drop".parse().unwrap()), Ok(Some(1)));
         drop(staying);
         sweep(&settings);
         assert!(Board::peek(&settings).unwrap().wants_attention());

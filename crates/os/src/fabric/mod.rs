@@ -34,6 +34,7 @@ use softverbs_proto::profile::Driver;
 use crate::dirs::{DirError, PrivateDir};
 use crate::fork::Generation;
 use crate::mapping::{Mapped, Mapping, SharedFile};
+use crate::rules::Listed;
 use crate::settings::{FabricName, Settings};
 use crate::socket::{Connection, Listener};
 use board::capture_link;
@@ -58,6 +59,8 @@ use table::{IN_USE, NEXT_BLOCK, owner_of, pid_at};
 
 /// While this file is there, the fabric stays although nobody is on it.
 const AWAITED: &str = "awaited";
+/// A line for each rule that was removed before it fired.
+const UNFIRED: &str = "unfired";
 
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
@@ -388,23 +391,42 @@ impl Fabric {
         self.table.is_held_by_another(IN_USE)
     }
 
-    /// False if the fabric has all the rules that it can. One that is not running is kept for its
-    /// programs to come, until the rules are cleared.
-    pub fn add_rule(&self, rule: &Rule) -> Result<bool, Errno> {
+    /// Returns the rule's number, unless the fabric has all the rules that it can. One that is not
+    /// running is kept for its programs to come, until the rules are removed.
+    pub fn add_rule(&self, rule: &Rule) -> Result<Option<u64>, Errno> {
         let board = self.board()?;
         if !self.is_running() {
             self.table(AWAITED)?;
         }
-        let is_added = board.add_rule(rule);
+        let number = board.add_rule(rule);
         self.wake_members();
-        Ok(is_added)
+        Ok(number)
+    }
+
+    /// Returns the rules that it has removed.
+    pub fn remove_rules(&self, is_chosen: impl Fn(&Listed) -> bool) -> Result<Vec<Listed>, Errno> {
+        let board = self.board()?;
+        let removed = board.remove_rules(is_chosen);
+        if board.rules.list().is_empty() {
+            self.remove(AWAITED);
+        }
+        self.wake_members();
+        let lines: String =
+            removed.iter().filter(|it| it.fired == 0).map(Listed::to_line).collect();
+        if !lines.is_empty() {
+            Table::append(&self.dir, UNFIRED, lines.as_bytes())?;
+        }
+        Ok(removed)
     }
 
     pub fn clear_rules(&self) -> Result<(), Errno> {
-        self.board()?.clear_rules();
-        self.remove(AWAITED);
-        self.wake_members();
-        Ok(())
+        self.remove_rules(|_| true).map(drop)
+    }
+
+    /// The rules that were removed before they fired, for as long as the fabric lasts.
+    pub fn removed_unfired(&self) -> Vec<Listed> {
+        let lines = std::fs::read_to_string(self.dir.path().join(UNFIRED)).unwrap_or_default();
+        lines.lines().filter_map(Listed::from_line).collect()
     }
 
     /// A connection wakes the thread that accepts it.
@@ -438,6 +460,16 @@ pub fn names(settings: &Settings) -> Vec<String> {
         entries.iter().filter_map(|name| Some(name.strip_suffix(DIR_SUFFIX)?.into())).collect();
     names.sort();
     names
+}
+
+/// The ids of the fabric's living members, each as its own PID namespace has it. This does not join.
+pub fn member_pids(settings: &Settings) -> Vec<u32> {
+    let Ok(dir) = PrivateDir::open(&path_of(settings)) else { return Vec::new() };
+    let Ok(table) = Table::find_named(&dir, table::NAME) else { return Vec::new() };
+    let members = dir.names().into_iter().filter_map(|name| MemberId::from_socket_name(&name));
+    let blocks = members.map(MemberId::first_block);
+    let living = blocks.filter(|&block| table.is_held_by_another(owner_of(block)));
+    living.map(|block| table.get(pid_at(block))).collect()
 }
 
 /// Removes what killed processes left in the runtime directory.

@@ -64,6 +64,12 @@ impl Table {
         Self::open_with(dir, name, OFlags::empty())
     }
 
+    /// Adds to the end of such a file, in one piece.
+    pub(super) fn append(dir: &PrivateDir, name: &str, bytes: &[u8]) -> Result<()> {
+        // Linux ignores the offset of a write to a file that is open for appending.
+        Self::open_with(dir, name, OFlags::CREATE | OFlags::APPEND)?.write(0, bytes)
+    }
+
     fn open_with(dir: &PrivateDir, name: &str, flags: OFlags) -> Result<Self> {
         let flags = flags | OFlags::RDWR | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         PrivateFd::open(|| rustix::fs::openat(dir, name, flags, Mode::RUSR | Mode::WUSR)).map(Self)

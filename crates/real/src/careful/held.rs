@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use softverbs_observe::status::HeldRequest;
 use softverbs_os::fork::ProcessLocal;
 use softverbs_os::sync::{Guard, Lock};
 use softverbs_os::thread::briefly;
@@ -85,6 +86,13 @@ impl Held {
         qp.device().process.poller.wake();
         self.turns.push(Turn { qp, number, not_before, last_busy: not_before });
         latest
+    }
+
+    /// The first request of the QP that a `delay` rule holds.
+    pub fn by_rule(&self, qp: &Qp) -> Option<HeldRequest> {
+        let rules = qp.device().process.rules.current();
+        let mut own = self.requests.values().filter(|(other, _)| std::ptr::eq(&**other, qp));
+        own.find_map(|(_, it)| it.fault.as_ref()?.hold(&rules, qp.qpn, it.request.wr.wr_id))
     }
 
     pub fn last_due(&self) -> Option<Instant> {

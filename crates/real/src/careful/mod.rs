@@ -4,6 +4,7 @@ pub mod held;
 mod outgoing;
 pub mod polling;
 pub mod receives;
+pub mod refusals;
 pub mod sends;
 pub mod waits;
 

@@ -8,6 +8,7 @@ use softverbs_proto::qp::{QpCap, Transport};
 use softverbs_sys::*;
 
 use super::builder;
+use crate::careful::refusals;
 use crate::explain::unseen;
 use crate::objects::{
     CONTEXTS, CQS, Cq, Kind, QPS, Qp, QpSetup, ReceiveQueue, Registry, SRQS, Srq, query,
@@ -37,7 +38,9 @@ pub unsafe fn cq(cq: *mut ibv_cq) -> Option<Arc<Cq>> {
         let mut new = Cq::new(context, cq, entries);
         // The program may poll it in ways that we do not see.
         (new.is_plain, new.audit) = (false, Lock::default());
-        Some(add_once(&CQS, new))
+        let new = add_once(&CQS, new);
+        refusals::follow_rules(new.context.device.process, Some(&new));
+        Some(new)
     })
 }
 

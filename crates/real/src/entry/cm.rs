@@ -3,10 +3,11 @@
 use std::ffi::c_int;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use softverbs_observe::calls;
 use softverbs_sys::cm::*;
 
 use super::call::{word, wrapped};
-use crate::aside::{aside, errno};
+use crate::aside::{aside, errno, set_errno};
 use crate::careful::held;
 use crate::explain;
 use crate::objects::{Device, QPS, Sockets};
@@ -79,6 +80,10 @@ pub unsafe extern "C" fn rdma_get_cm_event(
     channel: usize,
     event: *mut *const rdma_cm_event,
 ) -> c_int {
+    if let Err(failure) = aside(|| calls::check_wait("rdma_get_cm_event", Default::default())) {
+        set_errno(failure.errno().raw_os_error());
+        return -1;
+    }
     // SAFETY: the program's arguments. An event's id is not destroyed until the event is acknowledged.
     unsafe {
         let code = originals::rdma_get_cm_event

@@ -8,6 +8,7 @@ use softverbs_sys::*;
 
 use super::call::On;
 use crate::aside::aside;
+use crate::careful::refusals::refusal;
 use crate::explain;
 use crate::objects::{Armed, CQS, Cq, Kind};
 use crate::original::{call, originals};
@@ -24,6 +25,11 @@ unsafe fn watched<'a>(cq: usize) -> Option<&'a Cq> {
 
 pub unsafe extern "C" fn req_notify_cq(cq: usize, solicited_only: c_int) -> c_int {
     // SAFETY: the program's argument.
+    let Some(context) = (unsafe { On::Object.context(cq) }) else { return libc::EINVAL };
+    if let Some(code) = refusal("ibv_req_notify_cq", context) {
+        return code;
+    }
+    // SAFETY: the program's argument.
     if let Some(cq) = unsafe { watched(cq) } {
         let arming = {
             let watch = &mut *cq.watch.lock();
@@ -36,11 +42,7 @@ pub unsafe extern "C" fn req_notify_cq(cq: usize, solicited_only: c_int) -> c_in
         (!arming.pause_before.is_zero()).then(|| thread::sleep(arming.pause_before));
     }
     // SAFETY: the program's arguments.
-    unsafe {
-        On::Object.context(cq).map_or(libc::EINVAL, |it| {
-            call(it.ops().req_notify_cq, &[cq, solicited_only as usize]) as c_int
-        })
-    }
+    unsafe { call(context.ops().req_notify_cq, &[cq, solicited_only as usize]) as c_int }
 }
 
 pub unsafe extern "C" fn ibv_get_cq_event(
@@ -50,6 +52,9 @@ pub unsafe extern "C" fn ibv_get_cq_event(
 ) -> c_int {
     // SAFETY: the program's arguments. A CQ cannot be destroyed until its event is acknowledged.
     unsafe {
+        if On::Object.context(channel).and_then(|it| refusal("ibv_get_cq_event", it)).is_some() {
+            return -1;
+        }
         let code = originals::ibv_get_cq_event
             .call(&[channel, cq as usize, cq_context])
             .map_or(-1, |it| it as c_int);
@@ -64,6 +69,10 @@ pub unsafe extern "C" fn ibv_get_cq_event(
 pub unsafe extern "C" fn ibv_get_async_event(context: usize, event: *mut ibv_async_event) -> c_int {
     // SAFETY: the program's arguments. Every member of the union is a pointer or a number.
     unsafe {
+        if On::Context.context(context).and_then(|it| refusal("ibv_get_async_event", it)).is_some()
+        {
+            return -1;
+        }
         let code = originals::ibv_get_async_event
             .call(&[context, event as usize])
             .map_or(-1, |it| it as c_int);

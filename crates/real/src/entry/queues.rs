@@ -10,7 +10,7 @@ use softverbs_sys::*;
 use super::call::{Call, word, wrapped};
 use super::{adopt, extended_cq};
 use crate::aside::aside;
-use crate::careful::held;
+use crate::careful::{held, refusals};
 use crate::explain;
 use crate::objects::{CONTEXTS, CQS, Cq, Kind, Registry, SRQS};
 
@@ -49,7 +49,9 @@ pub unsafe fn create_cq(
         let mut new =
             Cq::new(CONTEXTS.get(context)?, unsafe { &mut *(cq as *mut ibv_cq) }, entries);
         finish(&mut new);
-        Some(CQS.add(Arc::new(new)))
+        let new = CQS.add(Arc::new(new));
+        refusals::follow_rules(new.context.device.process, Some(&new));
+        Some(())
     });
     Ok(cq)
 }

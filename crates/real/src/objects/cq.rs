@@ -2,7 +2,7 @@
 
 use std::os::fd::RawFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize, Ordering};
 
 use softverbs_chaos::CqSchedule;
 use softverbs_observe::strict::Audit;
@@ -41,7 +41,10 @@ pub struct Watch {
 /// The fields that a poll reads come first, to share a cache line.
 #[repr(C)]
 pub struct Cq {
-    pub poll_cq: Slot,
+    /// What a plain poll calls: the provider's functions, or ours that ask the fault rules first.
+    pub poll_cq: AtomicPtr<()>,
+    pub start_poll: AtomicPtr<()>,
+    pub next_poll: AtomicPtr<()>,
     pub tallies: &'static Tallies,
     /// Keeping this here between two calls of the provider is cheaper than saving a register for it.
     pub current_opcode: AtomicU32,
@@ -82,7 +85,9 @@ impl Cq {
             is_in_batch: false,
         };
         Self {
-            poll_cq: context.ops().poll_cq,
+            poll_cq: context.ops().poll_cq.cast_mut().into(),
+            start_poll: AtomicPtr::default(),
+            next_poll: AtomicPtr::default(),
             tallies: context.device.tallies,
             current_opcode: AtomicU32::new(0),
             extended: ibv_cq_ex::default(),

@@ -68,6 +68,53 @@ CASE(posts_are_refused_one_request_at_a_time, ALONE)
 	SAID_LINES(2);
 }
 
+CASE(a_refused_poll_loses_no_completion, ALONE)
+{
+	struct ibv_wc wc;
+
+	HEAR();
+	CHECK_OK(post(a, WORK(WRITE, 1, .id = 7)));
+	add_rule("fail,call=ibv_poll_cq,nth=1-2,errno=EIO");
+	CHECK_FAILS(ibv_poll_cq(a->cq, 1, &wc), -1, EIO);
+	CHECK_FAILS(ibv_poll_cq(a->cq, 1, &wc), -1, EIO);
+	while (ibv_poll_cq(a->cq, 1, &wc) == 0)
+		continue;
+	CHECK_EQ(wc.wr_id, 7);
+	CHECK_EQ(times_fired(), 2);
+	SAID("*ibv_poll_cq fails with EIO, by the rule *");
+	SAID_LINES(1);
+}
+
+CASE(calls_that_poll_arm_or_wait_fail_each_in_its_own_way, ALONE)
+{
+	struct ibv_poll_cq_attr attr = {0};
+	struct ibv_async_event event;
+	struct rdma_cm_event *cm_event;
+	struct ibv_cq *source;
+	void *token;
+
+	OPEN();
+	struct ibv_comp_channel *channel = MUST(ibv_create_comp_channel(a->context));
+	struct ibv_cq_ex *cq = MUST(ibv_create_cq_ex(a->context, &(struct ibv_cq_init_attr_ex){.cqe = 1}));
+	struct rdma_event_channel *cm_channel = MUST(rdma_create_event_channel());
+
+	add_rule("fail,call=ibv_poll_cq,errno=EIO");
+	add_rule("fail,call=ibv_next_poll,errno=EBUSY");
+	add_rule("fail,call=ibv_req_notify_cq,errno=EPERM,device=soft0");
+	add_rule("fail,call=ibv_get_cq_event,errno=EINTR");
+	add_rule("fail,call=ibv_get_async_event,errno=ENODEV");
+	add_rule("fail,call=rdma_get_cm_event");
+	CHECK_EQ(ibv_start_poll(cq, &attr), EIO);
+	CHECK_EQ(ibv_next_poll(cq), EBUSY);
+	CHECK_EQ(ibv_req_notify_cq(a->cq, 0), EPERM);
+	CHECK_FAILS(ibv_get_cq_event(channel, &source, &token), -1, EINTR);
+	CHECK_FAILS(ibv_get_async_event(a->context, &event), -1, ENODEV);
+	CHECK_FAILS(rdma_get_cm_event(cm_channel, &cm_event), -1, ENOMEM);
+	clear_rules();
+	CHECK_EQ(ibv_start_poll(cq, &attr), ENOENT);
+	CHECK_OK(ibv_req_notify_cq(a->cq, 0));
+}
+
 CASE(narrowing, "local+two_devices")
 {
 	struct ibv_qp_attr attr;
@@ -76,7 +123,7 @@ CASE(narrowing, "local+two_devices")
 	pair_open(OPTIONS(), OPTIONS(.device = 1));
 	add_rule("fail,call=ibv_reg_mr,device=soft1");
 	add_rule("fail,call=ibv_query_qp,qp=%u,errno=EIO", a->qpn);
-	add_rule("fail,call=ibv_reg_mr,process=%d", getppid());
+	add_rule("fail,call=ibv_reg_mr,process=1");
 	add_rule("fail,call=ibv_reg_mr,program=another");
 	add_rule("fail,call=ibv_alloc_pd,process=%d,program=%s", getpid(), program_invocation_short_name);
 	MUST(register_byte(a));
