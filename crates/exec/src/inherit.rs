@@ -3,9 +3,9 @@
 use std::ffi::CStr;
 
 use rustix::io::Errno;
+use softverbs_os::settings::environ::{Environ, MARK, PREFIX, name_of, value_of};
 
 use crate::scratch::{with_text, with_words};
-use softverbs_os::settings::environ::{Environ, MARK, PREFIX, name_of, value_of};
 
 /// With this in its environment, a child starts without softverbs.
 pub const OFF: &str = "SOFTVERBS_OFF";

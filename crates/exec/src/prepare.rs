@@ -3,12 +3,13 @@
 use std::ffi::CStr;
 
 use rustix::io::Errno;
+use softverbs_os::cancellation;
+use softverbs_os::settings::environ::Environ;
+use softverbs_os::settings::{QUIET, REAL};
 
 use crate::inherit::{Inheritance, PRELOAD, is_set};
 use crate::reach::{Program, is_readable};
 use crate::scratch::with_text;
-use softverbs_os::settings::environ::Environ;
-use softverbs_os::settings::{QUIET, REAL};
 
 /// Whether a child could load the libraries of this list. The last stands for all.
 fn can_load(preloads: &CStr) -> bool {
@@ -32,7 +33,8 @@ pub fn prepare<'a, T>(
         return child.with_environ(start);
     };
     let can_load = can_load(preloads);
-    let finding = program.inspect(can_load).filter(|finding| finding.uses_rdma);
+    // Closing the program's file would be a cancellation point, which these calls are not.
+    let finding = cancellation::postponed(|| program.inspect(can_load)).filter(|it| it.uses_rdma);
     let is_on = |switch| child.get(switch).is_some_and(is_set);
     finding.iter().filter(|_| !is_on(QUIET)).for_each(|it| it.tell(program, is_on(REAL)));
     match finding {

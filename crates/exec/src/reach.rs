@@ -8,11 +8,10 @@ use std::{ptr, slice};
 use rustix::fs::{Access, CWD, FileType, Mode, OFlags, Stat, StatVfsMountFlags};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use rustix::process::{getgid, getuid};
+use softverbs_os::say;
 
 use crate::elf::{self, Elf};
 use crate::scratch::with_joined;
-use softverbs_os::say;
-use softverbs_os::settings::environ::MARK;
 
 /// A variable that rdma-core's libibverbs reads, and so a string in any program that contains it.
 const MARK_OF_RDMA_CORE: &[u8] = b"RDMAV_FORK_SAFE";
@@ -200,10 +199,7 @@ impl Executable {
         if elf.loader().is_some() {
             return self.search(whole, |it| LIBRARY_NAMES.iter().any(|name| contains(it, name)));
         }
-        // A program with libsoftverbs.a in it has the first string too, since this file does.
-        self.search(elf.constants().unwrap_or(whole), |constants| {
-            contains(constants, MARK_OF_RDMA_CORE) && !contains(constants, MARK.to_bytes())
-        })
+        self.search(elf.constants().unwrap_or(whole), |it| contains(it, MARK_OF_RDMA_CORE))
     }
 
     /// What `find` says of a part of the file.

@@ -40,7 +40,7 @@ pub unsafe fn rebind(code: usize) {
     unsafe { libc::dl_iterate_phdr(Some(visit), ptr::without_provenance_mut(code)) };
 }
 
-/// What any other object gets for a function that we define: ours, or that of an interposer ahead of us.
+/// What other objects get for a function that we define: ours, or an interposer's ahead of us.
 fn usual_definition(name: &CStr) -> Option<*mut c_void> {
     let ours = ours::function(name, Version::Current)?;
     let mut ahead = objects().take_while(|object| !object.is_this_one());
