@@ -49,7 +49,7 @@ pub fn keep(options: Options, strict: bool, answer: impl Fn(Value)) -> Result<()
 /// The variables that a program needs beside those of this process, which is in a scope.
 pub fn environment(program: Option<&OsStr>) -> Result<Value, Error> {
     let settings = Settings::from_env()?;
-    if program.is_some_and(|program| !program::check_reach(program, &settings)) {
+    if program.is_some_and(|program| !program::check_reach_for_other(program, &settings)) {
         return Ok(json!({}));
     }
     // The test has added the fabric's rules itself, and needs no warning of them.

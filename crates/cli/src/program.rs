@@ -5,20 +5,27 @@ use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 
 use softverbs_exec::inherit::PRELOAD;
-use softverbs_exec::reach::Program;
+use softverbs_exec::reach::{Finding, Program};
 use softverbs_os::settings::Settings;
 
 /// Says so if the command is out of reach. Returns whether it is to get our environment all the same.
 ///
 /// The user named this program, so it is told of even if its file shows no sign of RDMA.
 pub fn check_reach(program: &OsStr, settings: &Settings) -> bool {
+    // Inside another run this process has our library, which does the same for programs that use RDMA.
+    let is_inner = env::var_os(PRELOAD.ours).is_some();
+    check(program, settings, |finding| !(is_inner && finding.uses_rdma))
+}
+
+/// The same for a program that another process will start, which need not have our library.
+pub fn check_reach_for_other(program: &OsStr, settings: &Settings) -> bool {
+    check(program, settings, |_| true)
+}
+
+fn check(program: &OsStr, settings: &Settings, is_our_task: impl Fn(&Finding) -> bool) -> bool {
     let [name, search] = name_and_search_path(program);
     let program = Program::Named(name.as_deref().unwrap_or_default(), search.as_deref());
-    // Inside another run this process has our library, which does the same for these programs.
-    let is_inner = env::var_os(PRELOAD.ours).is_some();
-    let Some(finding) = program.inspect(true).filter(|it| !(is_inner && it.uses_rdma)) else {
-        return true;
-    };
+    let Some(finding) = program.inspect(true).filter(is_our_task) else { return true };
     if !settings.quiet {
         finding.tell(program, settings.real);
     }

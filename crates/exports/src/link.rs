@@ -152,8 +152,10 @@ fn labelled(label: &str, body: Body, code: &str) -> String {
             (".text", "function", code.to_owned())
         }
     };
+    // A program that is built for gprof has its own, and may link the archive all the same.
+    let binding = if label == "__gmon_start__" { "weak" } else { "globl" };
     format!(
-        ".pushsection {section}\n.balign 8\n.globl {label}\n.type {label}, %{kind}\n\
+        ".pushsection {section}\n.balign 8\n.{binding} {label}\n.type {label}, %{kind}\n\
          {label}:\n{contents}\n.size {label}, . - {label}\n.popsection\n"
     )
 }

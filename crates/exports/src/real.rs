@@ -12,7 +12,7 @@ use crate::{efa, host, ibverbs, link, mlx5, rdmacm};
 
 /// It takes the place of the core.
 pub const SONAME: &str = "libsoftverbs-real.so.0";
-/// An empty filter over it, which is what is preloaded. musl ignores that, and would fail on the library.
+/// What is preloaded: an empty filter over it. musl ignores that, and would fail on the library.
 pub const FILTER: &str = "libsoftverbs-real-filter.so.0";
 
 const WRAPPED: &[Group] = &[

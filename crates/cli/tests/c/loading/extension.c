@@ -1,4 +1,4 @@
-/* Uses RDMA only through another library, so the C library comes before rdma-core among its dependencies. */
+/* Uses RDMA only through another library, so glibc comes before rdma-core among its dependencies. */
 void describe(void);
 
 void report(void) { describe(); }

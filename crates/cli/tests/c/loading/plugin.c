@@ -1,4 +1,4 @@
-/* Prints what a library that is linked with rdma-core finds, and what its vendor libraries make of it. */
+/* A library that is linked with rdma-core. It prints its adapter, and the vendor that accepts that. */
 #include <err.h>
 #include <infiniband/efadv.h>
 #include <infiniband/mlx5dv.h>
