@@ -242,12 +242,12 @@ pub unsafe extern "C" fn syscall(
             protect(address, b, c as c_int, status).into()
         }
         libc::SYS_execve => {
-            let call = |envp| Ok(next::syscall(number, a, b, envp as usize, d, e, f));
+            let call = move |envp| Ok(next::syscall(number, a, b, envp as usize, d, e, f));
             // SAFETY: the caller's promise.
             or_fail(unsafe { start_at(libc::AT_FDCWD, a as _, c as _, call) }, -1)
         }
         libc::SYS_execveat => {
-            let call = |envp| Ok(next::syscall(number, a, b, c, envp as usize, e, f));
+            let call = move |envp| Ok(next::syscall(number, a, b, c, envp as usize, e, f));
             // SAFETY: the caller's promise.
             or_fail(unsafe { start_at(a as c_int, b as _, d as _, call) }, -1)
         }
