@@ -29,7 +29,10 @@ pub fn directory_name() -> &'static str {
 pub fn preloads(dir: &Path, hardware: Hardware) -> impl Iterator<Item = PathBuf> {
     let vendors =
         vendors(hardware).map(|(folder, _, library)| dir.join(folder).join(library.soname));
-    FILTERS.iter().map(|(_, filter)| dir.join(filter.soname)).chain(vendors)
+    // Before glibc 2.32, `dlopen` of a filter runs the library behind it without relocating that.
+    let is_old = softverbs_os::glibc::minor_version().is_some_and(|minor| minor < 32);
+    let filters = FILTERS.iter().chain(if is_old { MAD_FILTERS } else { &[] });
+    filters.map(|(_, filter)| dir.join(filter.soname)).chain(vendors)
 }
 
 /// The one that it preloads under `--real`.

@@ -19,6 +19,7 @@ pub mod dirs;
 pub mod fabric;
 pub mod fifo;
 pub mod fork;
+pub mod glibc;
 mod guarded;
 pub mod heap;
 pub mod host;
