@@ -66,7 +66,7 @@ class Fabric:
 
     def add_fault(self, rule: str) -> None:
         """Applies a rule to every program on the fabric, from now on."""
-        self._call("fault", "add", "--", rule)
+        self._call("fault", "add", "--fabric", self._variables["SOFTVERBS_FABRIC"], "--", rule)
 
     def remove_fault(self, rule: str) -> None:
         """Ends a rule. A port that it has taken down comes up again."""

@@ -85,6 +85,7 @@ class Delegator:
         if run.excinfo and any(report.when == "call" for report in reports):
             run.when, end = "teardown", run
         elif run.excinfo:
+            run.when = "call" if reports else "setup"
             reports.append(pytest.TestReport.from_item_and_call(item, run))
         if end.excinfo or reports[-1].when != "teardown":
             reports = [report for report in reports if report.when != "teardown" or report.failed]

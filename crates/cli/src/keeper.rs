@@ -13,22 +13,25 @@
 //! The fabric ends with its outermost scope, or with the runner, however that ends.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use softverbs_chaos::Plan;
 use softverbs_device::LauncherStandby;
 use softverbs_management::Host;
 use softverbs_os::child::{Family, Owner};
+use softverbs_os::clock;
 use softverbs_os::fabric::{self, Fabric, JoinError};
 use softverbs_os::run::{MESSAGE_TOPIC, RunDir, STRICT_TOPIC};
 use softverbs_os::settings::{FabricName, Settings};
 
 use crate::environment::Environment;
+use crate::faults::Tally;
 use crate::options::Options;
-use crate::{Error, cache, capture, program, run};
+use crate::{Error, cache, capture, faults, program, run};
 
 /// Calls `answer` with each line for the runner.
 pub fn keep(options: Options, strict: bool, answer: impl Fn(Value)) -> Result<(), Error> {
@@ -42,6 +45,8 @@ pub fn keep(options: Options, strict: bool, answer: impl Fn(Value)) -> Result<()
     settings.strict |= strict;
     let outcome = Keeper::start(&settings, has_faults).and_then(|it| it.serve(owner, answer));
     settings.capture.iter().filter(|_| has_capture).for_each(|file| capture::end(file));
+    // The runner itself may still be on the fabric, and nobody would be there to clear up after that.
+    let _ = fs::remove_dir_all(fabric::path_of(&settings));
     fabric::sweep(&settings);
     outcome
 }
@@ -70,6 +75,10 @@ struct Keeper {
     scopes: Vec<Family>,
     messages: File,
     findings: File,
+    /// The uptime at which the latest scope began. Earlier rules were those of other tests.
+    begun: Duration,
+    /// How many rules the launchers of those tests have reported as never fired.
+    earlier_runs: usize,
     _standby: Option<LauncherStandby>,
     fabric: Fabric,
     reports: RunDir,
@@ -95,16 +104,15 @@ impl Keeper {
             scopes: vec![Family::on_fabric(fabric.dir().path())],
             messages: follow(MESSAGE_TOPIC)?,
             findings: follow(STRICT_TOPIC)?,
+            begun: clock::uptime(),
+            earlier_runs: 0,
             _standby: standby,
             fabric,
             reports,
             settings,
         };
         for rule in &rules {
-            keeper
-                .fabric
-                .add_rule(rule)
-                .map_err(|errno| Error::Io("add a fault rule", errno.into()))?;
+            keeper.fabric.add_rule(rule).map_err(faults::unwritable)?;
         }
         Ok(keeper)
     }
@@ -119,6 +127,8 @@ impl Keeper {
             } else if request == "begin" {
                 let branch = scope.branch();
                 self.scopes.push(branch);
+                self.begun = clock::uptime();
+                self.earlier_runs = Tally::reported_unfired(&self.reports).len();
                 answer(self.variables());
             } else if request == "report" {
                 answer(self.report()?);
@@ -146,10 +156,19 @@ impl Keeper {
         }
         let plan = Plan { freedoms: self.settings.chaos, seed: self.settings.seed };
         let replay = (!plan.freedoms.is_empty()).then(|| run::replay_notice(plan));
-        let unfired: Vec<String> = Vec::new();
+        let unfired = self.unfired();
         Ok(
             json!({ "messages": messages, "findings": findings, "unfired": unfired, "replay": replay }),
         )
+    }
+
+    /// A line for each rule of the scope that has not fired so far.
+    fn unfired(&self) -> Vec<String> {
+        let of_ended_runs =
+            Tally::reported_unfired(&self.reports).into_iter().skip(self.earlier_runs);
+        let of_runs = Tally::left_unfired(&self.reports).filter(|it| it.listed.start >= self.begun);
+        let rules = faults::unfired_on(&self.fabric, self.begun).into_iter().chain(of_runs);
+        rules.map(|it| it.verdict(None)).chain(of_ended_runs).collect()
     }
 
     fn end_scope(&mut self) -> Vec<i32> {

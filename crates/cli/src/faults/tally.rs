@@ -69,6 +69,19 @@ impl Tally {
             report(&Entry::new(listed, Source::Run { is_ours: true }), settings);
         }
     }
+
+    /// The rules that have not fired, of those launchers within a run that were killed or still run.
+    pub fn left_unfired(reports: &RunDir) -> impl Iterator<Item = Entry> + use<> {
+        let files =
+            paths_in(reports.path()).filter(|it| it.extension() == Some(EXTENSION.as_ref()));
+        let left = files.flat_map(|file| entries_in(&file, Source::Run { is_ours: false }));
+        left.filter(|entry| !entry.has_fired())
+    }
+
+    /// A line for each rule that never fired, from those launchers within a run that have ended in order.
+    pub fn reported_unfired(reports: &RunDir) -> Vec<String> {
+        reports.lines(UNFIRED_TOPIC)
+    }
 }
 
 impl Drop for Tally {
@@ -120,11 +133,10 @@ pub fn report_unfired(fabric: &Fabric, start: Duration, settings: &Settings) {
 }
 
 /// How many rules never fired in the run that has these reports. It tells of those whose launchers have
-/// not, because they were killed or still run.
+/// not.
 pub fn count_unfired(reports: &RunDir) -> usize {
-    let files = paths_in(reports.path()).filter(|it| it.extension() == Some(EXTENSION.as_ref()));
-    let left = files.flat_map(|file| entries_in(&file, Source::Run { is_ours: false }));
-    let left = left.filter(|entry| !entry.has_fired());
-    left.inspect(|entry| say(format_args!("{}", entry.verdict(None)))).count()
-        + reports.lines(UNFIRED_TOPIC).len()
+    Tally::left_unfired(reports)
+        .inspect(|entry| say(format_args!("{}", entry.verdict(None))))
+        .count()
+        + Tally::reported_unfired(reports).len()
 }
