@@ -58,7 +58,9 @@ pub enum Error {
     NobodyToJudge,
     #[error("--strict fails this run: it did what some hardware rejects (findings above: {0})")]
     NotPortable(usize),
-    #[error("--strict fails this run: it did not meet every fault (rules that never fired: {0})")]
+    #[error(
+        "--strict fails this run: a fault that it was given never came (rules that never fired: {0})"
+    )]
     NeverFired(usize),
     #[error("explore gives each run a private fabric; leave out --fabric and --host")]
     ExploreOnFabric,
@@ -75,9 +77,7 @@ pub enum Error {
     TooManyRules,
     #[error("fabric {0} has no fault rule {1}; `softverbs fault list` shows its rules")]
     NoSuchRule(FabricName, String),
-    #[error(
-        "rule {0} is from run --fault, and ends with its command; only added rules can be removed"
-    )]
+    #[error("rule {0} is from --fault, and ends with its command; only added rules can be removed")]
     RuleOfRun(String),
     #[error(
         "process {0} does not exist, so the rule could never fire; `softverbs status` lists them"

@@ -21,7 +21,9 @@ const MOST_ROWS: usize = 40;
 
 pub fn run(name: Option<FabricName>, as_json: bool) -> Result<String, Error> {
     let target = Target::find(name)?;
-    target.check_name()?;
+    if as_json {
+        target.warn_of_name();
+    }
     let settings = &target.settings;
     let surveyed = status::survey(settings)?;
     let sysfs = as_json.then(|| sysfs(settings, &surveyed)).flatten();
@@ -116,11 +118,12 @@ fn render(status: &Value, rules: &[Entry]) -> String {
     let noun = if count == 1 { "process" } else { "processes" };
     let mut text = format!("fabric {}: {count} {noun}\n", plain(&status["fabric"]));
     if status["exists"] == false {
-        text += "  it does not exist until a program joins it, which would find these adapters\n";
+        text +=
+            "  this fabric does not exist; a program that joined it would find these adapters\n";
     }
-    let headings = ["ADAPTER", "LINK", "LID", "GID", "ADDRESS", "PORT", "STATE"];
+    let headings = ["ADAPTER", "PORT", "STATE", "LINK", "LID", "GID", "ADDRESS"];
     table(&mut text, &status["adapters"], headings, |adapter| {
-        let keys = ["name", "link", "lid", "gid", "address", "port", "state"];
+        let keys = ["name", "port", "state", "link", "lid", "gid", "address"];
         keys.map(|key| match (key, &adapter["state_in"]) {
             ("state", pids @ Value::Array(_)) => {
                 format!("{} in {}", plain(&adapter[key]), plain(pids))

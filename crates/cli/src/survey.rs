@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use softverbs_device::status::{self, Condition, Process};
 use softverbs_fault::Action;
-use softverbs_os::fabric;
 use softverbs_os::settings::{FabricName, Settings};
+use softverbs_os::{fabric, say};
 use softverbs_proto::adapter::Adapter;
 
 use crate::Error;
@@ -29,16 +29,23 @@ impl Target {
         Ok(Self { exists: fabric::path_of(&settings).exists(), is_usual, settings })
     }
 
-    /// Fails for a name that is likely to be mistyped.
-    pub fn check_name(&self) -> Result<(), Error> {
-        if self.exists || self.is_usual {
-            return Ok(());
+    /// Whether its name is likely to be mistyped.
+    pub fn is_unknown(&self) -> bool {
+        !self.exists && !self.is_usual
+    }
+
+    pub fn warn_of_name(&self) {
+        if self.is_unknown() {
+            say(format_args!("{}", self.absence()));
         }
+    }
+
+    pub fn absence(&self) -> Error {
         let others = match fabric::names(&self.settings).join(", ") {
-            names if names.is_empty() => "a fabric ends with its last program".into(),
+            names if names.is_empty() => "a fabric and its rules end with its last program".into(),
             names => format!("these do: {names}"),
         };
-        Err(Error::NoSuchFabric(self.settings.fabric.clone(), others))
+        Error::NoSuchFabric(self.settings.fabric.clone(), others)
     }
 }
 

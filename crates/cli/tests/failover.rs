@@ -120,7 +120,13 @@ fn explore_tells_of_a_rule_that_never_fired_and_fails_for_it_if_strict() -> io::
     let script = "for strict in '' --strict; do
             softverbs explore --runs 1 $strict --fault drop -- true; echo status $?
         done";
-    let expected = ["fault drop never fired", "status 0", "fault drop never fired", "status 1"];
+    let expected = [
+        "fault drop never fired",
+        "status 0",
+        "fault drop never fired",
+        "Correct the fault rule",
+        "status 1",
+    ];
     check(script, &expected).map(drop)
 }
 
@@ -141,7 +147,7 @@ fn a_rule_for_what_is_not_there_is_refused_or_warned_of() -> io::Result<()> {
         "has no adapter with a port 2;",
         "has no port 3 on soft0",
         "has no program rping;",
-        "has no program that process 1 is or has started;",
+        "has no program in process 1 or its children;",
         "has no QP 0x001234",
         "known\n0\n",
         "the rule drop,device=soft0 cannot fire: the run has no soft0, only mlx5_0\n",
@@ -244,13 +250,17 @@ fn the_list_has_ids_and_counts_and_rules_are_removed_by_either() -> io::Result<(
 
 #[test]
 fn status_shows_ports_and_rules() -> io::Result<()> {
-    let script = "show() { softverbs status | grep -e soft0 -e rule; }
+    let script = "show() { softverbs status | grep -e soft0 -e rule | sed 's/ *infiniband.*//'; }
         softverbs fault add port-down; show; softverbs fault remove port-down; show
+        softverbs fault list --unfired; echo status $?
+        (eval \"$(softverbs env --fault port-down)\"; show)
         watch; first=$!; watch; softverbs fault add port-down,process=$!; show | sed s/$!/SECOND/
         softverbs fault add device-fatal; show; kill $first; stop";
     let expected = [
         "DOWN\n  fault rule 1: port-down has not fired",
         "ACTIVE\n",
+        "end with its last program\nstatus 125",
+        "DOWN\n  fault rule -: port-down (from env --fault",
         "DOWN in SECOND\n  fault rule 1: port-down,process=SECOND fired 1 time\n",
         "FAILED\n",
     ];
@@ -265,7 +275,7 @@ fn status_shows_a_request_that_a_rule_holds() -> io::Result<()> {
             setsid softverbs run --fabric lab --fault $rule -- sh pair >/dev/null 2>&1 &
             await 'softverbs status --fabric lab --json 2>/dev/null >one.json && grep -q remaining one.json'
             cat one.json >>out.json; kill -9 -$!; wait
-            while softverbs status --fabric lab >/dev/null 2>&1; do sleep 0.05; done
+            until softverbs status --fabric lab | grep -q 'does not exist'; do sleep 0.05; done
         done",
         rping::pair("-C 1")
     );
@@ -283,28 +293,36 @@ fn status_shows_a_request_that_a_rule_holds() -> io::Result<()> {
 
 #[test]
 fn a_fabric_that_does_not_exist_is_said_to_be_so() -> io::Result<()> {
-    let script = "softverbs status; watch softverbs run --fabric lab --
+    let script = "watch softverbs run --fabric lab --
         for command in status 'status --json' 'fault list' 'fault remove 1' 'fault clear' 'fault add drop'; do
             softverbs $command --fabric lba; echo status $?
         done
-        softverbs fault clear --fabric lba; stop";
+        softverbs fault clear --fabric lba; softverbs status --fabric lab --json; stop";
     let said = "softverbs: fabric lba does not exist; these do: lab\n";
-    let [refused, cleared] = [125, 0].map(|status| format!("{said}status {status}\n"));
-    let expected =
-        ["it does not exist until", &refused.repeat(4), &cleared, said, "stays until", "status 0"];
+    let [goes_on, ends] = [0, 125].map(|status| format!("{said}status {status}"));
+    let expected = [
+        ["this fabric does not exist", "other fabrics, for --fabric: lab\n", "status 0"],
+        [said, "\"exists\": false", "status 0"],
+        [&goes_on, &ends, &goes_on],
+        [said, "stays until", "\"exists\": true"],
+    ]
+    .concat();
     check(script, &expected).map(drop)
 }
 
 #[test]
 fn a_program_in_the_place_of_a_subcommand_is_pointed_to_run() -> io::Result<()> {
     let script = "softverbs ibv_devices; echo status $?; softverbs ./server -n 'a b'
-        softverbs --strict -- ibv_devinfo -v; softverbs statsu; softverbs status ibv_devices";
+        softverbs --strict -- ibv_devinfo -v; softverbs statsu; softverbs status ibv_devices
+        softverbs fault drop,nth=1; softverbs exec -- ./job";
     let expected = [
         "softverbs run -- ibv_devices\nstatus 2",
         "softverbs run -- ./server -n 'a b'\n",
         "softverbs run --strict -- ibv_devinfo -v\n",
         "a similar subcommand exists: 'status'",
+        "softverbs fault add drop,nth=1\n",
+        "softverbs run -- ./job\n",
     ];
-    assert_eq!(check(script, &expected)?.matches("softverbs run ").count(), 3);
+    assert_eq!(check(script, &expected)?.matches("softverbs run ").count(), 4);
     Ok(())
 }

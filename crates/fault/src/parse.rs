@@ -159,11 +159,13 @@ impl<'a> Fields<'a> {
 
     /// By its name, or by the number that programs print.
     fn status(&self) -> Result<Option<Status>, RuleError> {
+        let by_name = self.word(Key::Status, &STATUSES);
+        let by_number = || self.number(Key::Status, values::status);
         match self.text(Key::Status) {
-            Some(text) if text.starts_with(|first: char| first.is_ascii_digit()) => {
-                self.number(Key::Status, values::status)
-            }
-            _ => self.word(Key::Status, &STATUSES),
+            Some(text) if text.starts_with(|first: char| first.is_ascii_digit()) => by_number(),
+            // The name that is nearest to a phrase of `ibv_wc_status_str` is often a wrong one.
+            Some(text) if text.contains(' ') => by_name.or_else(|_| by_number()),
+            _ => by_name,
         }
     }
 

@@ -73,7 +73,7 @@ pub fn qpn(text: &str) -> Parsed<Qpn> {
 pub fn status(text: &str) -> Parsed<Status> {
     let mut statuses = STATUSES.all.iter().map(|&(_, status)| status);
     let status = whole(text).and_then(|number| statuses.find(|&it| it as u64 == number));
-    status.ok_or("a status that a rule can give, such as 12 for RETRY_EXC_ERR")
+    status.ok_or("a status that a rule can give, such as 12 or RETRY_EXC_ERR")
 }
 
 pub fn process(text: &str) -> Parsed<u32> {

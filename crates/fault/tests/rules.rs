@@ -68,6 +68,7 @@ fn a_refusal_names_the_word_and_the_nearest_valid_one() {
         ("drop,device=0", "such as soft0 or mlx5_1"),
         ("fail,call=ibv_reg_mr,errno=0", "its positive number"),
         ("error,status=0", "not a status that a rule can give, such as 12"),
+        ("error,status=transport retry counter exceeded", "such as 12 or RETRY_EXC_ERR"),
         ("error,status=3", "not a status that a rule can give"),
         ("fail,call=ibv_wr_complete", "write call=ibv_post_send"),
         ("fail,call=ibv_ack_cq_events", "no way to report a failure"),

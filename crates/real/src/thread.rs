@@ -85,7 +85,7 @@ fn run(process: &'static Process) {
 /// A connection brings one question. Returns whether it is done with.
 fn serve(process: &Process, connection: &Connection) -> bool {
     // Whoever changes the fabric's rules connects to each process.
-    refusals::follow_rules(process, None);
+    refusals::follow_rules(process);
     match connection.receive() {
         Received::Nothing => return false,
         Received::Message(word, _) if word >> 32 == INQUIRY => {

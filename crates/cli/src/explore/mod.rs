@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use softverbs_chaos::{Freedoms, Plan};
+use softverbs_os::say;
 pub use supervisor::supervise;
 
 use self::report::{Report, Verdict};
@@ -57,7 +58,10 @@ pub fn explore(
     let (runs, verdict) = if calm.has_failed() {
         (0, Verdict::FailsWithoutChaos(calm))
     } else {
-        progress.suspend(|| calm.tell_of_unfired_rules());
+        // Nobody sees the output of a run that has passed, and it may have passed only for these.
+        for line in calm.unfired_rules() {
+            progress.suspend(|| say(format_args!("in the run without chaos, {line}")));
+        }
         search_seeds(&runner, search, Plan { freedoms, seed: first_seed }, &progress)?
     };
     if let (Some(file), Verdict::Race(failure) | Verdict::Unrepeated(failure)) =

@@ -77,6 +77,9 @@ impl Report {
     fn advice(&self) -> Vec<&'static str> {
         match &self.verdict {
             Verdict::Race(run) => run.plan.freedoms.iter().map(Freedom::advice).collect(),
+            Verdict::FailsWithoutChaos(run) if !run.unfired_rules().is_empty() => {
+                vec!["Correct the fault rule that never fired, or leave it out."]
+            }
             Verdict::FailsWithoutChaos(_) => vec![
                 "Some races are lost on a friendly adapter too, such as a write that forwards a read's \
                  data without IBV_SEND_FENCE. --strict names those.",

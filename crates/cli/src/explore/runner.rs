@@ -29,14 +29,13 @@ impl Outcome {
         !self.status.is_some_and(|status| status.success())
     }
 
-    /// Passes on the lines in which `run` says that a fault rule never fired. Nobody sees the output of
-    /// a run that has passed, and it may have passed only for that.
-    pub fn tell_of_unfired_rules(&self) {
+    /// The lines in which `run` says that a fault rule never fired, without its name before them.
+    pub fn unfired_rules(&self) -> Vec<String> {
         let output = String::from_utf8_lossy(&self.output);
-        let lines = output.lines().filter_map(|line| line.strip_prefix("softverbs: fault "));
-        for line in lines.filter(|line| line.contains(" never fired: ")) {
-            softverbs_os::say(format_args!("in the run without chaos, fault {line}"));
-        }
+        let ours = output.lines().filter_map(|line| line.strip_prefix("softverbs: "));
+        let is_verdict =
+            |line: &&str| line.starts_with("fault ") && line.contains(" never fired: ");
+        ours.filter(is_verdict).map(Into::into).collect()
     }
 
     /// Fails with the status of `run`, if that says that the command never started.

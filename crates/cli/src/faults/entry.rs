@@ -18,6 +18,8 @@ pub enum Source {
     Fabric,
     /// `run --fault`. It `is_ours` if this process is in that run.
     Run { is_ours: bool },
+    /// `env --fault` in this shell. No launcher numbers or counts those rules.
+    Env,
 }
 
 pub struct Entry {
@@ -62,14 +64,21 @@ impl Entry {
 
     pub fn to_json(&self) -> Value {
         let Listed { number, rule, matched, fired, .. } = &self.listed;
+        let [number, matched, fired] =
+            [number, matched, fired].map(|it| (self.source != Source::Env).then_some(it));
+        let source = match self.source {
+            Source::Fabric => "fabric",
+            Source::Run { .. } => "run",
+            Source::Env => "env",
+        };
         json!({
             "id": number,
             "rule": rule.to_string(),
-            "source": if self.source == Source::Fabric { "fabric" } else { "run" },
+            "source": source,
             "state": self.state(),
             "matched": matched,
             "fired": fired,
-            "why_unfired": (!self.has_fired()).then(|| self.why_unfired(None)),
+            "why_unfired": (fired == Some(&0)).then(|| self.why_unfired(None)),
         })
     }
 
@@ -107,7 +116,8 @@ impl Entry {
         } else if rule.names_processes() && !has_applied {
             "no process that it names used RDMA".into()
         } else if rule.action.is_timed() {
-            "no process that it names had the device open then".into()
+            let named = if rule.names_processes() { " that it names" } else { "" };
+            format!("no process{named} had the device open then")
         } else {
             self.why_none_was_chosen()
         };
@@ -135,6 +145,9 @@ impl Entry {
 /// As a line of `fault list`.
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.source == Source::Env {
+            return write!(f, "-: {} (from env --fault, and not counted)", self.listed.rule);
+        }
         let outcome = self.firings();
         let outcome =
             outcome.unwrap_or_else(|| format!("has not fired: {}", self.why_unfired(None)));

@@ -89,8 +89,16 @@ pub enum Choice {
 }
 
 impl Choice {
-    fn parse(text: &str) -> Result<Self, RuleError> {
-        text.trim().parse().map(Self::Id).or_else(|_| Ok(Self::Rule(Box::new(text.parse()?))))
+    fn parse(text: &str) -> Result<Self, String> {
+        let rule = || text.parse().map(Box::new).map(Self::Rule);
+        // `fault list` prints a colon after each id.
+        let id = text.trim().trim_end_matches(':').parse().map(Self::Id);
+        id.or_else(|_| rule()).map_err(|error| match error {
+            RuleError::Unknown { kind: "action", .. } => {
+                "give an id from `fault list`, or a rule; `fault clear` removes all".into()
+            }
+            error => error.to_string(),
+        })
     }
 
     fn means(&self, listed: &Listed) -> bool {
@@ -129,15 +137,18 @@ pub fn execute(name: Option<FabricName>, command: Command) -> Result<String, Err
                 .map(|it| format!("{:#}\n", it.to_json()))
                 .unwrap_or_default());
         }
+        // An empty list would read as if every rule had fired.
+        Command::List { unfired: true, .. } if !target.exists => return Err(target.absence()),
         Command::List { unfired, json } => {
-            return target.check_name().and_then(|()| list(settings, unfired, json));
+            target.warn_of_name();
+            return list(settings, unfired, json);
         }
-        Command::Remove { rules } => target.check_name().and_then(|()| remove(settings, &rules))?,
-        // Clearing up must work whether or not the fabric's programs have ended.
-        Command::Clear => match target.check_name() {
-            Ok(()) => Fabric::join(settings)?.clear_rules().map_err(unwritable)?,
-            Err(error) => say(format_args!("{error}")),
-        },
+        Command::Remove { .. } if target.is_unknown() => return Err(target.absence()),
+        Command::Remove { rules } => remove(settings, &rules)?,
+        Command::Clear => {
+            target.warn_of_name();
+            Fabric::join(settings)?.clear_rules().map_err(unwritable)?;
+        }
     }
     Ok(String::new())
 }
@@ -145,14 +156,15 @@ pub fn execute(name: Option<FabricName>, command: Command) -> Result<String, Err
 /// Returns the rule as it is then, unless another command has removed it already.
 fn add(rule: &Rule, target: &Target) -> Result<Option<Entry>, Error> {
     let settings = &target.settings;
+    target.warn_of_name();
     targets::check(rule, settings)?;
-    let unknown_name = target.check_name().err();
     let fabric = Fabric::join(settings)?;
+    // Afterwards, the rule may have ended the programs.
+    let is_running = fabric.is_running();
     let number = fabric.add_rule(rule).map_err(unwritable)?.ok_or(Error::TooManyRules)?;
-    if fabric.is_running() {
+    if is_running {
         status::await_rule(settings, rule)?;
     } else {
-        unknown_name.inspect(|error| say(format_args!("{error}")));
         say(format_args!(
             "no program is on fabric {0} now; the rule stays until `softverbs fault clear --fabric {0}`",
             settings.fabric
@@ -165,12 +177,9 @@ fn add(rule: &Rule, target: &Target) -> Result<Option<Entry>, Error> {
 fn list(settings: &Settings, only_unfired: bool, as_json: bool) -> Result<String, Error> {
     let (fabric, mut rules) = (Fabric::join(settings)?, present_rules(settings));
     if only_unfired {
-        rules.retain(|entry| entry.source != Source::Fabric && !entry.has_fired());
+        rules.retain(|entry| matches!(entry.source, Source::Run { .. }) && !entry.has_fired());
         rules.extend(unfired_on(&fabric, Duration::ZERO));
         rules.sort_by_key(|entry| entry.listed.number);
-    }
-    for rule in settings.faults.iter().filter(|_| settings.fault_tally.is_none()) {
-        say(format_args!("the rule {rule} of `softverbs env` holds too, but is not counted"));
     }
     let line = |it: &Entry| if only_unfired { it.verdict(None) } else { it.to_string() } + "\n";
     Ok(match as_json {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use softverbs_os::fabric::{Board, Fabric, JoinError};
 use softverbs_os::mapping::Mapped;
-use softverbs_os::rules::Rules;
+use softverbs_os::rules::{Listed, Rules};
 use softverbs_os::run::{self, RunDir};
 use softverbs_os::say;
 use softverbs_os::settings::Settings;
@@ -105,6 +105,8 @@ pub fn present_rules(settings: &Settings) -> Vec<Entry> {
     let mut rules: Vec<_> = added.into_iter().map(|it| Entry::new(it, Source::Fabric)).collect();
     let own = settings.fault_tally.as_ref();
     rules.extend(own.into_iter().flat_map(|file| entries_in(file, Source::Run { is_ours: true })));
+    let uncounted = settings.faults.iter().filter(|_| own.is_none());
+    rules.extend(uncounted.map(|rule| Entry::new(Listed::new(rule.clone(), 0, 0), Source::Env)));
     let links = paths_in(&settings.runtime_dir()).map(|dir| dir.join(link_name(settings)));
     let others = links.filter_map(|link| fs::read_link(link).ok()).filter(|it| Some(it) != own);
     rules.extend(others.flat_map(|file| entries_in(&file, Source::Run { is_ours: false })));

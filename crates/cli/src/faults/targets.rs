@@ -10,7 +10,7 @@ use super::ports::Ports;
 use crate::Error;
 use crate::survey::{self, items};
 
-/// For the rules of `--fault`. They are not refused, since a run within this one may have more adapters.
+/// For the rules of `--fault`. They are not refused, since an inner run may have more adapters.
 pub fn warn_of_missing_ports(settings: &Settings) {
     let ports = Ports::of_run(settings);
     for rule in settings.faults.iter().filter(|_| !settings.quiet) {
@@ -66,7 +66,7 @@ pub fn check(rule: &Rule, settings: &Settings) -> Result<(), Error> {
         (Some(id), _) if !Pid(id).is_alive() && !has_own_id(id) => {
             return Err(Error::NoSuchProcess(id));
         }
-        (Some(id), None) => warn(format!("no program that process {id} is or has started")),
+        (Some(id), None) => warn(format!("no program in process {id} or its children")),
         (Some(id), Some(name)) => warn(format!("no program {name} in process {id}")),
         (None, Some(name)) => warn(format!("no program {name}")),
     }

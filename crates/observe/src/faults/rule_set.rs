@@ -2,6 +2,7 @@
 //!
 //! Their counts outlive the process's contexts, since a program may open its device many times.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
 use softverbs_fault::{Action, Event, Process, Subject, errno_name};
@@ -143,17 +144,17 @@ fn activate(rules: Vec<Listed>, origin: &Origin, settings: &Settings) -> Vec<Arc
         false => Process::default(),
     };
     let ours = rules.into_iter().filter(|listed| listed.rule.is_for(&process));
-    let ours = ours.filter(|Listed { rule, .. }| {
-        let obstacle = rule.action.why_not_real().filter(|_| settings.real);
-        let name = ProcessName::this_process;
-        obstacle
-            .inspect(|why| {
-                softverbs_os::say(format_args!(
-                    "{}: --real leaves out the rule {rule}: {why}",
-                    name()
-                ))
-            })
-            .is_none()
-    });
+    let ours = ours.filter(|listed| !settings.real || works_on_real_adapters(listed));
     ours.map(|listed| Arc::new(ActiveRule::new(listed, origin.clone(), settings))).collect()
+}
+
+/// If it does not, the process says so, once for each rule.
+fn works_on_real_adapters(Listed { rule, id, .. }: &Listed) -> bool {
+    static TOLD: ProcessLocal<Lock<BTreeSet<u64>>> = ProcessLocal::new();
+    let Some(why) = rule.action.why_not_real() else { return true };
+    if TOLD.get_or_init(Lock::default).lock().insert(*id) {
+        let name = ProcessName::this_process();
+        softverbs_os::say(format_args!("{name}: --real leaves out the rule {rule}: {why}"));
+    }
+    false
 }

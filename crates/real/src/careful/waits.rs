@@ -67,9 +67,9 @@ fn poll_early(cq: &Cq) {
     }
     let mut wc = ibv_wc::default();
     // SAFETY: the handle keeps the CQ alive, and no thread of the program polls it.
-    let count = cq.handle.with(|it| {
-        Some(unsafe { call(cq.context.ops().poll_cq, &[it, 1, &raw mut wc as usize]) } as i32)
-    });
+    let count = cq
+        .handle
+        .with(|it| Some(unsafe { call(cq.poll_cq, &[it, 1, &raw mut wc as usize]) } as i32));
     let watch = &mut *cq.watch.lock();
     (watch.early, watch.looks_in_vain) = ((count == Some(1)).then_some(wc), LOOKS_IN_VAIN - 1);
     cq.end_turn();

@@ -8,7 +8,6 @@ use softverbs_proto::qp::{QpCap, Transport};
 use softverbs_sys::*;
 
 use super::builder;
-use crate::careful::refusals;
 use crate::explain::unseen;
 use crate::objects::{
     CONTEXTS, CQS, Cq, Kind, QPS, Qp, QpSetup, ReceiveQueue, Registry, SRQS, Srq, query,
@@ -38,9 +37,7 @@ pub unsafe fn cq(cq: *mut ibv_cq) -> Option<Arc<Cq>> {
         let mut new = Cq::new(context, cq, entries);
         // The program may poll it in ways that we do not see.
         (new.is_plain, new.audit) = (false, Lock::default());
-        let new = add_once(&CQS, new);
-        refusals::follow_rules(new.context.device.process, Some(&new));
-        Some(new)
+        Some(add_once(&CQS, new))
     })
 }
 

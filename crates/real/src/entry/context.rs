@@ -8,7 +8,7 @@ use softverbs_sys::*;
 use super::call::{word, wrapped};
 use super::{adopt, events, memory, plain, poll, post, qp, queues};
 use crate::aside::aside;
-use crate::careful::held;
+use crate::careful::{held, refusals};
 use crate::objects::{CONTEXTS, CQS, Context, Device, Kind, QPS, Registry, SRQS};
 use crate::thread;
 
@@ -24,7 +24,7 @@ unsafe fn take_over(context: *mut ibv_context) -> Option<()> {
     let original = state.original;
     let polls =
         if state.device.process.is_careful() { poll::poll_cq_carefully } else { poll::poll_cq };
-    CONTEXTS.add(Arc::new(state));
+    let process = CONTEXTS.add(Arc::new(state)).device.process;
     let ours = [
         (offset_of!(verbs_context, context.ops.post_send), post::post_send as Slot),
         (offset_of!(verbs_context, context.ops.post_recv), post::post_recv as Slot),
@@ -49,6 +49,7 @@ unsafe fn take_over(context: *mut ibv_context) -> Option<()> {
             }
         }
     }
+    refusals::follow_rules(process);
     Some(())
 }
 

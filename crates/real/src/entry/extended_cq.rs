@@ -7,7 +7,6 @@ use softverbs_sys::*;
 
 use super::poll::count;
 use crate::careful::polling::account;
-use crate::careful::refusals::refusal;
 use crate::objects::{CQS, Cq, Kind};
 use crate::original::call;
 
@@ -22,8 +21,6 @@ pub unsafe fn take_over(cq: &mut Cq, flags: u64, is_standard: bool) {
     // SAFETY: the caller's promise.
     let extended = unsafe { &mut *(cq.handle.address as *mut ibv_cq_ex) };
     (cq.extended, cq.is_plain) = (*extended, is_standard && flags & !STANDARD_FLAGS == 0);
-    cq.start_poll = extended.start_poll.cast_mut().into();
-    cq.next_poll = extended.next_poll.cast_mut().into();
     if extended.read_qp_num.is_null() {
         cq.is_plain = false;
     } else if cq.context.device.process.is_careful() {
@@ -63,12 +60,12 @@ macro_rules! steps {
             #[inline(never)]
             unsafe extern "C" fn slowly(cq: *mut ibv_cq_ex $(, $attr: usize)?) -> c_int {
                 // SAFETY: the program's arguments.
-                unsafe { CQS.beside.get(cq as usize).map_or(libc::EINVAL, |state| step(state, call(state.$name.load(Relaxed), &[cq as usize $(, $attr)?]))) }
+                unsafe { CQS.beside.get(cq as usize).map_or(libc::EINVAL, |state| step(state, call(state.extended.$name, &[cq as usize $(, $attr)?]))) }
             }
             // SAFETY: the program's arguments.
             unsafe {
                 let Some(state) = CQS.beside.get_quickly(cq as usize) else { return slowly(cq $(, $attr)?) };
-                step(state, call(state.$name.load(Relaxed), &[cq as usize $(, $attr)?]))
+                step(state, call(state.extended.$name, &[cq as usize $(, $attr)?]))
             }
         }
     )+};
@@ -159,8 +156,6 @@ unsafe extern "C" fn start_carefully(address: usize, attr: usize) -> c_int {
         let Some(cq) = CQS.beside.get(address) else { return libc::EINVAL };
         if !cq.is_ours() {
             return call(cq.extended.start_poll, &[address, attr]) as c_int;
-        } else if let Some(code) = refusal("ibv_start_poll", &cq.context) {
-            return code;
         }
         cq.take_turn();
         let early = {
@@ -185,8 +180,6 @@ unsafe extern "C" fn next_carefully(address: usize) -> c_int {
         let Some(cq) = CQS.beside.get(address) else { return libc::EINVAL };
         if !cq.is_ours() {
             return call(cq.extended.next_poll, &[address]) as c_int;
-        } else if let Some(code) = refusal("ibv_next_poll", &cq.context) {
-            return code;
         }
         show(cq, None);
         if cq.watch.lock().is_in_batch {

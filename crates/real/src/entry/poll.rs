@@ -10,7 +10,6 @@ use super::adopt;
 use super::call::On;
 use crate::aside::aside;
 use crate::careful::polling::{account, side};
-use crate::careful::refusals::refusal;
 use crate::objects::{CQS, Cq, Kind};
 use crate::original::call;
 
@@ -71,15 +70,13 @@ pub unsafe extern "C" fn poll_cq(cq: usize, most: usize, list: *mut ibv_wc) -> c
         let arguments = [cq, most, list as usize];
         // SAFETY: the program's arguments.
         unsafe {
-            with_record(arguments, |cq| {
-                count_all(cq, list, call(cq.poll_cq.load(Relaxed), &arguments) as c_int)
-            })
+            with_record(arguments, |cq| count_all(cq, list, call(cq.poll_cq, &arguments) as c_int))
         }
     }
     // SAFETY: the program's arguments.
     unsafe {
         let Some(state) = CQS.beside.get_quickly(cq) else { return slowly(cq, most, list) };
-        match call(state.poll_cq.load(Relaxed), &[cq, most, list as usize]) as c_int {
+        match call(state.poll_cq, &[cq, most, list as usize]) as c_int {
             1 if (*list).status == 0 && count(state, (*list).qp_num, || (*list).opcode) => 1,
             0 => 0,
             polled => count_all(state, list, polled),
@@ -94,9 +91,6 @@ pub unsafe extern "C" fn poll_cq_carefully(
     list: *mut ibv_wc,
 ) -> c_int {
     let poll = |cq: &Cq| {
-        if refusal("ibv_poll_cq", &cq.context).is_some() {
-            return -1;
-        }
         cq.take_turn();
         let room = (most as c_int).max(0) as usize;
         let (early, most) = {
@@ -109,8 +103,7 @@ pub unsafe extern "C" fn poll_cq_carefully(
         let polled = unsafe {
             let ahead = early.inspect(|&wc| list.write(wc)).iter().len();
             let rest =
-                call(cq.context.ops().poll_cq, &[address, most - ahead, list.add(ahead) as usize])
-                    as c_int;
+                call(cq.poll_cq, &[address, most - ahead, list.add(ahead) as usize]) as c_int;
             account_for_all(cq, list, if ahead == 0 { rest } else { 1 + rest.max(0) })
         };
         cq.watch.lock().schedule.count_polled(polled.max(0) as usize);

@@ -49,8 +49,7 @@ pub unsafe fn create_cq(
         let mut new =
             Cq::new(CONTEXTS.get(context)?, unsafe { &mut *(cq as *mut ibv_cq) }, entries);
         finish(&mut new);
-        let new = CQS.add(Arc::new(new));
-        refusals::follow_rules(new.context.device.process, Some(&new));
+        refusals::follow_rules(CQS.add(Arc::new(new)).context.device.process);
         Some(())
     });
     Ok(cq)

@@ -1,5 +1,7 @@
 //! An open device.
 
+use std::sync::atomic::AtomicPtr;
+
 use softverbs_sys::*;
 
 use super::device::Device;
@@ -14,6 +16,8 @@ pub struct Context {
     pub handle: Handle,
     /// The provider's functions, as they were before we replaced them. Those that it lacks are null.
     pub original: verbs_context,
+    /// What its `poll_cq` was, before a fault rule had that replaced.
+    pub displaced_poll: AtomicPtr<()>,
 }
 
 // SAFETY: the pointers in `original` are only called, and providers take calls from any thread.
@@ -35,7 +39,12 @@ impl Context {
             let [to, from] = [(&raw mut original).add(1).cast::<u8>(), context.add(1).cast()];
             to.sub(size).copy_from_nonoverlapping(from.sub(size), size);
         }
-        Self { device, handle: Handle::new(context), original }
+        Self {
+            device,
+            handle: Handle::new(context),
+            original,
+            displaced_poll: AtomicPtr::default(),
+        }
     }
 
     pub fn ops(&self) -> &ibv_context_ops {

@@ -41,15 +41,14 @@ pub struct Watch {
 /// The fields that a poll reads come first, to share a cache line.
 #[repr(C)]
 pub struct Cq {
-    /// What a plain poll calls: the provider's functions, or ours that ask the fault rules first.
-    pub poll_cq: AtomicPtr<()>,
-    pub start_poll: AtomicPtr<()>,
-    pub next_poll: AtomicPtr<()>,
+    pub poll_cq: Slot,
     pub tallies: &'static Tallies,
     /// Keeping this here between two calls of the provider is cheaper than saving a register for it.
     pub current_opcode: AtomicU32,
     /// The provider's functions, if it is an `ibv_cq_ex`.
     pub extended: ibv_cq_ex,
+    /// What its `start_poll` and `next_poll` were, before a fault rule had them replaced.
+    pub displaced_steps: [AtomicPtr<()>; 2],
     pub context: Arc<Context>,
     pub handle: Handle,
     /// Counts the CQs that the process has made before.
@@ -85,12 +84,11 @@ impl Cq {
             is_in_batch: false,
         };
         Self {
-            poll_cq: context.ops().poll_cq.cast_mut().into(),
-            start_poll: AtomicPtr::default(),
-            next_poll: AtomicPtr::default(),
+            poll_cq: context.ops().poll_cq,
             tallies: context.device.tallies,
             current_opcode: AtomicU32::new(0),
             extended: ibv_cq_ex::default(),
+            displaced_steps: Default::default(),
             number: number as u32,
             capacity: cq.cqe.cast_unsigned().into(),
             // SAFETY: a channel outlives its CQs.

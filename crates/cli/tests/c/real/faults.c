@@ -43,6 +43,24 @@ CASE(fail_refuses_a_batch, ALONE)
 	check_refused_posts();
 }
 
+CASE(fail_refuses_the_calls_that_poll_arm_or_wait, ALONE)
+{
+	struct ibv_async_event event;
+	struct ibv_wc wc;
+
+	CONNECT(EXTENDED);
+	POST(a, WRITE, 8, .id = 1);
+	CHECK_OK(softverbs("fault add fail,call=ibv_poll_cq,errno=EIO").status);
+	CHECK_OK(softverbs("fault add fail,call=ibv_req_notify_cq,errno=EPERM").status);
+	CHECK_OK(softverbs("fault add fail,call=ibv_get_async_event,errno=ENODEV").status);
+	CHECK_FAILS(ibv_poll_cq(a->cq, 1, &wc), -1, EIO);
+	CHECK_EQ(ibv_start_poll(a->cq_ex, &(struct ibv_poll_cq_attr){0}), EIO);
+	CHECK_EQ(ibv_req_notify_cq(a->cq, 0), EPERM);
+	CHECK_FAILS(ibv_get_async_event(a->context, &event), -1, ENODEV);
+	CHECK_OK(softverbs("fault clear").status);
+	EXPECT(a, 1, SUCCESS);
+}
+
 static void check_error_in_its_turn(void)
 {
 	fill(a->buffer, 32, 1);
@@ -129,7 +147,10 @@ CASE(a_held_request_is_flushed_with_its_qp, ALONE)
 	RULE("delay,time=1h");
 	CONNECT();
 	POST(a, SEND, 8, .id = 1);
-	SHOWS(softverbs("status").text, "  now: " QPN " has requests that are held back (1)", a->qpn);
+	const char *status = softverbs("status").text;
+
+	SHOWS(status, "  now: request 0x1 of " QPN " is held for another *, by the rule delay,time=1h", a->qpn);
+	SHOWS(status, "  rxe0 * 1 *ACTIVE *");
 	end_move(a, IBV_QPS_ERR);
 	EXPECT(a, 1, WR_FLUSH_ERR);
 }
