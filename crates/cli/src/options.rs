@@ -107,6 +107,8 @@ pub enum Invocation {
     },
     /// Run a command under one --chaos seed after another, to find a race that hardware would
     #[command(after_help = EXPLORE_HELP, override_usage = "softverbs explore [OPTIONS] -- <COMMAND>...")]
+    // It takes these only to refuse them with a reason.
+    #[command(mut_arg("fabric", |arg| arg.hide(true)), mut_arg("host", |arg| arg.hide(true)))]
     Explore {
         #[command(flatten)]
         search: Search,

@@ -42,6 +42,7 @@ Examples:
 pub enum Action {
     /// Make a subnet from a topology file; it lasts until it is destroyed or the machine restarts
     Create {
+        /// What to call the fabric, for --fabric
         name: FabricName,
         /// ibnetdiscover's output, its -p listing, an ibsim network file, or opareport's XML
         #[arg(long, value_name = "FILE")]
@@ -59,9 +60,13 @@ pub enum Action {
     /// Show the fabrics that were created or are in use
     List,
     /// Remove a fabric; programs that are still on it see their links go down
-    Destroy { name: FabricName },
+    Destroy {
+        /// The fabric
+        name: FabricName,
+    },
     /// Pull a cable, plug it back in, or change its rate or its delay
     Link {
+        /// The fabric
         name: FabricName,
         /// The node at either end, by description or GUID
         node: String,
@@ -75,6 +80,7 @@ pub enum Action {
     },
     /// Draw the subnet by tier, with its dead links, its traffic and its hot spots
     Draw {
+        /// The fabric
         name: FabricName,
         /// Where to write the picture, which is SVG
         #[arg(short, long, value_name = "FILE")]
