@@ -44,11 +44,6 @@ impl Progress {
         }
     }
 
-    /// A poll that has dealt with packets may have taken a good part of a tick.
-    pub fn count_long_poll(&self) {
-        (0..POLLS_PER_TICK / 4).for_each(|_| self.count_poll());
-    }
-
     pub fn program_polls(&self) -> bool {
         self.polls.load(Ordering::Relaxed) >= POLLS_PER_TICK
     }

@@ -12,6 +12,7 @@ use softverbs_os::mapping::{Shareable, prefetch_for_writing, read_bytes, write_b
 use softverbs_os::memory::{self, CopyError, CopyOrder, Fault, ProcessMemory};
 use softverbs_os::socket::Connection;
 use softverbs_os::sync::AtomicU64;
+use softverbs_proto::qp::Transport;
 use softverbs_proto::region;
 use softverbs_proto::work::{Completion, Opcode};
 use softverbs_shm::qp::Identity;
@@ -122,7 +123,12 @@ impl Access for Local<'_> {
     fn complete(&self, _: &Segment, qp: &Identity, receive: Receive<'_>, outcome: Outcome) {
         // Those that a sender has finished come first.
         self.process.collect_receives();
-        if let Some(wr_id) = receive.take_back_alone(qp.qpn) {
+        let wr_id = match qp.transport {
+            // Its SRQ stays open while abandoned receives are flushed, which may go on without the lock.
+            Transport::XrcRecv => receive.take_back(qp.qpn),
+            _ => receive.take_back_alone(qp.qpn),
+        };
+        if let Some(wr_id) = wr_id {
             let completion = Completion { wr_id, ..outcome.completion };
             let credit = Credit::Receive { queue: qp.receive_queue, slot: receive.number };
             let token = Token { solicited: outcome.solicited, credit };

@@ -113,9 +113,6 @@ pub fn poll(
                 == OTHER_LANES_IDLE - 1
                 || state.passes.get().is_multiple_of(OTHER_LANES_BUSY);
             pass = pass::for_poller(runtime, Poller { lane, queue, serves_all_lanes, next_slot });
-            if pass.has_worked && runtime.endpoint.udp.is_some() {
-                process.progress.count_long_poll();
-            }
             state.has_served.update(|has_served| has_served | pass.has_served);
         }
         let (mut count, mut last) = (0, (CompletionOpcode::Send, 0));

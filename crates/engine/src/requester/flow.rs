@@ -32,6 +32,9 @@ pub struct FlowControl {
     timeout_at: Option<Instant>,
     /// The requester has gone back to its oldest packet, so more signs of that loss mean nothing.
     is_recovering: bool,
+    /// The carrier has held a packet back, as under a rate limit. Packets may then leave so far apart
+    /// that a share of the window takes longer than the timeout, however quick the path is.
+    pub is_paced: bool,
     /// Present on SRD, whose QPs have no attributes for timeouts and reads.
     own_attr: Option<Box<QpAttr>>,
 }
@@ -48,6 +51,7 @@ impl FlowControl {
             unsent: first,
             timeout_at: None,
             is_recovering: false,
+            is_paced: false,
             own_attr: (transport == Transport::Srd).then(|| Box::new(srd())),
         }
     }
@@ -73,7 +77,8 @@ impl FlowControl {
     pub fn admit(&self, psn: Psn, ahead: u32, span: u32) -> Option<bool> {
         let (end, size) = (ahead + span, self.window.size());
         let share = 1 << (size / ACKS_PER_WINDOW).max(1).ilog2();
-        let asks = if share > ASK_EVERY && self.probe.round_trip < SHORTEST_TIMEOUT {
+        let is_quick = !self.is_paced && self.probe.round_trip < SHORTEST_TIMEOUT;
+        let asks = if is_quick && share > ASK_EVERY {
             psn.get() & (share - 1) == 0
         } else {
             end == size || psn.get().is_multiple_of(ASK_EVERY)
@@ -224,5 +229,35 @@ impl Probe {
 
     fn back_off(&mut self) {
         self.tries = self.tries.saturating_add(1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WINDOW: u32 = 256;
+
+    /// With its largest window, after a response that took `round_trip`.
+    fn warmed_up(round_trip: Duration) -> FlowControl {
+        let (first, start) = (Psn::default(), Instant::now());
+        let mut flow = FlowControl::new(Transport::Rc, WINDOW, first);
+        flow.note_sent(first, 1, true, || start);
+        flow.note_progress(first, WINDOW, start + round_trip);
+        flow
+    }
+
+    fn asks_in_a_window(flow: &FlowControl) -> usize {
+        let asks = |&ahead: &u32| flow.admit(Psn::new(1).after(ahead), ahead, 1).unwrap();
+        (0..WINDOW).filter(asks).count()
+    }
+
+    #[test]
+    fn only_a_quick_path_without_pacing_gets_few_acknowledgements() {
+        let mut quick = warmed_up(Duration::from_micros(200));
+        assert_eq!(asks_in_a_window(&quick), 4);
+        quick.is_paced = true;
+        assert_eq!(asks_in_a_window(&quick), 16);
+        assert_eq!(asks_in_a_window(&warmed_up(Duration::from_millis(50))), 16);
     }
 }

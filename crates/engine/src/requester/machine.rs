@@ -287,7 +287,11 @@ impl Requester {
         match cause {
             NotSent::NoRoom => self.pause = Some(Pause::ForRoom),
             NotSent::Delayed(delay) => self.wait(host, delay, None),
-            NotSent::AfterEarlier | NotSent::Held => return false,
+            NotSent::AfterEarlier => return false,
+            NotSent::Held => {
+                self.flow.iter_mut().for_each(|flow| flow.is_paced = true);
+                return false;
+            }
             _ if self.has_fragments_in_flight() => return false,
             NotSent::OtherCarrier(carrier, mtu) => self.set_path(carrier, mtu),
             NotSent::Failed(status) => self.fail(status),
