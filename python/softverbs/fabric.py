@@ -83,6 +83,10 @@ class Fabric:
         news["messages"], self._warnings = self._warnings + news["messages"], []
         return Report(**news)
 
+    def share_messages(self) -> None:
+        """If this process was started on another `Fabric`, that one's reports get the messages too."""
+        self._keeper.ask("share")
+
     def close(self) -> None:
         """Kills the processes that are left, and removes the fabric."""
         if self._is_closed:

@@ -47,6 +47,17 @@ def check(item: pytest.Item, *, rules: bool = False) -> None:
             pytest.fail("\n".join(reasons), pytrace=False)
 
 
+def explain(report: pytest.TestReport, lines: list[str]) -> None:
+    """Adds the section `softverbs` to the report of a failure."""
+    if not (report.failed and lines):
+        return
+    if add_section := getattr(report.longrepr, "addsection", None):
+        # Unlike captured output, this always shows, and is in JUnit's XML too.
+        add_section("softverbs", "\n".join(lines))
+    else:
+        report.sections.append(("softverbs", "\n".join(lines)))
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_call(item: pytest.Item) -> None:
     """This is reached only if the test itself has passed."""
@@ -67,11 +78,6 @@ def pytest_runtest_makereport(
     if record:
         # The test does not fail a second time for these.
         record.findings = []
-        if report.failed and (text := "\n".join(record.messages + record.replay)):
-            if hasattr(report.longrepr, "addsection"):
-                # Unlike captured output, this always shows, and is in JUnit's XML too.
-                report.longrepr.addsection("softverbs", text)
-            else:
-                report.sections.append(("softverbs", text))
+        explain(report, record.messages + record.replay)
     if call.when == "teardown" and _RECORD in item.stash:
         del item.stash[_RECORD]

@@ -17,12 +17,17 @@ from typing import IO, Any
 
 import pytest
 
-from softverbs import marker
+from softverbs import judge, marker
 from softverbs.command import Error
 from softverbs.fabric import Fabric
 
 _VARIABLE = "SOFTVERBS_PYTEST_JOB"
-_MAIN = "import sys, json; sys.path[:] = json.loads(sys.argv.pop(1)); import pytest; sys.exit(pytest.main())"
+_MAIN = """
+import json, sys
+sys.path[:] = json.loads(sys.argv.pop(1))
+import pytest
+sys.exit(pytest.main())
+"""
 
 
 def _names(item: pytest.Item) -> list[str]:
@@ -77,8 +82,9 @@ class Delegator:
             return None
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         reports: list[pytest.TestReport] = []
+        messages: list[str] = []
         stop = (KeyboardInterrupt, pytest.exit.Exception)
-        run = pytest.CallInfo.from_call(lambda: _run(item, reports), "call", stop)
+        run = pytest.CallInfo.from_call(lambda: _run(item, reports, messages), "call", stop)
         # This process has kept for the test the fixtures that it shares with the one before.
         fixtures = item.session._setupstate
         end = pytest.CallInfo.from_call(lambda: fixtures.teardown_exact(nextitem), "teardown", stop)
@@ -87,6 +93,7 @@ class Delegator:
         elif run.excinfo:
             run.when = "call" if reports else "setup"
             reports.append(pytest.TestReport.from_item_and_call(item, run))
+            judge.explain(reports[-1], messages)
         if end.excinfo or reports[-1].when != "teardown":
             reports = [report for report in reports if report.when != "teardown" or report.failed]
             reports.append(pytest.TestReport.from_item_and_call(item, end))
@@ -96,8 +103,8 @@ class Delegator:
         return True
 
 
-def _run(item: pytest.Item, reports: list[pytest.TestReport]) -> None:
-    """Adds the test's reports. It fails if the process has ended otherwise than they say."""
+def _run(item: pytest.Item, reports: list[pytest.TestReport], messages: list[str]) -> None:
+    """Adds to both lists, however the process ends. It fails if the reports do not tell that ending."""
     config, options = item.config, marker.options(item)
     basetemp = config.getoption("basetemp")
     if basetemp:
@@ -107,7 +114,11 @@ def _run(item: pytest.Item, reports: list[pytest.TestReport]) -> None:
     with tempfile.TemporaryFile() as results, tempfile.TemporaryFile() as output:
         job = Job(str(item.path), _names(item), options, basetemp, results.fileno())
         try:
-            with Fabric(**options) as fabric:
+            fabric = Fabric(**options)
+        except Error as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        with fabric:
+            try:
                 status = fabric.run(
                     [sys.executable, "-c", _MAIN, json.dumps(sys.path), *config.invocation_params.args],
                     cwd=config.invocation_params.dir,
@@ -116,9 +127,10 @@ def _run(item: pytest.Item, reports: list[pytest.TestReport]) -> None:
                     stdout=None if config.getoption("capture") == "no" else output,
                     stderr=subprocess.STDOUT,
                 ).returncode
-        except Error as error:
-            raise pytest.fail.Exception(str(error), pytrace=False) from None
-        reports += _read(item, results)
+            finally:
+                reports += _read(item, results)
+                news = fabric.report()
+                messages += news.messages + ([news.replay] if news.replay else [])
         is_whole = reports and reports[-1].when == "teardown"
         if not is_whole or status != any(report.failed for report in reports):
             output.seek(0)

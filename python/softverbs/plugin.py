@@ -39,6 +39,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 
         job = own_process.Job.of_this_process()
         session.enter(early_config, job.options if job else {})
+        if job:
+            early_config.stash[judge.FABRIC].share_messages()
         for plugin in (session, job or own_process.Delegator()):
             early_config.pluginmanager.register(plugin)
     yield

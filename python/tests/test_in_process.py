@@ -100,6 +100,7 @@ def test_a_marker_applies_to_the_tests_own_calls(project: Project, mode: list[st
 
         @pytest.mark.rdma(devices=1)
         def test_crash():
+            verbs.fail()
             os.abort()
 
         @pytest.mark.rdma(devices=1)
@@ -111,6 +112,7 @@ def test_a_marker_applies_to_the_tests_own_calls(project: Project, mode: list[st
     result.assert_outcomes(passed=3, failed=2, skipped=1)
     failures = project.failures("junit.xml")
     assert "strict: " in failures["test_finding"] and "killed by signal 6" in failures["test_crash"]
+    assert "ibv_create_cq" in failures["test_crash"]
     assert list(project.pytester.path.glob("temporary/**/kept"))
 
 

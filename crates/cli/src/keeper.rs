@@ -8,6 +8,7 @@
 //! | `begin` | Opens a scope within the present one | The variables for its processes |
 //! | `adopt PID` | Makes a process one of the scope's | Nothing |
 //! | `report` | Has processes tell causes that they have told before | The news since the last report |
+//! | `share` | Has the enclosing keeper get the messages too, for when this runner crashes | Nothing |
 //! | `end` | Kills the scope's processes, and clears the fault rules | The processes that would not go |
 //!
 //! The fabric ends with its outermost scope, or with the runner, however that ends.
@@ -16,6 +17,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -132,6 +134,9 @@ impl Keeper {
                 answer(self.variables());
             } else if request == "report" {
                 answer(self.report()?);
+            } else if request == "share" {
+                self.share_messages()?;
+                answer(Value::Null);
             } else if request == "end" {
                 answer(self.end_scope().into());
             } else {
@@ -160,6 +165,16 @@ impl Keeper {
         Ok(
             json!({ "messages": messages, "findings": findings, "unfired": unfired, "replay": replay }),
         )
+    }
+
+    /// Both keepers then read one file.
+    fn share_messages(&mut self) -> Result<(), Error> {
+        let Some(outer) = Settings::from_env()?.run_dir else { return Ok(()) };
+        let own = self.reports.path().join(MESSAGE_TOPIC);
+        let linked = fs::remove_file(&own).and_then(|()| symlink(outer.join(MESSAGE_TOPIC), own));
+        self.messages =
+            linked.and_then(|()| self.reports.follow(MESSAGE_TOPIC)).map_err(unreadable)?;
+        Ok(())
     }
 
     /// A line for each rule of the scope that has not fired so far.

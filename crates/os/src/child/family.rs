@@ -108,6 +108,7 @@ impl Family {
             let is_exempt = it.pid == own.pid || it.pid.as_raw_pid() == own.parent;
             it.start >= own.start && !it.is_zombie && !is_exempt
         };
+        let mut was_clear = false;
         loop {
             let candidates: Vec<_> = Process::all().filter(may_belong).collect();
             let (mut has_grown, mut is_in_doubt) = (false, false);
@@ -132,7 +133,9 @@ impl Family {
             // While more turn up they are only stopped, since a death would make orphans.
             let signal = if has_grown && !is_late { Signal::STOP } else { Signal::KILL };
             let reached = members.iter().filter(|it| kill_process(it.pid, signal).is_ok()).count();
-            if is_late || reached == 0 && !has_grown && !is_in_doubt {
+            // A daemon that forks and exits during one look is seen by the next.
+            let is_clear = reached == 0 && !has_grown && !is_in_doubt;
+            if is_late || std::mem::replace(&mut was_clear, is_clear) && is_clear {
                 let survivors = members.iter().filter(|it| Process::of(it.pid).is_some());
                 return survivors.map(|it| it.pid.as_raw_pid()).collect();
             }
