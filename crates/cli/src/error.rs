@@ -75,7 +75,10 @@ pub enum Error {
     RunFailed(u8),
     #[error("a run or a fabric takes up to {MAX_RULES} fault rules; leave some out, or clear them")]
     TooManyRules,
-    #[error("fabric {0} has no fault rule {1}; `softverbs fault list` shows its rules")]
+    #[error(
+        "fabric {0} has no fault rule {1}; `softverbs fault list` shows its rules, which end with its \
+         last program"
+    )]
     NoSuchRule(FabricName, String),
     #[error("rule {0} is from --fault, and ends with its command; only added rules can be removed")]
     RuleOfRun(String),
@@ -99,7 +102,10 @@ pub enum Error {
          or - for standard output"
     )]
     Capture(PathBuf, io::Error),
-    #[error("command {0:?} not found; install it, or check its spelling and your PATH")]
+    #[error(
+        "command {0:?} not found; install it, or check its spelling and your PATH, which may lack \
+         /usr/sbin"
+    )]
     NotFound(OsString),
     #[error("the interpreter of {0:?} was not found; install it, or correct the file's #! line")]
     NoInterpreter(OsString),
