@@ -17,7 +17,7 @@ const PRELUDE: &str = r#"
     PATH=$(dirname "$0"):$PATH:/usr/sbin
     on() { softverbs run --fabric lab --host "$1" -- "${@:2}"; }
     # With rdma-core's libibmad and libibnetdisc, over our libibumad.
-    theirs() { env -u LD_LIBRARY_PATH "$@"; }
+    theirs() { env -u LD_LIBRARY_PATH -u SOFTVERBS_LD_LIBRARY_PATH "$@"; }
 "#;
 
 struct Lab<'a> {

@@ -38,7 +38,7 @@ fn strict_fails_for_a_rule_that_never_fired_and_says_why() -> io::Result<()> {
         done
         softverbs run --fault drop -- true; echo without $?
         softverbs run --strict --fault drop -- sh -c 'exit 7'; echo own $?",
-        rping::pair("-C 12")
+        rping::pair_in_order("-C 12")
     );
     let expected = [
         "never fired: 12 work requests matched in all, but it waits for number 100\n",

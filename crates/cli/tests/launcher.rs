@@ -541,5 +541,7 @@ fn a_runtime_directory_that_fills_up_at_any_point_gets_one_line() {
 
 #[test]
 fn a_reader_that_leaves_early_is_no_failure() {
-    Home::new().output("exec 3> >(:); wait $!; softverbs status >&3");
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    succeeds(Home::new().shell("softverbs status").stdout(writer));
 }
