@@ -122,7 +122,8 @@ CASE(a_send_buffer_that_changes, "local asleep")
 		EXPECT(a, 1, SUCCESS);
 		POST(a, WRITE, 8, .id = 2);
 	}
-	AT(B) PERFORM(b, SUCCESS, WRITE, 8, .remote_offset = 100);
+	/* From other bytes than those that A's write may be changing. */
+	AT(B) PERFORM(b, SUCCESS, WRITE, 8, .offset = 100, .remote_offset = 100);
 	AT(A) {
 		a->buffer[0]++;
 		EXPECT(a, 2, SUCCESS);
