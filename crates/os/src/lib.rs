@@ -45,6 +45,7 @@ pub mod rules;
 pub mod run;
 pub mod settings;
 pub mod socket;
+mod stat;
 pub mod sync;
 pub mod system_verbs;
 mod task;

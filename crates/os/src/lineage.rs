@@ -9,8 +9,9 @@ use std::path::PathBuf;
 use softverbs_fault::{Process, script_of};
 
 use crate::fabric;
-use crate::process::{self, Stat};
+use crate::process;
 use crate::settings::Settings;
+use crate::stat::Stat;
 
 /// Holds a launcher's process id, a colon, and the script that is its command. A script that ends with
 /// `exec` leaves no other trace of its name.

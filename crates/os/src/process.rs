@@ -2,7 +2,6 @@
 
 use std::ffi::{c_int, c_void};
 use std::fs;
-use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 
@@ -30,32 +29,6 @@ pub fn name(pid: Option<u32>) -> Vec<u8> {
 pub(crate) fn ids() -> impl Iterator<Item = u32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-}
-
-/// What `/proc/PID/stat` says of a process.
-pub(crate) struct Stat(Vec<String>);
-
-impl Stat {
-    pub fn read(path: impl AsRef<Path>) -> Option<Self> {
-        let stat = fs::read(path).ok()?;
-        // The third field follows the name, which is in parentheses and may hold anything.
-        let rest = &stat[stat.iter().rposition(|&byte| byte == b')')? + 1..];
-        Some(Self(str::from_utf8(rest).ok()?.split_whitespace().map(Into::into).collect()))
-    }
-
-    /// By its number in `proc(5)`, from 3.
-    pub fn field(&self, number: usize) -> Option<&str> {
-        self.0.get(number - 3).map(String::as_str)
-    }
-
-    pub fn parent(&self) -> Option<u32> {
-        self.field(4)?.parse().ok()
-    }
-
-    /// The first thread shows as a zombie while the others still run, which does not count.
-    pub fn is_zombie(&self) -> bool {
-        self.field(3) == Some("Z") && self.field(20) == Some("1")
-    }
 }
 
 /// The shared files that another process has open, if the kernel lets us see them.

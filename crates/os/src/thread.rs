@@ -8,6 +8,8 @@ use std::{io, ptr};
 
 use rustix::param::page_size;
 
+use crate::stat::Stat;
+
 /// Starts a thread that takes none of the program's signals.
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     let (mut blocked, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
@@ -105,10 +107,8 @@ pub fn is_stopped(pid: u32) -> Option<bool> {
 
 fn has_only_stopped_threads(pid: u32) -> Option<bool> {
     for task in std::fs::read_dir(format!("/proc/{pid}/task")).ok()? {
-        let stat = std::fs::read(task.ok()?.path().join("stat")).ok()?;
-        // The state follows the name, which is in parentheses and may hold anything.
-        let state = stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2)?;
-        if !b"TtZX".contains(state) {
+        let stat = Stat::read(task.ok()?.path().join("stat"))?;
+        if !matches!(stat.state()?, "T" | "t" | "Z" | "X") {
             return Some(false);
         }
     }

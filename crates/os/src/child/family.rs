@@ -12,7 +12,8 @@ use std::{env, fs};
 
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
-use crate::process::{self, Stat};
+use crate::process;
+use crate::stat::Stat;
 
 /// Holds the marks of all the families that a process is in, the outermost first.
 const VARIABLE: &str = "SOFTVERBS_OWNER";
