@@ -247,7 +247,7 @@ impl Peer {
     /// The same for one slot of `link`.
     #[inline(always)]
     pub fn notify_of_slot(&self, process: &Process, link: &Outbound, slot: Published) {
-        // The fence would wait for the slot's cache line, and so halve the rate of a stream. Without
+        // The fence would wait for the slot's cache line, and so slow a stream down. Without
         // it, a peer that goes to sleep at this very moment may miss the slot. But that naps for only
         // a tick so soon after traffic, and this process wakes it when the link does not move.
         if !slot.is_streaming {
