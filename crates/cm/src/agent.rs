@@ -81,7 +81,7 @@ impl Alarm {
 impl Agent {
     pub fn new(context: Arc<Context>, adapter: Adapter) -> Result<Self, Error> {
         let (pd, channel) = (Pd::privileged(&context)?, Channel::new(&context)?);
-        let cq = Cq::new(&context, 2 * RECEIVES as u32, Some(&channel), 0)?;
+        let cq = Cq::privileged(&context, 2 * RECEIVES as u32, Some(&channel))?;
         let cap = QpCap {
             max_send_wr: MAX_WR,
             max_recv_wr: RECEIVES as u32,

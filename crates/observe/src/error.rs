@@ -55,6 +55,10 @@ pub enum Error {
     LockedMemory { wanted: u64, locked: u64, limit: u64, setting: &'static str },
     #[error("the limit of {1} {0} is reached")]
     Exhausted(&'static str, u32),
+    #[error(
+        "the limit of {limit} {what} is reached, and other processes of this host hold {others}"
+    )]
+    ExhaustedOnHost { what: &'static str, limit: u32, others: u64 },
     #[error("the {0} is still in use")]
     InUse(Object),
 
@@ -126,6 +130,7 @@ impl Error {
             | Self::WrongTransport(..) => Errno::INVAL,
             Self::Unsupported(_) | Self::Lacks(_) => Errno::OPNOTSUPP,
             Self::Exhausted(..)
+            | Self::ExhaustedOnHost { .. }
             | Self::LockedMemory { .. }
             | Self::RequestTooLarge(_)
             | Self::SendQueueFull(_)
@@ -155,7 +160,10 @@ impl Error {
         match self {
             Self::OverLimit(OverLimit { what, .. }) => *what != "num_sge",
             Self::Modify(error) => matches!(error, ModifyError::OverLimit(_)),
-            Self::Lacks(_) | Self::Exhausted(..) | Self::UnknownOpcode(_) => true,
+            Self::Lacks(_)
+            | Self::Exhausted(..)
+            | Self::ExhaustedOnHost { .. }
+            | Self::UnknownOpcode(_) => true,
             _ => false,
         }
     }

@@ -208,7 +208,7 @@ mod tests {
     #[test]
     fn a_new_layout_comes_with_a_new_version() {
         let sizes = [size_of::<Tables>(), size_of::<Slot>()];
-        assert_eq!((LAYOUT_VERSION, sizes), (9, [71_364_480, 128]));
+        assert_eq!((LAYOUT_VERSION, sizes), (10, [71_364_480, 128]));
     }
 
     #[test]

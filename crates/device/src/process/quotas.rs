@@ -1,15 +1,21 @@
-//! How much of each adapter this process has used, and how much memory it has locked.
+//! How much of each adapter is in use, and how much memory this process has locked.
 //!
-//! [`super::numbers`] enforces the engine's own limits. These are the lower ones of a profile.
+//! [`super::numbers`] enforces the engine's own limits. These are the lower ones of a profile, which
+//! the processes of a host share. A figure that has been lowered to the engine's is higher on the
+//! hardware, so each process has that to itself.
 
-use std::sync::Arc;
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use softverbs_observe::Error;
+use softverbs_os::Errno;
+use softverbs_os::fabric::{Fabric, Usage};
+use softverbs_os::fork::Generation;
 use softverbs_os::mapping::page_size;
 use softverbs_proto::adapter::Adapter;
 use softverbs_proto::limits::MAX_ADAPTERS;
-use softverbs_proto::profile::{Driver, Limits};
+use softverbs_proto::profile::{Driver, Limits, SOFT};
 use softverbs_proto::qp::QpCap;
 
 /// The bytes that a queue's entries take on common adapters, and so lock.
@@ -30,7 +36,7 @@ pub fn qp_size(cap: &QpCap) -> u64 {
         + receive_queue_size(cap.max_recv_wr, cap.max_recv_sge)
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Resource {
     Qp,
     Cq,
@@ -39,11 +45,14 @@ pub enum Resource {
     Ah,
     Mr,
     Mw,
+    /// In bytes.
+    DeviceMemory,
     /// `max_dest_rd_atomic`, summed over the QPs.
     ResponderResources,
 }
 
 const RESOURCES: usize = Resource::ResponderResources as usize + 1;
+const _: () = assert!(RESOURCES <= Usage::COLUMNS);
 
 impl Resource {
     fn limit(self, limits: &Limits) -> (&'static str, u32) {
@@ -55,11 +64,19 @@ impl Resource {
             Self::Ah => ("address handles", limits.max_ah),
             Self::Mr => ("memory regions", limits.max_mr),
             Self::Mw => ("memory windows", limits.max_mw),
+            Self::DeviceMemory => ("bytes of device memory", limits.max_dm_size),
             Self::ResponderResources => (
                 "responder resources for all QPs together (max_res_rd_atom)",
                 limits.max_res_rd_atom,
             ),
         }
+    }
+
+    /// Whether the processes of a host share the adapter's limit.
+    fn is_shared_on(self, adapter: Adapter) -> bool {
+        // EFA has one entry for all the handles that lead to a GID, so its limit is not on their sum.
+        self.limit(&adapter.profile.limits).1 < self.limit(&SOFT.limits).1
+            && !(self == Self::Ah && adapter.is_efa())
     }
 }
 
@@ -68,21 +85,45 @@ type Counts = Arc<[AtomicU64]>;
 
 pub struct Quotas {
     counts: Counts,
+    /// For each adapter that has been opened and has a vendor's limits, the counts of the whole host.
+    hosts: [OnceLock<Arc<Usage>>; MAX_ADAPTERS as usize],
+    generation: Generation,
     memlock: Option<u64>,
 }
 
 /// A part of a quota, which goes back when this is dropped.
 #[derive(Default)]
-pub struct Share(Option<(Counts, usize, u64)>);
+pub struct Share(Option<Part>);
+
+enum Part {
+    OfProcess { counts: Counts, index: usize, amount: u64 },
+    OfHost { usage: Arc<Usage>, resource: Resource, amount: u32, generation: Generation },
+}
 
 impl Quotas {
     pub fn new(memlock: Option<u64>) -> Self {
         let counts = (0..=usize::from(MAX_ADAPTERS) * RESOURCES).map(|_| AtomicU64::new(0));
-        Self { counts: counts.collect(), memlock }
+        let hosts = [const { OnceLock::new() }; _];
+        Self { counts: counts.collect(), hosts, generation: Generation::current(), memlock }
+    }
+
+    /// For an adapter that is being opened, by its first port.
+    pub fn open(
+        &self,
+        fabric: &Fabric,
+        adapter: Adapter,
+        wire: Option<IpAddr>,
+    ) -> Result<(), Errno> {
+        let host = &self.hosts[usize::from(adapter.index)];
+        if adapter.profile.driver != Driver::Soft && host.get().is_none() {
+            let name = format!("{}-{:016x}", adapter.profile.name, adapter.guid());
+            let _ = host.set(Arc::new(fabric.usage(&name, wire)?));
+        }
+        Ok(())
     }
 
     pub fn take(&self, adapter: Adapter, resource: Resource, amount: u32) -> Result<Share, Error> {
-        if adapter.profile.driver == Driver::Soft {
+        if adapter.profile.driver == Driver::Soft && resource != Resource::DeviceMemory {
             return Ok(Share::default());
         }
         let (what, limit) = resource.limit(&adapter.profile.limits);
@@ -90,8 +131,21 @@ impl Quotas {
         if matches!((resource, limit), (Resource::ResponderResources, 0)) {
             return Ok(Share::default());
         }
-        let index = usize::from(adapter.device_index()) * RESOURCES + resource as usize;
-        self.add(index, amount.into(), limit.into()).map_err(|_| Error::Exhausted(what, limit))
+        let (device, generation) = (usize::from(adapter.device_index()), self.generation);
+        // A forked child may allocate device memory, but does not have the host's counts.
+        let is_shared = resource.is_shared_on(adapter) && generation.is_current();
+        let Some(usage) = self.hosts[device].get().filter(|_| is_shared) else {
+            let index = device * RESOURCES + resource as usize;
+            return (self.add(index, amount.into(), limit.into()))
+                .map_err(|_| Error::Exhausted(what, limit));
+        };
+        match usage.add(resource as usize, amount, limit) {
+            Ok(()) => {
+                Ok(Share(Some(Part::OfHost { usage: usage.clone(), resource, amount, generation })))
+            }
+            Err(0) => Err(Error::Exhausted(what, limit)),
+            Err(others) => Err(Error::ExhaustedOnHost { what, limit, others }),
+        }
     }
 
     /// Linux counts whole pages, and counts a page again for each object that pins it.
@@ -111,14 +165,22 @@ impl Quotas {
     fn add(&self, index: usize, amount: u64, limit: u64) -> Result<Share, u64> {
         let sum = |used: u64| used.checked_add(amount).filter(|&sum| sum <= limit);
         self.counts[index].fetch_update(Ordering::Relaxed, Ordering::Relaxed, sum)?;
-        Ok(Share(Some((self.counts.clone(), index, amount))))
+        Ok(Share(Some(Part::OfProcess { counts: self.counts.clone(), index, amount })))
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        if let Some((counts, index, amount)) = &self.0 {
-            counts[*index].fetch_sub(*amount, Ordering::Relaxed);
+        match &self.0 {
+            Some(Part::OfProcess { counts, index, amount }) => {
+                counts[*index].fetch_sub(*amount, Ordering::Relaxed);
+            }
+            Some(Part::OfHost { usage, resource, amount, generation })
+                if generation.is_current() =>
+            {
+                usage.subtract(*resource as usize, *amount);
+            }
+            _ => {}
         }
     }
 }

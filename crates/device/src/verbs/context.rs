@@ -73,6 +73,7 @@ impl Device {
             let process = it.runtime().process();
             self.ports.iter().try_for_each(|&port| process.subnet.attach(port, &self.settings))?;
             process.counts.open(&process.fabric, &self.settings)?;
+            process.quotas.open(&process.fabric, self.adapter(), self.settings.wire)?;
             Ok(it)
         };
         let membership = Membership::new(&self.settings).and_then(attach).inspect_err(|error| {

@@ -87,7 +87,27 @@ impl Cq {
         entries: u32,
         channel: Option<&Channel>,
         vector: u32,
+        options: CqOptions<'_>,
+    ) -> Result<Self, Error> {
+        Self::create(context, entries, channel, vector, options, false)
+    }
+
+    /// One that the program would not have on hardware, and so does not count against `max_cq`.
+    pub fn privileged(
+        context: &Context,
+        entries: u32,
+        channel: Option<&Channel>,
+    ) -> Result<Self, Error> {
+        Self::create(context, entries, channel, 0, CqOptions::default(), true)
+    }
+
+    fn create(
+        context: &Context,
+        entries: u32,
+        channel: Option<&Channel>,
+        vector: u32,
         CqOptions { keeps_time, ignores_overrun, domain }: CqOptions<'_>,
+        is_privileged: bool,
     ) -> Result<Self, Error> {
         let (process, (capacity, locked)) =
             (context.shared.process(), grant(&context.shared, entries)?);
@@ -96,7 +116,8 @@ impl Cq {
         if keeps_time {
             context.require(Features::TIMESTAMPS)?;
         }
-        let _share = context.shared.take(Resource::Cq)?;
+        let _share =
+            if is_privileged { Share::default() } else { context.shared.take(Resource::Cq)? };
         if let Some(domain) = domain {
             context.shared.check_owns(domain.context())?;
             if !domain.is_parent() {

@@ -1,13 +1,12 @@
 //! Device memory: a small store that the program reaches by copying, and requests by offset.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
+use std::sync::atomic::AtomicU8;
 
 use softverbs_observe::scoped_by;
 use softverbs_observe::{Error, Object};
 use softverbs_os::Errno;
 use softverbs_os::mapping::{Mapping, read_bytes, write_bytes};
-use softverbs_proto::limits::MAX_ADAPTERS;
 use softverbs_proto::profile::Features;
 use softverbs_proto::qp::within;
 use softverbs_proto::region::{Access, Region};
@@ -16,16 +15,14 @@ use super::context::Context;
 use super::mr::Mr;
 use super::pd::Pd;
 use super::shared::Shared;
+use crate::process::quotas::{Resource, Share};
 
 /// The store is handed out in units of this many bytes.
 const UNIT: u32 = 64;
 /// Every allocation starts a page.
 const MAX_LOG_ALIGNMENT: u32 = 12;
 
-/// The bytes of each adapter's store that this process holds.
-static TAKEN: [AtomicU32; MAX_ADAPTERS as usize] = [const { AtomicU32::new(0) }; _];
-
-/// It needs nothing of the process, so a forked child can allocate and copy too.
+/// It needs nothing that processes share, so a forked child can allocate and copy too.
 pub struct Dm(Arc<Inner>);
 
 struct Inner {
@@ -33,10 +30,7 @@ struct Inner {
     number: u32,
     memory: Mapping,
     len: u32,
-}
-
-fn taken(context: &Shared) -> &'static AtomicU32 {
-    &TAKEN[usize::from(context.adapter.index)]
+    _share: Share,
 }
 
 impl Dm {
@@ -50,14 +44,10 @@ impl Dm {
             return Err(Error::Invalid("the length of device memory is zero"));
         }
         let memory = Mapping::private(len as usize)?;
-        let add = |taken| Some(taken + len.next_multiple_of(UNIT));
-        taken(&context)
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |taken| {
-                add(taken).filter(|&sum| sum <= size)
-            })
-            .map_err(|_| Error::Exhausted("bytes of device memory", size))?;
+        let (quotas, units) = (&context.process().quotas, len.next_multiple_of(UNIT));
+        let _share = quotas.take(context.adapter, Resource::DeviceMemory, units)?;
         let number = context.process().numbers.serial() as u32;
-        Ok(Self(Arc::new(Inner { context, number, memory, len })))
+        Ok(Self(Arc::new(Inner { context, number, memory, len, _share })))
     }
 
     pub(super) fn number(&self) -> u32 {
@@ -110,12 +100,6 @@ impl Dm {
 
     pub fn check_unused(&self) -> Result<(), Error> {
         super::shared::check_unused(&self.0, Object::Dm)
-    }
-}
-
-impl Drop for Inner {
-    fn drop(&mut self) {
-        taken(&self.context).fetch_sub(self.len.next_multiple_of(UNIT), Ordering::Relaxed);
     }
 }
 

@@ -28,7 +28,7 @@ impl Xrcd {
     /// Processes that give the same file get the same domain. Without a file it is a new one.
     pub fn open(context: &Context, file: Option<RawFd>, want: Want) -> Result<Self, Error> {
         context.require(Features::XRC)?;
-        let (pd, cq) = (Pd::privileged(context)?, Cq::new(context, 1, None, 0)?);
+        let (pd, cq) = (Pd::privileged(context)?, Cq::privileged(context, 1, None)?);
         let (inode, want) = (file.map(Inode::of).transpose()?, file.map_or(Want::New, |_| want));
         let domain = XrcDomain::open(&pd.runtime()?.endpoint, context.adapter(), inode, want)?;
         Ok(Self(Arc::new(Inner { domain, pd, cq })))

@@ -111,6 +111,10 @@ pub fn explain(error: &Error, subject: Option<Subject>) -> String {
              create a deeper queue"
         }
         Error::Exhausted(..) => "use fewer, or look for a leak with `softverbs status`",
+        Error::ExhaustedOnHost { .. } => {
+            "all that use the adapter share its limit, so use fewer in each, or keep unrelated runs \
+             apart with --isolate"
+        }
         Error::LockedMemory { .. } => {
             "register less at a time, or have `ulimit -l` raised on the cluster, also for its jobs"
         }

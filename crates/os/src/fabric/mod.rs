@@ -17,6 +17,7 @@ mod snapshots;
 mod steering;
 pub mod sysfs_trees;
 mod table;
+mod usage;
 
 use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr};
@@ -56,6 +57,7 @@ pub use shared_port::{PortError, SharedPort};
 pub use snapshots::Snapshots;
 pub use table::{Hold, Table};
 use table::{IN_USE, NEXT_BLOCK, owner_of, pid_at};
+pub use usage::Usage;
 
 /// While this file is there, the fabric stays although nobody is on it.
 const AWAITED: &str = "awaited";
@@ -340,6 +342,12 @@ impl Fabric {
     /// A file with a row of up to `capacity` words.
     pub fn snapshots(&self, name: &str, capacity: u16) -> Result<Snapshots, Errno> {
         Snapshots::open(&self.dir, name, capacity)
+    }
+
+    /// Gives this process a share in the counts of the adapter that has this name on the fabric. Each
+    /// `wire` address is a host with adapters of its own.
+    pub fn usage(&self, adapter: &str, wire: Option<IpAddr>) -> Result<Usage, Errno> {
+        Usage::open(&self.dir, adapter, wire)
     }
 
     /// Also gives the file, whose contents are the caller's to lay out.
