@@ -94,12 +94,17 @@ fn place(process: &Process, qp: &mut QpContext, adapter: Adapter, attr: &QpAttr)
     qp.setup.adapter = adapter;
     qp.setup.identity.adapter = adapter.port.id | side(qp, attr);
     qp.record(process).place(&qp.setup.identity);
+    qp.setup.target.iter().for_each(|target| target.place(qp.setup.identity.adapter));
 }
 
-/// Only a connection of two QPs has one version of RoCE. Other QPs take requests of both.
+/// A QP that answers from its own GID entry has that entry's version of RoCE. One that names an address
+/// in each request has none, so a UD QP receives both.
 fn side(qp: &QpContext, attr: &QpAttr) -> u16 {
-    let is_connected = matches!(qp.transport(), Transport::Rc | Transport::Uc);
-    if is_connected { route::side(qp.setup.adapter, &attr.address) } else { 0 }
+    let has_entry = matches!(
+        qp.transport(),
+        Transport::Rc | Transport::Uc | Transport::XrcSend | Transport::XrcRecv
+    );
+    if has_entry { route::side(qp.setup.adapter, &attr.address) } else { 0 }
 }
 
 fn apply(

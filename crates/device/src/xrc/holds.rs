@@ -188,6 +188,15 @@ impl XrcTarget {
         listener.into_iter().flat_map(|(_, entry)| entry.take_events())
     }
 
+    /// Puts it on the port with this id.
+    pub fn place(&self, adapter: u16) {
+        if let Some(Target { record, .. }) = self.shared()
+            && let Some(identity) = record.identity()
+        {
+            record.place(&Identity { adapter, ..identity });
+        }
+    }
+
     /// Gives it the attributes that a valid modification has led to.
     pub fn apply(&self, next: &QpAttr, mask: AttrMask) {
         let Some(target) = self.shared() else { return };

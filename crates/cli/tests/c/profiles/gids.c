@@ -125,6 +125,7 @@ CASE(an_address_without_a_gid_is_told_the_index, ROCE("local"))
 	SAID("*needs a global route*, and use GID index 3 (127.*, RoCE v2)");
 }
 
+/* A UD QP has no GID entry of its own, and so receives both versions. */
 CASE(a_reply_has_the_version_of_its_datagram, ROCE("local"))
 {
 	CONNECT(.type = IBV_QPT_UD);

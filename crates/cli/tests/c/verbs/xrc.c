@@ -103,6 +103,31 @@ static void perform_at(uint32_t srqn, struct work work, enum ibv_wc_status statu
 	expect(HERE, a, 0, status);
 }
 
+#define ROCE "asleep+mlx5+ethernet stopped+mlx5+ethernet" NATIVE
+#define IPV4_V1 "2"
+#define IPV4_V2 "3"
+
+static void write_by(const char *initiator, const char *target, enum ibv_wc_status status)
+{
+	CHECK_OK(setenv("RDMA_GID", here(A) ? initiator : target, true));
+	connect_xrc_with(status != IBV_WC_SUCCESS);
+	AT(A) perform_at(known->srqn[B], WORK(WRITE, 8), status);
+}
+
+CASE(ends_of_one_roce_version_connect, ROCE)
+{
+	write_by(IPV4_V1, IPV4_V1, IBV_WC_SUCCESS);
+	write_by(IPV4_V2, IPV4_V2, IBV_WC_SUCCESS);
+}
+
+CASE(ends_of_different_roce_versions_do_not, ROCE)
+{
+	listen_in();
+	write_by(IPV4_V1, IPV4_V2, IBV_WC_RETRY_EXC_ERR);
+	AT(A) SAID("*it is sent by RoCE v1, but * is connected by RoCE v2; *");
+	write_by(IPV4_V2, IPV4_V1, IBV_WC_RETRY_EXC_ERR);
+}
+
 CASE(carries_every_operation, PAIRED WIRED LOSSY)
 {
 	enum { LENGTH = 100 * KIB };
