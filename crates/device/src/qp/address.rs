@@ -20,6 +20,8 @@ pub struct Address {
     pub(crate) sl: u8,
     pub(super) limit: LaneLimit,
     pub(crate) destination: Destination,
+    /// What [`side`] has given for it.
+    side: u16,
     pub(crate) group: Option<Gid>,
     /// The service level that the receiver's completion shows.
     pub(crate) reported_sl: u8,
@@ -42,7 +44,8 @@ impl Address {
         let grh = adapter.grh(address).map(|grh| process.subnet.with_present_gid(adapter, grh));
         let destination_sl = address.sl % adapter.profile.port.architecture.service_levels();
         let limit = LaneLimit::of(process, adapter, address.sl)?;
-        let (link, sl) = match side(adapter, address) {
+        let side = side(adapter, address);
+        let (link, sl) = match side {
             ROCE_V1_SIDE => (LinkLayer::InfiniBand, 0),
             _ => (adapter.link, destination_sl),
         };
@@ -55,9 +58,17 @@ impl Address {
             sl: destination_sl,
             limit,
             destination,
+            side,
             group,
             reported_sl,
         })
+    }
+
+    /// Where a connection by it leads. Unlike a datagram, that reaches only QPs of its RoCE version.
+    pub(crate) fn connected_destination(&self) -> Destination {
+        let mut destination = self.destination;
+        destination.route = destination.route.on_side(self.side);
+        destination
     }
 
     /// The network header of a datagram of `len` bytes, if it has one.

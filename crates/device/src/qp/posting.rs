@@ -242,7 +242,12 @@ fn target_of_request(
         Transport::Srd => check_efa_request(qp, request).map(|()| qkey.into())?,
         _ => request.dc_key,
     };
-    let path = DatagramPath { destination: ah.destination, qpn, sl: ah.sl, ..Default::default() };
+    let path = DatagramPath {
+        destination: ah.connected_destination(),
+        qpn,
+        sl: ah.sl,
+        ..Default::default()
+    };
     Ok((path, Target { key, grh: ah.grh, ..Target::default() }))
 }
 

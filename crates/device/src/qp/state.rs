@@ -100,10 +100,14 @@ fn place(process: &Process, qp: &mut QpContext, adapter: Adapter, attr: &QpAttr)
 /// A QP that answers from its own GID entry has that entry's version of RoCE. One that names an address
 /// in each request has none, so a UD QP receives both.
 fn side(qp: &QpContext, attr: &QpAttr) -> u16 {
-    let has_entry = matches!(
-        qp.transport(),
-        Transport::Rc | Transport::Uc | Transport::XrcSend | Transport::XrcRecv
-    );
+    let has_entry = match qp.transport() {
+        Transport::Rc
+        | Transport::Uc
+        | Transport::XrcSend
+        | Transport::XrcRecv
+        | Transport::Dct => true,
+        Transport::Ud | Transport::Dci | Transport::Srd | Transport::RawPacket => false,
+    };
     if has_entry { route::side(qp.setup.adapter, &attr.address) } else { 0 }
 }
 

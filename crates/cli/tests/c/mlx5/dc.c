@@ -117,6 +117,24 @@ static void post_to(const struct end *target, struct ibv_ah *ah, struct work wor
 	CHECK_OK(ibv_wr_complete(qp));
 }
 
+CASE(a_target_has_the_roce_version_of_its_gid_index, "asleep+mlx5+ethernet" NATIVE)
+{
+	static const char *const ipv4[] = {"2", "3"};
+
+	for (int versions = 0; versions < 4; versions++) {
+		int initiator = versions % 2, target = versions / 2;
+
+		CHECK_OK(setenv("RDMA_GID", ipv4[here(A) ? initiator : target], true));
+		OPEN(.srq = true, .impatient = initiator != target);
+		AT(A) become(a, MLX5DV_DCTYPE_DCI);
+		AT(B) become(b, MLX5DV_DCTYPE_DCT);
+		AT(A) {
+			post_to(b, a->ah, WORK(WRITE, 8));
+			expect(HERE, a, 0, initiator == target ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR);
+		}
+	}
+}
+
 /* One of the three targets is in A's own process, so on the wire the initiator changes carriers too. */
 CASE(an_initiator_goes_round_its_targets, "asleep+mlx5" ON_WIRE ON_WIRE "+lossy")
 {
