@@ -4,10 +4,11 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::mm::{MsyncFlags, msync};
+use rustix::mm::{MprotectFlags, MsyncFlags, msync};
 
 use crate::guarded;
-use crate::mapping::pages;
+use crate::mapping::{page_size, pages};
+use crate::memory::maps::Maps;
 
 /// A chunk starts with two words: the size of the chunk before it, and its own size. That has these
 /// flags in its low bits.
@@ -98,9 +99,26 @@ impl Chunk {
         self.head <= SMALL | FLAGS
     }
 
-    #[inline(always)]
     pub(super) fn is_in_main_heap(self) -> bool {
         self.head & (IS_MMAPPED | NON_MAIN_ARENA) == 0
+    }
+
+    /// Whether it is in the main heap, and directly after a chunk that is in use.
+    #[inline(always)]
+    pub(super) fn follows_used_in_main_heap(self) -> bool {
+        self.head & FLAGS == PREV_INUSE
+    }
+
+    /// Has the main heap merge the tiny chunks that are free with their neighbours, as it would in the
+    /// course of freeing a large one. Until then, those look as if they were in use.
+    pub(super) fn with_fast_bins_merged(self) -> Self {
+        const NO_PARAMETER: i32 = 0;
+        // SAFETY: `mallopt` merges them before it looks at its arguments, and these set nothing. The
+        // chunk is still in use.
+        unsafe {
+            libc::mallopt(NO_PARAMETER, 0);
+            Self::of(self.data().start as _)
+        }
     }
 
     /// The bytes before it that are of the same mapping, or that are free.
@@ -166,6 +184,32 @@ impl Heap {
                 Self::Other { start, .. } => read_words(start).and_then(top) == Some([chunk]),
             }
     }
+}
+
+/// The pages of each heap that `is_wanted`, which is asked with a range that has the heap in it.
+pub(super) fn heaps(is_wanted: impl Fn(&Range<u64>) -> bool) -> Vec<Range<u64>> {
+    let (mut heaps, mut adjoining) = (Vec::new(), 0..0);
+    let (page, main_end) = (page_size() as u64, pages(program_break(), 0).end);
+    let other_heap = |start| {
+        let [arena, _previous, size] = read_words(start)?;
+        // An arena lies directly after the header of its first heap.
+        let has_arena = (1..page).contains(&(arena % HEAP_MAX_SIZE));
+        (has_arena && size <= HEAP_MAX_SIZE && size % page == 0).then_some(start..start + size)
+    };
+    for vma in Maps::own().filter(|vma| vma.inode == 0 && !vma.is_shared) {
+        let Range { start, end } = vma.range;
+        // The program's advice or protection may have split the main heap.
+        adjoining = if adjoining.end == start { adjoining.start } else { start }..end;
+        if start < main_end && main_end <= end {
+            heaps.extend(Some(adjoining.start..main_end).filter(&is_wanted));
+        } else if vma.protection.contains(MprotectFlags::READ) {
+            let starts =
+                (start.next_multiple_of(HEAP_MAX_SIZE)..end).step_by(HEAP_MAX_SIZE as usize);
+            let wanted = starts.filter(|&start| is_wanted(&(start..start + HEAP_MAX_SIZE)));
+            heaps.extend(wanted.filter_map(other_heap));
+        }
+    }
+    heaps
 }
 
 /// The words at any address, if there is memory.

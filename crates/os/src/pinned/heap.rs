@@ -9,11 +9,13 @@ use std::ops::Range;
 use std::slice;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use rustix::io::Errno;
+
 use super::change::{Change, Fate, orphan_now};
 use super::freed;
 pub use super::glibc::{Chunk, program_break};
-use super::glibc::{Heap, expect_freed_pins, may_have_freed_pins};
-use super::pin::{first_pinned, is_pinned};
+use super::glibc::{Heap, expect_freed_pins, heaps, may_have_freed_pins};
+use super::pin::{any_pinned, first_pinned, is_pinned};
 use crate::mapping::{page_size, pages};
 use crate::memory::Release;
 use crate::memory::maps::Maps;
@@ -24,11 +26,14 @@ const TRIMMING: u64 = 64 << 10;
 /// The most free bytes that a heap has had at its end without shrinking. The allocator's threshold
 /// for that is higher, and it never lowers the threshold unless the program tells it to.
 static TOLERATED: AtomicU64 = AtomicU64::new(0);
+/// The last small chunk that was expected to make its heap shrink, and went to its thread's cache
+/// instead. It is likely to go there again.
+static CACHED: AtomicU64 = AtomicU64::new(0);
 
 /// Runs `free`, which frees the chunk.
 #[inline(always)]
 pub fn free(chunk: Chunk, free: impl FnOnce()) {
-    if chunk.is_in_main_heap() && chunk.is_small() && !freed::is_on() {
+    if chunk.follows_used_in_main_heap() && chunk.is_small() && !freed::is_on() {
         let before = program_break();
         free();
         return note_shrinking(Release::Free, Heap::Main, before);
@@ -93,9 +98,9 @@ fn watch_heap<T>(name: Release, chunk: Chunk, call: impl FnOnce() -> T) -> T {
         }
         expect_freed_pins();
     }
-    let run = chunk.with_neighbours();
-    let free_bytes = run.end - run.start;
-    let Some((heap, before)) = (free_bytes >= TRIMMING).then(|| chunk.heap()).flatten() else {
+    let mut run = chunk.with_neighbours();
+    let Some((heap, before)) = (run.end - run.start >= TRIMMING).then(|| chunk.heap()).flatten()
+    else {
         return call();
     };
     if let Heap::Other { start, may_vanish: true } = heap
@@ -103,9 +108,16 @@ fn watch_heap<T>(name: Release, chunk: Chunk, call: impl FnOnce() -> T) -> T {
     {
         return call();
     }
+    if matches!(heap, Heap::Main) && run.end != before && !chunk.is_small() && is_pinned(&run) {
+        // Only tiny free chunks may lie between the run and the end of the heap.
+        run = chunk.with_fast_bins_merged().with_neighbours();
+    }
     // Saving costs a copy, so it is done only if the heap is likely to shrink.
+    let (free_bytes, address) = (run.end - run.start, chunk.data().start);
+    let is_cached =
+        chunk.is_small() && (name != Release::Free || address == CACHED.load(Ordering::Relaxed));
     let is_likely =
-        run.end == before && !chunk.is_small() && free_bytes > TOLERATED.load(Ordering::Relaxed);
+        run.end == before && !is_cached && free_bytes > TOLERATED.load(Ordering::Relaxed);
     let at_risk = if name == Release::Free { run } else { chunk.data() };
     let at_risk = pages(at_risk.start, at_risk.end - at_risk.start);
     let mut change =
@@ -115,7 +127,9 @@ fn watch_heap<T>(name: Release, chunk: Chunk, call: impl FnOnce() -> T) -> T {
     let outcome = call();
     if let Some(change) = change {
         let gone = gone_since(heap, before);
-        if gone.is_empty() && name == Release::Free {
+        if gone.is_empty() && chunk.is_small() {
+            CACHED.store(address, Ordering::Relaxed);
+        } else if gone.is_empty() && name == Release::Free {
             TOLERATED.fetch_max(free_bytes, Ordering::Relaxed);
         }
         change.orphan(&gone);
@@ -132,50 +146,62 @@ fn gone_since(heap: Heap, before: u64) -> Range<u64> {
 #[inline(always)]
 fn note_shrinking(call: Release, heap: Heap, before: u64) {
     if heap.end() < before {
-        replace_lost(call, &|| gone_since(heap, before));
+        replace_lost(call, heap, before);
     }
 }
 
 /// Gives regions new pages for some that went without warning. Those held only freed memory, whose
 /// contents the allocator could have overwritten anyway.
 #[cold]
-fn replace_lost(call: Release, gone: &dyn Fn() -> Range<u64>) {
-    if let Some(mut change) = Change::begin(Some(call), &[gone()]) {
+fn replace_lost(call: Release, heap: Heap, before: u64) {
+    if let Some(mut change) = Change::begin(Some(call), &[gone_since(heap, before)]) {
         // Before the regions were frozen, another thread may have allocated and registered there.
-        let gone = gone();
+        let gone = gone_since(heap, before);
         // SAFETY: nothing is done to the range.
         unsafe { change.save(&gone, Fate::Lost) };
         change.orphan(&gone);
     }
 }
 
-/// Runs `malloc_trim`, which drops free pages anywhere in any heap.
+/// Runs `malloc_trim`, which drops free pages anywhere in any heap. Only the allocator knows which are
+/// free, so all that are pinned there are saved.
 pub fn trim<T>(malloc_trim: impl FnOnce() -> T) -> T {
-    let mut rest = 0..u64::MAX;
-    let runs = std::iter::from_fn(|| first_pinned(&rest).inspect(|run| rest.start = run.end));
-    let before: Vec<_> = runs.map(|run| (resident(&run), run)).collect();
+    let heaps = if any_pinned() { heaps(is_pinned) } else { Vec::new() };
+    let Some(mut change) = Change::begin(Some(Release::MallocTrim), &heaps) else {
+        return malloc_trim();
+    };
+    // SAFETY: the allocator may drop these pages, and a copy leaves them as they are.
+    heaps.iter().for_each(|heap| unsafe { change.save(heap, Fate::Discarded) });
     let outcome = malloc_trim();
-    for (was_resident, run) in before {
-        let pages = was_resident.into_iter().zip(resident(&run));
-        let is_gone: Vec<_> = pages.map(|(before, after)| before && !after).collect();
-        let mut start = run.start;
-        for alike in is_gone.chunk_by(PartialEq::eq) {
-            let pages = start..start + (alike.len() * page_size()) as u64;
-            start = pages.end;
-            if alike[0] {
-                let gone = || if resident(&pages).contains(&true) { 0..0 } else { pages.clone() };
-                replace_lost(Release::MallocTrim, &gone);
-            }
+    for mut rest in heaps.iter().cloned() {
+        while let Some(run) = first_pinned(&rest) {
+            rest.start = run.end;
+            // The copy has brought every page into memory.
+            for_each_absent(run, |gone| change.orphan(gone));
         }
     }
     outcome
 }
 
-/// For each page, whether it is in memory.
-fn resident(run: &Range<u64>) -> Vec<bool> {
-    let len = (run.end - run.start) as usize;
-    let mut pages = vec![0u8; len / page_size()];
-    // SAFETY: there is a byte for each page. At an unmapped page it stops, and the rest stay zero.
-    unsafe { libc::mincore(run.start as _, len, pages.as_mut_ptr()) };
-    pages.into_iter().map(|page| page & 1 != 0).collect()
+/// Shows `action` the pages of `range` that are not in memory. It does not allocate.
+fn for_each_absent(range: Range<u64>, action: impl Fn(&Range<u64>)) {
+    const PAGES: usize = 512;
+    let (page, mut start) = (page_size() as u64, range.start);
+    while start < range.end {
+        let mut states = [0u8; PAGES];
+        let count = PAGES.min(((range.end - start) / page) as usize);
+        // SAFETY: there is a byte for each page. At an unmapped page it stops, and the rest stay zero.
+        let result = unsafe { libc::mincore(start as _, count * page_size(), states.as_mut_ptr()) };
+        // If the call itself is refused, it is safer to leave the pages with the program.
+        if result != 0 && crate::last_errno() != Errno::NOMEM {
+            return;
+        }
+        for alike in states[..count].chunk_by(|one, next| one & 1 == next & 1) {
+            let pages = start..start + alike.len() as u64 * page;
+            start = pages.end;
+            if alike[0] & 1 == 0 {
+                action(&pages);
+            }
+        }
+    }
 }

@@ -191,7 +191,49 @@ static void *outgrow_the_heap(__attribute__((unused)) void *unused)
 	return NULL;
 }
 
-static void trim_a_heap(bool in_a_thread)
+/* The same with a block of `size` bytes behind it, which is freed first if it is tiny, and else last. */
+static void outgrow_the_heap_behind(size_t size)
+{
+	enum { TINY = 128, MORE_THAN_A_CACHE = 16 };
+	void *volatile fillers[MORE_THAN_A_CACHE], *volatile follower;
+
+	for (int i = 0; i < MORE_THAN_A_CACHE; i++)
+		fillers[i] = MUST(malloc(size));
+	uint8_t *block = allocate_after_a_hole(4 * SIZE);
+	volatile uintptr_t before = (uintptr_t)block;
+
+	expose(block + 2 * SIZE);
+	while ((uintptr_t)(follower = MUST(malloc(size))) < before)
+		;
+	for (int i = 0; i < MORE_THAN_A_CACHE; i++)
+		free(fillers[i]);
+	free(size < TINY ? follower : block);
+	free(size < TINY ? block : follower);
+	CHECK((uint8_t *)sbrk(0) <= area);
+	CHECK((uint8_t *)MUST(malloc(4 * SIZE)) <= area);
+	fill(area, SIZE, NEW);
+}
+
+static void *free_a_tiny_block_first(void *none) { return outgrow_the_heap_behind(40), none; }
+static void *free_a_small_block_last(void *none) { return outgrow_the_heap_behind(600), none; }
+
+/* The region is the middle of a block in the midst of the heap, which is freed and allocated again. */
+static void recycle_a_block(bool trims)
+{
+	uint8_t *block = allocate_after_a_hole(3 * SIZE);
+	void *volatile above = MUST(malloc(3 * SIZE));
+	volatile uintptr_t before = (uintptr_t)block;
+
+	expose(block + SIZE);
+	free(block);
+	CHECK(above && (!trims || malloc_trim(0)));
+	CHECK_EQ((uintptr_t)MUST(malloc(3 * SIZE)), before);
+	fill(area, SIZE, NEW);
+}
+
+static void *recycle_after_malloc_trim(void *none) { return recycle_a_block(true), none; }
+
+static void trim_a_heap(void *(*trim)(void *), bool in_a_thread)
 {
 	pthread_t thread;
 
@@ -199,40 +241,30 @@ static void trim_a_heap(bool in_a_thread)
 	check_traffic();
 	AT(B) {
 		if (in_a_thread) {
-			CHECK_OK(pthread_create(&thread, NULL, outgrow_the_heap, NULL));
+			CHECK_OK(pthread_create(&thread, NULL, trim, NULL));
 			CHECK_OK(pthread_join(thread, NULL));
 		} else {
-			outgrow_the_heap(NULL);
+			trim(NULL);
 		}
 	}
 	use_region(true);
 	AT(B) CHECK_PATTERN(area, SIZE, NEW);
 }
 
-CASE(heap_that_shrank_and_grew_is_untouched, IN_B) { trim_a_heap(false); }
-CASE(heap_of_a_thread_that_shrank_and_grew_is_untouched, IN_B) { trim_a_heap(true); }
+CASE(heap_that_shrank_and_grew_is_untouched, IN_B) { trim_a_heap(outgrow_the_heap, false); }
+CASE(heap_of_a_thread_that_shrank_and_grew_is_untouched, IN_B) { trim_a_heap(outgrow_the_heap, true); }
+CASE(heap_that_shrank_past_a_tiny_block_is_untouched, IN_B) { trim_a_heap(free_a_tiny_block_first, false); }
+CASE(heap_that_a_small_block_shrank_is_untouched, IN_B) { trim_a_heap(free_a_small_block_last, false); }
+CASE(heap_after_malloc_trim_is_untouched, IN_B) { trim_a_heap(recycle_after_malloc_trim, false); }
+CASE(heap_of_a_thread_after_malloc_trim_is_untouched, IN_B) { trim_a_heap(recycle_after_malloc_trim, true); }
 
-/* The region is the middle of a block in the midst of the heap, which is freed and allocated again. */
-static void recycle_a_block(bool trims)
+CASE(free_that_leaves_the_pages_changes_nothing, IN_B)
 {
 	CONNECT(.size = SIZE);
-	AT(B) {
-		uint8_t *block = allocate_after_a_hole(3 * SIZE);
-		void *volatile above = MUST(malloc(3 * SIZE));
-		volatile uintptr_t before = (uintptr_t)block;
-
-		expose(block + SIZE);
-		free(block);
-		CHECK(above && (!trims || malloc_trim(0)));
-		CHECK_EQ((uintptr_t)MUST(malloc(3 * SIZE)), before);
-		fill(area, SIZE, NEW);
-	}
+	AT(B) recycle_a_block(false);
 	use_region(false);
-	AT(B) CHECK_PATTERN(area, SIZE, trims ? NEW : WRITTEN);
+	AT(B) CHECK_PATTERN(area, SIZE, WRITTEN);
 }
-
-CASE(free_that_leaves_the_pages_changes_nothing, IN_B) { recycle_a_block(false); }
-CASE(heap_after_malloc_trim_is_untouched, IN_B) { recycle_a_block(true); }
 
 /* `change` leaves the program with the region's pages, at `area`. */
 static void keep_together(void *(*allocate)(void), void (*change)(void))
@@ -257,6 +289,8 @@ static void move_away(void)
 }
 
 static void grow(void) { area = MUST(realloc(area, 256 * SIZE)); }
+static void *block_in_the_heap(void) { return allocate_after_a_hole(SIZE); }
+static void trim_around(void) { CHECK(malloc_trim(0)); }
 static void make_read_only(void) { CHECK_OK(mprotect(area, SIZE, PROT_READ)); }
 static void free_lazily(void) { CHECK_OK(madvise(area, SIZE, MADV_FREE) || madvise(area, SIZE, MADV_PAGEOUT)); }
 static void fail_to_map_over(void) { CHECK_FAILS(mmap(area, SIZE, RW, MAP_SHARED | MAP_FIXED, -1, 0), MAP_FAILED, EBADF); }
@@ -281,6 +315,7 @@ CASE(writes_reach_a_block_that_realloc_moved, IN_B) { keep_together(large_block,
 CASE(writes_reach_read_only_pages, EVERYWHERE) { keep_together(anonymous, make_read_only); }
 CASE(writes_reach_read_only_shared_pages, "asleep polling" WIRED NATIVE) { keep_together(shared_file, make_read_only); }
 CASE(writes_reach_a_file_that_was_unmapped, EVERYWHERE) { keep_together(shared_file, map_the_file_elsewhere); }
+CASE(malloc_trim_leaves_a_block_in_use_alone, IN_B) { keep_together(block_in_the_heap, trim_around); }
 CASE(lazily_freed_pages_stay, EVERYWHERE) { keep_together(anonymous, free_lazily); }
 CASE(call_that_fails_changes_nothing, EVERYWHERE) { keep_together(anonymous, fail_to_map_over); }
 
