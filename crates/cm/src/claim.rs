@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use softverbs_os::fabric::Terms;
+use softverbs_os::fabric::{Ports, Terms};
 use softverbs_proto::adapter::Adapter;
-use softverbs_proto::ids::Gid;
+use softverbs_proto::ids::{Gid, Qpn};
 
-use crate::address::Family;
+use crate::address::{Family, table_index};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Claim {
@@ -70,6 +70,11 @@ impl Claim {
         }
     }
 
+    /// Whether it listens on the adapter with this id, whatever its address is.
+    pub fn listens_on(&self, adapter: u16) -> bool {
+        self.listening && (self.is_wildcard() || self.adapter == adapter)
+    }
+
     pub fn encode(&self) -> Terms {
         let flags = [self.af_only, self.reusable, self.listening];
         let flags = flags.iter().fold(self.family as u8, |bits, &flag| bits << 1 | u8::from(flag));
@@ -95,6 +100,12 @@ impl Claim {
             adapter: u16::from_le_bytes([d, e]),
         }
     }
+}
+
+/// The claims that ids on the fabric have on a service's port, with their agents.
+pub fn claims_for(ports: &Ports, service_id: u64) -> impl Iterator<Item = (Qpn, Claim)> {
+    let holders = table_index(service_id).into_iter().flat_map(|it| ports.holders(it));
+    holders.map(|(agent, terms)| (agent, Claim::decode(&terms)))
 }
 
 #[cfg(test)]

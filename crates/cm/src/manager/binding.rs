@@ -12,7 +12,7 @@ use super::adapters::{adapter_for, id_for, open_context};
 use super::explain;
 use super::state::Manager;
 use crate::address::{Family, table_index};
-use crate::claim::{Claim, Fit, Target};
+use crate::claim::{Claim, Fit, Target, claims_for};
 use crate::endpoint::{Binding, Phase};
 use crate::event_counts::Key;
 use crate::{Address, Error, PortSpace};
@@ -149,9 +149,6 @@ pub(super) fn listeners_for(
     service_id: u64,
     target: Target,
 ) -> impl Iterator<Item = (Fit, Qpn, Claim)> {
-    let holders = table_index(service_id).into_iter().flat_map(|it| manager.ports.holders(it));
-    holders.filter_map(move |(agent, terms)| {
-        let claim = Claim::decode(&terms);
-        Some((claim.fit(target)?, agent, claim))
-    })
+    let claims = claims_for(&manager.ports, service_id);
+    claims.filter_map(move |(agent, claim)| Some((claim.fit(target)?, agent, claim)))
 }

@@ -12,8 +12,7 @@ use softverbs_os::fabric::Ports;
 use softverbs_wire::cm::{Event, Rej, SidrRep, reason, sidr_status};
 
 use super::gateway::Gateway;
-use crate::address::table_index;
-use crate::claim::Claim;
+use crate::claim::{Claim, Target, claims_for};
 use crate::endpoint::Endpoint;
 use crate::{Address, Error, PortSpace};
 
@@ -26,10 +25,21 @@ pub(super) fn connection_event(
     let Some(peer) = endpoint.addresses.peer else { return };
     let there = SocketAddr::new(peer.host().ip(), peer.port());
     let finding = |outcome: &str, why| connection::finding(there, outcome, why);
+    let host = endpoint.addresses.route.map(|route| route.path.remote_gid);
+    let is_remote = gateway.zip(host).is_some_and(|(gateway, host)| gateway.is_remote(host));
     let (outcome, why) = match event {
         Event::Rejected(Rej { reason: reason::CONSUMER, .. })
         | Event::SidrReply(SidrRep { status: sidr_status::REJECTED, .. }) => {
-            return connection::failed(there, Refused::ByPeer);
+            let target = Target { ip: peer.ip().map(|it| it.ip().to_canonical()), gid: host };
+            let listeners =
+                || claims(ports, peer.service_id(endpoint.space)).filter(|it| it.listening);
+            if is_remote
+                || listeners().next().is_none()
+                || listeners().any(|it| it.fit(target).is_some())
+            {
+                return connection::failed(there, Refused::ByPeer);
+            }
+            ("was refused", why_no_listener(ports, endpoint.space, peer))
         }
         Event::Rejected(Rej { reason: reason::TIMEOUT, .. }) => {
             let why = "the peer destroyed its id, exited or timed out before it was accepted";
@@ -45,13 +55,10 @@ pub(super) fn connection_event(
         }
         Event::Rejected(Rej { reason: reason::INVALID_SERVICE_ID, .. })
         | Event::SidrReply(SidrRep { status: sidr_status::UNSUPPORTED, .. }) => {
-            let host = endpoint.addresses.route.map(|route| route.path.remote_gid);
-            match gateway.zip(host) {
-                Some((gateway, host)) if gateway.is_remote(host) => {
-                    return connection::failed(there, Refused::NoListener);
-                }
-                _ => ("was refused", why_no_listener(ports, endpoint.space, peer)),
+            if is_remote {
+                return connection::failed(there, Refused::NoListener);
             }
+            ("was refused", why_no_listener(ports, endpoint.space, peer))
         }
         Event::Rejected(Rej { reason: reason::INVALID_MTU, .. }) => {
             ("was refused", "that host's interface has a smaller MTU; give both one".into())
@@ -68,18 +75,19 @@ pub(super) fn connection_event(
     finding(outcome, why).tell_anywhere();
 }
 
+fn claims(ports: &Ports, service_id: u64) -> impl Iterator<Item = Claim> {
+    claims_for(ports, service_id).map(|(_, claim)| claim)
+}
+
 /// Why nobody takes requests for the address.
 fn why_no_listener(ports: &Ports, space: PortSpace, peer: Address) -> String {
-    let claims = |service_id| {
-        let holders = table_index(service_id).into_iter().flat_map(|it| ports.holders(it));
-        holders.map(|(_, terms)| Claim::decode(&terms))
-    };
     let service_id = peer.service_id(space);
-    let listens_in =
-        |other: &PortSpace| claims(other.service_id(peer.port())).any(|claim| claim.listening);
-    if let Some(claim) = claims(service_id).find(|claim| claim.listening) {
+    let listens_in = |other: &PortSpace| {
+        claims(ports, other.service_id(peer.port())).any(|claim| claim.listening)
+    };
+    if let Some(claim) = claims(ports, service_id).find(|claim| claim.listening) {
         format!("the listener on that port is bound to {}; connect to that", claim.host.ip())
-    } else if claims(service_id).next().is_some() {
+    } else if claims(ports, service_id).next().is_some() {
         "the port is bound, but rdma_listen has not been called on it".into()
     } else if let Some(other) = PortSpace::ALL.into_iter().find(listens_in) {
         let name = format!("{other:?}").to_uppercase();

@@ -12,12 +12,12 @@ use softverbs_wire::cm::{
     self, CommId, IP_HEADER_LEN, IpHeader, Rej, Rep, Req, SidrRep, SidrReq, reason, sidr_status,
 };
 
-use super::adapters::{current_route, open_context, serving_adapter};
+use super::adapters::{current_route, id_for, open_context, serving_adapter};
 use super::explain;
 use super::state::Manager;
 use crate::address::{Family, table_index};
 use crate::agent::Peer;
-use crate::claim::{Claim, Target};
+use crate::claim::{Claim, Target, claims_for};
 use crate::endpoint::{Addresses, Endpoint, Negotiated, Phase};
 use crate::event::Event;
 use crate::event_counts::Key;
@@ -86,7 +86,10 @@ pub(super) fn report(manager: &mut Manager, connection: CommId, event: cm::Event
         Err(Refusal::Reject(reason)) => {
             let _ = match event {
                 cm::Event::SidrRequest(SidrReq { service_id, .. }) => {
-                    let status = sidr_status::UNSUPPORTED;
+                    let status = match reason {
+                        reason::CONSUMER => sidr_status::REJECTED,
+                        _ => sidr_status::UNSUPPORTED,
+                    };
                     let rep = SidrRep { status, service_id, ..SidrRep::default() };
                     manager.machine.answer(now, connection, rep)
                 }
@@ -136,6 +139,17 @@ fn best_listener(manager: &Manager, service_id: u64, target: Target) -> Option<(
     keys.iter().filter_map(suits).max_by_key(|&(fit, ..)| fit).map(|(_, key, claim)| (key, claim))
 }
 
+/// Why a request that no listener here takes is rejected. Linux looks for the port on the adapter
+/// first, and for the address only then, as the consumer of the request.
+fn reason_for_stray(manager: &Manager, service_id: u64, target: Target) -> u16 {
+    let adapter = id_for(manager, target.gid.or(target.ip.map(Gid::from)).unwrap_or_default());
+    let claims = || claims_for(&manager.ports, service_id).map(|(_, claim)| claim);
+    // A listener that suits it has come too late.
+    let is_elsewhere = claims().any(|claim| claim.listens_on(adapter))
+        && claims().all(|claim| claim.fit(target).is_none());
+    if is_elsewhere { reason::CONSUMER } else { reason::INVALID_SERVICE_ID }
+}
+
 /// The way back to the request's sender, if it has said or is another host.
 fn check_return_route(
     manager: &Manager,
@@ -172,7 +186,8 @@ fn admit(manager: &mut Manager, request: &Request<'_>) -> Result<Admission, Refu
         ip: header.map(|header| header.destination),
         gid: request.route.map(|route| route.path.local_gid),
     };
-    let (key, claim) = best_listener(manager, request.service_id, target).ok_or(NOBODY)?;
+    let (key, claim) = best_listener(manager, request.service_id, target)
+        .ok_or_else(|| Refusal::Reject(reason_for_stray(manager, request.service_id, target)))?;
     let adapter = serving_adapter(manager, &claim, target).ok_or(NOBODY)?;
     open_context(manager, adapter).or(Err(Refusal::Later))?;
     let route = check_return_route(manager, request, target, adapter)?;

@@ -88,7 +88,7 @@ CASE(ipv6_only_wildcard_leaves_ipv4_alone, ALONE)
 	CHECK_OK(rdma_bind_addr(server = with_option(RDMA_OPTION_ID_AFONLY, 1), ip("::", SERVICE)));
 	CHECK_OK(rdma_listen(server, 0));
 	CHECK_OK(rdma_connect(client = routed(RDMA_PS_TCP, ip(LOOPBACK, SERVICE)), PARAM()));
-	CHECK_EQ(EVENT(client, REJECTED).status, NOBODY_LISTENS);
+	CHECK_EQ(EVENT(client, REJECTED).status, CONSUMER_REJECT);
 	request(RDMA_PS_TCP, "0.0.0.0", LOOPBACK);
 }
 

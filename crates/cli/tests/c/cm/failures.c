@@ -14,7 +14,7 @@ CASE(nobody_listens, EVERYWHERE)
 {
 	AT(B) {
 		bound(RDMA_PS_TCP, LOOPBACK, SERVICE);
-		listening(RDMA_PS_TCP, "127.0.0.2", SERVICE);
+		listening(RDMA_PS_TCP, LOOPBACK, SERVICE + 1);
 		listening(RDMA_PS_UDP, LOOPBACK, SERVICE);
 	}
 	AT(A) {
@@ -127,6 +127,29 @@ CASE(last_words_of_a_process_arrive, ALONE)
 	ask(LOOPBACK);
 	CHECK_OK(strcmp((char *)EVENT(client, REJECTED).data, "bye"));
 	CHECK_OK(wait_status(child));
+}
+
+static void expect_refusals(const char *host, int reason, int datagram_status)
+{
+	ask(host);
+	CHECK_EQ(EVENT(client, REJECTED).status, reason);
+	CHECK_OK(rdma_connect(client = routed(RDMA_PS_UDP, ip(host, SERVICE)), NULL));
+	CHECK_EQ(EVENT(client, UNREACHABLE).status, datagram_status);
+}
+
+CASE(listener_at_another_address_rejects_only_on_its_own_adapter, LINKS("asleep+two_devices"))
+{
+	enum { SIDR_UNSUPPORTED = 1, SIDR_REJECTED = 2 };
+
+	AT(B) {
+		listening(RDMA_PS_TCP, "127.0.0.9", SERVICE);
+		listener = listening(RDMA_PS_UDP, "127.0.0.9", SERVICE);
+	}
+	AT(A) {
+		expect_refusals(LOOPBACK, CONSUMER_REJECT, SIDR_REJECTED);
+		expect_refusals("127.86.0.2", NOBODY_LISTENS, SIDR_UNSUPPORTED);
+	}
+	AT(B) NO_EVENT(listener);
 }
 
 CASE(unreachable_address_is_reported_at_once, LINKS("local"))
