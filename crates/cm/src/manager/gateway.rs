@@ -62,17 +62,20 @@ impl Gateway {
         Ok(!host::is_local(port)? || ip.is_loopback() == own.is_loopback() && udp::is_taken(port))
     }
 
-    /// Says why, if no packet can go from `source` to the host.
-    pub fn check_route(&self, source: Address, to: IpAddr) -> Result<(), Unresolved> {
+    /// Says why, if no packet can go from `source` to the host. As on Linux, the call itself fails if
+    /// the kernel has no route there, and any other trouble is left for an event.
+    pub fn find_obstacle(&self, source: Address, to: IpAddr) -> Result<Option<Unresolved>, Error> {
         let own = self.uplink.address.ip();
-        if own.is_ipv4() != to.is_ipv4() {
-            Err((Errno::NETUNREACH, format!("--wire {own} is of the other IP version")))
+        Ok(if own.is_ipv4() != to.is_ipv4() {
+            Some((Errno::NETUNREACH, format!("--wire {own} is of the other IP version")))
         } else if !source.is_wildcard() && self.is_remote(source.host()) {
-            Err((Errno::ADDRNOTAVAIL, format!("other hosts are reached only from --wire {own}")))
+            Some((Errno::ADDRNOTAVAIL, format!("other hosts are reached only from --wire {own}")))
         } else {
-            udp::check_route(Interface::socket_address(&self.uplink, 0), to)
-                .map_err(|errno| (errno, format!("no route leads there from --wire {own}")))
-        }
+            let no_route =
+                |errno| Error::Address(errno, format!("no route leads to {to} from --wire {own}"));
+            udp::check_route(Interface::socket_address(&self.uplink, 0), to).map_err(no_route)?;
+            None
+        })
     }
 
     /// The way back to the sender of a request for `destination`, or the reason to reject that.

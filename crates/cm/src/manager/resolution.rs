@@ -43,7 +43,7 @@ pub fn resolve_address(
     {
         let source = peer.with_host(gid_for(adapter, peer.host()));
         let way = (source.with_service(local.port().into()), Route::to_host(adapter, peer.host()));
-        gateway.check_route(local, peer.host().ip()).map(|()| way)
+        gateway.find_obstacle(local, peer.host().ip())?.map_or(Ok(way), Err)
     } else if nearest.is_some() || is_on_fabric(manager, peer.service_id(space), peer) {
         route_on_fabric(manager, adapter, local, peer, nearest.is_some())
     } else {

@@ -114,3 +114,12 @@ CASE(so_does_one_that_has_only_a_launcher, WIRED)
 {
 	AT(B) expect_rejections(LOOPBACK);
 }
+
+/* The case's network has only its loopback interface. */
+CASE(an_address_with_no_route_fails_the_call_itself, "local+wire")
+{
+	client = new_id(RDMA_PS_TCP);
+	CHECK_FAILS(rdma_resolve_addr(client, NULL, ip("192.0.2.77", SERVICE), TIMEOUT_MS), -1, ENETUNREACH);
+	NO_EVENT(client);
+	resolve(client, ip(LOOPBACK, SERVICE));
+}
