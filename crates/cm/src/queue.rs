@@ -94,7 +94,7 @@ impl EventQueue {
         queue.by_id.insert((counts.key, queue.serial));
         queue.events.insert(queue.serial, (counts.clone(), event));
         counts.unread.fetch_add(1, Ordering::Relaxed);
-        self.0.notifier.post();
+        self.0.notifier.post_without_signal();
     }
 
     /// Takes back those of an id's unread events that `wanted` picks.

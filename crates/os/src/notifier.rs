@@ -45,6 +45,13 @@ impl Notifier {
         }
     }
 
+    /// As [`Self::post`], for a descriptor that on Linux sends no `SIGIO` and does not keep `O_ASYNC`.
+    pub fn post_without_signal(&self) {
+        // SAFETY: the request only reads the integer.
+        unsafe { libc::ioctl(self.reader.as_raw_fd(), libc::FIOASYNC, &0 as *const libc::c_int) };
+        self.post();
+    }
+
     /// Adds `more` to the overflow, and moves as much of that into the pipe as fits.
     fn refill(&self, more: usize) {
         if self.has_overflowed.load(Ordering::Relaxed) {

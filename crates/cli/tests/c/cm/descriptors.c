@@ -1,6 +1,9 @@
 /* An event channel's descriptor, and what goes with it when the channel is destroyed. */
+#include <fcntl.h>
 #include <malloc.h>
 #include <poll.h>
+#include <signal.h>
+#include <unistd.h>
 
 #include "blocked.h"
 #include "footprint.h"
@@ -21,6 +24,18 @@ CASE(it_is_never_writable, ALONE)
 	WAIT_UNTIL(readiness(client) == POLLIN);
 	EVENT(client, ADDR_RESOLVED);
 	CHECK_EQ(readiness(client), 0);
+}
+
+CASE(it_never_sends_sigio, ALONE)
+{
+	sigset_t signals;
+
+	CHECK_OK(sigemptyset(&signals) || sigaddset(&signals, SIGIO) || sigprocmask(SIG_BLOCK, &signals, NULL));
+	client = new_id(RDMA_PS_TCP);
+	CHECK_OK(fcntl(client->channel->fd, F_SETOWN, getpid()));
+	CHECK_OK(fcntl(client->channel->fd, F_SETFL, O_ASYNC));
+	resolve(client, ip(HOST, SERVICE));
+	CHECK_OK(sigpending(&signals) || sigismember(&signals, SIGIO));
 }
 
 CASE(destroying_a_channel_ends_its_ids, "local asleep" WIRED)
