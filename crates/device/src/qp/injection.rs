@@ -1,21 +1,26 @@
 //! Gives `--chaos` and the fault rules their effect on a fragment that is about to be sent.
 
+use std::convert::Infallible;
+
 use softverbs_engine::requester::{Fragment, NotSent};
 use softverbs_observe::capture::{DROPPED, INJECTED, port_down};
 use softverbs_observe::faults::{InjectedFault, Obstacle};
 use softverbs_proto::event::EventKind;
 use softverbs_proto::qp::Transport;
-use softverbs_proto::responder::Answer;
+use softverbs_proto::responder::{Answer, Request};
 use softverbs_proto::route::Route;
-use softverbs_proto::work::Status;
+use softverbs_proto::work::{Opcode, Status};
+use softverbs_wire::framing;
 use softverbs_wire::packet::Syndrome;
 
 use super::capture::Captured;
 use super::context::QpContext;
 use super::explain::with_oldest;
+use super::outgoing::packet;
 use super::schedule;
 use crate::carrier::Endpoint;
 use crate::process::progress::TICK;
+use crate::xrc::relay::relay_events;
 
 /// How many ticks a peer gets to introduce itself, before a request fails without its knowing.
 const INTRODUCTION: u32 = 1000;
@@ -113,16 +118,41 @@ fn fail(endpoint: &Endpoint, qp: &mut QpContext, fragment: &Fragment, status: St
             captured.record_loss(INJECTED);
             captured.record_nak(nak, INJECTED);
         }
-        if let Some((peer, segment)) =
-            qp.peer.as_ref().and_then(|peer| Some((peer, peer.segment()?)))
-            && !qp.transport().is_connectionless()
-        {
-            segment.fail_qp(qp.attr.dest_qpn, Some(event));
-            peer.ring(process);
+        match qp.transport() {
+            transport if transport.is_connectionless() => {}
+            _ if qp.remote.is_some() => provoke(endpoint, qp, fragment, status),
+            Transport::XrcSend => {
+                process.xrc.fail_target(qp.attr.dest_qpn, Some(event));
+                relay_events(endpoint, qp.attr.dest_qpn);
+            }
+            _ => {
+                if let Some(peer) = &qp.peer
+                    && let Some(segment) = peer.segment()
+                {
+                    segment.fail_qp(qp.attr.dest_qpn, Some(event));
+                    peer.ring(process);
+                }
+            }
         }
     }
     with_oldest(process, qp, fragment, |oldest, _| oldest.failed_by_rule(status));
     NotSent::Failed(status)
+}
+
+/// Sends a responder on another host, in the fragment's place, a request that it must refuse. None can
+/// make it fail by its own fault, so for that status too it gets one that is invalid.
+fn provoke(endpoint: &Endpoint, qp: &QpContext, fragment: &Fragment, status: Status) {
+    const LEN: u32 = 4;
+    // One write runs past the last address, so no region has it. The other is an end with no beginning.
+    let offset = if status == Status::RemoteAccessError { 0 } else { LEN };
+    let (opcode, total, key, va) = (Opcode::Write, offset + LEN, 0, u64::MAX);
+    let request = Request { opcode, offset, len: LEN, total, key, va, ..qp.request(fragment) };
+    if let Some(mut outbox) = packet::outbox(endpoint, qp) {
+        let Ok(()) = outbox.push(&framing::headers(&request, [0; 2]), LEN as usize, |payload| {
+            payload.fill(0);
+            Ok::<_, Infallible>(())
+        });
+    }
 }
 
 /// A responder that sends the NAK behind `status` enters the error state, with this event.

@@ -1,6 +1,7 @@
 /* error, delay and drop: what becomes of work requests. */
 #include "rules.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 CASE(an_error_breaks_the_qp_and_flushes_the_rest, PAIRED)
@@ -32,7 +33,7 @@ CASE(an_error_breaks_the_qp_and_flushes_the_rest, PAIRED)
 	check_traffic();
 }
 
-CASE(a_remote_error_breaks_the_responder_too, "local asleep stopped")
+CASE(a_remote_error_breaks_the_responder_too, "local asleep stopped" WIRED)
 {
 	static const struct {
 		const char *name;
@@ -53,7 +54,10 @@ CASE(a_remote_error_breaks_the_responder_too, "local asleep stopped")
 			EXPECT_EVENT(a, QP_LAST_WQE_REACHED);
 		}
 		AT(B) {
-			CHECK(expect_event(HERE, b, errors[i].event).element.qp == b->qp);
+			/* No packet makes another host fail by its own fault. */
+			bool is_provoked = getenv("SOFTVERBS_WIRE") && errors[i].event == IBV_EVENT_QP_FATAL;
+
+			CHECK(expect_event(HERE, b, is_provoked ? IBV_EVENT_QP_REQ_ERR : errors[i].event).element.qp == b->qp);
 			CHECK_EQ(end_state(b), IBV_QPS_ERR);
 			CHECK_UNTOUCHED(b);
 		}

@@ -128,6 +128,19 @@ CASE(ends_of_different_roce_versions_do_not, ROCE)
 	write_by(IPV4_V2, IPV4_V1, IBV_WC_RETRY_EXC_ERR);
 }
 
+CASE(an_injected_remote_error_breaks_the_target, "local asleep stopped" WIRED)
+{
+	connect_xrc();
+	AT(A) {
+		CHECK_OK(softverbs("fault add error,op=write,status=REM_ACCESS_ERR").status);
+		perform_at(known->srqn[B], WORK(WRITE, 8), IBV_WC_REM_ACCESS_ERR);
+	}
+	AT(B) {
+		CHECK(EXPECT_EVENT(b, QP_ACCESS_ERR).element.qp == b->qp);
+		CHECK_EQ(end_state(b), IBV_QPS_ERR);
+	}
+}
+
 CASE(carries_every_operation, PAIRED WIRED LOSSY)
 {
 	enum { LENGTH = 100 * KIB };
