@@ -87,6 +87,7 @@ c_constants! {
     IBV_SRQ_MAX_WR = 1 << 0,
     IBV_SRQ_LIMIT = 1 << 1,
 
+    IBV_QPT_UD = 4,
     IBV_QPT_RAW_PACKET = 8,
     IBV_QPT_XRC_RECV = 10,
     IBV_QPT_DRIVER = 255,

@@ -9,7 +9,7 @@ use crate::errno::{Call, INVALID, Result, UNSUPPORTED, invalid};
 use crate::sys::efa::*;
 use crate::sys::*;
 use crate::verbs::context::Context;
-use crate::verbs::create_qp::{create, create_ex};
+use crate::verbs::create_qp::{Extras, create, create_ex};
 use crate::verbs::memory::Pd;
 use crate::verbs::qp::Qp;
 
@@ -33,7 +33,7 @@ pub unsafe extern "C" fn efadv_create_driver_qp(
         check_owner(pd.ok_or(INVALID)?.public().context)?;
         let init = init.ok_or(INVALID)?;
         let transport = transport(init.qp_type, driver_qp_type)?;
-        create(pd, init, None, transport)
+        create(pd, init, Extras::default(), transport)
     })
 }
 

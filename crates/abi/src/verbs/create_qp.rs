@@ -29,6 +29,13 @@ fn transport(qp_type: u32, driver: Option<Transport>) -> Result<Transport> {
     })
 }
 
+/// What only the extended attributes can ask for.
+#[derive(Clone, Copy, Default)]
+pub struct Extras {
+    send_ops: Option<u64>,
+    blocks_own_multicast: bool,
+}
+
 /// Writes the sizes that were granted back to `init`. `driver` is what `IBV_QPT_DRIVER` stands for.
 ///
 /// # Safety
@@ -36,7 +43,7 @@ fn transport(qp_type: u32, driver: Option<Transport>) -> Result<Transport> {
 pub unsafe fn create(
     pd: Option<&Pd>,
     init: &mut ibv_qp_init_attr,
-    send_ops: Option<u64>,
+    Extras { send_ops, blocks_own_multicast }: Extras,
     driver: Option<Transport>,
 ) -> Result<*mut Qp> {
     let (transport, pd) = (transport(init.qp_type, driver)?, pd.ok_or(invalid("the PD is null"))?);
@@ -58,6 +65,9 @@ pub unsafe fn create(
     check_basic_blocks(pd.profile(), transport, send_ops, wanted.cap)
         .map_err(device::Error::from)?;
     let pair = device::Qp::new(pd, &wanted)?;
+    if blocks_own_multicast {
+        pair.block_own_multicast()?;
+    }
     init.cap = pair.cap().into();
     let qp_base = ibv_qp {
         context: pd.public().context,
@@ -94,7 +104,9 @@ pub unsafe extern "C" fn ibv_create_qp(
     init: Option<&mut ibv_qp_init_attr>,
 ) -> *mut Qp {
     // SAFETY: the caller's promise.
-    Call("ibv_create_qp").on(pd).or_null(|| unsafe { create(pd, init.ok_or(INVALID)?, None, None) })
+    Call("ibv_create_qp")
+        .on(pd)
+        .or_null(|| unsafe { create(pd, init.ok_or(INVALID)?, Extras::default(), None) })
 }
 
 /// # Safety
@@ -126,6 +138,7 @@ pub unsafe fn create_ex(
     let (known, flags) = match init.qp_type {
         // No context gets its own frames in any case.
         IBV_QPT_RAW_PACKET => (KNOWN | RSS, IBV_QP_CREATE_BLOCK_SELF_MCAST_LB),
+        IBV_QPT_UD => (KNOWN, IBV_QP_CREATE_BLOCK_SELF_MCAST_LB),
         _ => (KNOWN, 0),
     };
     if has(!known) || has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && init.create_flags & !flags != 0 {
@@ -147,8 +160,12 @@ pub unsafe fn create_ex(
         return Ok(into_object(pd, unsafe { wq::create_rss_qp(pd, init) }?, base, false));
     }
     let send_ops = has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then_some(&init.send_ops_flags).copied();
+    let blocks_own_multicast = init.qp_type == IBV_QPT_UD
+        && has(IBV_QP_INIT_ATTR_CREATE_FLAGS)
+        && init.create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB != 0;
+    let extras = Extras { send_ops, blocks_own_multicast };
     // SAFETY: the caller's promise; the extended attributes begin with the plain ones.
-    unsafe { create(Pd::argument(init.pd)?, &mut *ptr::from_mut(init).cast(), send_ops, driver) }
+    unsafe { create(Pd::argument(init.pd)?, &mut *ptr::from_mut(init).cast(), extras, driver) }
 }
 
 /// A handle on a new target QP, or on the one with this number.

@@ -47,6 +47,19 @@ impl Multicast {
         }
     }
 
+    /// The group's members, less the QP `blocked`. `None` if that leaves none.
+    pub fn receivers(
+        &self,
+        group: Gid,
+        blocked: Option<Qpn>,
+    ) -> Result<Option<Arc<Members>>, Errno> {
+        let mut members = self.members_of(group)?;
+        if let Some((members, blocked)) = members.as_mut().zip(blocked) {
+            Arc::make_mut(members).retain(|&(_, qpn)| qpn != blocked);
+        }
+        Ok(members.filter(|members| !members.is_empty()))
+    }
+
     /// `None` if the group has none.
     pub fn members_of(&self, group: Gid) -> Result<Option<Arc<Members>>, Errno> {
         let groups = self.groups()?;

@@ -32,6 +32,8 @@ pub struct Setup {
     /// The size of its direct send queue, once the program posts to that.
     pub ring_blocks: Option<u32>,
     pub signal_all: bool,
+    /// It gets no copy of what it sends to a group that it is attached to.
+    pub blocks_own_multicast: bool,
     pub send_cq: u32,
     pub sends_polled: Entry<SendsPolled>,
     pub receives: Arc<OwnedQueue>,

@@ -111,6 +111,7 @@ impl OpenQp {
             requested,
             ring_blocks: None,
             signal_all,
+            blocks_own_multicast: false,
             send_cq: send_cq.index(),
             sends_polled: process.cqs.sends_polled.entry(index),
             receives: receives.clone(),

@@ -11,6 +11,7 @@ use softverbs_os::Errno;
 use softverbs_os::mapping::prefetch_for_writing;
 use softverbs_proto::ethernet::rss::Rss;
 use softverbs_proto::ids::{Gid, Lid, Qpn};
+use softverbs_proto::profile::Features;
 use softverbs_proto::profile::Profile;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState, Transport};
 use softverbs_proto::work::Sge;
@@ -104,6 +105,12 @@ impl Qp {
             _xrcd: None,
             role: None,
         })
+    }
+
+    /// From now on it gets no copy of what it sends to a group.
+    pub fn block_own_multicast(&self) -> Result<(), Error> {
+        self.open.pd.context().require(Features::BLOCK_OWN_MULTICAST)?;
+        self.open.with(|_, qp| qp.context.setup.blocks_own_multicast = true)
     }
 
     /// A handle on a new XRC target QP, or on the one with this number. The QP lasts until the last

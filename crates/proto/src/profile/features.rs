@@ -56,6 +56,7 @@ features! {
     CONNECTION_MANAGER = 27: "librdmacm",
     DEVICE_MEMORY = 28: "device memory",
     PACING = 29: "rate limits for QPs",
+    BLOCK_OWN_MULTICAST = 30: "QPs that block their own multicast messages",
 }
 
 impl Features {

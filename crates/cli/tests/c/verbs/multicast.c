@@ -63,6 +63,39 @@ CASE(each_attached_qp_gets_one_copy, PAIRED " asleep+ethernet local+wire" WIRED)
 	}
 }
 
+static struct ibv_qp *create_blocking_qp(void)
+{
+	return ibv_create_qp_ex(a->context, &(struct ibv_qp_init_attr_ex){
+		.send_cq = a->cq, .recv_cq = a->cq, .cap = a->cap, .qp_type = IBV_QPT_UD, .pd = a->pd,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS,
+		.create_flags = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB});
+}
+
+CASE(a_sender_can_block_its_own_copy, "local asleep asleep+mlx5 asleep+mlx4" WIRED)
+{
+	CONNECT(.type = IBV_QPT_UD);
+	AT(A) {
+		end_destroy_qp(a);
+		a->qp = MUST(create_blocking_qp());
+		end_raise(a, IBV_QPS_RTS);
+		CHECK_OK(ibv_attach_mcast(a->qp, &GROUP, GROUP_LID));
+		RECEIVE(a, 1, KIB, KIB);
+	}
+	AT(B) {
+		CHECK_OK(ibv_attach_mcast(b->qp, &GROUP, GROUP_LID));
+		RECEIVE(b, 2, 0, KIB);
+	}
+	AT(A) send_to_group(100);
+	AT(B) EXPECT(b, 2, SUCCESS);
+	AT(A) EXPECT_NOTHING(a);
+}
+
+CASE(not_every_adapter_can, "local+mthca")
+{
+	OPEN(.type = IBV_QPT_UD, .frugal = true);
+	CHECK_FAILS(create_blocking_qp(), NULL, EOPNOTSUPP);
+}
+
 CASE(only_attached_qps_get_a_copy, "local asleep" WIRED)
 {
 	CONNECT(.type = IBV_QPT_UD);

@@ -76,10 +76,11 @@ fn multicast(
 ) -> Result<(), NotSent> {
     let (process, destination) =
         (&endpoint.process, qp.queue.datagrams[fragment.place].destination);
+    let blocked = qp.setup.blocks_own_multicast.then_some(qp.setup.identity.qpn);
     let members = || {
         process
             .multicast
-            .members_of(group)
+            .receivers(group, blocked)
             .inspect_err(|&errno| endpoint.peers.report(process, errno))
     };
     let is_wired = destination.route == Route::Wire;

@@ -48,6 +48,7 @@ pub const MLX4: Profile = Profile {
         Features::RAW_PACKET,
         Features::SRQ,
         Features::MULTICAST,
+        Features::BLOCK_OWN_MULTICAST,
         Features::ATOMICS,
         Features::INVALIDATION,
         Features::WINDOWS_1,

@@ -50,6 +50,7 @@ pub const MLX5: Profile = Profile {
         Features::SRQ,
         Features::TAG_MATCHING,
         Features::MULTICAST,
+        Features::BLOCK_OWN_MULTICAST,
         Features::ATOMICS,
         Features::INVALIDATION,
         Features::WINDOWS_1,
