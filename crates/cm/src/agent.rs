@@ -106,6 +106,8 @@ impl Agent {
         let agent =
             Self { context, adapter, pd, qp, cq, channel, buffer, ah, alarm: alarm.clone() };
         (0..RECEIVES).try_for_each(|slot| agent.post_receive(slot))?;
+        let its_alarm = alarm.clone();
+        agent.context.fabric().on_group_reset(move || its_alarm.note_departure());
         agent.context.fabric().on_peer_exit(move || alarm.note_departure());
         agent.cq.request_notification(false)?;
         Ok(agent)
@@ -196,7 +198,8 @@ impl Agent {
         self.alarm.note_departure();
     }
 
-    /// Whether a process has ended, or an adapter has failed, since the last call.
+    /// Whether a process has ended, an adapter has failed or a port has lost its groups, since the last
+    /// call.
     pub fn saw_departure(&self) -> bool {
         self.alarm.departure.swap(false, Ordering::Acquire)
     }

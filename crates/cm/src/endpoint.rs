@@ -96,6 +96,10 @@ pub struct Membership {
     pub lid: Lid,
     /// Present if the subnet administrator has granted it.
     pub _join: Option<Join>,
+    /// The port's [`FabricView::group_resets`] before that, until the group is reported as lost.
+    pub resets: Option<u64>,
+    /// What the program gave with the join.
+    pub argument: u64,
     pub counts: Arc<EventCounts>,
 }
 
@@ -165,6 +169,25 @@ impl Endpoint {
     pub fn handle_device_removal(&mut self) {
         self.raise(Event::new(EventKind::DeviceRemoval));
         self.is_removed = true;
+    }
+
+    /// Linux joins no group again by itself. It tells the program, which has to.
+    pub fn report_lost_groups(&mut self, fabric: FabricView<'_>) {
+        let Some(adapter) = self.addresses.adapter.filter(|_| !self.groups.is_empty()) else {
+            return;
+        };
+        let resets = fabric.group_resets(adapter);
+        let error = |group: &mut Membership| {
+            group.resets.take_if(|at_join| *at_join != resets)?;
+            let (argument, membership) = (group.argument, Some(group.counts.clone()));
+            Some(Event {
+                argument,
+                membership,
+                ..Event::failure(EventKind::MulticastError, Errno::NETRESET)
+            })
+        };
+        let errors: Vec<_> = self.groups.iter_mut().filter_map(error).collect();
+        errors.into_iter().for_each(|event| self.raise(event));
     }
 
     pub fn resolve(&mut self, local: Address, peer: Address, adapter: Adapter, route: Route) {

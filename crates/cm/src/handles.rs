@@ -250,6 +250,7 @@ impl Id {
         let pkey = Pkey(context.query_pkey(adapter.port_num().into(), 0)?);
         let gid = multicast::group(adapter.link, space, group, pkey)
             .ok_or(Error::Invalid("the address names no multicast group"))?;
+        let resets = context.fabric().group_resets(adapter);
         // Without the manager's lock, since the administrator may be slow.
         let member = Member { group: gid, only_sends: send_only };
         let outcome =
@@ -274,12 +275,23 @@ impl Id {
             let datagram = Some(DatagramPeer { address, qpn: Qpn::MULTICAST, qkey });
             let counts = EventCounts::new();
             let membership = Some(counts.clone());
-            endpoint.groups.push(Membership { address: group, gid, lid, _join: join, counts });
+            let resets = granted.map(|_| resets);
+            endpoint.groups.push(Membership {
+                address: group,
+                gid,
+                lid,
+                _join: join,
+                resets,
+                argument,
+                counts,
+            });
             let event = match failure {
                 None => event::Event::new(EventKind::MulticastJoin),
                 Some(failure) => event::Event::failure(EventKind::MulticastError, failure.errno()),
             };
             endpoint.raise(event::Event { datagram, send_only, argument, membership, ..event });
+            // The thread did not know of the group while it was being joined.
+            endpoint.report_lost_groups(context.fabric());
             Ok(())
         })
     }

@@ -98,6 +98,8 @@ fn serve(agent: &Agent) {
         if agent.saw_departure() {
             locked(&mut |manager, _| {
                 handle_adapter_failures(manager);
+                let fabric = manager.agent.context.fabric();
+                manager.endpoints.values_mut().for_each(|it| it.report_lost_groups(fabric));
                 departed.extend(manager.machine.peers());
             });
             departed.retain(|&peer| !agent.watch(peer));

@@ -1,7 +1,8 @@
 //! The open contexts, which are told what happens to their adapter or its port.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use softverbs_os::sync::Lock;
 use softverbs_proto::adapter::Adapter;
@@ -38,7 +39,13 @@ impl OpenContext {
 }
 
 #[derive(Default)]
-pub struct Contexts(Lock<Vec<Weak<OpenContext>>>);
+pub struct Contexts {
+    open: Lock<Vec<Weak<OpenContext>>>,
+    /// By a port's index, how many events it has had that end its membership of multicast groups.
+    group_resets: Lock<BTreeMap<u8, u64>>,
+    /// Called after each of those.
+    pub on_group_reset: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
 
 impl Contexts {
     /// The context hears of its adapter for as long as it keeps the result.
@@ -55,7 +62,7 @@ impl Contexts {
         };
         let (adapter, ports) = (ports[0], ports.iter().map(with_events).collect());
         let context = Arc::new(OpenContext { adapter, serial, ports, has_failed: false.into() });
-        let mut all = self.0.lock();
+        let mut all = self.open.lock();
         all.retain(|known| known.strong_count() > 0);
         all.push(Arc::downgrade(&context));
         context
@@ -68,12 +75,23 @@ impl Contexts {
     }
 
     pub fn all(&self) -> Vec<Arc<OpenContext>> {
-        self.0.lock().iter().filter_map(Weak::upgrade).collect()
+        self.open.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    pub fn group_resets(&self, index: u8) -> u64 {
+        self.group_resets.lock().get(&index).copied().unwrap_or(0)
     }
 
     /// Raises a port event in each working context that has the port with this index. It takes no lock
     /// of a QP or a CQ.
     pub fn raise(&self, index: u8, event: EventKind) {
+        if matches!(
+            event,
+            EventKind::PortError | EventKind::LidChange | EventKind::ClientReregister
+        ) {
+            *self.group_resets.lock().entry(index).or_default() += 1;
+            self.on_group_reset.get().inspect(|callback| callback());
+        }
         for context in self.all().iter().filter(|context| !context.has_failed()) {
             let port = context.ports.iter().find(|port| port.0.index == index);
             port.inspect(|(_, events)| events.raise(event));

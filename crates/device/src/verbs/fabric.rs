@@ -95,6 +95,21 @@ impl FabricView<'_> {
         self.0.process().subnet.join(adapter, member, qkey)
     }
 
+    /// Differs once the port has gone down, has got another LID, or has been told by a manager to
+    /// register again. Linux then counts the port's multicast groups as lost.
+    pub fn group_resets(self, adapter: Adapter) -> u64 {
+        let Ok(process) = self.0.own_process() else { return 0 };
+        process.subnet.follow();
+        process.outages.follow();
+        process.contexts.group_resets(adapter.index)
+    }
+
+    /// Has `callback` called whenever that changes for any port. It must neither block nor call the
+    /// adapter. A process has one.
+    pub fn on_group_reset(self, callback: impl Fn() + Send + Sync + 'static) {
+        let _ = self.0.process().contexts.on_group_reset.set(Box::new(callback));
+    }
+
     /// What keeps two adapters from talking to each other, if the subnet does.
     pub fn obstacle(self, from: Adapter, to: u16) -> Option<String> {
         obstacle_between(self.0.process().subnet.site(from)?, from, to)

@@ -129,6 +129,50 @@ CASE(a_process_that_ends_leaves_its_groups, "asleep")
 	}
 }
 
+static void expect_group_event(struct rdma_cm_id *id, enum rdma_cm_event_type type, int status)
+{
+	struct rdma_cm_event *event;
+
+	CHECK(readable(id->channel->fd, FOREVER));
+	CHECK_OK(rdma_get_cm_event(id->channel, &event));
+	CHECK_EQ(event->event, type);
+	CHECK_EQ(event->status, status);
+	CHECK(event->param.ud.private_data == &group);
+	CHECK_OK(rdma_ack_cm_event(event));
+}
+
+/* A manager that takes over knows no groups, and so asks each port's programs to register again. */
+CASE(a_program_is_told_to_join_again_after_a_reregistration, "local asleep")
+{
+	struct rdma_cm_id *id = NULL;
+
+	AT(B) {
+		leave(id = join("239.1.2.3"));
+		CHECK_OK(rdma_migrate_id(id, MUST(rdma_create_event_channel())));
+	}
+	for (int round = 0; round < 2; round++) {
+		AT(B) {
+			CHECK_OK(rdma_join_multicast(id, (void *)&group, &group));
+			expect_group_event(id, RDMA_CM_EVENT_MULTICAST_JOIN, 0);
+			settle();
+			CHECK(!readable(id->channel->fd, 0));
+		}
+		AT(A) {
+			uint8_t info[UMAD_LEN_SMP_DATA] = {0};
+
+			smp(0, UMAD_METHOD_GET, UMAD_SM_ATTR_PORT_INFO, PORT, info);
+			/* The states stay as they are. */
+			info[32] &= 0xf0, info[33] &= 0x0f;
+			info[51] |= 0x80;
+			smp(0, UMAD_METHOD_SET, UMAD_SM_ATTR_PORT_INFO, PORT, info);
+		}
+		AT(B) {
+			expect_group_event(id, RDMA_CM_EVENT_MULTICAST_ERROR, -ENETRESET);
+			CHECK_OK(rdma_leave_multicast(id, (void *)&group));
+		}
+	}
+}
+
 static int administrator;
 
 static void release_administrator(__attribute__((unused)) int number) { close(administrator); }
