@@ -62,6 +62,7 @@ pub fn run(
     }
     let reports = duties.collect.then(|| RunDir::create(&settings)).transpose();
     let reports = reports.map_err(JoinError::Dir)?;
+    let outer = settings.clone();
     if let Some(reports) = &reports {
         settings.run_dir = Some(reports.path().into());
     }
@@ -85,7 +86,7 @@ pub fn run(
         faults::report_unfired(&hold, start, &settings);
     }
     drop((hold, stream));
-    let verdict = reports.map_or(Ok(()), |reports| sum_up(&reports));
+    let verdict = reports.map_or(Ok(()), |reports| sum_up(&reports, &outer));
     fabric::sweep(&settings);
     if duties.tell_seed && !(status.success() && verdict.is_ok()) {
         let plan = Plan { freedoms: settings.chaos, seed: settings.seed };
@@ -105,8 +106,8 @@ pub fn replay_notice(Plan { freedoms, seed }: Plan) -> String {
 }
 
 /// Tells what the processes reported. An error fails a run that would have succeeded.
-fn sum_up(reports: &RunDir) -> Result<(), Error> {
-    match (reports.lines(STRICT_TOPIC).len(), faults::count_unfired(reports)) {
+fn sum_up(reports: &RunDir, outer: &Settings) -> Result<(), Error> {
+    match (reports.lines(STRICT_TOPIC).len(), faults::judge_unfired(reports, outer)) {
         (0, 0) => Ok(()),
         (0, unfired) => Err(Error::NeverFired(unfired)),
         (findings, unfired) => {

@@ -131,6 +131,14 @@ fn explore_tells_of_a_rule_that_never_fired_and_fails_for_it_if_strict() -> io::
 }
 
 #[test]
+fn explore_does_not_take_a_programs_output_for_a_verdict() -> io::Result<()> {
+    let script =
+        "softverbs explore --runs 1 -- sh -c 'echo softverbs: fault x never fired: y; false'
+        echo status $?";
+    check(script, &["--strict names those", "status 1"]).map(drop)
+}
+
+#[test]
 fn a_rule_for_what_is_not_there_is_refused_or_warned_of() -> io::Result<()> {
     let script = "true & wait $!; softverbs fault add drop,process=$!; echo status $?
         watch

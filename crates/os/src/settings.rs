@@ -40,7 +40,7 @@ const WIRE: &str = "SOFTVERBS_WIRE";
 const WIRE_OFFLOAD: &str = "SOFTVERBS_WIRE_OFFLOAD";
 pub const QUIET: &str = "SOFTVERBS_QUIET";
 const STRICT: &str = "SOFTVERBS_STRICT";
-const RUN_DIR: &str = "SOFTVERBS_RUN_DIR";
+pub const RUN_DIR: &str = "SOFTVERBS_RUN_DIR";
 
 /// A value that a setting cannot have.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

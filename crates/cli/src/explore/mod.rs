@@ -59,7 +59,7 @@ pub fn explore(
         (0, Verdict::FailsWithoutChaos(calm))
     } else {
         // Nobody sees the output of a run that has passed, and it may have passed only for these.
-        for line in calm.unfired_rules() {
+        for line in &calm.unfired_rules {
             progress.suspend(|| say(format_args!("in the run without chaos, {line}")));
         }
         search_seeds(&runner, search, Plan { freedoms, seed: first_seed }, &progress)?

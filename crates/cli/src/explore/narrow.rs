@@ -75,7 +75,7 @@ mod tests {
         let outcome = |plan, has_failed: bool| {
             let (status, (output, time)) =
                 ((!has_failed).then(ExitStatus::default), Default::default());
-            Outcome { plan, status, output, time }
+            Outcome { plan, status, output, time, unfired_rules: Vec::new() }
         };
         let failure = outcome(Plan { freedoms: Freedoms::ALL, seed: 1 }, true);
         let Ok(verdict) = narrow(failure, |plan| Ok::<_, Infallible>(outcome(plan, fails(plan))));

@@ -77,7 +77,7 @@ impl Report {
     fn advice(&self) -> Vec<&'static str> {
         match &self.verdict {
             Verdict::Race(run) => run.plan.freedoms.iter().map(Freedom::advice).collect(),
-            Verdict::FailsWithoutChaos(run) if !run.unfired_rules().is_empty() => {
+            Verdict::FailsWithoutChaos(run) if !run.unfired_rules.is_empty() => {
                 vec!["Correct the fault rule that never fired, or leave it out."]
             }
             Verdict::FailsWithoutChaos(_) => vec![

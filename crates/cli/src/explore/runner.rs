@@ -7,10 +7,12 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use softverbs_chaos::Plan;
-use softverbs_os::settings::CHAOS;
+use softverbs_os::fabric::JoinError;
+use softverbs_os::run::RunDir;
+use softverbs_os::settings::{CHAOS, RUN_DIR, Settings};
 
 use super::supervisor::HUNG;
-use crate::{Error, run, shell};
+use crate::{Error, faults, run, shell};
 
 /// Of a longer output, only the end is kept.
 const MOST_OUTPUT: usize = 1 << 20;
@@ -22,20 +24,13 @@ pub struct Outcome {
     /// Standard output and standard error, interleaved.
     pub output: Vec<u8>,
     pub time: Duration,
+    /// For a run without chaos, a line for each fault rule that never fired.
+    pub unfired_rules: Vec<String>,
 }
 
 impl Outcome {
     pub fn has_failed(&self) -> bool {
         !self.status.is_some_and(|status| status.success())
-    }
-
-    /// The lines in which `run` says that a fault rule never fired, without its name before them.
-    pub fn unfired_rules(&self) -> Vec<String> {
-        let output = String::from_utf8_lossy(&self.output);
-        let ours = output.lines().filter_map(|line| line.strip_prefix("softverbs: "));
-        let is_verdict =
-            |line: &&str| line.starts_with("fault ") && line.contains(" never fired: ");
-        ours.filter(is_verdict).map(Into::into).collect()
     }
 
     /// Fails with the status of `run`, if that says that the command never started.
@@ -86,14 +81,24 @@ impl Runner {
     }
 
     pub fn run(&self, plan: Plan, capture: Option<&Path>) -> Result<Outcome, Error> {
-        self.try_run(plan, capture).map_err(|error| Error::Io("make a run", error))
+        let settings = Settings::from_env()?;
+        let reports = plan.freedoms.is_empty().then(|| RunDir::create(&settings));
+        let reports = reports.transpose().map_err(JoinError::Dir)?;
+        self.try_run(plan, capture, reports.as_ref())
+            .map_err(|error| Error::Io("make a run", error))
     }
 
-    fn try_run(&self, plan: Plan, capture: Option<&Path>) -> io::Result<Outcome> {
+    fn try_run(
+        &self,
+        plan: Plan,
+        capture: Option<&Path>,
+        reports: Option<&RunDir>,
+    ) -> io::Result<Outcome> {
         let (mut command, start) = (Command::new(&self.launcher), Instant::now());
         command.args(["supervise", &format!("{}ns", self.timeout.as_nanos()), "--", "--isolate"]);
         command.args(capture.into_iter().flat_map(|file| ["--capture".as_ref(), file.as_os_str()]));
         command.args(self.arguments(plan)).env_remove(CHAOS);
+        command.envs(reports.map(|reports| (RUN_DIR, reports.path())));
         // The supervisor ends the run if its standard input closes, as it does when we are killed.
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
@@ -104,7 +109,8 @@ impl Runner {
         output.truncate(output.strip_suffix(notice.as_bytes()).unwrap_or(&output).len());
         let ended = child.wait_with_output()?;
         let status = (ended.stdout != HUNG).then_some(ended.status);
-        Ok(Outcome { plan, status, output, time: start.elapsed() })
+        let unfired_rules = reports.map(faults::all_unfired).unwrap_or_default();
+        Ok(Outcome { plan, status, output, time: start.elapsed(), unfired_rules })
     }
 }
 

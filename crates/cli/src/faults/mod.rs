@@ -22,7 +22,8 @@ pub use self::entry::Entry;
 use self::entry::Source;
 pub use self::script::script_variable;
 pub use self::tally::{
-    Tally, count_unfired, is_judged_outside, present_rules, report_unfired, unfired_on, unwritable,
+    Tally, all_unfired, is_judged_outside, judge_unfired, present_rules, report_unfired,
+    unfired_on, unwritable,
 };
 pub use self::targets::warn_of_missing_ports;
 use crate::Error;

@@ -17,6 +17,8 @@ use crate::Error;
 
 /// A line for each rule that a launcher within the run has found never to have fired.
 const UNFIRED_TOPIC: &str = "unfired";
+/// The same for the rules that a strict run within the run has failed for, and so has dealt with.
+const JUDGED_TOPIC: &str = "judged";
 const EXTENSION: &str = "faults";
 
 pub fn unwritable(cause: impl Into<std::io::Error>) -> Error {
@@ -135,10 +137,16 @@ pub fn report_unfired(fabric: &Fabric, start: Duration, settings: &Settings) {
 }
 
 /// How many rules never fired in the run that has these reports. It tells of those whose launchers have
-/// not.
-pub fn count_unfired(reports: &RunDir) -> usize {
-    Tally::left_unfired(reports)
-        .inspect(|entry| say(format_args!("{}", entry.verdict(None))))
+/// not, and reports them all to the launcher around this one, which has the settings `outer`.
+pub fn judge_unfired(reports: &RunDir, outer: &Settings) -> usize {
+    let left = Tally::left_unfired(reports).map(|entry| entry.verdict(None));
+    (left.inspect(|verdict| say(format_args!("{verdict}"))))
+        .chain(Tally::reported_unfired(reports))
+        .inspect(|verdict| _ = run::report(outer, JUDGED_TOPIC, verdict))
         .count()
-        + Tally::reported_unfired(reports).len()
+}
+
+/// A line for each rule that never fired, from a launcher that has ended, whether or not it was strict.
+pub fn all_unfired(reports: &RunDir) -> Vec<String> {
+    [Tally::reported_unfired(reports), reports.lines(JUDGED_TOPIC)].concat()
 }
