@@ -31,6 +31,8 @@ pub enum CacheError {
 
 /// Directories whose contents are intact, and that no other user can change.
 pub struct Unpacked {
+    /// It has the other two. [`VARIABLE`] can name it.
+    pub cache: PathBuf,
     pub libraries: PathBuf,
     pub machine: PathBuf,
 }
@@ -72,5 +74,6 @@ fn unpack_in(cache: &Path, settings: &Settings, host: &Host) -> Result<Unpacked,
     let dir = path.join(libraries::directory_name());
     PrivateDir::create(&dir)?;
     let machine = libraries::unpack(&dir).and_then(|()| machine::unpack(&dir, settings, host));
-    Ok(Unpacked { machine: machine.map_err(|error| DirError::io(&dir, error))?, libraries: dir })
+    let machine = machine.map_err(|error| DirError::io(&dir, error))?;
+    Ok(Unpacked { cache: path, libraries: dir, machine })
 }

@@ -23,7 +23,11 @@ const FORK_OPTION: &str = "die_after_fork=0";
 
 type Variable = (&'static str, OsString);
 
-pub struct Environment(Vec<Variable>);
+pub struct Environment {
+    variables: Vec<Variable>,
+    /// The directory that the libraries have been unpacked in.
+    pub cache: PathBuf,
+}
 
 impl Environment {
     /// Unpacks the libraries and tries the fabric, so that trouble is told here in plain words
@@ -31,7 +35,7 @@ impl Environment {
     pub fn prepare(settings: &Settings) -> Result<Self, Error> {
         let interface = settings.interface()?;
         let host = Host::new(find_or_restart(settings, Site::created)?, settings)?;
-        let Unpacked { libraries: dir, machine } = cache::unpack(settings, &host)?;
+        let Unpacked { cache, libraries: dir, machine } = cache::unpack(settings, &host)?;
         fabric::sweep(settings);
         faults::warn_of_fabric_rules(settings);
         let fabric = Fabric::join(settings)?;
@@ -63,11 +67,11 @@ impl Environment {
             variables.push((redirect::IBACM_VARIABLE, ibacm.into()));
             variables.push((redirect::VARIABLE, machine.into()));
         }
-        Ok(Self(variables))
+        Ok(Self { variables, cache })
     }
 
     pub fn variables(&self) -> impl Iterator<Item = (&str, &OsStr)> {
-        self.0.iter().map(|(name, value)| (*name, value.as_os_str()))
+        self.variables.iter().map(|(name, value)| (*name, value.as_os_str()))
     }
 
     /// Commands that set the variables in a POSIX shell.

@@ -23,7 +23,6 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use softverbs_chaos::Plan;
 use softverbs_device::LauncherStandby;
-use softverbs_management::Host;
 use softverbs_os::child::{Family, Owner};
 use softverbs_os::clock;
 use softverbs_os::fabric::{self, Fabric, JoinError};
@@ -94,9 +93,7 @@ impl Keeper {
         let rules = if has_faults { std::mem::take(&mut settings.faults) } else { Vec::new() };
         let fabric = Fabric::join(&settings)?;
         // Trouble is told now, and not when the first program starts.
-        Environment::prepare(&settings)?;
-        let mut cache = cache::unpack(&settings, &Host::new(None, &settings)?)?.libraries;
-        cache.pop();
+        let cache = Environment::prepare(&settings)?.cache;
         let mut standby = LauncherStandby::join(&settings).map_err(Error::Standby)?;
         standby.iter_mut().for_each(LauncherStandby::start);
         let follow = |topic| reports.follow(topic).map_err(unreadable);
