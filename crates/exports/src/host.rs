@@ -31,31 +31,35 @@ pub const LIBRARY: Library = Library {
         HEAP,
         EXEC,
         OPENING,
+        PROFILING,
         works("host::loader", "dlsym dlvsym"),
         works("host", "__asan_default_options"),
         works("sanitizer", "__tsan_default_options __tsan_default_suppressions"),
     ],
 };
 
-pub const FREE: Group =
-    Group { body: Body::Indirect("host::heap::FREE"), superseded: false, names: "free" };
+pub const FREE: Group = Group::new(Body::Indirect("host::heap::FREE"), "free");
 pub const HEAP: Group = works("host::heap", "realloc __libc_free __libc_realloc malloc_trim");
 pub const EXEC: Group = works(
     "host::exec",
     "execve execv execvp execvpe execl execlp execle execveat fexecve posix_spawn posix_spawnp
      system popen",
 );
-pub const OPENING: Group = works("host::loader", "dlopen __gmon_start__");
+pub const OPENING: Group = works("host::loader", "dlopen");
+/// A program that is built for gprof has its own.
+pub const PROFILING: Group = Group { weak: true, ..works("host::loader", "__gmon_start__") };
 pub const PROTECTION_KEYS: Group = works("host::mappings", "pkey_mprotect");
 
 const OLD_GLOB: Group =
-    Group { body: Body::Works("host::glob::superseded"), superseded: true, names: "glob glob64" };
+    Group { superseded: true, ..works("host::glob::superseded", "glob glob64") };
 
 /// UCX, Open MPI and libfabric find these with `dlsym` and patch their code, to hear of the calls
 /// that glibc's allocator makes too. `dlsym` passes over a superseded version, so they still find
 /// the C library's, while every linked reference binds to ours.
 pub const MAPPINGS: Group = Group {
-    body: Body::Works("host::mappings"),
     superseded: true,
-    names: "munmap mmap mmap64 mremap madvise mprotect brk sbrk shmat shmdt syscall",
+    ..works(
+        "host::mappings",
+        "munmap mmap mmap64 mremap madvise mprotect brk sbrk shmat shmdt syscall",
+    )
 };

@@ -20,6 +20,7 @@ pub struct Node {
 pub struct Group {
     pub(crate) body: Body,
     pub(crate) superseded: bool,
+    pub(crate) weak: bool,
     /// Separated by white space.
     pub(crate) names: &'static str,
 }
@@ -57,6 +58,8 @@ pub struct Export {
     pub node: Option<&'static str>,
     /// Kept for programs linked long ago; new links bind another version, or none.
     pub superseded: bool,
+    /// A program that links the archive may have a definition of its own.
+    pub weak: bool,
     pub body: Body,
 }
 
@@ -84,9 +87,13 @@ impl Node {
 }
 
 impl Group {
+    pub(crate) const fn new(body: Body, names: &'static str) -> Self {
+        Self { body, superseded: false, weak: false, names }
+    }
+
     fn exports(&self, node: Option<&'static str>) -> impl Iterator<Item = Export> {
-        let Group { body, superseded, names } = *self;
-        names.split_whitespace().map(move |name| Export { name, node, superseded, body })
+        let Group { body, superseded, weak, names } = *self;
+        names.split_whitespace().map(move |name| Export { name, node, superseded, weak, body })
     }
 }
 
@@ -111,17 +118,17 @@ pub(crate) const fn node(name: &'static str, groups: &'static [Group]) -> Node {
 }
 
 pub(crate) const fn works(module: &'static str, names: &'static str) -> Group {
-    Group { body: Body::Works(module), superseded: false, names }
+    Group::new(Body::Works(module), names)
 }
 
 pub(crate) const fn refused(refusal: Refusal, names: &'static str) -> Group {
-    Group { body: Body::Refused(refusal), superseded: false, names }
+    Group::new(Body::Refused(refusal), names)
 }
 
 pub(crate) const fn superseded(refusal: Refusal, names: &'static str) -> Group {
-    Group { body: Body::Refused(refusal), superseded: true, names }
+    Group { superseded: true, ..refused(refusal, names) }
 }
 
 pub(crate) const fn variable(size: usize, names: &'static str) -> Group {
-    Group { body: Body::Variable(size), superseded: false, names }
+    Group::new(Body::Variable(size), names)
 }

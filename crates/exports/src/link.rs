@@ -48,7 +48,7 @@ fn stubs(libraries: &[Library], vendors: &[Library], jump: &str) -> String {
     let own = (libraries.iter().flat_map(Library::exports))
         .map(|row| (row, definition(&row, &code(row.body))));
     let renamed = (vendors.iter().flat_map(Library::exports))
-        .map(|row| (row, labelled(&row.name_in_core(), row.body, &code(row.body))));
+        .map(|row| (row, labelled(&row.name_in_core(), &row, &code(row.body))));
     let stubs = own.chain(renamed).map(|(export, assembly)| {
         let target = match export.body {
             Body::Works(module) => format!("sym crate::{module}::{}", export.name),
@@ -142,18 +142,17 @@ fn definition(export: &Export, code: &str) -> String {
         }
         None => (export.name.to_owned(), String::new()),
     };
-    labelled(&label, export.body, code) + &version
+    labelled(&label, export, code) + &version
 }
 
-fn labelled(label: &str, body: Body, code: &str) -> String {
-    let (section, kind, contents) = match body {
+fn labelled(label: &str, export: &Export, code: &str) -> String {
+    let (section, kind, contents) = match export.body {
         Body::Variable(size) => (".data", "object", format!(".zero {size}")),
         Body::Works(_) | Body::Indirect(_) | Body::Refused(_) => {
             (".text", "function", code.to_owned())
         }
     };
-    // A program that is built for gprof has its own, and may link the archive all the same.
-    let binding = if label == "__gmon_start__" { "weak" } else { "globl" };
+    let binding = if export.weak { "weak" } else { "globl" };
     format!(
         ".pushsection {section}\n.balign 8\n.{binding} {label}\n.type {label}, %{kind}\n\
          {label}:\n{contents}\n.size {label}, . - {label}\n.popsection\n"

@@ -66,6 +66,7 @@ const C_LIBRARY: Library = Library {
         host::HEAP,
         host::EXEC,
         host::OPENING,
+        host::PROFILING,
         works("entry::lookup", "dlsym dlvsym"),
     ],
     ..library(
