@@ -75,6 +75,7 @@ impl<T> BiasedLock<T> {
         None
     }
 
+    #[cold]
     #[inline(never)]
     fn try_unbiased(&self) -> Option<&AtomicBool> {
         let (mut history, thread) = (self.unbiased.try_lock()?, thread_pointer());
@@ -95,6 +96,7 @@ impl<T> BiasedLock<T> {
         Some(&self.owner_holds)
     }
 
+    #[cold]
     #[inline(never)]
     fn wait(&self) -> &AtomicBool {
         let mut backoff = Backoff::default();

@@ -101,3 +101,11 @@ pub fn set_errno(errno: Errno) {
     // SAFETY: libc returns the address of this thread's `errno`.
     unsafe { *libc::__errno_location() = errno.raw_os_error() };
 }
+
+/// Returns its argument. The call tells the compiler that the branches which lead to it are rare, so
+/// that it keeps its registers for the others.
+#[cold]
+#[inline(never)]
+pub fn rarely<T>(value: T) -> T {
+    std::hint::black_box(value)
+}

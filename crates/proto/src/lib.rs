@@ -21,21 +21,13 @@ macro_rules! numbered {
             /// The value with this number, if there is one.
             #[inline]
             pub const fn from_raw(number: u32) -> Option<Self> {
-                // A table, since a `match` on numbers with gaps becomes an indirect jump.
+                // A table, since a `match` can become an indirect jump.
                 const TABLE: &[Option<$name>] = &{
                     let mut table = [None; 256];
                     $(table[$number] = Some($name::$variant);)+
                     table
                 };
-                const HAS_GAPS: bool = {
-                    let numbers: &[usize] = &[$($number,)+];
-                    numbers[numbers.len() - 1] - numbers[0] >= numbers.len()
-                };
-                match number {
-                    $($number if !HAS_GAPS => Some(Self::$variant),)+
-                    ..256 if HAS_GAPS => TABLE[number as usize],
-                    _ => None,
-                }
+                if number < 256 { TABLE[number as usize] } else { None }
             }
         }
     };

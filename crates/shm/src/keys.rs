@@ -108,10 +108,17 @@ impl KeyEntry {
             // Last, so that the compiler can join these branches with those of the caller.
             kind: match self.kind.load(Ordering::Relaxed) {
                 MEMORY => RegionKind::Memory,
-                NULL => RegionKind::Null,
-                WINDOW => RegionKind::Window,
-                qpn => RegionKind::WindowOf(Qpn::new(qpn)),
+                other => rare_kind(other),
             },
         }
+    }
+}
+
+#[cold]
+fn rare_kind(kind: u32) -> RegionKind {
+    match kind {
+        NULL => RegionKind::Null,
+        WINDOW => RegionKind::Window,
+        qpn => RegionKind::WindowOf(Qpn::new(qpn)),
     }
 }

@@ -117,6 +117,34 @@ impl Addressing {
 }
 
 impl Slot {
+    /// Makes this the request at `position`. Its payload is in place, and its last response has been
+    /// read. `addressing` is that of `request`.
+    #[inline(always)]
+    pub fn publish(
+        &self,
+        position: u64,
+        (addressing, request): (&Addressing, &Request),
+        data_offset: usize,
+        is_streaming: bool,
+    ) {
+        let Request { opcode, solicited, psn, len, placement, .. } = *request;
+        if let Some((pkey, extension)) = addressing.pkey_and_extension {
+            self.refusal.store(u32::from(pkey.0) << 16, Ordering::Relaxed);
+            self.extension.store(extension, Ordering::Relaxed);
+        }
+        let control = pack([(data_offset / DATA_ALIGN) as u32, 0], CONTROL) as u32;
+        self.control.store(addressing.control | control, Ordering::Relaxed);
+        self.ends.store(addressing.ends, Ordering::Relaxed);
+        let shape =
+            [psn.get(), len, opcode as u32, 0, 0, 0, solicited.into(), 0, placement.bits().into()];
+        let shape = pack(shape, SHAPE) | if is_streaming { STREAMING } else { 0 };
+        self.shape.store(addressing.shape | shape, Ordering::Relaxed);
+        self.extent.store(pack([request.offset, request.total], HALVES), Ordering::Relaxed);
+        self.key_and_imm.store(pack([request.key, request.imm], HALVES), Ordering::Relaxed);
+        self.va.store(request.va, Ordering::Relaxed);
+        self.stamp.store(stamp(position), Ordering::Release);
+    }
+
     /// `None` if the sender has called the request off, or wrote nonsense.
     #[inline]
     pub fn request(&self) -> Option<Request> {
@@ -209,6 +237,11 @@ impl Slot {
         Opcode::from_raw(unpack(self.shape.load(Ordering::Relaxed), SHAPE)[2])
     }
 
+    #[inline(always)]
+    pub fn dest_qpn(&self) -> Qpn {
+        Qpn::new(unpack(self.ends.load(Ordering::Relaxed), ENDS)[0])
+    }
+
     #[inline]
     pub fn is_streaming(&self) -> bool {
         self.shape.load(Ordering::Relaxed) & STREAMING != 0
@@ -249,35 +282,6 @@ impl<const SLOTS: usize> Ring<SLOTS> {
         // Shuffled, or the executor's processor would fetch ahead what the sender is about to fill.
         let at = position as usize;
         &self.slots[(at ^ at << 5) % SLOTS]
-    }
-
-    /// Fills the next slot, whose payload is in place and whose last response has been read.
-    /// `addressing` is that of `request`.
-    #[inline(always)]
-    pub fn publish(
-        &self,
-        position: u64,
-        (addressing, request): (&Addressing, &Request),
-        data_offset: usize,
-        is_streaming: bool,
-    ) {
-        let Request { opcode, solicited, psn, len, placement, .. } = *request;
-        let slot = self.slot(position);
-        if let Some((pkey, extension)) = addressing.pkey_and_extension {
-            slot.refusal.store(u32::from(pkey.0) << 16, Ordering::Relaxed);
-            slot.extension.store(extension, Ordering::Relaxed);
-        }
-        let control = pack([(data_offset / DATA_ALIGN) as u32, 0], CONTROL) as u32;
-        slot.control.store(addressing.control | control, Ordering::Relaxed);
-        slot.ends.store(addressing.ends, Ordering::Relaxed);
-        let shape =
-            [psn.get(), len, opcode as u32, 0, 0, 0, solicited.into(), 0, placement.bits().into()];
-        let shape = pack(shape, SHAPE) | if is_streaming { STREAMING } else { 0 };
-        slot.shape.store(addressing.shape | shape, Ordering::Relaxed);
-        slot.extent.store(pack([request.offset, request.total], HALVES), Ordering::Relaxed);
-        slot.key_and_imm.store(pack([request.key, request.imm], HALVES), Ordering::Relaxed);
-        slot.va.store(request.va, Ordering::Relaxed);
-        slot.stamp.store(stamp(position), Ordering::Release);
     }
 
     #[inline]

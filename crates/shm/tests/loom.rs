@@ -73,7 +73,7 @@ fn request(number: u32) -> Request {
 
 fn publish<const SLOTS: usize>(ring: &Ring<SLOTS>, number: u32) {
     let request = &request(number);
-    ring.publish(number.into(), (&Addressing::of(request), request), 0, false);
+    ring.slot(number.into()).publish(number.into(), (&Addressing::of(request), request), 0, false);
 }
 
 #[test]

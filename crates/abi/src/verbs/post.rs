@@ -132,10 +132,9 @@ pub unsafe extern "C" fn post_send(
 ) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        let lone = wr.as_ref().filter(|wr| wr.next.is_null() && !tsan::is_on());
-        match lone.and_then(|wr| lone_send::poster(qp, wr)) {
-            Some(post) => post(qp, wr, bad, &Call("ibv_post_send")),
-            None => post_sends(qp, wr, bad),
+        match wr.as_ref().filter(|wr| wr.next.is_null() && !tsan::is_on()) {
+            Some(lone) if lone_send::try_post(qp, lone) => 0,
+            _ => post_sends(qp, wr, bad),
         }
     }
 }

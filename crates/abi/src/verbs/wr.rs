@@ -126,21 +126,20 @@ fn finish<T>(qp: &Qp, post: impl FnOnce(&mut Batch) -> Result<T>) -> Result<T> {
 /// # Safety
 /// The address handles, windows and regions in the batch still exist.
 unsafe extern "C" fn complete(qp: &Qp) -> c_int {
-    const CALL: Call = Call("ibv_wr_complete");
     let outcome = finish(qp, |batch| {
         batch.link();
         sanitizer::before_send(|| qp.pair.number().get());
         // SAFETY: the caller's promise; all other pointers lead into the batch.
         unsafe {
-            if let [(wr, _)] = &mut batch.requests[..]
-                && let Some(post) = lone_send::poster(qp, wr)
+            if let [(wr, _)] = &batch.requests[..]
+                && lone_send::try_post(qp, wr)
             {
-                return Ok(post(qp, wr, None, &CALL));
+                return Ok(());
             }
-            post::send_all(qp, &batch.requests, &batch.remotes).map(|()| 0)
+            post::send_all(qp, &batch.requests, &batch.remotes)
         }
     });
-    outcome.unwrap_or_else(|error| qp.refuse(CALL, error))
+    outcome.map_or_else(|error| qp.refuse(Call("ibv_wr_complete"), error), |()| 0)
 }
 
 extern "C" fn abort(qp: &Qp) {

@@ -11,11 +11,11 @@ use softverbs_observe::strict::{Requests, used_orphaned_pages};
 use softverbs_os::memory::{Fault, Release};
 use softverbs_os::pinned;
 use softverbs_proto::ids::Key;
-use softverbs_shm::segment::Segment;
+use softverbs_shm::segment::Tables;
 
 #[derive(Clone, Copy)]
 pub struct OwnMemory<'a> {
-    pub segment: &'a Segment,
+    pub segment: &'a Tables,
     pub log: &'a Arc<Log>,
     /// If present, it checks each copy.
     pub requests: &'a Option<Arc<Requests>>,
@@ -107,6 +107,6 @@ impl OwnMemory<'_> {
 
     #[inline(always)]
     fn note_orphans(self, key: Key) -> impl FnOnce(Release) {
-        move |release| used_orphaned_pages(self.log, self.segment, key, release, None)
+        move |release| used_orphaned_pages(self.log, &*self.log.segment, key, release, None)
     }
 }

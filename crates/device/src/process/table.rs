@@ -1,6 +1,7 @@
 //! A table whose entries never move or go away, so that finding one by its index takes no lock.
 
 use std::ops::Deref;
+use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
 
 const PAGE: usize = 64;
@@ -11,9 +12,15 @@ pub struct Table<T> {
 
 /// One entry, which need not be looked up again.
 pub struct Entry<T> {
-    page: Arc<[T; PAGE]>,
+    item: NonNull<T>,
     index: u32,
+    _page: Arc<[T; PAGE]>,
 }
+
+// SAFETY: it is an `Arc` of the page, with a reference into that.
+unsafe impl<T: Send + Sync> Send for Entry<T> {}
+// SAFETY: likewise.
+unsafe impl<T: Send + Sync> Sync for Entry<T> {}
 
 impl<T: Default> Table<T> {
     pub fn new(capacity: u32) -> Self {
@@ -28,7 +35,7 @@ impl<T: Default> Table<T> {
 
     /// Likewise.
     pub fn entry(&self, index: u32) -> Entry<T> {
-        Entry { page: self.page(index).clone(), index }
+        Entry { item: self.at(index).into(), index, _page: self.page(index).clone() }
     }
 
     #[inline]
@@ -60,6 +67,7 @@ impl<T> Deref for Entry<T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        &self.page[self.index as usize % PAGE]
+        // SAFETY: the item lies in the page that this keeps alive.
+        unsafe { self.item.as_ref() }
     }
 }

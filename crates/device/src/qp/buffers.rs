@@ -16,6 +16,7 @@ use softverbs_proto::work::{ATOMIC_LEN, Sge, Status, window};
 use super::context::QpContext;
 use super::send_queue::{Buffers, Wqe};
 use crate::process::Process;
+use crate::process::memory::OwnMemory;
 
 /// Comes before a request's first byte is sent, so that a bad request has no effect on the peer.
 /// [`gather`] does enough for a plain request that is one fragment.
@@ -45,12 +46,17 @@ pub fn check(process: &Process, qp: &QpContext, wqe: &Wqe) -> Result<(), Status>
         return Err(Status::LocalLengthError);
     }
     let mut sources = qp.queue.data(wqe).1.iter().filter(|_| !wqe.opcode.returns_data());
-    sources.try_for_each(|&sge| translate(process, qp, Access::empty(), sge).map(drop))
+    sources.try_for_each(|&sge| translate(process.memory(), qp, Access::empty(), sge).map(drop))
 }
 
 #[inline(always)]
-fn translate(process: &Process, qp: &QpContext, access: Access, sge: Sge) -> Result<u64, Status> {
-    let region = process.segment.region(sge.lkey).ok_or(Status::LocalProtectionError)?;
+fn translate(
+    memory: OwnMemory<'_>,
+    qp: &QpContext,
+    access: Access,
+    sge: Sge,
+) -> Result<u64, Status> {
+    let region = memory.segment.region(sge.lkey).ok_or(Status::LocalProtectionError)?;
     let address = region.translate(qp.setup.identity.pd, access, sge.addr, sge.length);
     address.or(Err(Status::LocalProtectionError))
 }
@@ -61,19 +67,29 @@ pub fn gather(
     process: &Process,
     qp: &QpContext,
     wqe: &Wqe,
-    &Fragment { work, place, offset, .. }: &Fragment,
+    fragment: &Fragment,
     payload: &[AtomicU8],
 ) -> Result<(), Status> {
+    let Some(part) = only_part(wqe, fragment, payload.len()) else {
+        return gather_list(process, qp, fragment.place, fragment.offset, payload);
+    };
+    let memory = process.memory();
+    let address = translate(memory, qp, Access::empty(), part)?;
+    // SAFETY: the range is registered, and the caller's lock keeps it so.
+    unsafe { memory.load(payload, part.lkey, address) }
+        .map_err(|Fault| Status::LocalProtectionError)
+}
+
+/// The fragment's `len` bytes, if the request sends from one buffer.
+#[inline(always)]
+fn only_part(wqe: &Wqe, fragment: &Fragment, len: usize) -> Option<Sge> {
     match wqe.buffers {
-        Buffers::One(Sge { addr, lkey, .. }) if !work.opcode.returns_data() && !wqe.is_copied => {
-            let part =
-                Sge { addr: addr.wrapping_add(offset.into()), length: payload.len() as u32, lkey };
-            let address = translate(process, qp, Access::empty(), part)?;
-            // SAFETY: the range is registered, and the caller's lock keeps it so.
-            unsafe { process.memory().load(payload, lkey, address) }
-                .map_err(|Fault| Status::LocalProtectionError)
+        Buffers::One(Sge { addr, lkey, .. })
+            if !fragment.work.opcode.returns_data() && !wqe.is_copied =>
+        {
+            Some(Sge { addr: addr.wrapping_add(fragment.offset.into()), length: len as u32, lkey })
         }
-        _ => gather_list(process, qp, place, offset, payload),
+        _ => None,
     }
 }
 
@@ -144,7 +160,7 @@ fn copy(
     window(sges.iter().copied(), offset, payload.len() as u32).try_for_each(|part| {
         let bytes;
         (bytes, payload) = payload.split_at(part.length as usize);
-        transfer(part.lkey, translate(process, qp, access, part)?, bytes)
+        transfer(part.lkey, translate(process.memory(), qp, access, part)?, bytes)
             .map_err(|Fault| Status::LocalProtectionError)
     })
 }

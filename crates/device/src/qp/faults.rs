@@ -8,8 +8,8 @@ use softverbs_observe::faults::{InjectedFault, SendRules};
 pub struct QpFaults {
     /// The epoch of the fabric's rules in which none can refuse a post or fail the adapter, plus one.
     pub posts_freely_in: u64,
-    /// A bit for each opcode whose requests a rule or `--strict` must see.
-    pub observed_opcodes: u32,
+    /// A bit for each opcode whose requests a rule must see.
+    pub judged_opcodes: u32,
     /// The rules that can match its requests, with their epoch.
     pub rules: Option<Box<(u32, SendRules)>>,
     /// The requests that a rule has selected, by their numbers and in order.
@@ -21,6 +21,11 @@ pub struct QpFaults {
 }
 
 impl QpFaults {
+    #[inline(always)]
+    pub fn posts_freely(&self, epoch: u32) -> bool {
+        self.posts_freely_in == u64::from(epoch) + 1
+    }
+
     /// Has the next post look at the rules again.
     pub fn forget_rules(&mut self) {
         (self.posts_freely_in, self.rules) = (0, None);

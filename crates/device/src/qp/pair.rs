@@ -17,12 +17,15 @@ pub struct QueuePair {
     pub requester: Requester,
     /// Present if the QP is connected to another host.
     pub sequencer: Option<Box<Sequencer>>,
+    /// Nothing in the QP keeps a lone request from leaving at once. Whoever takes the QP's lock for
+    /// another purpose clears this, so that no change can leave it stale.
+    pub(super) is_unobstructed: bool,
 }
 
 impl QueuePair {
     pub fn new(context: QpContext) -> Self {
         let requester = Requester::new(context.transport());
-        Self { context, requester, sequencer: None }
+        Self { context, requester, sequencer: None, is_unobstructed: false }
     }
 
     #[inline(always)]

@@ -18,7 +18,7 @@ use softverbs_proto::ids::Qpn;
 use softverbs_proto::profile::Features;
 use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::read_depth::LONG_READ;
-use softverbs_proto::work::{Opcode, Payload, Placement, SendFlags, Sge};
+use softverbs_proto::work::{Opcode, Payload, Placement, SendFlags};
 
 use super::context::QpContext;
 use super::pair::QueuePair;
@@ -39,32 +39,60 @@ pub fn post(
     transport: Transport,
     request: &SendRequest<'_>,
     follows_in_call: bool,
-) -> Result<Wqe, Error> {
-    if pair.context.queue.len() < 2 {
-        pair.context.link.as_ref().inspect(|link| prefetch_for_writing(link.next_slot()));
+) -> Result<(), Error> {
+    let process = &endpoint.process;
+    if let Some(link) = pair.context.link.as_ref().filter(|_| pair.context.queue.len() < 2) {
+        prefetch_for_writing(link.next_slots()[0]);
     }
-    let epoch = endpoint.process.board.rules.epoch();
-    if pair.context.faults.posts_freely_in != u64::from(epoch) + 1 {
+    let epoch = process.board.rules.epoch();
+    if !pair.context.faults.posts_freely(epoch) {
         before_post(endpoint, pair, epoch)?;
     }
     heap::check_room_for_request()?;
-    let (qp, opcode) = (&mut pair.context, request.opcode);
-    if qp.thread != thread_pointer() {
-        follow_thread(qp);
+    let QueuePair { requester, context: qp, .. } = pair;
+    follow_thread(qp);
+    let buffers = accept(process, qp, transport, request)?;
+    enqueue(qp, transport, request, buffers, follows_in_call);
+    requester.handle_post();
+    if process.requests.is_some() {
+        // The copy lets the original stay in registers.
+        observe(process, qp, &black_box(*request));
     }
-    admit(&endpoint.process, qp, transport, request)?;
-    let len = message_len(request.payload);
+    judge(qp, request.opcode);
+    Ok(())
+}
+
+/// Checks the request, and keeps what it has besides its WQE. The caller goes on to [`enqueue`].
+#[inline(always)]
+pub fn accept(
+    process: &Process,
+    qp: &mut QpContext,
+    transport: Transport,
+    request: &SendRequest<'_>,
+) -> Result<Buffers, Error> {
+    admit(process, qp, transport, request)?;
+    if transport.names_destination() || request.opcode.is_atomic() || !request.opcode.has_data() {
+        keep_extras(qp, &black_box(*request), message_len(request.payload))
+    } else {
+        Ok(qp.queue.keep_buffers(&[], request.payload))
+    }
+}
+
+#[inline(always)]
+pub fn enqueue(
+    qp: &mut QpContext,
+    transport: Transport,
+    request: &SendRequest<'_>,
+    buffers: Buffers,
+    follows_in_call: bool,
+) -> Wqe {
+    let (opcode, len) = (request.opcode, message_len(request.payload));
     let (va, key) = match request.datagram.filter(|_| transport == Transport::Ud) {
         Some(Datagram { qkey, .. }) => (0, if qkey >> 31 == 0 { qkey } else { qp.attr.qkey }),
         None if opcode.is_send() => (0, 0),
         None => (request.remote_addr, request.rkey.0),
     };
     let placement = if opcode == Opcode::Flush { request.placement } else { Placement::empty() };
-    let buffers = if transport.names_destination() || opcode.is_atomic() || !opcode.has_data() {
-        keep_extras(qp, &black_box(*request), len)?
-    } else {
-        qp.queue.keep_buffers(&[], request.payload)
-    };
     let flags =
         if qp.setup.signal_all { request.flags | SendFlags::SIGNALED } else { request.flags };
     let imm = match opcode.returns_data() {
@@ -94,18 +122,21 @@ pub fn post(
         srqn,
         buffers,
     };
-    pair.context.queue.push(wqe);
-    pair.requester.handle_post();
-    if pair.context.faults.observed_opcodes >> opcode as u32 & 1 != 0 {
-        after_post(&endpoint.process, &mut pair.context, request);
-    }
-    Ok(wqe)
+    qp.queue.push(wqe);
+    wqe
 }
 
 /// A reliable QP moves to the lane of the thread that uses it, whenever no order is at stake. The
 /// others may get no responses, so there is no telling when that is.
+#[inline(always)]
+pub fn follow_thread(qp: &mut QpContext) {
+    if qp.thread != thread_pointer() {
+        change_lane(qp);
+    }
+}
+
 #[cold]
-fn follow_thread(qp: &mut QpContext) {
+fn change_lane(qp: &mut QpContext) {
     if qp.queue.is_empty() && (qp.transport().is_reliable() || qp.lane.is_none()) {
         let lane = Some(lane());
         qp.is_addressed &= std::mem::replace(&mut qp.lane, lane) == lane;
@@ -319,30 +350,22 @@ fn find_rules(process: &Process, qp: &mut QpContext, epoch: u32) -> Result<(), E
     if !rules.may_refuse_post() && !all.has_timed_rules() {
         qp.faults.posts_freely_in = u64::from(epoch) + 1;
     }
-    qp.faults.observed_opcodes =
-        if process.requests.is_some() { u32::MAX } else { rules.opcodes() };
+    qp.faults.judged_opcodes = rules.opcodes();
     qp.faults.rules.insert(Box::new((epoch, rules))).1.check_post()
 }
 
-/// Shows the request that has just been queued to the fault rules, `--strict` and the memory checkers.
+/// Shows the request that has just been queued to the fault rules. Returns whether one has chosen it.
 #[inline(always)]
-fn after_post(process: &Process, qp: &mut QpContext, request: &SendRequest<'_>) {
-    if process.requests.is_some() {
-        // The copies let the originals stay in registers.
-        match request.payload {
-            Payload::Registered(&[Sge { addr, length, lkey }]) => {
-                let payload = Payload::Registered(&[Sge { addr, length, lkey }]);
-                observe(process, qp, &SendRequest { payload, ..*request });
-            }
-            _ => observe(process, qp, &black_box(*request)),
-        }
-    }
-    if let Some((_, rules)) = qp.faults.rules.as_deref()
+pub fn judge(qp: &mut QpContext, opcode: Opcode) -> bool {
+    if qp.faults.judged_opcodes >> opcode as u32 & 1 != 0
+        && let Some((_, rules)) = qp.faults.rules.as_deref()
         && !matches!(qp.attr.state, QpState::Error | QpState::Sqe)
-        && let Some(fault) = rules.judge(request.opcode)
+        && let Some(fault) = rules.judge(opcode)
     {
         select_latest(qp, fault);
+        return true;
     }
+    false
 }
 
 #[cold]
@@ -350,6 +373,7 @@ fn select_latest(qp: &mut QpContext, fault: Box<InjectedFault>) {
     qp.faults.selected.push_back((qp.queue.number(qp.queue.len() - 1), fault));
 }
 
+/// Shows the request that has just been queued to `--strict` and the memory checkers.
 #[cold]
 fn observe(process: &Process, qp: &QpContext, request: &SendRequest<'_>) {
     let Some(wqe) = qp.queue.get(qp.queue.len() - 1).filter(|_| !qp.is_manager()) else { return };

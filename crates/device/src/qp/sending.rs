@@ -16,10 +16,8 @@ use softverbs_timing::Outcome;
 use softverbs_wire::packet::{Nak, Syndrome};
 
 use super::capture::Captured;
-use super::outgoing::connected;
 use super::pair::QueuePair;
-use super::send_queue::Wqe;
-use super::{buffers, errors, injection, schedule, unordered};
+use super::{errors, schedule, unordered};
 use crate::carrier::Endpoint;
 use crate::carrier::shm::Response;
 use crate::carrier::shm::takeover::STALL_LIMIT;
@@ -39,23 +37,6 @@ pub fn transmit(endpoint: &Endpoint, qp: &mut QueuePair, has_turn: bool) {
     }
     if qp.requester.is_paused() || qp.context.attr.state != QpState::Rts {
         handle_pause(endpoint, qp);
-    }
-}
-
-/// The same after `wqe` alone has been posted on an RC QP. Most such requests meet no obstacle, so
-/// it first takes only the steps for that outcome. The caller knows the opcode, which makes those
-/// short.
-#[inline(always)]
-pub fn transmit_posted(endpoint: &Endpoint, pair: &mut QueuePair, wqe: &Wqe) {
-    let QueuePair { requester, context: qp, .. } = pair;
-    if let Some(fragment) = &requester.whole_fragment(&qp.attr, qp.queue.len() - 1, wqe.work())
-        && !injection::may_intercept(endpoint, qp)
-        && !buffers::needs_check(fragment)
-        && connected::try_send(&endpoint.process, qp, (wqe, fragment))
-    {
-        requester.note_in_flight(fragment);
-    } else {
-        transmit(endpoint, pair, false);
     }
 }
 

@@ -28,6 +28,8 @@ use crate::process::cq::Credit;
 pub trait Access {
     const IS_LOCAL: bool;
 
+    /// The request will be acknowledged in about the time that a cache line takes to come.
+    fn prepare_acknowledgement(&self) {}
     fn load(&self, to: &[AtomicU8], at: Location) -> Result<(), CopyFailure>;
     fn store(&self, at: Location, from: &[AtomicU8], ends_message: bool)
     -> Result<(), CopyFailure>;
@@ -59,7 +61,8 @@ impl<'a> Local<'a> {
     }
 
     /// The caller writes `word` right after the request, and the sender watches it. Its cache line is
-    /// fetched as the data is stored, which hides the wait. Any sooner, the sender would take it back.
+    /// fetched while the request is executed, which hides the wait. Any sooner, the sender would take
+    /// it back.
     #[inline(always)]
     pub fn acknowledging_in(self, word: Option<&'a AtomicU64>) -> Self {
         Self { acknowledgement: word, ..self }
@@ -68,6 +71,11 @@ impl<'a> Local<'a> {
 
 impl Access for Local<'_> {
     const IS_LOCAL: bool = true;
+
+    #[inline(always)]
+    fn prepare_acknowledgement(&self) {
+        self.acknowledgement.inspect(|&word| prefetch_for_writing(word));
+    }
 
     #[inline]
     fn load(
@@ -95,7 +103,7 @@ impl Access for Local<'_> {
         {
             return Ok(());
         }
-        self.acknowledgement.inspect(|&word| prefetch_for_writing(word));
+        self.prepare_acknowledgement();
         // SAFETY: the range is registered for writing.
         unsafe { self.process.memory().store(key, address, from, ends_message) }
             .map_err(|Fault| CopyFailure::Unmapped)

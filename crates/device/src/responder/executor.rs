@@ -59,15 +59,10 @@ impl<'a, A: Access> Executor<'a, A> {
         self.with_qp(request, payload, |held| dc::execute(held, Some(initiator), request, payload))
     }
 
-    /// Executes an RC request if nothing stands in its way, and returns whether it did. Otherwise
-    /// the caller goes on to [`Self::execute`], which repeats the checks and acts on their outcome.
-    /// Without that second half, the request and the QP can stay in registers.
+    /// `None` if there is no such QP, or another executor has it.
     #[inline(always)]
-    pub fn try_execute(&'a self, request: &Request, payload: &[AtomicU8]) -> bool {
-        let Ok((mut held, _lock)) = self.hold(request.dest_qpn) else { return false };
-        let qp = held.qp.responder;
-        !(held.qp.identity.matches_tags && request.opcode.is_send())
-            && responder::execute(&mut held, &qp, request, payload).is_ok()
+    pub fn lock_qp(&'a self, qpn: Qpn) -> Option<LockedQp<'a, A>> {
+        self.hold(qpn).ok().map(|(held, _lock)| LockedQp { held, qpn, _lock })
     }
 
     /// Fetches part of a read that [`Self::execute`] has accepted.
@@ -178,6 +173,31 @@ impl<'a, A: Access> Executor<'a, A> {
         });
         let exists = home.is_some() || process.xrc.target_exists(request.dest_qpn);
         exists.then(|| HeldQp::new(&self.0, record, qp, home))
+    }
+}
+
+/// An RC QP that stays locked from one request to the next.
+pub struct LockedQp<'a, A> {
+    held: HeldQp<'a, A>,
+    qpn: Qpn,
+    _lock: Held<'a>,
+}
+
+impl<A: Access> LockedQp<'_, A> {
+    /// Executes an RC request if nothing stands in its way, and returns whether it did. Otherwise
+    /// the caller goes on to [`Executor::execute`], which repeats the checks and acts on their
+    /// outcome. Without that second half, the request and the QP can stay in registers.
+    #[inline(always)]
+    pub fn try_execute(&mut self, request: &Request, payload: &[AtomicU8]) -> bool {
+        let (qp, held) = (self.held.qp.responder, &mut self.held);
+        let is_executed = request.dest_qpn == self.qpn
+            && !(held.qp.identity.matches_tags && request.opcode.is_send())
+            && responder::execute(held, &qp, request, payload).is_ok();
+        if is_executed {
+            (held.qp.responder.expected_psn, held.receive) = (request.next_psn(), None);
+            held.qp.progress.established = true;
+        }
+        is_executed
     }
 }
 

@@ -130,6 +130,7 @@ impl<A: Access> Resources for HeldQp<'_, A> {
 
     #[inline(always)]
     fn receive(&mut self) -> Option<u64> {
+        self.execution.access.prepare_acknowledgement();
         let (record, qpn) = (self.record, self.qp.identity.qpn);
         let queue = self.execution.segment.receive_queue(self.qp.identity.receive_queue)?;
         let begun = record.receive().and_then(|slot| queue.slot(slot));

@@ -132,7 +132,7 @@ fn deliver_run<'a>(
 pub fn finish(runtime: &Runtime, udp: &Port) {
     for responder in udp.take_responders().into_iter().flatten() {
         let Responder::Qp(index) = responder else { continue };
-        if let Some(mut slot) = runtime.qps.0.at(index).0.try_lock().filter(|_| udp.is_free()) {
+        if let Some(mut slot) = runtime.qps.0.at(index).try_lock().filter(|_| udp.is_free()) {
             slot.iter_mut().for_each(|qp| packets::respond(&runtime.endpoint, qp));
         }
     }

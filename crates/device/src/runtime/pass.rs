@@ -1,10 +1,13 @@
 //! One pass over all that can have work: the links, the UDP port and the mailbox. And the timers.
 
 use std::cell::Cell;
+use std::ptr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use softverbs_chaos::Due;
+use softverbs_os::mapping::prefetch;
+use softverbs_os::sync::AtomicU64;
 use softverbs_os::thread::Backoff;
 use softverbs_shm::ring::Slot;
 
@@ -29,8 +32,28 @@ pub struct Poller<'a> {
     pub queue: &'a CompletionQueue,
     /// It has waited long enough to serve the links of other lanes too.
     pub serves_all_lanes: bool,
-    /// Gets the slot in which the next request is likely to come, for the poller to prefetch.
-    pub next_slot: &'a Cell<*const Slot>,
+    pub expected: &'a Expected,
+}
+
+/// Where the next request and the next acknowledgement are likely to show.
+pub struct Expected {
+    slot: Cell<*const Slot>,
+    acknowledgement: Cell<*const AtomicU64>,
+}
+
+impl Expected {
+    pub const fn nowhere() -> Self {
+        Self { slot: Cell::new(ptr::null()), acknowledgement: Cell::new(ptr::null()) }
+    }
+
+    /// A pass looks at these halfway through a poll. Fetching them at the start as well halves the
+    /// time for which a change goes unnoticed.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        let lines: [*const u8; 2] = [self.slot.get().cast(), self.acknowledgement.get().cast()];
+        // An address that is not mapped would cost a walk of the page tables each time.
+        lines.into_iter().filter(|line| !line.is_null()).for_each(prefetch);
+    }
 }
 
 /// What one pass has found.
@@ -105,6 +128,8 @@ fn visit(
         for (link, affinity) in
             peer.outbound_with_affinity().filter(|(link, it)| concerns(it) && link.is_busy())
         {
+            poller
+                .inspect(|it| it.expected.acknowledgement.set(link.memory.ring.acknowledgement()));
             if responses::poll(runtime, peer, link) {
                 pass.has_worked = true;
                 note_work(affinity);
@@ -116,7 +141,7 @@ fn visit(
                 && link.ring.has_work()
                 && requests::execute(runtime, peer, link, budget)
             {
-                poller.inspect(|it| it.next_slot.set(link.ring.next_slot()));
+                poller.inspect(|it| it.expected.slot.set(link.ring.next_slot()));
                 pass.has_served = true;
                 note_work(affinity);
             }

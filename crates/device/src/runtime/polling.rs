@@ -5,15 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use softverbs_os::mapping::prefetch;
 use softverbs_os::memory::is_under_valgrind;
 use softverbs_os::{cancellation, thread};
 use softverbs_proto::work::{Completion, CompletionOpcode};
-use softverbs_shm::ring::Slot;
 use softverbs_shm::segment::LANES;
 
 use super::packets;
-use super::pass::{self, Pass, Poller};
+use super::pass::{self, Expected, Pass, Poller};
 use super::state::Runtime;
 use crate::carrier::shm::{FRAGMENT, Peer};
 use crate::carrier::udp::inbox::Reader;
@@ -46,9 +44,7 @@ struct PollState {
     lane: Cell<usize>,
     passes: Cell<u32>,
     empty_polls: Cell<u32>,
-    /// The pass looks at this slot halfway through a poll. Fetching it at the start as well halves
-    /// the time for which a request goes unnoticed.
-    next_slot: Cell<*const Slot>,
+    expected: Expected,
     /// A request has arrived since a poll last returned completions.
     has_served: Cell<bool>,
     /// Times in a row that lingering was in vain, and chances to skip because of that.
@@ -63,7 +59,7 @@ thread_local! {
             lane: Cell::new(LANES),
             passes: Cell::new(0),
             empty_polls: Cell::new(0),
-            next_slot: Cell::new(std::ptr::null()),
+            expected: Expected::nowhere(),
             has_served: Cell::new(false),
             misses: Cell::new(0),
             skips: Cell::new(0),
@@ -94,11 +90,8 @@ pub fn poll(
         let (process, lane, was_empty) = (runtime.process(), state.lane(), !queue.has_entries());
         let mut pass = Pass::default();
         if was_empty {
-            let next_slot = &state.next_slot;
-            // An address that is not mapped would cost a walk of the page tables each time.
-            if !next_slot.get().is_null() {
-                prefetch(next_slot.get());
-            }
+            let expected = &state.expected;
+            expected.prefetch();
             // This comes before the look at the queue. A program that is told of nothing may act on
             // that, and so it must not be old news.
             if state.empty_polls.get() % PROCESSOR_CHECK == PROCESSOR_CHECK - 1 {
@@ -112,7 +105,7 @@ pub fn poll(
             let serves_all_lanes = state.empty_polls.get() % OTHER_LANES_IDLE
                 == OTHER_LANES_IDLE - 1
                 || state.passes.get().is_multiple_of(OTHER_LANES_BUSY);
-            pass = pass::for_poller(runtime, Poller { lane, queue, serves_all_lanes, next_slot });
+            pass = pass::for_poller(runtime, Poller { lane, queue, serves_all_lanes, expected });
             state.has_served.update(|has_served| has_served | pass.has_served);
         }
         let (mut count, mut last) = (0, (CompletionOpcode::Send, 0));
@@ -168,7 +161,7 @@ fn linger(runtime: &Runtime, state: &PollState, queue: &CompletionQueue, len: u3
         return;
     }
     let poller =
-        Poller { lane: state.lane(), queue, serves_all_lanes: false, next_slot: &state.next_slot };
+        Poller { lane: state.lane(), queue, serves_all_lanes: false, expected: &state.expected };
     set_waiting(runtime.process(), poller.lane, true);
     let wait = if runtime.endpoint.udp.is_some() { LINGER_ON_WIRE } else { LINGER }
         + Duration::from_nanos((len.min(FRAGMENT) / BYTES_PER_NANOSECOND).into());

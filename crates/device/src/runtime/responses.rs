@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use softverbs_os::mapping::prefetch;
 use softverbs_os::thread::Backoff;
 use softverbs_proto::responder::Refusal;
 
@@ -27,6 +28,8 @@ pub fn poll(runtime: &Runtime, peer: &Peer, link: &Outbound) -> bool {
         }
         executed = link.memory.ring.executed();
     }
+    // A reply may be close behind. Its slot then comes while the responses are read.
+    peer.inbound().for_each(|link| prefetch(link.ring.next_slot()));
     read_executed(runtime, peer, link, &mut timer, executed);
     true
 }

@@ -43,7 +43,7 @@ impl Runtime {
     /// Adds the QPs' traffic to the counters of the ports. It waits for no lock.
     pub(super) fn count_traffic(&self) {
         self.process().subnet.count_traffic(|index| {
-            let Some(mut slot) = self.qps.0.at(index).0.try_lock() else { return false };
+            let Some(mut slot) = self.qps.0.at(index).try_lock() else { return false };
             for qp in slot.iter_mut().map(|qp| &mut qp.context) {
                 if !qp.find_receiver() {
                     return false;

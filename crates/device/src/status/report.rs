@@ -94,7 +94,7 @@ pub fn adapters(settings: &Settings, state: impl Fn(Adapter) -> &'static str) ->
 
 fn qp(segment: &Segment, inside: Inside<'_>, index: u32, qp: &Snapshot) -> Json {
     let Snapshot { identity, progress, responder, .. } = qp;
-    let mut locked = inside.and_then(|(_, qps)| briefly(|| qps.0.get(index)?.0.try_lock()));
+    let mut locked = inside.and_then(|(_, qps)| briefly(|| qps.0.get(index)?.try_lock()));
     let mut pair = locked.as_mut().and_then(|slot| slot.as_deref_mut());
     let waiting = inside.zip(pair.as_mut()).and_then(|((own, _), pair)| pair.waiting_for(own));
     let held = inside.zip(pair.as_ref()).and_then(|((own, _), pair)| pair.held_request(own));

@@ -121,7 +121,7 @@ pub fn of_this_process(own: &Process, table: &QpTable) -> Vec<u8> {
     let (mut cq_users, mut takers) = (BTreeMap::<u32, u32>::new(), BTreeMap::<_, Vec<_>>::new());
     for (index, record) in &listed.qps {
         let (mut qp, identity) = (from_record(record, 1), record.identity);
-        let locked = briefly(|| table.0.get(*index)?.0.try_lock());
+        let locked = briefly(|| table.0.get(*index)?.try_lock());
         let pair = locked.as_ref().and_then(|slot| slot.as_deref());
         for cq in pair.map(|it| it.context.setup.send_cq).into_iter().chain([identity.receive_cq]) {
             *cq_users.entry(cq).or_default() += 1;

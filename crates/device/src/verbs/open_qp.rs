@@ -16,6 +16,7 @@ use softverbs_shm::ring::Slot;
 use super::cq::Cq;
 use super::pd::{NOTHING_LENT, Pd};
 use super::tags::Matcher;
+use crate::carrier::Endpoint;
 use crate::events::EventSource;
 use crate::process::quotas::{Resource, Share, qp_size};
 use crate::process::receive_queue::OwnedQueue;
@@ -31,6 +32,8 @@ pub struct SharedReceives<'a> {
 }
 
 pub struct OpenQp {
+    /// That of the PD's runtime, which takes four loads to reach.
+    pub endpoint: Arc<Endpoint>,
     pub pd: Pd,
     pub index: u32,
     pub slot: Entry<QpSlot>,
@@ -124,9 +127,10 @@ impl OpenQp {
         let slot = runtime.qps.0.entry(index);
         let context = QpContext::new(process, setup, sends);
         schedule::open(process, &context);
-        *slot.0.lock() = Some(Box::new(QueuePair::new(context)));
+        *slot.lock() = Some(Box::new(QueuePair::new(context)));
         let _cqs = [send_cq.clone(), recv_cq.clone()];
         Ok(Self {
+            endpoint: runtime.endpoint.clone(),
             pd: pd.clone(),
             index,
             slot,
@@ -157,7 +161,7 @@ impl OpenQp {
     fn shut_down(&self) -> bool {
         let Ok(runtime) = self.pd.runtime() else { return false };
         settle(runtime, &self.slot);
-        let (process, mut entry) = (runtime.process(), self.slot.0.lock());
+        let (process, mut entry) = (runtime.process(), self.slot.lock());
         // Its number may be another QP's by now, if this is not the first call.
         if let Some(mut qp) = entry.take_if(|qp| qp.context.setup.events.is(&self.events)) {
             runtime.endpoint.udp.iter().for_each(|udp| udp.groups.detach(None, self.identity.qpn));

@@ -1,6 +1,5 @@
 //! Queue pairs.
 
-use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -21,7 +20,7 @@ use super::cq::Cq;
 use super::direct::{DirectReceiver, DirectSender};
 use super::failure_cause::FailureCause;
 use super::multicast;
-use super::open_qp::{OpenQp, destroyed};
+use super::open_qp::OpenQp;
 use super::pd::Pd;
 use super::send_batch::SendBatch;
 use super::shared::Shared;
@@ -30,7 +29,7 @@ use super::xrc::Xrcd;
 use crate::events::Listener;
 use crate::process::Process;
 use crate::process::counters::Counted;
-use crate::qp::{SendRequest, posting, sending, state};
+use crate::qp::{SendRequest, lone_send, state};
 use crate::runtime::{self, Runtime};
 
 #[derive(Clone, Copy)]
@@ -238,28 +237,18 @@ impl Qp {
     }
 
     pub fn post_send(&self, request: &SendRequest<'_>) -> Result<(), Error> {
-        match self.transport() {
-            Transport::Rc => self.post_rc_send(request),
-            _ => self.send_batch()?.push(request),
-        }
+        if self.try_post_send(request) { Ok(()) } else { self.send_batch()?.push(request) }
     }
 
-    /// The same on an RC QP. It is short where the caller's request has constant fields.
+    /// Posts a request on an RC QP if nothing stands in its way, and returns whether it did. It is
+    /// short where the caller's request has constant fields.
     #[inline(always)]
-    pub fn post_rc_send(&self, request: &SendRequest<'_>) -> Result<(), Error> {
-        prefetch_for_writing(self.open.next_slot.load(Ordering::Relaxed));
-        assert!(self.transport() == Transport::Rc);
-        let endpoint = &*self.open.pd.runtime()?.endpoint;
-        let mut slot = self.open.slot.0.lock();
-        let qp = slot.as_deref_mut().ok_or_else(destroyed)?;
-        let wqe = posting::post(endpoint, qp, Transport::Rc, request, false)?;
-        sending::transmit_posted(endpoint, qp, &wqe);
-        if let Some(link) = qp.context.link.as_ref().filter(|_| qp.context.queue.len() == 1) {
-            self.open
-                .next_slot
-                .store(ptr::from_ref(link.next_slot()).cast_mut(), Ordering::Relaxed);
-        }
-        Ok(())
+    pub fn try_post_send(&self, request: &SendRequest<'_>) -> bool {
+        let OpenQp { endpoint, slot, next_slot, .. } = &self.open;
+        prefetch_for_writing(next_slot.load(Ordering::Relaxed));
+        self.transport() == Transport::Rc
+            && endpoint.process.is_ours()
+            && lone_send::try_post(endpoint, slot, next_slot, request)
     }
 
     /// Locks the send queue for several requests.
@@ -270,8 +259,8 @@ impl Qp {
 
     #[inline(always)]
     pub fn post_recv(&self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
-        let (runtime, receives) = (self.open.pd.runtime()?, &self.open.receives);
-        let process = runtime.process();
+        let (process, receives) = (&self.open.endpoint.process, &self.open.receives);
+        process.check_ours()?;
         let record = &process.segment.qps[self.open.index as usize];
         if self.srq.is_some() {
             return Err(softverbs_observe::calls::RECEIVES_FROM_SRQ);
@@ -286,14 +275,14 @@ impl Qp {
         if matches!(self.transport(), Transport::Ud | Transport::RawPacket)
             && receives.shared()?.is_empty()
         {
-            runtime::catch_up(runtime);
+            runtime::catch_up(self.open.pd.runtime()?);
         }
         match process.rules_for_receives() {
             None if !process.settings.strict => receives.post(wr_id, sges)?,
             rules => self.post_observed(process, rules, wr_id, sges)?,
         }
         if record.progress().state == QpState::Error {
-            self.flush_receives(runtime);
+            self.flush_receives(self.open.pd.runtime()?);
         }
         Ok(())
     }

@@ -1,16 +1,15 @@
 //! Posting send requests.
 
 use softverbs_observe::Error;
-use softverbs_os::sync::BriefGuard;
 
 use super::open_qp::{OpenQp, destroyed};
 use crate::carrier::Endpoint;
-use crate::qp::{QueuePair, SendRequest, posting, sending};
+use crate::qp::{QpGuard, SendRequest, posting, sending};
 
 /// Requests that go out together, when this is dropped. It holds the QP's lock.
 pub struct SendBatch<'a> {
     endpoint: &'a Endpoint,
-    qp: BriefGuard<'a, Option<Box<QueuePair>>>,
+    qp: QpGuard<'a>,
     /// How many requests have been added.
     len: usize,
 }
@@ -18,7 +17,7 @@ pub struct SendBatch<'a> {
 impl<'a> SendBatch<'a> {
     #[inline(always)]
     pub(super) fn new(qp: &'a OpenQp) -> Result<Self, Error> {
-        Ok(Self { endpoint: &qp.pd.runtime()?.endpoint, qp: qp.slot.0.lock(), len: 0 })
+        Ok(Self { endpoint: &qp.pd.runtime()?.endpoint, qp: qp.slot.lock(), len: 0 })
     }
 
     /// A refusal leaves the earlier requests in the batch.
@@ -26,7 +25,7 @@ impl<'a> SendBatch<'a> {
     pub fn push(&mut self, request: &SendRequest<'_>) -> Result<(), Error> {
         let qp = self.qp.as_mut().ok_or_else(destroyed)?;
         let transport = qp.context.transport();
-        posting::post(self.endpoint, qp, transport, request, self.len > 0).map(|_| self.len += 1)
+        posting::post(self.endpoint, qp, transport, request, self.len > 0).map(|()| self.len += 1)
     }
 
     /// Takes back every request of the batch.

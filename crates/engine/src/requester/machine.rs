@@ -9,19 +9,12 @@ use softverbs_proto::qp::{QpAttr, QpState, Transport};
 use softverbs_proto::retry::{Next, Retries, RetryReason, ack_timeout};
 use softverbs_proto::work::Status;
 
+use super::cursor::{Cursor, cut};
 use super::flow::FlowControl;
 use super::host::{Carrier, Fragment, NotSent, RequesterHost, Sent, Work};
 
 /// After this many RNR NAKs, a request's timer is no longer urgent.
 const MANY_RNR_NAKS: u8 = 64;
-
-/// A point in the send queue.
-#[derive(Clone, Copy, Debug, Default)]
-struct Cursor {
-    place: usize,
-    offset: u32,
-    psn: Psn,
-}
 
 /// Why the requester is not sending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -177,21 +170,33 @@ impl Requester {
         }
     }
 
-    /// The fragment that [`Self::transmit`] would send next, if that is all of `work`, which has
-    /// just been posted at `place`, and nothing but a lossless carrier has a say. A caller that
-    /// knows the opcode can send it in fewer instructions. It then calls [`Self::note_in_flight`],
-    /// or else `transmit`.
+    /// Whether it has sent all of a queue of this length on a lossless carrier, and would send more at
+    /// once. Sending a [`Self::whole_fragment`] leaves that so.
     #[inline(always)]
-    pub fn whole_fragment(&self, attr: &QpAttr, place: usize, work: Work) -> Option<Fragment> {
-        let is_whole = self.pause.is_none()
+    pub fn is_caught_up(&self, attr: &QpAttr, queued: usize) -> bool {
+        self.has_sent(queued)
             && self.flow.is_none()
-            && (self.next.place, self.next.offset) == (place, 0)
-            && work.len <= self.data_len
-            && !work.opcode.is_local()
-            && !work.is_fenced
             && self.retries.rnr_naks() == 0
-            && attr.state == QpState::Rts;
-        if is_whole { self.next_fragment(attr, work) } else { None }
+            && attr.state == QpState::Rts
+    }
+
+    /// For a requester that was caught up before `work` was posted: the fragment that
+    /// [`Self::transmit`] would send next, if that is all of `work`. A caller that knows the opcode
+    /// can send it in fewer instructions. It then calls [`Self::note_in_flight`], or else `transmit`.
+    #[inline(always)]
+    pub fn whole_fragment(&self, work: Work) -> Option<Fragment> {
+        let (Cursor { place, psn, .. }, is_oldest) = (self.next, !self.has_fragments_in_flight());
+        let is_whole = work.len <= self.data_len && !work.opcode.is_local() && !work.is_fenced;
+        let len = work.len;
+        is_whole.then_some(Fragment {
+            work,
+            place,
+            offset: 0,
+            len,
+            psn,
+            is_oldest,
+            asks_for_ack: false,
+        })
     }
 
     /// Tries to send the next fragment, which is of `work`. Returns whether to try for another.
@@ -565,11 +570,4 @@ impl Requester {
         self.forget_oldest();
         host.complete(status);
     }
-}
-
-/// The length of the fragment of `work` that starts at `offset`. Fragments end at multiples of `most`,
-/// so a read that is repeated from its middle asks for no PSN that the first one did not.
-#[inline(always)]
-fn cut(work: Work, offset: u32, most: u32) -> u32 {
-    (work.len - offset).min(most - (offset & (most - 1)))
 }

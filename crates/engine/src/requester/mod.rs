@@ -1,5 +1,6 @@
 //! The requester: sends a QP's work requests, and sends them again until they have a response.
 
+mod cursor;
 mod flow;
 mod host;
 mod machine;

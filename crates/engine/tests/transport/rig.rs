@@ -117,7 +117,8 @@ impl Rig {
         let initiator = &mut self.initiator;
         let place = initiator.messages.len() - initiator.completions.len() - 1;
         let work = initiator.work(place).unwrap();
-        if let Some(fragment) = self.requester.whole_fragment(initiator.attr(), place, work)
+        if self.requester.is_caught_up(initiator.attr(), place)
+            && let Some(fragment) = self.requester.whole_fragment(work)
             && initiator.transport.is_reliable()
             && self.link.len() + initiator.outgoing.len() < SLOTS
             && initiator.send(&fragment).is_ok()

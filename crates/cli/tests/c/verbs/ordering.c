@@ -67,6 +67,50 @@ CASE(overlapping_writes_and_reads_keep_their_order, DATA WIRED)
 	}
 }
 
+/* The two QPs take turns of varying length, so that the target meets both within one batch. */
+CASE(bad_key_in_a_stream_of_short_writes_stops_its_own_qp_alone, DATA WIRED)
+{
+	enum { WRITES = 240, BAD = 150, WORD = 8 };
+	struct ibv_qp *first_of_a = NULL, *first_of_b = NULL;
+	uint64_t seed = 1;
+	bool is_on_first[WRITES];
+
+	for (int i = 0; i < WRITES; i++)
+		is_on_first[i] = i == BAD || (i > 0 && draw_below(&seed, 4) ? is_on_first[i - 1] : i % 2);
+	CONNECT(.depth = WRITES);
+	AT(A) first_of_a = a->qp, end_create_qp(a);
+	AT(B) first_of_b = b->qp, end_create_qp(b);
+	pair_connect();
+	AT(A) {
+		fill(a->buffer, WRITES * WORD, 1);
+		for (int i = 0; i < WRITES; i++) {
+			struct request request;
+			struct ibv_send_wr *bad;
+
+			PREPARE(&request, a, WRITE, WORD, .id = i, .offset = i * WORD, .remote_offset = i * WORD);
+			request.wr.wr.rdma.rkey ^= i == BAD;
+			CHECK_OK(ibv_post_send(is_on_first[i] ? first_of_a : a->qp, &request.wr, &bad));
+		}
+		for (int left = WRITES; left > 0; left--) {
+			struct ibv_wc wc = NEXT_COMPLETION(a);
+			enum ibv_wc_status late = is_on_first[wc.wr_id] ? IBV_WC_WR_FLUSH_ERR : IBV_WC_SUCCESS;
+
+			CHECK_EQ(wc.status, wc.wr_id < BAD ? IBV_WC_SUCCESS : wc.wr_id > BAD ? late : IBV_WC_REM_ACCESS_ERR);
+		}
+		CHECK_OK(ibv_destroy_qp(first_of_a));
+	}
+	AT(B) {
+		uint8_t expected[WRITES * WORD];
+
+		fill(expected, sizeof expected, 1);
+		for (int i = BAD; i < WRITES; i++)
+			if (is_on_first[i])
+				memset(expected + i * WORD, BLANK, WORD);
+		CHECK_OK(memcmp(b->buffer, expected, sizeof expected));
+		CHECK_OK(ibv_destroy_qp(first_of_b));
+	}
+}
+
 CASE(long_stream_of_sends_arrives_in_order, APART WIRED)
 {
 	enum { SLOTS = 32, SLOT = 16 * KIB, MESSAGES = 4000 };

@@ -163,7 +163,7 @@ impl Queue {
         let Delayed { sender, request, payload } = next.get();
         let is_lost = match link.reserve(true, payload_len(request)) {
             Ok(slot) => {
-                write_bytes(slot.payload, payload);
+                write_bytes(slot.payload(), payload);
                 let published = slot.publish(*sender, (&Addressing::of(request), request));
                 peer.notify_of_slot(process, link, published);
                 false

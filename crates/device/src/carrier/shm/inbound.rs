@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::{Duration, Instant};
 
+use softverbs_os::rarely;
 use softverbs_proto::responder::{Refusal, Request};
 use softverbs_proto::work::Opcode;
 use softverbs_shm::ring::{self, Slot};
@@ -65,12 +66,19 @@ pub fn execute(
             let_batch_fill(&mut ring);
         }
         let len = match slot.opcode() {
-            _ if process.watches_arrivals => None,
-            Some(Opcode::Send) => try_send(process, link, slot),
-            Some(Opcode::Write) => try_write(process, link, slot),
-            _ => None,
+            _ if process.watches_arrivals => execute_any_request(process, peer, link, slot),
+            Some(Opcode::Send) => execute_send(process, peer, link, slot),
+            Some(Opcode::Write) if slot.is_streaming() => {
+                let most = (BATCH - done % BATCH).min(budget - done);
+                if let count @ 1.. = try_writes(process, link, &mut ring, most) {
+                    done += count;
+                    continue;
+                }
+                execute_any_request(process, peer, link, slot)
+            }
+            Some(Opcode::Write) => execute_write(process, peer, link, slot),
+            _ => execute_any_request(process, peer, link, slot),
         };
-        let len = len.or_else(|| execute_any_request(process, peer, link, slot));
         let Some(len) = len else { break };
         ring.advance();
         done += 1;
@@ -121,29 +129,77 @@ pub fn take_over(process: &Process, peer: &Peer, link: &Link, is_absent: bool) -
     Some(link.ring.executed()).filter(|&end| end != start)
 }
 
-/// Returns the length of the request if it is a whole RC message with this opcode, and has been
-/// executed. This is the same responder as for any request, but the compiler knows the opcode, and
-/// drops the checks that cannot apply.
+/// The request and its payload, if that is a whole RC message with this opcode. It goes to the same
+/// responder as any request, but the compiler knows the opcode, and drops the checks that cannot apply.
 #[inline(always)]
-fn try_common_request(process: &Process, link: &Link, slot: &Slot, opcode: Opcode) -> Option<u32> {
-    let request = &slot.whole_rc_request(opcode)?;
-    let payload = link.payload(slot, slot.data_offset(), payload_len(request))?;
+fn common_request<'a>(
+    link: &'a Link,
+    slot: &'a Slot,
+    opcode: Opcode,
+) -> Option<(Request, &'a [AtomicU8])> {
+    let request = slot.whole_rc_request(opcode)?;
+    Some((request, link.payload(slot, slot.data_offset(), payload_len(&request))?))
+}
+
+/// As [`execute_any_request`], for a request with this opcode.
+#[inline(always)]
+fn execute_common_request(
+    process: &Process,
+    peer: &Peer,
+    link: &Link,
+    slot: &Slot,
+    opcode: Opcode,
+) -> Option<u32> {
     let word = Some(link.ring.acknowledgement()).filter(|_| !slot.is_streaming());
     let access = Local::new(process).acknowledging_in(word);
     let executor = Executor::new(process, &process.segment, access, &|| None);
-    executor.try_execute(request, payload).then_some(request.len)
+    if let Some((request, payload)) = &common_request(link, slot, opcode)
+        && executor.lock_qp(request.dest_qpn).is_some_and(
+            #[inline(always)]
+            |mut qp| qp.try_execute(request, payload),
+        )
+    {
+        return Some(request.len);
+    }
+    execute_any_request(process, peer, link, rarely(slot))
 }
 
-// These two need every register, so they are kept apart from the loop over the slots.
+// These three need every register, so they are kept apart from the loop over the slots.
 
 #[inline(never)]
-fn try_write(process: &Process, link: &Link, slot: &Slot) -> Option<u32> {
-    try_common_request(process, link, slot, Opcode::Write)
+fn execute_write(process: &Process, peer: &Peer, link: &Link, slot: &Slot) -> Option<u32> {
+    execute_common_request(process, peer, link, slot, Opcode::Write)
 }
 
 #[inline(never)]
-fn try_send(process: &Process, link: &Link, slot: &Slot) -> Option<u32> {
-    try_common_request(process, link, slot, Opcode::Send)
+fn execute_send(process: &Process, peer: &Peer, link: &Link, slot: &Slot) -> Option<u32> {
+    execute_common_request(process, peer, link, slot, Opcode::Send)
+}
+
+/// Executes up to `most` writes of a stream while they go to one QP, which it locks only once.
+/// Returns their number.
+#[inline(never)]
+fn try_writes(
+    process: &Process,
+    link: &Link,
+    ring: &mut ring::Executor<'_, SLOTS>,
+    most: usize,
+) -> usize {
+    let executor = Executor::new(process, &process.segment, Local::new(process), &|| None);
+    let Some(mut qp) = ring.peek().and_then(|slot| executor.lock_qp(slot.dest_qpn())) else {
+        return 0;
+    };
+    for done in 0..most {
+        if let Some(slot) = ring.peek().filter(|slot| slot.is_streaming())
+            && let Some((request, payload)) = &common_request(link, slot, Opcode::Write)
+            && qp.try_execute(request, payload)
+        {
+            ring.advance();
+        } else {
+            return rarely(done);
+        }
+    }
+    most
 }
 
 #[inline(never)]

@@ -97,9 +97,19 @@ struct SentSlot {
 pub struct Reserved<'a> {
     link: &'a Outbound,
     producer: BriefGuard<'a, Producer>,
+    room: Room<'a>,
+}
+
+/// Where a request goes.
+#[derive(Clone, Copy)]
+struct Room<'a> {
     position: u64,
-    room: (u64, u64),
-    pub payload: &'a [AtomicU8],
+    /// How many slots before it were not free again.
+    in_flight: u64,
+    slot: &'a Slot,
+    /// Where the payload starts in the data area, if it is too large for the slot.
+    data_start: Option<u64>,
+    payload: &'a [AtomicU8],
 }
 
 /// A slot that has been filled, and of which the peer has yet to be notified.
@@ -110,11 +120,16 @@ pub struct Published {
     pub is_streaming: bool,
 }
 
-impl Reserved<'_> {
+impl<'a> Reserved<'a> {
+    #[inline(always)]
+    pub fn payload(&self) -> &'a [AtomicU8] {
+        self.room.payload
+    }
+
     /// The payload has been filled.
     #[inline(always)]
     pub fn publish(mut self, sender: Sender, request: (&Addressing, &Request)) -> Published {
-        self.link.publish(&mut self.producer, self.position, self.room, sender, request)
+        self.link.publish(&mut self.producer, self.room, sender, request)
     }
 }
 
@@ -209,12 +224,13 @@ impl Outbound {
         self.released.load(Ordering::Acquire)..self.published.load(Ordering::Acquire)
     }
 
-    /// The slot that the next request will fill. The target watches it, and its cache line takes about
-    /// as long to come as a post takes. So a post begins by prefetching it; any sooner, the target
-    /// would take it back.
+    /// The slots that the next two requests will fill. The target watches the first, whose cache line
+    /// takes about as long to come as a post takes. So a post begins by prefetching it; any sooner,
+    /// the target would take it back.
     #[inline(always)]
-    pub fn next_slot(&self) -> &Slot {
-        self.memory.ring.slot(self.published.load(Ordering::Relaxed))
+    pub fn next_slots(&self) -> [&Slot; 2] {
+        let position = self.published.load(Ordering::Relaxed);
+        [position, position + 1].map(|position| self.memory.ring.slot(position))
     }
 
     /// Whether a response has been read since the last call.
@@ -237,35 +253,27 @@ impl Outbound {
     #[inline(always)]
     pub fn reserve(&self, has_turn: bool, len: usize) -> Result<Reserved<'_>, Full<'_>> {
         let mut producer = self.producer.lock();
-        let position = self.published.load(Ordering::Relaxed);
         if !producer.is_closed
             && (!self.has_waiters() || has_turn && producer.overflow.is_empty())
-            && let Some(room) = self.find_room(&mut producer, position, len)
+            && let Some(room) = self.find_room(&mut producer, len)
         {
-            let payload = self.payload_at(position, room.0, len);
-            return Ok(Reserved { link: self, producer, position, room, payload });
+            return Ok(Reserved { link: self, producer, room });
         }
         Err(Full { link: self, producer })
-    }
-
-    #[inline(always)]
-    fn payload_at(&self, position: u64, start: u64, len: usize) -> &[AtomicU8] {
-        let slot = self.memory.ring.slot(position);
-        self.memory.payload(slot, start as usize % DATA, len).expect("the room is in the link")
     }
 
     #[inline(always)]
     fn publish(
         &self,
         producer: &mut Producer,
-        position: u64,
-        (start, end): (u64, u64),
+        Room { position, in_flight, slot, data_start, payload }: Room<'_>,
         sender: Sender,
         (addressing, request): (&Addressing, &Request),
     ) -> Published {
-        let (sent, len) = (self.sent(position), payload_len(request));
-        let in_flight = position - self.released.load(Ordering::Relaxed);
-        producer.data_taken = end;
+        let (sent, len) = (self.sent(position), payload.len());
+        if let Some(start) = data_start {
+            producer.data_taken = start + len.next_multiple_of(DATA_ALIGN) as u64;
+        }
         let mut attempt = if sender.awaits_response { sender.attempt.0 } else { 0 };
         if request.opcode.needs_response() {
             attempt |= FETCHES;
@@ -276,16 +284,12 @@ impl Outbound {
             producer.attempt = attempt;
             self.run_start.store(position, Ordering::Relaxed); // Ordered by `published`.
         }
-        sent.data_end.store(end, Ordering::Relaxed);
+        sent.data_end.store(producer.data_taken, Ordering::Relaxed);
         sent.next_psn.store(request.next_psn().get(), Ordering::Relaxed);
         self.published.store(position + 1, Ordering::Release);
         let is_streaming = in_flight >= STREAM && len <= SHORT;
-        self.memory.ring.publish(
-            position,
-            (addressing, request),
-            start as usize % DATA,
-            is_streaming,
-        );
+        let data_offset = data_start.map_or(0, |start| start as usize % DATA);
+        slot.publish(position, (addressing, request), data_offset, is_streaming);
         if in_flight > 1 {
             // Far enough ahead that the target is not watching it. After a lone request the target
             // would have to fetch that slot back, just to find it empty.
@@ -294,18 +298,29 @@ impl Outbound {
         Published { position, is_streaming }
     }
 
-    /// The range of the data area for the payload of the slot at `position`.
+    /// The next slot, with room for a payload of `len` bytes.
     #[inline(always)]
-    fn find_room(&self, producer: &mut Producer, position: u64, len: usize) -> Option<(u64, u64)> {
-        const SIZE: u64 = DATA as u64;
+    fn find_room(&self, producer: &mut Producer, len: usize) -> Option<Room<'_>> {
+        let position = self.published.load(Ordering::Relaxed);
         // Acquire: pairs with `release`, which is done with the slots before this.
         let in_flight = position - self.released.load(Ordering::Acquire);
-        let mut start = producer.data_taken;
         if in_flight == SLOTS as u64 {
             return None;
-        } else if len <= SLOT_PAYLOAD {
-            return Some((start, start));
         }
+        let data_start = match len {
+            ..=SLOT_PAYLOAD => None,
+            _ => Some(self.find_data_room(producer, in_flight, len)?),
+        };
+        let (slot, offset) = (self.memory.ring.slot(position), data_start.unwrap_or(0) as usize);
+        let payload = self.memory.payload(slot, offset % DATA, len)?;
+        Some(Room { position, in_flight, slot, data_start, payload })
+    }
+
+    /// Where `len` bytes can start in the data area.
+    #[inline(always)]
+    fn find_data_room(&self, producer: &mut Producer, in_flight: u64, len: usize) -> Option<u64> {
+        const SIZE: u64 = DATA as u64;
+        let mut start = producer.data_taken;
         let len = len.next_multiple_of(DATA_ALIGN) as u64;
         // Starting over when the link is empty leaves most of a quiet one's memory untouched.
         if in_flight == 0 || start % SIZE + len > SIZE {
@@ -315,7 +330,7 @@ impl Outbound {
             (producer.data_floor, producer.data_taken) = (start, start);
         }
         let floor = producer.data_floor.max(self.data_released.load(Ordering::Acquire));
-        (start + len - floor <= SIZE).then_some((start, start + len))
+        (start + len - floor <= SIZE).then_some(start)
     }
 
     #[inline(always)]
@@ -401,17 +416,10 @@ impl Outbound {
     fn publish_overflow(&self, producer: &mut Producer, overflow: &mut Overflow) {
         let sender = Sender { attempt: AttemptId(0), awaits_response: false };
         overflow.drain(|request, payload| {
-            let position = self.published.load(Ordering::Relaxed);
             producer.is_closed
-                || self.find_room(producer, position, payload.len()).is_some_and(|room| {
-                    write_bytes(self.payload_at(position, room.0, payload.len()), payload);
-                    self.publish(
-                        producer,
-                        position,
-                        room,
-                        sender,
-                        (&Addressing::of(request), request),
-                    );
+                || self.find_room(producer, payload.len()).is_some_and(|room| {
+                    write_bytes(room.payload, payload);
+                    self.publish(producer, room, sender, (&Addressing::of(request), request));
                     true
                 })
         });

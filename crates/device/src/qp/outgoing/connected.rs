@@ -14,12 +14,6 @@ use crate::qp::context::QpContext;
 use crate::qp::send_queue::Wqe;
 use crate::qp::timing::departure;
 
-/// Whether [`prepare`] can be left out, because nothing has changed since it last succeeded.
-#[inline(always)]
-fn is_prepared(qp: &QpContext) -> bool {
-    qp.is_addressed && qp.paths.is_current()
-}
-
 /// Finds the path, the peer and the addressing for the fragment.
 #[cold]
 fn prepare(endpoint: &Endpoint, qp: &mut QpContext, fragment: &Fragment) -> Result<(), NotSent> {
@@ -48,7 +42,7 @@ pub fn send(
     fragment: &Fragment,
     has_turn: bool,
 ) -> Result<Sent, NotSent> {
-    if !is_prepared(qp) {
+    if !(qp.is_addressed && qp.paths.is_current()) {
         prepare(endpoint, qp, fragment)?;
         if qp.timed.is_some() {
             return send_timed(endpoint, qp, fragment, has_turn);
@@ -88,22 +82,21 @@ fn awaits_response(qp: &QpContext, fragment: &Fragment, is_near: bool) -> bool {
         || is_near && qp.link.as_ref().is_some_and(|link| !link.is_stalled())
 }
 
-/// The same as [`send`] for a reliable QP while nothing is captured. Returns whether it has sent; if not, it
-/// has changed nothing, and [`send`] acts on the obstacle.
+/// The same as [`send`] for a reliable QP whose path is prepared, while nothing is captured. Returns
+/// whether it has sent; if not, it has changed nothing, and [`send`] acts on the obstacle.
 #[inline(always)]
 pub fn try_send(process: &Process, qp: &mut QpContext, (wqe, fragment): (&Wqe, &Fragment)) -> bool {
     let options = Options { awaits_response: true, has_turn: false, is_captured: false };
-    let is_sent = is_prepared(qp)
-        && link::try_put(
-            process,
-            qp,
-            options,
-            (wqe, fragment),
-            &qp.addressing,
-            #[inline(always)]
-            || qp.connected_request(wqe, fragment),
-        )
-        .is_ok();
+    let is_sent = link::try_put(
+        process,
+        qp,
+        options,
+        (wqe, fragment),
+        &qp.addressing,
+        #[inline(always)]
+        || qp.connected_request(wqe, fragment),
+    )
+    .is_ok();
     if is_sent {
         qp.paths.count(&qp.connected_request(wqe, fragment));
     }

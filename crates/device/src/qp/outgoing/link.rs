@@ -64,7 +64,7 @@ pub fn try_put<'a>(
         Ok(slot) => slot,
         Err(full) => return Err(Obstacle::NoRoom(peer, full)),
     };
-    fill(process, qp, options, data, slot.payload).map_err(Obstacle::BadBuffer)?;
+    fill(process, qp, options, data, slot.payload()).map_err(Obstacle::BadBuffer)?;
     let published = slot.publish(sender(qp, options), (addressing, &request()));
     peer.notify_of_slot(process, link, published);
     Ok(())
@@ -177,7 +177,7 @@ pub fn put_copy(
     let (peer, link) = qp.peer.as_ref().zip(qp.link.as_ref()).ok_or(NotSent::Lost)?;
     match link.reserve(has_turn, bytes.len()) {
         Ok(slot) => {
-            write_bytes(slot.payload, bytes);
+            write_bytes(slot.payload(), bytes);
             let published = slot.publish(sender, (&Addressing::of(request), request));
             peer.notify_of_slot(process, link, published);
             Ok(())
