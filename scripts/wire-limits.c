@@ -28,7 +28,7 @@
 #define OK(call) MUST(!(call))
 
 enum { BTH = 12, MTU = 4096, ICRC = 4, PACKET = BTH + MTU + ICRC, SMALL = BTH + 8 + ICRC, ACK = BTH + 4 + ICRC };
-enum { MESSAGE = 1 << 20, RUN = 15, RUNS = 40000, ROUND_TRIPS = 50000 };
+enum { MESSAGE = 1 << 20, WINDOW = 4 << 20, RUN = 15, RUNS = 40000, ROUND_TRIPS = 50000 };
 
 static bool is_client;
 static int input, output;
@@ -154,7 +154,7 @@ static void bandwidth(const char *name, enum work work)
 	int room;
 
 	OK(getsockopt(input, SOL_SOCKET, SO_RCVBUF, &room, &(socklen_t){sizeof room}));
-	unsigned window = (room / 2 < MESSAGE ? room / 2 : MESSAGE) / (RUN * PACKET) ?: 1;
+	unsigned window = (room / 2 < WINDOW ? room / 2 : WINDOW) / (RUN * PACKET) ?: 1;
 	double start = now();
 
 	set(output, SOL_UDP, UDP_SEGMENT, PACKET);

@@ -15,6 +15,17 @@ unsafe extern "C" {
     /// Needs AVX. Copies twice `half` bytes; `to` and `half` are multiples of 64, and not zero.
     #[cfg(target_arch = "x86_64")]
     fn softverbs_guarded_copy_halves(to: *mut u8, from: *const u8, half: usize) -> bool;
+    /// Needs AVX-512 and VPCLMULQDQ. Copies `len` bytes, which is a multiple of 256 and not zero, and
+    /// folds them. See [`crate::memory::load_with_crc`].
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn softverbs_guarded_copy_folding(
+        to: *mut u8,
+        from: *const u8,
+        len: usize,
+        register: u32,
+        factors: &[[u64; 2]; 3],
+        folded: &mut [u8; 64],
+    ) -> bool;
     /// Goes around the caches. `to` and `len` are multiples of 64, and `len` is not zero.
     pub(crate) fn softverbs_guarded_stream(to: *mut u8, from: *const u8, len: usize) -> bool;
     /// `*old` gets what `*at` held.
@@ -192,6 +203,43 @@ global_asm!(
     "cmp rsi, rcx",
     "jb 8b",
     "vzeroupper",
+    "mov eax, 1",
+    "ret",
+    // It uses only the registers from zmm16 up, which need no `vzeroupper`.
+    function!("softverbs_guarded_copy_folding"),
+    ".macro softverbs_fold sum, next",
+    r"vpclmulqdq zmm22, \sum, zmm20, 0x00",
+    r"vpclmulqdq \sum, \sum, zmm20, 0x11",
+    r"vpternlogq \sum, zmm22, \next, 0x96",
+    ".endm",
+    ".macro softverbs_move line, register",
+    r"prefetcht0 [rsi + 64 * (\line) + 1024]",
+    r"prefetchw [rdi + 64 * (\line) + 1024]",
+    r"vmovdqu64 \register, [rsi + 64 * (\line)]",
+    r"vmovdqu64 [rdi + 64 * (\line)], \register",
+    ".endm",
+    ".irp sum, 16, 17, 18, 19",
+    r"softverbs_move \sum-16, zmm\sum",
+    ".endr",
+    "vmovd xmm21, ecx",
+    "vpxorq zmm16, zmm16, zmm21",
+    "vbroadcasti32x4 zmm20, [r8]",
+    "jmp 3f",
+    ".p2align 5",
+    "2: add rsi, 256",
+    "add rdi, 256",
+    ".irp sum, 16, 17, 18, 19",
+    r"softverbs_move \sum-16, zmm21",
+    r"softverbs_fold zmm\sum, zmm21",
+    ".endr",
+    "3: sub rdx, 256",
+    "jnz 2b",
+    "vbroadcasti32x4 zmm20, [r8 + 16]",
+    "softverbs_fold zmm16, zmm18",
+    "softverbs_fold zmm17, zmm19",
+    "vbroadcasti32x4 zmm20, [r8 + 32]",
+    "softverbs_fold zmm16, zmm17",
+    "vmovdqu64 [r9], zmm16",
     "mov eax, 1",
     "ret",
     function!("softverbs_guarded_stream"),

@@ -7,7 +7,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use softverbs_proto::ids::{Psn, Qpn};
 use softverbs_wire::packet::{
-    Feth, Headers, InitiatorEth, Malformed, Nak, Operation, Packet, Reth, Service, Syndrome, XrcEth,
+    BTH_LEN, Envelope, Feth, Headers, ICRC_LEN, IcrcCache, InitiatorEth, Malformed, Nak, Operation,
+    Packet, Reth, Service, Syndrome, XrcEth, finish_icrc,
 };
 
 fn headers(capture: &str) -> Vec<Headers> {
@@ -24,6 +25,38 @@ fn every_captured_frame_parses_verifies_and_encodes_alike() {
         let mut again = Vec::new();
         Packet::parse(&frame.datagram).unwrap().encode(&frame.envelope, frame.id, &mut again);
         assert_eq!(again, frame.datagram);
+    }
+}
+
+#[test]
+fn a_cached_start_gives_each_captured_frame_its_icrc() {
+    let mut cache = IcrcCache::default();
+    for frame in frames("").iter().flat_map(|frame| [frame; 2]) {
+        let start = Packet::parse(&frame.datagram).unwrap().headers.encoded_len();
+        let (headers, rest) = frame.datagram.split_at(start);
+        // All identifications have the same place in the cache, and only the last is the frame's.
+        let crcs = [frame.id ^ 16, frame.id, frame.id]
+            .map(|id| cache.start(frame.envelope, id, headers, frame.datagram.len()).unwrap());
+        let mut sealed = [&rest[..rest.len() - ICRC_LEN], &[0; ICRC_LEN]].concat();
+        finish_icrc(crcs[2], &mut sealed);
+        assert_eq!((crcs[1], &sealed[..]), (crcs[2], rest));
+        assert_eq!(crcs[0] != crcs[1], frame.envelope.source.ip().is_ipv4());
+    }
+}
+
+#[test]
+fn a_cached_start_is_not_taken_for_another_peer_length_or_qp() {
+    let frame = &frames("rc-write")[0];
+    let (envelope, bth) = (frame.envelope, &frame.datagram[..BTH_LEN]);
+    let (other_peer, mut other_qp) = (Envelope { source_port: 1, ..envelope }, bth.to_vec());
+    other_qp[7] ^= 1;
+    for (envelope_now, bth_now, len) in
+        [(other_peer, bth, 64), (envelope, bth, 68), (envelope, &other_qp, 64)]
+    {
+        let mut cache = IcrcCache::default();
+        cache.start(envelope, 0, bth, 64);
+        let fresh = IcrcCache::default().start(envelope_now, 0, bth_now, len);
+        assert_eq!(cache.start(envelope_now, 0, bth_now, len), fresh);
     }
 }
 

@@ -37,10 +37,11 @@ impl Progress {
     }
 
     #[inline]
-    pub fn count_poll(&self) {
+    pub fn count_polls(&self, count: u32) {
         let polls = self.polls.load(Ordering::Relaxed);
         if polls < 2 * POLLS_PER_TICK {
-            self.polls.store(polls + 1, Ordering::Relaxed);
+            self.polls
+                .store(polls.saturating_add(count).min(2 * POLLS_PER_TICK), Ordering::Relaxed);
         }
     }
 

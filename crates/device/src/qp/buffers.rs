@@ -5,7 +5,7 @@
 use std::sync::atomic::AtomicU8;
 
 use softverbs_engine::requester::Fragment;
-use softverbs_os::mapping::write_bytes;
+use softverbs_os::mapping::{as_atomic, write_bytes};
 use softverbs_os::memory::Fault;
 use softverbs_proto::efa;
 use softverbs_proto::ids::Key;
@@ -78,6 +78,26 @@ pub fn gather(
     // SAFETY: the range is registered, and the caller's lock keeps it so.
     unsafe { memory.load(payload, part.lkey, address) }
         .map_err(|Fault| Status::LocalProtectionError)
+}
+
+/// The same, and continues a CRC-32 over the bytes if it can do that in the same pass.
+#[inline(always)]
+pub fn gather_with_crc(
+    process: &Process,
+    qp: &QpContext,
+    fragment: &Fragment,
+    payload: &mut [u8],
+    crc: u32,
+) -> Result<Option<u32>, Status> {
+    let (memory, wqe) = (process.memory(), qp.wqe(fragment));
+    if let Some(part) = only_part(wqe, fragment, payload.len())
+        && let address = translate(memory, qp, Access::empty(), part)?
+        // SAFETY: the range is registered, and the caller's lock keeps it so.
+        && let Some(crc) = unsafe { memory.load_with_crc(payload, part.lkey, address, crc) }
+    {
+        return Ok(Some(crc));
+    }
+    gather(process, qp, wqe, fragment, as_atomic(payload)).map(|()| None)
 }
 
 /// The fragment's `len` bytes, if the request sends from one buffer.

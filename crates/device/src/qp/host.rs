@@ -55,7 +55,7 @@ impl<'a> Host<'a> {
             }
         } else if qp.remote.is_some() {
             departure::admit_to_wire(&endpoint.process, qp, fragment)?;
-            let sent = packet::send(endpoint, qp, *fragment, &mut self.outbox)?;
+            let sent = packet::send(endpoint, qp, fragment, &mut self.outbox)?;
             departure::note_sent(&endpoint.process, qp, fragment, false);
             Ok(sent)
         } else {
@@ -160,6 +160,16 @@ impl RequesterHost for Host<'_> {
             Err(NotSent::Lost) => Err(self.note_dead_end(*fragment)),
             outcome => outcome,
         }
+    }
+
+    fn send_middle(&mut self, first: &Fragment, count: u32) -> u32 {
+        let (process, qp) = (&self.endpoint.process, &*self.qp);
+        let is_plain = qp.transport() == Transport::Rc
+            && !injection::may_intercept(self.endpoint, qp)
+            && !process.board.has_timing()
+            && qp.timed.is_none();
+        let outbox = self.outbox.as_mut().filter(|_| is_plain);
+        outbox.map_or(0, |outbox| packet::send_middle(process, qp, first, count, outbox))
     }
 
     fn recall(&mut self) {

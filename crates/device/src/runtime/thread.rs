@@ -57,7 +57,7 @@ pub fn run(runtime: &Runtime) {
         let awake = process.segment.doorbell.wake_up();
         progress.doorbell.wake_up();
         let now = Instant::now();
-        follow_fabric(runtime);
+        follow_fabric(runtime, now);
         pass::run_timers(runtime, now);
         thread.tick(now);
         pace = (!process.doorbells.is_empty()).then(|| pace.unwrap_or_else(|| Pace::new(now)));
@@ -96,7 +96,7 @@ pub fn run(runtime: &Runtime) {
 }
 
 /// Acts on outages, on packets and on changes to the subnet.
-fn follow_fabric(runtime: &Runtime) {
+fn follow_fabric(runtime: &Runtime, now: Instant) {
     let (endpoint, process) = (&*runtime.endpoint, runtime.process());
     process.outages.follow();
     if process.outages.take_new_failures() {
@@ -104,8 +104,11 @@ fn follow_fabric(runtime: &Runtime) {
         runtime.tell_of_exit();
     }
     if let Some(udp) = &endpoint.udp {
-        let is_polling = process.segment.is_polling();
-        if packets::receive(runtime, udp, Reader::Thorough(4)).has_one_sided && !is_polling {
+        let (is_polling, progress) = (process.segment.is_polling(), &process.progress);
+        // Only a timer is worth waiting for a poller that is reading.
+        let defers = progress.program_polls() && !progress.timers.is_due(now);
+        let reader = if defers { Reader::Poller } else { Reader::Thorough(4) };
+        if packets::receive(runtime, udp, reader).has_one_sided && !is_polling {
             udp.note_thread_needed();
         }
     }

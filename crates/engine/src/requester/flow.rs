@@ -86,6 +86,13 @@ impl FlowControl {
         (ahead == 0 || end <= size).then_some(asks)
     }
 
+    /// How many of the `most` packets from `psn` on are new, and may go without asking for an
+    /// acknowledgement.
+    pub fn admit_quietly(&self, psn: Psn, ahead: u32, most: u32) -> u32 {
+        let is_quiet = |&at: &u32| self.admit(psn.after(at), ahead + at, 1) == Some(false);
+        if psn == self.unsent { (0..most).take_while(is_quiet).count() as u32 } else { 0 }
+    }
+
     /// Returns whether the request had been sent before.
     pub fn note_sent(
         &mut self,

@@ -92,6 +92,13 @@ pub trait RequesterHost {
     /// Reads the fragment's data from its buffers, and gives it to the carrier.
     fn send(&mut self, fragment: &Fragment) -> Result<Sent, NotSent>;
 
+    /// On a lossy carrier, sends up to `count` packets from `first` on, and returns their number. None
+    /// of them begins or ends its message, asks for an acknowledgement or has been sent before. It
+    /// may leave any of them to [`Self::send`], and so leaves each that meets an obstacle.
+    fn send_middle(&mut self, _first: &Fragment, _count: u32) -> u32 {
+        0
+    }
+
     /// The requester has given up on the fragments in flight. A lossless carrier must not report on
     /// them any more, and should not deliver them.
     fn recall(&mut self);

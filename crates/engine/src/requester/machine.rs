@@ -273,6 +273,7 @@ impl Requester {
         }
     }
 
+    /// The middle packets of its message follow it in one step, as far as they can.
     #[inline(never)]
     fn note_packet(&mut self, host: &mut impl RequesterHost, fragment: &Fragment) {
         let Fragment { psn, len, asks_for_ack, is_oldest, .. } = *fragment;
@@ -283,6 +284,17 @@ impl Requester {
         if is_oldest {
             let now = host.now();
             flow.start_timers(host.attr(), now);
+        }
+        let Cursor { offset, psn, .. } = self.next;
+        if offset > 0 && !fragment.work.opcode.needs_response() && self.retries.rnr_naks() == 0 {
+            let middle = (fragment.work.len - offset - 1) / len;
+            let count = flow.admit_quietly(psn, psn.since(self.oldest.psn), middle);
+            let first =
+                Fragment { offset, psn, is_oldest: false, asks_for_ack: false, ..*fragment };
+            if let sent @ 1.. = host.send_middle(&first, count) {
+                flow.note_sent(psn, sent, false, || host.now());
+                self.note_in_flight(&Fragment { len: sent * len, ..first });
+            }
         }
     }
 

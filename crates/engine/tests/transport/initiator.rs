@@ -131,6 +131,17 @@ impl RequesterHost for Initiator {
         Ok(if self.transport.is_reliable() { Sent::AwaitsResponse } else { Sent::Finished })
     }
 
+    /// It leaves some for `send`, as the device does when it meets an obstacle.
+    fn send_middle(&mut self, first: &Fragment, count: u32) -> u32 {
+        assert!(first.offset > 0 && first.offset + count * first.len < first.work.len);
+        let packet = |at| Fragment {
+            offset: first.offset + at * first.len,
+            psn: first.psn.after(at),
+            ..*first
+        };
+        (0..count.min(5)).take_while(|&at| self.send(&packet(at)).is_ok()).count() as u32
+    }
+
     fn recall(&mut self) {
         self.attempt += 1;
     }

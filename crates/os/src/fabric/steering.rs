@@ -36,8 +36,13 @@ pub fn attach(socket: &Socket, routes: &[(u16, usize)], fallback: u32) -> Result
         step(BPF_ALU | BPF_RSH, BLOCK_BITS),
         step(BPF_ALU | BPF_AND, BLOCKS - 1),
     ];
-    for &(block, slot) in routes {
+    let before_routes = steps.len();
+    for &(block, slot) in routes.iter().filter(|&&(_, slot)| slot as u32 != fallback) {
         steps.extend([jump(BPF_JMP | BPF_JEQ, block.into(), 0, 1), step(BPF_RET, slot as u32)]);
+    }
+    if steps.len() == before_routes {
+        // One process has all QPs, so the kernel need not read the packet.
+        steps.clear();
     }
     steps.push(step(BPF_RET, fallback));
     // A little-endian `sock_fprog`. The struct itself has padding, which Valgrind would report.

@@ -1,5 +1,6 @@
 //! Copying to and from a process's memory by address, which may have nothing behind it.
 
+mod crc;
 mod dmabuf;
 mod local;
 pub(crate) mod maps;
@@ -10,6 +11,7 @@ mod signal;
 mod streaming;
 mod words;
 
+pub use crc::load_with_crc;
 pub use dmabuf::Import;
 pub use local::{
     Fault, compare_swap, fault_in, fetch_add, load, store, store_last_byte_last, swap,

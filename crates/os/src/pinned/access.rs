@@ -44,6 +44,17 @@ pub unsafe fn load(
     }
 }
 
+/// As [`memory::load_with_crc`]. `None` also if the pages are not where they were registered.
+///
+/// # Safety
+/// As for [`load`].
+#[inline]
+pub unsafe fn load_with_crc(map: &PageMap, to: &mut [u8], address: u64, crc: u32) -> Option<u32> {
+    let _copying = begin_in_place(map)?;
+    // SAFETY: the caller's promise, and the pages stay where they were registered.
+    unsafe { memory::load_with_crc(to, address, crc) }
+}
+
 /// # Safety
 /// As for [`load`].
 #[cold]

@@ -12,6 +12,8 @@ use super::headers::BTH_LEN;
 pub const UDP_PORT: u16 = 4791;
 pub const ICRC_LEN: usize = 4;
 
+/// The bytes of a BTH before its AckReq bit and its PSN.
+const BEFORE_PSN: usize = 8;
 const UDP: u8 = 17;
 const UDP_LEN: usize = 8;
 const IPV4_LEN: usize = 20;
@@ -67,10 +69,15 @@ impl Envelope {
     }
 
     fn icrc(&self, id: u16, body: &[u8]) -> Option<u32> {
-        let (bth, rest) = body.split_first_chunk::<BTH_LEN>()?;
-        let udp_len = (UDP_LEN + body.len() + ICRC_LEN) as u16;
+        let (fixed, rest) = body.split_first_chunk().filter(|_| body.len() >= BTH_LEN)?;
+        Some(continue_crc(self.crc_before_psn(id, fixed, body.len() + ICRC_LEN), rest))
+    }
+
+    /// The CRC up to the end of `bth`, for a datagram of length `len`.
+    fn crc_before_psn(&self, id: u16, bth: &[u8; BEFORE_PSN], len: usize) -> u32 {
+        let udp_len = (UDP_LEN + len) as u16;
         // What a router may change stays all ones.
-        let mut headers = [0xff; LRH_LEN + IPV6_LEN + UDP_LEN + BTH_LEN];
+        let mut headers = [0xff; LRH_LEN + IPV6_LEN + UDP_LEN + BEFORE_PSN];
         let ip = &mut headers[LRH_LEN..];
         let ip_len = if let Some(addresses) = self.ipv4() {
             ip[0] = 0x45;
@@ -89,14 +96,64 @@ impl Envelope {
         udp[..6].copy_from_slice(
             [self.source_port, UDP_PORT, udp_len].map(u16::to_be_bytes).as_flattened(),
         );
-        udp[UDP_LEN..][..BTH_LEN].copy_from_slice(bth);
+        udp[UDP_LEN..][..BEFORE_PSN].copy_from_slice(bth);
         udp[UDP_LEN + 4] = 0xff;
 
-        let mut crc = crc32fast::Hasher::new();
-        crc.update(&headers[..LRH_LEN + ip_len + UDP_LEN + BTH_LEN]);
-        crc.update(rest);
-        Some(crc.finalize())
+        crc32fast::hash(&headers[..LRH_LEN + ip_len + UDP_LEN + BEFORE_PSN])
     }
+}
+
+/// The CRCs of recent packets up to their PSNs, by their IPv4 identification. Those of a long message
+/// are alike so far, and that part takes a quarter as long as 4 KiB of payload.
+#[derive(Default)]
+pub struct IcrcCache([Option<(Prefix, u32)>; 16]);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Prefix {
+    bth: [u8; BEFORE_PSN],
+    len: usize,
+    id: u16,
+    envelope: Envelope,
+}
+
+impl IcrcCache {
+    /// The CRC so far, after the headers of a datagram of length `len`. [`finish_icrc`] takes it from
+    /// there. `None` if they are too short for a BTH.
+    #[inline(always)]
+    pub fn start(
+        &mut self,
+        envelope: Envelope,
+        id: u16,
+        headers: &[u8],
+        len: usize,
+    ) -> Option<u32> {
+        let (&bth, rest) = headers.split_first_chunk().filter(|_| headers.len() >= BTH_LEN)?;
+        let (prefix, place) = (Prefix { bth, len, id, envelope }, usize::from(id) % self.0.len());
+        let crc = match &mut self.0[place] {
+            Some((known, crc)) if *known == prefix => *crc,
+            entry => entry.insert((prefix, envelope.crc_before_psn(id, &bth, len))).1,
+        };
+        Some(continue_crc(crc, rest))
+    }
+}
+
+/// Writes the ICRC over the end of `rest`, which is a datagram less the bytes that `crc` is of.
+#[inline]
+pub fn finish_icrc(crc: u32, rest: &mut [u8]) {
+    if let Some((body, icrc)) = rest.split_last_chunk_mut() {
+        *icrc = continue_crc(crc, body).to_le_bytes();
+    }
+}
+
+/// The CRC-32 of the bytes that `crc` is of, followed by these.
+#[inline]
+pub fn continue_crc(crc: u32, bytes: &[u8]) -> u32 {
+    if bytes.is_empty() {
+        return crc;
+    }
+    let mut hasher = crc32fast::Hasher::new_with_initial(crc);
+    hasher.update(bytes);
+    hasher.finalize()
 }
 
 // Polynomials modulo CRC-32's, with x^0 in the highest bit, as the CRC's register holds them.
@@ -111,6 +168,19 @@ const fn multiply(mut left: u32, mut right: u32) -> u32 {
         right = (right >> 1) ^ (POLYNOMIAL * (right & 1));
     }
     product
+}
+
+/// What carry-less multiplications need to move the two halves of a 16-byte block this many bytes
+/// ahead in a message, without a change to its CRC.
+pub const fn fold_factors(bytes: u32) -> [u64; 2] {
+    const fn power_of_x(mut exponent: u32) -> u64 {
+        let mut power = ONE;
+        while exponent > 0 {
+            (power, exponent) = (multiply(power, ONE >> 1), exponent - 1);
+        }
+        (power as u64) << 1
+    }
+    [power_of_x(8 * bytes + 32), power_of_x(8 * bytes - 32)]
 }
 
 /// x^(-8n), for each value of the low byte of n and of its high byte.

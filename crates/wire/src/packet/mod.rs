@@ -4,10 +4,12 @@ mod headers;
 mod icrc;
 mod opcode;
 
+use std::hint::black_box;
+
 pub use headers::{
     Aeth, AtomicEth, BTH_LEN, Bth, Deth, Feth, InitiatorEth, Nak, Reth, Syndrome, XrcEth,
 };
-pub use icrc::{Envelope, ICRC_LEN, UDP_PORT};
+pub use icrc::{Envelope, ICRC_LEN, IcrcCache, UDP_PORT, continue_crc, finish_icrc, fold_factors};
 pub use opcode::{Operation, Position, Service};
 
 use crate::layout::Field;
@@ -125,7 +127,7 @@ impl<'a> Packet<'a> {
 }
 
 impl Headers {
-    #[inline]
+    #[inline(always)]
     pub fn encoded_len(&self) -> usize {
         let mut total = BTH_LEN;
         macro_rules! count {
@@ -138,20 +140,24 @@ impl Headers {
     }
 
     /// The length of the datagram that has these headers and `payload` bytes.
-    #[inline]
+    #[inline(always)]
     pub fn datagram_len(&self, payload: usize) -> usize {
         self.encoded_len() + payload.next_multiple_of(4) + ICRC_LEN
     }
 
     /// Writes the headers and the pad into `datagram`, which has [`Self::datagram_len`] bytes, and
     /// gives the place of the payload. Once that is filled, [`Envelope::seal`] adds the ICRC.
-    #[inline]
+    #[inline(always)]
     pub fn frame<'a>(&self, payload: usize, datagram: &'a mut [u8]) -> &'a mut [u8] {
         let pad = payload.next_multiple_of(4) - payload;
         let mut bth = [0; BTH_LEN];
         (bth[0], bth[1]) = ((self.service as u8) << 5 | self.operation as u8, (pad as u8) << 4);
         self.bth.write(&mut bth, 0, 8 * BTH_LEN);
-        datagram[..BTH_LEN].copy_from_slice(&bth);
+        // As two words, since the ICRC reads them so. It would have to wait for stores of single bytes.
+        let [fixed @ .., b8, b9, b10, b11] = bth;
+        let words = black_box((u64::from_ne_bytes(fixed), u32::from_ne_bytes([b8, b9, b10, b11])));
+        datagram[..8].copy_from_slice(&words.0.to_ne_bytes());
+        datagram[8..BTH_LEN].copy_from_slice(&words.1.to_ne_bytes());
         let mut at = BTH_LEN;
         macro_rules! write {
             ($field:ident, $len:literal) => {
@@ -162,7 +168,9 @@ impl Headers {
             };
         }
         extensions!(self, write);
-        datagram[at + payload..][..pad].fill(0);
+        if pad > 0 {
+            datagram[at + payload..][..pad].fill(0);
+        }
         &mut datagram[at..][..payload]
     }
 }

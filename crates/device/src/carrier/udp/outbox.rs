@@ -12,7 +12,7 @@ use softverbs_proto::grh::Grh;
 use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_proto::qp::QpAttr;
 use softverbs_proto::statistics::Way;
-use softverbs_wire::packet::{Envelope, Headers, UDP_PORT};
+use softverbs_wire::packet::{Envelope, Headers, UDP_PORT, finish_icrc};
 
 use super::port::{Buffer, Port};
 use super::tally::PacketTally;
@@ -89,6 +89,17 @@ impl<'a> Outbox<'a> {
         len: usize,
         fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<(), E> {
+        self.push_with_crc(headers, len, |payload, _| fill(payload).map(|()| None))
+    }
+
+    /// The same for a `fill` that gets the ICRC so far, and may continue it over the payload.
+    #[inline(always)]
+    pub fn push_with_crc<E>(
+        &mut self,
+        headers: &Headers,
+        len: usize,
+        fill: impl FnOnce(&mut [u8], u32) -> Result<Option<u32>, E>,
+    ) -> Result<(), E> {
         let size = headers.datagram_len(len);
         let joins = size <= self.segment
             && self.len == self.segment * usize::from(self.packets)
@@ -98,13 +109,29 @@ impl<'a> Outbox<'a> {
             self.flush();
             self.segment = size;
         }
-        if self.buffer.0.is_empty() {
-            self.buffer.0 = vec![0; MOST_BYTES];
+        let (envelope, start) = (self.envelope(), headers.encoded_len());
+        let Buffer { bytes, crcs } = &mut *self.buffer;
+        if bytes.is_empty() {
+            *bytes = vec![0; MOST_BYTES];
         }
-        fill(headers.frame(len, &mut self.buffer.0[self.len..][..size]))?;
+        let datagram = &mut bytes[self.len..][..size];
+        headers.frame(len, datagram);
+        // The kernel numbers the packets of a run from zero.
+        let crc = crcs.start(envelope, self.packets, &datagram[..start], size);
+        let (crc, rest) = (crc.expect("every packet has a BTH"), &mut datagram[start..]);
+        match fill(&mut rest[..len], crc)? {
+            Some(crc) => finish_icrc(crc, &mut rest[len..]),
+            None => finish_icrc(crc, rest),
+        }
         (self.len, self.packets) = (self.len + size, self.packets + 1);
         self.tally.add(headers, len);
         Ok(())
+    }
+
+    #[inline]
+    fn envelope(&self) -> Envelope {
+        let source_port = self.udp.flow(self.to.qpn).map_or(UDP_PORT, |it| it.address().port());
+        Envelope { source: self.udp.address, destination: self.to.host, source_port }
     }
 
     fn flush(&mut self) {
@@ -116,11 +143,7 @@ impl<'a> Outbox<'a> {
         let Some(port) = &*self.udp.port.load() else { return };
         let flow = self.udp.flow(self.to.qpn);
         let socket = flow.map_or(&port.socket, |flow| flow);
-        let envelope = Envelope {
-            source: self.udp.address,
-            destination: self.to.host,
-            source_port: socket.address().port(),
-        };
+        let envelope = self.envelope();
         let to = socket.neighbour(self.to.host.ip(), UDP_PORT);
         let call = Call {
             process: self.process,
@@ -131,7 +154,7 @@ impl<'a> Outbox<'a> {
             to,
             marks: self.to.marks,
         };
-        let bytes = &mut self.buffer.0[..len];
+        let bytes = &mut self.buffer.bytes[..len];
         let at_once = packets > 1 && self.udp.segments.load(Ordering::Relaxed);
         // These say that the route's device cannot segment; or that a packet is too long for it.
         if at_once && !matches!(call.send(bytes, segment), Err(Errno::IO | Errno::INVAL)) {
@@ -139,6 +162,9 @@ impl<'a> Outbox<'a> {
         }
         let mut all_went = true;
         for packet in bytes.chunks_mut(segment) {
+            if packets > 1 {
+                envelope.seal(0, packet);
+            }
             all_went &= call.send(packet, segment).is_ok();
         }
         if at_once && all_went {
@@ -167,13 +193,11 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
-    fn send(&self, bytes: &mut [u8], segment: usize) -> Result<(), Errno> {
-        for (id, packet) in (0..).zip(bytes.chunks_mut(segment)) {
-            self.envelope.seal(id, packet);
-        }
+    fn send(&self, bytes: &[u8], segment: usize) -> Result<(), Errno> {
+        self.udp.note_traffic();
         let datagrams = Datagrams { envelope: &self.envelope, marks: self.marks, bytes, segment };
         datagrams.capture(&self.process.captures);
-        let run = Run { to: self.to, marks: self.marks, bytes: &*bytes, segment };
+        let run = Run { to: self.to, marks: self.marks, bytes, segment };
         let outcome = match self.flow {
             Some(flow) => self.udp.unsent.send(flow, run),
             None => run.send(self.socket),

@@ -17,7 +17,7 @@ use softverbs_os::udp::{Batch, Interface, Socket, multicast};
 use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_shm::segment::LANES;
-use softverbs_wire::packet::UDP_PORT;
+use softverbs_wire::packet::{IcrcCache, UDP_PORT};
 
 use super::connection_table::{ConnectionTable, Ends};
 use super::efa_hosts::EfaHosts;
@@ -33,18 +33,22 @@ use crate::process::progress::TICK;
 /// the UDP socket.
 const OTHER_PROCESSES: u64 = u64::MAX - 1;
 pub const SOCKET: u64 = u64::MAX - 2;
-/// More in flight than this gains nothing between hosts that are near each other.
-const LARGEST_WINDOW: usize = 1 << 20;
+/// Each round of a window costs the sender some system calls. With this much, those no longer count.
+const LARGEST_WINDOW: usize = 4 << 20;
 
 /// Source ports, chosen by the process that a packet goes to. The receiving kernel may join packets
 /// from one port, and then gives them all to the process that the first is for. The first
 /// port is for QP1.
 const FLOWS: usize = 17;
 
-/// Allocated on first use.
+/// What an outbox works with.
 #[derive(Default)]
 #[repr(align(128))]
-pub struct Buffer(pub Vec<u8>);
+pub struct Buffer {
+    /// Allocated on first use.
+    pub bytes: Vec<u8>,
+    pub crcs: IcrcCache,
+}
 
 /// What owes responses to another host.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -85,7 +89,7 @@ pub struct Port {
     has_responders: AtomicBool,
     /// The QP that stands in for QP1, or zero.
     manager: AtomicU32,
-    /// Changes with every arrival.
+    /// Counts the system calls that have sent or received packets.
     traffic: AtomicU64,
     watch: Lock<Watch>,
 }
@@ -242,7 +246,8 @@ impl Port {
         let stands_by = process.progress.program_polls()
             && timeout.is_some_and(|timeout| timeout <= TICK)
             && !watch.was_needed_lately();
-        self.set_watch(process, watch, !stands_by);
+        // A thread that does not sleep needs no waking, which would cost the sender's kernel time.
+        self.set_watch(process, watch, !stands_by && timeout != Some(Duration::ZERO));
         let has_work = self.has_responders.load(Ordering::Relaxed) || self.is_congested();
         timeout.into_iter().chain(has_work.then_some(TICK)).min()
     }

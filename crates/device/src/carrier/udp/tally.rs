@@ -19,7 +19,7 @@ pub struct PacketTally {
 }
 
 impl PacketTally {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, headers: &Headers, payload_len: usize) {
         let operation = headers.operation;
         self.packets += 1;

@@ -12,13 +12,14 @@ use softverbs_proto::route::Route;
 use softverbs_proto::work::{Opcode, Status};
 use softverbs_wire::framing;
 use softverbs_wire::mad::QP1;
-use softverbs_wire::packet::{Headers, InitiatorEth};
+use softverbs_wire::packet::{Headers, InitiatorEth, Operation, Service};
 
 use crate::carrier::Endpoint;
 use crate::carrier::shm::FRAGMENT;
 use crate::carrier::udp::{Destination, Outbox, Port};
+use crate::process::Process;
 use crate::process::progress::TICK;
-use crate::qp::buffers::gather;
+use crate::qp::buffers::{gather, gather_with_crc};
 use crate::qp::context::{Connection, QpContext};
 use crate::qp::send_queue::{DatagramPath, Target};
 
@@ -57,11 +58,11 @@ fn uncongested<'a>(endpoint: &'a Endpoint, qp: &QpContext) -> Result<&'a Port, N
 pub fn send<'a>(
     endpoint: &'a Endpoint,
     qp: &mut QpContext,
-    fragment: Fragment,
+    fragment: &Fragment,
     open: &mut Option<Outbox<'a>>,
 ) -> Result<Sent, NotSent> {
     uncongested(endpoint, qp)?;
-    let request = qp.connected_request(qp.wqe(&fragment), &fragment);
+    let request = qp.connected_request(qp.wqe(fragment), fragment);
     if let Some(remote) = qp.remote.as_mut().filter(|_| request.transport == Transport::XrcSend)
         && remote.qpn.get() >> BLOCK_BITS != request.srqn.get() >> BLOCK_BITS
     {
@@ -71,7 +72,30 @@ pub fn send<'a>(
         }
         (remote.qpn, *open) = (request.srqn, None);
     }
-    push(endpoint, qp, &fragment, headers_of(qp, &fragment, &request), open)
+    push(endpoint, qp, fragment, headers_of(qp, fragment, &request), open)
+}
+
+/// Adds up to `count` middle packets of an RC message to the outbox, and returns their number. Their
+/// headers are all but constant, so they take a third of the instructions that [`send`] does.
+#[inline(never)]
+pub fn send_middle(
+    process: &Process,
+    qp: &QpContext,
+    first: &Fragment,
+    count: u32,
+    outbox: &mut Outbox<'_>,
+) -> u32 {
+    let is_send = first.work.opcode.is_send();
+    let operation = if is_send { Operation::SendMiddle } else { Operation::WriteMiddle };
+    for done in 0..count {
+        let (offset, psn) = (first.offset + done * first.len, first.psn.after(done));
+        let bth = framing::bth(qp.attr.dest_qpn, psn);
+        let headers = Headers { service: Service::Rc, operation, bth, ..Headers::default() };
+        if push_to(outbox, process, qp, &Fragment { offset, psn, ..*first }, &headers).is_err() {
+            return done;
+        }
+    }
+    count
 }
 
 #[inline(always)]
@@ -96,12 +120,25 @@ fn push<'a>(
     if open.is_none() {
         *open = outbox(endpoint, qp);
     }
-    let (outbox, wqe) = (open.as_mut().ok_or(NotSent::Lost)?, qp.wqe(fragment));
-    let len = if headers.operation.has_payload() { fragment.len as usize } else { 0 };
-    let fill =
-        |payload: &mut [u8]| gather(&endpoint.process, qp, wqe, fragment, as_atomic(payload));
-    outbox.push(&headers, len, fill).map_err(NotSent::Failed)?;
+    let outbox = open.as_mut().ok_or(NotSent::Lost)?;
+    push_to(outbox, &endpoint.process, qp, fragment, &headers).map_err(NotSent::Failed)?;
     Ok(if qp.transport().is_reliable() { Sent::AwaitsResponse } else { Sent::Finished })
+}
+
+#[inline(always)]
+fn push_to(
+    outbox: &mut Outbox<'_>,
+    process: &Process,
+    qp: &QpContext,
+    fragment: &Fragment,
+    headers: &Headers,
+) -> Result<(), Status> {
+    outbox.push_with_crc(
+        headers,
+        if headers.operation.has_payload() { fragment.len as usize } else { 0 },
+        #[inline(always)]
+        |payload, crc| gather_with_crc(process, qp, fragment, payload, crc),
+    )
 }
 
 /// For a DC or SRD request that goes to another host, or follows one that did.

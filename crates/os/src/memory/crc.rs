@@ -1,0 +1,79 @@
+//! Reading registered memory and computing its CRC-32 in one pass.
+//!
+//! Carry-less multiplications *fold* the data into 64 bytes that have the same CRC. They take longer
+//! than the copy and use other units of the processor, so the copy costs no time of its own.
+
+/// Fills `to` from `address`, tearing no aligned word, and continues `crc` over those bytes. `None`
+/// if the processor or the range does not suit, or on a fault: then the caller copies as usual.
+///
+/// # Safety
+/// As for [`super::load`].
+#[cfg(target_arch = "x86_64")]
+#[inline]
+pub unsafe fn load_with_crc(to: &mut [u8], address: u64, crc: u32) -> Option<u32> {
+    use std::arch::is_x86_feature_detected;
+
+    use softverbs_wire::packet::{continue_crc, fold_factors};
+
+    use super::words::WORD;
+    use crate::guarded::softverbs_guarded_copy_folding;
+
+    const FACTORS: [[u64; 2]; 3] = [fold_factors(256), fold_factors(128), fold_factors(64)];
+
+    let (len, mut folded) = (to.len(), [0; 64]);
+    let suits = len > 0
+        && len.is_multiple_of(256)
+        && address.is_multiple_of(WORD as u64)
+        && is_x86_feature_detected!("avx512f")
+        && is_x86_feature_detected!("vpclmulqdq");
+    let (to, from) = (to.as_mut_ptr(), address as *const u8);
+    // SAFETY: the checks above, and the caller answers for the source.
+    (suits && unsafe { softverbs_guarded_copy_folding(to, from, len, !crc, &FACTORS, &mut folded) })
+        // A CRC is the complement of its register, which the folded bytes have taken in.
+        .then(|| continue_crc(!0, &folded))
+}
+
+/// Only x86-64 has such a pass.
+///
+/// # Safety
+/// As for [`super::load`].
+#[cfg(not(target_arch = "x86_64"))]
+pub unsafe fn load_with_crc(_to: &mut [u8], _address: u64, _crc: u32) -> Option<u32> {
+    None
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use softverbs_wire::packet::continue_crc;
+
+    use super::*;
+
+    #[test]
+    fn one_pass_gives_the_bytes_and_the_crc_of_two() {
+        let is_offered =
+            is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("vpclmulqdq");
+        let words: Vec<u64> =
+            (1..600u64).map(|it| it.wrapping_mul(0x9e37_79b9_7f4a_7c15)).collect();
+        let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
+        for (len, skew) in (0..=4096).step_by(128).flat_map(|len| [0, 4, 8, 56].map(|it| (len, it)))
+        {
+            let (mut to, from) = (vec![0; len + 24], words.as_ptr() as u64 + skew as u64);
+            let before = continue_crc(0, &bytes[..skew]);
+            // SAFETY: the range lies in `words`.
+            let crc = unsafe { load_with_crc(&mut to[12..][..len], from, before) };
+            if is_offered && len > 0 && len % 256 == 0 && skew % 8 == 0 {
+                assert_eq!(crc, Some(continue_crc(0, &bytes[..skew + len])), "{len} at {skew}");
+                assert_eq!(to, [&[0; 12], &bytes[skew..][..len], &[0; 12]].concat());
+            } else {
+                assert_eq!(crc, None);
+            }
+        }
+    }
+
+    #[test]
+    fn missing_memory_is_left_to_the_usual_copy() {
+        super::super::signal::catch_faults();
+        // SAFETY: the first page is never mapped.
+        assert_eq!(unsafe { load_with_crc(&mut [0; 1024], 8, 0) }, None);
+    }
+}
