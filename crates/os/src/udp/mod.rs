@@ -27,6 +27,8 @@ pub use interface::{Assignment, Interface, NotUsable};
 const BUFFER: usize = 4 << 20;
 /// Linux and adapters send RoCEv2 from the ports with these two bits set.
 const FIRST_SOURCE_PORT: u16 = 0xc000;
+/// Runs of datagrams that one call can send. More would gain little, and delay the first.
+pub const MOST_RUNS: usize = 4;
 const UDP_NO_CHECK6_RX: c_int = 102;
 
 /// What routers look at in an IP header. Zero leaves either to the kernel.
@@ -178,6 +180,19 @@ impl Socket {
 
     /// Sends `bytes` as datagrams of `segment` bytes, of which the last may be shorter.
     pub fn send(&self, to: SocketAddr, marks: Marks, bytes: &[u8], segment: usize) -> Result<()> {
+        self.send_runs(to, marks, bytes, segment, bytes.len().max(1)).map(drop)
+    }
+
+    /// The same for up to [`MOST_RUNS`] runs of `run` bytes, in one system call. Returns how many the
+    /// kernel has taken, and fails only if that is none.
+    pub fn send_runs(
+        &self,
+        to: SocketAddr,
+        marks: Marks,
+        bytes: &[u8],
+        segment: usize,
+        run: usize,
+    ) -> Result<usize> {
         let mut preset = *self.preset.get_or_init(|| self.make_preset(marks));
         if to.ip().is_multicast() {
             // The socket's own hop limit does not hold for groups.
@@ -185,11 +200,14 @@ impl Socket {
         }
         if marks == preset.marks && bytes.len() <= segment {
             // The kernel has no message header to fetch for this call.
-            return net::sendto(self, bytes, SendFlags::empty(), &to).map(drop);
+            return net::sendto(self, bytes, SendFlags::empty(), &to).map(|_| 1);
         }
         // SAFETY: zeros are a valid value of these plain C structures.
-        let (mut control, mut message): ([ControlMessage; 3], libc::msghdr) =
-            unsafe { MaybeUninit::zeroed().assume_init() };
+        let (mut control, mut messages, mut data): (
+            [ControlMessage; 3],
+            [libc::mmsghdr; MOST_RUNS],
+            [libc::iovec; MOST_RUNS],
+        ) = unsafe { MaybeUninit::zeroed().assume_init() };
         let mut count = 0;
         let mut add = |level, kind, value: &[u8]| {
             let ControlMessage { header, value: place } = &mut control[count];
@@ -210,19 +228,32 @@ impl Socket {
         if bytes.len() > segment {
             add(SOL_UDP, libc::UDP_SEGMENT, &(segment as u16).to_ne_bytes());
         }
-        let mut data = libc::iovec { iov_base: bytes.as_ptr() as _, iov_len: bytes.len() };
-        (message.msg_iov, message.msg_iovlen) = (&raw mut data, 1);
-        message.msg_control = control.as_mut_ptr().cast();
-        message.msg_controllen = (count * size_of::<ControlMessage>()) as _;
-        // SAFETY: the kernel only reads, and all that the message points to outlives the call. It is
-        // a raw one because libc's is a cancellation point.
+        let runs = bytes.len().div_ceil(run).clamp(1, MOST_RUNS);
+        for (data, run) in data.iter_mut().zip(bytes.chunks(run)) {
+            *data = libc::iovec { iov_base: run.as_ptr() as _, iov_len: run.len() };
+        }
+        // SAFETY: the kernel writes only to the messages, and all that they point to outlives the call.
+        // It is a raw one because libc's is a cancellation point.
         let sent = unsafe {
             to.with_sockaddr(|name, len| {
-                (message.msg_name, message.msg_namelen) = (name as _, len as _);
-                libc::syscall(libc::SYS_sendmsg, self.as_fd().as_raw_fd(), &raw const message, 0)
+                for (libc::mmsghdr { msg_hdr: message, .. }, data) in
+                    messages.iter_mut().zip(&mut data)
+                {
+                    (message.msg_name, message.msg_namelen) = (name as _, len as _);
+                    (message.msg_iov, message.msg_iovlen) = (data, 1);
+                    message.msg_control = control.as_ptr() as _;
+                    message.msg_controllen = (count * size_of::<ControlMessage>()) as _;
+                }
+                libc::syscall(
+                    libc::SYS_sendmmsg,
+                    self.as_fd().as_raw_fd(),
+                    messages.as_mut_ptr(),
+                    runs,
+                    0,
+                )
             })
         };
-        if sent < 0 { Err(crate::last_errno()) } else { Ok(()) }
+        usize::try_from(sent).map_err(|_| crate::last_errno())
     }
 
     /// Whether the send buffer has room, or gets some within `timeout`.
@@ -277,6 +308,33 @@ mod tests {
         assert!(sockets.iter().all(|socket| socket.address().port() >= 0xc000));
     }
 
+    #[test]
+    fn runs_arrive_as_their_datagrams_and_no_more_go_than_one_call_takes() {
+        let bind = || Socket::bind(([127, 0, 0, 1], 0).into(), false).unwrap();
+        let (sender, receiver, mut batch) = (bind(), bind(), Batch::default());
+        if !sender.can_segment() {
+            return;
+        }
+        receiver.prepare_to_receive(false);
+        let bytes: Vec<u8> = (0..=250).collect();
+        for (len, runs) in [(31, 2), (115, 4), (250, MOST_RUNS)] {
+            let sent =
+                sender.send_runs(receiver.address(), Marks::default(), &bytes[..len], 10, 30);
+            assert_eq!(sent, Ok(runs));
+            let (expected, mut arrived) = (bytes[..len.min(30 * runs)].chunks(10), Vec::new());
+            while arrived.len() < expected.len() {
+                wait_for_datagram(&receiver);
+                arrived.extend(batch.fill(&receiver).map(|arrival| arrival.bytes.to_vec()));
+            }
+            assert_eq!(arrived, Vec::from_iter(expected));
+        }
+    }
+
+    fn wait_for_datagram(socket: &Socket) {
+        let patience = Timespec { tv_sec: 10, tv_nsec: 0 };
+        assert_eq!(poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&patience)), Ok(1));
+    }
+
     /// The marks with which each of `sent` arrives, all from one socket.
     fn marks_on_arrival(ip: IpAddr, sent: &[Marks]) -> Option<Vec<Marks>> {
         let bind = || Socket::bind((ip, 0).into(), false).ok();
@@ -284,8 +342,7 @@ mod tests {
         receiver.prepare_to_receive(true);
         let pass = |&marks| {
             sender.send(receiver.address(), marks, b"word", 4).unwrap();
-            let patience = Timespec { tv_sec: 10, tv_nsec: 0 };
-            poll(&mut [PollFd::new(&receiver, PollFlags::IN)], Some(&patience)).unwrap();
+            wait_for_datagram(&receiver);
             let arrival = batch.fill(&receiver).next().unwrap();
             assert_eq!((arrival.source, &*arrival.bytes), (sender.address(), &b"word"[..]));
             arrival.marks

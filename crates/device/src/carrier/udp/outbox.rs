@@ -1,4 +1,4 @@
-//! Frames packets back to back, so that a run of them leaves in one system call.
+//! Frames packets back to back, so that the kernel takes a *run* of them as one datagram to segment.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use softverbs_observe::explain::wire::Datagrams;
 use softverbs_os::Errno;
 use softverbs_os::sync::BriefGuard;
-use softverbs_os::udp::{Marks, Socket};
+use softverbs_os::udp::{MOST_RUNS, Marks, Socket};
 use softverbs_proto::grh::Grh;
 use softverbs_proto::ids::{Gid, Qpn};
 use softverbs_proto::qp::QpAttr;
@@ -20,9 +20,9 @@ use super::unsent::Run;
 use crate::process::Process;
 use crate::process::lanes::lane;
 
-/// What one call takes, on every kernel that segments.
+/// What one run can have, on every kernel that segments.
 const MOST_BYTES: usize = 65_000;
-const MOST_PACKETS: u16 = 64;
+const MOST_PACKETS: usize = 64;
 
 /// Where packets go.
 #[derive(Clone, Copy)]
@@ -56,6 +56,8 @@ pub struct Outbox<'a> {
     to: Destination,
     len: usize,
     packets: u16,
+    /// How many packets make a full run.
+    run: u16,
     /// The length of the first packet. All have it but the last, which may be shorter.
     segment: usize,
     tally: PacketTally,
@@ -75,6 +77,7 @@ impl<'a> Outbox<'a> {
             to,
             len: 0,
             packets: 0,
+            run: 0,
             segment: 0,
             tally,
             is_unplugged: false,
@@ -103,21 +106,20 @@ impl<'a> Outbox<'a> {
         let size = headers.datagram_len(len);
         let joins = size <= self.segment
             && self.len == self.segment * usize::from(self.packets)
-            && self.len + size <= MOST_BYTES
-            && self.packets < MOST_PACKETS;
+            && usize::from(self.packets) < usize::from(self.run) * MOST_RUNS;
         if !joins {
             self.flush();
-            self.segment = size;
+            (self.segment, self.run) = (size, (MOST_BYTES / size).min(MOST_PACKETS) as u16);
         }
         let (envelope, start) = (self.envelope(), headers.encoded_len());
         let Buffer { bytes, crcs } = &mut *self.buffer;
         if bytes.is_empty() {
-            *bytes = vec![0; MOST_BYTES];
+            *bytes = vec![0; MOST_RUNS * MOST_BYTES];
         }
         let datagram = &mut bytes[self.len..][..size];
         headers.frame(len, datagram);
         // The kernel numbers the packets of a run from zero.
-        let crc = crcs.start(envelope, self.packets, &datagram[..start], size);
+        let crc = crcs.start(envelope, self.packets % self.run, &datagram[..start], size);
         let (crc, rest) = (crc.expect("every packet has a BTH"), &mut datagram[start..]);
         match fill(&mut rest[..len], crc)? {
             Some(crc) => finish_icrc(crc, &mut rest[len..]),
@@ -143,33 +145,13 @@ impl<'a> Outbox<'a> {
         let Some(port) = &*self.udp.port.load() else { return };
         let flow = self.udp.flow(self.to.qpn);
         let socket = flow.map_or(&port.socket, |flow| flow);
-        let envelope = self.envelope();
         let to = socket.neighbour(self.to.host.ip(), UDP_PORT);
-        let call = Call {
-            process: self.process,
-            udp: self.udp,
-            flow,
-            socket,
-            envelope,
-            to,
-            marks: self.to.marks,
-        };
-        let bytes = &mut self.buffer.bytes[..len];
-        let at_once = packets > 1 && self.udp.segments.load(Ordering::Relaxed);
-        // These say that the route's device cannot segment; or that a packet is too long for it.
-        if at_once && !matches!(call.send(bytes, segment), Err(Errno::IO | Errno::INVAL)) {
-            return;
-        }
-        let mut all_went = true;
-        for packet in bytes.chunks_mut(segment) {
-            if packets > 1 {
-                envelope.seal(0, packet);
-            }
-            all_went &= call.send(packet, segment).is_ok();
-        }
-        if at_once && all_went {
-            self.udp.segments.store(false, Ordering::Relaxed);
-        }
+        let (process, udp, envelope, marks) =
+            (self.process, self.udp, self.envelope(), self.to.marks);
+        let call = Call { process, udp, flow, socket, envelope, to, marks, segment };
+        let (bytes, run) = (&mut self.buffer.bytes[..len], segment * usize::from(self.run));
+        let sent = if len > run { call.try_send_runs(bytes, run) } else { 0 };
+        bytes.chunks_mut(run).skip(sent).for_each(|run| call.send_run(run));
     }
 }
 
@@ -190,14 +172,52 @@ struct Call<'a> {
     envelope: Envelope,
     to: SocketAddr,
     marks: Marks,
+    segment: usize,
 }
 
 impl Call<'_> {
-    fn send(&self, bytes: &[u8], segment: usize) -> Result<(), Errno> {
+    /// Sends runs of this length at once while nothing stands in the way, and returns their number.
+    fn try_send_runs(&self, bytes: &[u8], run: usize) -> usize {
+        let is_plain = self.udp.segments.load(Ordering::Relaxed)
+            && !self.udp.is_congested()
+            && self.process.captures.files(None).is_none();
+        let send = || self.socket.send_runs(self.to, self.marks, bytes, self.segment, run).ok();
+        let count = is_plain.then(send).flatten().unwrap_or(0);
+        for run in bytes.chunks(run).take(count) {
+            self.udp.note_traffic();
+            self.datagrams(run).sent(&self.process.log, Ok(()));
+        }
+        count
+    }
+
+    fn send_run(&self, bytes: &mut [u8]) {
+        let has_several = bytes.len() > self.segment;
+        let at_once = has_several && self.udp.segments.load(Ordering::Relaxed);
+        // These say that the route's device cannot segment; or that a packet is too long for it.
+        if at_once && !matches!(self.send(bytes), Err(Errno::IO | Errno::INVAL)) {
+            return;
+        }
+        let mut all_went = true;
+        for packet in bytes.chunks_mut(self.segment) {
+            if has_several {
+                self.envelope.seal(0, packet);
+            }
+            all_went &= self.send(packet).is_ok();
+        }
+        if at_once && all_went {
+            self.udp.segments.store(false, Ordering::Relaxed);
+        }
+    }
+
+    fn datagrams<'a>(&'a self, bytes: &'a [u8]) -> Datagrams<'a> {
+        Datagrams { envelope: &self.envelope, marks: self.marks, bytes, segment: self.segment }
+    }
+
+    fn send(&self, bytes: &[u8]) -> Result<(), Errno> {
         self.udp.note_traffic();
-        let datagrams = Datagrams { envelope: &self.envelope, marks: self.marks, bytes, segment };
+        let datagrams = self.datagrams(bytes);
         datagrams.capture(&self.process.captures);
-        let run = Run { to: self.to, marks: self.marks, bytes, segment };
+        let run = Run { to: self.to, marks: self.marks, bytes, segment: self.segment };
         let outcome = match self.flow {
             Some(flow) => self.udp.unsent.send(flow, run),
             None => run.send(self.socket),
