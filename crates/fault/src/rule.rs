@@ -182,6 +182,7 @@ impl Rule {
     }
 
     /// Whether the match with this ordinal, from 1, gets the fault.
+    #[inline(always)]
     pub fn strikes(&self, dice: Dice, ordinal: u64) -> bool {
         let Choice { nth, every, rate } = &self.choice;
         nth.as_ref().is_none_or(|nth| nth.contains(&ordinal))

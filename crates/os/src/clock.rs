@@ -23,7 +23,7 @@ pub fn uptime() -> Duration {
 }
 
 /// Whether [`now`] has reached `time`. While that is far off, a cheaper clock tells.
-#[inline]
+#[inline(always)]
 pub fn has_reached(time: u64) -> bool {
     /// The coarse clock is a timer tick behind, or several if the processor that keeps it is held up.
     const LAG: u64 = 200_000_000;

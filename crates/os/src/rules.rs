@@ -194,7 +194,7 @@ impl Rules {
             .position(|it| it.rule.compare_exchange(FREE, listed.id, order, order).is_ok())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn counter(&self, index: usize) -> &AtomicU64 {
         &self.counters[index % COUNTERS].matched
     }

@@ -73,7 +73,7 @@ impl ActiveRule {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn holds_now(&self) -> bool {
         let [start, end] = self.period;
         (start == 0 || clock::has_reached(start)) && !clock::has_reached(end)
