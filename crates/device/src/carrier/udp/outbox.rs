@@ -109,7 +109,8 @@ impl<'a> Outbox<'a> {
             && usize::from(self.packets) < usize::from(self.run) * MOST_RUNS;
         if !joins {
             self.flush();
-            (self.segment, self.run) = (size, (MOST_BYTES / size).min(MOST_PACKETS) as u16);
+            let most = if self.udp.segments.load(Ordering::Relaxed) { MOST_PACKETS } else { 1 };
+            (self.segment, self.run) = (size, (MOST_BYTES / size).min(most) as u16);
         }
         let (envelope, start) = (self.envelope(), headers.encoded_len());
         let Buffer { bytes, crcs } = &mut *self.buffer;
@@ -178,7 +179,7 @@ struct Call<'a> {
 impl Call<'_> {
     /// Sends runs of this length at once while nothing stands in the way, and returns their number.
     fn try_send_runs(&self, bytes: &[u8], run: usize) -> usize {
-        let is_plain = self.udp.segments.load(Ordering::Relaxed)
+        let is_plain = run > self.segment
             && !self.udp.is_congested()
             && self.process.captures.files(None).is_none();
         let send = || self.socket.send_runs(self.to, self.marks, bytes, self.segment, run).ok();
