@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use super::change::{Change, Fate, orphan_now};
 use super::freed;
 pub use super::glibc::{Chunk, program_break};
-use super::glibc::{Heap, expect_freed_pins, heaps, may_have_freed_pins};
+use super::glibc::{Heap, expect_freed_pins, heaps, may_have_freed_pins, read_words};
 use super::pin::{any_pinned, first_pinned, is_pinned};
 use crate::mapping::{page_size, pages};
 use crate::memory::Release;
@@ -176,15 +176,22 @@ pub fn trim<T>(malloc_trim: impl FnOnce() -> T) -> T {
     for mut rest in heaps.iter().cloned() {
         while let Some(run) = first_pinned(&rest) {
             rest.start = run.end;
-            // The copy has brought every page into memory.
-            for_each_absent(run, |gone| change.orphan(gone));
+            for_each_dropped(run, |gone| change.orphan(gone));
         }
     }
     outcome
 }
 
-/// Shows `action` the pages of `range` that are not in memory. It does not allocate.
-fn for_each_absent(range: Range<u64>, action: impl Fn(&Range<u64>)) {
+/// Whether any byte of the page at this address is mapped and not zero.
+fn has_data(page: u64) -> bool {
+    const WORDS: usize = 64;
+    let mut parts = (page..page + page_size() as u64).step_by(WORDS * size_of::<u64>());
+    parts.any(|at| read_words::<WORDS>(at).is_some_and(|words| words != [0; WORDS]))
+}
+
+/// Shows `action` the pages of `range` that have been dropped since a copy brought them all into
+/// memory. It does not allocate.
+fn for_each_dropped(range: Range<u64>, action: impl Fn(&Range<u64>)) {
     const PAGES: usize = 512;
     let (page, mut start) = (page_size() as u64, range.start);
     while start < range.end {
@@ -195,6 +202,10 @@ fn for_each_absent(range: Range<u64>, action: impl Fn(&Range<u64>)) {
         // If the call itself is refused, it is safer to leave the pages with the program.
         if result != 0 && crate::last_errno() != Errno::NOMEM {
             return;
+        }
+        // A page that has gone to swap is not in memory either, but the program still has it.
+        for (state, at) in states[..count].iter_mut().zip((start..).step_by(page_size())) {
+            *state |= u8::from(*state & 1 == 0 && has_data(at));
         }
         for alike in states[..count].chunk_by(|one, next| one & 1 == next & 1) {
             let pages = start..start + alike.len() as u64 * page;
