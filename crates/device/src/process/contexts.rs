@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
 use softverbs_os::sync::Lock;
 use softverbs_proto::adapter::Adapter;
@@ -44,7 +44,7 @@ pub struct Contexts {
     /// By a port's index, how many events it has had that end its membership of multicast groups.
     group_resets: Lock<BTreeMap<u8, u64>>,
     /// Called after each of those.
-    pub on_group_reset: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    pub on_group_reset: Lock<Option<Box<dyn Fn() + Send>>>,
 }
 
 impl Contexts {
@@ -90,7 +90,7 @@ impl Contexts {
             EventKind::PortError | EventKind::LidChange | EventKind::ClientReregister
         ) {
             *self.group_resets.lock().entry(index).or_default() += 1;
-            self.on_group_reset.get().inspect(|callback| callback());
+            self.on_group_reset.lock().iter().for_each(|callback| callback());
         }
         for context in self.all().iter().filter(|context| !context.has_failed()) {
             let port = context.ports.iter().find(|port| port.0.index == index);

@@ -105,9 +105,9 @@ impl FabricView<'_> {
     }
 
     /// Has `callback` called whenever that changes for any port. It must neither block nor call the
-    /// adapter. A process has one.
-    pub fn on_group_reset(self, callback: impl Fn() + Send + Sync + 'static) {
-        let _ = self.0.process().contexts.on_group_reset.set(Box::new(callback));
+    /// adapter. It replaces the process's earlier one.
+    pub fn on_group_reset(self, callback: impl Fn() + Send + 'static) {
+        *self.0.process().contexts.on_group_reset.lock() = Some(Box::new(callback));
     }
 
     /// What keeps two adapters from talking to each other, if the subnet does.
