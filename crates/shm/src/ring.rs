@@ -30,6 +30,13 @@ const ENDS: [u32; 3] = [24, 24, 16];
 /// Omni-Path's service levels have a fifth bit, which only a datagram's completion needs.
 const SL_BITS: u32 = 4;
 const SHAPE: [u32; 9] = [24, 19, 4, 4, 3, SL_BITS, 1, 1, 2];
+const _: () = {
+    let mut number = 1 << SHAPE[2];
+    while number <= u8::MAX as u32 {
+        assert!(Opcode::from_raw(number).is_none(), "an opcode is too large for a slot");
+        number += 1;
+    }
+};
 const CONTROL: [u32; 2] = [14, 16];
 const REFUSED: u32 = 1 << 30;
 const CANCELLED: u32 = 1 << 31;
