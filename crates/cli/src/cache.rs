@@ -31,7 +31,7 @@ pub enum CacheError {
 
 /// Directories whose contents are intact, and that no other user can change.
 pub struct Unpacked {
-    /// It has the other two. [`VARIABLE`] can name it.
+    /// It contains `libraries` and `machine`. [`VARIABLE`] can name it.
     pub cache: PathBuf,
     pub libraries: PathBuf,
     pub machine: PathBuf,

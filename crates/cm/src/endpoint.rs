@@ -96,7 +96,7 @@ pub struct Membership {
     pub lid: Lid,
     /// Present if the subnet administrator has granted it.
     pub _join: Option<Join>,
-    /// The port's [`FabricView::group_resets`] before that, until the group is reported as lost.
+    /// The port's [`FabricView::group_resets`] before the join. `None` once the group is reported lost.
     pub resets: Option<u64>,
     /// What the program gave with the join.
     pub argument: u64,

@@ -1,7 +1,7 @@
 //! The responder: checks a request, moves its data, and says what follows from it (IBA 9.9.3).
 //!
 //! The checks themselves are [`admit`]. The responder keeps no state of its own, because any thread
-//! of any process may run it: its host holds the QP for one request.
+//! of any process may run it: its host holds the QP meanwhile.
 
 use std::sync::atomic::AtomicU8;
 
@@ -43,7 +43,7 @@ impl CopyFailure {
     }
 }
 
-/// One QP and the memory of its process, held for one request.
+/// One QP and the memory of its process, held while a request is executed.
 pub trait ResponderHost: Resources {
     /// The buffers of the receive that [`Resources::receive`] has taken, and the domain of their keys.
     fn receive_buffers(&self) -> Option<(impl Iterator<Item = Sge>, PdId)>;

@@ -49,7 +49,8 @@ pub fn new_request<'a>(wr: &ibv_send_wr, opcode: Opcode, payload: Payload<'a>) -
 #[inline(always)]
 fn post_registered<const IS_WRITE: bool>(qp: &Qp, wr: &ibv_send_wr, sge: &ibv_sge) -> bool {
     let length @ 1..=SHORT = sge.length else { return post_any_length::<IS_WRITE>(qp, wr, sge) };
-    // The compiler forgets the bound that it has just tested, but not that of a remainder.
+    // Knowing the bound, the compiler drops the branches for long messages. It forgets one that it has
+    // only tested, but not that of a remainder.
     let length = black_box(length - 1) % SHORT + 1;
     let sge = Sge { addr: sge.addr, length, lkey: Key(sge.lkey) };
     post::<IS_WRITE>(qp, wr, Payload::Registered(&[sge]))

@@ -2,7 +2,7 @@
 //!
 //! [`super::numbers`] enforces the engine's own limits. These are the lower ones of a profile, which
 //! the processes of a host share. A figure that has been lowered to the engine's is higher on the
-//! hardware, so each process has that to itself.
+//! hardware, so each process counts against it by itself.
 
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering};

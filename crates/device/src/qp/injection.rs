@@ -139,11 +139,13 @@ fn fail(endpoint: &Endpoint, qp: &mut QpContext, fragment: &Fragment, status: St
     NotSent::Failed(status)
 }
 
-/// Sends a responder on another host, in the fragment's place, a request that it must refuse. None can
-/// make it fail by its own fault, so for that status too it gets one that is invalid.
+/// Sends a responder on another host, in the fragment's place, a write that it must refuse. For an
+/// access error, that runs past the last address, so no region has it. Otherwise it is the last packet
+/// of a message that never began.
+///
+/// The fragment is the oldest of a reliable QP, so the caller has no outbox open.
 fn provoke(endpoint: &Endpoint, qp: &QpContext, fragment: &Fragment, status: Status) {
     const LEN: u32 = 4;
-    // One write runs past the last address, so no region has it. The other is an end with no beginning.
     let offset = if status == Status::RemoteAccessError { 0 } else { LEN };
     let (opcode, total, key, va) = (Opcode::Write, offset + LEN, 0, u64::MAX);
     let request = Request { opcode, offset, len: LEN, total, key, va, ..qp.request(fragment) };

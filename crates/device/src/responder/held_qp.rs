@@ -1,4 +1,4 @@
-//! A QP whose record is locked for one request: the host of the engine's responder.
+//! A QP whose record is locked while requests are executed: the host of the engine's responder.
 
 use std::sync::atomic::{AtomicU8, Ordering};
 

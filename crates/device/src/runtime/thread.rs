@@ -105,7 +105,8 @@ fn follow_fabric(runtime: &Runtime, now: Instant) {
     }
     if let Some(udp) = &endpoint.udp {
         let (is_polling, progress) = (process.segment.is_polling(), &process.progress);
-        // Only a timer is worth waiting for a poller that is reading.
+        // A poller that is reading the socket is left to it. But a timer must not expire for a response
+        // that has arrived, so before one runs, the thread waits its turn and reads.
         let defers = progress.program_polls() && !progress.timers.is_due(now);
         let reader = if defers { Reader::Poller } else { Reader::Thorough(4) };
         if packets::receive(runtime, udp, reader).has_one_sided && !is_polling {

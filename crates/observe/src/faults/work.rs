@@ -1,4 +1,4 @@
-//! What rules do to work requests. A new action on a request is decided in [`SendRules::judge`].
+//! What rules do to work requests. A new action on a request is decided in `SendRules::with_effect`.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -146,14 +146,15 @@ impl Headers {
     }
 
     /// Writes the headers and the pad into `datagram`, which has [`Self::datagram_len`] bytes, and
-    /// gives the place of the payload. Once that is filled, [`Envelope::seal`] adds the ICRC.
+    /// gives the place of the payload. The ICRC is added once that is filled.
     #[inline(always)]
     pub fn frame<'a>(&self, payload: usize, datagram: &'a mut [u8]) -> &'a mut [u8] {
         let pad = payload.next_multiple_of(4) - payload;
         let mut bth = [0; BTH_LEN];
         (bth[0], bth[1]) = ((self.service as u8) << 5 | self.operation as u8, (pad as u8) << 4);
         self.bth.write(&mut bth, 0, 8 * BTH_LEN);
-        // As two words, since the ICRC reads them so. It would have to wait for stores of single bytes.
+        // The ICRC loads these bytes as two words. A processor hands a store straight to a load only
+        // if it covers all of that load, so they are stored as words too.
         let [fixed @ .., b8, b9, b10, b11] = bth;
         let words = black_box((u64::from_ne_bytes(fixed), u32::from_ne_bytes([b8, b9, b10, b11])));
         datagram[..8].copy_from_slice(&words.0.to_ne_bytes());

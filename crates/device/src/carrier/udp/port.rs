@@ -33,7 +33,7 @@ use crate::process::progress::TICK;
 /// the UDP socket.
 const OTHER_PROCESSES: u64 = u64::MAX - 1;
 pub const SOCKET: u64 = u64::MAX - 2;
-/// Each round of a window costs the sender some system calls. With this much, those no longer count.
+/// Each round of a window costs the sender a few system calls, which are negligible beside this much.
 const LARGEST_WINDOW: usize = 4 << 20;
 
 /// Source ports, chosen by the process that a packet goes to. The receiving kernel may join packets
@@ -246,7 +246,7 @@ impl Port {
         let stands_by = process.progress.program_polls()
             && timeout.is_some_and(|timeout| timeout <= TICK)
             && !watch.was_needed_lately();
-        // A thread that does not sleep needs no waking, which would cost the sender's kernel time.
+        // Watching costs the kernel time for each arrival, and only a thread that sleeps needs it.
         self.set_watch(process, watch, !stands_by && timeout != Some(Duration::ZERO));
         let has_work = self.has_responders.load(Ordering::Relaxed) || self.is_congested();
         timeout.into_iter().chain(has_work.then_some(TICK)).min()
