@@ -10,7 +10,7 @@ use std::ptr;
 
 use softverbs_exec::reach::Program;
 use softverbs_exec::{prepare, prepare_shell};
-use softverbs_os::settings::environ::{self, Environ};
+use softverbs_os::settings::environ::Environ;
 use softverbs_os::{Errno, set_errno};
 
 type Text = *const c_char;
@@ -18,17 +18,6 @@ type Text = *const c_char;
 type Texts = *const Text;
 /// A pointer that is only passed on.
 type Opaque = *mut c_void;
-
-/// The one thing that is done when the library is loaded: later, the variables may be gone.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static REMEMBER: extern "C" fn() = {
-    extern "C" fn remember() {
-        // SAFETY: the program has not begun, or is inside `dlopen`.
-        environ::remember(unsafe { Environ::current() });
-    }
-    remember
-};
 
 /// Calls `call` with the environment for a program, which `program` makes of `name`.
 ///

@@ -28,14 +28,23 @@ unsafe fn free_by(function: &AtomicPtr<c_void>, pointer: *mut c_void) {
     unsafe { std::mem::transmute::<*mut c_void, Free>(function.load(Ordering::Acquire))(pointer) }
 }
 
-unsafe extern "C" fn first_free(pointer: *mut c_void) {
-    let Some(next) = NEXT_FREE.get() else { return };
+/// Points [`FREE`] to the next definition, and returns whether there is one. It is best called before
+/// the first `free`, since processors predict a jump sooner if it has only ever had one target.
+pub(crate) fn find_free() -> bool {
+    let Some(next) = NEXT_FREE.get() else { return false };
     UNWATCHED_FREE.store(next.as_ptr(), Ordering::Relaxed);
     let _ =
         FREE.compare_exchange(first_free as _, next.as_ptr(), Ordering::Relaxed, Ordering::Relaxed);
     with_first_pin(watch_free);
-    // SAFETY: the argument is our caller's.
-    unsafe { free_by(&FREE, pointer) };
+    true
+}
+
+/// For a call from a constructor that runs before ours.
+unsafe extern "C" fn first_free(pointer: *mut c_void) {
+    if find_free() {
+        // SAFETY: the argument is our caller's.
+        unsafe { free_by(&FREE, pointer) };
+    }
 }
 
 fn watch_free() {

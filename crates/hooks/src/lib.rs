@@ -20,6 +20,7 @@ macro_rules! call_next {
     }};
 }
 
+mod constructor;
 pub mod exec;
 pub mod heap;
 pub mod loader;
