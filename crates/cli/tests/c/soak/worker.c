@@ -35,6 +35,9 @@ static void publish(struct half *half, const struct connection *connection)
 
 static bool read_half(const struct half *half, struct connection *connection)
 {
+	/* Without this first look, the fields could be those from before the serial was published. */
+	if (half->serial != connection->serial)
+		return false;
 	connection->other.qpn = half->qpn;
 	connection->other.window = (struct window){half->address, half->rkey};
 	return half->serial == connection->serial;
