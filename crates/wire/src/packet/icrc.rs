@@ -104,7 +104,7 @@ impl Envelope {
 }
 
 /// The CRCs of recent packets up to their PSNs, by their IPv4 identification. Those of a long message
-/// are alike so far, and that part takes a quarter as long as 4 KiB of payload.
+/// are alike so far, and need that part computed only once.
 #[derive(Default)]
 pub struct IcrcCache([Option<(Prefix, u32)>; 16]);
 

@@ -76,7 +76,7 @@ pub fn send<'a>(
 }
 
 /// Adds up to `count` middle packets of an RC message to the outbox, and returns their number. Their
-/// headers are all but constant, so they take a third of the instructions that [`send`] does.
+/// headers are all but constant, so they take fewer instructions than in [`send`].
 #[inline(never)]
 pub fn send_middle(
     process: &Process,
