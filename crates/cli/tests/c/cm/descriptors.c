@@ -87,7 +87,7 @@ CASE(channels_with_live_ids_leak_only_the_structures_of_those, ALONE NATIVE)
 	size_t descriptors_before = descriptors(), heap_before = mallinfo2().uordblks;
 
 	abandon_ids(ROUNDS);
-	CHECK_EQ(descriptors(), descriptors_before);
+	CHECK_DESCRIPTORS(descriptors_before);
 	WAIT_UNTIL(mallinfo2().uordblks < heap_before + IDS * KIB);
 }
 

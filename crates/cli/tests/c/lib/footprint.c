@@ -3,6 +3,7 @@
 #include <glob.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -26,6 +27,23 @@ size_t descriptors(void)
 {
 	/* Less the one that reads the list. */
 	return count_matches("/proc/self/fd/*") - 1;
+}
+
+void check_descriptors(const char *where, size_t expected)
+{
+	size_t count = descriptors();
+	glob_t paths;
+
+	if (count == expected)
+		return;
+	CHECK_OK(glob("/proc/self/fd/*", 0, NULL, &paths));
+	for (size_t i = 0; i < paths.gl_pathc; i++) {
+		char target[256] = "";
+
+		if (readlink(paths.gl_pathv[i], target, sizeof target - 1) > 0)
+			fprintf(stderr, "%s is %s\n", paths.gl_pathv[i], target);
+	}
+	fail(where, "%zu descriptors are open, expected %zu", count, expected);
 }
 
 size_t shared_mappings(void)

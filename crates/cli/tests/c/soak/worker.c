@@ -201,7 +201,7 @@ void work_as(int worker, uint64_t seed)
 		hang_up(&clients[other]);
 		hang_up(&servers[other]);
 	}
-	CHECK_EQ(descriptors(), descriptors_before);
+	CHECK_DESCRIPTORS(descriptors_before);
 	WAIT_UNTIL(threads() == 1);
 	CHECK_EQ(shared_mappings(), 0);
 }

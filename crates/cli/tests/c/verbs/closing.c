@@ -72,7 +72,7 @@ CASE(nothing_is_left_of_any_kind_of_object, ALONE " local+ethernet local+wire" N
 
 	for (int round = 0; round < ROUNDS; round++)
 		use_and_close();
-	CHECK_EQ(descriptors(), open_files);
+	CHECK_DESCRIPTORS(open_files);
 	CHECK_EQ(shared_mappings(), 0);
 	/* The public structures stay, as they do with rdma-core. */
 	CHECK_THAT(mallinfo2().uordblks, <, heap + ROUNDS * 8 * KIB);

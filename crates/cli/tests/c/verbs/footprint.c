@@ -23,7 +23,7 @@ CASE(nothing_before_the_first_call, ALONE " local+shared_fabric" NATIVE)
 	struct sigaction action;
 
 	CHECK_EQ(threads(), 1);
-	CHECK_EQ(descriptors(), 3);
+	CHECK_DESCRIPTORS(3);
 	CHECK_OK(ftw(MUST(getenv("SOFTVERBS_DIR")), refuse_file, 8));
 	CHECK_OK(sigaction(SIGSEGV, NULL, &action));
 	CHECK(action.sa_handler == SIG_DFL);
@@ -37,7 +37,7 @@ CASE(nothing_after_the_last_close, "local asleep asleep+shared_fabric" NATIVE)
 		CONNECT(.channel = true, .srq = true);
 		check_traffic();
 		pair_close();
-		CHECK_EQ(descriptors(), descriptors_before);
+		CHECK_DESCRIPTORS(descriptors_before);
 		/* A thread stays listed for a moment after it is joined. */
 		WAIT_UNTIL(threads() == 1);
 	}
