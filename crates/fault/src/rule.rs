@@ -182,7 +182,7 @@ impl Rule {
     }
 
     /// Whether the match with this ordinal, from 1, gets the fault.
-    #[inline(always)]
+    #[inline]
     pub fn strikes(&self, dice: Dice, ordinal: u64) -> bool {
         let Choice { nth, every, rate } = &self.choice;
         nth.as_ref().is_none_or(|nth| nth.contains(&ordinal))
@@ -192,8 +192,17 @@ impl Rule {
 
     /// How many matches one process needs before `nth` and `every` let any get the fault.
     pub fn least_matches(&self) -> u64 {
-        let first = self.choice.nth.as_ref().map_or(1, |nth| *nth.start());
-        first.checked_next_multiple_of(self.choice.every.unwrap_or(1)).unwrap_or(u64::MAX)
+        self.round_up(self.choice.nth.as_ref().map_or(1, |nth| *nth.start()))
+    }
+
+    fn round_up(&self, ordinal: u64) -> u64 {
+        ordinal.checked_next_multiple_of(self.choice.every.unwrap_or(1)).unwrap_or(u64::MAX)
+    }
+
+    /// The first ordinal after this one that `nth` and `every` let get the fault, or `u64::MAX`.
+    pub fn next_candidate(&self, ordinal: u64) -> u64 {
+        let next = self.round_up(ordinal.saturating_add(1)).max(self.least_matches());
+        if self.choice.nth.as_ref().is_none_or(|nth| nth.contains(&next)) { next } else { u64::MAX }
     }
 
     /// Whether the seed has a say in which matches get the fault.

@@ -21,6 +21,19 @@ fn struck(text: &str, seed: u64, count: u64) -> Vec<u64> {
 }
 
 #[test]
+fn the_candidates_of_a_rule_without_a_rate_are_the_matches_that_it_strikes() {
+    for nth in ["", ",nth=1", ",nth=6", ",nth=4-13", ",nth=7-"] {
+        for every in ["", ",every=1", ",every=3", ",every=20"] {
+            let text = format!("drop{nth}{every}");
+            let rule = rule(&text);
+            let after = |&ordinal: &u64| Some(rule.next_candidate(ordinal));
+            let candidates = std::iter::successors(after(&0), after).take_while(|&it| it <= 50);
+            assert_eq!(Vec::from_iter(candidates), struck(&text, 0, 50), "{text}");
+        }
+    }
+}
+
+#[test]
 fn case_spaces_and_prefixes_do_not_matter() {
     let retry = Action::Error(Status::RetryExceeded);
     for text in [

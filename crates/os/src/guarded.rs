@@ -16,15 +16,14 @@ unsafe extern "C" {
     #[cfg(target_arch = "x86_64")]
     fn softverbs_guarded_copy_halves(to: *mut u8, from: *const u8, half: usize) -> bool;
     /// Needs AVX-512 and VPCLMULQDQ. Copies `len` bytes, which is a multiple of 256 and not zero, and
-    /// folds them. See [`crate::memory::load_with_crc`].
+    /// moves them through a CRC-32's register. See [`crate::memory::load_with_crc`].
     #[cfg(target_arch = "x86_64")]
     pub(crate) fn softverbs_guarded_copy_folding(
         to: *mut u8,
         from: *const u8,
         len: usize,
-        register: u32,
-        factors: &[[u64; 2]; 3],
-        folded: &mut [u8; 64],
+        register: &mut u32,
+        factors: &[[u64; 2]; 9],
     ) -> bool;
     /// Goes around the caches. `to` and `len` are multiples of 64, and `len` is not zero.
     pub(crate) fn softverbs_guarded_stream(to: *mut u8, from: *const u8, len: usize) -> bool;
@@ -205,7 +204,7 @@ global_asm!(
     "vzeroupper",
     "mov eax, 1",
     "ret",
-    // It uses only the registers from zmm16 up, which need no `vzeroupper`.
+    // Its wide registers are those from zmm16 up, which need no `vzeroupper`.
     function!("softverbs_guarded_copy_folding"),
     ".macro softverbs_fold sum, next",
     r"vpclmulqdq zmm22, \sum, zmm20, 0x00",
@@ -221,7 +220,7 @@ global_asm!(
     ".irp sum, 16, 17, 18, 19",
     r"softverbs_move \sum-16, zmm\sum",
     ".endr",
-    "vmovd xmm21, ecx",
+    "vmovd xmm21, [rcx]",
     "vpxorq zmm16, zmm16, zmm21",
     "vbroadcasti32x4 zmm20, [r8]",
     "jmp 3f",
@@ -239,7 +238,29 @@ global_asm!(
     "softverbs_fold zmm17, zmm19",
     "vbroadcasti32x4 zmm20, [r8 + 32]",
     "softverbs_fold zmm16, zmm17",
-    "vmovdqu64 [r9], zmm16",
+    "vpclmulqdq zmm17, zmm16, [r8 + 48], 0x00",
+    "vpclmulqdq zmm16, zmm16, [r8 + 48], 0x11",
+    "vpxorq zmm16, zmm16, zmm17",
+    "vextracti32x4 xmm1, zmm16, 1",
+    "vextracti32x4 xmm2, zmm16, 2",
+    "vextracti32x4 xmm3, zmm16, 3",
+    "vextracti32x4 xmm0, zmm16, 0",
+    "vpxor xmm0, xmm0, xmm1",
+    "vpxor xmm2, xmm2, xmm3",
+    "vpxor xmm0, xmm0, xmm2",
+    // Multiplies the first four bytes of `from` by one of the two factors at `at`.
+    ".macro softverbs_multiply from, at, which",
+    r"vpmovzxdq xmm1, \from",
+    r"vpclmulqdq xmm1, xmm1, [r8 + \at], \which << 4",
+    ".endm",
+    "softverbs_multiply xmm0, 112, 0",
+    "vpsrldq xmm0, xmm0, 4",
+    "vpxor xmm0, xmm0, xmm1",
+    // Barrett's reduction: find the quotient, and subtract that many times the polynomial.
+    "softverbs_multiply xmm0, 128, 0",
+    "softverbs_multiply xmm1, 128, 1",
+    "vpxor xmm0, xmm0, xmm1",
+    "vpextrd [rcx], xmm0, 1",
     "mov eax, 1",
     "ret",
     function!("softverbs_guarded_stream"),

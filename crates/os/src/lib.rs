@@ -109,3 +109,14 @@ pub fn set_errno(errno: Errno) {
 pub fn rarely<T>(value: T) -> T {
     std::hint::black_box(value)
 }
+
+/// Returns `value`, of which the compiler then knows nothing. Unlike `black_box`, it stays in its register.
+#[inline(always)]
+pub fn opaque(value: u32) -> u32 {
+    let mut word = value as usize;
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(reg) word, options(pure, nomem, nostack, preserves_flags))
+    };
+    word as u32
+}

@@ -62,7 +62,7 @@ impl Doorbell {
     /// The same for a caller that has made the `SeqCst` fence itself.
     #[inline(always)]
     pub fn ring_after_fence(&self, wake: impl FnOnce()) {
-        self.wake_if(|state| state == LISTENING, wake);
+        self.wake_if(|state| state & LISTENING != 0, wake);
     }
 
     /// Calls `wake` even if the program was thought to be polling.

@@ -28,8 +28,8 @@ shareable! {
         kind: AtomicU32,
         /// The key that it has, or had last.
         issued: AtomicU32,
-        /// The index of the entry whose `pages` serve it: its own, or for a window its region's.
-        pages_of: AtomicU32,
+        /// For a window, the key of its region, whose `pages` serve it. Otherwise zero.
+        parent: AtomicU32,
         pub pages: PageMap,
         iova: AtomicU64,
         address: AtomicU64,
@@ -40,12 +40,12 @@ shareable! {
 impl KeyEntry {
     /// The entry must be free, and everyone who found its last region must be done with that.
     pub fn publish(&self, key: Key, region: &Region) {
-        self.publish_on(key, region, key);
+        self.publish_on(key, region, Key(0));
     }
 
     /// The same for a window on the region that has the key `parent`.
     pub fn publish_on(&self, key: Key, region: &Region, parent: Key) {
-        self.pages_of.store(index_of(parent) as u32, Ordering::Relaxed);
+        self.parent.store(parent.0, Ordering::Relaxed);
         let kind = match region.kind {
             RegionKind::Memory => MEMORY,
             RegionKind::Null => NULL,
@@ -83,14 +83,25 @@ impl KeyEntry {
         (key.0 != 0 && self.key.load(Ordering::Acquire) == key.0).then(|| self.region())
     }
 
+    /// The same, unless it is a window or a null region.
+    #[inline(always)]
+    pub fn find_ordinary(&self, key: Key) -> Option<Region> {
+        // A free entry has key zero, and may still have the rest of its last region.
+        let is_ordinary = key.0 != 0
+            && self.key.load(Ordering::Acquire) == key.0 // Pairs with `publish`.
+            && self.kind.load(Ordering::Relaxed) == MEMORY
+            && self.parent().is_none();
+        is_ordinary.then(|| self.region_of_kind(|| RegionKind::Memory))
+    }
+
     /// For messages: also finds a region that has been withdrawn, until the entry is used again.
     pub fn find_past_or_present(&self, key: Key) -> Option<Region> {
         (key.0 != 0 && self.issued.load(Ordering::Relaxed) == key.0).then(|| self.region())
     }
 
     #[inline(always)]
-    pub fn pages_of(&self) -> usize {
-        (self.pages_of.load(Ordering::Relaxed) % MAX_MR) as usize
+    pub fn parent(&self) -> Option<Key> {
+        Some(Key(self.parent.load(Ordering::Relaxed))).filter(|key| key.0 != 0)
     }
 
     pub fn was_used(&self) -> bool {
@@ -99,17 +110,22 @@ impl KeyEntry {
 
     #[inline]
     fn region(&self) -> Region {
+        self.region_of_kind(|| match self.kind.load(Ordering::Relaxed) {
+            MEMORY => RegionKind::Memory,
+            other => rare_kind(other),
+        })
+    }
+
+    #[inline(always)]
+    fn region_of_kind(&self, kind: impl FnOnce() -> RegionKind) -> Region {
         Region {
             pd: PdId(self.pd.load(Ordering::Relaxed)),
             access: Access::from_bits_retain(self.access.load(Ordering::Relaxed)),
             iova: self.iova.load(Ordering::Relaxed),
             address: self.address.load(Ordering::Relaxed),
             len: self.len.load(Ordering::Relaxed),
-            // Last, so that the compiler can join these branches with those of the caller.
-            kind: match self.kind.load(Ordering::Relaxed) {
-                MEMORY => RegionKind::Memory,
-                other => rare_kind(other),
-            },
+            // Last, so that the compiler can join its branches with those of the caller.
+            kind: kind(),
         }
     }
 }

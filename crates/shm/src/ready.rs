@@ -7,27 +7,26 @@
 use softverbs_os::fabric::{BLOCKS, MemberId};
 use softverbs_os::mapping::Line;
 use softverbs_os::shareable;
-use softverbs_os::sync::{AtomicU32, AtomicU64, Ordering, fence};
+use softverbs_os::sync::{AtomicU32, Ordering, fence};
 
 shareable! {
     pub struct ReadySet {
         version: Line<AtomicU32>,
-        /// A bit for each member, by its first block of QP numbers.
-        words: [AtomicU64; BLOCKS as usize / 64],
+        /// A flag for each member, by its first block of QP numbers. Every send tests one, and a bit
+        /// would take twice the instructions.
+        flags: [AtomicU32; BLOCKS as usize],
     }
 }
 
 impl ReadySet {
     #[inline(always)]
-    fn place(&self, member: MemberId) -> (&AtomicU64, u64) {
-        let block = member.first_block() as usize;
-        (&self.words[block / 64 % self.words.len()], 1 << (block % 64))
+    fn flag(&self, member: MemberId) -> &AtomicU32 {
+        &self.flags[(member.first_block() % BLOCKS) as usize]
     }
 
     #[inline(always)]
     pub fn contains(&self, member: MemberId) -> bool {
-        let (word, bit) = self.place(member);
-        word.load(Ordering::Relaxed) & bit != 0
+        self.flag(member).load(Ordering::Relaxed) != 0
     }
 
     /// Writes nothing if the member is there already.
@@ -40,14 +39,12 @@ impl ReadySet {
 
     #[cold]
     fn add(&self, member: MemberId) {
-        let (word, bit) = self.place(member);
-        word.fetch_or(bit, Ordering::Relaxed);
+        self.flag(member).swap(1, Ordering::Relaxed);
         self.note_change();
     }
 
     pub fn remove(&self, member: MemberId) {
-        let (word, bit) = self.place(member);
-        word.fetch_and(!bit, Ordering::Relaxed);
+        self.flag(member).swap(0, Ordering::Relaxed);
         fence(Ordering::SeqCst);
         self.note_change();
     }

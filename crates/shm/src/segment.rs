@@ -150,7 +150,21 @@ impl Tables {
     /// Where the pages are of the region or window that has just been found with this key.
     #[inline(always)]
     pub fn page_map(&self, key: Key) -> &PageMap {
-        &self.keys[self.keys[keys::index_of(key)].pages_of()].pages
+        let entry = &self.keys[keys::index_of(key)];
+        entry.parent().map_or(&entry.pages, |parent| self.pages_of_parent(parent))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn pages_of_parent(&self, parent: Key) -> &PageMap {
+        &self.keys[keys::index_of(parent)].pages
+    }
+
+    /// Both of those at once, if the key is of an ordinary region.
+    #[inline(always)]
+    pub fn ordinary_region(&self, key: Key) -> Option<(Region, &PageMap)> {
+        let entry = self.keys.get(keys::index_of(key))?;
+        Some((entry.find_ordinary(key)?, &entry.pages))
     }
 
     /// The records that have ever had a QP, by index. They are taken in order, so the rest of the
@@ -208,7 +222,7 @@ mod tests {
     #[test]
     fn a_new_layout_comes_with_a_new_version() {
         let sizes = [size_of::<Tables>(), size_of::<Slot>()];
-        assert_eq!((LAYOUT_VERSION, sizes), (10, [71_364_480, 128]));
+        assert_eq!((LAYOUT_VERSION, sizes), (11, [71_380_352, 128]));
     }
 
     #[test]

@@ -89,6 +89,7 @@ pub fn headers(request: &Request, [first, swap]: [u64; 2]) -> Headers {
 }
 
 /// What a packet with `len` bytes of payload asks for, if it is the whole of its message.
+#[inline(always)]
 pub fn request(headers: &Headers, len: u32, src_qpn: Qpn, mtu: Mtu) -> Request {
     let Headers { operation, reth, atomic, feth, .. } = *headers;
     let opcode = match operation {

@@ -3,10 +3,11 @@
 //! Such a request takes the same steps as any other. But each function here is compiled for one kind
 //! of request, and so lacks the branches for all the others.
 
-use std::hint::black_box;
+use std::hint::assert_unchecked;
 use std::ptr;
 
 use softverbs_device::{Payload, SendRequest};
+use softverbs_os::opaque;
 use softverbs_proto::ids::Key;
 use softverbs_proto::work::{Opcode, SendFlags, Sge};
 
@@ -49,9 +50,10 @@ pub fn new_request<'a>(wr: &ibv_send_wr, opcode: Opcode, payload: Payload<'a>) -
 #[inline(always)]
 fn post_registered<const IS_WRITE: bool>(qp: &Qp, wr: &ibv_send_wr, sge: &ibv_sge) -> bool {
     let length @ 1..=SHORT = sge.length else { return post_any_length::<IS_WRITE>(qp, wr, sge) };
-    // Knowing the bound, the compiler drops the branches for long messages. It forgets one that it has
-    // only tested, but not that of a remainder.
-    let length = black_box(length - 1) % SHORT + 1;
+    let length = opaque(length);
+    // SAFETY: that has just been tested. Knowing the bound, the compiler drops the branches for long
+    // messages. It forgets one that it has only tested, but not one that it could not know.
+    unsafe { assert_unchecked(length.wrapping_sub(1) < SHORT) };
     let sge = Sge { addr: sge.addr, length, lkey: Key(sge.lkey) };
     post::<IS_WRITE>(qp, wr, Payload::Registered(&[sge]))
 }
@@ -75,11 +77,22 @@ unsafe fn post_inline<const IS_WRITE: bool>(qp: &Qp, wr: &ibv_send_wr, sge: &ibv
 
 #[inline(always)]
 fn post<const IS_WRITE: bool>(qp: &Qp, wr: &ibv_send_wr, payload: Payload<'_>) -> bool {
-    let mut request = new_request(wr, if IS_WRITE { Opcode::Write } else { Opcode::Send }, payload);
-    if IS_WRITE {
-        // SAFETY: a write uses this member of the union.
-        let rdma = unsafe { &wr.wr.rdma };
-        (request.remote_addr, request.rkey) = (rdma.remote_addr, Key(rdma.rkey));
-    }
-    qp.check_open().is_ok() && qp.pair.try_post_send(&request)
+    // Given a reference, the compiler would read each field once and keep it.
+    let wr = ptr::from_ref(wr);
+    qp.check_open().is_ok()
+        && qp.pair.try_post_send(
+            #[inline(always)]
+            move || {
+                // SAFETY: it is the caller's reference.
+                let wr = unsafe { &*wr };
+                let opcode = if IS_WRITE { Opcode::Write } else { Opcode::Send };
+                let mut request = new_request(wr, opcode, payload);
+                if IS_WRITE {
+                    // SAFETY: a write uses this member of the union.
+                    let rdma = unsafe { &wr.wr.rdma };
+                    (request.remote_addr, request.rkey) = (rdma.remote_addr, Key(rdma.rkey));
+                }
+                request
+            },
+        )
 }

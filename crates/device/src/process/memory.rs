@@ -34,24 +34,6 @@ impl OwnMemory<'_> {
         unsafe { pinned::load(self.segment.page_map(key), to, address, self.note_orphans(key)) }
     }
 
-    /// The same, and continues a CRC-32 over the bytes. `None` if that takes [`Self::load`] and a
-    /// second pass.
-    ///
-    /// # Safety
-    /// As for [`Self::load`].
-    #[inline(always)]
-    pub unsafe fn load_with_crc(
-        &self,
-        to: &mut [u8],
-        key: Key,
-        address: u64,
-        crc: u32,
-    ) -> Option<u32> {
-        let map = self.requests.is_none().then(|| self.segment.page_map(key))?;
-        // SAFETY: the caller's promise.
-        unsafe { pinned::load_with_crc(map, to, address, crc) }
-    }
-
     /// # Safety
     /// As for [`Self::load`].
     #[cold]

@@ -6,7 +6,8 @@ use std::sync::atomic::AtomicU8;
 
 use softverbs_engine::requester::Fragment;
 use softverbs_os::mapping::{as_atomic, write_bytes};
-use softverbs_os::memory::Fault;
+use softverbs_os::memory::{Fault, PageMap, folds};
+use softverbs_os::pinned;
 use softverbs_proto::efa;
 use softverbs_proto::ids::Key;
 use softverbs_proto::qp::Transport;
@@ -71,7 +72,8 @@ pub fn gather(
     payload: &[AtomicU8],
 ) -> Result<(), Status> {
     let Some(part) = only_part(wqe, fragment, payload.len()) else {
-        return gather_list(process, qp, fragment.place, fragment.offset, payload);
+        // The copy lets a WQE that has just been made stay in registers.
+        return gather_list(process, qp, (&{ *wqe }, fragment.place), fragment.offset, payload);
     };
     let memory = process.memory();
     let address = translate(memory, qp, Access::empty(), part)?;
@@ -80,7 +82,24 @@ pub fn gather(
         .map_err(|Fault| Status::LocalProtectionError)
 }
 
-/// The same, and continues a CRC-32 over the bytes if it can do that in the same pass.
+/// The same in fewer instructions, for a process in which nothing checks copies. Returns whether it
+/// has filled `payload`. If not, [`gather`] does that, or finds what is wrong.
+#[inline(always)]
+pub fn try_gather(
+    process: &Process,
+    qp: &QpContext,
+    (wqe, fragment): (&Wqe, &Fragment),
+    payload: &[AtomicU8],
+) -> bool {
+    let Some(part) = only_part(wqe, fragment, payload.len()) else {
+        return gather(process, qp, wqe, fragment, payload).is_ok();
+    };
+    let Some((pages, address)) = in_ordinary_region(process, qp, part) else { return false };
+    // SAFETY: the range is registered, and the caller's lock keeps it so.
+    unsafe { pinned::try_load(pages, payload, address) }
+}
+
+/// As [`gather`], and continues a CRC-32 over the bytes if it can do that in the same pass.
 #[inline(always)]
 pub fn gather_with_crc(
     process: &Process,
@@ -89,15 +108,28 @@ pub fn gather_with_crc(
     payload: &mut [u8],
     crc: u32,
 ) -> Result<Option<u32>, Status> {
-    let (memory, wqe) = (process.memory(), qp.wqe(fragment));
-    if let Some(part) = only_part(wqe, fragment, payload.len())
-        && let address = translate(memory, qp, Access::empty(), part)?
+    let wqe = qp.wqe(fragment);
+    if folds(payload.len())
+        && process.requests.is_none()
+        && let Some(part) = only_part(wqe, fragment, payload.len())
+        && let Some((pages, address)) = in_ordinary_region(process, qp, part)
         // SAFETY: the range is registered, and the caller's lock keeps it so.
-        && let Some(crc) = unsafe { memory.load_with_crc(payload, part.lkey, address, crc) }
+        && let Some(crc) = unsafe { pinned::load_with_crc(pages, payload, address, crc) }
     {
         return Ok(Some(crc));
     }
     gather(process, qp, wqe, fragment, as_atomic(payload)).map(|()| None)
+}
+
+/// The pages and the address of a buffer that the QP may read, if its region is an ordinary one.
+#[inline(always)]
+fn in_ordinary_region<'a>(
+    process: &'a Process,
+    qp: &QpContext,
+    Sge { addr, length, lkey }: Sge,
+) -> Option<(&'a PageMap, u64)> {
+    let (region, pages) = process.segment.ordinary_region(lkey)?;
+    Some((pages, region.translate(qp.setup.identity.pd, Access::empty(), addr, length).ok()?))
 }
 
 /// The fragment's `len` bytes, if the request sends from one buffer.
@@ -117,11 +149,10 @@ fn only_part(wqe: &Wqe, fragment: &Fragment, len: usize) -> Option<Sge> {
 pub fn gather_list(
     process: &Process,
     qp: &QpContext,
-    place: usize,
+    (wqe, place): (&Wqe, usize),
     offset: u32,
     payload: &[AtomicU8],
 ) -> Result<(), Status> {
-    let wqe = qp.queue.get(place).expect("the requester names only queued requests");
     let mut copies = qp.chaos.iter().flat_map(|chaos| &chaos.copies);
     if let Some((_, bytes)) = copies.find(|(number, _)| *number == qp.queue.number(place)) {
         write_bytes(payload, &bytes[offset as usize..]);

@@ -1,5 +1,7 @@
 //! Makes the completions of a QP's requests.
 
+use std::hint::black_box;
+
 use softverbs_proto::tags::TagInfo;
 use softverbs_proto::work::{
     Completion, CompletionFlags, CompletionOpcode, Opcode, SendFlags, Status,
@@ -44,7 +46,8 @@ fn report(process: &Process, qp: &mut QpContext, status: Status, is_signalled: b
     let credit = Credit::Sends { qp: qp.setup.index, upto: qp.queue.completed().wrapping_add(1) };
     if let Some(chaos) = &mut qp.chaos {
         chaos.copies.pop_front_if(|(number, _)| *number == qp.queue.number(0));
-        schedule::complete(process, qp, completion, credit, is_signalled);
+        // The copies let the originals stay in registers.
+        schedule::complete(process, qp, black_box(completion), black_box(credit), is_signalled);
     } else if is_signalled {
         process.complete(qp.setup.send_cq, &completion, false, credit);
     }

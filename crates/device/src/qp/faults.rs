@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use softverbs_observe::faults::{InjectedFault, SendRules};
+use softverbs_proto::work::Opcode;
 
 #[derive(Default)]
 pub struct QpFaults {
@@ -24,6 +25,15 @@ impl QpFaults {
     #[inline(always)]
     pub fn posts_freely(&self, epoch: u32) -> bool {
         self.posts_freely_in == u64::from(epoch) + 1
+    }
+
+    /// Shows a new request to the rules, and returns what they have decided for it.
+    #[inline(always)]
+    pub fn judge(&self, opcode: Opcode) -> Option<Box<InjectedFault>> {
+        if self.judged_opcodes >> opcode as u32 & 1 == 0 {
+            return None;
+        }
+        self.rules.as_deref()?.1.judge(opcode)
     }
 
     /// Has the next post look at the rules again.

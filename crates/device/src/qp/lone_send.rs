@@ -6,27 +6,35 @@
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+use softverbs_observe::faults::InjectedFault;
 use softverbs_os::mapping::prefetch_for_writing;
 use softverbs_os::{heap, rarely};
 use softverbs_proto::qp::Transport;
 use softverbs_shm::ring::Slot;
 
-use super::outgoing::connected;
+use super::outgoing::link;
 use super::pair::QueuePair;
+use super::posting::new_wqe;
 use super::request::SendRequest;
+use super::send_queue::Wqe;
 use super::table::QpSlot;
 use super::{buffers, posting, sending};
 use crate::carrier::Endpoint;
 use crate::process::Process;
 
+const RC: Transport = Transport::Rc;
+
 /// Returns whether it has posted the request. If not, it has changed nothing. `next_slot` gets the
 /// slot that the QP's next request is likely to fill.
+///
+/// Each step makes the WQE anew, and the compiler reads only the fields that this step needs. Reading
+/// them again from the program's memory is cheaper than keeping them, for which registers are too few.
 #[inline(always)]
-pub fn try_post(
+pub fn try_post<'a>(
     endpoint: &Endpoint,
     slot: &QpSlot,
     next_slot: &AtomicPtr<Slot>,
-    request: &SendRequest<'_>,
+    request: impl Fn() -> SendRequest<'a>,
 ) -> bool {
     let (process, mut guard) = (&endpoint.process, slot.lock_for_lone_send());
     let Some(pair) = guard.as_deref_mut() else { return rarely(false) };
@@ -36,21 +44,49 @@ pub fn try_post(
         return rarely(false);
     }
     let QueuePair { requester, context: qp, .. } = pair;
-    let Ok(buffers) = posting::accept(process, qp, Transport::Rc, request) else {
+    let Ok(accepted) = posting::accept(process, qp, RC, &request(), false) else {
         return rarely(false);
     };
-    let wqe = posting::enqueue(qp, Transport::Rc, request, buffers, false);
-    if !posting::judge(qp, wqe.opcode)
-        && let Some(fragment) = &requester.whole_fragment(wqe.work())
+    let wqe = new_wqe(qp, RC, &request(), accepted);
+    let (work, fault) = (wqe.work(), qp.faults.judge(wqe.opcode));
+    let fragment = &requester.whole_fragment(work);
+    if fault.is_none()
+        && requester.sends_whole(work)
         && !buffers::needs_check(fragment)
-        && connected::try_send(process, qp, (&wqe, fragment))
+        && link::try_put(
+            process,
+            qp,
+            (&wqe, fragment),
+            #[inline(always)]
+            || {
+                let wqe = new_wqe(qp, RC, &request(), accepted);
+                qp.connected_request(&wqe, &requester.whole_fragment(work))
+            },
+        )
     {
-        requester.note_in_flight(fragment);
+        // The response waits for the QP's lock, so the request need not wait for its WQE.
+        qp.queue.push(new_wqe(qp, RC, &request(), accepted));
+        qp.paths.count(&qp.connected_request(&wqe, fragment));
+        requester.note_whole_in_flight(work);
     } else {
-        pair.is_unobstructed = false;
-        sending::transmit(endpoint, rarely(pair), false);
+        let wqe = new_wqe(qp, RC, &request(), accepted);
+        post_obstructed(endpoint, pair, &wqe, fault);
     }
     true
+}
+
+#[cold]
+#[inline(never)]
+fn post_obstructed(
+    endpoint: &Endpoint,
+    pair: &mut QueuePair,
+    wqe: &Wqe,
+    fault: Option<Box<InjectedFault>>,
+) {
+    pair.is_unobstructed = false;
+    pair.context.queue.push(*wqe);
+    fault.into_iter().for_each(|fault| posting::select_latest(&mut pair.context, fault));
+    sending::transmit(endpoint, pair, false);
 }
 
 /// Makes the checks whose outcome only the holder of the QP's lock can change.
@@ -58,9 +94,8 @@ pub fn try_post(
 fn find_unobstructed(process: &Process, pair: &mut QueuePair, next_slot: &AtomicPtr<Slot>) -> bool {
     let QueuePair { requester, context: qp, .. } = pair;
     if let Some(link) = qp.link.as_ref().filter(|_| qp.queue.is_empty()) {
-        let [this, next] = link.next_slots();
-        prefetch_for_writing(this);
-        next_slot.store(ptr::from_ref(next).cast_mut(), Ordering::Relaxed);
+        prefetch_for_writing(link.coming_slot(0));
+        next_slot.store(ptr::from_ref(link.coming_slot(1)).cast_mut(), Ordering::Relaxed);
     }
     posting::follow_thread(qp);
     pair.is_unobstructed = qp.is_addressed

@@ -42,7 +42,7 @@ pub fn post(
 ) -> Result<(), Error> {
     let process = &endpoint.process;
     if let Some(link) = pair.context.link.as_ref().filter(|_| pair.context.queue.len() < 2) {
-        prefetch_for_writing(link.next_slots()[0]);
+        prefetch_for_writing(link.coming_slot(0));
     }
     let epoch = process.board.rules.epoch();
     if !pair.context.faults.posts_freely(epoch) {
@@ -51,40 +51,60 @@ pub fn post(
     heap::check_room_for_request()?;
     let QueuePair { requester, context: qp, .. } = pair;
     follow_thread(qp);
-    let buffers = accept(process, qp, transport, request)?;
-    enqueue(qp, transport, request, buffers, follows_in_call);
+    if matches!(qp.attr.state, QpState::Reset | QpState::Init | QpState::Rtr)
+        && qp.refuses_early_requests()
+    {
+        return Err(Error::WrongState(qp.attr.state));
+    }
+    let accepted = accept(process, qp, transport, request, follows_in_call)?;
+    qp.queue.push(new_wqe(qp, transport, request, accepted));
     requester.handle_post();
     if process.requests.is_some() {
         // The copy lets the original stay in registers.
         observe(process, qp, &black_box(*request));
     }
-    judge(qp, request.opcode);
+    if !matches!(qp.attr.state, QpState::Error | QpState::Sqe)
+        && let Some(fault) = qp.faults.judge(request.opcode)
+    {
+        select_latest(qp, fault);
+    }
     Ok(())
 }
 
-/// Checks the request, and keeps what it has besides its WQE. The caller goes on to [`enqueue`].
+/// What a request's WQE has that does not follow from the request alone.
+#[derive(Clone, Copy)]
+pub struct Accepted {
+    buffers: Buffers,
+    /// For a read or an atomic.
+    reads_ahead: u32,
+}
+
+/// Checks the request, and keeps what it has besides its WQE. The caller then queues a [`new_wqe`].
 #[inline(always)]
 pub fn accept(
     process: &Process,
     qp: &mut QpContext,
     transport: Transport,
     request: &SendRequest<'_>,
-) -> Result<Buffers, Error> {
+    follows_in_call: bool,
+) -> Result<Accepted, Error> {
     admit(process, qp, transport, request)?;
-    if transport.names_destination() || request.opcode.is_atomic() || !request.opcode.has_data() {
-        keep_extras(qp, &black_box(*request), message_len(request.payload))
+    let (opcode, len) = (request.opcode, message_len(request.payload));
+    let buffers = if transport.names_destination() || opcode.is_atomic() || !opcode.has_data() {
+        keep_extras(qp, &black_box(*request), len)?
     } else {
-        Ok(qp.queue.keep_buffers(&[], request.payload))
-    }
+        qp.queue.keep_buffers(&[], request.payload)
+    };
+    let ahead = opcode.returns_data().then(|| reads_ahead(qp, len, request.flags, follows_in_call));
+    Ok(Accepted { buffers, reads_ahead: ahead.unwrap_or(0) })
 }
 
 #[inline(always)]
-pub fn enqueue(
-    qp: &mut QpContext,
+pub fn new_wqe(
+    qp: &QpContext,
     transport: Transport,
     request: &SendRequest<'_>,
-    buffers: Buffers,
-    follows_in_call: bool,
+    Accepted { buffers, reads_ahead }: Accepted,
 ) -> Wqe {
     let (opcode, len) = (request.opcode, message_len(request.payload));
     let (va, key) = match request.datagram.filter(|_| transport == Transport::Ud) {
@@ -96,7 +116,7 @@ pub fn enqueue(
     let flags =
         if qp.setup.signal_all { request.flags | SendFlags::SIGNALED } else { request.flags };
     let imm = match opcode.returns_data() {
-        true => reads_ahead(qp, len, flags, follows_in_call),
+        true => reads_ahead,
         false if opcode.uses_imm() => request.imm,
         false => 0,
     };
@@ -106,7 +126,7 @@ pub fn enqueue(
         && len <= Mtu::B256.bytes()
         && !transport.names_destination()
         && !opcode.needs_response();
-    let wqe = Wqe {
+    Wqe {
         wr_id,
         opcode,
         flags,
@@ -121,9 +141,7 @@ pub fn enqueue(
         imm,
         srqn,
         buffers,
-    };
-    qp.queue.push(wqe);
-    wqe
+    }
 }
 
 /// A reliable QP moves to the lane of the thread that uses it, whenever no order is at stake. The
@@ -165,11 +183,7 @@ fn admit(
     request: &SendRequest<'_>,
 ) -> Result<(), Error> {
     let (cap, profile) = (&qp.setup.cap, qp.setup.profile);
-    if matches!(qp.attr.state, QpState::Reset | QpState::Init | QpState::Rtr)
-        && qp.refuses_early_requests()
-    {
-        return Err(Error::WrongState(qp.attr.state));
-    } else if !profile.has(Features::for_opcode(request.opcode)) {
+    if !profile.has(Features::for_opcode(request.opcode)) {
         return Err(Error::UnknownOpcode(request.opcode));
     } else if !request.opcode.runs_on(transport) && !passes_unchecked(qp, request.opcode) {
         return Err(Error::WrongTransport(request.opcode, transport));
@@ -354,22 +368,9 @@ fn find_rules(process: &Process, qp: &mut QpContext, epoch: u32) -> Result<(), E
     qp.faults.rules.insert(Box::new((epoch, rules))).1.check_post()
 }
 
-/// Shows the request that has just been queued to the fault rules. Returns whether one has chosen it.
-#[inline(always)]
-pub fn judge(qp: &mut QpContext, opcode: Opcode) -> bool {
-    if qp.faults.judged_opcodes >> opcode as u32 & 1 != 0
-        && let Some((_, rules)) = qp.faults.rules.as_deref()
-        && !matches!(qp.attr.state, QpState::Error | QpState::Sqe)
-        && let Some(fault) = rules.judge(opcode)
-    {
-        select_latest(qp, fault);
-        return true;
-    }
-    false
-}
-
+/// A fault rule has chosen the request that has just been queued.
 #[cold]
-fn select_latest(qp: &mut QpContext, fault: Box<InjectedFault>) {
+pub fn select_latest(qp: &mut QpContext, fault: Box<InjectedFault>) {
     qp.faults.selected.push_back((qp.queue.number(qp.queue.len() - 1), fault));
 }
 

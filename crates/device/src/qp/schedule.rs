@@ -63,7 +63,7 @@ fn copy_buffers(process: &Process, qp: &mut QpContext, place: usize, wqe: &Wqe) 
         return;
     }
     let mut bytes = vec![0; len];
-    let gather = || buffers::gather_list(process, qp, place, 0, as_atomic(&mut bytes));
+    let gather = || buffers::gather_list(process, qp, (wqe, place), 0, as_atomic(&mut bytes));
     if process.with_access(gather) == Some(Ok(()))
         && let Some(chaos) = &mut qp.chaos
     {

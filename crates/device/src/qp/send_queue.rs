@@ -17,12 +17,19 @@ use softverbs_proto::work::{Opcode, Payload, Placement, SendFlags, Sge};
 
 use super::routing::Destination;
 
-/// A work queue element.
+/// A work queue element. The fields that are usually constant lie together, and so take few stores.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub struct Wqe {
+    pub buffers: Buffers,
     pub wr_id: u64,
+    pub va: u64,
+    /// The bytes of the program's message, or `u32::MAX` if there are more.
+    pub len: u32,
+    pub key: u32,
+    pub imm: u32,
+    pub srqn: Qpn,
     pub opcode: Opcode,
-    pub flags: SendFlags,
     pub placement: Placement,
     /// The QP has made it, so it does not count against the depth of the queue.
     pub is_own: bool,
@@ -32,13 +39,7 @@ pub struct Wqe {
     pub is_copied: bool,
     /// It is one packet from one buffer, and an acknowledgement completes it without a trace.
     pub is_silent: bool,
-    /// The bytes of the program's message, or `u32::MAX` if there are more.
-    pub len: u32,
-    pub va: u64,
-    pub key: u32,
-    pub imm: u32,
-    pub srqn: Qpn,
-    pub buffers: Buffers,
+    pub flags: SendFlags,
 }
 
 impl Wqe {

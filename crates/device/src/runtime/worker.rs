@@ -71,7 +71,7 @@ impl ActivePeers {
         self.visits = 0;
         let idle = self.peers.iter().filter(|peer| self.peers.len() > 1 && peer.has_stayed_idle());
         if idle.map(|peer| ready.remove(peer.member)).count() > 0 {
-            // A sender that still saw its bit has published its work by now.
+            // A sender that still saw its flag has published its work by now.
             for peer in endpoint.peers.list().all.iter().filter(|peer| peer.is_busy()) {
                 ready.insert(peer.member);
             }

@@ -14,6 +14,7 @@ use softverbs_proto::profile::Features;
 use softverbs_proto::profile::Profile;
 use softverbs_proto::qp::{AttrMask, QpAttr, QpCap, QpState, Transport};
 use softverbs_proto::work::Sge;
+use softverbs_shm::qp::QpRecord;
 
 use super::counter::Counter;
 use super::cq::Cq;
@@ -237,13 +238,13 @@ impl Qp {
     }
 
     pub fn post_send(&self, request: &SendRequest<'_>) -> Result<(), Error> {
-        if self.try_post_send(request) { Ok(()) } else { self.send_batch()?.push(request) }
+        if self.try_post_send(|| *request) { Ok(()) } else { self.send_batch()?.push(request) }
     }
 
     /// Posts a request on an RC QP if nothing stands in its way, and returns whether it did. It is
     /// short where the caller's request has constant fields.
     #[inline(always)]
-    pub fn try_post_send(&self, request: &SendRequest<'_>) -> bool {
+    pub fn try_post_send<'a>(&self, request: impl Fn() -> SendRequest<'a>) -> bool {
         let OpenQp { endpoint, slot, next_slot, .. } = &self.open;
         prefetch_for_writing(next_slot.load(Ordering::Relaxed));
         self.transport() == Transport::Rc
@@ -262,6 +263,24 @@ impl Qp {
         let (process, receives) = (&self.open.endpoint.process, &self.open.receives);
         process.check_ours()?;
         let record = &process.segment.qps[self.open.index as usize];
+        if self.srq.is_some()
+            || !matches!(self.transport(), Transport::Rc | Transport::Uc)
+            || record.progress().state == QpState::Reset
+        {
+            self.before_unusual_receive(record)?;
+        }
+        match process.rules_for_receives() {
+            None if !process.settings.strict => receives.post(wr_id, sges)?,
+            rules => self.post_observed(process, rules, wr_id, sges)?,
+        }
+        if record.progress().state == QpState::Error {
+            self.flush_receives(self.open.pd.runtime()?);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn before_unusual_receive(&self, record: &QpRecord) -> Result<(), Error> {
         if self.srq.is_some() {
             return Err(softverbs_observe::calls::RECEIVES_FROM_SRQ);
         } else if self.transport().is_xrc() {
@@ -273,16 +292,9 @@ impl Qp {
         }
         // A datagram that found no receive is lost, not kept for the next one.
         if matches!(self.transport(), Transport::Ud | Transport::RawPacket)
-            && receives.shared()?.is_empty()
+            && self.open.receives.shared()?.is_empty()
         {
             runtime::catch_up(self.open.pd.runtime()?);
-        }
-        match process.rules_for_receives() {
-            None if !process.settings.strict => receives.post(wr_id, sges)?,
-            rules => self.post_observed(process, rules, wr_id, sges)?,
-        }
-        if record.progress().state == QpState::Error {
-            self.flush_receives(self.open.pd.runtime()?);
         }
         Ok(())
     }

@@ -180,23 +180,26 @@ impl Requester {
             && attr.state == QpState::Rts
     }
 
-    /// For a requester that was caught up before `work` was posted: the fragment that
-    /// [`Self::transmit`] would send next, if that is all of `work`. A caller that knows the opcode
-    /// can send it in fewer instructions. It then calls [`Self::note_in_flight`], or else `transmit`.
+    /// For a requester that was caught up before `work` was posted: whether [`Self::transmit`] would
+    /// send it at once, as one fragment. A caller that knows the opcode can do that in fewer
+    /// instructions. It then calls [`Self::note_whole_in_flight`], or else `transmit`.
     #[inline(always)]
-    pub fn whole_fragment(&self, work: Work) -> Option<Fragment> {
+    pub fn sends_whole(&self, work: Work) -> bool {
+        work.len <= self.data_len && !work.opcode.is_local() && !work.is_fenced
+    }
+
+    #[inline(always)]
+    pub fn whole_fragment(&self, work: Work) -> Fragment {
         let (Cursor { place, psn, .. }, is_oldest) = (self.next, !self.has_fragments_in_flight());
-        let is_whole = work.len <= self.data_len && !work.opcode.is_local() && !work.is_fenced;
-        let len = work.len;
-        is_whole.then_some(Fragment {
-            work,
-            place,
-            offset: 0,
-            len,
-            psn,
-            is_oldest,
-            asks_for_ack: false,
-        })
+        Fragment { work, place, offset: 0, len: work.len, psn, is_oldest, asks_for_ack: false }
+    }
+
+    #[inline(always)]
+    pub fn note_whole_in_flight(&mut self, work: Work) {
+        self.next.place += 1;
+        self.next.psn = self.next.psn.after(self.mtu.packets(work.len));
+        self.begun = self.next.place;
+        self.fetches += u32::from(work.opcode.needs_response());
     }
 
     /// Tries to send the next fragment, which is of `work`. Returns whether to try for another.
@@ -252,7 +255,7 @@ impl Requester {
 
     /// The carrier has taken the next fragment.
     #[inline(always)]
-    pub fn note_in_flight(&mut self, fragment: &Fragment) {
+    fn note_in_flight(&mut self, fragment: &Fragment) {
         let Fragment { work, place, offset, len, psn, .. } = *fragment;
         let psn = psn.after(self.mtu.packets(len));
         self.next = match offset + len {
@@ -291,7 +294,9 @@ impl Requester {
             let count = flow.admit_quietly(psn, psn.since(self.oldest.psn), middle);
             let first =
                 Fragment { offset, psn, is_oldest: false, asks_for_ack: false, ..*fragment };
-            if let sent @ 1.. = host.send_middle(&first, count) {
+            if count > 0
+                && let sent @ 1.. = host.send_middle(&first, count)
+            {
                 flow.note_sent(psn, sent, false, || host.now());
                 self.note_in_flight(&Fragment { len: sent * len, ..first });
             }

@@ -118,12 +118,13 @@ impl Rig {
         let place = initiator.messages.len() - initiator.completions.len() - 1;
         let work = initiator.work(place).unwrap();
         if self.requester.is_caught_up(initiator.attr(), place)
-            && let Some(fragment) = self.requester.whole_fragment(work)
+            && self.requester.sends_whole(work)
+            && let fragment = self.requester.whole_fragment(work)
             && initiator.transport.is_reliable()
             && self.link.len() + initiator.outgoing.len() < SLOTS
             && initiator.send(&fragment).is_ok()
         {
-            self.requester.note_in_flight(&fragment);
+            self.requester.note_whole_in_flight(work);
         }
     }
 

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use softverbs_fault::{Dice, Phase};
+use softverbs_os::biased::BiasedLock;
 use softverbs_os::clock;
 use softverbs_os::fabric::Board;
 use softverbs_os::fork::SlowPath;
@@ -36,19 +37,25 @@ impl Origin {
 pub struct ActiveRule {
     pub listed: Listed,
     pub origin: Origin,
-    /// When it begins and ceases to hold, by [`clock::now`].
-    period: [u64; 2],
+    /// When it begins and ceases to hold, by [`clock::now`]. `None` if it always holds.
+    period: Option<[u64; 2]>,
     dice: Dice,
-    /// The process's own counter among the totals. With that, a match costs one atomic operation.
+    /// The process's own counter among the totals. With that, a match costs no atomic operation.
     counter: Option<usize>,
-    /// Counts in its place if there is none.
-    matches: AtomicU64,
+    matches: BiasedLock<Matches>,
     has_fired: AtomicBool,
     /// The user has been told of its effect, or does not want to be.
     is_told: AtomicBool,
     /// Present if the calls that poll have to ask the rules.
     _slow_path: Option<SlowPath>,
     run_dir: Option<PathBuf>,
+}
+
+#[derive(Default)]
+struct Matches {
+    count: u64,
+    /// The rule selects no match before the one with this ordinal.
+    next_candidate: u64,
 }
 
 impl ActiveRule {
@@ -61,12 +68,12 @@ impl ActiveRule {
         origin.totals().inspect(|totals| totals.note_applied(&listed));
         Self {
             _slow_path: listed.rule.action.fails_polling().then(SlowPath::require),
-            period: [start, end_of(Phase::During)],
+            period: Some([start, end_of(Phase::During)]).filter(|&it| it != [0, u64::MAX]),
             dice: Dice::new(settings.seed, listed.place),
             counter: origin.totals().and_then(|totals| totals.claim_counter(&listed)),
             listed,
             origin,
-            matches: AtomicU64::new(0),
+            matches: BiasedLock::default(),
             has_fired: AtomicBool::new(false),
             is_told: AtomicBool::new(settings.quiet),
             run_dir: settings.run_dir.clone(),
@@ -75,8 +82,8 @@ impl ActiveRule {
 
     #[inline(always)]
     pub fn holds_now(&self) -> bool {
-        let [start, end] = self.period;
-        (start == 0 || clock::has_reached(start)) && !clock::has_reached(end)
+        let has_begun = |start| start == 0 || clock::has_reached(start);
+        self.period.is_none_or(|[start, end]| has_begun(start) && !clock::has_reached(end))
     }
 
     /// Counts an event that the rule matches. Returns the event's ordinal if the rule selects it.
@@ -85,15 +92,20 @@ impl ActiveRule {
         if !self.holds_now() {
             return None;
         }
-        let matches = match self.origin.totals().zip(self.counter) {
-            Some((totals, index)) => totals.counter(index),
-            None => {
-                self.add_to_totals(1, 0);
-                &self.matches
-            }
-        };
-        let ordinal = matches.fetch_add(1, Ordering::Relaxed) + 1;
-        self.listed.rule.strikes(self.dice, ordinal).then_some(ordinal)
+        let matches = &mut *self.matches.lock();
+        let ordinal = matches.count + 1;
+        matches.count = ordinal;
+        match self.origin.totals().zip(self.counter) {
+            Some((totals, index)) => totals.counter(index).store(ordinal, Ordering::Relaxed),
+            None => self.add_to_totals(1, 0),
+        }
+        (ordinal >= matches.next_candidate && self.selects_latest(matches)).then_some(ordinal)
+    }
+
+    #[inline(never)]
+    fn selects_latest(&self, matches: &mut Matches) -> bool {
+        matches.next_candidate = self.listed.rule.next_candidate(matches.count);
+        self.listed.rule.strikes(self.dice, matches.count)
     }
 
     /// Whether a message that it has selected is selected again on its `attempt`th retry.
@@ -121,7 +133,28 @@ impl ActiveRule {
         }
     }
 
+    #[inline(never)]
     fn add_to_totals(&self, matched: u64, fired: u64) {
         self.origin.totals().inspect(|totals| totals.count(&self.listed, matched, fired));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_share_one_count_and_each_selected_match_goes_to_one_of_them() {
+        const MATCHES: u64 = 100_000;
+        softverbs_os::barrier::prepare();
+        let listed = Listed::new("drop,nth=2500-,every=1000".parse().unwrap(), 0, 2);
+        let rule = &ActiveRule::new(listed, Origin::Run(None), &Settings::default());
+        let count = move || Vec::from_iter((0..MATCHES).filter_map(|_| rule.count_match()));
+        let mut selected: Vec<_> = std::thread::scope(|scope| {
+            let threads = [(); 3].map(|()| scope.spawn(count));
+            threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+        });
+        selected.sort_unstable();
+        assert_eq!(selected, Vec::from_iter((3000..=3 * MATCHES).step_by(1000)));
     }
 }

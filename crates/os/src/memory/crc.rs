@@ -1,7 +1,18 @@
 //! Reading registered memory and computing its CRC-32 in one pass.
 //!
-//! Carry-less multiplications *fold* the data into 64 bytes that have the same CRC. They take longer
-//! than the copy and use other units of the processor, so the copy costs no time of its own.
+//! Carry-less multiplications *fold* the data into a few bytes that have the same CRC. They use other
+//! units of the processor than the copy, and take no longer than the data takes to come from memory.
+
+/// Whether [`load_with_crc`] can take this many bytes on this processor.
+#[inline(always)]
+pub fn folds(len: usize) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    let is_offered =
+        || is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("vpclmulqdq");
+    #[cfg(not(target_arch = "x86_64"))]
+    let is_offered = || false;
+    len > 0 && len.is_multiple_of(256) && is_offered()
+}
 
 /// Fills `to` from `address`, tearing no aligned word, and continues `crc` over those bytes. `None`
 /// if the processor or the range does not suit, or on a fault: then the caller copies as usual.
@@ -9,28 +20,35 @@
 /// # Safety
 /// As for [`super::load`].
 #[cfg(target_arch = "x86_64")]
-#[inline]
+#[inline(always)]
 pub unsafe fn load_with_crc(to: &mut [u8], address: u64, crc: u32) -> Option<u32> {
-    use std::arch::is_x86_feature_detected;
-
-    use softverbs_wire::packet::{continue_crc, fold_factors};
+    use softverbs_wire::packet::{REDUCTION_FACTORS, fold_factors};
 
     use super::words::WORD;
     use crate::guarded::softverbs_guarded_copy_folding;
 
-    const FACTORS: [[u64; 2]; 3] = [fold_factors(256), fold_factors(128), fold_factors(64)];
+    /// For the steps of the function, in their order.
+    static FACTORS: [[u64; 2]; 9] = [
+        // Four vectors of sums become one.
+        fold_factors(256),
+        fold_factors(128),
+        fold_factors(64),
+        // Its four lanes become twelve bytes, and those eight.
+        fold_factors(56),
+        fold_factors(40),
+        fold_factors(24),
+        fold_factors(8),
+        fold_factors(4),
+        REDUCTION_FACTORS,
+    ];
 
-    let (len, mut folded) = (to.len(), [0; 64]);
-    let suits = len > 0
-        && len.is_multiple_of(256)
-        && address.is_multiple_of(WORD as u64)
-        && is_x86_feature_detected!("avx512f")
-        && is_x86_feature_detected!("vpclmulqdq");
+    // A CRC is the complement of its register.
+    let (len, mut register) = (to.len(), !crc);
+    let suits = folds(len) && address.is_multiple_of(WORD as u64);
     let (to, from) = (to.as_mut_ptr(), address as *const u8);
     // SAFETY: the checks above, and the caller answers for the source.
-    (suits && unsafe { softverbs_guarded_copy_folding(to, from, len, !crc, &FACTORS, &mut folded) })
-        // A CRC is the complement of its register, which the folded bytes have taken in.
-        .then(|| continue_crc(!0, &folded))
+    (suits && unsafe { softverbs_guarded_copy_folding(to, from, len, &mut register, &FACTORS) })
+        .then_some(!register)
 }
 
 /// Only x86-64 has such a pass.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU8, Ordering, fence};
 use rustix::io::Errno;
 use rustix::mm::{Advice, MsyncFlags, madvise, msync};
 
-use super::words::{WORD, last_unit, runs};
+use super::words::{WORD, is_whole_words, last_unit, runs};
 use super::{signal, streaming};
 use crate::guarded::{
     copy, copy_from_afar, softverbs_guarded_add, softverbs_guarded_stream, softverbs_guarded_swap,
@@ -22,7 +22,7 @@ fn outcome(done: bool) -> Result<(), Fault> {
 /// Whether one call of [`copy`] moves each aligned word of this range in one piece.
 #[inline(always)]
 fn is_one_run(address: u64, len: usize) -> bool {
-    address.is_multiple_of(WORD as u64) && (len < 2 * WORD || len.is_multiple_of(WORD))
+    is_whole_words(address, len) || address.is_multiple_of(WORD as u64) && len < 2 * WORD
 }
 
 /// Calls `copy` for each run of a range that is not one.

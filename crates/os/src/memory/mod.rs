@@ -11,7 +11,7 @@ mod signal;
 mod streaming;
 mod words;
 
-pub use crc::load_with_crc;
+pub use crc::{folds, load_with_crc};
 pub use dmabuf::Import;
 pub use local::{
     Fault, compare_swap, fault_in, fetch_add, load, store, store_last_byte_last, swap,

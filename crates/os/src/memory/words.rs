@@ -16,9 +16,17 @@ pub fn runs(address: u64, len: usize) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
+#[inline(always)]
+pub fn is_whole_words(address: u64, len: usize) -> bool {
+    (address | len as u64).is_multiple_of(WORD as u64)
+}
+
 /// The size of the largest aligned unit, up to a word, that ends `len` bytes at `address`.
 #[inline(always)]
 pub fn last_unit(address: u64, len: usize) -> usize {
+    if len > 0 && is_whole_words(address, len) {
+        return WORD;
+    }
     let end = address.wrapping_add(len as u64);
     len.checked_ilog2().map_or(0, |most| 1 << most.min(alignment(end)))
 }

@@ -44,11 +44,21 @@ pub unsafe fn load(
     }
 }
 
+/// The same, if the pages are where they were registered. Returns whether it has filled `to`.
+///
+/// # Safety
+/// As for [`load`].
+#[inline(always)]
+pub unsafe fn try_load(map: &PageMap, to: &[AtomicU8], address: u64) -> bool {
+    // SAFETY: the caller's promise, and the pages stay where they were registered.
+    begin_in_place(map).is_some_and(|_copying| unsafe { memory::load(to, address) }.is_ok())
+}
+
 /// As [`memory::load_with_crc`]. `None` also if the pages are not where they were registered.
 ///
 /// # Safety
 /// As for [`load`].
-#[inline]
+#[inline(always)]
 pub unsafe fn load_with_crc(map: &PageMap, to: &mut [u8], address: u64, crc: u32) -> Option<u32> {
     let _copying = begin_in_place(map)?;
     // SAFETY: the caller's promise, and the pages stay where they were registered.

@@ -20,6 +20,6 @@ mod lock;
 mod pin;
 mod span;
 
-pub use access::{load, load_with_crc, modify, store};
+pub use access::{load, load_with_crc, modify, store, try_load};
 pub use change::{Change, Fate, orphan_now, shared_segment};
 pub use pin::{Pin, any_pinned, first_pinned, is_pinned, with_first_pin};

@@ -183,6 +183,18 @@ pub const fn fold_factors(bytes: u32) -> [u64; 2] {
     [power_of_x(8 * bytes + 32), power_of_x(8 * bytes - 32)]
 }
 
+/// What carry-less multiplications need to reduce eight bytes to a CRC's register: the quotient of
+/// x^64 by the polynomial, and the polynomial. Each has x^32 in its lowest bit.
+pub const REDUCTION_FACTORS: [u64; 2] = {
+    let divisor = (POLYNOMIAL as u64) << 1 | 1;
+    let (mut quotient, mut rest, mut bit) = (0, 1, 0);
+    while bit <= 32 {
+        quotient |= (rest & 1) << bit;
+        (rest, bit) = ((rest ^ (divisor * (rest & 1))) >> 1, bit + 1);
+    }
+    [quotient, divisor]
+};
+
 /// x^(-8n), for each value of the low byte of n and of its high byte.
 static BACK: [[u32; 256]; 2] = {
     let x_inverse = POLYNOMIAL << 1 | 1;

@@ -9,7 +9,10 @@ use std::hint::black_box;
 pub use headers::{
     Aeth, AtomicEth, BTH_LEN, Bth, Deth, Feth, InitiatorEth, Nak, Reth, Syndrome, XrcEth,
 };
-pub use icrc::{Envelope, ICRC_LEN, IcrcCache, UDP_PORT, continue_crc, finish_icrc, fold_factors};
+pub use icrc::{
+    Envelope, ICRC_LEN, IcrcCache, REDUCTION_FACTORS, UDP_PORT, continue_crc, finish_icrc,
+    fold_factors,
+};
 pub use opcode::{Operation, Position, Service};
 
 use crate::layout::Field;

@@ -224,13 +224,12 @@ impl Outbound {
         self.released.load(Ordering::Acquire)..self.published.load(Ordering::Acquire)
     }
 
-    /// The slots that the next two requests will fill. The target watches the first, whose cache line
-    /// takes about as long to come as a post takes. So a post begins by prefetching it; any sooner,
+    /// The slot that is filled after `skipped` more. The target watches the very next, whose cache line
+    /// takes about as long to come as a post takes. So a post begins by prefetching that; any sooner,
     /// the target would take it back.
     #[inline(always)]
-    pub fn next_slots(&self) -> [&Slot; 2] {
-        let position = self.published.load(Ordering::Relaxed);
-        [position, position + 1].map(|position| self.memory.ring.slot(position))
+    pub fn coming_slot(&self, skipped: u64) -> &Slot {
+        self.memory.ring.slot(self.published.load(Ordering::Relaxed) + skipped)
     }
 
     /// Whether a response has been read since the last call.

@@ -9,9 +9,7 @@ use softverbs_shm::ring::Addressing;
 
 use super::link::{self, Options};
 use crate::carrier::Endpoint;
-use crate::process::Process;
 use crate::qp::context::QpContext;
-use crate::qp::send_queue::Wqe;
 use crate::qp::timing::departure;
 
 /// Finds the path, the peer and the addressing for the fragment.
@@ -80,27 +78,6 @@ fn awaits_response(qp: &QpContext, fragment: &Fragment, is_near: bool) -> bool {
     qp.transport().is_reliable()
         || !fragment.is_oldest
         || is_near && qp.link.as_ref().is_some_and(|link| !link.is_stalled())
-}
-
-/// The same as [`send`] for a reliable QP whose path is prepared, while nothing is captured. Returns
-/// whether it has sent; if not, it has changed nothing, and [`send`] acts on the obstacle.
-#[inline(always)]
-pub fn try_send(process: &Process, qp: &mut QpContext, (wqe, fragment): (&Wqe, &Fragment)) -> bool {
-    let options = Options { awaits_response: true, has_turn: false, is_captured: false };
-    let is_sent = link::try_put(
-        process,
-        qp,
-        options,
-        (wqe, fragment),
-        &qp.addressing,
-        #[inline(always)]
-        || qp.connected_request(wqe, fragment),
-    )
-    .is_ok();
-    if is_sent {
-        qp.paths.count(&qp.connected_request(wqe, fragment));
-    }
-    is_sent
 }
 
 /// An XRC request goes to the process that has its SRQ. If none has, our own responder finds out what

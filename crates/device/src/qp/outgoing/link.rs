@@ -14,7 +14,7 @@ use crate::carrier::Endpoint;
 use crate::carrier::shm::{Delayed, Full, Peer, Sender, payload_len};
 use crate::process::Process;
 use crate::process::progress::TICK;
-use crate::qp::buffers::gather;
+use crate::qp::buffers::{gather, try_gather};
 use crate::qp::capture::Captured;
 use crate::qp::context::QpContext;
 use crate::qp::routing::Destination;
@@ -42,35 +42,9 @@ pub struct Options {
     pub is_captured: bool,
 }
 
-pub enum Obstacle<'a> {
-    NoLink,
-    NoRoom(&'a Peer, Full<'a>),
-    BadBuffer(Status),
-}
-
-/// Copies the fragment's data to the link that [`find`] found, and tells the peer. `request` is
-/// called where its result is needed, since that is too large to keep in registers during the copy.
-#[inline(always)]
-pub fn try_put<'a>(
-    process: &Process,
-    qp: &'a QpContext,
-    options: Options,
-    data: (&Wqe, &Fragment),
-    addressing: &Addressing,
-    request: impl Fn() -> Request,
-) -> Result<(), Obstacle<'a>> {
-    let (Some(peer), Some(link)) = (&qp.peer, &qp.link) else { return Err(Obstacle::NoLink) };
-    let slot = match link.reserve(options.has_turn, payload_len(&request())) {
-        Ok(slot) => slot,
-        Err(full) => return Err(Obstacle::NoRoom(peer, full)),
-    };
-    fill(process, qp, options, data, slot.payload()).map_err(Obstacle::BadBuffer)?;
-    let published = slot.publish(sender(qp, options), (addressing, &request()));
-    peer.notify_of_slot(process, link, published);
-    Ok(())
-}
-
-/// The same, but a fragment that finds no room waits for some.
+/// Copies the fragment's data to the link that [`find`] found, and tells the peer. A fragment that
+/// finds no room waits for some. `request` is called where its result is needed, since that is too
+/// large to keep in registers during the copy.
 #[inline(always)]
 pub fn put(
     process: &Process,
@@ -80,14 +54,36 @@ pub fn put(
     addressing: &Addressing,
     request: impl Fn() -> Request,
 ) -> Result<(), NotSent> {
-    match try_put(process, qp, options, data, addressing, &request) {
-        Ok(()) => Ok(()),
-        Err(Obstacle::NoLink) => Err(NotSent::Lost),
-        Err(Obstacle::NoRoom(peer, link)) => {
-            defer(process, qp, (peer, link), options, data, &request())
-        }
-        Err(Obstacle::BadBuffer(status)) => Err(NotSent::Failed(status)),
+    let (Some(peer), Some(link)) = (&qp.peer, &qp.link) else { return Err(NotSent::Lost) };
+    let slot = match link.reserve(options.has_turn, payload_len(&request())) {
+        Ok(slot) => slot,
+        Err(full) => return defer(process, qp, (peer, full), options, data, &request()),
+    };
+    fill(process, qp, options, data, slot.payload()).map_err(NotSent::Failed)?;
+    let published = slot.publish(sender(qp, options.awaits_response), (addressing, &request()));
+    peer.notify_of_slot(process, link, published);
+    Ok(())
+}
+
+/// The same for a reliable QP whose path is prepared, while nothing is captured or checked. Returns
+/// whether it has sent; if not, it has changed nothing, and [`put`] acts on the obstacle.
+#[inline(always)]
+pub fn try_put(
+    process: &Process,
+    qp: &QpContext,
+    data: (&Wqe, &Fragment),
+    request: impl Fn() -> Request,
+) -> bool {
+    if let Some(link) = &qp.link
+        && let Ok(slot) = link.reserve(false, payload_len(&request()))
+        && try_gather(process, qp, data, slot.payload())
+        && let Some(peer) = &qp.peer
+    {
+        let published = slot.publish(sender(qp, true), (&qp.addressing, &request()));
+        peer.notify_of_slot(process, link, published);
+        return true;
     }
+    false
 }
 
 /// Fails while the fragment must wait for the links to the QP's peer, which has `qpn` at `destination`.
@@ -144,7 +140,7 @@ pub fn put_on_arrival(
         endpoint,
         qp,
         arrival,
-        Delayed { sender: sender(qp, options), request: *request, payload },
+        Delayed { sender: sender(qp, options.awaits_response), request: *request, payload },
     )
 }
 
@@ -168,8 +164,7 @@ pub fn put_copy(
     bytes: &[u8],
 ) -> Result<(), NotSent> {
     find(endpoint, qp)?;
-    let (process, sender) =
-        (&endpoint.process, Sender { attempt: qp.attempt, awaits_response: false });
+    let (process, sender) = (&endpoint.process, sender(qp, false));
     if let Some(arrival) = departure::arrival(endpoint, qp, fragment, request)? {
         let fragment = Delayed { sender, request: *request, payload: bytes.into() };
         return delay(endpoint, qp, arrival, fragment);
@@ -200,14 +195,14 @@ fn defer(
     request: &Request,
 ) -> Result<(), NotSent> {
     let fill = |payload: &_| fill(process, qp, options, data, payload);
-    let outcome = link.defer(sender(qp, options), request, fill);
+    let outcome = link.defer(sender(qp, options.awaits_response), request, fill);
     peer.notify_of_requests(process);
     outcome
 }
 
 #[inline(always)]
-fn sender(qp: &QpContext, options: Options) -> Sender {
-    Sender { attempt: qp.attempt, awaits_response: options.awaits_response }
+fn sender(qp: &QpContext, awaits_response: bool) -> Sender {
+    Sender { attempt: qp.attempt, awaits_response }
 }
 
 #[inline(always)]

@@ -4,5 +4,5 @@ pub mod connected;
 pub mod connectionless;
 pub mod datagram;
 pub mod frame;
-mod link;
+pub mod link;
 pub mod packet;

@@ -65,7 +65,7 @@ impl Paths {
         let tally = &mut self.tallies[Class::of(request.opcode) as usize];
         tally.fragments += 1;
         tally.continuations += u64::from(request.offset > 0);
-        tally.packets += u64::from(request.mtu.packets(request.len));
+        tally.further_packets += u64::from(request.mtu.packets(request.len) - 1);
         tally.bytes += u64::from(request.len);
     }
 
@@ -121,7 +121,7 @@ impl Paths {
         {
             sum.fragments += tally.fragments;
             sum.continuations += tally.continuations;
-            sum.packets += tally.packets;
+            sum.further_packets += tally.further_packets;
             sum.bytes += tally.bytes;
         }
     }

@@ -28,8 +28,15 @@ pub struct Tally {
     pub fragments: u64,
     /// Those among them that are not the first of their request.
     pub continuations: u64,
-    pub packets: u64,
     pub bytes: u64,
+    /// The packets that are not the first of their fragment. A short request adds none.
+    pub further_packets: u64,
+}
+
+impl Tally {
+    pub fn packets(&self) -> u64 {
+        self.fragments + self.further_packets
+    }
 }
 
 /// For each class of request.

@@ -26,7 +26,7 @@ const AETH: u64 = 4;
 fn traffic_of(path: &Path, qp: &Setup) -> [Traffic; 2] {
     let sum = |classes: [Class; 2]| {
         let [a, b] = classes.map(|class| path.tallies[class as usize]);
-        (a.fragments + b.fragments, a.packets + b.packets, a.bytes + b.bytes)
+        (a.fragments + b.fragments, a.packets() + b.packets(), a.bytes + b.bytes)
     };
     let (fragments, packets, bytes) = sum([Class::Send, Class::Write]);
     let (fetches, fetched_packets, fetched_bytes) = sum([Class::Read, Class::Atomic]);
