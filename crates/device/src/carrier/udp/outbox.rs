@@ -54,6 +54,8 @@ pub struct Outbox<'a> {
     udp: &'a Port,
     buffer: BriefGuard<'a, Buffer>,
     to: Destination,
+    /// That of the packets that it holds.
+    envelope: Envelope,
     len: usize,
     packets: u16,
     /// How many packets make a full run.
@@ -75,6 +77,7 @@ impl<'a> Outbox<'a> {
             udp,
             buffer,
             to,
+            envelope: Envelope { source: udp.address, destination: to.host, source_port: UDP_PORT },
             len: 0,
             packets: 0,
             run: 0,
@@ -108,19 +111,13 @@ impl<'a> Outbox<'a> {
             && self.len == self.segment * usize::from(self.packets)
             && usize::from(self.packets) < usize::from(self.run) * MOST_RUNS;
         if !joins {
-            self.flush();
-            let most = if self.udp.segments.load(Ordering::Relaxed) { MOST_PACKETS } else { 1 };
-            (self.segment, self.run) = (size, (MOST_BYTES / size).min(most) as u16);
+            self.begin_batch(size);
         }
-        let (envelope, start) = (self.envelope(), headers.encoded_len());
-        let Buffer { bytes, crcs } = &mut *self.buffer;
-        if bytes.is_empty() {
-            *bytes = vec![0; MOST_RUNS * MOST_BYTES];
-        }
+        let (start, Buffer { bytes, crcs }) = (headers.encoded_len(), &mut *self.buffer);
         let datagram = &mut bytes[self.len..][..size];
         headers.frame(len, datagram);
         // The kernel numbers the packets of a run from zero.
-        let crc = crcs.start(envelope, self.packets % self.run, &datagram[..start], size);
+        let crc = crcs.start(self.envelope, self.packets % self.run, &datagram[..start], size);
         let (crc, rest) = (crc.expect("every packet has a BTH"), &mut datagram[start..]);
         match fill(&mut rest[..len], crc)? {
             Some(crc) => finish_icrc(crc, &mut rest[len..]),
@@ -131,10 +128,17 @@ impl<'a> Outbox<'a> {
         Ok(())
     }
 
-    #[inline]
-    fn envelope(&self) -> Envelope {
-        let source_port = self.udp.flow(self.to.qpn).map_or(UDP_PORT, |it| it.address().port());
-        Envelope { source: self.udp.address, destination: self.to.host, source_port }
+    /// Sends what it holds, and prepares for packets of this size.
+    fn begin_batch(&mut self, size: usize) {
+        self.flush();
+        let most = if self.udp.segments.load(Ordering::Relaxed) { MOST_PACKETS } else { 1 };
+        (self.segment, self.run) = (size, (MOST_BYTES / size).min(most) as u16);
+        if let Some(flow) = self.udp.flow(self.to.qpn) {
+            self.envelope.source_port = flow.address().port();
+        }
+        if self.buffer.bytes.is_empty() {
+            self.buffer.bytes = vec![0; MOST_RUNS * MOST_BYTES];
+        }
     }
 
     fn flush(&mut self) {
@@ -148,7 +152,7 @@ impl<'a> Outbox<'a> {
         let socket = flow.map_or(&port.socket, |flow| flow);
         let to = socket.neighbour(self.to.host.ip(), UDP_PORT);
         let (process, udp, envelope, marks) =
-            (self.process, self.udp, self.envelope(), self.to.marks);
+            (self.process, self.udp, self.envelope, self.to.marks);
         let call = Call { process, udp, flow, socket, envelope, to, marks, segment };
         let (bytes, run) = (&mut self.buffer.bytes[..len], segment * usize::from(self.run));
         let sent = if len > run { call.try_send_runs(bytes, run) } else { 0 };
