@@ -16,7 +16,7 @@ unsafe extern "C" {
     #[cfg(target_arch = "x86_64")]
     fn softverbs_guarded_copy_halves(to: *mut u8, from: *const u8, half: usize) -> bool;
     /// Needs AVX-512 and VPCLMULQDQ. Copies `len` bytes, which is a multiple of 256 and not zero, and
-    /// moves them through a CRC-32's register. See [`crate::memory::load_with_crc`].
+    /// moves four zeros and then them through a CRC-32's register. See [`crate::memory::load_with_crc`].
     #[cfg(target_arch = "x86_64")]
     pub(crate) fn softverbs_guarded_copy_folding(
         to: *mut u8,
@@ -211,6 +211,11 @@ global_asm!(
     r"vpclmulqdq \sum, \sum, zmm20, 0x11",
     r"vpternlogq \sum, zmm22, \next, 0x96",
     ".endm",
+    // Multiplies the first four bytes of `from` by one of the two factors at `at`.
+    ".macro softverbs_multiply from, at, which",
+    r"vpmovzxdq xmm1, \from",
+    r"vpclmulqdq xmm1, xmm1, [r8 + \at], \which << 4",
+    ".endm",
     ".macro softverbs_move line, register",
     r"prefetcht0 [rsi + 64 * (\line) + 1024]",
     r"prefetchw [rdi + 64 * (\line) + 1024]",
@@ -220,8 +225,9 @@ global_asm!(
     ".irp sum, 16, 17, 18, 19",
     r"softverbs_move \sum-16, zmm\sum",
     ".endr",
-    "vmovd xmm21, [rcx]",
-    "vpxorq zmm16, zmm16, zmm21",
+    "vmovd xmm0, [rcx]",
+    "softverbs_multiply xmm0, 112, 0",
+    "vpxorq zmm16, zmm16, zmm1",
     "vbroadcasti32x4 zmm20, [r8]",
     "jmp 3f",
     ".p2align 5",
@@ -248,11 +254,6 @@ global_asm!(
     "vpxor xmm0, xmm0, xmm1",
     "vpxor xmm2, xmm2, xmm3",
     "vpxor xmm0, xmm0, xmm2",
-    // Multiplies the first four bytes of `from` by one of the two factors at `at`.
-    ".macro softverbs_multiply from, at, which",
-    r"vpmovzxdq xmm1, \from",
-    r"vpclmulqdq xmm1, xmm1, [r8 + \at], \which << 4",
-    ".endm",
     "softverbs_multiply xmm0, 112, 0",
     "vpsrldq xmm0, xmm0, 4",
     "vpxor xmm0, xmm0, xmm1",

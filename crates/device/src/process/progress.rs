@@ -12,6 +12,10 @@ use super::timers::{Timer, Timers};
 
 /// The length of a nap, and so about how late the thread notices that polling has stopped.
 pub const TICK: Duration = Duration::from_millis(1);
+/// The thread usually needs two ticks to see that polling has stopped. After [`Progress::assume_polls`]
+/// one look tells it, so it takes one nap in place of two: each costs a program on the same processor
+/// three percent of a tick.
+pub const LONGEST_NAP: Duration = TICK.saturating_mul(2);
 /// The program counts as polling if it does so this often in a tick.
 const POLLS_PER_TICK: u32 = 16;
 
@@ -37,11 +41,10 @@ impl Progress {
     }
 
     #[inline]
-    pub fn count_polls(&self, count: u32) {
+    pub fn count_poll(&self) {
         let polls = self.polls.load(Ordering::Relaxed);
         if polls < 2 * POLLS_PER_TICK {
-            self.polls
-                .store(polls.saturating_add(count).min(2 * POLLS_PER_TICK), Ordering::Relaxed);
+            self.polls.store(polls + 1, Ordering::Relaxed);
         }
     }
 
@@ -52,6 +55,11 @@ impl Progress {
     pub fn age_polls(&self) {
         let polls = self.polls.load(Ordering::Relaxed);
         self.polls.store(polls.saturating_sub(POLLS_PER_TICK), Ordering::Relaxed);
+    }
+
+    /// The program counts as polling until the next [`Self::age_polls`].
+    pub fn assume_polls(&self) {
+        self.polls.store(POLLS_PER_TICK, Ordering::Relaxed);
     }
 
     pub fn forget_polls(&self) {

@@ -5,7 +5,7 @@
 use std::sync::atomic::AtomicU8;
 
 use softverbs_engine::requester::Fragment;
-use softverbs_os::mapping::{as_atomic, write_bytes};
+use softverbs_os::mapping::write_bytes;
 use softverbs_os::memory::{Fault, PageMap, folds};
 use softverbs_os::pinned;
 use softverbs_proto::efa;
@@ -99,26 +99,38 @@ pub fn try_gather(
     unsafe { pinned::try_load(pages, payload, address) }
 }
 
-/// As [`gather`], and continues a CRC-32 over the bytes if it can do that in the same pass.
-#[inline(always)]
-pub fn gather_with_crc(
-    process: &Process,
-    qp: &QpContext,
-    fragment: &Fragment,
-    payload: &mut [u8],
-    crc: u32,
-) -> Result<Option<u32>, Status> {
-    let wqe = qp.wqe(fragment);
-    if folds(payload.len())
-        && process.requests.is_none()
-        && let Some(part) = only_part(wqe, fragment, payload.len())
-        && let Some((pages, address)) = in_ordinary_region(process, qp, part)
-        // SAFETY: the range is registered, and the caller's lock keeps it so.
-        && let Some(crc) = unsafe { pinned::load_with_crc(pages, payload, address, crc) }
-    {
-        return Ok(Some(crc));
+/// Bytes of a request that can be copied and summed in one pass. Their key has been checked.
+pub struct FoldableBytes<'a> {
+    pages: &'a PageMap,
+    address: u64,
+    len: usize,
+}
+
+impl<'a> FoldableBytes<'a> {
+    /// Those of `count` fragments like `first`, from that one on. The caller keeps its lock for as long
+    /// as it uses them.
+    #[inline(always)]
+    pub fn find(
+        process: &'a Process,
+        qp: &QpContext,
+        first: &Fragment,
+        count: u32,
+    ) -> Option<Self> {
+        let len = first.len as usize * count as usize;
+        let suits = folds(first.len as usize) && process.requests.is_none();
+        let part = suits.then(|| only_part(qp.wqe(first), first, len))??;
+        in_ordinary_region(process, qp, part).map(|(pages, address)| Self { pages, address, len })
     }
-    gather(process, qp, wqe, fragment, as_atomic(payload)).map(|()| None)
+
+    /// Fills `payload` with the next of them, as [`pinned::load_with_crc`] does.
+    #[inline(always)]
+    pub fn take(&mut self, payload: &mut [u8], crc: (u32, [u8; 4])) -> Option<u32> {
+        let address = self.address;
+        self.len = self.len.checked_sub(payload.len())?;
+        self.address += payload.len() as u64;
+        // SAFETY: the range is registered, and the caller's lock keeps it so.
+        unsafe { pinned::load_with_crc(self.pages, payload, address, crc) }
+    }
 }
 
 /// The pages and the address of a buffer that the QP may read, if its region is an ordinary one.

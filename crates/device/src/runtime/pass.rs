@@ -149,12 +149,7 @@ fn visit(
     }
     if let Some(udp) = &runtime.endpoint.udp {
         let reader = if budget > BUDGET { Reader::Thorough(budget / 8) } else { Reader::Poller };
-        let (before, summary) = (udp.traffic(), packets::receive(runtime, udp, reader));
-        if poller.is_some() && summary.has_worked {
-            // A poll that moves many packets takes so long that the program would seem to have stopped
-            // polling, and the progress thread would compete for the work.
-            runtime.process().progress.count_polls(udp.traffic().wrapping_sub(before) as u32);
-        }
+        let summary = packets::receive(runtime, udp, reader);
         pass.has_worked |= summary.has_worked;
         pass.has_served |= summary.has_one_sided;
     }

@@ -97,7 +97,7 @@ pub fn poll(
             if state.empty_polls.get() % PROCESSOR_CHECK == PROCESSOR_CHECK - 1 {
                 share_processor(runtime, state);
             }
-            process.progress.count_polls(1);
+            process.progress.count_poll();
             if process.progress.timers.is_imminent() {
                 run_timers(runtime);
             }

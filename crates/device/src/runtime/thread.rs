@@ -15,7 +15,7 @@ use super::{mail, packets, pass, recovery, stalls};
 use crate::carrier::shm::SocketEvent;
 use crate::carrier::udp::{self, inbox::Reader};
 use crate::process::lanes::lane;
-use crate::process::progress::TICK;
+use crate::process::progress::{LONGEST_NAP, TICK};
 use crate::qp::state::{follow_adapter, follow_pkey, follow_remapping};
 use crate::status;
 use crate::xrc::relay::relay_late_events;
@@ -40,6 +40,8 @@ struct Thread<'a> {
     /// Until then, spinning would take a processor from the program.
     crowded_until: Instant,
     counting_due: Instant,
+    /// The last tick found the program in a poll that reads packets, and few polls before that one.
+    found_long_poll: bool,
 }
 
 pub fn run(runtime: &Runtime) {
@@ -50,6 +52,7 @@ pub fn run(runtime: &Runtime) {
         traffic: (0, now),
         crowded_until: now,
         counting_due: now,
+        found_long_poll: false,
     };
     let (progress, mut is_woken) = (&process.progress, false);
     let (mut pace, mut is_timed) = (None, false);
@@ -57,9 +60,15 @@ pub fn run(runtime: &Runtime) {
         let awake = process.segment.doorbell.wake_up();
         progress.doorbell.wake_up();
         let now = Instant::now();
+        let is_tick = now - thread.last_tick >= TICK;
+        if is_tick {
+            thread.age_polls();
+        }
         follow_fabric(runtime, now);
         pass::run_timers(runtime, now);
-        thread.tick(now);
+        if is_tick {
+            thread.tick(now);
+        }
         pace = (!process.doorbells.is_empty()).then(|| pace.unwrap_or_else(|| Pace::new(now)));
         let is_unfinished = match &mut pace {
             Some(pace) => pace.work(runtime, is_woken),
@@ -71,7 +80,7 @@ pub fn run(runtime: &Runtime) {
             && thread.lingers()
             && process.segment.doorbell.stand_by(awake)
         {
-            Some(TICK)
+            Some(if thread.found_long_poll { LONGEST_NAP } else { TICK })
         } else {
             thread.prepare_to_sleep()
         };
@@ -138,15 +147,24 @@ fn handle_socket(runtime: &Runtime, token: u64) {
 }
 
 impl Thread<'_> {
-    /// Does what is done once in a tick, if that is due.
+    /// Finds out whether the program still polls.
+    fn age_polls(&mut self) {
+        let (udp, progress) = (&self.runtime.endpoint.udp, &self.runtime.process().progress);
+        progress.age_polls();
+        // A poll that moves many packets takes so long that the program would seem to have stopped
+        // polling, and this thread would compete for the work.
+        self.found_long_poll =
+            !progress.program_polls() && udp.as_ref().is_some_and(|udp| udp.is_being_read());
+        if self.found_long_poll {
+            progress.assume_polls();
+        }
+    }
+
+    /// Does the rest of what is done once in a tick.
     fn tick(&mut self, now: Instant) {
         let (runtime, elapsed) = (self.runtime, now - self.last_tick);
-        if elapsed < TICK {
-            return;
-        }
         self.last_tick = now;
         let (endpoint, process) = (&*runtime.endpoint, runtime.process());
-        process.progress.age_polls();
         if endpoint.peers.is_behind() {
             endpoint.peers.accept(process);
         }

@@ -14,14 +14,19 @@ pub fn folds(len: usize) -> bool {
     len > 0 && len.is_multiple_of(256) && is_offered()
 }
 
-/// Fills `to` from `address`, tearing no aligned word, and continues `crc` over those bytes. `None`
-/// if the processor or the range does not suit, or on a fault: then the caller copies as usual.
+/// Fills `to` from `address`, tearing no aligned word, and continues `crc` over `lead` and those
+/// bytes. `None` if the processor or the range does not suit, or on a fault: then the caller copies as
+/// usual.
 ///
 /// # Safety
 /// As for [`super::load`].
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-pub unsafe fn load_with_crc(to: &mut [u8], address: u64, crc: u32) -> Option<u32> {
+pub unsafe fn load_with_crc(
+    to: &mut [u8],
+    address: u64,
+    (crc, lead): (u32, [u8; 4]),
+) -> Option<u32> {
     use softverbs_wire::packet::{REDUCTION_FACTORS, fold_factors};
 
     use super::words::WORD;
@@ -43,7 +48,7 @@ pub unsafe fn load_with_crc(to: &mut [u8], address: u64, crc: u32) -> Option<u32
     ];
 
     // A CRC is the complement of its register.
-    let (len, mut register) = (to.len(), !crc);
+    let (len, mut register) = (to.len(), !crc ^ u32::from_le_bytes(lead));
     let suits = folds(len) && address.is_multiple_of(WORD as u64);
     let (to, from) = (to.as_mut_ptr(), address as *const u8);
     // SAFETY: the checks above, and the caller answers for the source.
@@ -56,7 +61,7 @@ pub unsafe fn load_with_crc(to: &mut [u8], address: u64, crc: u32) -> Option<u32
 /// # Safety
 /// As for [`super::load`].
 #[cfg(not(target_arch = "x86_64"))]
-pub unsafe fn load_with_crc(_to: &mut [u8], _address: u64, _crc: u32) -> Option<u32> {
+pub unsafe fn load_with_crc(_to: &mut [u8], _address: u64, _: (u32, [u8; 4])) -> Option<u32> {
     None
 }
 
@@ -76,11 +81,13 @@ mod tests {
         for (len, skew) in (0..=4096).step_by(128).flat_map(|len| [0, 4, 8, 56].map(|it| (len, it)))
         {
             let (mut to, from) = (vec![0; len + 24], words.as_ptr() as u64 + skew as u64);
-            let before = continue_crc(0, &bytes[..skew]);
+            let (before, lead) =
+                (continue_crc(7, &bytes[..skew]), [len as u8, 2, skew as u8, 0x80]);
             // SAFETY: the range lies in `words`.
-            let crc = unsafe { load_with_crc(&mut to[12..][..len], from, before) };
+            let crc = unsafe { load_with_crc(&mut to[12..][..len], from, (before, lead)) };
             if is_offered && len > 0 && len % 256 == 0 && skew % 8 == 0 {
-                assert_eq!(crc, Some(continue_crc(0, &bytes[..skew + len])), "{len} at {skew}");
+                let whole = [&bytes[..skew], &lead, &bytes[skew..][..len]].concat();
+                assert_eq!(crc, Some(continue_crc(7, &whole)), "{len} at {skew}");
                 assert_eq!(to, [&[0; 12], &bytes[skew..][..len], &[0; 12]].concat());
             } else {
                 assert_eq!(crc, None);
@@ -92,6 +99,6 @@ mod tests {
     fn missing_memory_is_left_to_the_usual_copy() {
         super::super::signal::catch_faults();
         // SAFETY: the first page is never mapped.
-        assert_eq!(unsafe { load_with_crc(&mut [0; 1024], 8, 0) }, None);
+        assert_eq!(unsafe { load_with_crc(&mut [0; 1024], 8, (0, [0; 4])) }, None);
     }
 }

@@ -59,7 +59,12 @@ pub unsafe fn try_load(map: &PageMap, to: &[AtomicU8], address: u64) -> bool {
 /// # Safety
 /// As for [`load`].
 #[inline(always)]
-pub unsafe fn load_with_crc(map: &PageMap, to: &mut [u8], address: u64, crc: u32) -> Option<u32> {
+pub unsafe fn load_with_crc(
+    map: &PageMap,
+    to: &mut [u8],
+    address: u64,
+    crc: (u32, [u8; 4]),
+) -> Option<u32> {
     let _copying = begin_in_place(map)?;
     // SAFETY: the caller's promise, and the pages stay where they were registered.
     unsafe { memory::load_with_crc(to, address, crc) }

@@ -117,8 +117,8 @@ struct Prefix {
 }
 
 impl IcrcCache {
-    /// The CRC so far, after the headers of a datagram of length `len`. [`finish_icrc`] takes it from
-    /// there. `None` if they are too short for a BTH.
+    /// The CRC so far, after the first bytes of a datagram of length `len`. [`finish_icrc`] takes it
+    /// from there. `None` if they end before the word that has the PSN.
     #[inline(always)]
     pub fn start(
         &mut self,
@@ -127,7 +127,7 @@ impl IcrcCache {
         headers: &[u8],
         len: usize,
     ) -> Option<u32> {
-        let (&bth, rest) = headers.split_first_chunk().filter(|_| headers.len() >= BTH_LEN)?;
+        let (&bth, rest) = headers.split_first_chunk()?;
         let (prefix, place) = (Prefix { bth, len, id, envelope }, usize::from(id) % self.0.len());
         let crc = match &mut self.0[place] {
             Some((known, crc)) if *known == prefix => *crc,

@@ -98,13 +98,14 @@ impl<'a> Outbox<'a> {
         self.push_with_crc(headers, len, |payload, _| fill(payload).map(|()| None))
     }
 
-    /// The same for a `fill` that gets the ICRC so far, and may continue it over the payload.
+    /// The same for a `fill` that may compute the ICRC as it goes. It gets the CRC up to the last four
+    /// bytes of the headers, and those bytes.
     #[inline(always)]
     pub fn push_with_crc<E>(
         &mut self,
         headers: &Headers,
         len: usize,
-        fill: impl FnOnce(&mut [u8], u32) -> Result<Option<u32>, E>,
+        fill: impl FnOnce(&mut [u8], (u32, [u8; 4])) -> Result<Option<u32>, E>,
     ) -> Result<(), E> {
         let size = headers.datagram_len(len);
         let joins = size <= self.segment
@@ -117,11 +118,13 @@ impl<'a> Outbox<'a> {
         let datagram = &mut bytes[self.len..][..size];
         headers.frame(len, datagram);
         // The kernel numbers the packets of a run from zero.
-        let crc = crcs.start(self.envelope, self.packets % self.run, &datagram[..start], size);
-        let (crc, rest) = (crc.expect("every packet has a BTH"), &mut datagram[start..]);
-        match fill(&mut rest[..len], crc)? {
-            Some(crc) => finish_icrc(crc, &mut rest[len..]),
-            None => finish_icrc(crc, rest),
+        let (head, &last) = datagram[..start].split_last_chunk().expect("every packet has a BTH");
+        let (done, crc) =
+            (head.len(), crcs.start(self.envelope, self.packets % self.run, head, size));
+        let crc = crc.expect("every packet has a BTH");
+        match fill(&mut datagram[start..][..len], (crc, last))? {
+            Some(crc) => finish_icrc(crc, &mut datagram[start + len..]),
+            None => finish_icrc(crc, &mut datagram[done..]),
         }
         (self.len, self.packets) = (self.len + size, self.packets + 1);
         self.tally.add(headers, len);

@@ -27,7 +27,7 @@ use super::unsent::Unsent;
 use super::watch::Watch;
 use crate::process::Process;
 use crate::process::lanes::lane;
-use crate::process::progress::TICK;
+use crate::process::progress::{LONGEST_NAP, TICK};
 
 /// The tokens that the progress thread's poller gives for the processes that share the port, and for
 /// the UDP socket.
@@ -149,6 +149,11 @@ impl Port {
         !self.unsent.is_empty()
     }
 
+    /// Whether another thread is dealing with packets that it has read.
+    pub fn is_being_read(&self) -> bool {
+        self.batch.try_lock().is_none()
+    }
+
     pub fn traffic(&self) -> u64 {
         self.traffic.load(Ordering::Relaxed)
     }
@@ -244,7 +249,7 @@ impl Port {
     pub fn before_wait(&self, process: &Process, timeout: Option<Duration>) -> Option<Duration> {
         let watch = &mut *self.watch.lock();
         let stands_by = process.progress.program_polls()
-            && timeout.is_some_and(|timeout| timeout <= TICK)
+            && timeout.is_some_and(|timeout| timeout <= LONGEST_NAP)
             && !watch.was_needed_lately();
         // Watching costs the kernel time for each arrival, and only a thread that sleeps needs it.
         self.set_watch(process, watch, !stands_by && timeout != Some(Duration::ZERO));

@@ -19,7 +19,7 @@ use crate::carrier::shm::FRAGMENT;
 use crate::carrier::udp::{Destination, Outbox, Port};
 use crate::process::Process;
 use crate::process::progress::TICK;
-use crate::qp::buffers::{gather, gather_with_crc};
+use crate::qp::buffers::{FoldableBytes, gather};
 use crate::qp::context::{Connection, QpContext};
 use crate::qp::send_queue::{DatagramPath, Target};
 
@@ -87,11 +87,13 @@ pub fn send_middle(
 ) -> u32 {
     let is_send = first.work.opcode.is_send();
     let operation = if is_send { Operation::SendMiddle } else { Operation::WriteMiddle };
+    let source = &mut FoldableBytes::find(process, qp, first, count);
     for done in 0..count {
         let (offset, psn) = (first.offset + done * first.len, first.psn.after(done));
         let bth = framing::bth(qp.attr.dest_qpn, psn);
         let headers = Headers { service: Service::Rc, operation, bth, ..Headers::default() };
-        if push_to(outbox, process, qp, &Fragment { offset, psn, ..*first }, &headers).is_err() {
+        let fragment = &Fragment { offset, psn, ..*first };
+        if push_to(outbox, process, qp, (fragment, source), &headers).is_err() {
             return done;
         }
     }
@@ -121,7 +123,9 @@ fn push<'a>(
         *open = outbox(endpoint, qp);
     }
     let outbox = open.as_mut().ok_or(NotSent::Lost)?;
-    push_to(outbox, &endpoint.process, qp, fragment, &headers).map_err(NotSent::Failed)?;
+    let source = &mut FoldableBytes::find(&endpoint.process, qp, fragment, 1);
+    push_to(outbox, &endpoint.process, qp, (fragment, source), &headers)
+        .map_err(NotSent::Failed)?;
     Ok(if qp.transport().is_reliable() { Sent::AwaitsResponse } else { Sent::Finished })
 }
 
@@ -130,14 +134,22 @@ fn push_to(
     outbox: &mut Outbox<'_>,
     process: &Process,
     qp: &QpContext,
-    fragment: &Fragment,
+    (fragment, source): (&Fragment, &mut Option<FoldableBytes<'_>>),
     headers: &Headers,
 ) -> Result<(), Status> {
     outbox.push_with_crc(
         headers,
         if headers.operation.has_payload() { fragment.len as usize } else { 0 },
         #[inline(always)]
-        |payload, crc| gather_with_crc(process, qp, fragment, payload, crc),
+        |payload, crc| match source.as_mut().and_then(
+            #[inline(always)]
+            |it| it.take(payload, crc),
+        ) {
+            None => {
+                gather(process, qp, qp.wqe(fragment), fragment, as_atomic(payload)).map(|()| None)
+            }
+            crc => Ok(crc),
+        },
     )
 }
 
