@@ -29,6 +29,8 @@ pub struct FlowControl {
     probe: Probe,
     /// The first PSN that has never been sent.
     unsent: Psn,
+    /// The latest packet that has asked for an acknowledgement, for whatever reason.
+    asked: Psn,
     timeout_at: Option<Instant>,
     /// The requester has gone back to its oldest packet, so more signs of that loss mean nothing.
     is_recovering: bool,
@@ -49,6 +51,7 @@ impl FlowControl {
             window: Window::new(largest_window),
             probe,
             unsent: first,
+            asked: first.before(),
             timeout_at: None,
             is_recovering: false,
             is_paced: false,
@@ -63,7 +66,7 @@ impl FlowControl {
 
     /// Forgets the packets in flight. The next one has this PSN.
     pub fn restart(&mut self, psn: Psn) {
-        self.unsent = psn;
+        (self.unsent, self.asked) = (psn, psn.before());
         self.stop_timers();
     }
 
@@ -76,10 +79,10 @@ impl FlowControl {
     /// wait, and otherwise whether it should ask for an acknowledgement.
     pub fn admit(&self, psn: Psn, ahead: u32, span: u32) -> Option<bool> {
         let (end, size) = (ahead + span, self.window.size());
-        let share = 1 << (size / ACKS_PER_WINDOW).max(1).ilog2();
+        let share = size / ACKS_PER_WINDOW;
         let is_quick = !self.is_paced && self.probe.round_trip < SHORTEST_TIMEOUT;
         let asks = if is_quick && share > ASK_EVERY {
-            psn.get() & (share - 1) == 0
+            psn.since(self.asked) >= share
         } else {
             end == size || psn.get().is_multiple_of(ASK_EVERY)
         };
@@ -102,6 +105,9 @@ impl FlowControl {
         now: impl FnOnce() -> Instant,
     ) -> bool {
         let is_resent = psn != self.unsent;
+        if asks_for_ack {
+            self.asked = psn;
+        }
         if !is_resent {
             self.unsent = psn.after(span);
             if asks_for_ack {
@@ -254,17 +260,27 @@ mod tests {
         flow
     }
 
-    fn asks_in_a_window(flow: &FlowControl) -> usize {
-        let asks = |&ahead: &u32| flow.admit(Psn::new(1).after(ahead), ahead, 1).unwrap();
+    /// The last packet of each message asks in any case.
+    fn asks_in_a_window(mut flow: FlowControl, packets_in_message: u32) -> usize {
+        let asks = |&ahead: &u32| {
+            let psn = Psn::new(1).after(ahead);
+            let asks = flow.admit(psn, ahead, 1).unwrap() || (ahead + 1) % packets_in_message == 0;
+            flow.note_sent(psn, 1, asks, Instant::now);
+            asks
+        };
         (0..WINDOW).filter(asks).count()
     }
 
     #[test]
     fn only_a_quick_path_without_pacing_gets_few_acknowledgements() {
-        let mut quick = warmed_up(Duration::from_micros(200));
-        assert_eq!(asks_in_a_window(&quick), 4);
-        quick.is_paced = true;
-        assert_eq!(asks_in_a_window(&quick), 16);
-        assert_eq!(asks_in_a_window(&warmed_up(Duration::from_millis(50))), 16);
+        let quick = || warmed_up(Duration::from_micros(200));
+        assert_eq!(asks_in_a_window(quick(), WINDOW), 4);
+        assert_eq!(asks_in_a_window(FlowControl { is_paced: true, ..quick() }, WINDOW), 16);
+        assert_eq!(asks_in_a_window(warmed_up(Duration::from_millis(50)), WINDOW), 16);
+    }
+
+    #[test]
+    fn the_ends_of_messages_take_the_place_of_other_requests_for_acknowledgement() {
+        assert_eq!(asks_in_a_window(warmed_up(Duration::from_micros(200)), 50), 5);
     }
 }
