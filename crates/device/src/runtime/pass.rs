@@ -30,9 +30,28 @@ const SETTLING_TIME: Duration = Duration::from_millis(5);
 pub struct Poller<'a> {
     pub lane: usize,
     pub queue: &'a CompletionQueue,
-    /// It has waited long enough to serve the links of other lanes too.
-    pub serves_all_lanes: bool,
+    pub other_lanes: OtherLanes,
     pub expected: &'a Expected,
+}
+
+/// Which links of other lanes a poller serves too.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OtherLanes {
+    None,
+    /// It has work of its own. Serving a link that another thread serves would cost that thread the
+    /// bias of its locks.
+    Neglected,
+    /// It has waited for a while.
+    All,
+}
+
+impl Poller<'_> {
+    #[inline(always)]
+    fn serves(&self, link: &Affinity) -> bool {
+        link.admits(self.lane)
+            || self.other_lanes == OtherLanes::All
+            || self.other_lanes == OtherLanes::Neglected && link.seems_neglected()
+    }
 }
 
 /// Where the next request and the next acknowledgement are likely to show.
@@ -113,8 +132,7 @@ fn visit(
     poller: Option<Poller<'_>>,
 ) -> Pass {
     let mut pass = Pass::default();
-    let concerns =
-        |link: &Affinity| poller.is_none_or(|it| it.serves_all_lanes || link.admits(it.lane));
+    let concerns = |link: &Affinity| poller.is_none_or(|it| it.serves(link));
     // Remember which link first added a completion to the poller's CQ, so that this thread keeps
     // polling that link.
     let mut is_fed = false;
@@ -130,7 +148,8 @@ fn visit(
         {
             poller
                 .inspect(|it| it.expected.acknowledgement.set(link.memory.ring.acknowledgement()));
-            if responses::poll(runtime, peer, link) {
+            let reply = poller.map_or(ptr::null(), |it| it.expected.slot.get());
+            if responses::poll(runtime, peer, link, reply) {
                 pass.has_worked = true;
                 note_work(affinity);
             }

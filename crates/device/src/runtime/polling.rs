@@ -11,7 +11,7 @@ use softverbs_proto::work::{Completion, CompletionOpcode};
 use softverbs_shm::segment::LANES;
 
 use super::packets;
-use super::pass::{self, Expected, Pass, Poller};
+use super::pass::{self, Expected, OtherLanes, Pass, Poller};
 use super::state::Runtime;
 use crate::carrier::shm::{FRAGMENT, Peer};
 use crate::carrier::udp::inbox::Reader;
@@ -102,10 +102,15 @@ pub fn poll(
                 run_timers(runtime);
             }
             state.passes.update(|passes| passes.wrapping_add(1));
-            let serves_all_lanes = state.empty_polls.get() % OTHER_LANES_IDLE
-                == OTHER_LANES_IDLE - 1
-                || state.passes.get().is_multiple_of(OTHER_LANES_BUSY);
-            pass = pass::for_poller(runtime, Poller { lane, queue, serves_all_lanes, expected });
+            let other_lanes = if state.empty_polls.get() % OTHER_LANES_IDLE == OTHER_LANES_IDLE - 1
+            {
+                OtherLanes::All
+            } else if state.passes.get().is_multiple_of(OTHER_LANES_BUSY) {
+                OtherLanes::Neglected
+            } else {
+                OtherLanes::None
+            };
+            pass = pass::for_poller(runtime, Poller { lane, queue, other_lanes, expected });
             state.has_served.update(|has_served| has_served | pass.has_served);
         }
         let (mut count, mut last) = (0, (CompletionOpcode::Send, 0));
@@ -160,8 +165,12 @@ fn linger(runtime: &Runtime, state: &PollState, queue: &CompletionQueue, len: u3
         state.skips.update(|skips| skips - 1);
         return;
     }
-    let poller =
-        Poller { lane: state.lane(), queue, serves_all_lanes: false, expected: &state.expected };
+    let poller = Poller {
+        lane: state.lane(),
+        queue,
+        other_lanes: OtherLanes::None,
+        expected: &state.expected,
+    };
     set_waiting(runtime.process(), poller.lane, true);
     let wait = if runtime.endpoint.udp.is_some() { LINGER_ON_WIRE } else { LINGER }
         + Duration::from_nanos((len.min(FRAGMENT) / BYTES_PER_NANOSECOND).into());

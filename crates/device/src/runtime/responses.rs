@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use softverbs_os::mapping::prefetch;
 use softverbs_os::thread::Backoff;
 use softverbs_proto::responder::Refusal;
+use softverbs_shm::ring::Slot;
 
 use super::state::Runtime;
 use crate::carrier::shm::takeover::TakeoverTimer;
@@ -15,9 +16,10 @@ use crate::qp::sending;
 /// A peer that takes longer than this over one request is stopped in the middle of it.
 const LONGEST_EXECUTION: Duration = Duration::from_millis(250);
 
-/// Reads responses, or hurries them along. Returns whether that got anywhere.
+/// Reads responses, or hurries them along. Returns whether that got anywhere. `reply` is the slot in
+/// which the caller expects the next request, or null.
 #[inline]
-pub fn poll(runtime: &Runtime, peer: &Peer, link: &Outbound) -> bool {
+pub fn poll(runtime: &Runtime, peer: &Peer, link: &Outbound, reply: *const Slot) -> bool {
     let Some(mut timer) = link.reader.try_lock() else { return false };
     let (in_flight, mut executed) = (link.in_flight(), link.memory.ring.executed());
     if in_flight.is_empty() {
@@ -28,8 +30,11 @@ pub fn poll(runtime: &Runtime, peer: &Peer, link: &Outbound) -> bool {
         }
         executed = link.memory.ring.executed();
     }
-    // A reply may be close behind. Its slot then comes while the responses are read.
-    peer.inbound().for_each(|link| prefetch(link.ring.next_slot()));
+    // A reply may be close behind. Its slot then comes while the responses are read. A look at all of
+    // the peer's links for it would take cache lines from the threads of other lanes.
+    if !reply.is_null() {
+        prefetch(reply);
+    }
     read_executed(runtime, peer, link, &mut timer, executed);
     true
 }
