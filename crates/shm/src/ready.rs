@@ -13,7 +13,7 @@ shareable! {
     pub struct ReadySet {
         version: Line<AtomicU32>,
         /// A flag for each member, by its first block of QP numbers. Every send tests one, and a bit
-        /// would take twice the instructions.
+        /// would take more instructions.
         flags: [AtomicU32; BLOCKS as usize],
     }
 }

@@ -13,8 +13,7 @@ use super::timers::{Timer, Timers};
 /// The length of a nap, and so about how late the thread notices that polling has stopped.
 pub const TICK: Duration = Duration::from_millis(1);
 /// The thread usually needs two ticks to see that polling has stopped. After [`Progress::assume_polls`]
-/// one look tells it, so it takes one nap in place of two: each costs a program on the same processor
-/// three percent of a tick.
+/// one look tells it, so it wakes once in place of twice. That spares a program on the same processor.
 pub const LONGEST_NAP: Duration = TICK.saturating_mul(2);
 /// The program counts as polling if it does so this often in a tick.
 const POLLS_PER_TICK: u32 = 16;

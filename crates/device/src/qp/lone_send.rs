@@ -27,8 +27,8 @@ const RC: Transport = Transport::Rc;
 /// Returns whether it has posted the request. If not, it has changed nothing. `next_slot` gets the
 /// slot that the QP's next request is likely to fill.
 ///
-/// Each step makes the WQE anew, and the compiler reads only the fields that this step needs. Reading
-/// them again from the program's memory is cheaper than keeping them, for which registers are too few.
+/// Each step makes the WQE anew, and the compiler reads only the fields that this step needs. There are
+/// too few registers to keep them all, so it is cheaper to read them again from the program's memory.
 #[inline(always)]
 pub fn try_post<'a>(
     endpoint: &Endpoint,
