@@ -4,24 +4,24 @@
 //! [`ReadySet::remove`] for a peer that has gone quiet, and then looks for work once more. The two
 //! fences make sure that one of them sees what the other did.
 
-use softverbs_os::fabric::{BLOCKS, MemberId};
+use softverbs_os::fabric::MemberId;
 use softverbs_os::mapping::Line;
 use softverbs_os::shareable;
 use softverbs_os::sync::{AtomicU32, Ordering, fence};
 
 shareable! {
-    pub struct ReadySet {
+    pub struct ReadySet<const MEMBERS: usize> {
         version: Line<AtomicU32>,
         /// A flag for each member, by its first block of QP numbers. Every send tests one, and a bit
         /// would take more instructions.
-        flags: [AtomicU32; BLOCKS as usize],
+        flags: [AtomicU32; MEMBERS],
     }
 }
 
-impl ReadySet {
+impl<const MEMBERS: usize> ReadySet<MEMBERS> {
     #[inline(always)]
     fn flag(&self, member: MemberId) -> &AtomicU32 {
-        &self.flags[(member.first_block() % BLOCKS) as usize]
+        &self.flags[member.first_block() as usize % MEMBERS]
     }
 
     #[inline(always)]

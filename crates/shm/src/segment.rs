@@ -43,7 +43,7 @@ shareable! {
 
     pub struct Tables {
         pub doorbell: Line<Doorbell>,
-        pub ready: ReadySet,
+        pub ready: ReadySet<{ BLOCKS as usize }>,
         /// Where a thread last waited by polling, plus one.
         pub processor: Line<AtomicU32>,
         /// For each lane, whether its last poll found nothing, so that another is likely to follow.

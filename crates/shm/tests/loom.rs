@@ -148,7 +148,7 @@ fn a_sleeper_sees_the_work_or_is_woken() {
 #[test]
 fn a_poller_that_drops_a_peer_sees_its_work_or_finds_it_ready_again() {
     model(|| {
-        let shared = Arc::new((ReadySet::zeroed(), Ring::<1>::zeroed()));
+        let shared = Arc::new((ReadySet::<2>::zeroed(), Ring::<1>::zeroed()));
         let (ready, ring) = &*shared;
         ready.insert(member(1));
         let sender = spawn(&shared, |(ready, ring)| {
