@@ -58,9 +58,14 @@ static uint32_t add(uint64_t id, uint64_t tag, uint64_t mask, size_t offset, siz
 	return wr.tm.handle;
 }
 
-static void send_tagged(enum ibv_tmh_op opcode, uint64_t tag, size_t length, enum ibv_wc_status status)
+static void write_header(enum ibv_tmh_op opcode, uint64_t tag)
 {
 	*(struct ibv_tmh *)a->buffer = (struct ibv_tmh){.opcode = opcode, .app_ctx = htobe32(CONTEXT), .tag = htobe64(tag)};
+}
+
+static void send_tagged(enum ibv_tmh_op opcode, uint64_t tag, size_t length, enum ibv_wc_status status)
+{
+	write_header(opcode, tag);
 	perform(HERE, a, WORK(SEND, TMH + length), status);
 }
 
@@ -140,13 +145,20 @@ CASE(an_unexpected_message_holds_new_buffers_back_until_it_is_reported, AWAKE)
 
 enum { DATA_AT = 4 * KIB, FIN_AT = KIB, OFFERED = 100 * KIB };
 
-static void offer(void)
+static void post_offer(void)
 {
 	*(struct ibv_rvh *)(a->buffer + TMH) =
 		(struct ibv_rvh){htobe64((uintptr_t)a->buffer + DATA_AT), htobe32(a->mr->rkey), htobe32(OFFERED)};
 	fill(a->buffer + DATA_AT, OFFERED, 4);
 	RECEIVE(a, 1, FIN_AT, KIB);
-	send_tagged(IBV_TMH_RNDV, 5, REQUEST - TMH, IBV_WC_SUCCESS);
+	write_header(IBV_TMH_RNDV, 5);
+	POST(a, SEND, REQUEST);
+}
+
+static void offer(void)
+{
+	post_offer();
+	CHECK_EQ(EXPECT(a, 0, SUCCESS).opcode, IBV_WC_SEND);
 }
 
 CASE(a_rendezvous_is_read_and_answered_without_the_program, AWAKE LOSSY)
@@ -154,8 +166,14 @@ CASE(a_rendezvous_is_read_and_answered_without_the_program, AWAKE LOSSY)
 	connect_matching();
 	AT(B) add(1, 5, ~0ull, 8, OFFERED + KIB);
 	AT(A) {
-		offer();
-		CHECK_EQ(EXPECT(a, 1, SUCCESS).byte_len, REQUEST);
+		post_offer();
+		/* If the acknowledgement is lost, the answer completes before the offer. */
+		struct ibv_wc both[] = {next_completion(HERE, a), next_completion(HERE, a)};
+		struct ibv_wc *sent = both + (both->wr_id != 0), *answer = both + (both->wr_id == 0);
+
+		CHECK(sent->wr_id == 0 && sent->status == IBV_WC_SUCCESS && sent->opcode == IBV_WC_SEND);
+		CHECK(answer->wr_id == 1 && answer->status == IBV_WC_SUCCESS);
+		CHECK_EQ(answer->byte_len, REQUEST);
 		a->buffer[0] = IBV_TMH_FIN;
 		CHECK_OK(memcmp(a->buffer + FIN_AT, a->buffer, REQUEST));
 	}
