@@ -196,7 +196,8 @@ impl Rule {
     }
 
     fn round_up(&self, ordinal: u64) -> u64 {
-        ordinal.checked_next_multiple_of(self.choice.every.unwrap_or(1)).unwrap_or(u64::MAX)
+        let multiple = |every| ordinal.checked_next_multiple_of(every).unwrap_or(u64::MAX);
+        self.choice.every.map_or(ordinal, multiple)
     }
 
     /// The first ordinal after this one that `nth` and `every` let get the fault, or `u64::MAX`.

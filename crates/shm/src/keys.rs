@@ -79,16 +79,19 @@ impl KeyEntry {
 
     #[inline(always)]
     pub fn find(&self, key: Key) -> Option<Region> {
-        // Acquire: pairs with `publish`.
-        (key.0 != 0 && self.key.load(Ordering::Acquire) == key.0).then(|| self.region())
+        self.has_key(key).then(|| self.region())
+    }
+
+    /// A free entry has key zero, and may still have the rest of its last region.
+    #[inline(always)]
+    fn has_key(&self, key: Key) -> bool {
+        key.0 != 0 && self.key.load(Ordering::Acquire) == key.0 // Pairs with `publish`.
     }
 
     /// The same, unless it is a window or a null region.
     #[inline(always)]
     pub fn find_ordinary(&self, key: Key) -> Option<Region> {
-        // A free entry has key zero, and may still have the rest of its last region.
-        let is_ordinary = key.0 != 0
-            && self.key.load(Ordering::Acquire) == key.0 // Pairs with `publish`.
+        let is_ordinary = self.has_key(key)
             && self.kind.load(Ordering::Relaxed) == MEMORY
             && self.parent().is_none();
         is_ordinary.then(|| self.region_of_kind(|| RegionKind::Memory))

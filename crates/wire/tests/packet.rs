@@ -34,13 +34,25 @@ fn a_cached_start_gives_each_captured_frame_its_icrc() {
     for frame in frames("").iter().flat_map(|frame| [frame; 2]) {
         let start = Packet::parse(&frame.datagram).unwrap().headers.encoded_len();
         let (headers, rest) = frame.datagram.split_at(start);
-        // All identifications have the same place in the cache, and only the last is the frame's.
+        // The first call fills the cache, and has another identification than the frame.
         let crcs = [frame.id ^ 16, frame.id, frame.id]
             .map(|id| cache.start(frame.envelope, id, headers, frame.datagram.len()).unwrap());
         let mut sealed = [&rest[..rest.len() - ICRC_LEN], &[0; ICRC_LEN]].concat();
         finish_icrc(crcs[2], &mut sealed);
         assert_eq!((crcs[1], &sealed[..]), (crcs[2], rest));
         assert_eq!(crcs[0] != crcs[1], frame.envelope.source.ip().is_ipv4());
+    }
+}
+
+#[test]
+fn a_cached_start_is_right_for_every_identification() {
+    for frame in ["rc-write", "ipv6"].map(|capture| frames(capture).swap_remove(0)) {
+        let (mut cache, mut datagram) = (IcrcCache::default(), frame.datagram);
+        for id in 0..=u16::MAX {
+            let crc = cache.start(frame.envelope, id, &datagram[..BTH_LEN], datagram.len());
+            finish_icrc(crc.unwrap(), &mut datagram[BTH_LEN..]);
+            assert_eq!(frame.envelope.verify(id, &datagram), Some(id));
+        }
     }
 }
 

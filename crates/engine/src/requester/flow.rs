@@ -79,21 +79,30 @@ impl FlowControl {
     /// wait, and otherwise whether it should ask for an acknowledgement.
     pub fn admit(&self, psn: Psn, ahead: u32, span: u32) -> Option<bool> {
         let (end, size) = (ahead + span, self.window.size());
-        let share = size / ACKS_PER_WINDOW;
-        let is_quick = !self.is_paced && self.probe.round_trip < SHORTEST_TIMEOUT;
-        let asks = if is_quick && share > ASK_EVERY {
-            psn.since(self.asked) >= share
-        } else {
-            end == size || psn.get().is_multiple_of(ASK_EVERY)
-        };
-        (ahead == 0 || end <= size).then_some(asks)
+        (ahead == 0 || end <= size).then(|| self.quiet_packets(psn, size.saturating_sub(end)) == 0)
     }
 
     /// How many of the `most` packets from `psn` on are new, and may go without asking for an
     /// acknowledgement.
     pub fn admit_quietly(&self, psn: Psn, ahead: u32, most: u32) -> u32 {
-        let is_quiet = |&at: &u32| self.admit(psn.after(at), ahead + at, 1) == Some(false);
-        if psn == self.unsent { (0..most).take_while(is_quiet).count() as u32 } else { 0 }
+        let room = self.window.size().saturating_sub(ahead);
+        if psn == self.unsent && room > 0 {
+            self.quiet_packets(psn, room - 1).min(room).min(most)
+        } else {
+            0
+        }
+    }
+
+    /// How many packets from `psn` on need not ask for an acknowledgement, if the window has room for
+    /// `spare` behind the first.
+    fn quiet_packets(&self, psn: Psn, spare: u32) -> u32 {
+        let share = self.window.size() / ACKS_PER_WINDOW;
+        let is_quick = !self.is_paced && self.probe.round_trip < SHORTEST_TIMEOUT;
+        if is_quick && share > ASK_EVERY {
+            share.saturating_sub(psn.since(self.asked))
+        } else {
+            spare.min(psn.get().wrapping_neg() % ASK_EVERY)
+        }
     }
 
     /// Returns whether the request had been sent before.

@@ -5,9 +5,14 @@
 //! reorders the group when a socket closes; so none closes while any process lives. They all wait in
 //! the queue of a Unix socket, the store, which every process holds and passes to those that join.
 //!
+//! While every packet is for one slot, that slot's socket has `SO_REUSEPORT` turned off. If the kernel
+//! comes to that socket first, as it does to the newest on IPv4, it then runs no program. If it comes
+//! to another, the program picks the same socket.
+//!
 //! | Bytes of the file | Hold | A lock on the first byte means |
 //! |---|---|---|
 //! | 0..4 | the slot that gets QP1's packets | a process is joining or steering |
+//! | 4..8 | one more than the slot whose socket may have `SO_REUSEPORT` off, or zero | |
 //! | 32 + 32n | the blocks of QP numbers of slot n, two bytes each, up to a zero | its process lives |
 
 use std::net::SocketAddr;
@@ -34,6 +39,7 @@ const MAX_LAUNCHERS: usize = 16;
 /// The store's queue holds this many with the smallest of the usual limits on socket buffers.
 const MAX_SLOTS: usize = MAX_PROCESSES + MAX_LAUNCHERS;
 const SETUP_LOCK: u64 = 0;
+const SOLE_READER: u64 = 4;
 const RECORD: usize = 32;
 /// A launcher has no blocks, and this for its record.
 const LAUNCHER: [u8; 3] = [0, 0, 1];
@@ -136,7 +142,12 @@ impl Slots {
 
     /// Makes the kernel's program agree with the file, and with the `blocks` of the caller, who has
     /// `slot` and the setup lock.
-    fn route(&self, socket: &Socket, slot: usize, blocks: &[u16]) -> Result<(), Errno> {
+    fn route(
+        &self,
+        store: &SocketStore,
+        (slot, socket): (usize, &Socket),
+        blocks: &[u16],
+    ) -> Result<(), Errno> {
         let mut routes: Vec<_> = blocks.iter().map(|&block| (block, slot)).collect();
         for (slot, record) in self.taken() {
             let theirs = record.as_chunks().0.iter().map(|&block| u16::from_le_bytes(block));
@@ -145,7 +156,28 @@ impl Slots {
         // A process with QPs can say more about a number that names none than a launcher can.
         let wanted = self.file.get(SETUP_LOCK) as usize;
         let fallback = routes.iter().map(|&(_, slot)| slot).min_by_key(|&slot| slot != wanted);
-        attach(socket, &routes, fallback.unwrap_or(slot) as u32)
+        let fallback = fallback.unwrap_or(slot);
+        routes.retain(|&(_, slot)| slot != fallback);
+        attach(socket, &routes, fallback as u32)?;
+        self.set_sole_reader(store, routes.is_empty().then_some(fallback))
+    }
+
+    /// Turns `SO_REUSEPORT` off for this slot's socket, and on for all others. The caller has the setup
+    /// lock.
+    fn set_sole_reader(&self, store: &SocketStore, slot: Option<usize>) -> Result<(), Errno> {
+        let set_reuseport = |slot, is_on| {
+            let socket = store[1].peek(slot)?;
+            socket.map_or(Ok(()), |socket| sockopt::set_socket_reuseport(socket, is_on))
+        };
+        let present = (self.file.get(SOLE_READER) as usize).checked_sub(1);
+        if present != slot {
+            // In this order, the file is right wherever the caller is killed.
+            present.map_or(Ok(()), |present| set_reuseport(present, true))?;
+            self.file.set(SOLE_READER, slot.map_or(0, |slot| slot as u32 + 1))?;
+            // The packets arrive without this too.
+            let _ = slot.map(|slot| set_reuseport(slot, false));
+        }
+        Ok(())
     }
 }
 
@@ -219,6 +251,8 @@ fn take_slot(
         Some(store) => store,
         None => new_store(dir, address)?,
     };
+    // A socket can only be bound beside others that all have the option.
+    slots.set_sole_reader(&store, None)?;
     let taken = slots.taken();
     let is_free = |slot: &usize| taken.iter().all(|(theirs, _)| theirs != slot);
     let slot = (0..MAX_SLOTS).find(is_free).ok_or(Errno::USERS)?;
@@ -280,7 +314,7 @@ impl SharedPort {
         let join = |slots: Slots| {
             let (can_steer, (slot, socket, store, door)) = slots.with_setup_lock(|| {
                 let share = take_slot(dir, &slots, address)?;
-                Ok((slots.route(&share.1, share.0, &[]).is_ok(), share))
+                Ok((slots.route(&share.2, (share.0, &share.1), &[]).is_ok(), share))
             })?;
             Ok(Self { socket, slot, slots, store, door, can_steer, blocks: Lock::default() })
         };
@@ -321,12 +355,18 @@ impl SharedPort {
     }
 
     /// Takes the packets away from the processes that have ended. False if that has to wait: the
-    /// holder of a lock may itself be waiting for the caller's [`Self::welcome`].
+    /// holder of a lock may itself be waiting for the caller's [`Self::welcome`], or the process may have
+    /// no descriptor to spare.
     pub(super) fn reroute(&self) -> bool {
         self.blocks.try_lock().is_some_and(|blocks| {
-            let route = || self.slots.route(&self.socket, self.slot, &blocks);
-            self.slots.with_setup_lock_within(Duration::ZERO, route) != Err(Errno::TIMEDOUT)
+            let route = || self.route(&blocks);
+            let outcome = self.slots.with_setup_lock_within(Duration::ZERO, route);
+            !matches!(outcome, Err(Errno::TIMEDOUT | Errno::MFILE))
         })
+    }
+
+    fn route(&self, blocks: &[u16]) -> Result<(), Errno> {
+        self.slots.route(&self.store, (self.slot, &self.socket), blocks)
     }
 
     /// From now on, the packets for the block's QP numbers come to this process.
@@ -347,11 +387,89 @@ impl SharedPort {
         let is_alone = || self.slot == 0 && self.others().is_empty();
         let steer = || {
             self.slots.file.write(at, bytes)?;
-            let routed = self.slots.route(&self.socket, self.slot, blocks);
+            let routed = self.route(blocks);
             routed.or_else(|errno| is_alone().then_some(()).ok_or(errno))
         };
         self.slots
             .with_setup_lock(steer)
             .map_err(|errno| PortError::new(self.socket.address(), errno))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    use rustix::net::{RecvFlags, recv};
+
+    use super::super::layout::BLOCK_BITS;
+    use super::*;
+
+    fn join_beside(first: &SharedPort, dir: &PrivateDir) -> SharedPort {
+        std::thread::scope(|scope| {
+            let joining = scope.spawn(|| SharedPort::join(dir, first.socket.address()).unwrap());
+            while !joining.is_finished() {
+                first.welcome();
+            }
+            joining.join().unwrap()
+        })
+    }
+
+    /// Without the program, the kernel would choose by the source port. So this tries many.
+    #[track_caller]
+    fn assert_gets(port: &SharedPort, block: u32) {
+        let (address, patience) = (port.socket.address(), Timespec { tv_sec: 10, tv_nsec: 0 });
+        let bth = [0, block << BLOCK_BITS, 0].map(u32::to_be_bytes);
+        for _ in 0..32 {
+            let sender = UdpSocket::bind((address.ip(), 0)).unwrap();
+            sender.send_to(bth.as_flattened(), address).unwrap();
+            assert_eq!(
+                poll(&mut [PollFd::new(&port.socket, PollFlags::IN)], Some(&patience)),
+                Ok(1)
+            );
+            assert_eq!(recv(&port.socket, &mut [0; 16], RecvFlags::empty()), Ok((12, 12)));
+        }
+    }
+
+    #[test]
+    fn packets_find_their_process_while_others_come_and_go() {
+        let is_sole = |port: &SharedPort| !sockopt::socket_reuseport(&port.socket).unwrap();
+        for ip in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
+            let Ok(address) = UdpSocket::bind((ip, 0)).and_then(|it| it.local_addr()) else {
+                assert!(ip.is_ipv6());
+                continue;
+            };
+            let temporary = tempfile::tempdir().unwrap();
+            let dir = &PrivateDir::create(&temporary.path().join("fabric")).unwrap();
+            let launcher = SharedPort::join(dir, address).unwrap();
+            if !launcher.keep_for_launcher() {
+                return;
+            }
+            let first = join_beside(&launcher, dir);
+            first.attract_block(1).unwrap();
+            assert_eq!([&launcher, &first].map(is_sole), [false, true]);
+            assert_gets(&first, 1);
+
+            let second = join_beside(&launcher, dir);
+            assert_gets(&first, 1);
+            second.attract_block(2).unwrap();
+            assert_eq!([&launcher, &first, &second].map(is_sole), [false; 3]);
+            assert_gets(&first, 1);
+            assert_gets(&second, 2);
+
+            drop(first);
+            assert!(launcher.reroute() && is_sole(&second));
+            assert_gets(&second, 1);
+
+            // Its slot goes to the next process, before anybody has noticed its end.
+            drop(second);
+            let [third, fourth] = [3, 4].map(|block| {
+                let port = join_beside(&launcher, dir);
+                port.attract_block(block).map(|()| port).unwrap()
+            });
+            assert_gets(&third, 3);
+            assert_gets(&fourth, 4);
+        }
     }
 }

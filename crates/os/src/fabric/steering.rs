@@ -36,11 +36,10 @@ pub fn attach(socket: &Socket, routes: &[(u16, usize)], fallback: u32) -> Result
         step(BPF_ALU | BPF_RSH, BLOCK_BITS),
         step(BPF_ALU | BPF_AND, BLOCKS - 1),
     ];
-    let before_routes = steps.len();
-    for &(block, slot) in routes.iter().filter(|&&(_, slot)| slot as u32 != fallback) {
+    for &(block, slot) in routes {
         steps.extend([jump(BPF_JMP | BPF_JEQ, block.into(), 0, 1), step(BPF_RET, slot as u32)]);
     }
-    if steps.len() == before_routes {
+    if routes.is_empty() {
         // One process has all QPs, so the kernel need not read the packet.
         steps.clear();
     }

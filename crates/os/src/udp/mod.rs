@@ -46,6 +46,13 @@ impl Marks {
     }
 }
 
+/// Datagrams of `segment` bytes each, back to back. The last may be shorter.
+#[derive(Clone, Copy, Debug)]
+pub struct Run<'a> {
+    pub bytes: &'a [u8],
+    pub segment: usize,
+}
+
 /// Room for three control messages.
 #[repr(C, align(8))]
 #[derive(Clone, Copy)]
@@ -180,77 +187,75 @@ impl Socket {
 
     /// Sends `bytes` as datagrams of `segment` bytes, of which the last may be shorter.
     pub fn send(&self, to: SocketAddr, marks: Marks, bytes: &[u8], segment: usize) -> Result<()> {
-        self.send_runs(to, marks, bytes, segment, bytes.len().max(1)).map(drop)
+        if bytes.len() <= segment && marks == self.preset_for(to, marks).marks {
+            // The kernel has no message header to fetch for this call.
+            return net::sendto(self, bytes, SendFlags::empty(), &to).map(drop);
+        }
+        self.send_runs(to, marks, [Run { bytes, segment }]).map(drop)
     }
 
-    /// The same for up to [`MOST_RUNS`] runs of `run` bytes, in one system call. Returns how many the
-    /// kernel has taken, and fails only if that is none.
-    pub fn send_runs(
-        &self,
-        to: SocketAddr,
-        marks: Marks,
-        bytes: &[u8],
-        segment: usize,
-        run: usize,
-    ) -> Result<usize> {
+    fn preset_for(&self, to: SocketAddr, marks: Marks) -> Preset {
         let mut preset = *self.preset.get_or_init(|| self.make_preset(marks));
         if to.ip().is_multicast() {
             // The socket's own hop limit does not hold for groups.
             preset.marks.hop_limit = 0;
         }
-        if marks == preset.marks && bytes.len() <= segment {
-            // The kernel has no message header to fetch for this call.
-            return net::sendto(self, bytes, SendFlags::empty(), &to).map(|_| 1);
-        }
+        preset
+    }
+
+    /// Sends up to [`MOST_RUNS`] runs in one system call. Returns how many the kernel has taken, and
+    /// fails only if that is none.
+    pub fn send_runs<'a>(
+        &self,
+        to: SocketAddr,
+        marks: Marks,
+        runs: impl IntoIterator<Item = Run<'a>>,
+    ) -> Result<usize> {
+        let (preset, (level, class, hops)) = (self.preset_for(to, marks), self.mark_names());
+        let hop_limit =
+            if marks.hop_limit == 0 { preset.hidden_hop_limit } else { marks.hop_limit };
         // SAFETY: zeros are a valid value of these plain C structures.
-        let (mut control, mut messages, mut data): (
-            [ControlMessage; 3],
+        let (mut controls, mut messages, mut vectors): (
+            [[ControlMessage; 3]; MOST_RUNS],
             [libc::mmsghdr; MOST_RUNS],
             [libc::iovec; MOST_RUNS],
         ) = unsafe { MaybeUninit::zeroed().assume_init() };
-        let mut count = 0;
-        let mut add = |level, kind, value: &[u8]| {
-            let ControlMessage { header, value: place } = &mut control[count];
-            (header.cmsg_level, header.cmsg_type) = (level, kind);
-            header.cmsg_len = (size_of::<libc::cmsghdr>() + value.len()) as _;
-            place[..value.len()].copy_from_slice(value);
+        let mut count = 0usize;
+        let places = messages.iter_mut().zip(&mut vectors).zip(&mut controls);
+        for (((message, vector), control), Run { bytes, segment }) in places.zip(runs) {
+            let mut used = 0;
+            let mut add = |level, kind, value: &[u8]| {
+                let ControlMessage { header, value: place } = &mut control[used];
+                (header.cmsg_level, header.cmsg_type) = (level, kind);
+                header.cmsg_len = (size_of::<libc::cmsghdr>() + value.len()) as _;
+                place[..value.len()].copy_from_slice(value);
+                used += 1;
+            };
+            if marks.traffic_class != preset.marks.traffic_class {
+                add(level, class, &c_int::from(marks.traffic_class).to_ne_bytes());
+            }
+            if marks.hop_limit != preset.marks.hop_limit {
+                add(level, hops, &c_int::from(hop_limit).to_ne_bytes());
+            }
+            if bytes.len() > segment {
+                add(SOL_UDP, libc::UDP_SEGMENT, &(segment as u16).to_ne_bytes());
+            }
+            *vector = libc::iovec { iov_base: bytes.as_ptr() as _, iov_len: bytes.len() };
+            let header = &mut message.msg_hdr;
+            (header.msg_iov, header.msg_iovlen) = (vector, 1);
+            header.msg_control = control.as_ptr() as _;
+            header.msg_controllen = (used * size_of::<ControlMessage>()) as _;
             count += 1;
-        };
-        let (level, class, hops) = self.mark_names();
-        if marks.traffic_class != preset.marks.traffic_class {
-            add(level, class, &c_int::from(marks.traffic_class).to_ne_bytes());
-        }
-        if marks.hop_limit != preset.marks.hop_limit {
-            let limit =
-                if marks.hop_limit == 0 { preset.hidden_hop_limit } else { marks.hop_limit };
-            add(level, hops, &c_int::from(limit).to_ne_bytes());
-        }
-        if bytes.len() > segment {
-            add(SOL_UDP, libc::UDP_SEGMENT, &(segment as u16).to_ne_bytes());
-        }
-        let runs = bytes.len().div_ceil(run).clamp(1, MOST_RUNS);
-        for (data, run) in data.iter_mut().zip(bytes.chunks(run)) {
-            *data = libc::iovec { iov_base: run.as_ptr() as _, iov_len: run.len() };
         }
         // SAFETY: the kernel writes only to the messages, and all that they point to outlives the call.
         // It is a raw one because libc's is a cancellation point.
         let sent = unsafe {
             to.with_sockaddr(|name, len| {
-                for (libc::mmsghdr { msg_hdr: message, .. }, data) in
-                    messages.iter_mut().zip(&mut data)
-                {
-                    (message.msg_name, message.msg_namelen) = (name as _, len as _);
-                    (message.msg_iov, message.msg_iovlen) = (data, 1);
-                    message.msg_control = control.as_ptr() as _;
-                    message.msg_controllen = (count * size_of::<ControlMessage>()) as _;
+                for libc::mmsghdr { msg_hdr: header, .. } in &mut messages {
+                    (header.msg_name, header.msg_namelen) = (name as _, len as _);
                 }
-                libc::syscall(
-                    libc::SYS_sendmmsg,
-                    self.as_fd().as_raw_fd(),
-                    messages.as_mut_ptr(),
-                    runs,
-                    0,
-                )
+                let fd = self.as_fd().as_raw_fd();
+                libc::syscall(libc::SYS_sendmmsg, fd, messages.as_mut_ptr(), count, 0)
             })
         };
         usize::try_from(sent).map_err(|_| crate::last_errno())
@@ -317,16 +322,21 @@ mod tests {
         }
         receiver.prepare_to_receive(false);
         let bytes: Vec<u8> = (0..=250).collect();
-        for (len, runs) in [(31, 2), (115, 4), (250, MOST_RUNS)] {
-            let sent =
-                sender.send_runs(receiver.address(), Marks::default(), &bytes[..len], 10, 30);
-            assert_eq!(sent, Ok(runs));
-            let (expected, mut arrived) = (bytes[..len.min(30 * runs)].chunks(10), Vec::new());
+        let all = Vec::from_iter(
+            (bytes.chunks(31).zip([10, 31, 7, 40].repeat(2)))
+                .map(|(bytes, segment)| Run { bytes, segment }),
+        );
+        for runs in [&all[..2], &all[..MOST_RUNS], &all] {
+            let sent = sender.send_runs(receiver.address(), Marks::default(), runs.iter().copied());
+            assert_eq!(sent, Ok(runs.len().min(MOST_RUNS)));
+            let taken = runs.iter().take(MOST_RUNS);
+            let expected = Vec::from_iter(taken.flat_map(|run| run.bytes.chunks(run.segment)));
+            let mut arrived = Vec::new();
             while arrived.len() < expected.len() {
                 wait_for_datagram(&receiver);
                 arrived.extend(batch.fill(&receiver).map(|arrival| arrival.bytes.to_vec()));
             }
-            assert_eq!(arrived, Vec::from_iter(expected));
+            assert_eq!(arrived, expected);
         }
     }
 

@@ -17,6 +17,8 @@ const BEFORE_PSN: usize = 8;
 const UDP: u8 = 17;
 const UDP_LEN: usize = 8;
 const IPV4_LEN: usize = 20;
+/// Where an IPv4 header has its identification.
+const ID_OFFSET: usize = 4;
 const IPV6_LEN: usize = 40;
 /// RoCE has no local route header, and ones take its place.
 const LRH_LEN: usize = 8;
@@ -54,7 +56,7 @@ impl Envelope {
         }
         self.ipv4()?;
         // A CRC is linear: the difference is that of the ID and flags, moved by all that follows.
-        let distance = IPV4_LEN - 4 + UDP_LEN + body.len();
+        let distance = IPV4_LEN - ID_OFFSET + UDP_LEN + body.len();
         match move_back(difference, u16::try_from(distance).ok()?).to_le_bytes() {
             [high, low, 0, 0] => Some(likely_id ^ u16::from_be_bytes([high, low])),
             _ => None,
@@ -82,7 +84,7 @@ impl Envelope {
         let ip_len = if let Some(addresses) = self.ipv4() {
             ip[0] = 0x45;
             ip[2..4].copy_from_slice(&udp_len.wrapping_add(IPV4_LEN as u16).to_be_bytes());
-            ip[4..6].copy_from_slice(&id.to_be_bytes());
+            ip[ID_OFFSET..][..2].copy_from_slice(&id.to_be_bytes());
             (ip[6], ip[7], ip[9]) = (DONT_FRAGMENT, 0, UDP);
             ip[12..IPV4_LEN].copy_from_slice(addresses.as_flattened());
             IPV4_LEN
@@ -103,20 +105,54 @@ impl Envelope {
     }
 }
 
-/// The CRCs of recent packets up to their PSNs, by their IPv4 identification. Those of a long message
-/// are alike so far, and need that part computed only once.
+/// The CRC of a datagram up to the word that has its PSN, for any IPv4 identification.
+#[derive(Clone, Copy)]
+pub struct CrcBeforePsn {
+    with_zero_id: u32,
+    is_ipv4: bool,
+}
+
+impl CrcBeforePsn {
+    /// A CRC is linear, so each byte of the identification adds a term of its own.
+    #[inline(always)]
+    pub fn with_id(self, id: u16) -> u32 {
+        let [high, low] = if self.is_ipv4 { id } else { 0 }.to_be_bytes().map(usize::from);
+        self.with_zero_id ^ ID_TERMS[0][high] ^ ID_TERMS[1][low]
+    }
+}
+
+/// The CRCs of recent packets up to their PSNs, by their opcodes. A QP's packets of one opcode and
+/// length are alike so far, and need that part computed only once.
 #[derive(Default)]
-pub struct IcrcCache([Option<(Prefix, u32)>; 16]);
+pub struct IcrcCache([Option<(Prefix, CrcBeforePsn)>; 8]);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Prefix {
     bth: [u8; BEFORE_PSN],
     len: usize,
-    id: u16,
     envelope: Envelope,
 }
 
 impl IcrcCache {
+    /// For a datagram of length `len` that starts with `bth`.
+    #[inline(always)]
+    pub fn before_psn(
+        &mut self,
+        envelope: Envelope,
+        bth: [u8; BEFORE_PSN],
+        len: usize,
+    ) -> CrcBeforePsn {
+        let (prefix, place) = (Prefix { bth, len, envelope }, usize::from(bth[0]) % self.0.len());
+        match &mut self.0[place] {
+            Some((known, crc)) if *known == prefix => *crc,
+            entry => {
+                let with_zero_id = envelope.crc_before_psn(0, &bth, len);
+                let crc = CrcBeforePsn { with_zero_id, is_ipv4: envelope.ipv4().is_some() };
+                entry.insert((prefix, crc)).1
+            }
+        }
+    }
+
     /// The CRC so far, after the first bytes of a datagram of length `len`. [`finish_icrc`] takes it
     /// from there. `None` if they end before the word that has the PSN.
     #[inline(always)]
@@ -128,12 +164,7 @@ impl IcrcCache {
         len: usize,
     ) -> Option<u32> {
         let (&bth, rest) = headers.split_first_chunk()?;
-        let (prefix, place) = (Prefix { bth, len, id, envelope }, usize::from(id) % self.0.len());
-        let crc = match &mut self.0[place] {
-            Some((known, crc)) if *known == prefix => *crc,
-            entry => entry.insert((prefix, envelope.crc_before_psn(id, &bth, len))).1,
-        };
-        Some(continue_crc(crc, rest))
+        Some(continue_crc(self.before_psn(envelope, bth, len).with_id(id), rest))
     }
 }
 
@@ -170,17 +201,30 @@ const fn multiply(mut left: u32, mut right: u32) -> u32 {
     product
 }
 
+const fn power_of_x(mut exponent: u32) -> u32 {
+    let mut power = ONE;
+    while exponent > 0 {
+        (power, exponent) = (multiply(power, ONE >> 1), exponent - 1);
+    }
+    power
+}
+
+/// What each value of the identification's first byte, and of its second, adds to [`CrcBeforePsn`].
+static ID_TERMS: [[u32; 256]; 2] = {
+    let shift = power_of_x(8 * (IPV4_LEN - ID_OFFSET + UDP_LEN + BEFORE_PSN) as u32);
+    let (mut tables, mut value) = ([[0; 256]; 2], 0);
+    while value < 256 {
+        tables[0][value] = multiply(value as u32, shift);
+        tables[1][value] = multiply((value as u32) << 8, shift);
+        value += 1;
+    }
+    tables
+};
+
 /// What carry-less multiplications need to move the two halves of a 16-byte block this many bytes
 /// ahead in a message, without a change to its CRC.
 pub const fn fold_factors(bytes: u32) -> [u64; 2] {
-    const fn power_of_x(mut exponent: u32) -> u64 {
-        let mut power = ONE;
-        while exponent > 0 {
-            (power, exponent) = (multiply(power, ONE >> 1), exponent - 1);
-        }
-        (power as u64) << 1
-    }
-    [power_of_x(8 * bytes + 32), power_of_x(8 * bytes - 32)]
+    [(power_of_x(8 * bytes + 32) as u64) << 1, (power_of_x(8 * bytes - 32) as u64) << 1]
 }
 
 /// What carry-less multiplications need to reduce eight bytes to a CRC's register: the quotient of

@@ -10,8 +10,8 @@ pub use headers::{
     Aeth, AtomicEth, BTH_LEN, Bth, Deth, Feth, InitiatorEth, Nak, Reth, Syndrome, XrcEth,
 };
 pub use icrc::{
-    Envelope, ICRC_LEN, IcrcCache, REDUCTION_FACTORS, UDP_PORT, continue_crc, finish_icrc,
-    fold_factors,
+    CrcBeforePsn, Envelope, ICRC_LEN, IcrcCache, REDUCTION_FACTORS, UDP_PORT, continue_crc,
+    finish_icrc, fold_factors,
 };
 pub use opcode::{Operation, Position, Service};
 
@@ -148,17 +148,23 @@ impl Headers {
         self.encoded_len() + payload.next_multiple_of(4) + ICRC_LEN
     }
 
+    /// The base transport header of a packet with `payload` bytes.
+    #[inline(always)]
+    pub fn encode_bth(&self, payload: usize) -> [u8; BTH_LEN] {
+        let (mut bth, pad) = ([0; BTH_LEN], payload.next_multiple_of(4) - payload);
+        (bth[0], bth[1]) = ((self.service as u8) << 5 | self.operation as u8, (pad as u8) << 4);
+        self.bth.write(&mut bth, 0, 8 * BTH_LEN);
+        bth
+    }
+
     /// Writes the headers and the pad into `datagram`, which has [`Self::datagram_len`] bytes, and
     /// gives the place of the payload. The ICRC is added once that is filled.
     #[inline(always)]
     pub fn frame<'a>(&self, payload: usize, datagram: &'a mut [u8]) -> &'a mut [u8] {
         let pad = payload.next_multiple_of(4) - payload;
-        let mut bth = [0; BTH_LEN];
-        (bth[0], bth[1]) = ((self.service as u8) << 5 | self.operation as u8, (pad as u8) << 4);
-        self.bth.write(&mut bth, 0, 8 * BTH_LEN);
         // The ICRC loads these bytes as two words. A processor hands a store straight to a load only
         // if it covers all of that load, so they are stored as words too.
-        let [fixed @ .., b8, b9, b10, b11] = bth;
+        let [fixed @ .., b8, b9, b10, b11] = self.encode_bth(payload);
         let words = black_box((u64::from_ne_bytes(fixed), u32::from_ne_bytes([b8, b9, b10, b11])));
         datagram[..8].copy_from_slice(&words.0.to_ne_bytes());
         datagram[8..BTH_LEN].copy_from_slice(&words.1.to_ne_bytes());

@@ -21,9 +21,14 @@ pub struct PacketTally {
 impl PacketTally {
     #[inline(always)]
     pub fn add(&mut self, headers: &Headers, payload_len: usize) {
+        self.add_many(headers, payload_len, 1);
+    }
+
+    #[inline(always)]
+    pub fn add_many(&mut self, headers: &Headers, payload_len: usize, count: u64) {
         let operation = headers.operation;
-        self.packets += 1;
-        self.bytes += (OUTER_HEADERS + headers.datagram_len(payload_len)) as u64;
+        self.packets += count;
+        self.bytes += count * (OUTER_HEADERS + headers.datagram_len(payload_len)) as u64;
         let (class, len) = match operation {
             _ if operation.is_response() => return,
             _ if operation.is_send() => (Class::Send, payload_len as u64),
@@ -32,8 +37,8 @@ impl PacketTally {
             _ => (Class::Read, headers.reth.len.into()),
         };
         let [requests, payload] = &mut self.requests[class as usize];
-        *requests += u64::from(operation.position().starts());
-        *payload += len;
+        *requests += count * u64::from(operation.position().starts());
+        *payload += count * len;
     }
 
     #[inline]

@@ -11,24 +11,19 @@ use std::time::{Duration, Instant};
 
 use softverbs_os::Errno;
 use softverbs_os::sync::Lock;
-use softverbs_os::udp::{Marks, Socket};
+use softverbs_os::udp::{Marks, Run, Socket};
 
 /// A full socket drains sooner than this, unless its packets wait for a neighbour that is not there.
 const LONGEST_WAIT: Duration = Duration::from_millis(20);
 const MOST_BYTES: usize = 16 << 20;
 
-/// The arguments of one call of [`Socket::send`].
-pub struct Run<B> {
-    pub to: SocketAddr,
-    pub marks: Marks,
-    pub bytes: B,
-    pub segment: usize,
-}
-
-impl<B: AsRef<[u8]>> Run<B> {
-    pub fn send(&self, socket: &Socket) -> Result<(), Errno> {
-        socket.send(self.to, self.marks, self.bytes.as_ref(), self.segment)
-    }
+/// A call of [`Socket::send`] that has to be made later.
+struct Waiting {
+    socket: Arc<Socket>,
+    to: SocketAddr,
+    marks: Marks,
+    bytes: Vec<u8>,
+    segment: usize,
 }
 
 #[derive(Default)]
@@ -41,7 +36,7 @@ pub struct Unsent {
 
 #[derive(Default)]
 struct Queue {
-    runs: VecDeque<(Arc<Socket>, Run<Vec<u8>>)>,
+    runs: VecDeque<Waiting>,
     bytes: usize,
     /// When the oldest run came to the front.
     since: Option<Instant>,
@@ -54,9 +49,19 @@ impl Unsent {
     }
 
     /// Sends the run now, or else after those that wait. It fails with `EAGAIN` if it is lost.
-    pub fn send(&self, socket: &Arc<Socket>, run: Run<&[u8]>) -> Result<(), Errno> {
+    pub fn send(
+        &self,
+        socket: &Arc<Socket>,
+        to: SocketAddr,
+        marks: Marks,
+        Run { bytes, segment }: Run<'_>,
+    ) -> Result<(), Errno> {
         self.flush();
-        let outcome = if self.is_empty() { run.send(socket) } else { Err(Errno::AGAIN) };
+        let outcome = if self.is_empty() {
+            socket.send(to, marks, bytes, segment)
+        } else {
+            Err(Errno::AGAIN)
+        };
         let is_clogged = self.is_clogged.load(Ordering::Relaxed);
         if outcome != Err(Errno::AGAIN) || is_clogged {
             if is_clogged && outcome.is_ok() {
@@ -64,10 +69,10 @@ impl Unsent {
             }
             return outcome;
         }
-        let (queue, Run { to, marks, bytes, segment }) = (&mut *self.queue.lock(), run);
+        let (queue, socket) = (&mut *self.queue.lock(), socket.clone());
         queue.bytes =
             Some(queue.bytes + bytes.len()).filter(|&sum| sum <= MOST_BYTES).ok_or(Errno::AGAIN)?;
-        queue.runs.push_back((socket.clone(), Run { to, marks, bytes: bytes.to_vec(), segment }));
+        queue.runs.push_back(Waiting { socket, to, marks, bytes: bytes.to_vec(), segment });
         self.has_runs.store(true, Ordering::Relaxed);
         Ok(())
     }
@@ -82,8 +87,8 @@ impl Unsent {
 
     #[cold]
     fn flush_queue(&self, queue: &mut Queue) {
-        while let Some((socket, run)) = queue.runs.front() {
-            if run.send(socket) != Err(Errno::AGAIN) {
+        while let Some(run) = queue.runs.front() {
+            if run.socket.send(run.to, run.marks, &run.bytes, run.segment) != Err(Errno::AGAIN) {
                 queue.since = None;
             } else if queue.since.get_or_insert_with(Instant::now).elapsed() < LONGEST_WAIT {
                 return;
@@ -100,8 +105,8 @@ impl Unsent {
     /// For a process that is about to end: sends everything, waiting for room but for no lock.
     pub fn finish(&self) {
         let Some(mut queue) = self.queue.try_lock() else { return };
-        while let Some((socket, _)) = queue.runs.front() {
-            socket.wait_for_room(LONGEST_WAIT);
+        while let Some(run) = queue.runs.front() {
+            run.socket.wait_for_room(LONGEST_WAIT);
             self.flush_queue(&mut queue);
         }
     }

@@ -87,17 +87,18 @@ pub fn send_middle(
 ) -> u32 {
     let is_send = first.work.opcode.is_send();
     let operation = if is_send { Operation::SendMiddle } else { Operation::WriteMiddle };
+    let bth = framing::bth(qp.attr.dest_qpn, first.psn);
+    let headers = Headers { service: Service::Rc, operation, bth, ..Headers::default() };
     let source = &mut FoldableBytes::find(process, qp, first, count);
-    for done in 0..count {
-        let (offset, psn) = (first.offset + done * first.len, first.psn.after(done));
-        let bth = framing::bth(qp.attr.dest_qpn, psn);
-        let headers = Headers { service: Service::Rc, operation, bth, ..Headers::default() };
-        let fragment = &Fragment { offset, psn, ..*first };
-        if push_to(outbox, process, qp, (fragment, source), &headers).is_err() {
-            return done;
-        }
-    }
-    count
+    outbox.push_middle(
+        &headers,
+        (first.len as usize, count),
+        #[inline(always)]
+        |index, payload, crc| {
+            let fragment = &Fragment { offset: first.offset + index * first.len, ..*first };
+            fill(process, qp, (fragment, source), payload, crc)
+        },
+    )
 }
 
 #[inline(always)]
@@ -124,33 +125,32 @@ fn push<'a>(
     }
     let outbox = open.as_mut().ok_or(NotSent::Lost)?;
     let source = &mut FoldableBytes::find(&endpoint.process, qp, fragment, 1);
-    push_to(outbox, &endpoint.process, qp, (fragment, source), &headers)
-        .map_err(NotSent::Failed)?;
+    let len = if headers.operation.has_payload() { fragment.len as usize } else { 0 };
+    let pushed = outbox.push_with_crc(
+        &headers,
+        len,
+        #[inline(always)]
+        |payload, crc| fill(&endpoint.process, qp, (fragment, source), payload, crc),
+    );
+    pushed.map_err(NotSent::Failed)?;
     Ok(if qp.transport().is_reliable() { Sent::AwaitsResponse } else { Sent::Finished })
 }
 
+/// Fills a packet's payload, and returns its ICRC if the same pass could compute that.
 #[inline(always)]
-fn push_to(
-    outbox: &mut Outbox<'_>,
+fn fill(
     process: &Process,
     qp: &QpContext,
     (fragment, source): (&Fragment, &mut Option<FoldableBytes<'_>>),
-    headers: &Headers,
-) -> Result<(), Status> {
-    outbox.push_with_crc(
-        headers,
-        if headers.operation.has_payload() { fragment.len as usize } else { 0 },
-        #[inline(always)]
-        |payload, crc| match source.as_mut().and_then(
-            #[inline(always)]
-            |it| it.take(payload, crc),
-        ) {
-            None => {
-                gather(process, qp, qp.wqe(fragment), fragment, as_atomic(payload)).map(|()| None)
-            }
-            crc => Ok(crc),
-        },
-    )
+    payload: &mut [u8],
+    crc: (u32, [u8; 4]),
+) -> Result<Option<u32>, Status> {
+    if let Some(source) = source
+        && let Some(crc) = source.take(payload, crc)
+    {
+        return Ok(Some(crc));
+    }
+    gather(process, qp, qp.wqe(fragment), fragment, as_atomic(payload)).map(|()| None)
 }
 
 /// For a DC or SRD request that goes to another host, or follows one that did.
