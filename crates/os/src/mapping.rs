@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -243,6 +244,36 @@ impl<T: Shareable> std::ops::Deref for Mapped<T> {
     fn deref(&self) -> &T {
         // SAFETY: `at` mapped a whole `T`, at the start of a page, and any bytes are a valid one.
         unsafe { self.mapping.base.cast().as_ref() }
+    }
+}
+
+/// A field of a [`Mapped`] value, reached by one pointer. It keeps the mapping alive.
+pub struct MappedField<T> {
+    field: NonNull<T>,
+    _whole: Arc<dyn Send + Sync>,
+}
+
+// SAFETY: it gives out nothing but shared references to the field.
+unsafe impl<T: Sync> Send for MappedField<T> {}
+// SAFETY: as above.
+unsafe impl<T: Sync> Sync for MappedField<T> {}
+
+impl<T> MappedField<T> {
+    pub fn find<W: Shareable + Send + 'static>(
+        whole: &Arc<Mapped<W>>,
+        select: impl FnOnce(&W) -> Option<&T>,
+    ) -> Option<Self> {
+        Some(Self { field: select(whole)?.into(), _whole: whole.clone() })
+    }
+}
+
+impl<T> std::ops::Deref for MappedField<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the reference that `find` got is good for as long as the mapping, which never moves.
+        unsafe { self.field.as_ref() }
     }
 }
 

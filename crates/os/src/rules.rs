@@ -185,18 +185,13 @@ impl Rules {
         self.slot_of(listed).inspect(|slot| slot.has_applied.store(1, Ordering::Relaxed));
     }
 
-    /// Gives the caller a [`Self::counter`] of its own for the rule's matches, while there are any
-    /// left.
-    pub fn claim_counter(&self, listed: &Listed) -> Option<usize> {
+    /// Gives the caller a counter of its own for the rule's matches, while there are any left.
+    pub fn claim_counter(&self, listed: &Listed) -> Option<&AtomicU64> {
         let order = Ordering::Relaxed;
         self.counters
             .iter()
-            .position(|it| it.rule.compare_exchange(FREE, listed.id, order, order).is_ok())
-    }
-
-    #[inline(always)]
-    pub fn counter(&self, index: usize) -> &AtomicU64 {
-        &self.counters[index % COUNTERS].matched
+            .find(|it| it.rule.compare_exchange(FREE, listed.id, order, order).is_ok())
+            .map(|it| &it.matched)
     }
 
     /// Adds to the counts of the rule, if it is still there.
@@ -231,7 +226,7 @@ mod tests {
         rules.count(&old, 1, 1);
         rules.count(&rules.list()[0], 2, 2);
         for listed in [&old, &rules.list()[0]] {
-            rules.counter(rules.claim_counter(listed).unwrap()).fetch_add(1, Ordering::Relaxed);
+            rules.claim_counter(listed).unwrap().fetch_add(1, Ordering::Relaxed);
         }
         assert_eq!(std::iter::from_fn(|| rules.claim_counter(&old)).count(), COUNTERS - 2);
         let [new] = &rules.list()[..] else { panic!() };

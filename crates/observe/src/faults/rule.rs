@@ -3,14 +3,14 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use softverbs_fault::{Dice, Phase};
 use softverbs_os::biased::BiasedLock;
 use softverbs_os::clock;
 use softverbs_os::fabric::Board;
 use softverbs_os::fork::SlowPath;
-use softverbs_os::mapping::Mapped;
+use softverbs_os::mapping::{Mapped, MappedField};
 use softverbs_os::rules::{Listed, Rules};
 use softverbs_os::settings::Settings;
 
@@ -25,11 +25,17 @@ pub enum Origin {
 }
 
 impl Origin {
-    #[inline]
     fn totals(&self) -> Option<&Rules> {
         match self {
             Self::Fabric(board) => Some(&board.rules),
             Self::Run(totals) => totals.as_deref().map(|totals| &**totals),
+        }
+    }
+
+    fn claim_counter(&self, listed: &Listed) -> Option<MappedField<AtomicU64>> {
+        match self {
+            Self::Fabric(board) => MappedField::find(board, |it| it.rules.claim_counter(listed)),
+            Self::Run(totals) => MappedField::find(totals.as_ref()?, |it| it.claim_counter(listed)),
         }
     }
 }
@@ -41,7 +47,7 @@ pub struct ActiveRule {
     period: Option<[u64; 2]>,
     dice: Dice,
     /// The process's own counter among the totals. With that, a match costs no atomic operation.
-    counter: Option<usize>,
+    counter: Option<MappedField<AtomicU64>>,
     matches: BiasedLock<Matches>,
     has_fired: AtomicBool,
     /// The user has been told of its effect, or does not want to be.
@@ -58,6 +64,12 @@ struct Matches {
     next_candidate: u64,
 }
 
+/// Not inlined, so that a rule that always holds pays nothing for the clock.
+#[inline(never)]
+fn is_now(&[start, end]: &[u64; 2]) -> bool {
+    (start == 0 || clock::has_reached(start)) && !clock::has_reached(end)
+}
+
 impl ActiveRule {
     pub fn new(listed: Listed, origin: Origin, settings: &Settings) -> Self {
         let end_of = |phase| {
@@ -70,7 +82,7 @@ impl ActiveRule {
             _slow_path: listed.rule.action.fails_polling().then(SlowPath::require),
             period: Some([start, end_of(Phase::During)]).filter(|&it| it != [0, u64::MAX]),
             dice: Dice::new(settings.seed, listed.place),
-            counter: origin.totals().and_then(|totals| totals.claim_counter(&listed)),
+            counter: origin.claim_counter(&listed),
             listed,
             origin,
             matches: BiasedLock::default(),
@@ -82,8 +94,7 @@ impl ActiveRule {
 
     #[inline(always)]
     pub fn holds_now(&self) -> bool {
-        let has_begun = |start| start == 0 || clock::has_reached(start);
-        self.period.is_none_or(|[start, end]| has_begun(start) && !clock::has_reached(end))
+        self.period.as_ref().is_none_or(is_now)
     }
 
     /// Counts an event that the rule matches. Returns the event's ordinal if the rule selects it.
@@ -95,8 +106,8 @@ impl ActiveRule {
         let matches = &mut *self.matches.lock();
         let ordinal = matches.count + 1;
         matches.count = ordinal;
-        match self.origin.totals().zip(self.counter) {
-            Some((totals, index)) => totals.counter(index).store(ordinal, Ordering::Relaxed),
+        match &self.counter {
+            Some(counter) => counter.store(ordinal, Ordering::Relaxed),
             None => self.add_to_totals(1, 0),
         }
         (ordinal >= matches.next_candidate && self.selects_latest(matches)).then_some(ordinal)

@@ -129,13 +129,30 @@ impl SendRules {
     /// Decides on a request that has been posted. Delays add up; otherwise the first rule wins.
     #[inline(always)]
     pub fn judge(&self, opcode: Opcode) -> Option<Box<InjectedFault>> {
-        let mut fault = None;
-        for (rule, opcodes) in &self.on_requests {
-            if opcodes >> opcode as u32 & 1 != 0
-                && let Some(ordinal) = rule.count_match()
-            {
-                fault = Some(self.with_effect(fault, rule, ordinal));
-            }
+        // Most runs have one rule, and a loop in the caller would cost as much as counting the match.
+        match &self.on_requests[..] {
+            [only] => self.judge_by(only, opcode, None),
+            _ => self.judge_by_all(opcode),
+        }
+    }
+
+    #[inline(never)]
+    fn judge_by_all(&self, opcode: Opcode) -> Option<Box<InjectedFault>> {
+        self.on_requests.iter().fold(None, |fault, rule| self.judge_by(rule, opcode, fault))
+    }
+
+    /// Adds one rule's decision to that of the rules before it.
+    #[inline(always)]
+    fn judge_by(
+        &self,
+        (rule, opcodes): &(Arc<ActiveRule>, u32),
+        opcode: Opcode,
+        fault: Option<Box<InjectedFault>>,
+    ) -> Option<Box<InjectedFault>> {
+        if opcodes >> opcode as u32 & 1 != 0
+            && let Some(ordinal) = rule.count_match()
+        {
+            return Some(self.with_effect(fault, rule, ordinal));
         }
         fault
     }
