@@ -87,13 +87,8 @@ pub fn run(runtime: &Runtime) {
         if process.timing.is_used() && !std::mem::replace(&mut is_timed, true) {
             thread::wake_promptly();
         }
-        // A program that polls runs the timers itself. During a long poll this thread would only take
-        // its work away.
-        let least = match progress.program_polls() {
-            true if is_timed => POLLERS_TURN,
-            true if thread.found_long_poll => LONGEST_NAP,
-            _ => Duration::ZERO,
-        };
+        let least =
+            if is_timed && progress.program_polls() { POLLERS_TURN } else { Duration::ZERO };
         let timer = progress.timers.time_to_next(TICK).map(|left| left.max(least));
         let timeout = (timeout.into_iter().chain(timer))
             .chain(pace.as_ref().map(Pace::nap))

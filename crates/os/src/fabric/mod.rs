@@ -9,6 +9,7 @@ mod final_messages;
 mod groups;
 mod holds;
 mod layout;
+mod port_slots;
 mod port_watch;
 mod ports;
 mod records;

@@ -4,49 +4,30 @@
 //! the packet's QP number. It can only name a socket by its place in the group, and the kernel
 //! reorders the group when a socket closes; so none closes while any process lives. They all wait in
 //! the queue of a Unix socket, the store, which every process holds and passes to those that join.
-//!
-//! While every packet is for one slot, that slot's socket has `SO_REUSEPORT` turned off. If the kernel
-//! comes to that socket first, as it does to the newest on IPv4, it then runs no program. If it comes
-//! to another, the program picks the same socket.
-//!
-//! | Bytes of the file | Hold | A lock on the first byte means |
-//! |---|---|---|
-//! | 0..4 | the slot that gets QP1's packets | a process is joining or steering |
-//! | 4..8 | one more than the slot whose socket may have `SO_REUSEPORT` off, or zero | |
-//! | 32 + 32n | the blocks of QP numbers of slot n, two bytes each, up to a zero | its process lives |
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::fs::{AtFlags, unlinkat};
 use rustix::io::Errno;
 use rustix::net::sockopt;
 
-use super::files::{socket_path, wire_prefix};
+use super::files::socket_path;
 use super::layout::DIR_SUFFIX;
+use super::port_slots::{
+    LAUNCHER, MAX_LAUNCHERS, MAX_PROCESSES, MAX_SLOTS, PEER_TIMEOUT, RECORD, SETUP_LOCK, Slots,
+    SocketStore, place, retry,
+};
 use super::steering::attach;
-use super::table::{Hold, Table};
+use super::table::Hold;
 use crate::dirs::PrivateDir;
 use crate::socket::{Connection, Listener, Received};
 use crate::sync::Lock;
-use crate::thread;
 use crate::udp::Socket;
 
-const MAX_PROCESSES: usize = 256;
-/// A launcher keeps only one of the first slots, so that launchers never crowd programs out.
-const MAX_LAUNCHERS: usize = 16;
-/// The store's queue holds this many with the smallest of the usual limits on socket buffers.
-const MAX_SLOTS: usize = MAX_PROCESSES + MAX_LAUNCHERS;
-const SETUP_LOCK: u64 = 0;
-const SOLE_READER: u64 = 4;
-const RECORD: usize = 32;
-/// A launcher has no blocks, and this for its record.
-const LAUNCHER: [u8; 3] = [0, 0, 1];
 /// Sent to a launcher's door by a process that wants the port for another fabric.
 pub(super) const GIVE_WAY: u64 = 1;
-/// How long a process waits for others, which only a stopped one makes it do.
-const PEER_TIMEOUT: Duration = Duration::from_secs(5);
 /// A process that has ended may take this long to let go of the port.
 const CLOSING: Duration = Duration::from_millis(200);
 
@@ -81,120 +62,6 @@ impl PortError {
             Errno::TIMEDOUT => Self::Stopped(address),
             Errno::USERS => Self::Full(address),
             errno => Self::System(address, errno),
-        }
-    }
-}
-
-/// A socket pair. Descriptors are sent on the first socket, and wait in the queue of the second.
-type SocketStore = [Connection; 2];
-
-struct Slots {
-    name: String,
-    file: Table,
-}
-
-impl Slots {
-    fn open(dir: &PrivateDir, address: SocketAddr) -> Result<Self, Errno> {
-        let name = wire_prefix(address.ip());
-        Ok(Self { file: Table::open_named(dir, &name)?, name })
-    }
-
-    /// The same, if the fabric has ever had the address.
-    fn find(dir: &PrivateDir, address: SocketAddr) -> Option<Self> {
-        let name = wire_prefix(address.ip());
-        Some(Self { file: Table::find_named(dir, &name).ok()?, name })
-    }
-
-    fn has_only_launchers(&self) -> bool {
-        self.taken().iter().all(|(_, record)| record.starts_with(&LAUNCHER))
-    }
-
-    fn call(&self, dir: &PrivateDir, slot: usize) -> Result<Connection, Errno> {
-        Connection::connect(&socket_path(dir, &self.listener_name(slot)))
-    }
-
-    fn listener_name(&self, slot: usize) -> String {
-        format!("{}-{slot}.door", self.name)
-    }
-
-    /// Runs `work` while no other process does.
-    fn with_setup_lock<T>(&self, work: impl FnOnce() -> Result<T, Errno>) -> Result<T, Errno> {
-        self.with_setup_lock_within(PEER_TIMEOUT, work)
-    }
-
-    fn with_setup_lock_within<T>(
-        &self,
-        timeout: Duration,
-        work: impl FnOnce() -> Result<T, Errno>,
-    ) -> Result<T, Errno> {
-        retry(timeout, || Ok(self.file.try_hold(SETUP_LOCK, Hold::Exclusive)?.then_some(())))?;
-        let outcome = work();
-        let _ = self.file.try_hold(SETUP_LOCK, Hold::Nothing);
-        outcome
-    }
-
-    /// The slots that other processes have, with their records.
-    fn taken(&self) -> Vec<(usize, [u8; RECORD])> {
-        let records = self.file.read(place(0), MAX_SLOTS * RECORD);
-        let slots = records.as_chunks().0.iter().copied().enumerate();
-        slots.filter(|&(slot, _)| self.file.is_held_by_another(place(slot))).collect()
-    }
-
-    /// Makes the kernel's program agree with the file, and with the `blocks` of the caller, who has
-    /// `slot` and the setup lock.
-    fn route(
-        &self,
-        store: &SocketStore,
-        (slot, socket): (usize, &Socket),
-        blocks: &[u16],
-    ) -> Result<(), Errno> {
-        let mut routes: Vec<_> = blocks.iter().map(|&block| (block, slot)).collect();
-        for (slot, record) in self.taken() {
-            let theirs = record.as_chunks().0.iter().map(|&block| u16::from_le_bytes(block));
-            routes.extend(theirs.take_while(|&block| block != 0).map(|block| (block, slot)));
-        }
-        // A process with QPs can say more about a number that names none than a launcher can.
-        let wanted = self.file.get(SETUP_LOCK) as usize;
-        let fallback = routes.iter().map(|&(_, slot)| slot).min_by_key(|&slot| slot != wanted);
-        let fallback = fallback.unwrap_or(slot);
-        routes.retain(|&(_, slot)| slot != fallback);
-        attach(socket, &routes, fallback as u32)?;
-        self.set_sole_reader(store, routes.is_empty().then_some(fallback))
-    }
-
-    /// Turns `SO_REUSEPORT` off for this slot's socket, and on for all others. The caller has the setup
-    /// lock.
-    fn set_sole_reader(&self, store: &SocketStore, slot: Option<usize>) -> Result<(), Errno> {
-        let set_reuseport = |slot, is_on| {
-            let socket = store[1].peek(slot)?;
-            socket.map_or(Ok(()), |socket| sockopt::set_socket_reuseport(socket, is_on))
-        };
-        let present = (self.file.get(SOLE_READER) as usize).checked_sub(1);
-        if present != slot {
-            // In this order, the file is right wherever the caller is killed.
-            present.map_or(Ok(()), |present| set_reuseport(present, true))?;
-            self.file.set(SOLE_READER, slot.map_or(0, |slot| slot as u32 + 1))?;
-            // The packets arrive without this too.
-            let _ = slot.map(|slot| set_reuseport(slot, false));
-        }
-        Ok(())
-    }
-}
-
-fn place(slot: usize) -> u64 {
-    (RECORD * (slot + 1)) as u64
-}
-
-fn retry<T>(
-    timeout: Duration,
-    mut attempt: impl FnMut() -> Result<Option<T>, Errno>,
-) -> Result<T, Errno> {
-    let deadline = Instant::now() + timeout;
-    loop {
-        match attempt()? {
-            Some(done) => return Ok(done),
-            None if Instant::now() >= deadline => return Err(Errno::TIMEDOUT),
-            None => thread::sleep(Duration::from_micros(200)),
         }
     }
 }
@@ -355,13 +222,11 @@ impl SharedPort {
     }
 
     /// Takes the packets away from the processes that have ended. False if that has to wait: the
-    /// holder of a lock may itself be waiting for the caller's [`Self::welcome`], or the process may have
-    /// no descriptor to spare.
+    /// holder of a lock may itself be waiting for the caller's [`Self::welcome`].
     pub(super) fn reroute(&self) -> bool {
         self.blocks.try_lock().is_some_and(|blocks| {
             let route = || self.route(&blocks);
-            let outcome = self.slots.with_setup_lock_within(Duration::ZERO, route);
-            !matches!(outcome, Err(Errno::TIMEDOUT | Errno::MFILE))
+            self.slots.with_setup_lock_within(Duration::ZERO, route) != Err(Errno::TIMEDOUT)
         })
     }
 
@@ -372,7 +237,10 @@ impl SharedPort {
     /// From now on, the packets for the block's QP numbers come to this process.
     pub fn attract_block(&self, block: u32) -> Result<(), PortError> {
         let blocks = &mut *self.blocks.lock();
-        blocks.push(block as u16);
+        // A call that has failed may be repeated.
+        if !blocks.contains(&(block as u16)) {
+            blocks.push(block as u16);
+        }
         let record: Vec<u8> = blocks.iter().flat_map(|block| block.to_le_bytes()).collect();
         self.steer(blocks, place(self.slot), &record[..record.len().min(RECORD)])
     }
@@ -452,9 +320,9 @@ mod tests {
             assert_gets(&first, 1);
 
             let second = join_beside(&launcher, dir);
+            assert_eq!([&launcher, &first, &second].map(is_sole), [false; 3]);
             assert_gets(&first, 1);
             second.attract_block(2).unwrap();
-            assert_eq!([&launcher, &first, &second].map(is_sole), [false; 3]);
             assert_gets(&first, 1);
             assert_gets(&second, 2);
 
