@@ -50,7 +50,9 @@ impl Action {
         match self {
             Self::Fail { .. } | Self::Error(_) | Self::Delay(_) => None,
             Self::Drop => Some("only the network can lose a real adapter's packets"),
-            _ => Some("only its driver can change a real adapter or its ports"),
+            Self::PortDown | Self::GidChange | Self::DeviceFatal => {
+                Some("only its driver can change a real adapter or its ports")
+            }
         }
     }
 
@@ -166,7 +168,9 @@ impl Rule {
             (Action::Error(_) | Action::Delay(_) | Action::Drop, Event::Request(opcode, kind)) => {
                 scope.operations.cover(opcode) && fits(scope.transport, Some(kind))
             }
-            _ => false,
+            (Action::Fail { .. } | Action::Error(_) | Action::Delay(_) | Action::Drop, _) => false,
+            // The clock sets these off.
+            (Action::PortDown | Action::GidChange | Action::DeviceFatal, _) => false,
         };
         is_of_kind && self.fits_device(subject.device) && fits(scope.qpn, subject.qpn)
     }
