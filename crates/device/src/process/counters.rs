@@ -45,17 +45,15 @@ impl Attachments {
         self.0.iter().any(|(counted, _)| counted.intersects(kinds))
     }
 
-    /// A request of the send queue has ended, signalled or not.
+    /// The counter for such requests of the send queue, signalled or not.
     #[inline(never)]
-    pub fn count_request(&self, opcode: CompletionOpcode, status: Status, len: u32) {
+    pub fn of_request(&self, opcode: CompletionOpcode) -> Option<&Counts> {
         let kind = match opcode {
             CompletionOpcode::Send => Counted::SEND,
             CompletionOpcode::Read => Counted::READ,
             CompletionOpcode::Write => Counted::WRITE,
-            _ => return,
+            _ => return None,
         };
-        if let Some((_, counts)) = self.0.iter().find(|(counted, _)| counted.contains(kind)) {
-            counts.add(status, len);
-        }
+        self.0.iter().find(|(counted, _)| counted.contains(kind)).map(|(_, counts)| &**counts)
     }
 }

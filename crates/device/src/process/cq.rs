@@ -197,7 +197,8 @@ impl State {
         let latest = self.entries.get_mut(self.entries.len().wrapping_sub(1));
         let Some((extras, (completion, credit))) = self.extras.as_ref().zip(latest) else { return };
         let counts = extras.receives.get(&completion.qpn.get());
-        if let (Some(counts), Credit::Receive { .. }) = (counts, credit) {
+        if let (Some(counts), Credit::Receive { .. }) = (counts, *credit) {
+            queues.end_requests(&(*completion, *credit));
             counts.add(completion.status, completion.byte_len);
         }
         if extras.keeps_time {
@@ -408,7 +409,9 @@ impl CompletionQueues {
         self.repay(entry.1);
     }
 
-    fn end_requests(&self, (completion, credit): &(Completion, Credit)) {
+    /// Tells `--strict` and the memory checkers that the program can know of this completion, and so
+    /// may use its buffers again.
+    pub fn end_requests(&self, (completion, credit): &(Completion, Credit)) {
         match (&self.requests, *credit) {
             (Some(requests), Credit::Sends { upto, .. }) => requests.sends_polled(completion, upto),
             (Some(requests), Credit::Receive { queue, .. }) => {

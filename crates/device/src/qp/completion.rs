@@ -37,13 +37,14 @@ fn report(process: &Process, qp: &mut QpContext, status: Status, is_signalled: b
         }
         return;
     }
-    if let Some(counters) = &qp.counters {
-        counters.count_request(opcode.completion(), status, len);
-    }
     let (opcode, qpn) = (opcode.completion(), qp.setup.identity.qpn);
     let completion =
         Completion { wr_id, status, opcode, byte_len: len, qpn, ..Completion::default() };
     let credit = Credit::Sends { qp: qp.setup.index, upto: qp.queue.completed().wrapping_add(1) };
+    if let Some(counts) = qp.counters.as_ref().and_then(|counters| counters.of_request(opcode)) {
+        process.cqs.end_requests(&(completion, credit));
+        counts.add(status, len);
+    }
     if let Some(chaos) = &mut qp.chaos {
         chaos.copies.pop_front_if(|(number, _)| *number == qp.queue.number(0));
         // The copies let the originals stay in registers.

@@ -1,4 +1,6 @@
 /* Completion counters. */
+#include <stdlib.h>
+
 #include "newer.h"
 
 enum { REQUESTS, BYTES };
@@ -22,7 +24,7 @@ static uint64_t value(int (*read)(void *, uint64_t *), void *counter)
 	return result;
 }
 
-CASE(each_kind_of_request_is_counted, PAIRED)
+CASE(each_kind_of_request_is_counted, PAIRED " asleep+valgrind")
 {
 	void *sent = NULL, *fetched = NULL, *received = NULL;
 
@@ -57,6 +59,30 @@ CASE(each_kind_of_request_is_counted, PAIRED)
 		CHECK_EQ(destroy_counter(received), EBUSY);
 		end_destroy_qp(b);
 		CHECK_OK(destroy_counter(received));
+	}
+}
+
+CASE(a_counted_request_gives_its_buffer_back, "asleep+valgrind")
+{
+	void *counter = NULL;
+
+	CHECK_OK(setenv("SOFTVERBS_STRICT", "1", true));
+	OPEN();
+	AT(A) CHECK_OK(attach(a, counter = create(a, REQUESTS), SENDS));
+	AT(B) CHECK_OK(attach(b, counter = create(b, REQUESTS), RECEIVES));
+	pair_connect();
+	AT(B) RECEIVE(b, 0, 0, KIB);
+	AT(A) {
+		fill(a->buffer, 100, 1);
+		POST(a, SEND, 100);
+		WAIT_UNTIL(value(read_counter, counter) == 1);
+		fill(a->buffer, 100, 2);
+		EXPECT(a, 0, SUCCESS);
+	}
+	AT(B) {
+		WAIT_UNTIL(value(read_counter, counter) == 1);
+		CHECK_PATTERN(b->buffer, 100, 1);
+		EXPECT(b, 0, SUCCESS);
 	}
 }
 
