@@ -145,35 +145,47 @@ CASE(an_unexpected_message_holds_new_buffers_back_until_it_is_reported, AWAKE)
 
 enum { DATA_AT = 4 * KIB, FIN_AT = KIB, OFFERED = 100 * KIB };
 
-static void post_offer(void)
+static void write_offer(void)
 {
 	*(struct ibv_rvh *)(a->buffer + TMH) =
 		(struct ibv_rvh){htobe64((uintptr_t)a->buffer + DATA_AT), htobe32(a->mr->rkey), htobe32(OFFERED)};
 	fill(a->buffer + DATA_AT, OFFERED, 4);
 	RECEIVE(a, 1, FIN_AT, KIB);
 	write_header(IBV_TMH_RNDV, 5);
-	POST(a, SEND, REQUEST);
 }
 
 static void offer(void)
 {
-	post_offer();
-	CHECK_EQ(EXPECT(a, 0, SUCCESS).opcode, IBV_WC_SEND);
+	write_offer();
+	PERFORM(a, SUCCESS, SEND, REQUEST);
 }
 
-CASE(a_rendezvous_is_read_and_answered_without_the_program, AWAKE LOSSY)
+static void offer_and_take_answer(void)
+{
+	offer();
+	CHECK_EQ(EXPECT(a, 1, SUCCESS).byte_len, REQUEST);
+}
+
+/* If the acknowledgement is lost, the answer completes before the offer. */
+static void offer_and_take_both_in_any_order(void)
+{
+	write_offer();
+	POST(a, SEND, REQUEST);
+	struct ibv_wc both[] = {next_completion(HERE, a), next_completion(HERE, a)};
+	struct ibv_wc *sent = both + (both->wr_id != 0), *answer = both + (both->wr_id == 0);
+
+	CHECK(sent->wr_id == 0 && sent->status == IBV_WC_SUCCESS && sent->opcode == IBV_WC_SEND);
+	CHECK_EQ(sent->qp_num, a->qpn);
+	CHECK(answer->wr_id == 1 && answer->status == IBV_WC_SUCCESS);
+	CHECK_EQ(answer->byte_len, REQUEST);
+}
+
+static void check_rendezvous(void (*exchange)(void))
 {
 	connect_matching();
 	AT(B) add(1, 5, ~0ull, 8, OFFERED + KIB);
 	AT(A) {
-		post_offer();
-		/* If the acknowledgement is lost, the answer completes before the offer. */
-		struct ibv_wc both[] = {next_completion(HERE, a), next_completion(HERE, a)};
-		struct ibv_wc *sent = both + (both->wr_id != 0), *answer = both + (both->wr_id == 0);
-
-		CHECK(sent->wr_id == 0 && sent->status == IBV_WC_SUCCESS && sent->opcode == IBV_WC_SEND);
-		CHECK(answer->wr_id == 1 && answer->status == IBV_WC_SUCCESS);
-		CHECK_EQ(answer->byte_len, REQUEST);
+		exchange();
 		a->buffer[0] = IBV_TMH_FIN;
 		CHECK_OK(memcmp(a->buffer + FIN_AT, a->buffer, REQUEST));
 	}
@@ -186,6 +198,16 @@ CASE(a_rendezvous_is_read_and_answered_without_the_program, AWAKE LOSSY)
 			POST(b, WRITE, 0, .unsignalled = true);
 		CHECK_EQ(post(b, WORK(WRITE, 0)), ENOMEM);
 	}
+}
+
+CASE(a_rendezvous_is_read_and_answered_without_the_program, AWAKE)
+{
+	check_rendezvous(offer_and_take_answer);
+}
+
+CASE(a_rendezvous_survives_losses, LOSSY)
+{
+	check_rendezvous(offer_and_take_both_in_any_order);
 }
 
 CASE(failures_complete_the_tagged_buffer, AWAKE)
