@@ -82,12 +82,6 @@ impl KeyEntry {
         self.has_key(key).then(|| self.region())
     }
 
-    /// A free entry has key zero, and may still have the rest of its last region.
-    #[inline(always)]
-    fn has_key(&self, key: Key) -> bool {
-        key.0 != 0 && self.key.load(Ordering::Acquire) == key.0 // Pairs with `publish`.
-    }
-
     /// The same, unless it is a window or a null region.
     #[inline(always)]
     pub fn find_ordinary(&self, key: Key) -> Option<Region> {
@@ -95,6 +89,12 @@ impl KeyEntry {
             && self.kind.load(Ordering::Relaxed) == MEMORY
             && self.parent().is_none();
         is_ordinary.then(|| self.region_of_kind(|| RegionKind::Memory))
+    }
+
+    /// A free entry has key zero, and may still have the rest of its last region.
+    #[inline(always)]
+    fn has_key(&self, key: Key) -> bool {
+        key.0 != 0 && self.key.load(Ordering::Acquire) == key.0 // Pairs with `publish`.
     }
 
     /// For messages: also finds a region that has been withdrawn, until the entry is used again.
