@@ -45,7 +45,8 @@ CASE(a_wrong_qkey_or_qp_number_is_answered, EFA_PAIRED)
 			SAID("*it has Q_Key %#x, but*", QKEY + 1);
 		CHECK_OK(srd_post_to(a, WORK(SEND, 8), b->qpn + 100, QKEY));
 		FAILS_WITH(REM_INV_RD_REQ_ERR, BAD_DEST_QPN);
-		CHECK_OK(srd_post_to(a, WORK(SEND, 8), 0xf000, QKEY));
+		/* This number is outside B's block, which on the wire is chosen at random. */
+		CHECK_OK(srd_post_to(a, WORK(SEND, 8), b->qpn < 0x8000 ? 0xf000 : 0x7000, QKEY));
 		FAILS_WITH(REM_INV_RD_REQ_ERR, BAD_DEST_QPN);
 	}
 	check_both_still_work();
