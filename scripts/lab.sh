@@ -106,12 +106,14 @@ start_opensm() {
 }
 
 # With the distribution's settings, but its files here, and a sweep of the counters every second.
+# The service lease is short too. On a busy machine opa-fm may register its performance administrator
+# as not yet running, and it corrects that only when it renews the lease.
 # Any arguments are for sed, to change more.
 # shellcheck disable=SC2120 # Most stories give none.
 start_opafm() {
   sed -e "s|<SyslogFacility>|<LogFile>$PWD/fm.log</LogFile>&|; s|/var/lib/opa-fm|$PWD|" \
     -e 's|<SweepInterval>10<|<SweepInterval>1<|; s|<ImageUpdateInterval>5<|<ImageUpdateInterval>0<|' \
-    "$@" /etc/opa-fm/opafm.xml >opafm.xml
+    -e 's|<ServiceLease>60<|<ServiceLease>10<|' "$@" /etc/opa-fm/opafm.xml >opafm.xml
   start opafm h2 /usr/lib/opa-fm/runtime/sm -e sm_0 -X "$PWD/opafm.xml"
   opafm=$!
   eventually grep -qs 'Fabric Summary' fm.log
