@@ -197,8 +197,8 @@ impl State {
         let latest = self.entries.get_mut(self.entries.len().wrapping_sub(1));
         let Some((extras, (completion, credit))) = self.extras.as_ref().zip(latest) else { return };
         let counts = extras.receives.get(&completion.qpn.get());
-        if let (Some(counts), Credit::Receive { .. }) = (counts, *credit) {
-            queues.end_requests(&(*completion, *credit));
+        if let (Some(counts), Credit::Receive { queue, .. }) = (counts, *credit) {
+            queues.requests.iter().for_each(|it| it.receive_counted(queue, completion));
             counts.add(completion.status, completion.byte_len);
         }
         if extras.keeps_time {

@@ -67,6 +67,8 @@ struct ReceiveQueue {
     /// The key of a region that was deregistered under a receive. Many programs do that just before
     /// they destroy the queue, so it is reported only if they go on.
     deregistered: Option<Key>,
+    /// The QPs of the receives that a completion counter has ended, and that are yet to be polled.
+    counted: VecDeque<Qpn>,
 }
 
 impl ReceiveQueue {
@@ -75,6 +77,20 @@ impl ReceiveQueue {
             && let Some((receive, _)) = self.receives.iter().find(|(it, _)| it.uses_key(key))
         {
             receive.report_deregistered(log, key);
+        }
+    }
+
+    fn end_receive(&mut self, log: &Log, completion: &Completion) {
+        if completion.status != Status::Flushed {
+            self.report_deregistered(log);
+        }
+        let at = self.receives.iter().position(|(it, _)| it.wr_id == completion.wr_id);
+        if let Some((receive, _)) = at.and_then(|at| self.receives.remove(at))
+            && completion.status == Status::Success
+            && completion.opcode != CompletionOpcode::ReceiveWriteWithImm
+            && receive.has_free_buffer()
+        {
+            receive.report_free_buffer(log);
         }
     }
 }
@@ -221,21 +237,21 @@ impl Requests {
         }
     }
 
+    /// A completion counter is about to count the receive. The program may poll it too.
+    pub fn receive_counted(&self, queue: Extent, completion: &Completion) {
+        if let Some(queue) = self.state.lock().note_received(queue) {
+            queue.end_receive(&self.log, completion);
+            queue.counted.push_back(completion.qpn);
+        }
+    }
+
     pub fn receive_polled(&self, queue: Extent, completion: &Completion) {
         let state = &mut *self.state.lock();
-        state.receives_polled += 1;
-        state.source_marks.clear();
-        let Some(queue) = state.receive_queues.get_mut(&queue) else { return };
-        if completion.status != Status::Flushed {
-            queue.report_deregistered(&self.log);
-        }
-        let at = queue.receives.iter().position(|(it, _)| it.wr_id == completion.wr_id);
-        if let Some((receive, _)) = at.and_then(|at| queue.receives.remove(at))
-            && completion.status == Status::Success
-            && completion.opcode != CompletionOpcode::ReceiveWriteWithImm
-            && receive.has_free_buffer()
-        {
-            receive.report_free_buffer(&self.log);
+        let Some(queue) = state.note_received(queue) else { return };
+        // Receives are told apart by `wr_id`, so ending one twice could end a later one.
+        match queue.counted.iter().position(|&qpn| qpn == completion.qpn) {
+            Some(at) => _ = queue.counted.remove(at),
+            None => queue.end_receive(&self.log, completion),
         }
     }
 
@@ -286,7 +302,7 @@ impl Requests {
                     }
                 }
             }
-            for ReceiveQueue { receives, deregistered } in receive_queues.values_mut() {
+            for ReceiveQueue { receives, deregistered, .. } in receive_queues.values_mut() {
                 for (_, marks) in receives.iter_mut().filter(|(receive, _)| receive.uses_key(key)) {
                     (*deregistered, *marks) = (Some(key), Vec::new());
                 }
@@ -377,6 +393,13 @@ impl State {
             self.send_queues.values().flat_map(|queue| &queue.sends).map(|send| &send.request);
         sends
             .chain(self.receive_queues.values().flat_map(|queue| &queue.receives).map(|(it, _)| it))
+    }
+
+    /// The program can know of a receive of this queue, which may be the reply to any request.
+    fn note_received(&mut self, queue: Extent) -> Option<&mut ReceiveQueue> {
+        self.receives_polled += 1;
+        self.source_marks.clear();
+        self.receive_queues.get_mut(&queue)
     }
 
     /// Removes the QP's oldest or latest requests while `ends` holds for their numbers. `each` gets them.

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "newer.h"
+#include "said.h"
 
 enum { REQUESTS, BYTES };
 enum { SENDS = 1, RECEIVES = 2, READS = 4, WRITES = 16, REMOTE_WRITES = 32 };
@@ -84,6 +85,23 @@ CASE(a_counted_request_gives_its_buffer_back, "asleep+valgrind")
 		CHECK_PATTERN(b->buffer, 100, 1);
 		EXPECT(b, 0, SUCCESS);
 	}
+}
+
+CASE(polling_a_counted_receive_ends_no_other, ALONE)
+{
+	CHECK_OK(setenv("SOFTVERBS_STRICT", "1", true));
+	listen_in();
+	OPEN();
+	CHECK_OK(attach(b, create(b, REQUESTS), RECEIVES));
+	pair_connect();
+	RECEIVE(b, 7, 0, 8);
+	RECEIVE(b, 7, 8, 8);
+	PERFORM(a, SUCCESS, SEND, 8);
+	EXPECT(b, 7, SUCCESS);
+	SAID_LINES(0);
+	end_deregister(b);
+	CHECK_OK(receive_list(b, 8, NULL, 0));
+	SAID("*strict: a receive (wr_id 7) *was deregistered before its completion was polled*");
 }
 
 CASE(values_are_set_and_wrap, ALONE)
