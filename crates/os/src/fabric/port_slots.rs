@@ -59,7 +59,7 @@ impl Slots {
     }
 
     pub fn has_only_launchers(&self) -> bool {
-        self.taken().iter().all(|(_, record)| record.starts_with(&LAUNCHER))
+        self.taken().iter().all(|(_, record)| is_launcher(record))
     }
 
     pub fn call(&self, dir: &PrivateDir, slot: usize) -> Result<Connection, Errno> {
@@ -118,7 +118,7 @@ impl Slots {
         let own = self.file.read(place(slot), RECORD);
         let mut all =
             others.iter().map(|(slot, record)| (*slot, &record[..])).chain([(slot, &*own)]);
-        let is_sole = all.all(|(slot, record)| slot == fallback || record.starts_with(&LAUNCHER));
+        let is_sole = all.all(|(slot, record)| slot == fallback || is_launcher(record));
         self.set_sole_reader(store, is_sole.then_some(fallback))
     }
 
@@ -139,6 +139,10 @@ impl Slots {
         }
         Ok(())
     }
+}
+
+fn is_launcher(record: &[u8]) -> bool {
+    record.starts_with(&LAUNCHER)
 }
 
 pub fn place(slot: usize) -> u64 {

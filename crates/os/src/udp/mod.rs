@@ -185,13 +185,12 @@ impl Socket {
         preset
     }
 
-    /// Sends `bytes` as datagrams of `segment` bytes, of which the last may be shorter.
-    pub fn send(&self, to: SocketAddr, marks: Marks, bytes: &[u8], segment: usize) -> Result<()> {
-        if bytes.len() <= segment && marks == self.preset_for(to, marks).marks {
+    pub fn send(&self, to: SocketAddr, marks: Marks, run: Run<'_>) -> Result<()> {
+        if run.bytes.len() <= run.segment && marks == self.preset_for(to, marks).marks {
             // The kernel has no message header to fetch for this call.
-            return net::sendto(self, bytes, SendFlags::empty(), &to).map(drop);
+            return net::sendto(self, run.bytes, SendFlags::empty(), &to).map(drop);
         }
-        self.send_runs(to, marks, [Run { bytes, segment }]).map(drop)
+        self.send_runs(to, marks, [run]).map(drop)
     }
 
     fn preset_for(&self, to: SocketAddr, marks: Marks) -> Preset {
@@ -351,7 +350,7 @@ mod tests {
         let (sender, receiver, mut batch) = (bind()?, bind()?, Batch::default());
         receiver.prepare_to_receive(true);
         let pass = |&marks| {
-            sender.send(receiver.address(), marks, b"word", 4).unwrap();
+            sender.send(receiver.address(), marks, Run { bytes: b"word", segment: 4 }).unwrap();
             wait_for_datagram(&receiver);
             let arrival = batch.fill(&receiver).next().unwrap();
             assert_eq!((arrival.source, &*arrival.bytes), (sender.address(), &b"word"[..]));

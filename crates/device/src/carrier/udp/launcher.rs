@@ -11,7 +11,7 @@ use softverbs_os::fabric::{Fabric, SharedPort};
 use softverbs_os::poller::Poller;
 use softverbs_os::settings::Settings;
 use softverbs_os::thread;
-use softverbs_os::udp::{Batch, Interface, Marks, Socket};
+use softverbs_os::udp::{Batch, Interface, Marks, Run, Socket};
 use softverbs_proto::ids::{Gid, Psn};
 use softverbs_wire::capture::exchange::management;
 use softverbs_wire::mad::Mad;
@@ -128,6 +128,6 @@ impl Shared {
             (Envelope { source, destination: host, source_port }, Vec::new());
         management(mad, Psn::default()).encode(&envelope, 0, &mut bytes);
         let to = self.sender.neighbour(host.ip(), UDP_PORT);
-        let _ = self.sender.send(to, Marks::default(), &bytes, bytes.len());
+        let _ = self.sender.send(to, Marks::default(), Run { bytes: &bytes, segment: bytes.len() });
     }
 }

@@ -293,7 +293,7 @@ impl Call<'_> {
         datagrams.capture(&self.process.captures);
         let outcome = match self.flow {
             Some(flow) => self.udp.unsent.send(flow, self.to, self.marks, run),
-            None => self.socket.send(self.to, self.marks, run.bytes, run.segment),
+            None => self.socket.send(self.to, self.marks, run),
         };
         if self.udp.is_congested() {
             self.process.progress.ring();

@@ -26,6 +26,12 @@ struct Waiting {
     segment: usize,
 }
 
+impl Waiting {
+    fn send(&self) -> Result<(), Errno> {
+        self.socket.send(self.to, self.marks, Run { bytes: &self.bytes, segment: self.segment })
+    }
+}
+
 #[derive(Default)]
 pub struct Unsent {
     queue: Lock<Queue>,
@@ -54,14 +60,10 @@ impl Unsent {
         socket: &Arc<Socket>,
         to: SocketAddr,
         marks: Marks,
-        Run { bytes, segment }: Run<'_>,
+        run: Run<'_>,
     ) -> Result<(), Errno> {
         self.flush();
-        let outcome = if self.is_empty() {
-            socket.send(to, marks, bytes, segment)
-        } else {
-            Err(Errno::AGAIN)
-        };
+        let outcome = if self.is_empty() { socket.send(to, marks, run) } else { Err(Errno::AGAIN) };
         let is_clogged = self.is_clogged.load(Ordering::Relaxed);
         if outcome != Err(Errno::AGAIN) || is_clogged {
             if is_clogged && outcome.is_ok() {
@@ -69,6 +71,7 @@ impl Unsent {
             }
             return outcome;
         }
+        let Run { bytes, segment } = run;
         let (queue, socket) = (&mut *self.queue.lock(), socket.clone());
         queue.bytes =
             Some(queue.bytes + bytes.len()).filter(|&sum| sum <= MOST_BYTES).ok_or(Errno::AGAIN)?;
@@ -88,7 +91,7 @@ impl Unsent {
     #[cold]
     fn flush_queue(&self, queue: &mut Queue) {
         while let Some(run) = queue.runs.front() {
-            if run.socket.send(run.to, run.marks, &run.bytes, run.segment) != Err(Errno::AGAIN) {
+            if run.send() != Err(Errno::AGAIN) {
                 queue.since = None;
             } else if queue.since.get_or_insert_with(Instant::now).elapsed() < LONGEST_WAIT {
                 return;
