@@ -122,12 +122,12 @@ CASE(a_message_beside_its_buffer, EACH_EXECUTOR)
 CASE(a_receive_with_a_bad_key, "asleep stopped")
 {
 	HEAR();
-	AT(B) CHECK_OK(receive_list(b, 1, (struct ibv_sge[]){slice(b->mr, 0, 4), {64, 8, 0xbad}}, 2));
+	AT(B) CHECK_OK(receive_list(b, 1, (struct ibv_sge[]){slice(b->mr, 0, 4), {64, 8, 0xdeadbeef}}, 2));
 	AT(A) {
 		PERFORM(a, REM_OP_ERR, SEND, 8);
-		SAID("*IBV_WC_REM_OP_ERR: the receive is at fault: lkey 0xbad names no memory region*");
+		SAID("*IBV_WC_REM_OP_ERR: the receive is at fault: lkey 0xdeadbeef names no memory region*");
 	}
-	AT(B) SAID("*a receive on * failed with IBV_WC_LOC_PROT_ERR*lkey 0xbad*");
+	AT(B) SAID("*a receive on * failed with IBV_WC_LOC_PROT_ERR*lkey 0xdeadbeef*");
 }
 
 CASE(no_receive, EACH_EXECUTOR)

@@ -59,9 +59,9 @@ CASE(sizes, ALONE)
 CASE(an_unreliable_write_in_many_pieces, ALONE)
 {
 	HEAR(.type = IBV_QPT_UC, .size = MIB);
-	b->window.rkey = 0xbad;
+	b->window.rkey = 0xdeadbeef;
 	PERFORM(a, SUCCESS, WRITE, MIB);
-	SAID("*a UC IBV_WR_RDMA_WRITE from * was dropped: rkey 0xbad names no*");
+	SAID("*a UC IBV_WR_RDMA_WRITE from * was dropped: rkey 0xdeadbeef names no*");
 	SAID_LINES(1);
 }
 
