@@ -10,7 +10,7 @@ use softverbs_proto::ids::{Key, PdId, Psn};
 use softverbs_proto::qp::Transport;
 use softverbs_proto::region::{Access, KeyFault};
 use softverbs_proto::responder::{Damage, Place, Refusal, Request, Resources, Responder, admit};
-use softverbs_proto::work::{Opcode, Sge, Status, window};
+use softverbs_proto::work::{Opcode, Sge, Status, WordOperation, window};
 
 /// Bytes in the responder's process, at an address that the region with `key` has just given.
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +63,7 @@ pub trait ResponderHost: Resources {
     fn modify(
         &self,
         at: Location,
-        opcode: Opcode,
+        operation: WordOperation,
         operands: &[AtomicU8],
     ) -> Result<(), CopyFailure>;
 
@@ -125,10 +125,10 @@ fn transfer(
         }
         Place::Memory(address) => Location { key: Key(request.key), address },
     };
-    let copied = match request.opcode {
-        Opcode::Read => host.load(at, payload),
-        opcode if opcode.is_one_word() => host.modify(at, opcode, payload),
-        _ => host.store(at, payload, request.is_last()),
+    let copied = match request.opcode.word_operation() {
+        Some(operation) => host.modify(at, operation, payload),
+        None if request.opcode == Opcode::Read => host.load(at, payload),
+        None => host.store(at, payload, request.is_last()),
     };
     copied.map_err(|failure| failure.blaming(Refusal::RemoteKey))
 }

@@ -25,6 +25,14 @@ numbered! {
 /// The size of an atomic's operand, and its alignment.
 pub const ATOMIC_LEN: u32 = 8;
 
+/// What a request does to the one aligned word that it works on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WordOperation {
+    CompareSwap,
+    FetchAdd,
+    Write,
+}
+
 impl Opcode {
     /// IBA 10.7.2, table 79.
     #[inline]
@@ -62,10 +70,20 @@ impl Opcode {
         !self.is_local() && !matches!(self, Self::Flush)
     }
 
+    #[inline]
+    pub const fn word_operation(self) -> Option<WordOperation> {
+        match self {
+            Self::CompareSwap => Some(WordOperation::CompareSwap),
+            Self::FetchAdd => Some(WordOperation::FetchAdd),
+            Self::AtomicWrite => Some(WordOperation::Write),
+            _ => None,
+        }
+    }
+
     /// Whether it works on one aligned word.
     #[inline]
     pub const fn is_one_word(self) -> bool {
-        self.is_atomic() || matches!(self, Self::AtomicWrite)
+        self.word_operation().is_some()
     }
 
     #[inline]
@@ -109,7 +127,8 @@ impl Opcode {
             Self::Write | Self::WriteWithImm | Self::AtomicWrite => Access::REMOTE_WRITE,
             Self::Read => Access::REMOTE_READ,
             Self::CompareSwap | Self::FetchAdd => Access::REMOTE_ATOMIC,
-            _ => Access::empty(),
+            Self::Send | Self::SendWithImm | Self::SendWithInvalidate => Access::empty(),
+            Self::LocalInvalidate | Self::BindWindow | Self::Flush => Access::empty(),
         }
     }
 

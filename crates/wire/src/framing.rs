@@ -88,6 +88,16 @@ pub fn headers(request: &Request, [first, swap]: [u64; 2]) -> Headers {
     headers
 }
 
+/// The operands that [`headers`] was given, if the packet has them in a header.
+pub fn operands(headers: &Headers) -> Option<[u64; 2]> {
+    let AtomicEth { compare, swap_or_add, .. } = headers.atomic;
+    match headers.operation {
+        Operation::CompareSwap => Some([compare, swap_or_add]),
+        Operation::FetchAdd => Some([swap_or_add, 0]),
+        _ => None,
+    }
+}
+
 /// What a packet with `len` bytes of payload asks for, if it is the whole of its message.
 #[inline(always)]
 pub fn request(headers: &Headers, len: u32, src_qpn: Qpn, mtu: Mtu) -> Request {

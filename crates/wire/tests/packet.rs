@@ -5,7 +5,11 @@ mod common;
 use common::frames;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use softverbs_proto::address::Mtu;
 use softverbs_proto::ids::{Psn, Qpn};
+use softverbs_proto::responder::Request;
+use softverbs_proto::work::Opcode;
+use softverbs_wire::framing;
 use softverbs_wire::packet::{
     BTH_LEN, Envelope, Feth, Headers, ICRC_LEN, IcrcCache, InitiatorEth, Malformed, Nak, Operation,
     Packet, Reth, Service, Syndrome, XrcEth, finish_icrc,
@@ -13,6 +17,22 @@ use softverbs_wire::packet::{
 
 fn headers(capture: &str) -> Vec<Headers> {
     frames(capture).iter().map(|frame| Packet::parse(&frame.datagram).unwrap().headers).collect()
+}
+
+#[test]
+fn every_opcode_that_travels_is_read_back_with_its_operands() {
+    let envelope = frames("")[0].envelope;
+    let start = framing::request(&Headers::default(), 8, Qpn::new(2), Mtu::MAX);
+    for opcode in (0..=255).filter_map(Opcode::from_raw).filter(|opcode| !opcode.is_local()) {
+        let operands = [3, if opcode == Opcode::FetchAdd { 0 } else { 4 }];
+        let headers = framing::headers(&Request { opcode, total: 8, ..start }, operands);
+        let payload = if headers.operation.has_payload() { &[0; 8][..] } else { &[] };
+        let mut datagram = Vec::new();
+        Packet { headers, payload }.encode(&envelope, 0, &mut datagram);
+        let read = Packet::parse(&datagram).unwrap().headers;
+        assert_eq!(framing::request(&read, 8, start.src_qpn, start.mtu).opcode, opcode);
+        assert_eq!(framing::operands(&read), opcode.is_atomic().then_some(operands), "{opcode:?}");
+    }
 }
 
 #[test]

@@ -14,7 +14,7 @@ use softverbs_os::socket::Connection;
 use softverbs_os::sync::AtomicU64;
 use softverbs_proto::qp::Transport;
 use softverbs_proto::region;
-use softverbs_proto::work::{Completion, Opcode};
+use softverbs_proto::work::{Completion, WordOperation};
 use softverbs_shm::qp::Identity;
 use softverbs_shm::receive::{Outcome, Receive};
 use softverbs_shm::segment::Segment;
@@ -34,7 +34,12 @@ pub trait Access {
     fn store(&self, at: Location, from: &[AtomicU8], ends_message: bool)
     -> Result<(), CopyFailure>;
     /// Applies an atomic, and returns what the word held.
-    fn modify(&self, at: Location, opcode: Opcode, operands: [u64; 2]) -> Result<u64, CopyFailure>;
+    fn modify(
+        &self,
+        at: Location,
+        operation: WordOperation,
+        operands: [u64; 2],
+    ) -> Result<u64, CopyFailure>;
     fn complete(&self, segment: &Segment, qp: &Identity, receive: Receive<'_>, outcome: Outcome);
 }
 
@@ -112,16 +117,16 @@ impl Access for Local<'_> {
     fn modify(
         &self,
         Location { key, address }: Location,
-        opcode: Opcode,
+        operation: WordOperation,
         [first, swap]: [u64; 2],
     ) -> Result<u64, CopyFailure> {
         self.before_access(address, size_of::<u64>());
         // SAFETY: the word is registered for writing, and the responder checked its alignment.
         let atomic = |address| unsafe {
-            match opcode {
-                Opcode::CompareSwap => memory::compare_swap(address, first, swap),
-                Opcode::AtomicWrite => memory::swap(address, first),
-                _ => memory::fetch_add(address, first),
+            match operation {
+                WordOperation::CompareSwap => memory::compare_swap(address, first, swap),
+                WordOperation::Write => memory::swap(address, first),
+                WordOperation::FetchAdd => memory::fetch_add(address, first),
             }
         };
         self.process.memory().modify(key, address, atomic).map_err(|Fault| CopyFailure::Unmapped)
@@ -219,18 +224,18 @@ impl Access for Remote<'_> {
     fn modify(
         &self,
         at: Location,
-        opcode: Opcode,
+        operation: WordOperation,
         [first, swap]: [u64; 2],
     ) -> Result<u64, CopyFailure> {
         let word = <[AtomicU8; 8]>::zeroed();
         self.check_protection(at, word.len(), true)?;
         self.load(&word, at)?;
         let old = read_word(&word);
-        let new = match opcode {
-            Opcode::CompareSwap if old != first => return Ok(old),
-            Opcode::CompareSwap => swap,
-            Opcode::AtomicWrite => first,
-            _ => old.wrapping_add(first),
+        let new = match operation {
+            WordOperation::CompareSwap if old != first => return Ok(old),
+            WordOperation::CompareSwap => swap,
+            WordOperation::Write => first,
+            WordOperation::FetchAdd => old.wrapping_add(first),
         };
         write_bytes(&word, &new.to_ne_bytes());
         self.store(at, &word, false).map(|()| old)

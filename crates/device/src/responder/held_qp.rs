@@ -11,7 +11,7 @@ use softverbs_proto::qp::{QpState, Transport};
 use softverbs_proto::region::Region;
 use softverbs_proto::responder::{Refusal, Request, Resources};
 use softverbs_proto::statistics::Statistic;
-use softverbs_proto::work::{CompletionOpcode, Opcode, Sge, Status};
+use softverbs_proto::work::{CompletionOpcode, Sge, Status, WordOperation};
 use softverbs_shm::keys::index_of;
 use softverbs_shm::qp::{QpRecord, Snapshot};
 use softverbs_shm::receive::{Outcome, Receive, ReceiveQueue};
@@ -190,13 +190,14 @@ impl<A: Access> ResponderHost for HeldQp<'_, A> {
     fn modify(
         &self,
         at: Location,
-        opcode: Opcode,
+        operation: WordOperation,
         operands: &[AtomicU8],
     ) -> Result<(), CopyFailure> {
         let Execution { process, segment, access, .. } = self.execution;
         let lock = segment.atomic_lock(at.address);
         let _turn = lock.try_lock(process.member).ok_or(CopyFailure::Busy)?;
-        let old = access.modify(at, opcode, [read_word(operands), read_word(&operands[8..])])?;
+        let words = [read_word(operands), read_word(&operands[8..])];
+        let old = access.modify(at, operation, words)?;
         write_bytes(operands, &old.to_ne_bytes());
         Ok(())
     }

@@ -183,11 +183,7 @@ impl Sequencer {
         host: &mut impl SequencerHost,
     ) -> Result<(), Refusal> {
         self.respond(attr, host);
-        let operands = match request.opcode {
-            Opcode::CompareSwap => [headers.atomic.compare, headers.atomic.swap_or_add],
-            Opcode::FetchAdd => [headers.atomic.swap_or_add, 0],
-            _ => [first_word(payload), 0],
-        };
+        let operands = framing::operands(headers).unwrap_or_else(|| [first_word(payload), 0]);
         let operands = operands.map(|word| word.to_ne_bytes().map(AtomicU8::new));
         if request.opcode.is_one_word() {
             host.execute(request, operands.as_flattened())?;

@@ -15,7 +15,7 @@ use softverbs_proto::qp::{QpAttr, QpState, Transport};
 use softverbs_proto::region::{Access, Region};
 use softverbs_proto::responder::{Refusal, Request, Resources, Responder};
 use softverbs_proto::retry::RetryReason;
-use softverbs_proto::work::{Completion, Opcode, Sge, Status};
+use softverbs_proto::work::{Completion, Sge, Status, WordOperation};
 use softverbs_wire::framing::datagram_request;
 use softverbs_wire::packet::Headers;
 
@@ -295,7 +295,12 @@ impl ResponderHost for Held<'_> {
         Ok(())
     }
 
-    fn modify(&self, at: Location, _: Opcode, operands: &[AtomicU8]) -> Result<(), CopyFailure> {
+    fn modify(
+        &self,
+        at: Location,
+        _: WordOperation,
+        operands: &[AtomicU8],
+    ) -> Result<(), CopyFailure> {
         let process = &mut self.0.borrow_mut().0;
         let word = process.load(at.address);
         put(operands, std::mem::replace(word, *word + word_of(operands)));

@@ -10,7 +10,7 @@ use softverbs_proto::ids::{Key, PdId, Pkey, Psn};
 use softverbs_proto::qp::{QpAttr, QpState, Transport};
 use softverbs_proto::region::{Access, Region};
 use softverbs_proto::responder::{Refusal, Request, Resources, Responder};
-use softverbs_proto::work::{Opcode, Sge, Status};
+use softverbs_proto::work::{Sge, Status, WordOperation};
 use softverbs_wire::packet::Headers;
 
 pub const KEY: u32 = 0x1234;
@@ -132,18 +132,18 @@ impl ResponderHost for Held<'_> {
     fn modify(
         &self,
         at: Location,
-        opcode: Opcode,
+        operation: WordOperation,
         operands: &[AtomicU8],
     ) -> Result<(), CopyFailure> {
         let word = |bytes: &[u8]| u64::from_ne_bytes(*bytes.first_chunk().unwrap());
         let values = plain(operands);
         self.with_bytes(at, 8, |bytes| {
             let (old, first) = (word(bytes), word(&values));
-            let new = match opcode {
-                Opcode::AtomicWrite => first,
-                Opcode::FetchAdd => old.wrapping_add(first),
-                _ if old == first => word(&values[8..]),
-                _ => old,
+            let new = match operation {
+                WordOperation::Write => first,
+                WordOperation::FetchAdd => old.wrapping_add(first),
+                WordOperation::CompareSwap if old == first => word(&values[8..]),
+                WordOperation::CompareSwap => old,
             };
             bytes.copy_from_slice(&new.to_ne_bytes());
             fill(operands, &old.to_ne_bytes());
