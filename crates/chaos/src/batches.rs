@@ -27,8 +27,7 @@ pub struct Entry<T> {
 pub trait Effects<T> {
     /// Gives what the processor sees at bytes that are about to be stored to.
     fn load(&mut self, key: Key, address: u64, bytes: &mut [u8]);
-    /// With `ends_message`, the last byte must become visible last.
-    fn store(&mut self, key: Key, address: u64, bytes: &mut [u8], ends_message: bool);
+    fn store(&mut self, store: Store, bytes: &mut [u8]);
     fn complete(&mut self, entry: Entry<T>);
 }
 
@@ -47,8 +46,11 @@ pub struct Store {
     pub key: Key,
     pub address: u64,
     pub len: usize,
+    /// The last byte must become visible last.
     pub ends_message: bool,
     pub memory: Memory,
+    /// If it is for a receive, the index of that one's CQ. The scheduler only passes it on.
+    pub receive_cq: Option<u32>,
 }
 
 impl Store {
@@ -188,7 +190,7 @@ impl<T> Batches<T> {
             chosen.iter_mut().flat_map(|(_, it)| it.stores.drain(..)).collect();
         stores.sort_by_key(|held| held.serial);
         for Held { store, mut bytes, .. } in stores {
-            effects.store(store.key, store.address, &mut bytes, store.ends_message);
+            effects.store(store, &mut bytes);
         }
         chosen
             .into_iter()

@@ -382,7 +382,8 @@ impl<T> Scheduler<T> {
             scribble(store, &data[..kept], effects);
         }
         if shows_tail {
-            effects.store(store.key, store.address + head as u64, &mut data[head..], true);
+            let (address, len) = (store.address + head as u64, data.len() - head);
+            effects.store(Store { address, len, ends_message: true, ..store }, &mut data[head..]);
         }
         data.truncate(kept);
         batch.is_relaxed &= is_relaxed;
@@ -492,12 +493,12 @@ impl<T> Scheduler<T> {
 
 /// Leaves noise where `data` is going to be. A byte that already has its value keeps it, since programs
 /// that send and receive the same bytes in one buffer come to no harm on any adapter.
-fn scribble<T>(Store { key, address, .. }: Store, data: &[u8], effects: &mut impl Effects<T>) {
+fn scribble<T>(store: Store, data: &[u8], effects: &mut impl Effects<T>) {
     let mut noise = vec![0; data.len()];
-    effects.load(key, address, &mut noise);
+    effects.load(store.key, store.address, &mut noise);
     // This has no branch, which Memcheck would report for a buffer that is not initialised.
     noise.iter_mut().zip(data).for_each(|(old, new)| *old = new ^ (*old ^ new).wrapping_mul(0xa7));
-    effects.store(key, address, &mut noise, false);
+    effects.store(Store { len: data.len(), ends_message: false, ..store }, &mut noise);
 }
 
 /// Whether another work queue's batch must take effect before this QP's next completion.

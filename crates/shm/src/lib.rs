@@ -13,6 +13,7 @@ pub mod journal;
 pub mod keys;
 pub mod lock;
 pub mod mailbox;
+pub mod orphans;
 mod packing;
 pub mod qp;
 pub mod ready;

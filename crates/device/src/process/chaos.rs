@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use softverbs_chaos::{CqSchedule, Due, Effects, Entry, Memory, Plan, Scheduler};
+use softverbs_chaos::{CqSchedule, Due, Effects, Entry, Memory, Plan, Scheduler, Store};
 use softverbs_os::fork::ProcessLocal;
 use softverbs_os::mapping::as_atomic;
 use softverbs_os::settings::{FabricName, Settings};
@@ -42,10 +42,12 @@ impl Effects<Token> for Outlet<'_> {
         let _ = checkers::unreported(|| unsafe { pinned::load(map, to, address, |_| {}) });
     }
 
-    fn store(&mut self, key: Key, address: u64, bytes: &mut [u8], ends_message: bool) {
+    fn store(&mut self, store: Store, bytes: &mut [u8]) {
+        let Store { key, address, ends_message, receive_cq, .. } = store;
+        let memory = OwnMemory { receive_cq, ..self.memory };
         // SAFETY: the range was registered for writing when the scheduler got it, and deregistration
         // has the scheduler make its stores first. Its pages are pinned, so the store cannot fail.
-        let _ = unsafe { self.memory.store(key, address, as_atomic(bytes), ends_message) };
+        let _ = unsafe { memory.store(key, address, as_atomic(bytes), ends_message) };
     }
 
     fn complete(&mut self, entry: Entry<Token>) {

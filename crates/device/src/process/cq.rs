@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use softverbs_chaos::CqSchedule;
 use softverbs_observe::log::Log;
-use softverbs_observe::strict::{Audit, Requests};
+use softverbs_observe::strict::{Audit, Requests, used_orphaned_pages};
 use softverbs_os::biased::BiasedLock;
 use softverbs_os::clock;
 use softverbs_os::fifo::Fifo;
@@ -193,10 +193,19 @@ impl State {
 
     /// Counts, stamps and exports the completion that has just been added.
     #[inline(never)]
-    fn observe_latest(&mut self, queues: &CompletionQueues, is_solicited: bool) {
+    fn observe_latest(
+        &mut self,
+        (queues, queue): (&CompletionQueues, &CompletionQueue),
+        is_solicited: bool,
+    ) {
         let latest = self.entries.get_mut(self.entries.len().wrapping_sub(1));
         let Some((extras, (completion, credit))) = self.extras.as_ref().zip(latest) else { return };
         let counts = extras.receives.get(&completion.qpn.get());
+        if queues.segment.orphaned_receive.is_noted() && (counts.is_some() || extras.ring.is_some())
+        {
+            // The program learns of this completion without a poll.
+            queues.report_orphaned_receive(queue);
+        }
         if let (Some(counts), Credit::Receive { queue, .. }) = (counts, *credit) {
             queues.requests.iter().for_each(|it| it.receive_counted(queue, completion));
             counts.add(completion.status, completion.byte_len);
@@ -347,7 +356,7 @@ impl CompletionQueues {
         queue.has_entries.store(true, Ordering::Relaxed);
         state.entries.push_back((*completion, credit));
         if state.extras.is_some() {
-            state.observe_latest(self, solicited);
+            state.observe_latest((self, queue), solicited);
         }
         if state.watch.is_wanted {
             state.start_watch(&self.progress, index);
@@ -369,6 +378,9 @@ impl CompletionQueues {
     ) -> usize {
         let state = &mut *queue.state.lock();
         let mut count = most.min(state.len());
+        if self.segment.orphaned_receive.is_noted() {
+            self.report_orphaned_receive(queue);
+        }
         if state.observes_polls {
             count = state.observe_poll(self, count);
         }
@@ -387,6 +399,16 @@ impl CompletionQueues {
         count
     }
 
+    /// The program is about to see a completion of the queue, whose lock the caller holds.
+    #[cold]
+    fn report_orphaned_receive(&self, queue: &CompletionQueue) {
+        let is_for = |cq| self.queues.get(cq).is_some_and(|it| std::ptr::eq(it, queue));
+        if let Some((key, release)) = self.segment.orphaned_receive.take_if(is_for) {
+            let place = || self.requests.as_ref()?.place_of_orphaned_receive(key);
+            used_orphaned_pages(&self.log, &*self.segment, key, release, Some(&place));
+        }
+    }
+
     /// Removes the completions of a QP that is reset or destroyed, and those of `whole_queue`.
     pub fn purge(&self, index: u32, qpn: Qpn, whole_queue: Option<Extent>) {
         let state = &mut *self.queues.at(index).state.lock();
@@ -401,6 +423,7 @@ impl CompletionQueues {
             }
             !goes
         });
+        self.segment.orphaned_receive.take_if(|cq| cq == index && entries.is_empty());
     }
 
     /// For an entry that the program will never poll.

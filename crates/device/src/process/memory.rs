@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 
 use softverbs_observe::log::Log;
-use softverbs_observe::strict::{Requests, used_orphaned_pages};
+use softverbs_observe::strict::{Requests, copied_orphaned_pages};
 use softverbs_os::memory::{Fault, Release};
 use softverbs_os::pinned;
 use softverbs_proto::ids::Key;
@@ -19,6 +19,8 @@ pub struct OwnMemory<'a> {
     pub log: &'a Arc<Log>,
     /// If present, it checks each copy.
     pub requests: &'a Option<Arc<Requests>>,
+    /// If the copies are for a receive, the index of its CQ.
+    pub receive_cq: Option<u32>,
 }
 
 impl OwnMemory<'_> {
@@ -44,7 +46,7 @@ impl OwnMemory<'_> {
         address: u64,
     ) -> Result<(), Fault> {
         // SAFETY: the caller's promise.
-        requests.check_copy(key, (address, to.len()), false, |map, note| unsafe {
+        requests.check_copy((key, None), (address, to.len()), false, |map, note| unsafe {
             pinned::load(map, to, address, note)
         })
     }
@@ -62,8 +64,9 @@ impl OwnMemory<'_> {
         ends_message: bool,
     ) -> Result<(), Fault> {
         if let Some(requests) = self.requests {
+            let buffer = (key, self.receive_cq);
             // SAFETY: the caller's promise.
-            return unsafe { Self::store_checked(requests, key, address, from, ends_message) };
+            return unsafe { Self::store_checked(requests, buffer, address, from, ends_message) };
         }
         let map = self.segment.page_map(key);
         // SAFETY: the caller's promise.
@@ -75,13 +78,13 @@ impl OwnMemory<'_> {
     #[cold]
     unsafe fn store_checked(
         requests: &Requests,
-        key: Key,
+        (key, receive_cq): (Key, Option<u32>),
         address: u64,
         from: &[AtomicU8],
         ends_message: bool,
     ) -> Result<(), Fault> {
         // SAFETY: the caller's promise.
-        requests.check_copy(key, (address, from.len()), true, |map, note| unsafe {
+        requests.check_copy((key, receive_cq), (address, from.len()), true, |map, note| unsafe {
             pinned::store(map, address, from, ends_message, note)
         })
     }
@@ -98,7 +101,7 @@ impl OwnMemory<'_> {
                 pinned::modify(self.segment.page_map(key), address, atomic, self.note_orphans(key))
             }
             Some(requests) => {
-                requests.check_copy(key, (address, size_of::<u64>()), true, |map, note| {
+                requests.check_copy((key, None), (address, size_of::<u64>()), true, |map, note| {
                     pinned::modify(map, address, atomic, note)
                 })
             }
@@ -107,6 +110,7 @@ impl OwnMemory<'_> {
 
     #[inline(always)]
     fn note_orphans(self, key: Key) -> impl FnOnce(Release) {
-        move |release| used_orphaned_pages(self.log, &*self.log.segment, key, release, None)
+        let Self { log, receive_cq, .. } = self;
+        move |release| copied_orphaned_pages(log, &log.segment, (key, receive_cq), release, None)
     }
 }

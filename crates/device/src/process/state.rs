@@ -183,7 +183,8 @@ impl Process {
 
     #[inline(always)]
     pub fn memory(&self) -> OwnMemory<'_> {
-        OwnMemory { segment: &self.segment, log: &self.log, requests: &self.requests }
+        let Self { segment, log, requests, .. } = self;
+        OwnMemory { segment, log, requests, receive_cq: None }
     }
 
     /// `None` if no fault rule can match the posting of a receive.
@@ -222,12 +223,12 @@ impl Process {
     pub fn hold_store(
         &self,
         message: &Message,
-        (key, address): (Key, u64),
+        (key, address, receive_cq): (Key, u64, Option<u32>),
         bytes: &[AtomicU8],
         ends_message: bool,
     ) -> bool {
         let memory = memory_of(self.segment.region(key));
-        let store = Store { key, address, len: bytes.len(), ends_message, memory };
+        let store = Store { key, address, len: bytes.len(), ends_message, memory, receive_cq };
         let held = self.scheduled(|scheduler, outlet, now| {
             scheduler.hold_store(message, store, || to_vec(bytes), now, outlet)
         });

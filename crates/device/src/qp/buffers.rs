@@ -201,7 +201,9 @@ pub fn scatter(
     let end = (offset as usize + data.len() == wqe.len as usize).then_some(data.as_ptr_range().end);
     let store = |key, address, from: &[AtomicU8]| {
         let ends_message = end == Some(from.as_ptr_range().end);
-        if message.is_some_and(|it| process.hold_store(&it, (key, address), from, ends_message)) {
+        if message
+            .is_some_and(|it| process.hold_store(&it, (key, address, None), from, ends_message))
+        {
             return Ok(());
         }
         // SAFETY: the range is registered for writing, and the caller's lock keeps it so.

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU8;
 use softverbs_chaos::Message;
 use softverbs_engine::responder::{CopyFailure, Location};
 use softverbs_observe::log::Log;
-use softverbs_observe::strict::used_orphaned_pages;
+use softverbs_observe::strict::copied_orphaned_pages;
 use softverbs_os::mapping::{Shareable, prefetch_for_writing, read_bytes, write_bytes};
 use softverbs_os::memory::{self, CopyError, CopyOrder, Fault, ProcessMemory};
 use softverbs_os::socket::Connection;
@@ -22,6 +22,7 @@ use softverbs_shm::segment::Segment;
 use crate::process::Process;
 use crate::process::chaos::Token;
 use crate::process::cq::Credit;
+use crate::process::memory::OwnMemory;
 
 /// How an executor reaches the target. Addresses come from regions that it has just looked up,
 /// under a lock that deregistration waits for.
@@ -31,8 +32,13 @@ pub trait Access {
     /// The request will be acknowledged in about the time that a cache line takes to come.
     fn prepare_acknowledgement(&self) {}
     fn load(&self, to: &[AtomicU8], at: Location) -> Result<(), CopyFailure>;
-    fn store(&self, at: Location, from: &[AtomicU8], ends_message: bool)
-    -> Result<(), CopyFailure>;
+    /// The location comes with the index of the receive's CQ, if the message has taken a receive.
+    fn store(
+        &self,
+        at: (Location, Option<u32>),
+        from: &[AtomicU8],
+        ends_message: bool,
+    ) -> Result<(), CopyFailure>;
     /// Applies an atomic, and returns what the word held.
     fn modify(
         &self,
@@ -98,19 +104,18 @@ impl Access for Local<'_> {
     #[inline(always)]
     fn store(
         &self,
-        Location { key, address }: Location,
+        (Location { key, address }, receive_cq): (Location, Option<u32>),
         from: &[AtomicU8],
         ends_message: bool,
     ) -> Result<(), CopyFailure> {
-        if self
-            .message
-            .is_some_and(|it| self.process.hold_store(it, (key, address), from, ends_message))
-        {
+        let at = (key, address, receive_cq);
+        if self.message.is_some_and(|it| self.process.hold_store(it, at, from, ends_message)) {
             return Ok(());
         }
         self.prepare_acknowledgement();
+        let memory = OwnMemory { receive_cq, ..self.process.memory() };
         // SAFETY: the range is registered for writing.
-        unsafe { self.process.memory().store(key, address, from, ends_message) }
+        unsafe { memory.store(key, address, from, ends_message) }
             .map_err(|Fault| CopyFailure::Unmapped)
     }
 
@@ -184,7 +189,7 @@ impl Remote<'_> {
     /// Calls `copy` with each part of `bytes`, and the address that its place has now.
     fn copy(
         &self,
-        Location { key, address }: Location,
+        (Location { key, address }, receive_cq): (Location, Option<u32>),
         bytes: &[AtomicU8],
         copy: impl Fn(u64, &[AtomicU8]) -> Result<(), CopyError>,
     ) -> Result<(), CopyFailure> {
@@ -195,7 +200,9 @@ impl Remote<'_> {
             CopyError::Unmapped => CopyFailure::Unmapped,
             CopyError::NotDone => CopyFailure::Busy,
         })?;
-        release.inspect(|&release| used_orphaned_pages(self.log, self.segment, key, release, None));
+        if let Some(release) = release {
+            copied_orphaned_pages(self.log, self.segment, (key, receive_cq), release, None);
+        }
         Ok(())
     }
 }
@@ -205,18 +212,20 @@ impl Access for Remote<'_> {
 
     fn load(&self, to: &[AtomicU8], at: Location) -> Result<(), CopyFailure> {
         self.check_protection(at, to.len(), false)?;
-        self.copy(at, to, |address, to| self.memory.read_whole_words(self.order, to, address))
+        self.copy((at, None), to, |address, to| {
+            self.memory.read_whole_words(self.order, to, address)
+        })
     }
 
     fn store(
         &self,
-        at: Location,
+        (at, receive_cq): (Location, Option<u32>),
         from: &[AtomicU8],
         ends_message: bool,
     ) -> Result<(), CopyFailure> {
         self.check_protection(at, from.len(), true)?;
         memory::mark_payload_initialised(from);
-        self.copy(at, from, |address, from| {
+        self.copy((at, receive_cq), from, |address, from| {
             self.memory.write(self.order, address, from, ends_message)
         })
     }
@@ -238,7 +247,7 @@ impl Access for Remote<'_> {
             WordOperation::FetchAdd => old.wrapping_add(first),
         };
         write_bytes(&word, &new.to_ne_bytes());
-        self.store(at, &word, false).map(|()| old)
+        self.store((at, None), &word, false).map(|()| old)
     }
 
     fn complete(&self, segment: &Segment, qp: &Identity, receive: Receive<'_>, outcome: Outcome) {

@@ -183,7 +183,8 @@ impl<A: Access> ResponderHost for HeldQp<'_, A> {
         from: &[AtomicU8],
         ends_message: bool,
     ) -> Result<(), CopyFailure> {
-        self.execution.access.store(to, from, ends_message)
+        let receive_cq = self.receive.map(|_| self.qp.identity.receive_cq);
+        self.execution.access.store((to, receive_cq), from, ends_message)
     }
 
     #[inline(always)]

@@ -55,7 +55,7 @@ impl Effects<()> for Visible {
         bytes.iter_mut().zip(word).for_each(|(to, from)| *to = from);
     }
 
-    fn store(&mut self, _: Key, address: u64, bytes: &mut [u8], _: bool) {
+    fn store(&mut self, Store { address, .. }: Store, bytes: &mut [u8]) {
         bytes
             .first_chunk()
             .into_iter()
@@ -81,8 +81,8 @@ impl Process {
     }
 
     fn store(&mut self, message: &Message, address: u64, word: u64) {
-        let store =
-            Store { key: KEY, address, len: 8, ends_message: true, memory: Memory::Ordered };
+        let (memory, receive_cq) = (Memory::Ordered, None);
+        let store = Store { key: KEY, address, len: 8, ends_message: true, memory, receive_cq };
         let bytes = || word.to_ne_bytes().to_vec();
         if !self.scheduler.hold_store(message, store, bytes, self.now, &mut self.visible) {
             self.visible.words[address as usize / 8] = word;

@@ -66,9 +66,9 @@ pub fn released_by(regions: &dyn Regions, Buffer { key, bytes }: &Buffer) -> Opt
     regions.with_pages(*key, &mut |map| {
         let pages = pages(bytes.start, bytes.end - bytes.start).step_by(page_size());
         for page in pages.take_while(|_| map.get() != Pages::InPlace) {
+            let (address, note) = (page.max(bytes.start), |it| release = Some(it));
             // SAFETY: as in `add_bytes`.
-            let _ =
-                unsafe { pinned::load(map, &byte, page.max(bytes.start), |it| release = Some(it)) };
+            let _ = checkers::unreported(|| unsafe { pinned::load(map, &byte, address, note) });
         }
     });
     release

@@ -2,12 +2,29 @@
 
 use softverbs_os::memory::Release;
 use softverbs_proto::ids::Key;
+use softverbs_shm::segment::Segment;
 
 use super::report::report_or_explain;
 use crate::Regions;
 use crate::log::{Finding, Log};
 
-/// A copy through `key`, which is among `regions`, has reached orphaned pages. `place` says where the
+/// A copy through `key` has reached orphaned pages of the segment's owner. It has a `receive_cq` if it is
+/// for a receive, and is then reported only once the program polls that CQ. UCX, for one, frees its
+/// receive buffers just before it destroys their QP, and a datagram that comes in between does no harm.
+#[cold]
+pub fn copied_orphaned_pages(
+    log: &Log,
+    segment: &Segment,
+    (key, receive_cq): (Key, Option<u32>),
+    release: Release,
+    place: Option<&dyn Fn() -> Option<String>>,
+) {
+    if !receive_cq.is_some_and(|cq| segment.orphaned_receive.note(cq, key, release)) {
+        used_orphaned_pages(log, segment, key, release, place);
+    }
+}
+
+/// A request has used orphaned pages through `key`, which is among `regions`. `place` says where the
 /// request was posted.
 #[cold]
 pub fn used_orphaned_pages(

@@ -21,7 +21,7 @@ use softverbs_shm::chunks::Extent;
 
 use super::buffers::{Buffer, checksum, released_by};
 use super::checks::PostedSend;
-use super::orphans::used_orphaned_pages;
+use super::orphans::{copied_orphaned_pages, used_orphaned_pages};
 use super::outstanding::{Cure, Outstanding};
 use super::overlaps::{Overlaps, RequestId, Space, Use};
 use super::report::report_at;
@@ -339,11 +339,18 @@ impl Requests {
         state.all().find(is_it)?.place()
     }
 
+    /// Where the oldest receive was posted that has orphaned pages of the region with this key.
+    pub fn place_of_orphaned_receive(&self, key: Key) -> Option<String> {
+        let is_orphaned = |it: &Buffer| it.key == key && released_by(&*self.regions, it).is_some();
+        let is_it = |it: &&Outstanding| it.opcode.is_none() && it.buffers.iter().any(is_orphaned);
+        self.state.lock().all().find(is_it)?.place()
+    }
+
     /// Runs `copy`, in which the adapter reads or writes `len` bytes of the region with this key. That
     /// gets the region's pages, and a function to call if it finds them orphaned.
     pub fn check_copy<T>(
         &self,
-        key: Key,
+        (key, receive_cq): (Key, Option<u32>),
         (address, len): (u64, usize),
         writes: bool,
         copy: impl FnOnce(&PageMap, &dyn Fn(Release)) -> T,
@@ -362,7 +369,7 @@ impl Requests {
         let result = checkers::access(bytes.clone(), writes, explain, copy);
         if let Some(release) = release.get() {
             let place = || self.state.lock().all().find(|it| it.uses_bytes(&bytes))?.place();
-            used_orphaned_pages(log, &*log.segment, key, release, Some(&place));
+            copied_orphaned_pages(log, &log.segment, (key, receive_cq), release, Some(&place));
         }
         result
     }

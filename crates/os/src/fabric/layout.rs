@@ -1,7 +1,7 @@
 //! What all processes on a fabric agree on: the layout version, QP number blocks and member ids.
 
 /// Raise this with any change to what processes share: files, messages or memory.
-pub const LAYOUT_VERSION: u32 = 12;
+pub const LAYOUT_VERSION: u32 = 13;
 
 /// QP numbers are dealt out in blocks, so that the high bits of one name its process.
 pub const BLOCK_BITS: u32 = 12;

@@ -16,6 +16,46 @@ CASE(first_use_is_explained, "local asleep stopped" WIRED NATIVE)
 	}
 }
 
+static void send_to_a_released_receive(void)
+{
+	HEAR();
+	AT(B) {
+		RECEIVE(b, 1, 0, KIB);
+		CHECK_OK(munmap(b->buffer, b->size));
+	}
+	AT(A) PERFORM(a, SUCCESS, SEND, 8);
+}
+
+CASE(a_receive_is_explained_when_it_is_polled, "local asleep stopped asleep+chaos" WIRED NATIVE)
+{
+	send_to_a_released_receive();
+	AT(B) {
+		EXPECT(b, 1, SUCCESS);
+		SAID("*a request used key %#x of *munmap released *", b->mr->lkey);
+	}
+}
+
+/* UCX frees its receive buffers just before it destroys their QP. */
+CASE(a_receive_that_is_never_polled_is_no_news, "local asleep stopped asleep+chaos" WIRED NATIVE)
+{
+	send_to_a_released_receive();
+	AT(B) {
+		end_destroy_qp(b);
+		SAID_LINES(0);
+	}
+}
+
+CASE(strict_says_where_the_receive_was_posted, "asleep stopped" NATIVE)
+{
+	CHECK_OK(setenv("SOFTVERBS_STRICT", "1", true));
+	send_to_a_released_receive();
+	AT(B) {
+		SAID_LINES(0);
+		EXPECT(b, 1, SUCCESS);
+		SAID("*strict: a request used key %#x of *munmap released *(posted in *)", b->mr->lkey);
+	}
+}
+
 CASE(pages_that_the_program_still_has_are_no_news, ALONE NATIVE)
 {
 	HEAR();

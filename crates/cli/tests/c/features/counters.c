@@ -1,5 +1,6 @@
 /* Completion counters. */
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "newer.h"
 #include "said.h"
@@ -102,6 +103,18 @@ CASE(polling_a_counted_receive_ends_no_other, ALONE)
 	end_deregister(b);
 	CHECK_OK(receive_list(b, 8, NULL, 0));
 	SAID("*strict: a receive (wr_id 7) *was deregistered before its completion was polled*");
+}
+
+CASE(a_counted_receive_of_orphaned_pages_is_explained_without_a_poll, ALONE NATIVE)
+{
+	listen_in();
+	OPEN();
+	CHECK_OK(attach(b, create(b, REQUESTS), RECEIVES));
+	pair_connect();
+	RECEIVE(b, 1, 0, 8);
+	CHECK_OK(munmap(b->buffer, b->size));
+	PERFORM(a, SUCCESS, SEND, 8);
+	SAID("*a request used key %#x of *munmap released *", b->mr->lkey);
 }
 
 CASE(values_are_set_and_wrap, ALONE)
