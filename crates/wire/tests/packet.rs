@@ -24,7 +24,7 @@ fn every_opcode_that_travels_is_read_back_with_its_operands() {
     let envelope = frames("")[0].envelope;
     let start = framing::request(&Headers::default(), 8, Qpn::new(2), Mtu::MAX);
     for opcode in (0..=255).filter_map(Opcode::from_raw).filter(|opcode| !opcode.is_local()) {
-        let operands = [3, if opcode == Opcode::FetchAdd { 0 } else { 4 }];
+        let operands = [3, if opcode == Opcode::CompareSwap { 4 } else { 0 }];
         let headers = framing::headers(&Request { opcode, total: 8, ..start }, operands);
         let payload = if headers.operation.has_payload() { &[0; 8][..] } else { &[] };
         let mut datagram = Vec::new();
