@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Instant;
 
-use softverbs_proto::ids::Key;
+use softverbs_proto::ids::{Key, Qpn};
 use softverbs_proto::work::Completion;
 
 /// With more held than this, everything takes effect, so that memory and searches stay bounded.
@@ -49,8 +49,8 @@ pub struct Store {
     /// The last byte must become visible last.
     pub ends_message: bool,
     pub memory: Memory,
-    /// If it is for a receive, the index of that one's CQ. The scheduler only passes it on.
-    pub receive_cq: Option<u32>,
+    /// If it fills a receive's buffer, the QP that has taken the receive. The scheduler only passes it on.
+    pub receiver: Option<Qpn>,
 }
 
 impl Store {

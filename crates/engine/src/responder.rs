@@ -17,6 +17,8 @@ use softverbs_proto::work::{Opcode, Sge, Status, WordOperation, window};
 pub struct Location {
     pub key: Key,
     pub address: u64,
+    /// A receive has named the bytes, and not the request.
+    pub is_receive_buffer: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,7 +125,9 @@ fn transfer(
             let Some((sges, pd)) = host.receive_buffers() else { return Ok(()) };
             return scatter(host, (sges, pd), offset, payload, request.is_last());
         }
-        Place::Memory(address) => Location { key: Key(request.key), address },
+        Place::Memory(address) => {
+            Location { key: Key(request.key), address, is_receive_buffer: false }
+        }
     };
     let copied = match request.opcode.word_operation() {
         Some(operation) => host.modify(at, operation, payload),
@@ -162,7 +166,7 @@ fn store_in_buffer(
     let region = host.region(key).ok_or(refuse(KeyFault::Unknown))?;
     let address =
         region.translate(pd, Access::LOCAL_WRITE, addr, bytes.len() as u32).map_err(refuse)?;
-    host.store(Location { key, address }, bytes, ends_message)
+    host.store(Location { key, address, is_receive_buffer: true }, bytes, ends_message)
         .map_err(|failure| failure.blaming(Refusal::ReceiveKey))
 }
 

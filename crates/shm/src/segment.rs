@@ -20,7 +20,7 @@ use crate::journal::Journal;
 use crate::keys::{self, KeyEntry};
 use crate::lock::SharedLock;
 use crate::mailbox::Mailbox;
-use crate::orphans::OrphanedReceive;
+use crate::orphans::OrphanedReceives;
 use crate::qp::QpRecord;
 use crate::ready::ReadySet;
 use crate::receive::ReceiveQueue;
@@ -55,7 +55,6 @@ shareable! {
         pub holds_arrivals: AtomicU32,
         /// The owner may have receives that only it can see, in queues that its program fills.
         pub has_doorbells: AtomicU32,
-        pub orphaned_receive: OrphanedReceive,
         pub access_slots: [Line<AccessSlot>; ACCESS_SLOTS],
         /// The copies of the peer in each access slot.
         pub orders: [Line<CopyOrder>; ACCESS_SLOTS],
@@ -71,6 +70,7 @@ shareable! {
         short_blocks: [AtomicU32; SHORT_BLOCKS],
         pub qps: [QpRecord; MAX_QP as usize],
         pub keys: [KeyEntry; MAX_MR as usize],
+        pub orphaned_receives: OrphanedReceives,
         address_handles: [[AtomicU32; softverbs_proto::efa::PEERS]; EFA_PDS],
     }
 }

@@ -43,8 +43,8 @@ impl Effects<Token> for Outlet<'_> {
     }
 
     fn store(&mut self, store: Store, bytes: &mut [u8]) {
-        let Store { key, address, ends_message, receive_cq, .. } = store;
-        let memory = OwnMemory { receive_cq, ..self.memory };
+        let Store { key, address, ends_message, receiver, .. } = store;
+        let memory = OwnMemory { receiver, ..self.memory };
         // SAFETY: the range was registered for writing when the scheduler got it, and deregistration
         // has the scheduler make its stores first. Its pages are pinned, so the store cannot fail.
         let _ = unsafe { memory.store(key, address, as_atomic(bytes), ends_message) };

@@ -11,9 +11,10 @@ use softverbs_observe::strict::{Audit, Requests, used_orphaned_pages};
 use softverbs_os::biased::BiasedLock;
 use softverbs_os::clock;
 use softverbs_os::fifo::Fifo;
+use softverbs_os::memory::Release;
 use softverbs_proto::efa;
 use softverbs_proto::event::EventKind;
-use softverbs_proto::ids::Qpn;
+use softverbs_proto::ids::{Key, Qpn};
 use softverbs_proto::limits::{MAX_CQ, MAX_QP};
 use softverbs_proto::moderation::{Moderation, Verdict};
 use softverbs_proto::tags::TagInfo;
@@ -193,18 +194,15 @@ impl State {
 
     /// Counts, stamps and exports the completion that has just been added.
     #[inline(never)]
-    fn observe_latest(
-        &mut self,
-        (queues, queue): (&CompletionQueues, &CompletionQueue),
-        is_solicited: bool,
-    ) {
+    fn observe_latest(&mut self, queues: &CompletionQueues, is_solicited: bool) {
         let latest = self.entries.get_mut(self.entries.len().wrapping_sub(1));
         let Some((extras, (completion, credit))) = self.extras.as_ref().zip(latest) else { return };
         let counts = extras.receives.get(&completion.qpn.get());
-        if queues.segment.orphaned_receive.is_noted() && (counts.is_some() || extras.ring.is_some())
+        if queues.segment.orphaned_receives.may_have_notes()
+            && (counts.is_some() || extras.ring.is_some())
         {
             // The program learns of this completion without a poll.
-            queues.report_orphaned_receive(queue);
+            queues.report_orphaned_receive(&(*completion, *credit));
         }
         if let (Some(counts), Credit::Receive { queue, .. }) = (counts, *credit) {
             queues.requests.iter().for_each(|it| it.receive_counted(queue, completion));
@@ -356,7 +354,7 @@ impl CompletionQueues {
         queue.has_entries.store(true, Ordering::Relaxed);
         state.entries.push_back((*completion, credit));
         if state.extras.is_some() {
-            state.observe_latest((self, queue), solicited);
+            state.observe_latest(self, solicited);
         }
         if state.watch.is_wanted {
             state.start_watch(&self.progress, index);
@@ -378,8 +376,8 @@ impl CompletionQueues {
     ) -> usize {
         let state = &mut *queue.state.lock();
         let mut count = most.min(state.len());
-        if self.segment.orphaned_receive.is_noted() {
-            self.report_orphaned_receive(queue);
+        if self.segment.orphaned_receives.may_have_notes() {
+            self.report_orphaned_receives(&state.entries, count);
         }
         if state.observes_polls {
             count = state.observe_poll(self, count);
@@ -399,14 +397,23 @@ impl CompletionQueues {
         count
     }
 
-    /// The program is about to see a completion of the queue, whose lock the caller holds.
     #[cold]
-    fn report_orphaned_receive(&self, queue: &CompletionQueue) {
-        let is_for = |cq| self.queues.get(cq).is_some_and(|it| std::ptr::eq(it, queue));
-        if let Some((key, release)) = self.segment.orphaned_receive.take_if(is_for) {
+    fn report_orphaned_receives(&self, entries: &Entries, count: usize) {
+        entries.iter().take(count).for_each(|entry| self.report_orphaned_receive(entry));
+    }
+
+    /// The program is about to see this entry.
+    fn report_orphaned_receive(&self, (completion, credit): &(Completion, Credit)) {
+        if let Credit::Receive { .. } = credit
+            && let Some((key, release)) = self.take_orphaned_receive(completion.qpn)
+        {
             let place = || self.requests.as_ref()?.place_of_orphaned_receive(key);
             used_orphaned_pages(&self.log, &*self.segment, key, release, Some(&place));
         }
+    }
+
+    fn take_orphaned_receive(&self, qpn: Qpn) -> Option<(Key, Release)> {
+        self.segment.orphaned_receives.take(self.segment.qp(qpn)?.0)
     }
 
     /// Removes the completions of a QP that is reset or destroyed, and those of `whole_queue`.
@@ -423,7 +430,7 @@ impl CompletionQueues {
             }
             !goes
         });
-        self.segment.orphaned_receive.take_if(|cq| cq == index && entries.is_empty());
+        self.take_orphaned_receive(qpn);
     }
 
     /// For an entry that the program will never poll.

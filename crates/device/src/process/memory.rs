@@ -10,7 +10,7 @@ use softverbs_observe::log::Log;
 use softverbs_observe::strict::{Requests, copied_orphaned_pages};
 use softverbs_os::memory::{Fault, Release};
 use softverbs_os::pinned;
-use softverbs_proto::ids::Key;
+use softverbs_proto::ids::{Key, Qpn};
 use softverbs_shm::segment::Tables;
 
 #[derive(Clone, Copy)]
@@ -19,8 +19,8 @@ pub struct OwnMemory<'a> {
     pub log: &'a Arc<Log>,
     /// If present, it checks each copy.
     pub requests: &'a Option<Arc<Requests>>,
-    /// If the copies are for a receive, the index of its CQ.
-    pub receive_cq: Option<u32>,
+    /// If the copies fill a receive's buffers, the QP that has taken the receive.
+    pub receiver: Option<Qpn>,
 }
 
 impl OwnMemory<'_> {
@@ -64,7 +64,7 @@ impl OwnMemory<'_> {
         ends_message: bool,
     ) -> Result<(), Fault> {
         if let Some(requests) = self.requests {
-            let buffer = (key, self.receive_cq);
+            let buffer = (key, self.receiver);
             // SAFETY: the caller's promise.
             return unsafe { Self::store_checked(requests, buffer, address, from, ends_message) };
         }
@@ -78,13 +78,13 @@ impl OwnMemory<'_> {
     #[cold]
     unsafe fn store_checked(
         requests: &Requests,
-        (key, receive_cq): (Key, Option<u32>),
+        (key, receiver): (Key, Option<Qpn>),
         address: u64,
         from: &[AtomicU8],
         ends_message: bool,
     ) -> Result<(), Fault> {
         // SAFETY: the caller's promise.
-        requests.check_copy((key, receive_cq), (address, from.len()), true, |map, note| unsafe {
+        requests.check_copy((key, receiver), (address, from.len()), true, |map, note| unsafe {
             pinned::store(map, address, from, ends_message, note)
         })
     }
@@ -110,7 +110,7 @@ impl OwnMemory<'_> {
 
     #[inline(always)]
     fn note_orphans(self, key: Key) -> impl FnOnce(Release) {
-        let Self { log, receive_cq, .. } = self;
-        move |release| copied_orphaned_pages(log, &log.segment, (key, receive_cq), release, None)
+        let Self { log, receiver, .. } = self;
+        move |release| copied_orphaned_pages(log, &log.segment, (key, receiver), release, None)
     }
 }

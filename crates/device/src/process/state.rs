@@ -184,7 +184,7 @@ impl Process {
     #[inline(always)]
     pub fn memory(&self) -> OwnMemory<'_> {
         let Self { segment, log, requests, .. } = self;
-        OwnMemory { segment, log, requests, receive_cq: None }
+        OwnMemory { segment, log, requests, receiver: None }
     }
 
     /// `None` if no fault rule can match the posting of a receive.
@@ -223,12 +223,12 @@ impl Process {
     pub fn hold_store(
         &self,
         message: &Message,
-        (key, address, receive_cq): (Key, u64, Option<u32>),
+        (key, address, receiver): (Key, u64, Option<Qpn>),
         bytes: &[AtomicU8],
         ends_message: bool,
     ) -> bool {
         let memory = memory_of(self.segment.region(key));
-        let store = Store { key, address, len: bytes.len(), ends_message, memory, receive_cq };
+        let store = Store { key, address, len: bytes.len(), ends_message, memory, receiver };
         let held = self.scheduled(|scheduler, outlet, now| {
             scheduler.hold_store(message, store, || to_vec(bytes), now, outlet)
         });

@@ -12,6 +12,7 @@ use softverbs_os::mapping::{Shareable, prefetch_for_writing, read_bytes, write_b
 use softverbs_os::memory::{self, CopyError, CopyOrder, Fault, ProcessMemory};
 use softverbs_os::socket::Connection;
 use softverbs_os::sync::AtomicU64;
+use softverbs_proto::ids::Qpn;
 use softverbs_proto::qp::Transport;
 use softverbs_proto::region;
 use softverbs_proto::work::{Completion, WordOperation};
@@ -32,10 +33,10 @@ pub trait Access {
     /// The request will be acknowledged in about the time that a cache line takes to come.
     fn prepare_acknowledgement(&self) {}
     fn load(&self, to: &[AtomicU8], at: Location) -> Result<(), CopyFailure>;
-    /// The location comes with the index of the receive's CQ, if the message has taken a receive.
+    /// The location comes with the QP's number, if it is in the buffers of a receive of that QP.
     fn store(
         &self,
-        at: (Location, Option<u32>),
+        at: (Location, Option<Qpn>),
         from: &[AtomicU8],
         ends_message: bool,
     ) -> Result<(), CopyFailure>;
@@ -92,7 +93,7 @@ impl Access for Local<'_> {
     fn load(
         &self,
         to: &[AtomicU8],
-        Location { key, address }: Location,
+        Location { key, address, .. }: Location,
     ) -> Result<(), CopyFailure> {
         self.before_access(address, to.len());
         // SAFETY: the range is registered.
@@ -104,16 +105,16 @@ impl Access for Local<'_> {
     #[inline(always)]
     fn store(
         &self,
-        (Location { key, address }, receive_cq): (Location, Option<u32>),
+        (Location { key, address, .. }, receiver): (Location, Option<Qpn>),
         from: &[AtomicU8],
         ends_message: bool,
     ) -> Result<(), CopyFailure> {
-        let at = (key, address, receive_cq);
+        let at = (key, address, receiver);
         if self.message.is_some_and(|it| self.process.hold_store(it, at, from, ends_message)) {
             return Ok(());
         }
         self.prepare_acknowledgement();
-        let memory = OwnMemory { receive_cq, ..self.process.memory() };
+        let memory = OwnMemory { receiver, ..self.process.memory() };
         // SAFETY: the range is registered for writing.
         unsafe { memory.store(key, address, from, ends_message) }
             .map_err(|Fault| CopyFailure::Unmapped)
@@ -121,7 +122,7 @@ impl Access for Local<'_> {
 
     fn modify(
         &self,
-        Location { key, address }: Location,
+        Location { key, address, .. }: Location,
         operation: WordOperation,
         [first, swap]: [u64; 2],
     ) -> Result<u64, CopyFailure> {
@@ -170,7 +171,7 @@ impl Remote<'_> {
     /// region must follow it, and looking it up is slow, so that is left to a peer that is there.
     fn check_protection(
         &self,
-        Location { key, address }: Location,
+        Location { key, address, .. }: Location,
         len: usize,
         writes: bool,
     ) -> Result<(), CopyFailure> {
@@ -189,7 +190,7 @@ impl Remote<'_> {
     /// Calls `copy` with each part of `bytes`, and the address that its place has now.
     fn copy(
         &self,
-        (Location { key, address }, receive_cq): (Location, Option<u32>),
+        (Location { key, address, .. }, receiver): (Location, Option<Qpn>),
         bytes: &[AtomicU8],
         copy: impl Fn(u64, &[AtomicU8]) -> Result<(), CopyError>,
     ) -> Result<(), CopyFailure> {
@@ -201,7 +202,7 @@ impl Remote<'_> {
             CopyError::NotDone => CopyFailure::Busy,
         })?;
         if let Some(release) = release {
-            copied_orphaned_pages(self.log, self.segment, (key, receive_cq), release, None);
+            copied_orphaned_pages(self.log, self.segment, (key, receiver), release, None);
         }
         Ok(())
     }
@@ -219,13 +220,13 @@ impl Access for Remote<'_> {
 
     fn store(
         &self,
-        (at, receive_cq): (Location, Option<u32>),
+        (at, receiver): (Location, Option<Qpn>),
         from: &[AtomicU8],
         ends_message: bool,
     ) -> Result<(), CopyFailure> {
         self.check_protection(at, from.len(), true)?;
         memory::mark_payload_initialised(from);
-        self.copy((at, receive_cq), from, |address, from| {
+        self.copy((at, receiver), from, |address, from| {
             self.memory.write(self.order, address, from, ends_message)
         })
     }

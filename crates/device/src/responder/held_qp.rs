@@ -183,8 +183,8 @@ impl<A: Access> ResponderHost for HeldQp<'_, A> {
         from: &[AtomicU8],
         ends_message: bool,
     ) -> Result<(), CopyFailure> {
-        let receive_cq = self.receive.map(|_| self.qp.identity.receive_cq);
-        self.execution.access.store((to, receive_cq), from, ends_message)
+        let receiver = self.receive.filter(|_| to.is_receive_buffer).map(|_| self.qp.identity.qpn);
+        self.execution.access.store((to, receiver), from, ends_message)
     }
 
     #[inline(always)]

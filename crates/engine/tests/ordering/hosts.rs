@@ -81,8 +81,8 @@ impl Process {
     }
 
     fn store(&mut self, message: &Message, address: u64, word: u64) {
-        let (memory, receive_cq) = (Memory::Ordered, None);
-        let store = Store { key: KEY, address, len: 8, ends_message: true, memory, receive_cq };
+        let (memory, receiver) = (Memory::Ordered, None);
+        let store = Store { key: KEY, address, len: 8, ends_message: true, memory, receiver };
         let bytes = || word.to_ne_bytes().to_vec();
         if !self.scheduler.hold_store(message, store, bytes, self.now, &mut self.visible) {
             self.visible.words[address as usize / 8] = word;

@@ -1,26 +1,33 @@
 //! Reports a request that uses pages which the program has given up.
 
 use softverbs_os::memory::Release;
-use softverbs_proto::ids::Key;
+use softverbs_proto::ids::{Key, Qpn};
+use softverbs_proto::qp::Transport;
+use softverbs_shm::qp::QpRecord;
 use softverbs_shm::segment::Segment;
 
 use super::report::report_or_explain;
 use crate::Regions;
 use crate::log::{Finding, Log};
 
-/// A copy through `key` has reached orphaned pages of the segment's owner. It has a `receive_cq` if it is
-/// for a receive, and is then reported only once the program polls that CQ. UCX, for one, frees its
-/// receive buffers just before it destroys their QP, and a datagram that comes in between does no harm.
+/// A copy through `key` has reached orphaned pages of the segment's owner.
+///
+/// If it fills a receive of the QP `receiver`, the report waits until the program polls a receive of that
+/// QP. UCX, for one, frees its receive buffers just before it destroys their QP, and a datagram that comes
+/// in between does no harm.
 #[cold]
 pub fn copied_orphaned_pages(
     log: &Log,
     segment: &Segment,
-    (key, receive_cq): (Key, Option<u32>),
+    (key, receiver): (Key, Option<Qpn>),
     release: Release,
     place: Option<&dyn Fn() -> Option<String>>,
 ) {
-    if !receive_cq.is_some_and(|cq| segment.orphaned_receive.note(cq, key, release)) {
-        used_orphaned_pages(log, segment, key, release, place);
+    // An XRC completion names a target, which is in no process, so a poll could not find the note.
+    let is_xrc = |qp: &QpRecord| qp.identity().is_none_or(|it| it.transport == Transport::XrcRecv);
+    match receiver.and_then(|qpn| segment.qp(qpn)).filter(|(_, qp)| !is_xrc(qp)) {
+        Some((index, _)) => segment.orphaned_receives.note(index, key, release),
+        None => used_orphaned_pages(log, segment, key, release, place),
     }
 }
 
@@ -34,7 +41,7 @@ pub fn used_orphaned_pages(
     release: Release,
     place: Option<&dyn Fn() -> Option<String>>,
 ) {
-    let Some(region) = regions.find(key) else { return };
+    let Some(region) = regions.find_past_or_present(key) else { return };
     let what = format!("a request used key {:#x} of {}", key.0, regions.owner());
     let why = format!(
         "after the {} bytes at {:#x} were registered, {} released pages of them, so the request \

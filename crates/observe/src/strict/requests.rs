@@ -275,10 +275,12 @@ impl Requests {
         let state = &mut *self.state.lock();
         state.end_sends(qpn, |_| true, |_, _| {});
         state.send_queues.remove(&qpn);
-        let is_own =
-            |queue: &ReceiveQueue| queue.receives.front().is_none_or(|(it, _)| it.qpn.is_some());
-        if state.receive_queues.get(&receives).is_some_and(is_own) {
-            state.receive_queues.remove(&receives);
+        // An SRQ's receives stay. So does the list of those that are counted, until they are polled.
+        if let Some(queue) = state.receive_queues.get_mut(&receives) {
+            queue.receives.retain(|(it, _)| it.qpn.is_none());
+            if queue.receives.is_empty() && queue.counted.is_empty() {
+                state.receive_queues.remove(&receives);
+            }
         }
     }
 
@@ -350,7 +352,7 @@ impl Requests {
     /// gets the region's pages, and a function to call if it finds them orphaned.
     pub fn check_copy<T>(
         &self,
-        (key, receive_cq): (Key, Option<u32>),
+        (key, receiver): (Key, Option<Qpn>),
         (address, len): (u64, usize),
         writes: bool,
         copy: impl FnOnce(&PageMap, &dyn Fn(Release)) -> T,
@@ -369,7 +371,7 @@ impl Requests {
         let result = checkers::access(bytes.clone(), writes, explain, copy);
         if let Some(release) = release.get() {
             let place = || self.state.lock().all().find(|it| it.uses_bytes(&bytes))?.place();
-            copied_orphaned_pages(log, &log.segment, (key, receive_cq), release, Some(&place));
+            copied_orphaned_pages(log, &log.segment, (key, receiver), release, Some(&place));
         }
         result
     }

@@ -16,9 +16,9 @@ CASE(first_use_is_explained, "local asleep stopped" WIRED NATIVE)
 	}
 }
 
-static void send_to_a_released_receive(void)
+static void send_to_a_released_receive(bool has_srq)
 {
-	HEAR();
+	HEAR(.srq = has_srq);
 	AT(B) {
 		RECEIVE(b, 1, 0, KIB);
 		CHECK_OK(munmap(b->buffer, b->size));
@@ -28,8 +28,18 @@ static void send_to_a_released_receive(void)
 
 CASE(a_receive_is_explained_when_it_is_polled, "local asleep stopped asleep+chaos" WIRED NATIVE)
 {
-	send_to_a_released_receive();
+	send_to_a_released_receive(false);
 	AT(B) {
+		EXPECT(b, 1, SUCCESS);
+		SAID("*a request used key %#x of *munmap released *", b->mr->lkey);
+	}
+}
+
+CASE(a_receive_of_an_srq_is_explained_when_it_is_polled, "asleep stopped" NATIVE)
+{
+	send_to_a_released_receive(true);
+	AT(B) {
+		SAID_LINES(0);
 		EXPECT(b, 1, SUCCESS);
 		SAID("*a request used key %#x of *munmap released *", b->mr->lkey);
 	}
@@ -38,17 +48,51 @@ CASE(a_receive_is_explained_when_it_is_polled, "local asleep stopped asleep+chao
 /* UCX frees its receive buffers just before it destroys their QP. */
 CASE(a_receive_that_is_never_polled_is_no_news, "local asleep stopped asleep+chaos" WIRED NATIVE)
 {
-	send_to_a_released_receive();
+	send_to_a_released_receive(false);
 	AT(B) {
 		end_destroy_qp(b);
 		SAID_LINES(0);
 	}
 }
 
+CASE(a_receive_is_explained_after_its_region_is_gone, ALONE NATIVE)
+{
+	send_to_a_released_receive(false);
+	end_deregister(b);
+	EXPECT(b, 1, SUCCESS);
+	SAID("*a request used key *munmap released *");
+}
+
+CASE(a_reset_forgets_only_its_own_qps_receive, ALONE NATIVE)
+{
+	send_to_a_released_receive(false);
+	struct end other = *b;
+
+	end_create_qp(&other);
+	end_destroy_qp(&other);
+	SAID_LINES(0);
+	EXPECT(b, 1, SUCCESS);
+	SAID("*a request used key %#x of *munmap released *", b->mr->lkey);
+}
+
+/* The target may be watching its memory, and not its CQ. */
+CASE(a_write_with_immediate_data_is_explained_at_once, "local asleep stopped" NATIVE)
+{
+	HEAR();
+	AT(B) {
+		RECEIVE(b, 1, 0, 0);
+		CHECK_OK(munmap(b->buffer, b->size));
+	}
+	AT(A) {
+		PERFORM(a, SUCCESS, WRITE_IMM, 8);
+		SAID("*a request used key %#x of *munmap released *", b->window.rkey);
+	}
+}
+
 CASE(strict_says_where_the_receive_was_posted, "asleep stopped" NATIVE)
 {
 	CHECK_OK(setenv("SOFTVERBS_STRICT", "1", true));
-	send_to_a_released_receive();
+	send_to_a_released_receive(false);
 	AT(B) {
 		SAID_LINES(0);
 		EXPECT(b, 1, SUCCESS);
