@@ -224,7 +224,7 @@ mod tests {
     #[test]
     fn a_new_layout_comes_with_a_new_version() {
         let sizes = [size_of::<Tables>(), size_of::<Slot>()];
-        assert_eq!((LAYOUT_VERSION, sizes), (12, [71_380_352, 128]));
+        assert_eq!((LAYOUT_VERSION, sizes), (13, [71_904_768, 128]));
     }
 
     #[test]
