@@ -2,6 +2,9 @@
 //!
 //! The sender fills slots in order. Whoever holds the ring's lock, in either process, executes them
 //! in order. The sender then reads each slot's response, and only after that fills it again.
+//!
+//! A request that finds the ring empty goes into the *lone slot*, and not the next slot in order. An
+//! exchange of single requests so keeps to one cache line, which is measurably quicker.
 
 use std::sync::atomic::AtomicU8;
 
@@ -46,6 +49,9 @@ const NOWHERE: u32 = 0xfffe;
 const PARTITIONED: u64 = 1 << 63;
 /// In `shape`: the sender has many short requests in flight, so more are likely to follow.
 const STREAMING: u64 = 1 << 62;
+/// Every slot is filled at least once in this many positions. Stamps wrap around, so one that stayed
+/// as it was would at last pass for a new request.
+const REFILL_PERIOD: u64 = 1 << 16;
 
 shareable! {
     #[repr(align(128))]
@@ -83,6 +89,7 @@ shareable! {
     pub struct Ring<const SLOTS: usize> {
         execution: Line<Execution>,
         responses: Line<Responses>,
+        lone: Slot,
         slots: [Slot; SLOTS],
     }
 }
@@ -150,6 +157,11 @@ impl Slot {
         self.key_and_imm.store(pack([request.key, request.imm], HALVES), Ordering::Relaxed);
         self.va.store(request.va, Ordering::Relaxed);
         self.stamp.store(stamp(position), Ordering::Release);
+    }
+
+    #[inline(always)]
+    fn is_at(&self, position: u64) -> bool {
+        self.stamp.load(Ordering::Acquire) == stamp(position) // Pairs with `publish`.
     }
 
     /// `None` if the sender has called the request off, or wrote nonsense.
@@ -284,8 +296,23 @@ impl Slot {
 }
 
 impl<const SLOTS: usize> Ring<SLOTS> {
+    /// Where the request at `position` goes, if the `in_flight` before it still have their slots.
+    #[inline(always)]
+    pub fn slot_to_fill(&self, position: u64, in_flight: u64) -> &Slot {
+        // A period ends with a whole lap of the ring, after which the lone slot is sure to be free.
+        let phase = position % REFILL_PERIOD;
+        let is_lone = phase == 0 || in_flight == 0 && phase < REFILL_PERIOD - SLOTS as u64;
+        if is_lone { &self.lone } else { self.queued_slot(position) }
+    }
+
+    /// The slot of a request that has been published, and whose response has not been read.
     #[inline]
     pub fn slot(&self, position: u64) -> &Slot {
+        if self.lone.is_at(position) { &self.lone } else { self.queued_slot(position) }
+    }
+
+    #[inline]
+    fn queued_slot(&self, position: u64) -> &Slot {
         // Shuffled, or the executor's processor would fetch ahead what the sender is about to fill.
         let at = position as usize;
         &self.slots[(at ^ at << 5) % SLOTS]
@@ -293,9 +320,10 @@ impl<const SLOTS: usize> Ring<SLOTS> {
 
     #[inline]
     fn filled(&self, position: u64) -> Option<&Slot> {
-        // Acquire: pairs with `publish`.
-        Some(self.slot(position))
-            .filter(|slot| slot.stamp.load(Ordering::Acquire) == stamp(position))
+        if self.lone.is_at(position) {
+            return Some(&self.lone);
+        }
+        Some(self.queued_slot(position)).filter(|slot| slot.is_at(position))
     }
 
     /// How many slots have been executed. Their responses and payloads can be read.
@@ -329,10 +357,15 @@ impl<const SLOTS: usize> Ring<SLOTS> {
         self.filled(self.execution.position.load(Ordering::Relaxed)).is_some()
     }
 
-    /// The slot that [`Self::has_work`] looks at.
+    /// Where the next request is likely to show: a lone one is likely to be followed by another.
     #[inline]
     pub fn next_slot(&self) -> &Slot {
-        self.slot(self.execution.position.load(Ordering::Relaxed))
+        let position = self.execution.position.load(Ordering::Relaxed);
+        if self.lone.is_at(position.wrapping_sub(1)) {
+            &self.lone
+        } else {
+            self.queued_slot(position)
+        }
     }
 
     /// Whether the latest request that was executed left its message unfinished. The slot may be
@@ -406,6 +439,13 @@ impl<'a, const SLOTS: usize> Executor<'a, SLOTS> {
         self.ring.filled(self.position)
     }
 
+    /// The next request if it is part of a stream. It overlooks the lone slot, which streams seldom use.
+    #[inline]
+    pub fn peek_in_stream(&self) -> Option<&'a Slot> {
+        Some(self.ring.queued_slot(self.position))
+            .filter(|slot| slot.is_at(self.position) && slot.is_streaming())
+    }
+
     #[inline]
     pub fn position(&self) -> u64 {
         self.position
@@ -419,7 +459,7 @@ impl<'a, const SLOTS: usize> Executor<'a, SLOTS> {
     /// Starts to fetch the next `count` slots, so that their transfers overlap.
     #[inline]
     pub fn prefetch(&self, count: u64) {
-        (1..count).for_each(|ahead| prefetch(self.ring.slot(self.position + ahead)));
+        (1..count).for_each(|ahead| prefetch(self.ring.queued_slot(self.position + ahead)));
     }
 
     #[inline]
@@ -442,5 +482,51 @@ impl<const SLOTS: usize> Drop for Executor<'_, SLOTS> {
     #[inline]
     fn drop(&mut self) {
         self.acknowledge();
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use softverbs_os::mapping::Shareable;
+
+    use super::*;
+
+    const SLOTS: usize = 8;
+
+    /// Sends through three periods. Before each request, all but `in_flight` of the earlier ones are
+    /// executed and answered.
+    fn send_with(in_flight: impl Fn(u64) -> u64) {
+        let (ring, mut released) = (Ring::<SLOTS>::zeroed(), 0);
+        for position in 0..3 * REFILL_PERIOD {
+            while position - released > in_flight(position) {
+                let slot = ring.filled(released).expect("a request was overwritten");
+                assert!(std::ptr::eq(slot, ring.slot(released)));
+                released += 1;
+            }
+            assert!(ring.filled(position).is_none());
+            let slot = ring.slot_to_fill(position, position - released);
+            slot.stamp.store(stamp(position), Ordering::Relaxed);
+        }
+        for slot in ring.slots.iter().chain([&ring.lone]) {
+            assert!(u64::from(slot.stamp.load(Ordering::Relaxed)) > 2 * REFILL_PERIOD);
+        }
+    }
+
+    #[test]
+    fn no_request_is_overwritten_and_no_stamp_grows_old() {
+        let most = SLOTS as u64 - 1;
+        send_with(|_| 0);
+        send_with(|_| most);
+        // A lone request at each distance from the end of a period, with a full ring behind it.
+        for distance in 0..=2 * SLOTS as u64 {
+            send_with(|position| if (position + distance) % REFILL_PERIOD == 0 { 0 } else { most });
+        }
+    }
+
+    #[test]
+    fn single_requests_share_a_slot() {
+        let ring = Ring::<SLOTS>::zeroed();
+        assert!(std::ptr::eq(ring.slot_to_fill(1, 0), ring.slot_to_fill(2, 0)));
+        assert!(!std::ptr::eq(ring.slot_to_fill(1, 0), ring.slot_to_fill(2, 1)));
     }
 }

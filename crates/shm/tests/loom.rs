@@ -71,9 +71,11 @@ fn request(number: u32) -> Request {
     }
 }
 
+/// The caller has read the responses to all that has been executed.
 fn publish<const SLOTS: usize>(ring: &Ring<SLOTS>, number: u32) {
-    let request = &request(number);
-    ring.slot(number.into()).publish(number.into(), (&Addressing::of(request), request), 0, false);
+    let (request, position) = (&request(number), u64::from(number));
+    let slot = ring.slot_to_fill(position, position - ring.executed());
+    slot.publish(position, (&Addressing::of(request), request), 0, false);
 }
 
 #[test]

@@ -24,8 +24,25 @@ use crate::process::Process;
 
 const RC: Transport = Transport::Rc;
 
-/// Returns whether it has posted the request. If not, it has changed nothing. `next_slot` gets the
-/// slot that the QP's next request is likely to fill.
+/// The slot of a QP's latest lone request, which its next request is likely to fill too. It is kept
+/// apart from the QP, for a prefetch before the QP's lock is taken.
+#[derive(Default)]
+pub struct NextSlot(AtomicPtr<Slot>);
+
+impl NextSlot {
+    /// Only the first call after a request prefetches, since each one takes the cache line from the
+    /// peer that watches it.
+    #[inline(always)]
+    pub fn prefetch_once(&self) {
+        let slot = self.0.load(Ordering::Relaxed);
+        if !slot.is_null() {
+            prefetch_for_writing(slot);
+            self.0.store(ptr::null_mut(), Ordering::Relaxed);
+        }
+    }
+}
+
+/// Returns whether it has posted the request. If not, it has changed nothing.
 ///
 /// Each step makes the WQE anew, and the compiler reads only the fields that this step needs. There are
 /// too few registers to keep them all, so it is cheaper to read them again from the program's memory.
@@ -33,7 +50,7 @@ const RC: Transport = Transport::Rc;
 pub fn try_post<'a>(
     endpoint: &Endpoint,
     slot: &QpSlot,
-    next_slot: &AtomicPtr<Slot>,
+    next_slot: &NextSlot,
     request: impl Fn() -> SendRequest<'a>,
 ) -> bool {
     let (process, mut guard) = (&endpoint.process, slot.lock_for_lone_send());
@@ -91,11 +108,14 @@ fn post_obstructed(
 
 /// Makes the checks whose outcome only the holder of the QP's lock can change.
 #[inline(always)]
-fn find_unobstructed(process: &Process, pair: &mut QueuePair, next_slot: &AtomicPtr<Slot>) -> bool {
+fn find_unobstructed(process: &Process, pair: &mut QueuePair, next_slot: &NextSlot) -> bool {
     let QueuePair { requester, context: qp, .. } = pair;
     if let Some(link) = qp.link.as_ref().filter(|_| qp.queue.is_empty()) {
-        prefetch_for_writing(link.coming_slot(0));
-        next_slot.store(ptr::from_ref(link.coming_slot(1)).cast_mut(), Ordering::Relaxed);
+        let slot = link.coming_slot();
+        prefetch_for_writing(slot);
+        if !link.awaits_responses() {
+            next_slot.0.store(ptr::from_ref(slot).cast_mut(), Ordering::Relaxed);
+        }
     }
     posting::follow_thread(qp);
     pair.is_unobstructed = qp.is_addressed

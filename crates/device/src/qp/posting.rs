@@ -42,7 +42,7 @@ pub fn post(
 ) -> Result<(), Error> {
     let process = &endpoint.process;
     if let Some(link) = pair.context.link.as_ref().filter(|_| pair.context.queue.len() < 2) {
-        prefetch_for_writing(link.coming_slot(0));
+        prefetch_for_writing(link.coming_slot());
     }
     let epoch = process.board.rules.epoch();
     if !pair.context.faults.posts_freely(epoch) {

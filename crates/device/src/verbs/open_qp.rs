@@ -1,7 +1,6 @@
 //! A QP's entry in the tables of its process, from its creation to its end.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicPtr;
 
 use softverbs_chaos::Freedom;
 use softverbs_observe::Error;
@@ -11,7 +10,6 @@ use softverbs_proto::profile::Features;
 use softverbs_proto::qp::{QpCap, Transport, within};
 use softverbs_shm::qp::Identity;
 use softverbs_shm::receive::Shape;
-use softverbs_shm::ring::Slot;
 
 use super::cq::Cq;
 use super::pd::{NOTHING_LENT, Pd};
@@ -21,6 +19,7 @@ use crate::events::EventSource;
 use crate::process::quotas::{Resource, Share, qp_size};
 use crate::process::receive_queue::OwnedQueue;
 use crate::process::table::Entry;
+use crate::qp::lone_send::NextSlot;
 use crate::qp::{QpContext, QpSlot, QueuePair, SendQueue, Setup, schedule, state};
 use crate::runtime::{Runtime, settle};
 
@@ -42,8 +41,7 @@ pub struct OpenQp {
     pub cap: QpCap,
     pub receives: Arc<OwnedQueue>,
     pub events: EventSource<EventKind>,
-    /// The slot that its next request is likely to fill, for a prefetch before the QP's lock is taken.
-    pub next_slot: AtomicPtr<Slot>,
+    pub next_slot: NextSlot,
     _cqs: [Cq; 2],
     _shares: [Share; 2],
 }
@@ -138,7 +136,7 @@ impl OpenQp {
             cap,
             receives,
             events,
-            next_slot: AtomicPtr::default(),
+            next_slot: NextSlot::default(),
             _cqs,
             _shares,
         })

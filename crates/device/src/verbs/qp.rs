@@ -7,7 +7,6 @@ use softverbs_observe::calls::{CallScope, Scoped};
 use softverbs_observe::faults::ActiveRules;
 use softverbs_observe::{Error, faults, strict};
 use softverbs_os::Errno;
-use softverbs_os::mapping::prefetch_for_writing;
 use softverbs_proto::ethernet::rss::Rss;
 use softverbs_proto::ids::{Gid, Lid, Qpn};
 use softverbs_proto::profile::Features;
@@ -246,7 +245,7 @@ impl Qp {
     #[inline(always)]
     pub fn try_post_send<'a>(&self, request: impl Fn() -> SendRequest<'a>) -> bool {
         let OpenQp { endpoint, slot, next_slot, .. } = &self.open;
-        prefetch_for_writing(next_slot.load(Ordering::Relaxed));
+        next_slot.prefetch_once();
         self.transport() == Transport::Rc
             && endpoint.process.is_ours()
             && lone_send::try_post(endpoint, slot, next_slot, request)
@@ -276,6 +275,8 @@ impl Qp {
         if record.progress().state == QpState::Error {
             self.flush_receives(self.open.pd.runtime()?);
         }
+        // A program that takes turns with its peer posts a receive, and then its next message.
+        self.open.next_slot.prefetch_once();
         Ok(())
     }
 

@@ -190,7 +190,7 @@ fn try_writes(
         return 0;
     };
     for done in 0..most {
-        if let Some(slot) = ring.peek().filter(|slot| slot.is_streaming())
+        if let Some(slot) = ring.peek_in_stream()
             && let Some((request, payload)) = &common_request(link, slot, Opcode::Write)
             && qp.try_execute(request, payload)
         {

@@ -224,12 +224,13 @@ impl Outbound {
         self.released.load(Ordering::Acquire)..self.published.load(Ordering::Acquire)
     }
 
-    /// The slot that is filled after `skipped` more. The target watches the very next, whose cache line
-    /// takes about as long to come as a post takes. So a post begins by prefetching that; any sooner,
-    /// the target would take it back.
+    /// The slot that is filled next. The target watches it, and its cache line takes somewhat longer to
+    /// come than a post takes. So it is prefetched just before a post; much sooner, the target would
+    /// take it back.
     #[inline(always)]
-    pub fn coming_slot(&self, skipped: u64) -> &Slot {
-        self.memory.ring.slot(self.published.load(Ordering::Relaxed) + skipped)
+    pub fn coming_slot(&self) -> &Slot {
+        let Range { start, end } = self.in_flight();
+        self.memory.ring.slot_to_fill(end, end.wrapping_sub(start))
     }
 
     /// Whether a response has been read since the last call.
@@ -292,7 +293,7 @@ impl Outbound {
         if in_flight > 1 {
             // Far enough ahead that the target is not watching it. After a lone request the target
             // would have to fetch that slot back, just to find it empty.
-            prefetch_for_writing(self.memory.ring.slot(position + 4));
+            prefetch_for_writing(self.memory.ring.slot_to_fill(position + 4, in_flight));
         }
         Published { position, is_streaming }
     }
@@ -310,8 +311,8 @@ impl Outbound {
             ..=SLOT_PAYLOAD => None,
             _ => Some(self.find_data_room(producer, in_flight, len)?),
         };
-        let (slot, offset) = (self.memory.ring.slot(position), data_start.unwrap_or(0) as usize);
-        let payload = self.memory.payload(slot, offset % DATA, len)?;
+        let slot = self.memory.ring.slot_to_fill(position, in_flight);
+        let payload = self.memory.payload(slot, data_start.unwrap_or(0) as usize % DATA, len)?;
         Some(Room { position, in_flight, slot, data_start, payload })
     }
 
