@@ -27,6 +27,8 @@ unsafe extern "C" {
     ) -> bool;
     /// Goes around the caches. `to` and `len` are multiples of 64, and `len` is not zero.
     pub(crate) fn softverbs_guarded_stream(to: *mut u8, from: *const u8, len: usize) -> bool;
+    /// One string instruction, which moves each aligned word in one piece. `len` is a multiple of 8.
+    pub(crate) fn softverbs_guarded_string(to: *mut u8, from: *const u8, len: usize) -> bool;
     /// `*old` gets what `*at` held.
     pub(crate) fn softverbs_guarded_swap(
         at: *mut u64,
@@ -279,6 +281,12 @@ global_asm!(
     "sfence",
     "mov eax, 1",
     "ret",
+    function!("softverbs_guarded_string"),
+    "mov rcx, rdx",
+    "shr rcx, 3",
+    "rep movsq",
+    "mov eax, 1",
+    "ret",
     function!("softverbs_guarded_swap"),
     "mov rax, rsi",
     "lock cmpxchg [rdi], rdx",
@@ -324,8 +332,9 @@ global_asm!(
     "strb w3, [x0]",
     "5: mov w0, 1",
     "ret",
-    // Arm cores switch to streaming by themselves.
+    // Arm cores switch to streaming by themselves, and few have string instructions.
     function!("softverbs_guarded_stream"),
+    function!("softverbs_guarded_string"),
     "b 2b",
     function!("softverbs_guarded_swap"),
     "6: ldaxr x4, [x0]",

@@ -5,10 +5,12 @@ use std::sync::atomic::{AtomicU8, Ordering, fence};
 use rustix::io::Errno;
 use rustix::mm::{Advice, MsyncFlags, madvise, msync};
 
+use super::bulk::{self, BULK, Method};
+use super::signal;
 use super::words::{WORD, is_whole_words, last_unit, runs};
-use super::{signal, streaming};
 use crate::guarded::{
-    copy, copy_from_afar, softverbs_guarded_add, softverbs_guarded_stream, softverbs_guarded_swap,
+    copy, copy_from_afar, softverbs_guarded_add, softverbs_guarded_stream,
+    softverbs_guarded_string, softverbs_guarded_swap,
 };
 
 /// The memory is not mapped, or not with the rights that the access needs.
@@ -53,7 +55,7 @@ pub unsafe fn load(to: &[AtomicU8], address: u64) -> Result<(), Fault> {
 unsafe fn load_run(to: &[AtomicU8], address: u64) -> bool {
     // SAFETY: atomics may be written through a shared reference; the caller answers for the source.
     unsafe {
-        if to.len() >= streaming::BULK {
+        if to.len() >= BULK {
             load_bulk(to, address)
         } else {
             copy(to.as_ptr() as _, address as _, to.len())
@@ -65,18 +67,29 @@ unsafe fn load_run(to: &[AtomicU8], address: u64) -> bool {
 /// As for [`load`].
 #[cold]
 unsafe fn load_bulk(to: &[AtomicU8], address: u64) -> bool {
-    let streams = to.as_ptr().addr().is_multiple_of(64) && streaming::is_faster(to.len());
-    let (lines, rest) = to.split_at(to.len() / 64 * 64);
+    // SAFETY: the caller's promise.
+    unsafe { load_by(bulk::choose(to.len()), to, address) }
+}
+
+/// A range that does not suit `method` is copied with vectors.
+///
+/// # Safety
+/// As for [`load`], and `to` has at least [`BULK`] bytes.
+unsafe fn load_by(method: Method, to: &[AtomicU8], address: u64) -> bool {
+    let (to, from, len) = (to.as_ptr() as *mut u8, address as *const u8, to.len());
+    let (lines, is_aligned) = (len / 64 * 64, to.addr().is_multiple_of(64));
     // SAFETY: atomics may be written through a shared reference; the caller answers for the source.
     unsafe {
-        if streams {
-            softverbs_guarded_stream(lines.as_ptr() as _, address as _, lines.len())
-                && copy(rest.as_ptr() as _, (address + lines.len() as u64) as _, rest.len())
-        } else if to.as_ptr().addr().is_multiple_of(WORD) {
-            copy_from_afar(to.as_ptr() as _, address as _, to.len())
-        } else {
-            copy(to.as_ptr() as _, address as _, to.len())
-        }
+        let has_copied_lines = match method {
+            Method::Streaming if is_aligned => softverbs_guarded_stream(to, from, lines),
+            // On some processors it is ten times slower when the two are not aligned alike.
+            Method::String if is_aligned && address.is_multiple_of(64) => {
+                softverbs_guarded_string(to, from, lines)
+            }
+            _ if to.addr().is_multiple_of(WORD) => return copy_from_afar(to, from, len),
+            _ => return copy(to, from, len),
+        };
+        has_copied_lines && copy(to.add(lines), from.wrapping_add(lines), len - lines)
     }
 }
 
@@ -88,7 +101,7 @@ unsafe fn load_bulk(to: &[AtomicU8], address: u64) -> bool {
 pub unsafe fn store(address: u64, from: &[AtomicU8]) -> Result<(), Fault> {
     // SAFETY: the runs make up the caller's range.
     let store = |address, from: &[AtomicU8]| unsafe {
-        if from.len() >= streaming::BULK {
+        if from.len() >= BULK {
             copy_from_afar(address as _, from.as_ptr().cast(), from.len())
         } else {
             copy(address as _, from.as_ptr().cast(), from.len())
@@ -203,6 +216,8 @@ fn total_memory() -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::AtomicU64;
+
     use super::*;
 
     fn bytes(values: impl Iterator<Item = u8>) -> Vec<AtomicU8> {
@@ -231,7 +246,7 @@ mod tests {
 
     #[test]
     fn a_long_run_of_bulk_copies_is_right_whichever_way_it_goes() {
-        let len = streaming::BULK + 65;
+        let len = BULK + 65;
         let (from, to) =
             (bytes((0..len + 1).map(|at| (at % 251) as u8)), bytes((0..len + 64).map(|_| 0)));
         let to = &to[to.as_ptr().align_offset(64)..][..len];
@@ -245,9 +260,63 @@ mod tests {
         }
     }
 
+    const METHODS: [Method; 3] = [Method::Vector, Method::Streaming, Method::String];
+
+    fn from_line(bytes: &[AtomicU8]) -> &[AtomicU8] {
+        &bytes[bytes.as_ptr().align_offset(64)..]
+    }
+
+    #[test]
+    fn each_method_copies_its_bytes_and_no_others() {
+        let source = bytes((0..2 * BULK).map(|at| (at % 251) as u8 + 1));
+        for method in METHODS {
+            for (len, to_skew, from_skew) in
+                [(BULK, 0, 0), (BULK + 72, 0, 0), (BULK + 72, 8, 0), (BULK + 72, 0, 8)]
+            {
+                let target = bytes((0..2 * BULK).map(|_| 0));
+                let (to, from) = (from_line(&target), &from_line(&source)[from_skew..][..len]);
+                // SAFETY: the range is `from`.
+                assert!(unsafe { load_by(method, &to[to_skew..][..len], from.as_ptr() as u64) });
+                let expected = [vec![0; to_skew], values(from), vec![0; 64]].concat();
+                assert_eq!(values(&to[..expected.len()]), expected, "{method:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn each_method_survives_missing_memory() {
+        signal::catch_faults();
+        let target = bytes((0..2 * BULK).map(|_| 0));
+        for method in METHODS {
+            // SAFETY: the first page is never mapped.
+            assert!(!unsafe { load_by(method, &from_line(&target)[..BULK], 64) }, "{method:?}");
+        }
+    }
+
+    #[test]
+    fn no_method_tears_a_word_that_is_changing() {
+        let source: Vec<_> = (0..BULK).map(|_| AtomicU64::new(0)).collect();
+        let source = &source[source.as_ptr().align_offset(64)..][..BULK / WORD];
+        let target = bytes((0..2 * BULK).map(|_| 0));
+        let to = &from_line(&target)[..BULK];
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for value in [u64::MAX, 0].repeat(2000) {
+                    source.iter().for_each(|word| word.store(value, Ordering::Relaxed));
+                }
+            });
+            for method in METHODS.repeat(100) {
+                // SAFETY: the range is `source`.
+                assert!(unsafe { load_by(method, to, source.as_ptr() as u64) });
+                let is_whole = |word: &[u8]| word == [0; WORD] || word == [0xff; WORD];
+                assert!(values(to).chunks(WORD).all(is_whole), "{method:?}");
+            }
+        });
+    }
+
     #[test]
     fn atomics_return_the_old_value() {
-        let word = std::sync::atomic::AtomicU64::new(5);
+        let word = AtomicU64::new(5);
         let at = word.as_ptr() as u64;
         // SAFETY: the word is ours and aligned.
         let olds = unsafe { [fetch_add(at, 2), compare_swap(at, 5, 1), compare_swap(at, 7, 9)] };

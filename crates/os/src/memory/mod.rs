@@ -1,5 +1,6 @@
 //! Copying to and from a process's memory by address, which may have nothing behind it.
 
+mod bulk;
 mod crc;
 mod dmabuf;
 mod local;
@@ -8,7 +9,6 @@ pub(crate) mod memcheck;
 pub(crate) mod page_map;
 mod remote;
 mod signal;
-mod streaming;
 mod words;
 
 pub use crc::{folds, load_with_crc};
